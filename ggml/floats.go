@@ -1,0 +1,104 @@
+package ggml
+
+import "math"
+
+// Decode converts the first len(dst) values of src to float32. len(dst) is a multiple of BlockValues.
+func (t Type) Decode(dst []float32, src []byte) {
+	src = src[:t.Bytes(len(dst))]
+	switch t {
+	case F32:
+		copy(dst, Reinterpret[float32](src))
+	case F16:
+		for i, bits := range Reinterpret[uint16](src) {
+			dst[i] = fromF16(bits)
+		}
+	case BF16:
+		for i, bits := range Reinterpret[uint16](src) {
+			dst[i] = math.Float32frombits(uint32(bits) << 16)
+		}
+	case F8E4M3:
+		for i, bits := range src {
+			dst[i] = e4m3[bits]
+		}
+	case I32:
+		for i, v := range Reinterpret[int32](src) {
+			dst[i] = float32(v)
+		}
+	default:
+		var group Unpacked
+		for at := 0; at < len(dst); at += UnpackedValues {
+			n := min(UnpackedValues, len(dst)-at)
+			t.Unpack(&group, src[t.Bytes(at):t.Bytes(at+n)])
+			group.Expand(dst[at : at+n])
+		}
+	}
+}
+
+// Encode stores src as F32, F16 or BF16, rounding to the nearest even value.
+func (t Type) Encode(dst []byte, src []float32) {
+	switch t {
+	case F32:
+		copy(Reinterpret[float32](dst), src)
+	case F16:
+		halves := Reinterpret[uint16](dst)
+		for i, v := range src {
+			halves[i] = toF16(v)
+		}
+	case BF16:
+		halves := Reinterpret[uint16](dst)
+		for i, v := range src {
+			halves[i] = toBF16(v)
+		}
+	default:
+		panic("ggml: cannot encode " + t.String())
+	}
+}
+
+func fromF16(h uint16) float32 {
+	sign, rest := uint32(h&0x8000)<<16, uint32(h&0x7fff)
+	switch {
+	case rest >= 0x7c00:
+		return math.Float32frombits(sign | 0x7f800000 | rest<<13)
+	case rest < 0x400:
+		return math.Float32frombits(sign | math.Float32bits(float32(rest)*0x1p-24))
+	}
+	return math.Float32frombits(sign | (rest<<13 + (127-15)<<23))
+}
+
+func toF16(v float32) uint16 {
+	bits := math.Float32bits(v)
+	sign, rest := uint16(bits>>16)&0x8000, bits&0x7fffffff
+	switch {
+	case rest > 0x7f800000:
+		return 0x7e00
+	case rest >= 0x477ff000: // 65520 and above round to infinity
+		return sign | 0x7c00
+	case rest < 0x38800000: // below 2^-14 the steps are 2^-24
+		return sign | uint16(math.RoundToEven(math.Abs(float64(v))*0x1p24))
+	}
+	return sign | uint16((rest-(127-15)<<23+0xfff+rest>>13&1)>>13)
+}
+
+func toBF16(v float32) uint16 {
+	bits := math.Float32bits(v)
+	if bits&0x7fffffff > 0x7f800000 {
+		return 0x7fc0
+	}
+	return uint16((bits + 0x7fff + bits>>16&1) >> 16)
+}
+
+// e4m3 holds the values of the "fn" variant: bias 7, no infinities, and one NaN for each sign.
+var e4m3 = func() (table [256]float32) {
+	for bits := range 128 {
+		exponent, fraction := bits>>3, float64(bits&7)
+		value := math.Ldexp(8+fraction, exponent-10)
+		switch {
+		case bits == 127:
+			value = math.NaN()
+		case exponent == 0:
+			value = math.Ldexp(fraction, -9)
+		}
+		table[bits], table[bits|128] = float32(value), float32(-value)
+	}
+	return table
+}()

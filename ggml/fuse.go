@@ -1,0 +1,95 @@
+package ggml
+
+import "slices"
+
+func countReaders(instrs []*Instr) map[*Block]int {
+	readers := map[*Block]int{}
+	for _, in := range instrs {
+		in.reads(func(b *Block) { readers[b]++ })
+	}
+	return readers
+}
+
+// foldLookups lets a step read a table through an index where it would read the looked-up rows. Per-token
+// modulation then costs no more memory than its few distinct rows.
+func foldLookups(instrs []*Instr) []*Instr {
+	lookups := map[*Block]*Instr{}
+	for _, in := range instrs {
+		if in.Op == OpRows && len(in.In) == 2 && in.In[0].Type.Float() {
+			lookups[in.Out.Block] = in
+		}
+		for i := range in.Steps {
+			step := &in.Steps[i]
+			if lookup := lookups[step.With.Block]; lookup != nil && step.With.whole() &&
+				slices.Equal(step.With.Shape, lookup.Out.Shape) {
+				step.With, step.Index = lookup.In[0], lookup.In[1]
+			}
+		}
+	}
+	readers := countReaders(instrs)
+	return slices.DeleteFunc(instrs, func(in *Instr) bool { return in.Op == OpRows && readers[in.Out.Block] == 0 })
+}
+
+// fuse appends each element-wise instruction to the one that computes its input, if nothing else reads that
+// input. A norm with its modulation, a product with bias, activation, gate and residual, and the conversion
+// to a 16-bit type for the next product all come about by this one rule.
+func fuse(instrs []*Instr) []*Instr {
+	readers := countReaders(instrs)
+	writer := map[*Block]int{} // position of the instruction that could take on steps
+	producer := func(v View) int {
+		if at, ok := writer[v.Block]; ok && readers[v.Block] == 1 && v.whole() {
+			return at
+		}
+		return -1
+	}
+	for at, in := range instrs {
+		if in.Op == OpMap {
+			if commutes(in) && producer(in.Steps[0].With) > producer(in.In[0]) {
+				in.In[0], in.Steps[0].With = in.Steps[0].With, in.In[0]
+			}
+			// The joint instruction runs at the later position, where the operands of both exist.
+			if from := producer(in.In[0]); from >= 0 && instrs[from].absorb(in) {
+				in = instrs[from]
+				instrs[from], instrs[at] = nil, in
+			}
+		}
+		// A narrower result is rounded, and a step after that must see the rounded value.
+		if in.Op > OpCopy && in.Op != OpReduce && in.Out.Type == F32 {
+			writer[in.Out.Block] = at
+		}
+	}
+	return slices.DeleteFunc(instrs, func(in *Instr) bool { return in == nil })
+}
+
+func commutes(in *Instr) bool {
+	if len(in.Steps) == 0 {
+		return false
+	}
+	step := in.Steps[0]
+	return (step.Func == FuncAdd || step.Func == FuncMul) && step.With.Block != nil && step.Index.Block == nil
+}
+
+// absorb takes over the steps and the output of next, if they can be expressed over in's rows and columns.
+func (in *Instr) absorb(next *Instr) bool {
+	if len(in.Steps)+len(next.Steps) > MaxSteps {
+		return false
+	}
+	steps := slices.Clone(next.Steps)
+	if !slices.Equal(in.Out.Shape, next.Out.Shape) {
+		for i, step := range steps {
+			if step.With.Block == nil {
+				continue
+			}
+			if step.Index.Block != nil {
+				return false
+			}
+			var ok bool
+			if steps[i].With, ok = step.With.asOperand(in.Out.Shape[0], in.Out.Shape[1]); !ok {
+				return false
+			}
+		}
+	}
+	in.Steps = append(in.Steps, steps...)
+	in.Out = denseView(next.Out.Block, next.Out.Type, in.Out.Shape)
+	return true
+}

@@ -1,0 +1,97 @@
+package ggml
+
+import (
+	"math"
+	"slices"
+)
+
+// SumRows adds up the innermost axis, which keeps size 1.
+func (t *Tensor) SumRows() *Tensor { return t.reduced(1) }
+
+// Mean averages the innermost axis, which keeps size 1.
+func (t *Tensor) Mean() *Tensor { return t.reduced(1 / float32(t.Dim(-1))) }
+
+func (t *Tensor) reduced(scale float32) *Tensor {
+	return node(OpReduce, F32, t.shapeWith(-1, 1), Attr{Value: scale}, numbers(t)...)
+}
+
+// RMSNorm is t / sqrt(mean(t²) + eps) over the innermost axis.
+func (t *Tensor) RMSNorm(eps float32) *Tensor { return t.normed(Attr{Value: eps}) }
+
+// LayerNorm is the RMSNorm of t less its mean. It has no gain.
+func (t *Tensor) LayerNorm(eps float32) *Tensor { return t.normed(Attr{Value: eps, Center: true}) }
+
+func (t *Tensor) normed(attr Attr) *Tensor {
+	t.Require(len(t.Shape) > 0, "a scalar cannot be normalised")
+	return node(OpNorm, F32, t.Shape, attr, numbers(t)...)
+}
+
+// Rotate turns element j of each head of t [tokens, heads, size] with element j + size/2:
+// (a, b) becomes (a·cos - b·sin, b·cos + a·sin). The tables are [tokens, heads or 1, size/2].
+func (t *Tensor) Rotate(cos, sin *Tensor) *Tensor {
+	if len(t.Shape) != 3 || len(cos.Shape) != 3 || !slices.Equal(cos.Shape, sin.Shape) || cos.Dim(0) != t.Dim(0) ||
+		2*cos.Dim(2) != t.Dim(2) || (cos.Dim(1) != t.Dim(1) && cos.Dim(1) != 1) {
+		fail([]*Tensor{t}, "%v cannot be rotated by tables of %v and %v", t.Shape, cos.Shape, sin.Shape)
+	}
+	return node(OpRotate, F32, t.Shape, Attr{}, numbers(t, cos, sin)...)
+}
+
+// MatMul multiplies t [..., in] by the transpose of w [out, in], giving [..., out]. w has any stored type.
+func (t *Tensor) MatMul(w *Tensor) *Tensor {
+	if len(w.Shape) != 2 || w.Dim(1) != t.Dim(-1) {
+		fail([]*Tensor{w, t}, "a matrix of %v cannot take inputs of width %d", w.Shape, t.Dim(-1))
+	}
+	return node(OpMatMul, F32, t.shapeWith(-1, w.Dim(0)), Attr{}, numbers(t, w)...)
+}
+
+// Attention is softmax(q·kᵀ / sqrt(size))·v for each head. q is [queries, heads, size]; k and v are
+// [keys, groups, size], and consecutive heads share a group. If causal, query i sees the keys up to i.
+func Attention(q, k, v *Tensor, causal bool) *Tensor {
+	if len(q.Shape) != 3 || len(k.Shape) != 3 || !slices.Equal(k.Shape, v.Shape) || q.Dim(2) != k.Dim(2) ||
+		q.Dim(1)%k.Dim(1) != 0 || (causal && q.Dim(0) != k.Dim(0)) {
+		fail([]*Tensor{q, k, v}, "queries %v cannot attend to keys %v and values %v", q.Shape, k.Shape, v.Shape)
+	}
+	scale := float32(1 / math.Sqrt(float64(q.Dim(2))))
+	return node(OpAttention, F32, q.Shape, Attr{Value: scale, Causal: causal}, numbers(q, k, v)...)
+}
+
+// Window says how a convolution's kernel moves over time, rows and columns, in that order.
+type Window struct {
+	Stride, Dilation [3]int // 0 means 1
+	Before, After    [3]int // padding, with zeros
+	RepeatFrames     bool   // time is padded with the first and last frame instead
+	Size             [3]int // of the output; set by Conv
+}
+
+// Conv cross-correlates t [time, rows, columns, in] with w [out, time, rows, columns, in], giving
+// [time, rows, columns, out]. Convolutions of lower rank use sizes of 1.
+func (t *Tensor) Conv(w *Tensor, window Window) *Tensor {
+	if len(t.Shape) != 4 || len(w.Shape) != 5 || w.Dim(4) != t.Dim(3) {
+		fail([]*Tensor{w}, "a kernel of %v (channels last) cannot take an input of %v", w.Shape, t.Shape)
+	}
+	for axis := range 3 {
+		window.Stride[axis], window.Dilation[axis] = max(window.Stride[axis], 1), max(window.Dilation[axis], 1)
+		room := window.Before[axis] + t.Dim(axis) + window.After[axis] - (w.Dim(axis+1)-1)*window.Dilation[axis]
+		w.Require(room > 0, "a kernel of %v is larger than its input of %v", w.Shape, t.Shape)
+		window.Size[axis] = (room-1)/window.Stride[axis] + 1
+	}
+	shape := []int{window.Size[0], window.Size[1], window.Size[2], w.Dim(0)}
+	return node(OpConv, F32, shape, Attr{Window: &window}, numbers(t, w.addressable())...)
+}
+
+// Rate says how Filter resamples.
+type Rate struct {
+	Up, Down int
+	Before   int // how far the first tap lies before the output sample, at the raised rate
+}
+
+// Filter resamples each channel of t [length, channels] by Up/Down with the same taps:
+// out[n] = Σ taps[k]·u[n·Down + k - Before]. u is t with its end samples repeated for ever and Up-1 zeros
+// after each sample. The result has length·Up/Down samples, rounded up.
+func (t *Tensor) Filter(taps *Tensor, rate Rate) *Tensor {
+	if len(t.Shape) != 2 || len(taps.Shape) != 1 || rate.Up < 1 || rate.Down < 1 || rate.Before < 0 {
+		fail([]*Tensor{taps, t}, "%v cannot be filtered with taps of %v at %+v", t.Shape, taps.Shape, rate)
+	}
+	length := (t.Dim(0)*rate.Up + rate.Down - 1) / rate.Down
+	return node(OpFilter, F32, t.shapeWith(0, length), Attr{Rate: rate}, numbers(t, taps)...)
+}
