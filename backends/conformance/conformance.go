@@ -1,0 +1,222 @@
+// Package conformance is the one suite that every back end passes: each op and stored type against the oracle.
+//
+// Every block of a case's arena starts out as NaNs and has a guard region on each side, so a value that is not
+// written, a read past an input and a write past an output all show.
+//
+// This package is part of the engine. It is not offered as an API and may change in any release.
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"slices"
+
+	"github.com/reel/reel/backends/oracle"
+	"github.com/reel/reel/ggml"
+)
+
+const (
+	guardBytes  = 4096
+	poisonByte  = 0xff    // a NaN in every floating-point type
+	poisonBytes = 4 << 20 // of each end of a large block
+
+	// Limits on the relative L2 error. No single value may be off by more than outlierFactor times as much.
+	exactLimit    = 1e-5 // F32 sums of up to a few hundred thousand terms
+	narrowLimit   = 8e-3 // twice the rounding step of BF16
+	outlierFactor = 10
+)
+
+// testCase builds a graph from random leaves.
+type testCase struct {
+	name  string
+	build func(r *random) *ggml.Tensor
+}
+
+// Result is the outcome of one case at one precision.
+type Result struct {
+	Name    string
+	Skipped bool  // the device has too little memory for it
+	Err     error // nil if it passed or was skipped
+}
+
+// Results runs the suite, with the cases of real size if large is set. Those take up to 18 GB, and minutes on
+// a processor.
+func Results(ctx context.Context, backend ggml.Backend, large bool) iter.Seq[Result] {
+	cases := slices.Concat(moveCases(), typeCases(), mapCases(), rowCases(), productCases(), attentionCases(), convCases())
+	if large {
+		cases = append(cases, largeCases()...)
+	}
+	return func(yield func(Result) bool) {
+		for _, c := range cases {
+			for _, target := range slices.Compact([]ggml.Target{backend.Target(ggml.Exact), backend.Target(ggml.Fast)}) {
+				result := Result{Name: fmt.Sprintf("%s (%s)", c.name, target.Matrix), Err: c.run(ctx, backend, target)}
+				if errors.Is(result.Err, errTooLarge) {
+					result.Skipped, result.Err = true, nil
+				}
+				if ctx.Err() != nil || !yield(result) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Test runs the small cases in a Go test.
+func Test(t interface {
+	Context() context.Context
+	Errorf(format string, args ...any)
+}, backend ggml.Backend,
+) {
+	for result := range Results(t.Context(), backend, false) {
+		if result.Err != nil || result.Skipped {
+			t.Errorf("%s: skipped %v, error %v", result.Name, result.Skipped, result.Err)
+		}
+	}
+}
+
+var errTooLarge = errors.New("too large for the device")
+
+func (c testCase) run(ctx context.Context, backend ggml.Backend, target ggml.Target) (err error) {
+	r := newRandom(c.name)
+	var outputs []*ggml.Tensor
+	if err := ggml.Build(func() { outputs = samples(c.build(r)) }); err != nil {
+		return err
+	}
+	target.Guard = guardBytes
+	plan := ggml.Compile(target, outputs...)
+	free, err := backend.FreeMemory()
+	if err != nil {
+		return err
+	}
+	if backend.Memory(plan) > free/10*8 {
+		return errTooLarge
+	}
+	program, err := ggml.Load(ctx, backend, plan)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, program.Close()) }()
+
+	if err := poison(program, plan); err != nil {
+		return err
+	}
+	for input, data := range r.inputs {
+		if err := program.Set(input, data); err != nil {
+			return err
+		}
+	}
+	want := oracle.New(r.inputs)
+	check := func(i int, got []byte) error { return compare(want, outputs[i], got, limitFor(plan)) }
+	if err := program.Run(ctx, check, nil); err != nil {
+		return err
+	}
+	return checkGuards(program, plan)
+}
+
+// samples is t itself or, if t is large, stretches of it: both ends, the middle, and where 32-bit offsets wrap.
+func samples(t *ggml.Tensor) (parts []*ggml.Tensor) {
+	const length = 600
+	n := t.Len()
+	if n < 1<<20 {
+		return []*ggml.Tensor{t}
+	}
+	for _, at := range []int{0, n / 2, 1<<30 - length/2, 1<<31 - length/2, 1<<32 - length/2, n - length} {
+		if at+length <= n {
+			parts = append(parts, t.Reshape(n).Slice(0, at, at+length))
+		}
+	}
+	return parts
+}
+
+// whole makes a block of all of the arena, guard regions included.
+func whole(plan *ggml.Plan) *ggml.Block { return &ggml.Block{Size: plan.Arena} }
+
+func poison(program *ggml.Program, plan *ggml.Plan) error {
+	var nans []byte
+	for _, b := range plan.Blocks {
+		start, end := b.Offset-guardBytes, b.Offset+b.Size+guardBytes
+		n := min(end-start, poisonBytes)
+		if len(nans) < n {
+			nans = bytes.Repeat([]byte{poisonByte}, n)
+		}
+		for _, at := range slices.Compact([]int{start, end - n}) {
+			if err := program.Write(whole(plan), at, nans[:n]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func checkGuards(program *ggml.Program, plan *ggml.Plan) error {
+	guard := make([]byte, guardBytes)
+	for _, b := range plan.Blocks {
+		for _, at := range []int{b.Offset - guardBytes, b.Offset + b.Size} {
+			if err := program.Read(whole(plan), at, guard); err != nil {
+				return err
+			}
+			if bytes.Count(guard, []byte{poisonByte}) != guardBytes {
+				return fmt.Errorf("a kernel wrote outside a block of %d bytes", b.Size)
+			}
+		}
+	}
+	return nil
+}
+
+// limitFor is wider only if the plan rounds something that the oracle does not.
+func limitFor(plan *ggml.Plan) float64 {
+	for _, in := range plan.Instrs {
+		switch in.Op {
+		case ggml.OpOutput, ggml.OpCopy:
+		case ggml.OpMatMul, ggml.OpAttention, ggml.OpConv:
+			if in.In[0].Type != ggml.F32 {
+				return narrowLimit
+			}
+			fallthrough
+		default:
+			if in.Out.Type != ggml.F32 {
+				return narrowLimit
+			}
+		}
+	}
+	return exactLimit
+}
+
+func compare(want *oracle.Oracle, t *ggml.Tensor, data []byte, limit float64) error {
+	if want.Bits(t, 0) != nil {
+		for i := range t.Len() {
+			if got := data[t.Type.Bytes(i):t.Type.Bytes(i+1)]; !bytes.Equal(got, want.Bits(t, i)) {
+				return fmt.Errorf("value %d has the bits %x, not %x", i, got, want.Bits(t, i))
+			}
+		}
+		return nil
+	}
+	if t.Op == ggml.OpCast && len(t.Src[0].Src) == 0 {
+		limit = 0 // converting stored values has one right answer
+	}
+	got, expected := make([]float32, t.Len()), make([]float64, t.Len())
+	t.Type.Decode(got, data)
+	var signal, noise float64
+	for i, g := range got {
+		w := float64(float32(want.At(t, i)))
+		if expected[i] = w; w-w == 0 {
+			signal, noise = signal+w*w, noise+(float64(g)-w)*(float64(g)-w)
+		}
+	}
+	rms := math.Sqrt(signal / float64(len(got)))
+	for i, w := range expected {
+		g := float64(got[i])
+		near := w-w == 0 && math.Abs(g-w) <= outlierFactor*limit*(rms+math.Abs(w))
+		if !near && g != w && (!math.IsNaN(g) || !math.IsNaN(w)) {
+			return fmt.Errorf("value %d of %v is %g, not %g", i, t.Shape, g, w)
+		}
+	}
+	if noise > limit*limit*signal {
+		return fmt.Errorf("the relative error is %.2g, over the limit of %.2g", math.Sqrt(noise/signal), limit)
+	}
+	return nil
+}

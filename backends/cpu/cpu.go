@@ -1,0 +1,163 @@
+// Package cpu is the back end for the processor. It computes in F32, straight from weights of any stored type.
+//
+// This package is part of the engine. It is not offered as an API and may change in any release.
+package cpu
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/edsrzf/mmap-go"
+
+	"github.com/reel/reel/backends/cpu/internal/simd"
+	"github.com/reel/reel/ggml"
+)
+
+// Backend runs plans on all cores with one instruction set.
+type Backend struct{ set *simd.Set }
+
+// Variants returns a back end for each instruction set of this processor, fastest first.
+func Variants() []*Backend {
+	var all []*Backend
+	for _, set := range simd.Sets() {
+		all = append(all, &Backend{set})
+	}
+	return all
+}
+
+// New returns the fastest variant.
+func New() *Backend { return Variants()[0] }
+
+// Kernels names the instruction set: avx512, avx2 or go.
+func (b *Backend) Kernels() string { return b.set.Name }
+
+// Target is the same for both precisions.
+func (*Backend) Target(ggml.Precision) ggml.Target {
+	return ggml.Target{Matrix: ggml.F32, DecodesWeights: true, Fuses: true}
+}
+
+// Memory leaves out the weights, which are read where their files are mapped.
+func (*Backend) Memory(plan *ggml.Plan) int { return plan.Arena }
+
+// Close does nothing: all memory belongs to executables.
+func (*Backend) Close() error { return nil }
+
+// Load maps the arena outside Go's heap, so that Close returns it at once.
+func (b *Backend) Load(_ context.Context, plan *ggml.Plan) (ggml.Executable, error) {
+	arena, err := mmap.MapRegion(nil, max(plan.Arena, 1), mmap.COPY, mmap.ANON, 0)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %d MiB of working memory: %w", ggml.ErrOutOfMemory, plan.Arena>>20, err)
+	}
+	e := &executable{plan: plan, arena: arena}
+	for range runtime.GOMAXPROCS(0) {
+		e.workers = append(e.workers, &worker{Set: b.set, executable: e})
+	}
+	return e, nil
+}
+
+type executable struct {
+	plan    *ggml.Plan
+	arena   mmap.MMap
+	workers []*worker
+	cancel  <-chan struct{} // of the current run
+	packed  buffer          // keys and values, shared by the workers
+}
+
+func (e *executable) block(b *ggml.Block) []byte {
+	if b.Weight != nil {
+		return b.Weight.Data
+	}
+	return e.arena[b.Offset:][:b.Size]
+}
+
+// bytes is the storage of v from its value number at on.
+func (e *executable) bytes(v *ggml.View, at int) []byte {
+	return e.block(v.Block)[v.Type.Bytes(v.Offset+at):]
+}
+
+// floats is bytes for an F32 view.
+func (e *executable) floats(v *ggml.View, at int) []float32 {
+	return ggml.Reinterpret[float32](e.block(v.Block))[v.Offset+at:]
+}
+
+func (e *executable) Write(b *ggml.Block, offset int, data []byte) error {
+	copy(e.block(b)[offset:], data)
+	return nil
+}
+
+func (e *executable) Read(b *ggml.Block, offset int, data []byte) error {
+	copy(data, e.block(b)[offset:])
+	return nil
+}
+
+func (e *executable) Close() error { return e.arena.Unmap() }
+
+var kernels = map[ggml.Op]func(*executable, *ggml.Instr){
+	ggml.OpCopy:      (*executable).copy,
+	ggml.OpRows:      (*executable).lookup,
+	ggml.OpMap:       (*executable).elementwise,
+	ggml.OpReduce:    (*executable).reduce,
+	ggml.OpNorm:      (*executable).norm,
+	ggml.OpRotate:    (*executable).rotate,
+	ggml.OpMatMul:    (*executable).matMul,
+	ggml.OpAttention: (*executable).attention,
+	ggml.OpConv:      (*executable).conv,
+	ggml.OpFilter:    (*executable).filter,
+}
+
+func (e *executable) Run(ctx context.Context, first, end int) (int, error) {
+	e.cancel = ctx.Done()
+	next := e.plan.Batch(first, end, 5e9)
+	for _, in := range e.plan.Instrs[first:next] {
+		kernels[in.Op](e, in)
+	}
+	return next, ctx.Err()
+}
+
+// parallel runs the tasks 0 to n-1 on all workers, and drops the rest of them if the run is cancelled.
+func (e *executable) parallel(n int, task func(w *worker, i int)) {
+	var taken atomic.Int64
+	work := func(w *worker) {
+		for i := int(taken.Add(1)) - 1; i < n; i = int(taken.Add(1)) - 1 {
+			select {
+			case <-e.cancel:
+				return
+			default:
+				task(w, i)
+			}
+		}
+	}
+	var others sync.WaitGroup
+	for _, w := range e.workers[1:min(n, len(e.workers))] {
+		others.Go(func() { work(w) })
+	}
+	work(e.workers[0])
+	others.Wait()
+}
+
+// worker is one thread's kernels and scratch space.
+type worker struct {
+	*simd.Set
+	*executable
+
+	result, operand, input, panels, perRow buffer
+	pointers                               []*float32
+	group                                  ggml.Unpacked
+}
+
+// buffer is scratch space that grows to the largest size asked of it.
+type buffer []float32
+
+func (b *buffer) sized(n int) []float32 {
+	if len(*b) < n {
+		*b = make([]float32, n)
+	}
+	return (*b)[:n]
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+func roundUp(a, b int) int { return ceilDiv(a, b) * b }

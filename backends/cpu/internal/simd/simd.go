@@ -1,0 +1,106 @@
+// Package simd holds the inner loops of the CPU back end: in plain Go, and in assembly written by ./gen.
+// The assembly checks no bounds.
+package simd
+
+import "github.com/reel/reel/ggml"
+
+//go:generate go run ./gen
+
+// TileRows is the height of the block of a product that stays in registers.
+const TileRows = 6
+
+// Tile multiplies TileRows rows by a packed panel [taps·depth, Width] and stores, or adds, the result in c,
+// whose rows lie stride apart. rows [taps, TileRows] points to runs of depth values, so that a convolution
+// reads its input where it lies.
+type Tile struct {
+	Width int
+	Run   func(rows []*float32, depth int, panel, c []float32, stride int, add bool)
+}
+
+// Binary combines dst, dense [rows, cols], with an operand whose rows lie stride apart.
+type Binary func(dst, with []float32, rows, cols, stride int)
+
+// Reduction sets dst[r] from the cols values at src[r·stride], for all of dst.
+type Reduction func(dst, src []float32, cols, stride int)
+
+// Set is the inner loops for one instruction set. All counts are at least 1.
+type Set struct {
+	Name  string
+	Tiles []Tile // widest first
+
+	ByValue [ggml.FuncGELU]Binary // the operand has a value for each column
+	ByRow   [ggml.FuncGELU]Binary // the operand has one value for each row
+	Unary   [ggml.FuncSquare + 1]func(values []float32)
+
+	Sum, SumSquares, Max Reduction
+
+	// Rotate turns the pairs (x[j], x[j+len(cos)]) into dst.
+	Rotate func(dst, x, cos, sin []float32)
+	// Filter sets dst[r·dstStride + c] = Σ taps[k]·src[r·srcStride + k·cols + c].
+	Filter func(dst, src, taps []float32, rows, cols, dstStride, srcStride int)
+
+	// These take a multiple of 16 values.
+	widenF16, widenBF16 func(dst []float32, src []byte)
+	expand              func(dst []float32, group *ggml.Unpacked)
+	// transpose8 sets dst[k·width + r] = src[r·stride + k] for 8 rows and a multiple of 8 columns.
+	transpose8 func(dst, src []float32, cols, width, stride int)
+}
+
+// Sets lists the instruction sets that this processor has, fastest first. The last is plain Go.
+func Sets() []*Set { return append(assemblySets(), plainSet()) }
+
+// TileFor picks the tile that covers n columns soonest. A narrower tile spends more time on each column.
+func (s *Set) TileFor(n int) Tile {
+	best, least := s.Tiles[0], 0
+	for i, tile := range s.Tiles {
+		if cost := (n + tile.Width - 1) / tile.Width * tile.Width * (4 + i); i == 0 || cost < least {
+			best, least = tile, cost
+		}
+	}
+	return best
+}
+
+// Decode converts the first len(dst) values of src, like ggml.Type.Decode. group is scratch space.
+func (s *Set) Decode(dst []float32, src []byte, t ggml.Type, group *ggml.Unpacked) {
+	done := len(dst) &^ 15
+	switch {
+	case done == 0:
+	case t == ggml.F16:
+		s.widenF16(dst[:done], src[:2*done])
+	case t == ggml.BF16:
+		s.widenBF16(dst[:done], src[:2*done])
+	case t.Quantised():
+		for full := t.Bytes(ggml.UnpackedValues); len(dst) > 0; {
+			n, size := ggml.UnpackedValues, full
+			if len(dst) < n {
+				n, size = len(dst), t.Bytes(len(dst))
+			}
+			t.Unpack(group, src[:size])
+			s.expand(dst[:n], group)
+			dst, src = dst[n:], src[size:]
+		}
+		return
+	default:
+		done = 0
+	}
+	if done < len(dst) {
+		t.Decode(dst[done:], src[t.Bytes(done):])
+	}
+}
+
+// Transpose sets dst[k·width + r] = src[r·stride + k] for rows of cols values.
+func (s *Set) Transpose(dst, src []float32, rows, cols, width, stride int) {
+	fastRows, fastCols := rows&^7, cols&^7
+	for r := 0; r < fastRows && fastCols > 0; r += 8 {
+		s.transpose8(dst[r:], src[r*stride:], fastCols, width, stride)
+	}
+	for r := range rows {
+		k := 0
+		if r < fastRows {
+			k = fastCols
+		}
+		for ; k < cols; k++ {
+			dst[k*width+r] = src[r*stride+k]
+		}
+	}
+}

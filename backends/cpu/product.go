@@ -1,0 +1,133 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/reel/reel/backends/cpu/internal/simd"
+	"github.com/reel/reel/ggml"
+)
+
+// A task computes one block of a product. It decodes and packs a slab of the weights, which stays in the
+// second-level cache while the block's rows pass over it. The inputs are read where they lie.
+const (
+	blockRows = 128 * simd.TileRows
+	blockCols = 128
+	slabDepth = 512 // a multiple of every quantised block
+)
+
+// product is a matrix product whose rows each consist of several runs of depth values: one for each tap of a
+// convolution's kernel.
+type product struct {
+	taps, depth int
+	// locate sets the pointers [taps, TileRows], of which one row's are given, to the runs from firstTap on,
+	// each skipping its first values.
+	locate func(pointers []*float32, row, firstTap, skip int)
+}
+
+func (e *executable) matMul(in *ggml.Instr) {
+	x := &in.In[0]
+	values := e.floats(x, 0)
+	e.multiply(in, product{taps: 1, depth: x.Shape[1], locate: func(pointers []*float32, row, _, skip int) {
+		pointers[0] = &values[row*x.Strides[0]+skip]
+	}})
+}
+
+var zeroRun [slabDepth]float32
+
+func (e *executable) conv(in *ggml.Instr) {
+	x, kernel, window := &in.In[0], in.In[1].Shape[1:4], in.Attr.Window
+	values, frames, height, width, channels := e.floats(x, 0), x.Shape[0], x.Shape[1], x.Shape[2], x.Shape[3]
+	var reach [][3]int // of each tap, from the output's position
+	for tap := range kernel[0] * kernel[1] * kernel[2] {
+		at := [3]int{tap / kernel[2] / kernel[1], tap / kernel[2] % kernel[1], tap % kernel[2]}
+		for axis := range at {
+			at[axis] = at[axis]*window.Dilation[axis] - window.Before[axis]
+		}
+		reach = append(reach, at)
+	}
+	locate := func(pointers []*float32, row, firstTap, skip int) {
+		line := row / window.Size[2]
+		t0, y0 := line/window.Size[1]*window.Stride[0], line%window.Size[1]*window.Stride[1]
+		x0 := row % window.Size[2] * window.Stride[2]
+		for i, by := range reach[firstTap:][:ceilDiv(len(pointers), simd.TileRows)] {
+			t, y, x := t0+by[0], y0+by[1], x0+by[2]
+			if window.RepeatFrames {
+				t = min(max(t, 0), frames-1)
+			}
+			run := &zeroRun[0]
+			if uint(t) < uint(frames) && uint(y) < uint(height) && uint(x) < uint(width) {
+				run = &values[((t*height+y)*width+x)*channels+skip]
+			}
+			pointers[i*simd.TileRows] = run
+		}
+	}
+	e.multiply(in, product{taps: len(reach), depth: channels, locate: locate})
+}
+
+func (e *executable) multiply(in *ggml.Instr, p product) {
+	rows, cols := in.Out.Shape[0], in.Out.Shape[1]
+	across := ceilDiv(cols, blockCols)
+	// Tall blocks pack the weights least often, but every core needs work.
+	down := max(ceilDiv(rows, blockRows), min(ceilDiv(2*len(e.workers), across), ceilDiv(rows, blockRows/8)))
+	height := roundUp(ceilDiv(rows, down), simd.TileRows)
+	e.parallel(ceilDiv(rows, height)*across, func(w *worker, task int) {
+		row, col := task/across*height, task%across*blockCols
+		w.multiplyBlock(in, &p, tile{row, min(height, rows-row), col, min(blockCols, cols-col)})
+	})
+}
+
+func (w *worker) multiplyBlock(in *ggml.Instr, p *product, block tile) {
+	kernel := w.TileFor(block.cols)
+	stride := roundUp(block.cols, kernel.Width)
+	sums := w.result.sized(roundUp(block.rows, simd.TileRows) * stride)
+	slabTaps := max(1, slabDepth/p.depth)
+	for tap := 0; tap < p.taps; tap += slabTaps {
+		taps := min(slabTaps, p.taps-tap)
+		w.pointers = slices.Grow(w.pointers[:0], taps*simd.TileRows)[:taps*simd.TileRows]
+		for skip := 0; skip < p.depth; skip += slabDepth {
+			depth := min(slabDepth, p.depth-skip)
+			slab := w.panels.sized(stride * taps * depth)
+			w.pack(slab, kernel.Width, &in.In[1], p.taps*p.depth, tile{block.col, block.cols, tap*p.depth + skip, taps * depth})
+			for r := 0; r < block.rows; r += simd.TileRows {
+				for i := range simd.TileRows { // rows past the end repeat the last, and are dropped later
+					p.locate(w.pointers[i:], block.row+min(r+i, block.rows-1), tap, skip)
+				}
+				for c := 0; c < block.cols; c += kernel.Width {
+					kernel.Run(w.pointers, depth, slab[c*taps*depth:], sums[r*stride+c:], stride, tap+skip > 0)
+				}
+			}
+		}
+	}
+	dropPadding(sums, block.rows, block.cols, stride)
+	height := tileValues / block.cols
+	for r := 0; r < block.rows; r += height {
+		t := tile{block.row + r, min(height, block.rows-r), block.col, block.cols}
+		w.finish(in, t, sums[r*t.cols:][:t.rows*t.cols])
+	}
+}
+
+// pack decodes a tile of a matrix whose rows lie stride apart into panels [t.cols, width], one for each width
+// rows of the tile.
+func (w *worker) pack(panels []float32, width int, matrix *ggml.View, stride int, t tile) {
+	decoded := w.input.sized(8 * t.cols)
+	clear(panels[t.rows/width*width*t.cols : roundUp(t.rows, width)*t.cols])
+	for r, step := 0, min(8, width); r < t.rows; r += step {
+		rows, at := min(step, t.rows-r), (t.row+r)*stride+t.col
+		panel := panels[r/width*width*t.cols+r%width:]
+		if matrix.Type == ggml.F32 {
+			w.Transpose(panel, w.floats(matrix, at), rows, t.cols, width, stride)
+			continue
+		}
+		for i := range rows {
+			w.Decode(decoded[i*t.cols:][:t.cols], w.bytes(matrix, at+i*stride), matrix.Type, &w.group)
+		}
+		w.Transpose(panel, decoded, rows, t.cols, width, t.cols)
+	}
+}
+
+// dropPadding makes rows that lie stride apart dense.
+func dropPadding(values []float32, rows, cols, stride int) {
+	for r := 1; r < rows && cols < stride; r++ {
+		copy(values[r*cols:][:cols], values[r*stride:])
+	}
+}

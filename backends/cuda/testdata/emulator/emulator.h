@@ -1,0 +1,74 @@
+// Lets a C++ compiler build reel's CUDA kernels for the processor. Each thread of a group is a fiber that runs
+// until it meets a barrier. The warp instructions follow the register layouts in NVIDIA's PTX manual.
+#pragma once
+#include <cmath>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+
+#define EMULATED
+#define __device__
+#define __global__
+#define __shared__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __align__(n) alignas(n)
+
+struct Position { unsigned x; };
+struct uint2 { unsigned x, y; };
+struct uint4 { unsigned x, y, z, w; };
+struct alignas(8) float2 { float x, y; };
+
+extern Position threadIdx, blockIdx;
+extern char *shared_memory;
+
+void __syncthreads();
+// Publishes eight words and returns those of the whole warp, once all its lanes have.
+const unsigned (*exchange(const unsigned (&mine)[8]))[8];
+// Copies land as late as they may, so that a missing wait reads stale data.
+void copy_async(int to, const char *from, bool real);
+void commit_copies();
+void land_copies(int pending);
+[[noreturn]] void fault(const char *what);
+
+template <class T> T min(T a, T b) { return b < a || a != a ? b : a; }
+template <class T> T max(T a, T b) { return b > a || a != a ? b : a; }
+using std::exp, std::floor, std::log, std::sqrt;
+
+inline unsigned __float_as_uint(float v) { unsigned u; memcpy(&u, &v, 4); return u; }
+inline float __uint_as_float(unsigned u) { float v; memcpy(&v, &u, 4); return v; }
+inline float __expf(float x) { return exp(x); }
+inline float __fdividef(float a, float b) { return a / b; }
+inline float fast_exp2(float x) { return std::exp2(x); }
+inline void __syncwarp() { exchange({}); }
+template <int Pending> void await_copies() { land_copies(Pending); }
+
+template <class T> T __ldg(const T *p) {
+  if (uintptr_t(p) % sizeof(T)) fault("misaligned load");
+  return *p;
+}
+
+inline float __shfl_xor_sync(unsigned, float v, int mask) {
+  return __uint_as_float(exchange({__float_as_uint(v)})[(threadIdx.x & 31) ^ mask][0]);
+}
+
+inline unsigned pack_bf16(float low, float high) {
+  auto round = [](unsigned u) { return (u + 0x7fff + (u >> 16 & 1)) >> 16; };
+  return round(__float_as_uint(low)) | round(__float_as_uint(high)) << 16;
+}
+
+inline void load_matrices(unsigned (&to)[4], int from, bool transposed = false) {
+  if (from % 16) fault("misaligned ldmatrix");
+  auto rows = exchange({unsigned(from)});
+  const int group = (threadIdx.x & 31) >> 2, pair = (threadIdx.x & 3) * 2;
+  for (int m = 0; m < 4; m++) {
+    auto at = [&](int r, int c) -> unsigned { return ((uint16_t *)(shared_memory + rows[8 * m + r][0]))[c]; };
+    to[m] = transposed ? at(pair, group) | at(pair + 1, group) << 16 : at(group, pair) | at(group, pair + 1) << 16;
+  }
+}
+inline void load_transposed(unsigned (&to)[4], int from) { load_matrices(to, from, true); }
+
+void multiply_fragments(float *sum, const unsigned (&a)[4], unsigned b0, unsigned b1);
+template <class Sum> void multiply(Sum &sum, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  multiply_fragments(&sum.x, a, b0, b1);
+}

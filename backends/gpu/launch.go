@@ -1,0 +1,220 @@
+package gpu
+
+import (
+	"math/bits"
+	"slices"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/shaders"
+)
+
+// partialSumBytes is scratch space for the parts of long rows.
+const partialSumBytes = 16 << 10
+
+// launcher turns instructions into launches.
+type launcher struct {
+	Traits
+	address     func(*ggml.Block) shaders.Address
+	partialSums shaders.Address
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+func flag(set bool) int32 {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+func launch(kernel *shaders.Kernel, args shaders.Args, groups int) []Launch {
+	args.Groups = int32(groups)
+	return []Launch{{kernel, args}}
+}
+
+func (l *launcher) start(v ggml.View) shaders.Address {
+	return l.address(v.Block) + shaders.Address(v.Type.Bytes(v.Offset))
+}
+
+// matrix describes v to a kernel that takes its outermost axis for the rows, and works through its innermost.
+func (l *launcher) matrix(v ggml.View) shaders.Matrix {
+	m := shaders.Matrix{Data: l.start(v), Type: int32(v.Type), ColStride: 1, Aligned: flag(inChunksOf(4, v))}
+	if len(v.Shape) > 1 {
+		m.Stride = shaders.Index(v.Strides[0])
+	}
+	if len(v.Shape) == 2 {
+		m.ColStride = int32(v.Strides[1])
+	}
+	return m
+}
+
+// inChunksOf reports whether each run of the views' innermost axis is made of whole, aligned chunks of n values.
+func inChunksOf(n int, views ...ggml.View) bool {
+	return !slices.ContainsFunc(views, func(v ggml.View) bool {
+		return v.Offset%n != 0 || v.Shape[len(v.Shape)-1]%n != 0 || (v.Shape[0] > 1 && len(v.Shape) > 1 && v.Strides[0]%n != 0)
+	})
+}
+
+func (l *launcher) launches(in *ggml.Instr) []Launch {
+	if in.Op == ggml.OpCopy {
+		return l.copy(in.Out, in.In[0])
+	}
+	rows, cols := in.Out.Shape[0], in.Out.Shape[1]
+	args := shaders.Args{
+		Dst: l.matrix(in.Out), Rows: shaders.Index(rows), Cols: shaders.Index(cols),
+		Value: in.Attr.Value, StepCount: int32(len(in.Steps)),
+	}
+	for i, v := range in.In {
+		args.Src[i] = l.matrix(v)
+	}
+	for i, step := range in.Steps {
+		args.Steps[i] = l.step(step)
+	}
+	eachQuad := func(kernel *shaders.Kernel) []Launch {
+		return launch(kernel, args, ceilDiv(rows*ceilDiv(cols, 4), kernel.Threads*shaders.QuadsPerThread))
+	}
+	x := in.In[0]
+	switch in.Op {
+	case ggml.OpMap:
+		return eachQuad(shaders.Map)
+	case ggml.OpRows:
+		if len(in.In) == 2 {
+			args.Src[0].Lookup = int32(x.Shape[0])
+		}
+		return eachQuad(shaders.Rows)
+	case ggml.OpRotate:
+		args.Sharing = int32(x.Shape[1] / in.In[1].Shape[1])
+		args.Src[0].Aligned &= args.Src[1].Aligned // the second half of a head starts a table's width in
+		return eachQuad(shaders.Rotate)
+	case ggml.OpFilter:
+		rate := in.Attr.Rate
+		args.Up, args.Down, args.Lead = int32(rate.Up), int32(rate.Down), int32(rate.Before)
+		args.Taps, args.Depth = int32(in.In[1].Len()), shaders.Index(x.Shape[0])
+		return eachQuad(shaders.Filter)
+	case ggml.OpNorm:
+		args.Center = flag(in.Attr.Center)
+		return l.reduction(shaders.Norm, args, cols, 1)
+	case ggml.OpReduce:
+		return l.reduce(args, x.Shape[1])
+	case ggml.OpAttention:
+		return l.attention(in, args)
+	}
+	return l.product(in, args)
+}
+
+func (l *launcher) step(step ggml.Step) shaders.Step {
+	out := shaders.Step{Func: int32(step.Func), Value: step.Value, With: shaders.Matrix{Type: shaders.NoOperand}}
+	if step.With.Block != nil {
+		out.With = l.matrix(step.With)
+	}
+	if step.Index.Block != nil {
+		out.Index, out.With.Lookup = l.start(step.Index), int32(step.With.Shape[0])
+	}
+	return out
+}
+
+func (l *launcher) copy(dst, src ggml.View) []Launch {
+	views := ggml.MergeAxes(dst, src)
+	shape, inner := views[0].Shape, len(views[0].Shape)-1
+	together := 16 / dst.Type.Bytes(1) // elements that move as one unit
+	for _, v := range views {
+		uneven := func(n int) bool { return n%together != 0 }
+		if v.Strides[inner] != 1 || uneven(v.Offset) || uneven(shape[inner]) || slices.ContainsFunc(v.Strides[:inner], uneven) {
+			together = 1
+		}
+	}
+	units := dst.Len() / together
+	args := shaders.Args{Unit: int32(dst.Type.Bytes(together)), Cols: shaders.Index(units)}
+	args.Dst.Data, args.Src[0].Data = l.start(dst), l.start(src)
+	for axis, size := range shape {
+		to, from := views[0].Strides[axis], views[1].Strides[axis]
+		if axis == inner {
+			size /= together
+		} else {
+			to, from = to/together, from/together
+		}
+		args.Axes[inner-axis] = shaders.Axis{Size: shaders.Index(size), To: shaders.Index(to), From: shaders.Index(from)}
+	}
+	return launch(shaders.Copy, args, ceilDiv(units, shaders.Copy.Threads*shaders.QuadsPerThread))
+}
+
+// reduction gives each part of a row as many threads as keep the device busy, and each thread a few quads.
+func (l *launcher) reduction(kernel *shaders.Kernel, args shaders.Args, depth, parts int) []Launch {
+	rows, quads := int(args.Rows), ceilDiv(depth, 4*parts)
+	lanes := min(max(8, quads/8, l.Processors*1024/rows), quads, kernel.Threads)
+	lanes = 1 << bits.Len(uint(lanes-1))
+	args.Depth, args.Lanes, args.Parts = shaders.Index(depth), int32(lanes), int32(parts)
+	return launch(kernel, args, ceilDiv(rows, kernel.Threads/lanes)*parts)
+}
+
+// reduce serves sums and means. Rows too few to fill the device are cut into parts, whose sums are the rows of a
+// second launch of the same kernel.
+func (l *launcher) reduce(args shaders.Args, depth int) []Launch {
+	const leastPart = 8192 // values; below that the second launch costs more than it saves
+	parts := min(min(16*l.Processors, partialSumBytes/4)/int(args.Rows), depth/leastPart)
+	if parts < 2 {
+		return l.reduction(shaders.Reduce, args, depth, 1)
+	}
+	sums := shaders.Matrix{Data: l.partialSums, Stride: shaders.Index(parts), ColStride: 1, Type: int32(ggml.F32)}
+	first, second := args, args
+	first.Dst, first.Value, second.Src[0] = sums, 1, sums
+	return append(l.reduction(shaders.Reduce, first, depth, parts), l.reduction(shaders.Reduce, second, parts, 1)...)
+}
+
+// onMatrixHardware reports whether the operands suit the device's MatrixKernels.
+func (l *launcher) onMatrixHardware(operands []ggml.View) bool {
+	return l.Matrix != nil && inChunksOf(8, operands...) &&
+		!slices.ContainsFunc(operands, func(v ggml.View) bool { return v.Type != l.Matrix.Type })
+}
+
+func (l *launcher) product(in *ggml.Instr, args shaders.Args) []Launch {
+	x, w := in.In[0], in.In[1]
+	args.Depth = shaders.Index(w.Len() / w.Shape[0])
+	args.Src[1].Stride = args.Depth
+	matMul, conv := shaders.MatMul, shaders.Conv
+	if l.onMatrixHardware(in.In) {
+		matMul, conv = l.Matrix.MatMul, l.Matrix.Conv
+	}
+	kernels := matMul
+	if in.Op == ggml.OpConv {
+		window := in.Attr.Window
+		kernels = conv
+		args.InputSize, args.KernelSize, args.OutputSize = quad(x.Shape), quad(w.Shape[1:]), quad(window.Size[:])
+		args.Stride, args.Dilation, args.Before = quad(window.Stride[:]), quad(window.Dilation[:]), quad(window.Before[:])
+		args.Before[3] = flag(window.RepeatFrames)
+	}
+	rows, cols := in.Out.Shape[0], in.Out.Shape[1]
+	tiles := func(k *shaders.Kernel) int { return ceilDiv(rows, k.TileRows) * ceilDiv(cols, k.TileCols) }
+	kernel := kernels[0]
+	// Large tiles are faster, if they are mostly full and fill the device. The smallest sums in blocks.
+	for _, larger := range kernels[1:] {
+		if tiles(larger) >= l.Processors && 2*min(rows, cols) > larger.TileCols && args.Depth <= 1<<15 {
+			kernel = larger
+		}
+	}
+	return launch(kernel, args, tiles(kernel))
+}
+
+func quad(values []int) (four [4]int32) {
+	for i, v := range values {
+		four[i] = int32(v)
+	}
+	return four
+}
+
+func (l *launcher) attention(in *ggml.Instr, args shaders.Args) []Launch {
+	q, k := in.In[0], in.In[1]
+	queries, heads, size := q.Shape[0], q.Shape[1], q.Shape[2]
+	args.Heads, args.Sharing = int32(heads), int32(heads/k.Shape[1])
+	args.Depth, args.Causal = shaders.Index(k.Shape[0]), flag(in.Attr.Causal)
+	var kernels []*shaders.Kernel
+	if l.onMatrixHardware(in.In) {
+		kernels = l.Matrix.Attention
+	}
+	kernels = slices.Concat(kernels, shaders.Attention)
+	kernel := kernels[len(kernels)-1] // which takes wider heads in several groups
+	if i := slices.IndexFunc(kernels, func(k *shaders.Kernel) bool { return k.TileCols >= size }); i >= 0 {
+		kernel = kernels[i]
+	}
+	return launch(kernel, args, ceilDiv(queries, kernel.TileRows)*heads*ceilDiv(size, kernel.TileCols))
+}

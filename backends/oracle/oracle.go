@@ -1,0 +1,293 @@
+// Package oracle defines what every op computes, in plain Go and in float64.
+//
+// It reads the graph itself, so it shares no lowering, fusion or arena with the back ends that are held to it.
+// It computes only the values that are asked for, which lets it check samples of tensors of any size.
+//
+// This package is part of the engine. It is not offered as an API and may change in any release.
+package oracle
+
+import (
+	"math"
+	"slices"
+
+	"github.com/reel/reel/ggml"
+)
+
+// Oracle evaluates graphs with given inputs.
+type Oracle struct {
+	inputs map[*ggml.Tensor][]byte
+	rows   map[rowKey][]float64
+}
+
+type rowKey struct {
+	tensor *ggml.Tensor
+	row    int
+}
+
+// New takes the stored values of each input.
+func New(inputs map[*ggml.Tensor][]byte) *Oracle {
+	return &Oracle{inputs: inputs, rows: map[rowKey][]float64{}}
+}
+
+// Bits is the stored form of value i of t, or nil unless only data moves lie between t and a leaf.
+func (o *Oracle) Bits(t *ggml.Tensor, i int) []byte {
+	if t, i = origin(t, i); len(t.Src) > 0 {
+		return nil
+	}
+	return o.data(t)[t.Type.Bytes(i):t.Type.Bytes(i+1)]
+}
+
+func (o *Oracle) data(leaf *ggml.Tensor) []byte {
+	if leaf.Op == ggml.OpInput {
+		return o.inputs[leaf]
+	}
+	return leaf.Data
+}
+
+// origin follows value i of t back through the data moves.
+func origin(t *ggml.Tensor, i int) (*ggml.Tensor, int) {
+	for {
+		switch t.Op {
+		case ggml.OpReshape, ggml.OpNarrow:
+			t = t.Src[0]
+			continue
+		case ggml.OpPermute, ggml.OpSlice, ggml.OpFlip, ggml.OpBroadcast, ggml.OpConcat:
+		default:
+			return t, i
+		}
+		at, src, axis := position(t.Shape, i), t.Src[0], t.Attr.Axis
+		switch t.Op {
+		case ggml.OpPermute:
+			moved := at
+			for to, from := range t.Attr.Order {
+				at[from] = moved[to]
+			}
+		case ggml.OpSlice:
+			at[axis] += t.Attr.Start
+		case ggml.OpFlip:
+			at[axis] = t.Shape[axis] - 1 - at[axis]
+		case ggml.OpConcat:
+			for part := 1; at[axis] >= src.Shape[axis]; part++ {
+				at[axis] -= src.Shape[axis]
+				src = t.Src[part]
+			}
+		}
+		t, i = src, flat(src.Shape, at[:len(t.Shape)])
+	}
+}
+
+func position(shape []int, i int) (at [ggml.MaxRank]int) {
+	for axis, size := range slices.Backward(shape) {
+		at[axis], i = i%size, i/size
+	}
+	return at
+}
+
+// flat numbers a position, broadcasting the shape to it.
+func flat(shape, at []int) (i int) {
+	for axis, size := range shape {
+		i = i*size + at[len(at)-len(shape)+axis]%size
+	}
+	return i
+}
+
+// At is value i of t, counted in row-major order.
+func (o *Oracle) At(t *ggml.Tensor, i int) float64 {
+	t, i = origin(t, i)
+	cols := 1
+	if len(t.Shape) > 0 {
+		cols = t.Dim(-1)
+	}
+	row, col := i/cols, i%cols
+	switch t.Op {
+	case ggml.OpInput, ggml.OpWeight:
+		if !t.Type.Quantised() {
+			return decode(t.Type, o.data(t)[t.Type.Bytes(i):], 1)[0]
+		}
+	case ggml.OpCast:
+		stored := make([]byte, 4)
+		t.Type.Encode(stored, []float32{float32(o.At(t.Src[0], i))})
+		return decode(t.Type, stored, 1)[0]
+	case ggml.OpRows:
+		return o.At(t.Src[0], min(max(int(o.At(t.Src[1], row)), 0), t.Src[0].Dim(0)-1)*cols+col)
+	case ggml.OpMap:
+		return o.mapped(t, i)
+	case ggml.OpReduce:
+		sum, n := 0.0, t.Src[0].Dim(-1)
+		for j := range n {
+			sum += o.At(t.Src[0], i*n+j)
+		}
+		return sum * float64(t.Attr.Value)
+	case ggml.OpRotate:
+		return o.rotated(t, row, col)
+	case ggml.OpMatMul:
+		return dot(o.row(t.Src[0], row), o.row(t.Src[1], col))
+	case ggml.OpConv:
+		return o.convolved(t, i)
+	case ggml.OpFilter:
+		return o.filtered(t, row, col)
+	}
+	return o.row(t, row)[col]
+}
+
+// row is one run of t's innermost axis, which is remembered.
+func (o *Oracle) row(t *ggml.Tensor, row int) []float64 {
+	values, ok := o.rows[rowKey{t, row}]
+	if ok {
+		return values
+	}
+	cols := t.Dim(-1)
+	switch t.Op {
+	case ggml.OpInput, ggml.OpWeight:
+		values = decode(t.Type, o.data(t)[t.Type.Bytes(row*cols):], cols)
+	case ggml.OpNorm:
+		values = normalised(o.row(t.Src[0], row), t.Attr)
+	case ggml.OpAttention:
+		values = o.attended(t, row)
+	default:
+		for col := range cols {
+			values = append(values, o.At(t, row*cols+col))
+		}
+	}
+	o.rows[rowKey{t, row}] = values
+	return values
+}
+
+func decode(t ggml.Type, data []byte, n int) []float64 {
+	narrow, wide := make([]float32, n), make([]float64, n)
+	t.Decode(narrow, data)
+	for i, v := range narrow {
+		wide[i] = float64(v)
+	}
+	return wide
+}
+
+func dot(a, b []float64) (sum float64) {
+	for i, v := range a {
+		sum += v * b[i]
+	}
+	return sum
+}
+
+func (o *Oracle) mapped(t *ggml.Tensor, i int) float64 {
+	at := position(t.Shape, i)
+	operands := [2]float64{1: float64(t.Attr.Value)}
+	for n, src := range t.Src {
+		operands[n] = o.At(src, flat(src.Shape, at[:len(t.Shape)]))
+	}
+	a, b := operands[0], operands[1]
+	switch t.Attr.Func {
+	case ggml.FuncAdd:
+		return a + b
+	case ggml.FuncSub:
+		return a - b
+	case ggml.FuncMul:
+		return a * b
+	case ggml.FuncDiv:
+		return a / b
+	case ggml.FuncMin:
+		return min(a, b)
+	case ggml.FuncMax:
+		return max(a, b)
+	case ggml.FuncGELU:
+		return a / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(a+0.044715*a*a*a)))
+	case ggml.FuncSiLU:
+		return a / (1 + math.Exp(-a))
+	case ggml.FuncSigmoid:
+		return 1 / (1 + math.Exp(-a))
+	case ggml.FuncExp:
+		return math.Exp(a)
+	case ggml.FuncLog:
+		return math.Log(a)
+	case ggml.FuncSin:
+		return math.Sin(a)
+	case ggml.FuncCos:
+		return math.Cos(a)
+	case ggml.FuncSqrt:
+		return math.Sqrt(a)
+	case ggml.FuncSquare:
+		return a * a
+	}
+	panic("oracle: no definition of " + t.Attr.Func.String())
+}
+
+func normalised(row []float64, attr ggml.Attr) []float64 {
+	values, n, mean := slices.Clone(row), float64(len(row)), 0.0
+	if attr.Center {
+		for _, v := range row {
+			mean += v / n
+		}
+	}
+	for i := range values {
+		values[i] -= mean
+	}
+	rms := math.Sqrt(dot(values, values)/n + float64(attr.Value))
+	for i := range values {
+		values[i] /= rms
+	}
+	return values
+}
+
+func (o *Oracle) rotated(t *ggml.Tensor, row, col int) float64 {
+	half := t.Dim(2) / 2
+	at := flat(t.Src[1].Shape, []int{row / t.Dim(1), row % t.Dim(1), col % half})
+	x, cos, sin := o.row(t.Src[0], row), o.At(t.Src[1], at), o.At(t.Src[2], at)
+	if col < half {
+		return x[col]*cos - x[col+half]*sin
+	}
+	return x[col]*cos + x[col-half]*sin
+}
+
+func (o *Oracle) attended(t *ggml.Tensor, row int) []float64 {
+	q, k, v := t.Src[0], t.Src[1], t.Src[2]
+	heads, groups, keys := q.Dim(1), k.Dim(1), k.Dim(0)
+	if t.Attr.Causal {
+		keys = row/heads + 1
+	}
+	group := row % heads / (heads / groups)
+	weights := make([]float64, keys)
+	for key := range weights {
+		weights[key] = dot(o.row(q, row), o.row(k, key*groups+group)) / math.Sqrt(float64(q.Dim(2)))
+	}
+	peak, total := slices.Max(weights), 0.0
+	for key := range weights {
+		weights[key] = math.Exp(weights[key] - peak)
+		total += weights[key]
+	}
+	out := make([]float64, q.Dim(2))
+	for key, weight := range weights {
+		for c, value := range o.row(v, key*groups+group) {
+			out[c] += weight / total * value
+		}
+	}
+	return out
+}
+
+func (o *Oracle) convolved(t *ggml.Tensor, i int) (sum float64) {
+	x, w, window := t.Src[0], t.Src[1], t.Attr.Window
+	out, taps := position(t.Shape, i), w.Dim(1)*w.Dim(2)*w.Dim(3)
+	for tap := range taps {
+		at, inside := position(w.Shape[1:4], tap), true
+		for axis := range 3 {
+			at[axis] = out[axis]*window.Stride[axis] + at[axis]*window.Dilation[axis] - window.Before[axis]
+			if axis == 0 && window.RepeatFrames {
+				at[0] = min(max(at[0], 0), x.Dim(0)-1)
+			}
+			inside = inside && at[axis] >= 0 && at[axis] < x.Dim(axis)
+		}
+		if inside {
+			sum += dot(o.row(x, flat(x.Shape[:3], at[:3])), o.row(w, out[3]*taps+tap))
+		}
+	}
+	return sum
+}
+
+func (o *Oracle) filtered(t *ggml.Tensor, row, col int) (sum float64) {
+	x, rate := t.Src[0], t.Attr.Rate
+	for k, tap := range o.row(t.Src[1], 0) {
+		if at := row*rate.Down + k - rate.Before; at%rate.Up == 0 {
+			sum += tap * o.At(x, min(max(at/rate.Up, 0), x.Dim(0)-1)*x.Dim(1)+col)
+		}
+	}
+	return sum
+}

@@ -1,0 +1,113 @@
+package shaders
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/reel/reel/ggml"
+)
+
+// Address locates device memory. Adding n moves it n bytes on within one allocation.
+type Address uint64
+
+// Index is an integer that needs 64 bits on devices whose buffers can pass 2 GiB.
+type Index int64
+
+// NoOperand is the Matrix.Type of a step that has a constant or nothing for its second operand.
+const NoOperand = -1
+
+// QuadsPerThread is how many runs of four columns, or units of a copy, a thread of the simple kernels takes.
+const QuadsPerThread = 4
+
+// Matrix is a kernel's view of [rows, cols].
+type Matrix struct {
+	Data      Address
+	Stride    Index // values from row to row
+	ColStride int32 // 0 or 1
+	Type      int32 // a ggml.Type
+	Aligned   int32 // every run of four columns is whole and can be accessed at once
+	Lookup    int32 // if not 0, the number of rows, which are picked through an index
+}
+
+// Step is a ggml.Step.
+type Step struct {
+	With  Matrix
+	Index Address
+	Func  int32
+	Value float32
+}
+
+// Axis is one dimension of a copy. The strides count units of Args.Unit bytes.
+type Axis struct {
+	Size, To, From Index
+	_              Index
+}
+
+// Args is the one argument of every kernel. Its declaration in the kernel languages is derived from this one.
+// Arrays and structures start at multiples of 16 bytes, so that C and GLSL lay it out as Go does.
+type Args struct {
+	Dst Matrix
+	Src [3]Matrix
+
+	Rows, Cols Index // of Dst
+	Depth      Index // reductions, products: the length of each sum; filter: of the input; attention: the keys
+	Groups     int32
+	StepCount  int32
+
+	Value  float32 // a scale, or a norm's epsilon
+	Lanes  int32   // reductions: threads that share a row
+	Parts  int32   // reductions: groups that share a row
+	Center int32
+
+	Heads, Sharing int32 // attention, rotation: heads, and how many share a key or a table
+	Causal         int32
+	Unit           int32 // copy: bytes moved at once
+
+	Up, Down, Lead, Taps int32 // filter
+
+	// Convolution: time, rows and columns. InputSize ends with the channels; Before with 1 if frames repeat.
+	InputSize, OutputSize, KernelSize, Stride, Dilation, Before [4]int32
+
+	Steps [ggml.MaxSteps]Step
+	Axes  [ggml.MaxRank]Axis // copy: innermost first; Cols counts its units
+}
+
+// declarations gives the kernels Args and the numbers of the types and functions, in the portable dialect.
+func declarations() string {
+	var text strings.Builder
+	for _, t := range ggml.Types() {
+		fmt.Fprintf(&text, "#define TYPE_%s %d\n", t, t)
+	}
+	for _, f := range ggml.Funcs() {
+		fmt.Fprintf(&text, "#define FUNC_%s %d\n", strings.ToUpper(f.String()), f)
+	}
+	fmt.Fprintf(&text, "#define NO_OPERAND %d\n#define MAX_RANK %d\n", NoOperand, ggml.MaxRank)
+	fmt.Fprintf(&text, "#define QUADS_PER_THREAD %d\n", QuadsPerThread)
+	for _, value := range []any{Matrix{}, Step{}, Axis{}, Args{}} {
+		t := reflect.TypeOf(value)
+		fmt.Fprintf(&text, "STRUCT(%s) {\n", t.Name())
+		for field := range t.Fields() {
+			fmt.Fprintf(&text, "  %s;\n", declaration(field))
+		}
+		text.WriteString("};\n")
+	}
+	return text.String()
+}
+
+func declaration(field reflect.StructField) string {
+	name := strings.ToLower(field.Name[:1]) + field.Name[1:]
+	if name == "_" {
+		name = "unused"
+	}
+	switch t := field.Type; {
+	case t == reflect.TypeFor[Index]():
+		return "INDEX_FIELD(" + name + ")"
+	case t == reflect.TypeFor[[4]int32]():
+		return "INT4_FIELD(" + name + ")"
+	case t.Kind() == reflect.Array:
+		return fmt.Sprintf("%s %s[%d]", t.Elem().Name(), name, t.Len())
+	default:
+		return strings.TrimSuffix(t.Name(), "32") + " " + name
+	}
+}

@@ -1,0 +1,66 @@
+//go:build unix
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/ebitengine/purego"
+
+	"github.com/reel/reel/shaders"
+)
+
+type nvrtc struct {
+	library uintptr
+	create  func(program *uintptr, source, name string, headers int32, texts, names uintptr) int32
+	run     func(program uintptr, count int32, options **byte) int32
+	destroy func(program *uintptr) int32
+}
+
+func openNVRTC(path string) (*nvrtc, error) {
+	library, err := purego.Dlopen(path, purego.RTLD_NOW)
+	if err != nil {
+		return nil, err
+	}
+	n := &nvrtc{library: library}
+	purego.RegisterLibFunc(&n.create, library, "nvrtcCreateProgram")
+	purego.RegisterLibFunc(&n.run, library, "nvrtcCompileProgram")
+	purego.RegisterLibFunc(&n.destroy, library, "nvrtcDestroyProgram")
+	return n, nil
+}
+
+func (n *nvrtc) compile(image *shaders.Image, kernel *shaders.Kernel) ([]byte, error) {
+	var program uintptr
+	if status := n.create(&program, image.Source(kernel), kernel.Name+".cu", 0, 0, 0); status != 0 {
+		return nil, fmt.Errorf("nvrtcCreateProgram gave status %d", status)
+	}
+	defer n.destroy(&program)
+
+	architecture := strings.TrimPrefix(image.Name, "cuda-")
+	var options []*byte
+	for _, option := range []string{"--gpu-architecture=" + architecture, "--std=c++17"} {
+		options = append(options, &[]byte(option + "\x00")[0])
+	}
+	if n.run(program, int32(len(options)), &options[0]) != 0 {
+		return nil, errors.New(string(n.fetch(program, "ProgramLog")))
+	}
+	if strings.HasPrefix(architecture, "compute") {
+		return n.fetch(program, "PTX"), nil // with the closing NUL that the driver needs
+	}
+	return n.fetch(program, "CUBIN"), nil
+}
+
+// fetch returns one of a compiled program's products. The calls fail only for an invalid program.
+func (n *nvrtc) fetch(program uintptr, product string) []byte {
+	var measure func(program uintptr, size *int) int32
+	var get func(program uintptr, to []byte) int32
+	purego.RegisterLibFunc(&measure, n.library, "nvrtcGet"+product+"Size")
+	purego.RegisterLibFunc(&get, n.library, "nvrtcGet"+product)
+	var size int
+	measure(program, &size)
+	data := make([]byte, size)
+	get(program, data)
+	return data
+}

@@ -1,0 +1,131 @@
+// Attention in F32 with a running softmax, for heads of any size. src: queries, keys, values.
+// A group takes 64 queries of one head, and TILE_COLS columns of their result, over 64 keys at a time.
+// Thread (ty, tx) holds the queries 4·ty to 4·ty + 3 in the components of its vectors, and the keys tx + 16·j.
+#define SPAN (TILE_COLS / 64)
+#define PITCH 65                // of an [8 quads of a head, 64 tokens] array
+#define EXCHANGE (16 * PITCH)   // after queries and keys, or the weights that replace them: 16 rows of values
+#define SCRATCH_TYPE vec4
+#define SCRATCH_SIZE (EXCHANGE + 256 * SPAN)
+#include "portable/finish.h"
+
+#define HIDDEN -1e30f
+
+FN vec4 read_head(USING Matrix m, int token, int tokens, int head, int col) {
+  if (token >= tokens || col >= args.cols) return splat(0.0f);
+  return read4(PASS m, INDEX(token) * m.stride + head * args.cols + col, args.cols - col);
+}
+
+// Gives the 16 threads that share four queries their highest value, or their total.
+FN vec4 across_keys(USING vec4 mine, bool highest) {
+  SYNC();
+  scratch[EXCHANGE + THREAD] = mine;
+  SYNC();
+  vec4 joint = scratch[EXCHANGE + (THREAD & ~15)];
+  UNROLL for (int i = 1; i < 16; i++) {
+    vec4 other = scratch[EXCHANGE + (THREAD & ~15) + i];
+    joint = highest ? EACH_PAIR(max, joint, other) : joint + other;
+  }
+  return joint;
+}
+
+KERNEL {
+  int tx = THREAD & 15;
+  int ty = THREAD >> 4;
+  int queries = INT(args.rows / args.heads);
+  int keys = INT(args.depth);
+  int blocks = (queries + 63) / 64;
+  int first = GROUP % blocks * 64;
+  int head = GROUP / blocks % args.heads;
+  int first_col = GROUP / blocks / args.heads * TILE_COLS;
+  int visible = args.causal != 0 ? min(keys, first + 64) : keys;
+
+  vec4 peak = splat(HIDDEN);
+  vec4 total = splat(0.0f);
+  vec4 sums[4 * SPAN];  // [query, quad of columns]
+  UNROLL for (int i = 0; i < 4 * SPAN; i++) sums[i] = splat(0.0f);
+
+  ROLLED for (int key = 0; key < visible; key += 64) {
+    vec4 scores[4];
+    UNROLL for (int j = 0; j < 4; j++) scores[j] = splat(0.0f);
+    ROLLED for (int col = 0; col < args.cols; col += 32) {
+      vec4 fetched[4];
+      UNROLL for (int i = 0; i < 2; i++) {
+        int token = (THREAD >> 3) + 32 * i;
+        fetched[i] = read_head(PASS args.src[0], first + token, queries, head, col + (THREAD & 7) * 4);
+        fetched[2 + i] = read_head(PASS args.src[1], key + token, keys, head / args.sharing, col + (THREAD & 7) * 4);
+      }
+      SYNC();
+      UNROLL for (int i = 0; i < 4; i++) scratch[((i >> 1) * 8 + (THREAD & 7)) * PITCH + (THREAD >> 3) + 32 * (i & 1)] = fetched[i];
+      SYNC();
+      UNROLL for (int quad = 0; quad < 8; quad++) {
+        int at = quad * PITCH + 4 * ty;
+        vec4 q0 = scratch[at];
+        vec4 q1 = scratch[at + 1];
+        vec4 q2 = scratch[at + 2];
+        vec4 q3 = scratch[at + 3];
+        UNROLL for (int j = 0; j < 4; j++) {
+          vec4 k = scratch[(8 + quad) * PITCH + tx + 16 * j];
+          vec4 s = scores[j];
+          scores[j] = make4(dot_onto(s.x, q0, k), dot_onto(s.y, q1, k), dot_onto(s.z, q2, k), dot_onto(s.w, q3, k));
+        }
+      }
+    }
+
+    vec4 highest = peak;
+    UNROLL for (int j = 0; j < 4; j++) {
+      int mine = key + tx + 16 * j;
+      int blind = mine >= keys ? 4 : args.causal != 0 ? mine - (first + 4 * ty) : 0;  // queries that do not see it
+      vec4 s = scores[j] * args.value;
+      s = make4(blind > 0 ? HIDDEN : s.x, blind > 1 ? HIDDEN : s.y, blind > 2 ? HIDDEN : s.z, blind > 3 ? HIDDEN : s.w);
+      scores[j] = s;
+      highest = EACH_PAIR(max, highest, s);
+    }
+    highest = across_keys(PASS highest, true);
+    vec4 fade = peak - highest;
+    fade = EACH(fast_exp, fade);
+    peak = highest;
+    total = total * fade;
+    UNROLL for (int j = 0; j < 4; j++) {
+      vec4 weight = scores[j] - peak;
+      weight = EACH(fast_exp, weight);
+      total = total + weight;
+      scratch[ty * PITCH + tx + 16 * j] = weight;
+    }
+    UNROLL for (int s = 0; s < SPAN; s++) {
+      sums[s] = sums[s] * fade.x;
+      sums[SPAN + s] = sums[SPAN + s] * fade.y;
+      sums[2 * SPAN + s] = sums[2 * SPAN + s] * fade.z;
+      sums[3 * SPAN + s] = sums[3 * SPAN + s] * fade.w;
+    }
+
+    ROLLED for (int part = 0; part < 64; part += 16) {
+      vec4 fetched[SPAN];
+      UNROLL for (int s = 0; s < SPAN; s++) {
+        fetched[s] = read_head(PASS args.src[2], key + part + ty, keys, head / args.sharing, first_col + 64 * s + 4 * tx);
+      }
+      SYNC();
+      UNROLL for (int s = 0; s < SPAN; s++) scratch[EXCHANGE + 256 * s + THREAD] = fetched[s];
+      SYNC();
+      UNROLL for (int i = 0; i < 16; i++) {
+        vec4 weight = scratch[ty * PITCH + part + i];
+        UNROLL for (int s = 0; s < SPAN; s++) {
+          vec4 v = scratch[EXCHANGE + 256 * s + 16 * i + tx];
+          sums[s] = sums[s] + v * weight.x;
+          sums[SPAN + s] = sums[SPAN + s] + v * weight.y;
+          sums[2 * SPAN + s] = sums[2 * SPAN + s] + v * weight.z;
+          sums[3 * SPAN + s] = sums[3 * SPAN + s] + v * weight.w;
+        }
+      }
+    }
+  }
+
+  total = across_keys(PASS total, false);
+  ROLLED for (int n = 0; n < 4 * SPAN; n++) {
+    int query = first + 4 * ty + n / SPAN;
+    int col = first_col + 64 * (n % SPAN) + 4 * tx;
+    if (query < queries && col < args.cols) finish(PASS INDEX(query) * args.heads + head, INDEX(col), sums[0] * (1.0f / total.x));
+    UNROLL for (int i = 1; i < 4 * SPAN; i++) sums[i - 1] = sums[i];
+    if (n % SPAN == SPAN - 1) total = make4(total.y, total.z, total.w, 1.0f);
+  }
+  END_KERNEL
+}

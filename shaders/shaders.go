@@ -1,0 +1,136 @@
+// Package shaders holds the GPU kernels: their sources, the argument they take, and their compiled forms.
+//
+// The kernels in portable/ are written once, in the part of C that CUDA, GLSL and OpenCL share, with the few
+// macros that each language's prelude defines. A back end's own folder adds what needs its hardware.
+//
+// This package is part of the engine. It is not offered as an API and may change in any release.
+package shaders
+
+import (
+	"archive/zip"
+	"bytes"
+	"crypto/sha256"
+	"embed"
+	"fmt"
+	"io/fs"
+	"regexp"
+	"strings"
+)
+
+//go:embed portable cuda compiled
+var files embed.FS
+
+// Kernel is one entry point, made from a source file and macro definitions.
+type Kernel struct {
+	Name    string
+	Threads int // in a group
+	// A group of a product or of attention computes this many rows and columns of the output.
+	TileRows, TileCols int
+	// SharedBytes is the shared memory that a CUDA launch asks for.
+	SharedBytes int
+
+	file    string
+	defines string // NAME=VALUE, separated by spaces
+}
+
+// Portable is the kernels that make a complete back end, in F32 arithmetic.
+var Portable = []*Kernel{
+	Copy, Rows, Map, Reduce, Norm, Rotate, Filter,
+	MatMul[0], MatMul[1], Conv[0], Conv[1], Attention[0], Attention[1],
+}
+
+// The portable kernels. Those that come in several sizes are listed smallest first.
+var (
+	Copy   = portable("copy", "copy.h", "")
+	Rows   = portable("rows", "rows.h", "")
+	Map    = portable("map", "map.h", "")
+	Reduce = portable("reduce_rows", "reductions.h", "NORM=0")
+	Norm   = portable("norm_rows", "reductions.h", "NORM=1")
+	Rotate = portable("rotate_heads", "rotate.h", "")
+	Filter = portable("filter_time", "filter.h", "")
+
+	MatMul = []*Kernel{
+		portable("matmul_64", "product.h", "CONV=0").tiled(64, 64),
+		portable("matmul_128", "product.h", "CONV=0").tiled(128, 128),
+	}
+	Conv = []*Kernel{
+		portable("conv_64", "product.h", "CONV=1").tiled(64, 64),
+		portable("conv_128", "product.h", "CONV=1").tiled(128, 128),
+	}
+	Attention = []*Kernel{
+		portable("attention_64", "attention.h", "").tiled(64, 64),
+		portable("attention_128", "attention.h", "").tiled(64, 128),
+	}
+)
+
+func portable(name, file, defines string) *Kernel {
+	return &Kernel{Name: name, Threads: 256, file: "portable/" + file, defines: defines}
+}
+
+func (k *Kernel) tiled(rows, cols int) *Kernel {
+	k.TileRows, k.TileCols = rows, cols
+	return k
+}
+
+var includeLine = regexp.MustCompile(`(?m)^#include "(.+)"$`)
+
+// source is the kernel as one text. Included files are named from this folder, but for "prelude.h", which is
+// the language's own, and "args.h", which is derived from Args.
+func (k *Kernel) source(prelude string) string {
+	var text strings.Builder
+	defines := fmt.Sprintf("NAME=%s THREADS=%d TILE_ROWS=%d TILE_COLS=%d %s", k.Name, k.Threads, k.TileRows, k.TileCols, k.defines)
+	for define := range strings.FieldsSeq(defines) {
+		fmt.Fprintf(&text, "#define %s\n", strings.Replace(define, "=", " ", 1))
+	}
+	var expand func(name string) string
+	expand = func(name string) string {
+		switch name {
+		case "prelude.h":
+			name = prelude
+		case "args.h":
+			return declarations()
+		}
+		content, err := files.ReadFile(name)
+		if err != nil {
+			panic(err) // the sources are embedded
+		}
+		return includeLine.ReplaceAllStringFunc(string(content), func(line string) string {
+			return expand(includeLine.FindStringSubmatch(line)[1])
+		})
+	}
+	return text.String() + expand(k.file)
+}
+
+// Image is a set of kernels compiled for one kind of device. It is stored as a zip archive with an entry for
+// each kernel, whose comment is the Digest of what it was compiled from.
+type Image struct {
+	Name    string
+	Kernels []*Kernel
+	Source  func(*Kernel) string
+}
+
+// Path is where the image is kept, relative to this package.
+func (im *Image) Path() string { return "compiled/" + im.Name + ".zip" }
+
+// Digest identifies the source of a kernel.
+func (im *Image) Digest(k *Kernel) string {
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(im.Source(k))))
+}
+
+// Archive opens the embedded image.
+func (im *Image) Archive() (*zip.Reader, error) {
+	data, err := files.ReadFile(im.Path())
+	if err != nil {
+		return nil, err
+	}
+	return zip.NewReader(bytes.NewReader(data), int64(len(data)))
+}
+
+// Code is the compiled form of a kernel.
+func (im *Image) Code(k *Kernel) ([]byte, error) {
+	archive, err := im.Archive()
+	if err != nil {
+		return nil, err
+	}
+	return fs.ReadFile(archive, k.Name)
+}
