@@ -1,0 +1,88 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/reel/reel/pipeline"
+)
+
+// The commands in this file make nothing; they report on the machine or on a prompt.
+
+func devicesCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "devices",
+		Usage: "list the devices, fastest first, and say why a back end is absent",
+		Action: func(c *cli.Context) error {
+			for _, device := range pipeline.Devices() {
+				text := device.Description
+				if device.Memory > 0 {
+					text += fmt.Sprintf(", %.1f GiB", float64(device.Memory)/(1<<30))
+				}
+				if device.Err != nil {
+					text = "unavailable: " + device.Err.Error()
+				}
+				say(c.App.Writer, "%-8s %s", device.Name, text)
+			}
+			return nil
+		},
+	}
+}
+
+func checkCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "check",
+		Usage: "test every op and stored type on a device against a plain implementation",
+		Flags: append(deviceOptions(),
+			&cli.BoolFlag{Name: "quick", Usage: "leave out the cases of real size", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "verbose", Aliases: []string{"v"}, Usage: "list the cases that pass too", DisableDefaultText: true}),
+		Action: func(c *cli.Context) error {
+			var passed, failed, skipped int
+			report := func(result pipeline.CheckResult) {
+				if passed+failed+skipped == 0 {
+					say(c.App.Writer, "checking %s (%s)", result.Device.Name, result.Device.Description)
+				}
+				switch {
+				case result.Err != nil:
+					failed++
+					say(c.App.Writer, "FAIL %s: %v", result.Name, result.Err)
+				case result.Skipped:
+					skipped++
+					say(c.App.Writer, "skip %s: too large for the free memory", result.Name)
+				default:
+					if passed++; c.Bool("verbose") {
+						say(c.App.Writer, "ok   %s", result.Name)
+					}
+				}
+			}
+			err := pipeline.Check(c.Context, configFrom(c), pipeline.CheckOptions{Quick: c.Bool("quick"), Report: report})
+			if passed+failed+skipped > 0 {
+				say(c.App.Writer, "%d passed, %d failed, %d skipped", passed, failed, skipped)
+			}
+			return err
+		},
+	}
+}
+
+func tokenizeCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "tokenize",
+		Usage: "print the ids that the text encoder would get",
+		Flags: []cli.Flag{
+			group("").text("llm", "the text encoder's GGUF `FILE`, folder or tokenizer.json (default: the demo's)"),
+			group("").text("prompt p", "the `TEXT`"),
+		},
+		Action: func(c *cli.Context) error {
+			if !c.IsSet("prompt") {
+				return usagef("give the text with -p")
+			}
+			ids, err := pipeline.Tokenize(c.String("llm"), c.String("prompt"))
+			if err == nil {
+				_, err = fmt.Fprintln(c.App.Writer, strings.Trim(fmt.Sprint(ids), "[]"))
+			}
+			return err
+		},
+	}
+}

@@ -1,0 +1,103 @@
+// Command reel turns a prompt into video with sound, or into a picture.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/reel/reel/pipeline"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	os.Exit(run(ctx, os.Args, os.Stdout, os.Stderr))
+}
+
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) (exitCode int) {
+	app := &cli.App{
+		Name:      "reel",
+		Usage:     "turn a prompt into video with sound, or into a picture",
+		UsageText: `reel generate -p "a red ball moving left with a high tone" -o ball.mp4`,
+		Commands:  []*cli.Command{generateCommand(), devicesCommand(), checkCommand(), tokenizeCommand()},
+		Writer:    stdout, ErrWriter: stderr,
+		HideHelpCommand: true,
+		OnUsageError:    flagError,
+		ExitErrHandler:  func(*cli.Context, error) {},
+		Action: func(c *cli.Context) error {
+			if c.Args().Present() {
+				return usagef("%q is not a command; see reel --help", c.Args().First())
+			}
+			return cli.ShowAppHelp(c)
+		},
+	}
+	for _, command := range app.Commands {
+		command.OnUsageError, command.HideHelpCommand = flagError, true
+		// The parser stops at the first bare word and would silently take all flags after it for arguments.
+		command.Before = func(c *cli.Context) error {
+			if c.Args().Present() {
+				return usagef("%q belongs to no flag; a prompt goes in quotes after -p", c.Args().First())
+			}
+			return nil
+		}
+	}
+	err := app.RunContext(ctx, args)
+	if err != nil {
+		say(stderr, "reel: %s", explain(err))
+	}
+	return exitCodeFor(err)
+}
+
+// say writes a line. If the terminal is gone there is nobody left to tell.
+func say(w io.Writer, format string, args ...any) { _, _ = fmt.Fprintf(w, format+"\n", args...) }
+
+type usageError struct{ error }
+
+func (usageError) Is(target error) bool { return target == pipeline.ErrRequest }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func flagError(c *cli.Context, err error, _ bool) error {
+	return usagef("%w; see %s --help", err, c.Command.HelpName)
+}
+
+// explain adds what only the command line knows: the names of flags and commands.
+func explain(err error) string {
+	part, isPart := errors.AsType[*pipeline.PartError](err)
+	switch {
+	case errors.Is(err, context.Canceled):
+		return "interrupted"
+	case errors.Is(err, pipeline.ErrDevice):
+		return err.Error() + " (see reel devices)"
+	case !isPart:
+		return err.Error()
+	case len(part.Holds) > 0:
+		return fmt.Sprintf("%v; pass it with --%s", err, partFlags[part.Holds[0]])
+	}
+	return fmt.Sprintf("%v; pass one with --%s", err, partFlags[part.Part])
+}
+
+func exitCodeFor(err error) int {
+	if err == nil {
+		return 0
+	}
+	for _, kind := range []struct {
+		err  error
+		code int
+	}{
+		{context.Canceled, 130}, {pipeline.ErrRequest, 2}, {pipeline.ErrModel, 3}, {pipeline.ErrOutput, 4},
+		{pipeline.ErrOutOfMemory, 5}, {pipeline.ErrDevice, 6}, {pipeline.ErrNotFinite, 7},
+	} {
+		if errors.Is(err, kind.err) {
+			return kind.code
+		}
+	}
+	return 1
+}

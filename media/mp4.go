@@ -1,0 +1,88 @@
+package media
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"math"
+
+	mp4flac "github.com/bluenviron/mediacommon/v2/pkg/codecs/flac"
+	"github.com/bluenviron/mediacommon/v2/pkg/formats/mp4/codecs"
+	"github.com/bluenviron/mediacommon/v2/pkg/formats/pmp4"
+	"github.com/mewkiz/flac"
+	"github.com/mewkiz/flac/frame"
+	"github.com/mewkiz/flac/meta"
+)
+
+// maxRawBytes leaves room for the sound under the 32-bit offsets of the MP4 writer.
+const maxRawBytes = 4_000_000_000
+
+// timeBase gives a frame rate as ticks in a second and in a frame. 23.976 and its kin mean 24000/1001.
+func timeBase(fps float64) (second, frame int) {
+	if ntsc := math.Round(fps*1.001) * 1000; math.Abs(ntsc/1001-fps) < 0.0005 {
+		return int(ntsc), 1001
+	}
+	return int(math.Round(fps * 1000)), 1000
+}
+
+// writeRawMP4 needs no codec: it stores the pictures as uncompressed H.264, and the sound as FLAC.
+func writeRawMP4(ctx context.Context, w io.Writer, clip Clip) error {
+	size := clip.Frames[0].Bounds().Size()
+	ticks, frameTicks := timeBase(clip.FPS)
+	video := &pmp4.Track{ID: 1, TimeScale: uint32(ticks), Codec: &codecs.H264{SPS: sequenceParameters(size), PPS: pictureParameters()}}
+	for i, picture := range clip.Frames {
+		video.Samples = append(video.Samples, &pmp4.Sample{
+			Duration: uint32(frameTicks), PayloadSize: uint32(rawFrameBytes(size.X, size.Y)),
+			GetPayload: func() ([]byte, error) { return rawFrame(toYUV(picture), size, i), ctx.Err() },
+		})
+	}
+	movie := pmp4.Presentation{Tracks: []*pmp4.Track{video}}
+	if clip.Sound != nil {
+		sound, err := flacTrack(clip.Sound)
+		if err != nil {
+			return err
+		}
+		movie.Tracks = append(movie.Tracks, sound)
+	}
+	return movie.Marshal(w)
+}
+
+func flacTrack(sound *Sound) (*pmp4.Track, error) {
+	const blockSize, bits = 4096, 16
+	pcm, channels, rate := sound.pcm16(), sound.Channels, uint32(sound.Rate)
+	length := len(pcm) / channels
+	var stream bytes.Buffer
+	encoder, err := flac.NewEncoder(&stream, &meta.StreamInfo{
+		BlockSizeMin: blockSize, BlockSizeMax: blockSize, SampleRate: rate, NChannels: uint8(channels), BitsPerSample: bits,
+	})
+	if err != nil {
+		return nil, err
+	}
+	track := &pmp4.Track{ID: 2, TimeScale: rate, Codec: &codecs.FLAC{StreamInfo: &mp4flac.StreamInfo{
+		MinBlockSize: blockSize, MaxBlockSize: blockSize, SampleRate: rate,
+		ChannelCount: uint8(channels), BitDepth: bits, TotalSamples: uint64(length),
+	}}}
+	for start := 0; start < length; start += blockSize {
+		n := min(blockSize, length-start)
+		block := &frame.Frame{Header: frame.Header{
+			HasFixedBlockSize: true, BlockSize: uint16(n), SampleRate: rate, Channels: frame.Channels(channels - 1), BitsPerSample: bits,
+		}}
+		for channel := range channels {
+			samples := make([]int32, n)
+			for i := range samples {
+				samples[i] = int32(pcm[(start+i)*channels+channel])
+			}
+			block.Subframes = append(block.Subframes,
+				&frame.Subframe{SubHeader: frame.SubHeader{Pred: frame.PredVerbatim}, Samples: samples, NSamples: n})
+		}
+		stream.Reset()
+		if err := encoder.WriteFrame(block); err != nil {
+			return nil, err
+		}
+		payload := bytes.Clone(stream.Bytes())
+		track.Samples = append(track.Samples, &pmp4.Sample{
+			Duration: uint32(n), PayloadSize: uint32(len(payload)), GetPayload: func() ([]byte, error) { return payload, nil },
+		})
+	}
+	return track, nil
+}

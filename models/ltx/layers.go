@@ -1,0 +1,102 @@
+package ltx
+
+import (
+	"math"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/models/nn"
+)
+
+const normEps = 1e-6
+
+func rms(x *ggml.Tensor) *ggml.Tensor { return x.RMSNorm(normEps) }
+
+// feedForward widens each token four times and narrows it again.
+type feedForward struct {
+	Up   nn.Linear `weight:"net.0.proj"`
+	Down nn.Linear `weight:"net.2"`
+}
+
+func (f *feedForward) forward(x *ggml.Tensor) *ggml.Tensor {
+	return f.Down.Forward(f.Up.Forward(x).GELU()).RequireShape(x.Shape...)
+}
+
+// attention normalises queries and keys over all heads together, and gates each head's result.
+type attention struct {
+	Query     nn.Linear    `weight:"to_q"`
+	Key       nn.Linear    `weight:"to_k"`
+	Value     nn.Linear    `weight:"to_v"`
+	QueryGain *ggml.Tensor `weight:"q_norm.weight"`
+	KeyGain   *ggml.Tensor `weight:"k_norm.weight"`
+	Gate      nn.Linear    `weight:"to_gate_logits"`
+	Out       nn.Linear    `weight:"to_out.0"`
+}
+
+// forward lets the tokens of x attend to those of y. Either rotation may be nil.
+func (a *attention) forward(x, y *ggml.Tensor, xRope, yRope *rope) *ggml.Tensor {
+	q, k := a.Query.Forward(x), a.Key.Forward(y)
+	q = xRope.turn(a.heads(rms(q).Mul(nn.Channels(a.QueryGain, q))))
+	k = yRope.turn(a.heads(rms(k).Mul(nn.Channels(a.KeyGain, k))))
+	return a.output(x, ggml.Attention(q, k, a.heads(a.Value.Forward(y)), false))
+}
+
+// bypass is self-attention in which each token sees only itself.
+func (a *attention) bypass(x *ggml.Tensor) *ggml.Tensor {
+	return a.output(x, a.heads(a.Value.Forward(x)))
+}
+
+func (a *attention) heads(x *ggml.Tensor) *ggml.Tensor {
+	return x.Reshape(x.Dim(0), a.Gate.Weight.Dim(0), -1)
+}
+
+func (a *attention) output(x, heads *ggml.Tensor) *ggml.Tensor {
+	gates := a.Gate.Forward(x).Sigmoid().Scale(2).Reshape(x.Dim(0), -1, 1)
+	return a.Out.Forward(heads.Mul(gates).Reshape(x.Dim(0), -1)).RequireShape(x.Shape...)
+}
+
+// rope is a rotation in which every head has its own angles, [tokens, width/2].
+type rope struct{ cos, sin *ggml.Tensor }
+
+// newRope takes each token's position on every axis, and the positions that count as the axes' ends.
+// Unlike the usual rotation, its frequencies rise, and it sees positions as fractions from -1 to 1.
+func newRope(width int, theta float64, ends []float32, axes ...[]float32) *rope {
+	tokens, n := len(axes[0]), width/(2*len(axes))
+	frequencies, fractions := make([]float32, n), make([]float32, 0, tokens*len(axes))
+	for i := range frequencies {
+		frequencies[i] = float32(math.Pi / 2 * math.Pow(theta, float64(i)/float64(max(n-1, 1))))
+	}
+	for token := range tokens {
+		for axis, positions := range axes {
+			fractions = append(fractions, float32(positions[token]/ends[axis]*2)-1)
+		}
+	}
+	angles := ggml.Const(fractions, tokens, 1, len(axes)).Mul(ggml.Const(frequencies, n, 1)).Reshape(tokens, -1)
+	angles = angles.Pad(1, width/2-angles.Dim(1), 0)
+	return &rope{angles.Cos(), angles.Sin()}
+}
+
+func (r *rope) turn(heads *ggml.Tensor) *ggml.Tensor {
+	if r == nil {
+		return heads
+	}
+	tokens, count := heads.Dim(0), heads.Dim(1)
+	return heads.Rotate(r.cos.Reshape(tokens, count, -1), r.sin.Reshape(tokens, count, -1))
+}
+
+// timestep turns noise levels into vectors that all blocks share.
+type timestep struct {
+	First  nn.Linear `weight:"emb.timestep_embedder.linear_1"`
+	Second nn.Linear `weight:"emb.timestep_embedder.linear_2"`
+	Rows   nn.Linear `weight:"linear"`
+}
+
+// forward maps scaled noise levels [levels] to an embedding [levels, 1, width] and vectors [levels, count, width].
+func (t *timestep) forward(levels *ggml.Tensor, count int) (embedding, vectors *ggml.Tensor) {
+	frequencies := make([]float32, 128)
+	for i := range frequencies {
+		frequencies[i] = float32(math.Pow(10000, -float64(i)/float64(len(frequencies))))
+	}
+	angles := levels.Reshape(-1, 1, 1).Mul(ggml.Const(frequencies, len(frequencies)))
+	embedding = t.Second.Forward(t.First.Forward(ggml.Concat(-1, angles.Cos(), angles.Sin())).SiLU())
+	return embedding, t.Rows.Forward(embedding.SiLU()).Reshape(levels.Len(), count, embedding.Dim(-1))
+}

@@ -1,0 +1,177 @@
+package ltx
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/gemma"
+	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/models/tokenizer"
+	"github.com/reel/reel/vae/ltxaudio"
+	"github.com/reel/reel/vae/ltxvideo"
+	"github.com/reel/reel/weights"
+)
+
+// Family describes LTX-2.3 to the pipeline.
+func Family() models.Family {
+	return models.Family{
+		Name:     "LTX-2.3",
+		Required: []models.Part{models.Diffusion, models.TextEncoder, models.TextProjection, models.VAE},
+		Holds:    holds,
+		Load:     load,
+		Tokenize: func(vocabulary *weights.Set, prompt string) ([]int32, error) {
+			t, err := tokenizer.FromWeights(vocabulary)
+			if err != nil {
+				return nil, err
+			}
+			ids, _ := cut(t.Encode(prompt))
+			return ids, nil
+		},
+	}
+}
+
+// Each network has one prefix in the official single file, and may have another in a file of its own.
+
+func transformerPrefix(set *weights.Set) (string, bool) {
+	return nn.Prefix(set.Tensors, "audio_patchify_proj.weight", "", "model.diffusion_model.", "diffusion_model.")
+}
+
+func videoPrefix(set *weights.Set) (string, bool) {
+	return nn.Prefix(set.Tensors, "decoder.up_blocks.0.res_blocks.0.conv1.conv.weight", "", "vae.")
+}
+
+const projectionPrefix = "text_embedding_projection."
+
+func holds(set *weights.Set) (parts []models.Part) {
+	add := func(part models.Part, found bool) {
+		if found {
+			parts = append(parts, part)
+		}
+	}
+	_, hasTransformer := transformerPrefix(set)
+	_, hasVideo := videoPrefix(set)
+	_, hasProjection := nn.Prefix(set.Tensors, "aggregate_embed.weight", projectionPrefix+"video_", projectionPrefix)
+	add(models.Diffusion, hasTransformer)
+	add(models.TextEncoder, gemma.Holds(set))
+	add(models.TextProjection, hasProjection)
+	add(models.VAE, hasVideo)
+	add(models.AudioVAE, set.Tensors["audio_vae.decoder.conv_in.conv.weight"] != nil)
+	return parts
+}
+
+func load(parts map[models.Part]*weights.Set) (models.Model, error) {
+	m := &model{}
+	for _, step := range []struct {
+		part models.Part
+		load func(*weights.Set) error
+	}{
+		{models.Diffusion, m.loadTransformer},
+		{models.TextProjection, m.loadProjections},
+		{models.VAE, m.loadVideo},
+		{models.AudioVAE, m.loadAudio},
+		{models.TextEncoder, m.loadGemma},
+	} {
+		if set := parts[step.part]; set != nil {
+			if err := step.load(set); err != nil {
+				return nil, fmt.Errorf("%s: %w; use the %s of LTX-2.3", set.Path, err, step.part)
+			}
+		}
+	}
+	return m, nil
+}
+
+// readConfig overwrites those of the settings that one section of the file's config has. Many files have no
+// config, so the settings start out as LTX-2.3's.
+func readConfig(set *weights.Set, section string, settings any) error {
+	var sections map[string]json.RawMessage
+	err := json.Unmarshal([]byte(cmp.Or(set.Text("config"), "{}")), &sections)
+	if err == nil && sections[section] != nil {
+		err = json.Unmarshal(sections[section], settings)
+	}
+	if err != nil {
+		return fmt.Errorf("its config cannot be read (%w)", err)
+	}
+	return nil
+}
+
+type transformerSettings struct {
+	Layers            int        `json:"num_layers"`
+	RopeType          string     `json:"rope_type"`
+	Theta             float64    `json:"positional_embedding_theta"`
+	VideoEnds         [3]float32 `json:"positional_embedding_max_pos"` // seconds, then pixels down and across
+	AudioEnds         [1]float32 `json:"audio_positional_embedding_max_pos"`
+	ConnectorEnds     [1]float32 `json:"connector_positional_embedding_max_pos"`
+	TimestepScale     float32    `json:"timestep_scale_multiplier"`
+	GateTimestepScale float32    `json:"av_ca_timestep_scale_multiplier"`
+}
+
+var errVersion20 = errors.New("it belongs to LTX-2.0, which reel does not run")
+
+func (m *model) loadTransformer(set *weights.Set) error {
+	prefix, _ := transformerPrefix(set)
+	if set.Tensors[prefix+"caption_projection.linear_1.weight"] != nil {
+		return errVersion20
+	}
+	if strings.HasPrefix(set.Text("model_version"), "2.5") || set.Tensors[prefix+"keyframes_abs_pos_embedding"] != nil ||
+		set.Meta["gemma_source_checkpoint"] != nil {
+		return errors.New("it belongs to LTX-2.5, which reel does not run")
+	}
+	m.distilled = strings.Contains(strings.ToLower(filepath.Base(set.Path)), "distil")
+	t := &m.transformer
+	if err := nn.Bind(set.Tensors, prefix, t); err != nil {
+		return err
+	}
+	t.settings = transformerSettings{
+		Layers: len(t.Blocks), RopeType: "split", Theta: 10000, TimestepScale: 1000, GateTimestepScale: 1000,
+		VideoEnds: [3]float32{20, 2048, 2048}, AudioEnds: [1]float32{20}, ConnectorEnds: [1]float32{4096},
+	}
+	switch err := readConfig(set, "transformer", &t.settings); {
+	case err != nil:
+		return err
+	case t.settings.Layers != len(t.Blocks):
+		return fmt.Errorf("it has %d of its %d blocks", len(t.Blocks), t.settings.Layers)
+	case t.settings.RopeType != "split":
+		return fmt.Errorf("its rope_type is %q", t.settings.RopeType)
+	}
+	return nil
+}
+
+func (m *model) loadProjections(set *weights.Set) error {
+	if set.Tensors[projectionPrefix+"aggregate_embed.weight"] != nil {
+		return errVersion20
+	}
+	return nn.Bind(set.Tensors, projectionPrefix, &m.projections)
+}
+
+func (m *model) loadVideo(set *weights.Set) (err error) {
+	prefix, _ := videoPrefix(set)
+	var settings ltxvideo.Settings
+	if err := readConfig(set, "vae", &settings); err != nil {
+		return err
+	}
+	m.video, err = ltxvideo.LoadDecoder(set.Tensors, prefix, settings)
+	nn.Discard(set.Tensors, prefix+"encoder.", prefix+"per_channel_statistics.")
+	return err
+}
+
+func (m *model) loadAudio(set *weights.Set) (err error) {
+	settings := ltxaudio.DefaultSettings()
+	if err := readConfig(set, "vocoder", &settings); err != nil {
+		return err
+	}
+	m.audio, err = ltxaudio.LoadDecoder(set.Tensors, settings)
+	nn.Discard(set.Tensors, "audio_vae.encoder.", "vocoder.mel_stft.stft_fn.inverse_basis")
+	return err
+}
+
+func (m *model) loadGemma(set *weights.Set) (err error) {
+	if m.gemma, err = gemma.Load(set); err == nil {
+		m.tokenizer, err = tokenizer.FromWeights(set)
+	}
+	return err
+}

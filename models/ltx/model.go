@@ -1,0 +1,128 @@
+// Package ltx is the LTX-2.3 family: Gemma 3, two connectors, an audio-video transformer and a decoder for each
+// stream. Widths, depths and head counts come from the shapes of the weights.
+//
+// This package is part of the engine. It is not offered as an API and may change in any release.
+package ltx
+
+import (
+	"math"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/gemma"
+	"github.com/reel/reel/models/tokenizer"
+	"github.com/reel/reel/vae/ltxaudio"
+	"github.com/reel/reel/vae/ltxvideo"
+)
+
+const (
+	pixelRatio      = 32 // pixels along each side of a latent cell
+	frameRatio      = 8  // frames for each latent frame but the first
+	latentChannels  = 128
+	audioTokensRate = 25 // a second
+)
+
+type model struct {
+	distilled   bool // going by its name; nothing in the weights tells
+	tokenizer   *tokenizer.SentencePiece
+	gemma       *gemma.Model
+	projections projections
+	transformer transformer
+	video       *ltxvideo.Decoder
+	audio       *ltxaudio.Decoder // nil without an audio VAE
+}
+
+const defaultNegativePrompt = "blurry, out of focus, low resolution, overexposed, underexposed, washed out colours, " +
+	"grainy, flickering, camera shake, jittery motion, deformed face, distorted proportions, extra limbs, " +
+	"malformed hands, compression artifacts, unreadable text, watermark, mismatched lip sync, muted audio, " +
+	"robotic voice, distorted voice, echo, background hiss, audio out of sync"
+
+func (m *model) Presets() []models.Preset {
+	size := models.Size{Width: 768, Height: 512, Frames: 121, FPS: 24}
+	unguided := models.Guidance{CFG: 1, Modality: 1}
+	stgBlocks := []int{28 * m.Blocks() / 48} // block 28 of the 22B model, and at the same depth in any other
+	dev := models.Preset{
+		Name: "dev", Size: size, Steps: 30, Shift: 2.05, Terminal: 0.1,
+		Video:     models.Guidance{CFG: 3, STG: 1, Modality: 3, Rescale: 0.7},
+		Audio:     models.Guidance{CFG: 7, STG: 1, Modality: 3, Rescale: 0.7},
+		STGBlocks: stgBlocks, NegativePrompt: defaultNegativePrompt,
+	}
+	distilled := models.Preset{
+		Name: "distilled", Size: size, Steps: 8,
+		Sigmas: []float64{1, 0.99375, 0.9875, 0.98125, 0.975, 0.909375, 0.725, 0.421875, 0},
+		Video:  unguided, Audio: unguided, STGBlocks: stgBlocks, NegativePrompt: defaultNegativePrompt,
+	}
+	if m.distilled {
+		return []models.Preset{distilled, dev}
+	}
+	return []models.Preset{dev, distilled}
+}
+
+// Fit rounds the sides up and the frames down, as stable-diffusion.cpp does.
+func (*model) Fit(size models.Size) models.Size {
+	size.Width = (size.Width + pixelRatio - 1) / pixelRatio * pixelRatio
+	size.Height = (size.Height + pixelRatio - 1) / pixelRatio * pixelRatio
+	size.Frames = (size.Frames-1)/frameRatio*frameRatio + 1
+	return size
+}
+
+func latentGrid(size models.Size) (frames, rows, columns int) {
+	return (size.Frames-1)/frameRatio + 1, size.Height / pixelRatio, size.Width / pixelRatio
+}
+
+func audioTokens(size models.Size) int {
+	return max(1, int(math.RoundToEven(float64(size.Frames)/size.FPS*audioTokensRate)))
+}
+
+// Streams always has both: leaving the audio out would change the video.
+func (*model) Streams(size models.Size) []models.Stream {
+	frames, rows, columns := latentGrid(size)
+	return []models.Stream{
+		{
+			Name: "video", Tokens: frames * rows * columns, Channels: latentChannels,
+			Grid: []int{frames, rows, columns, latentChannels}, Order: []int{3, 0, 1, 2},
+		},
+		{
+			Name: "audio", Tokens: audioTokens(size), Channels: latentChannels,
+			Grid: []int{audioTokens(size), latentChannels / ltxaudio.LatentBands, ltxaudio.LatentBands}, Order: []int{1, 0, 2},
+		},
+	}
+}
+
+func (m *model) Blocks() int { return len(m.transformer.Blocks) }
+
+func (m *model) Tokenize(prompt string) ([]int32, int) { return cut(m.tokenizer.Encode(prompt)) }
+
+func cut(ids []int32) (kept []int32, dropped int) {
+	return ids[:min(len(ids), contextRows)], max(0, len(ids)-contextRows)
+}
+
+func (m *model) Encode(ids []int32) []*ggml.Tensor {
+	t := &m.transformer
+	forVideo, forAudio := m.projections.forward(m.gemma.States(ids))
+	return []*ggml.Tensor{t.Video.Connector.forward(forVideo, &t.settings), t.Audio.Connector.forward(forAudio, &t.settings)}
+}
+
+func (m *model) Denoise(size models.Size, latents []*ggml.Tensor, sigma *ggml.Tensor, passes []models.Pass) [][]*ggml.Tensor {
+	return m.transformer.denoise(size, pair(latents), sigma, passes)
+}
+
+func (m *model) DecodeVideo(size models.Size, latent *ggml.Tensor, pieceValues int) []*ggml.Tensor {
+	frames, rows, columns := latentGrid(size)
+	pieces := m.video.Decode(latent.Reshape(frames, rows, columns, -1), pieceValues)
+	for _, piece := range pieces {
+		piece.RequireShape(piece.Dim(0), size.Height, size.Width, 3)
+	}
+	return pieces
+}
+
+func (m *model) SampleRate() int {
+	if m.audio == nil {
+		return 0
+	}
+	return ltxaudio.SampleRate
+}
+
+func (m *model) DecodeAudio(latent *ggml.Tensor) (mel, waveform *ggml.Tensor) {
+	return m.audio.Decode(latent)
+}

@@ -1,0 +1,95 @@
+// Package nn holds the layers that several networks share, and binds networks to their weights.
+//
+// This package is part of the engine. It is not offered as an API and may change in any release.
+package nn
+
+import (
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+
+	"github.com/reel/reel/ggml"
+)
+
+// Tensors is weights by name.
+type Tensors = map[string]*ggml.Tensor
+
+// Bind fills the struct that network points to, and removes what it takes from tensors, so that whatever is left
+// in the end is known to be unused.
+//
+// A field's `weight` tag extends the name, which starts with prefix; an embedded struct adds nothing to it.
+// A slice takes the entries 0, 1 and so on while they exist, and needs the first. A pointer to a struct, and a
+// tensor whose tag ends in ",optional", stay nil if there is nothing under their name.
+func Bind(tensors Tensors, prefix string, network any) error {
+	b := binder{tensors: tensors, exists: map[string]bool{}}
+	for name := range tensors {
+		for at := len(name); at > 0 && !b.exists[name[:at]]; at = strings.LastIndexByte(name[:at], '.') {
+			b.exists[name[:at]] = true
+		}
+	}
+	return b.bind(reflect.ValueOf(network).Elem(), strings.TrimSuffix(prefix, "."), false)
+}
+
+type binder struct {
+	tensors Tensors
+	exists  map[string]bool // every name, and its beginnings up to each dot
+}
+
+func join(name, part string) string { return strings.Trim(name+"."+part, ".") }
+
+func (b binder) bind(v reflect.Value, name string, optional bool) error {
+	switch {
+	case v.Type() == reflect.TypeFor[*ggml.Tensor]():
+		if b.tensors[name] == nil && !optional {
+			return fmt.Errorf("the tensor %s is missing", name)
+		}
+		v.Set(reflect.ValueOf(b.tensors[name]))
+		delete(b.tensors, name)
+	case v.Kind() == reflect.Pointer:
+		if b.exists[name] {
+			v.Set(reflect.New(v.Type().Elem()))
+			return b.bind(v.Elem(), name, false)
+		}
+	case v.Kind() == reflect.Slice:
+		for i := 0; (i == 0 && !optional) || b.exists[join(name, strconv.Itoa(i))]; i++ {
+			v.Set(reflect.Append(v, reflect.Zero(v.Type().Elem())))
+			if err := b.bind(v.Index(i), join(name, strconv.Itoa(i)), false); err != nil {
+				return err
+			}
+		}
+	default:
+		for field, value := range v.Fields() {
+			tag, tagged := field.Tag.Lookup("weight")
+			if !tagged && !field.Anonymous {
+				continue
+			}
+			tag, optional := strings.CutSuffix(tag, ",optional")
+			if err := b.bind(value, join(name, tag), optional); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Prefix returns the first of the prefixes under which the tensors have the name.
+func Prefix(tensors Tensors, name string, prefixes ...string) (string, bool) {
+	for _, prefix := range prefixes {
+		if tensors[prefix+name] != nil {
+			return prefix, true
+		}
+	}
+	return "", false
+}
+
+// Discard removes the tensors whose names start with a prefix, which a model knows that it does not need.
+func Discard(tensors Tensors, prefixes ...string) {
+	for name := range tensors {
+		for _, prefix := range prefixes {
+			if strings.HasPrefix(name, prefix) {
+				delete(tensors, name)
+			}
+		}
+	}
+}

@@ -1,0 +1,64 @@
+package tokenizer
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/reel/reel/weights"
+)
+
+// The kinds of piece in a GGUF vocabulary.
+const (
+	kindUnknown     = 2
+	kindControl     = 3
+	kindUserDefined = 4
+	kindUnused      = 5
+)
+
+// FromWeights reads the vocabulary that comes with a text encoder.
+func FromWeights(set *weights.Set) (*SentencePiece, error) {
+	if text := set.Text("tokenizer.json"); text != "" {
+		return FromJSON([]byte(text))
+	}
+	tokens, _ := set.Meta["tokenizer.ggml.tokens"].([]string)
+	scores, _ := set.Meta["tokenizer.ggml.scores"].([]float64)
+	kinds, _ := set.Meta["tokenizer.ggml.token_type"].([]float64)
+	if len(tokens) == 0 || len(scores) != len(tokens) || len(kinds) != len(tokens) {
+		return nil, errors.New("it has no SentencePiece vocabulary; use Gemma 3 as a GGUF, or as a folder with its tokenizer.json")
+	}
+	s := newSentencePiece(len(tokens))
+	for id, text := range tokens {
+		switch kinds[id] {
+		case kindUnused:
+		case kindUnknown, kindControl, kindUserDefined:
+			s.addWhole(text, int32(id))
+		default:
+			s.pieces[text] = piece{int32(id), float32(scores[id])}
+		}
+	}
+	return s.complete()
+}
+
+// FromJSON reads a Hugging Face tokenizer.json. A converted SentencePiece vocabulary is in order of score, which
+// makes its list of merges redundant.
+func FromJSON(data []byte) (*SentencePiece, error) {
+	var file struct {
+		Added []struct {
+			ID      int32
+			Content string
+		} `json:"added_tokens"`
+		Model struct{ Vocab map[string]int32 }
+	}
+	if err := json.Unmarshal(data, &file); err != nil {
+		return nil, fmt.Errorf("its tokenizer.json cannot be read (%w); use Gemma 3's", err)
+	}
+	s := newSentencePiece(len(file.Model.Vocab))
+	for text, id := range file.Model.Vocab {
+		s.pieces[text] = piece{id, -float32(id)}
+	}
+	for _, added := range file.Added {
+		s.addWhole(added.Content, added.ID)
+	}
+	return s.complete()
+}

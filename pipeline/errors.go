@@ -1,0 +1,61 @@
+package pipeline
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/reel/reel/ggml"
+)
+
+// The kinds of error, for errors.Is.
+var (
+	ErrRequest     = errors.New("invalid request")
+	ErrModel       = errors.New("unusable model file") // missing, cut off, of another kind, or mismatched
+	ErrOutput      = errors.New("output cannot be written")
+	ErrDevice      = errors.New("device failed or is absent")
+	ErrOutOfMemory = ggml.ErrOutOfMemory
+	ErrNotFinite   = errors.New("result is not finite") // a NaN or an infinity
+	ErrClosed      = errors.New("pipeline is closed")
+)
+
+// kindError is of a kind without saying so in its text.
+type kindError struct{ kind, error error }
+
+func (e kindError) Error() string   { return e.error.Error() }
+func (e kindError) Unwrap() []error { return []error{e.kind, e.error} }
+
+func failf(kind error, format string, args ...any) error {
+	return kindError{kind, fmt.Errorf(format, args...)}
+}
+
+// Part is one of the networks of a model.
+type Part string
+
+// The parts, one for each path in Config.
+const (
+	PartDiffusionModel Part = "diffusion model"
+	PartTextEncoder    Part = "text encoder"
+	PartTextProjection Part = "text projection"
+	PartVAE            Part = "VAE"
+	PartAudioVAE       Part = "audio VAE"
+)
+
+// PartError is an ErrModel that says a part is missing: no file was given for it, or the file is something else.
+type PartError struct {
+	Part  Part
+	Path  string // "" if no file was given
+	Holds []Part // what the file has instead
+}
+
+func (e *PartError) Error() string {
+	switch {
+	case e.Path == "":
+		return fmt.Sprintf("the model's %s was not given", e.Part)
+	case len(e.Holds) == 0:
+		return fmt.Sprintf("%s holds no %s that reel knows", e.Path, e.Part)
+	}
+	return fmt.Sprintf("%s holds the %s, not the %s", e.Path, e.Holds[0], e.Part)
+}
+
+// Unwrap gives ErrModel.
+func (*PartError) Unwrap() error { return ErrModel }

@@ -1,0 +1,150 @@
+package pipeline
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/reel/reel/assets"
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/families"
+	"github.com/reel/reel/weights"
+)
+
+// files is the open files of a model, sorted into its parts.
+type files struct {
+	demo   bool
+	family models.Family
+	sets   []*weights.Set
+	parts  map[models.Part]*weights.Set
+	source map[string]string // the path that each tensor's name came from
+}
+
+type namedPath struct {
+	part models.Part // "" for all that the file holds
+	path string
+}
+
+func (c Config) paths() []namedPath {
+	return slices.DeleteFunc([]namedPath{
+		{"", c.Model}, {models.Diffusion, c.DiffusionModel}, {models.TextEncoder, c.TextEncoder},
+		{models.TextProjection, c.TextProjection}, {models.VAE, c.VAE}, {models.AudioVAE, c.AudioVAE},
+	}, func(p namedPath) bool { return p.path == "" })
+}
+
+var demoFiles = Config{
+	DiffusionModel: "demo/demo-distilled.gguf", TextEncoder: "demo/gemma.gguf", TextProjection: "demo/projections.safetensors",
+	VAE: "demo/video_vae.safetensors", AudioVAE: "demo/audio_vae.safetensors",
+}
+
+func openEmbedded(path string) (*weights.Set, error) {
+	data, err := assets.Demo.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return weights.Parse(path, data)
+}
+
+func openFiles(config Config) (*files, error) {
+	f := &files{parts: map[models.Part]*weights.Set{}, source: map[string]string{}}
+	paths, open := config.paths(), weights.Open
+	if len(paths) == 0 {
+		f.demo, paths, open = true, demoFiles.paths(), openEmbedded
+	}
+	for _, named := range paths {
+		if err := f.add(named, open); err != nil {
+			return nil, errors.Join(err, f.close())
+		}
+	}
+	for _, part := range f.family.Required {
+		if f.parts[part] == nil {
+			return nil, errors.Join(&PartError{Part: Part(part)}, f.close())
+		}
+	}
+	return f, nil
+}
+
+func (f *files) add(named namedPath, open func(string) (*weights.Set, error)) error {
+	at := slices.IndexFunc(f.sets, func(set *weights.Set) bool { return set.Path == named.path })
+	if at < 0 {
+		set, err := open(named.path)
+		if err != nil {
+			return failf(ErrModel, "%w", err)
+		}
+		at, f.sets = len(f.sets), append(f.sets, set)
+	}
+	set := f.sets[at]
+	for _, t := range set.Tensors {
+		f.source[t.Name] = set.Path
+	}
+	for _, family := range families.All() { // the first file decides
+		if f.family.Holds == nil && len(family.Holds(set)) > 0 {
+			f.family = family
+		}
+	}
+	var holds []models.Part
+	if f.family.Holds != nil {
+		holds = f.family.Holds(set)
+	}
+	if wanted := cmp.Or(named.part, models.Diffusion); !slices.Contains(holds, wanted) {
+		mistake := &PartError{Part: Part(wanted), Path: set.Path}
+		for _, part := range holds {
+			mistake.Holds = append(mistake.Holds, Part(part))
+		}
+		return mistake
+	}
+	for _, part := range holds {
+		if named.part == "" || named.part == part {
+			f.parts[part] = set
+		}
+	}
+	return nil
+}
+
+func (f *files) close() (err error) {
+	for _, set := range f.sets {
+		err = errors.Join(err, set.Close())
+	}
+	return err
+}
+
+// build makes tensors from the model's weights, and blames a shape that does not fit on their file.
+func (f *files) build(describe func()) error {
+	err := ggml.Build(describe)
+	if shape, ok := errors.AsType[*ggml.ShapeError](err); ok {
+		return failf(ErrModel, "%s does not fit the other files or is damaged (%w); use files of one and the same %s model",
+			cmp.Or(f.source[shape.Layer], f.parts[models.Diffusion].Path), err, f.family.Name)
+	}
+	return err
+}
+
+func (p *Pipeline) loadModel() (err error) {
+	if p.model, err = p.files.family.Load(p.files.parts); err != nil {
+		return failf(ErrModel, "%w", err)
+	}
+	// The graphs of a small job reach every weight, so a mismatch shows now and not after sampling.
+	err = p.files.build(func() {
+		size := p.model.Fit(models.Size{Width: 1, Height: 1, Frames: 1, FPS: 24})
+		ids, _ := p.model.Tokenize("")
+		latents := latentInputs(p.model.Streams(size))
+		p.model.Denoise(size, latents, ggml.Input("", ggml.F32, 1), []models.Pass{{Context: p.model.Encode(ids)}})
+		p.model.DecodeVideo(size, latents[videoStream], largestPiece)
+		if p.model.SampleRate() != 0 {
+			p.model.DecodeAudio(latents[audioStream])
+		}
+	})
+	if err != nil {
+		return err
+	}
+	for _, set := range p.files.sets {
+		if unused := slices.Sorted(maps.Keys(set.Tensors)); len(unused) > 0 {
+			p.noticef("%s: %d of its tensors are not used, such as %q", set.Path, len(unused), unused[0])
+		}
+	}
+	if p.files.demo {
+		p.noticef("no model is named, so this is the small built-in demo. It knows only: %s", assets.DemoPrompts)
+	}
+	return nil
+}

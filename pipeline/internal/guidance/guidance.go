@@ -1,0 +1,71 @@
+// Package guidance decides which passes a step needs, and combines their estimates.
+package guidance
+
+import (
+	"math"
+	"slices"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/models"
+)
+
+// Plan is the passes of a step: first the plain one, then those that the result is steered away from.
+type Plan struct {
+	Passes  []models.Pass
+	weights [][]float64 // for each stream, of each pass after the first
+	rescale []float64
+}
+
+// NeedsNegative reports whether a negative prompt would have any effect.
+func NeedsNegative(streams []models.Guidance) bool {
+	return slices.ContainsFunc(streams, func(g models.Guidance) bool { return g.CFG != 1 })
+}
+
+// New leaves out the passes that no stream gives any weight. negative may be nil unless NeedsNegative.
+func New(streams []models.Guidance, stgBlocks []int, prompt, negative []*ggml.Tensor) *Plan {
+	p := &Plan{Passes: []models.Pass{{Context: prompt}}, weights: make([][]float64, len(streams))}
+	add := func(pass models.Pass, weight func(models.Guidance) float64) {
+		if slices.ContainsFunc(streams, func(g models.Guidance) bool { return weight(g) != 0 }) {
+			p.Passes = append(p.Passes, pass)
+			for s, g := range streams {
+				p.weights[s] = append(p.weights[s], weight(g))
+			}
+		}
+	}
+	perturbed := make([][]int, len(streams))
+	for s, g := range streams {
+		if p.rescale = append(p.rescale, g.Rescale); g.STG != 0 {
+			perturbed[s] = stgBlocks
+		}
+	}
+	add(models.Pass{Context: negative}, func(g models.Guidance) float64 { return g.CFG - 1 })
+	add(models.Pass{Context: prompt, STGBlocks: perturbed}, func(g models.Guidance) float64 { return g.STG })
+	add(models.Pass{Context: prompt, Isolated: true}, func(g models.Guidance) float64 { return g.Modality - 1 })
+	return p
+}
+
+// Combine sets guided from one stream's estimates, one for each pass.
+func (p *Plan) Combine(guided []float32, stream int, estimates [][]float32) {
+	plain := estimates[0]
+	copy(guided, plain)
+	for pass, weight := range p.weights[stream] {
+		for i, other := range estimates[pass+1] {
+			guided[i] += float32(weight) * (plain[i] - other)
+		}
+	}
+	if share := p.rescale[stream]; share != 0 && len(estimates) > 1 {
+		factor := float32(share*deviation(plain)/deviation(guided) + 1 - share)
+		for i := range guided {
+			guided[i] *= factor
+		}
+	}
+}
+
+func deviation(values []float32) float64 {
+	var sum, squares float64
+	for _, v := range values {
+		sum, squares = sum+float64(v), squares+float64(v)*float64(v)
+	}
+	n := float64(len(values))
+	return math.Sqrt(squares/n - sum*sum/(n*n))
+}

@@ -1,0 +1,130 @@
+// Package pipeline turns a prompt into video with sound, or into a picture. It is the API that reel offers.
+//
+// [Open] loads a model once, and [Pipeline.Generate] makes any number of clips with it. Generate joins four
+// stages that can also be called singly: [Pipeline.EncodePrompt], [Pipeline.Denoise], [Pipeline.DecodeVideo] and
+// [Pipeline.DecodeAudio].
+//
+// Nothing here prints. Errors wrap one of the Err values below, or that of the context. Structs may gain fields
+// in later releases, so write them with field names.
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/reel/reel/backends"
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/models"
+)
+
+// Config says which model to load and where to run it. With no file named, it is the embedded demo model.
+type Config struct {
+	// Model is a file that holds several parts. The paths below it add to them or replace them.
+	Model          string
+	DiffusionModel string
+	TextEncoder    string // a GGUF, or a Hugging Face folder
+	TextProjection string
+	VAE            string
+	AudioVAE       string // without one, clips have no sound
+
+	// Backend is a name from Devices, such as "cuda1" or "cpu", or a back end's, such as "cuda".
+	// "auto" and "" take the fastest that works.
+	Backend   string
+	Precision Precision
+
+	// Notice, if set, is told in a line of plain words whatever reel decides or changes on the user's behalf.
+	Notice func(string)
+}
+
+// Precision chooses between speed and exactness.
+type Precision string
+
+// The precisions. "" is PrecisionAuto.
+const (
+	PrecisionAuto Precision = "auto" // 16-bit matrix inputs where the device is faster with them
+	PrecisionF32  Precision = "f32"
+)
+
+// Pipeline is a model on a device. It is safe for concurrent use; calls take turns on the device.
+// A callback must not call the pipeline that called it.
+type Pipeline struct {
+	files     *files
+	model     models.Model
+	backend   ggml.Backend
+	device    Device
+	precision ggml.Precision
+	notice    func(string)
+
+	turn   chan struct{} // full while a call has the device
+	closed bool
+}
+
+// Open maps the model's files and checks that they fit together. Weights are read when their stage runs.
+func Open(ctx context.Context, config Config) (*Pipeline, error) {
+	p := &Pipeline{notice: config.Notice, turn: make(chan struct{}, 1)}
+	switch config.Precision {
+	case "", PrecisionAuto:
+	case PrecisionF32:
+		p.precision = ggml.Exact
+	default:
+		return nil, failf(ErrRequest, "the precision %q is unknown; use auto or f32", config.Precision)
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	var err error
+	if p.files, err = openFiles(config); err != nil {
+		return nil, err
+	}
+	if err = p.loadModel(); err == nil {
+		p.backend, p.device, err = openBackend(config.Backend, p.noticef)
+	}
+	if err != nil {
+		return nil, errors.Join(err, p.files.close())
+	}
+	return p, nil
+}
+
+func openBackend(name string, noticef func(string, ...any)) (ggml.Backend, Device, error) {
+	backend, device, err := backends.Open(name, func(d backends.Device) { noticef("%s cannot be used: %v", d.Name, d.Err) })
+	if err != nil {
+		return nil, Device{}, failf(ErrDevice, "%w", err)
+	}
+	return backend, publicDevice(device), nil
+}
+
+// Close waits for the call in progress, then releases the device and the files.
+func (p *Pipeline) Close() error {
+	p.turn <- struct{}{}
+	defer p.release()
+	if p.closed {
+		return nil
+	}
+	p.closed = true
+	return errors.Join(p.backend.Close(), p.files.close())
+}
+
+// Device is the one that the pipeline runs on.
+func (p *Pipeline) Device() Device { return p.device }
+
+func (p *Pipeline) acquire(ctx context.Context) error {
+	select {
+	case p.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if p.closed {
+		p.release()
+		return ErrClosed
+	}
+	return nil
+}
+
+func (p *Pipeline) release() { <-p.turn }
+
+func (p *Pipeline) noticef(format string, args ...any) {
+	if p.notice != nil {
+		p.notice(fmt.Sprintf(format, args...))
+	}
+}
