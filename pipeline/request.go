@@ -128,7 +128,7 @@ func (p *Pipeline) resolve(r Request) (*job, error) {
 
 	j := &job{size: p.model.Fit(asked)}
 	if j.size != asked {
-		p.noticef("%dx%d with %d frames is not a size that the model can make; using %dx%d with %d",
+		p.noticef("the model cannot make %dx%dx%d (width, height, frames); using %dx%dx%d",
 			asked.Width, asked.Height, asked.Frames, j.size.Width, j.size.Height, j.size.Frames)
 	}
 	r.Width, r.Height, r.Frames, r.FPS = j.size.Width, j.size.Height, j.size.Frames, j.size.FPS

@@ -3,6 +3,7 @@ package conformance
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/reel/reel/ggml"
 )
@@ -13,6 +14,10 @@ type cases []testCase
 
 func (c *cases) add(name string, build func(r *random) tensor) {
 	*c = append(*c, testCase{name, build})
+}
+
+func smallCases() cases {
+	return slices.Concat(moveCases(), typeCases(), mapCases(), rowCases(), productCases(), attentionCases(), convCases())
 }
 
 var floatTypes = []ggml.Type{ggml.F32, ggml.F16, ggml.BF16}

@@ -46,7 +46,7 @@ type Result struct {
 // Results runs the suite, with the cases of real size if large is set. Those take up to 18 GB, and minutes on
 // a processor.
 func Results(ctx context.Context, backend ggml.Backend, large bool) iter.Seq[Result] {
-	cases := slices.Concat(moveCases(), typeCases(), mapCases(), rowCases(), productCases(), attentionCases(), convCases())
+	cases := smallCases()
 	if large {
 		cases = append(cases, largeCases()...)
 	}

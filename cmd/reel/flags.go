@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"math/rand/v2"
 	"strconv"
 	"strings"
@@ -30,7 +31,20 @@ func (g group) text(names, usage string) *cli.StringFlag {
 
 func (g group) whole(names, usage, byDefault string) cli.Flag {
 	name, aliases := splitNames(names)
-	return &cli.IntFlag{Name: name, Aliases: aliases, Usage: usage, Category: string(g), DefaultText: byDefault, Base: 10}
+	return &cli.GenericFlag{Name: name, Aliases: aliases, Usage: usage, Category: string(g), DefaultText: byDefault, Value: new(decimal)}
+}
+
+// decimal is an integer flag that, unlike the usual one, does not read 010 as octal.
+type decimal int
+
+func (d *decimal) String() string { return strconv.Itoa(int(*d)) }
+
+func (d *decimal) Set(text string) error {
+	n, err := strconv.Atoi(text)
+	if *d = decimal(n); err != nil {
+		return errors.New("it must be a whole number")
+	}
+	return nil
 }
 
 func (g group) number(name, usage, byDefault string) cli.Flag {

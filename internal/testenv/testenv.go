@@ -5,7 +5,10 @@ package testenv
 import (
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
+
+	"github.com/reel/reel/ggml"
 )
 
 // Missing ends a test that lacks something.
@@ -25,4 +28,31 @@ func Program(t testing.TB, name string) string {
 		Missing(t, err)
 	}
 	return path
+}
+
+// Must stops the test at an error, and passes the value on: Must(f())(t).
+func Must[T any](value T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+// DecodeMedia has ffmpeg read a file as RGB frames, and as the left channel of its sound at 48 kHz. Any complaint of its is a failure.
+func DecodeMedia(t testing.TB, ffmpeg, path string) (pixels []byte, sound []float32) {
+	t.Helper()
+	decode := func(format string) []byte {
+		var complaints strings.Builder
+		command := exec.Command(ffmpeg, append([]string{"-v", "warning", "-i", "file:" + path}, strings.Fields(format+" -")...)...)
+		command.Stderr = &complaints
+		data, err := command.Output()
+		if err != nil || complaints.Len() > 0 {
+			t.Fatalf("ffmpeg: %v: %s", err, &complaints)
+		}
+		return data
+	}
+	return decode("-f rawvideo -pix_fmt rgb24"), ggml.Reinterpret[float32](decode("-f f32le -af channelmap=0:mono -ar 48000"))
 }

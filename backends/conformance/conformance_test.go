@@ -1,0 +1,70 @@
+package conformance
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	"github.com/reel/reel/backends/cpu"
+	"github.com/reel/reel/ggml"
+)
+
+// faulty is the CPU back end with one instruction tampered with.
+type faulty struct {
+	ggml.Backend
+	tamper func(*ggml.Instr)
+}
+
+func (f faulty) Load(ctx context.Context, plan *ggml.Plan) (ggml.Executable, error) {
+	f.tamper(plan.Instrs[0])
+	return f.Backend.Load(ctx, plan)
+}
+
+func TestFaultsAreCaught(t *testing.T) {
+	scale := testCase{"scale", func(r *random) tensor { return r.f32(7).Broadcast(300, 7).Scale(3) }}
+	for want, tamper := range map[string]func(*ggml.Instr){
+		"relative error":         func(in *ggml.Instr) { in.Steps[0].Value = 3.0001 },
+		"2093 of [300 7] is NaN": func(in *ggml.Instr) { in.Out.Shape = []int{299, 7} },
+		"is NaN": func(in *ggml.Instr) { // reads just before its input
+			block := *in.In[0].Block
+			block.Offset -= 4
+			in.In[0].Block = &block
+		},
+		"wrote outside": func(in *ggml.Instr) { // one more row
+			in.Out.Shape = []int{301, 7}
+			in.Out.Block = &ggml.Block{Offset: in.Out.Block.Offset, Size: 301 * 28}
+		},
+	} {
+		backend := faulty{cpu.New(), tamper}
+		if err := scale.run(t.Context(), backend, backend.Target(ggml.Exact)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("want %q, got %v", want, err)
+		}
+	}
+}
+
+func TestCasesReachEveryOpFunctionAndType(t *testing.T) {
+	seen := map[any]bool{}
+	for _, c := range smallCases() {
+		for _, in := range ggml.Compile(cpu.New().Target(ggml.Exact), c.build(newRandom(c.name))).Instrs {
+			seen[in.Op], seen[in.In[0].Type] = true, true
+			for _, step := range in.Steps {
+				seen[step.Func] = true
+			}
+		}
+	}
+	var all []any
+	for op := ggml.OpCopy; op <= ggml.OpFilter; op++ {
+		all = append(all, op)
+	}
+	for _, f := range ggml.Funcs() {
+		all = append(all, f)
+	}
+	for _, kind := range ggml.Types() {
+		all = append(all, kind)
+	}
+	for _, item := range all {
+		if !seen[item] {
+			t.Errorf("no case has %v", item)
+		}
+	}
+}

@@ -1,0 +1,54 @@
+package gemma
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/testenv"
+	"github.com/reel/reel/internal/testgraph"
+	"github.com/reel/reel/weights"
+)
+
+func TestFolderMatchesTransformers(t *testing.T) {
+	want := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/states.safetensors"))(t)))(t).Tensors
+	for name, config := range map[string]string{
+		"as saved":       "",
+		"transformers 4": `{"text_config": {"num_hidden_layers": 7, "rope_scaling": {"factor": 8.0, "rope_type": "linear"}}}`,
+	} {
+		set := testenv.Must(weights.Open("testdata/folder"))(t)
+		t.Cleanup(func() { _ = set.Close() })
+		if config != "" {
+			set.Meta["config"] = config
+		}
+		if !Holds(set) {
+			t.Fatal("the folder is not recognised")
+		}
+		model := testenv.Must(Load(set))(t)
+		if len(set.Tensors) != 0 {
+			t.Errorf("%d tensors are left over", len(set.Tensors))
+		}
+		got := testgraph.Run(t, model.States(ggml.Reinterpret[int32](want["ids"].Data))...)
+		testgraph.Near(t, name, got, testgraph.Values(want["states"]), 1e-5)
+
+		if err := ggml.Build(func() { model.States([]int32{2, 32}) }); err == nil || !strings.Contains(err.Error(), "past its 32 rows") {
+			t.Errorf("an id past the table gave %v", err)
+		}
+	}
+}
+
+func TestMissingShardIsRefused(t *testing.T) {
+	folder := t.TempDir()
+	if err := os.CopyFS(folder, os.DirFS("testdata/folder")); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.Remove(folder + "/model-00002-of-00002.safetensors"); err != nil {
+		t.Fatal(err)
+	}
+	set := testenv.Must(weights.Open(folder))(t)
+	defer func() { _ = set.Close() }()
+	if _, err := Load(set); err == nil {
+		t.Error("half a model was loaded")
+	}
+}

@@ -1,0 +1,161 @@
+package ltx
+
+import (
+	"compress/gzip"
+	"io"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/testenv"
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/weights"
+)
+
+// manifest is a real file's tensors, without values or metadata.
+func manifest(t testing.TB, name string) *weights.Set {
+	file := testenv.Must(os.Open("testdata/" + name + ".tsv.gz"))(t)
+	defer func() { _ = file.Close() }()
+	set := &weights.Set{Path: name, Tensors: map[string]*ggml.Tensor{}, Meta: map[string]any{
+		"tokenizer.json": string(testenv.Must(os.ReadFile("../tokenizer/testdata/tokenizer.json"))(t)),
+	}}
+	for line := range strings.Lines(string(testenv.Must(io.ReadAll(testenv.Must(gzip.NewReader(file))(t)))(t))) {
+		fields := strings.Fields(strings.ReplaceAll(line, ",", " "))
+		kind, known := ggml.TypeNamed(fields[1])
+		if !known {
+			t.Fatal(line)
+		}
+		var shape []int
+		for _, size := range fields[2:] {
+			shape = append(shape, testenv.Must(strconv.Atoi(size))(t))
+		}
+		set.Tensors[fields[0]] = ggml.Weight(fields[0], kind, nil, shape...)
+	}
+	return set
+}
+
+const gemmaFile = "gemma-3-12b-it-Q4_K_M.gguf"
+
+var splitFiles = []string{
+	"LTX-2.3-22B-distilled-1.1-Q4_K_M.gguf", gemmaFile, "ltx-2.3-22b-dev_embeddings_connectors.safetensors",
+	"ltx-2.3-22b-dev_video_vae.safetensors", "ltx-2.3-22b-dev_audio_vae.safetensors",
+}
+
+func manifests(t testing.TB, names []string) map[models.Part]*weights.Set {
+	parts := map[models.Part]*weights.Set{}
+	for _, name := range names {
+		set := manifest(t, name)
+		for _, part := range holds(set) {
+			parts[part] = set
+		}
+	}
+	if len(parts) != 5 {
+		t.Fatalf("only %v are recognised", slices.Collect(maps.Keys(parts)))
+	}
+	return parts
+}
+
+// allStages builds the graphs of the default job.
+func allStages(m models.Model) (outputs []*ggml.Tensor, err error) {
+	err = ggml.Build(func() {
+		size := m.Presets()[0].Size
+		streams := m.Streams(size)
+		latents := []*ggml.Tensor{ggml.Input("", ggml.F32, streams[video].Tokens, 128), ggml.Input("", ggml.F32, streams[audio].Tokens, 128)}
+		clean := m.Denoise(size, latents, ggml.Input("", ggml.F32, 1), []models.Pass{{Context: m.Encode([]int32{2, 5})}})[0]
+		mel, waveform := m.DecodeAudio(clean[audio].RequireShape(126, 128))
+		outputs = append(m.DecodeVideo(size, clean[video].RequireShape(6144, 128), 1<<30), mel, waveform.RequireShape(240480, 2))
+	})
+	return outputs, err
+}
+
+// Text to video needs no encoder, and nothing here quantises activations or inverts a Fourier transform.
+var notNeeded = regexp.MustCompile(`^(vae\.|audio_vae\.)?encoder\.|\.input_scale$|\.inverse_basis$`)
+
+func TestPlansUseExactlyTheTensorsOfTheRealFiles(t *testing.T) {
+	for preset, layouts := range map[string][][]string{
+		"distilled": {splitFiles},
+		"dev":       {{"ltx-2.3-22b-dev.safetensors", gemmaFile}, {"ltx-2.3-22b-dev-fp8.safetensors", gemmaFile}},
+	} {
+		for _, names := range layouts {
+			parts, expected := manifests(t, names), map[*ggml.Tensor]bool{}
+			for _, set := range parts {
+				for name, tensor := range set.Tensors {
+					expected[tensor] = !notNeeded.MatchString(name)
+				}
+			}
+			m := testenv.Must(load(parts))(t)
+			if first := m.Presets()[0]; first.Name != preset || !slices.Equal(first.STGBlocks, []int{28}) {
+				t.Errorf("%s has the preset %s with STG blocks %v", names[0], first.Name, first.STGBlocks)
+			}
+			for _, set := range parts {
+				if len(set.Tensors) > 0 {
+					t.Errorf("%s: %d tensors would be reported as unused", set.Path, len(set.Tensors))
+				}
+			}
+			used := map[*ggml.Tensor]bool{}
+			for _, block := range ggml.Compile(ggml.Target{Fuses: true}, testenv.Must(allStages(m))(t)...).Weights {
+				used[block.Weight] = true
+			}
+			for tensor, needed := range expected {
+				if used[tensor] != needed {
+					t.Errorf("%s: %s is needed: %v, and used: %v", names[0], tensor.Name, needed, used[tensor])
+				}
+			}
+		}
+	}
+}
+
+// Shapes come from the files, so the test above holds them only if another shape is refused.
+func TestAnyOtherShapeIsRefused(t *testing.T) {
+	parts := manifests(t, splitFiles)
+	laterLayer := regexp.MustCompile(`(transformer_blocks|transformer_1d_blocks|blk|res_blocks|resblocks|acts.|convs.)\.[1-9]`)
+	var tensors []*ggml.Tensor
+	for _, set := range parts {
+		for name, tensor := range set.Tensors {
+			if laterLayer.MatchString(name) && !strings.HasPrefix(name, "vocoder") && !strings.HasPrefix(name, "blk") {
+				delete(set.Tensors, name) // one layer of each kind keeps this quick
+			} else if !notNeeded.MatchString(name) && !laterLayer.MatchString(name) {
+				tensors = append(tensors, tensor)
+			}
+		}
+	}
+	m := testenv.Must(load(parts))(t)
+	testenv.Must(allStages(m))(t)
+	for _, tensor := range tensors {
+		axis := min(1, len(tensor.Shape)-1)
+		tensor.Shape[axis]++
+		if _, err := allStages(m); err == nil {
+			t.Errorf("%s is accepted as %v", tensor.Name, tensor.Shape)
+		}
+		tensor.Shape[axis]--
+	}
+}
+
+func TestOtherVersionsAndIncompleteFilesAreRefused(t *testing.T) {
+	extra := ggml.Const([]float32{0})
+	for want, change := range map[string]func(*weights.Set){
+		"LTX-2.0":             func(s *weights.Set) { s.Tensors["caption_projection.linear_1.weight"] = extra },
+		"LTX-2.5":             func(s *weights.Set) { s.Meta["model_version"] = "2.5.0" },
+		"48 of its 50 blocks": func(s *weights.Set) { s.Meta["config"] = `{"transformer": {"num_layers": 50}}` },
+		"transformer_blocks.7.ff.net.2.bias is missing": func(s *weights.Set) { delete(s.Tensors, "transformer_blocks.7.ff.net.2.bias") },
+	} {
+		parts := manifests(t, splitFiles)
+		change(parts[models.Diffusion])
+		if _, err := load(parts); err == nil || !strings.Contains(err.Error(), want) || !strings.HasPrefix(err.Error(), splitFiles[0]) {
+			t.Errorf("want %q, got %v", want, err)
+		}
+	}
+}
+
+// BenchmarkPlanning builds and compiles every stage of the 22B model.
+func BenchmarkPlanning(b *testing.B) {
+	m := testenv.Must(load(manifests(b, splitFiles)))(b)
+	for b.Loop() {
+		ggml.Compile(ggml.Target{Matrix: ggml.BF16, Fuses: true}, testenv.Must(allStages(m))(b)...)
+	}
+}

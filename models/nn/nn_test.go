@@ -1,0 +1,47 @@
+package nn
+
+import (
+	"testing"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/testgraph"
+)
+
+func TestLinearWithScaleAndLowRankUpdate(t *testing.T) {
+	var l Linear
+	tensors := Tensors{
+		"l.weight":       ggml.Weight("", ggml.F8E4M3, []byte{0x38, 0x40, 0xb8, 0}, 2, 2), // 1, 2; -1, 0
+		"l.weight_scale": ggml.Const([]float32{0.5}),
+		"l.bias":         ggml.Const([]float32{10, 20}, 2),
+		"other":          ggml.Const([]float32{0}),
+	}
+	if err := Bind(tensors, "l.", &l); err != nil || len(tensors) != 1 {
+		t.Fatal(err, tensors)
+	}
+	l.Updates = []LowRank{{Down: ggml.Const([]float32{1, 1}, 1, 2), Up: ggml.Const([]float32{1, -2}, 2, 1), Strength: 0.25}}
+	testgraph.Near(t, "y", testgraph.Run(t, l.Forward(ggml.Const([]float32{3, 5}, 1, 2))), []float32{6.5 + 2 + 10, -1.5 - 4 + 20}, 1e-7)
+}
+
+func TestModulationFollowsEachTokensLevel(t *testing.T) {
+	level := ggml.Weight("", ggml.I32, ggml.Reinterpret[byte]([]int32{1, 0, 1}), 3)
+	m := NewModulation(ggml.Const([]float32{10, 1, 2, 20, 3, -1}, 2, 3, 1), level) // shift, scale, gate of two levels
+	got := testgraph.Run(t, m.Gate(m.Apply(ggml.Const([]float32{1, 2, 3}, 3, 1), 0, 1), 2))
+	testgraph.Near(t, "y", got, []float32{-24, 28, -32}, 1e-7)
+}
+
+func TestUpsampleIsATransposedConvolution(t *testing.T) {
+	x := []float32{1, -2, 3, 5}
+	for stride, size := range map[int]int{2: 4, 5: 11, 6: 12, 3: 3} {
+		kernel, want := make([]float32, size), make([]float32, len(x)*stride)
+		for k := range kernel {
+			kernel[k] = float32(k*k + 1)
+			for i, v := range x {
+				if at := i*stride + k - (size-stride)/2; at >= 0 && at < len(want) {
+					want[at] += v * kernel[k]
+				}
+			}
+		}
+		c := Conv{Weight: ggml.Const(kernel, 1, 1, size), Bias: ggml.Const([]float32{0}, 1)}
+		testgraph.Near(t, "y", testgraph.Run(t, c.Upsample1D(ggml.Const(x, len(x), 1), stride)), want, 1e-7)
+	}
+}

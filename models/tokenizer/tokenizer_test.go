@@ -1,0 +1,55 @@
+package tokenizer
+
+import (
+	"encoding/json"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/reel/reel/internal/testenv"
+	"github.com/reel/reel/weights"
+)
+
+func fromJSON(t testing.TB, path string) *SentencePiece {
+	return testenv.Must(FromJSON(testenv.Must(os.ReadFile(path))(t)))(t)
+}
+
+func checkCases(t *testing.T, s *SentencePiece, path string) {
+	var cases []struct {
+		Prompt string
+		IDs    []int32
+	}
+	if err := json.Unmarshal(testenv.Must(os.ReadFile(path))(t), &cases); err != nil || len(cases) == 0 {
+		t.Fatal(len(cases), err)
+	}
+	for _, c := range cases {
+		for _, prompt := range []string{c.Prompt, "\u00a0\x1c \n" + c.Prompt + "\t\u3000"} {
+			if got := s.Encode(prompt); !slices.Equal(got, c.IDs) {
+				t.Errorf("%q gives %v, not %v", prompt, got, c.IDs)
+			}
+		}
+	}
+}
+
+func TestMatchesSentencePiece(t *testing.T) {
+	set := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/vocabulary.gguf"))(t)))(t)
+	checkCases(t, testenv.Must(FromWeights(set))(t), "testdata/cases.json")
+	checkCases(t, fromJSON(t, "testdata/tokenizer.json"), "testdata/cases.json")
+}
+
+func TestTypedControlPiecesAreMatchedWhole(t *testing.T) {
+	if got := fromJSON(t, "testdata/tokenizer.json").Encode("<eos><pad><unk><bos>"); !slices.Equal(got, []int32{2, 1, 0, 3, 2}) {
+		t.Errorf("got %v", got)
+	}
+}
+
+func FuzzEncode(f *testing.F) {
+	f.Add(testenv.Must(os.ReadFile("testdata/tokenizer.json"))(f), "a  red\xff fox<b>")
+	f.Fuzz(func(t *testing.T, vocabulary []byte, prompt string) {
+		if s, err := FromJSON(vocabulary); err == nil {
+			if ids := s.Encode(prompt); len(ids) > 1+3*len(prompt) {
+				t.Errorf("%d ids for %d bytes", len(ids), len(prompt))
+			}
+		}
+	})
+}

@@ -1,0 +1,132 @@
+package pipeline
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/testenv"
+	"github.com/reel/reel/internal/testgraph"
+	"github.com/reel/reel/weights"
+)
+
+// The expected values are those of diffusers and transformers on the demo model; see tools/demo/reference.py.
+var references = map[string]Request{
+	"distilled": {Width: 96, Height: 64, Frames: 17, FPS: 24},
+	"dev":       {Width: 64, Height: 64, Frames: 9, FPS: 25, Steps: 3, STGBlocks: []int{1}},
+}
+
+func open(t *testing.T, config Config) *Pipeline {
+	t.Helper()
+	p := testenv.Must(Open(t.Context(), config))(t)
+	t.Cleanup(func() {
+		if err := p.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return p
+}
+
+func readFile(t *testing.T, path string) *weights.Set {
+	return testenv.Must(weights.Parse(path, testenv.Must(os.ReadFile(path))(t)))(t)
+}
+
+func checkAgainstReference(t *testing.T, p *Pipeline, preset string) {
+	request, tracePath := references[preset], filepath.Join(t.TempDir(), "trace.safetensors")
+	request.Preset, request.NoiseFile = preset, "testdata/"+preset+".safetensors"
+	want := readFile(t, request.NoiseFile)
+	request.Prompt, request.NegativePrompt = want.Text("prompt"), new(want.Text("negative_prompt"))
+	request.Trace = testenv.Must(NewTrace(tracePath))(t)
+	testenv.Must(p.Generate(t.Context(), request))(t)
+	if err := request.Trace.Save(); err != nil {
+		t.Fatal(err)
+	}
+	got := readFile(t, tracePath).Tensors
+	delete(want.Tensors, "video")
+	delete(want.Tensors, "audio")
+	if len(got) != 11 || len(want.Tensors) != 11 {
+		t.Fatalf("%d tensors are traced and %d expected", len(got), len(want.Tensors))
+	}
+	for key, expected := range want.Tensors {
+		name, stride, thinned := strings.Cut(key, "@") // frames@41 is every 41st value
+		values := testgraph.Values(got[name])
+		if thinned {
+			step := testenv.Must(strconv.Atoi(stride))(t)
+			for i := 0; i*step < len(values); i++ {
+				values[i] = values[i*step]
+			}
+			values = values[:(len(values)+step-1)/step]
+		}
+		testgraph.Near(t, name, values, testgraph.Values(expected), 2e-4)
+	}
+}
+
+func TestEveryStageMatchesDiffusers(t *testing.T) {
+	for _, device := range Devices() {
+		for preset := range references {
+			t.Run(device.Name+"/"+preset, func(t *testing.T) {
+				if device.Err != nil {
+					t.Skip(device.Err)
+				}
+				checkAgainstReference(t, open(t, Config{Backend: device.Name, Precision: PrecisionF32}), preset)
+			})
+		}
+	}
+}
+
+const demoFolder = "../assets/"
+
+func demoOnDisk() Config {
+	return Config{
+		DiffusionModel: demoFolder + demoFiles.DiffusionModel, TextEncoder: demoFolder + demoFiles.TextEncoder,
+		TextProjection: demoFolder + demoFiles.TextProjection, VAE: demoFolder + demoFiles.VAE, AudioVAE: demoFolder + demoFiles.AudioVAE,
+		Backend: "cpu",
+	}
+}
+
+// rewrite joins files into one F32 safetensors file without metadata. change may alter each tensor.
+func rewrite(t *testing.T, prefixes map[string]string, change func(*ggml.Tensor)) string {
+	var tensors []*ggml.Tensor
+	for _, source := range slices.Sorted(maps.Keys(prefixes)) {
+		for name, stored := range readFile(t, source).Tensors {
+			tensors = append(tensors, ggml.Weight(prefixes[source]+name, ggml.F32, ggml.Reinterpret[byte](testgraph.Values(stored)), stored.Shape...))
+			change(tensors[len(tensors)-1])
+		}
+	}
+	file := testenv.Must(os.Create(filepath.Join(t.TempDir(), "rewritten.safetensors")))(t)
+	if err := errors.Join(weights.WriteSafetensors(file, tensors), file.Close()); err != nil {
+		t.Fatal(err)
+	}
+	return file.Name()
+}
+
+func TestSingleFileWithoutMetadata(t *testing.T) {
+	split := demoOnDisk()
+	single := rewrite(t, map[string]string{
+		split.DiffusionModel: "model.diffusion_model.", split.VAE: "vae.", split.AudioVAE: "", split.TextProjection: "",
+	}, func(*ggml.Tensor) {})
+	p := open(t, Config{Model: single, TextEncoder: split.TextEncoder, Backend: "cpu", Notice: func(text string) { t.Error(text) }})
+	checkAgainstReference(t, p, "distilled")
+}
+
+func TestDecodingInPiecesIsExact(t *testing.T) {
+	p := open(t, Config{Backend: "cpu"})
+	for _, frames := range []int{1, 9, 41} {
+		j := testenv.Must(p.resolve(Request{Width: 64, Height: 32, Frames: frames}))(t)
+		latent := ggml.Const(testenv.Must(j.startingNoise())(t)[videoStream], j.streams[videoStream].Tokens, 128)
+		whole := p.model.DecodeVideo(j.size, latent, largestPiece)
+		for _, piece := range []int{1, 3000} {
+			pieces := p.model.DecodeVideo(j.size, latent, piece)
+			if len(whole) != 1 || (frames > 1 && len(pieces) < 2) {
+				t.Errorf("%d frames come in %d and %d pieces", frames, len(whole), len(pieces))
+			}
+			testgraph.Near(t, "frames", testgraph.Run(t, pieces...), testgraph.Run(t, whole...), 1e-6)
+		}
+	}
+}

@@ -1,0 +1,41 @@
+package shaders
+
+import (
+	"reflect"
+	"testing"
+)
+
+func TestCompiledKernelsAreCurrent(t *testing.T) {
+	for _, image := range CUDAImages {
+		archive, err := image.Archive()
+		if err != nil {
+			t.Fatal(err)
+		}
+		digests := map[string]string{}
+		for _, entry := range archive.File {
+			digests[entry.Name] = entry.Comment
+		}
+		for _, kernel := range image.Kernels {
+			if digests[kernel.Name] != image.Digest(kernel) {
+				t.Errorf("%s of %s is stale; run make shaders", kernel.Name, image.Name)
+			}
+		}
+	}
+}
+
+// Go, C and GLSL's std140 agree on a layout that needs no padding and starts aggregates at multiples of 16.
+func TestArgsHaveOneLayout(t *testing.T) {
+	for _, value := range []any{Matrix{}, Step{}, Axis{}, Args{}} {
+		kind, end := reflect.TypeOf(value), uintptr(0)
+		for field := range kind.Fields() {
+			aggregate := field.Type.Kind() == reflect.Struct || field.Type.Kind() == reflect.Array
+			if field.Offset != end || (aggregate && field.Offset%16 != 0) {
+				t.Errorf("%s.%s lies at %d", kind.Name(), field.Name, field.Offset)
+			}
+			end = field.Offset + field.Type.Size()
+		}
+		if end%16 != 0 {
+			t.Errorf("%s has %d bytes", kind.Name(), end)
+		}
+	}
+}

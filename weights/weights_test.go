@@ -1,0 +1,125 @@
+package weights_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/testenv"
+	"github.com/reel/reel/internal/testgraph"
+	"github.com/reel/reel/weights"
+)
+
+var samples = []string{"testdata/types.gguf", "testdata/types.safetensors"}
+
+func open(t *testing.T, path string) *weights.Set {
+	set := testenv.Must(weights.Open(path))(t)
+	t.Cleanup(func() { _ = set.Close() })
+	return set
+}
+
+func TestEveryTypeDecodesAsGGUFPyAndPyTorchDo(t *testing.T) {
+	for _, kind := range ggml.Types() {
+		if kind == ggml.F32 || kind == ggml.I32 {
+			continue
+		}
+		set := open(t, samples[0])
+		if kind == ggml.F8E4M3 {
+			set = open(t, samples[1])
+		}
+		stored, want := set.Tensors[kind.String()], set.Tensors[kind.String()+".values"]
+		if stored.Type != kind || !slices.Equal(stored.Shape, want.Shape) || stored.Shape[0] != 2 {
+			t.Fatalf("%s is read as %s %v", kind, stored.Type, stored.Shape)
+		}
+		same := func(a, b float32) bool { return a == b || (math.IsNaN(float64(a)) && math.IsNaN(float64(b))) }
+		if !slices.EqualFunc(testgraph.Values(stored), testgraph.Values(want), same) {
+			t.Errorf("%s decodes to other values", kind)
+		}
+	}
+}
+
+func TestHalvesRoundAsPyTorchDoes(t *testing.T) {
+	set := open(t, samples[1])
+	for _, kind := range []ggml.Type{ggml.F16, ggml.BF16} {
+		want := set.Tensors["wide."+kind.String()].Data
+		got := make([]byte, len(want))
+		if kind.Encode(got, testgraph.Values(set.Tensors["wide"])); !bytes.Equal(got, want) {
+			t.Errorf("%s rounds otherwise", kind)
+		}
+	}
+}
+
+func TestMetadata(t *testing.T) {
+	meta := open(t, samples[0]).Meta
+	for key, want := range map[string]any{
+		"text": "naïve", "negative": -7.0, "large": float64(1 << 40), "flag": true,
+		"words": []string{"a", "bc"}, "numbers": []float64{0.5, -2},
+	} {
+		if !reflect.DeepEqual(meta[key], want) {
+			t.Errorf("%s is %#v, not %#v", key, meta[key], want)
+		}
+	}
+	set := open(t, samples[1])
+	if scalar := set.Tensors["scalar"]; set.Text("text") != "naïve" || len(scalar.Shape) != 0 || testgraph.Values(scalar)[0] != 2.5 {
+		t.Errorf("got %q and a scalar of %v", set.Text("text"), scalar.Shape)
+	}
+}
+
+func TestEveryCutOffFileIsRefused(t *testing.T) {
+	for _, path := range samples {
+		data := testenv.Must(os.ReadFile(path))(t)
+		for length := 9; length < len(data); length += 1 + length/50 {
+			if _, err := weights.Parse("part", data[:length]); err == nil || !strings.Contains(err.Error(), "part: the file is cut off") {
+				t.Fatalf("%s at %d bytes: %v", path, length, err)
+			}
+		}
+	}
+}
+
+func safetensors(header string) string {
+	return string(binary.LittleEndian.AppendUint64(nil, uint64(len(header)))) + header + "12345678"
+}
+
+func TestOtherFilesAreNamedForWhatTheyAre(t *testing.T) {
+	for content, want := range map[string]string{
+		"":                                   "is empty",
+		"<!DOCTYPE html><html>":              "not a GGUF or safetensors",
+		"version https://git-lfs.github.com": "Git LFS pointer",
+		"GGUF\x00\x00\x00\x03":               "little-endian",
+		safetensors(`{"a":{"dtype":"F8_E5M2","shape":[8],"data_offsets":[0,8]}}`):                 `type "F8_E5M2"`,
+		safetensors(`{"a":{"dtype":"F32","shape":[1],"data_offsets":[0,8]}}`):                     "does not match its shape",
+		safetensors(`{"a":{"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]}}`): "has the shape",
+	} {
+		path := filepath.Join(t.TempDir(), "a model")
+		if err := os.WriteFile(path, []byte(content), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := weights.Open(path); err == nil || !strings.HasPrefix(err.Error(), path) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: %v", content, err)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	for _, path := range samples {
+		f.Add(testenv.Must(os.ReadFile(path))(f))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		set, err := weights.Parse("fuzz", data)
+		if err != nil {
+			return
+		}
+		for name, tensor := range set.Tensors {
+			if len(tensor.Data) != tensor.Type.Bytes(len(testgraph.Values(tensor))) {
+				t.Errorf("%s has %d bytes for %v", name, len(tensor.Data), tensor.Shape)
+			}
+		}
+	})
+}
