@@ -46,20 +46,22 @@ func (a *attention) bypass(x *ggml.Tensor) *ggml.Tensor {
 }
 
 func (a *attention) heads(x *ggml.Tensor) *ggml.Tensor {
-	return x.Reshape(x.Dim(0), a.Gate.Weight.Dim(0), -1)
+	return x.Reshape(x.Dim(0), a.headCount(), -1)
 }
+
+func (a *attention) headCount() int { return a.Gate.Weight.Dim(0) }
 
 func (a *attention) output(x, heads *ggml.Tensor) *ggml.Tensor {
 	gates := a.Gate.Forward(x).Sigmoid().Scale(2).Reshape(x.Dim(0), -1, 1)
 	return a.Out.Forward(heads.Mul(gates).Reshape(x.Dim(0), -1)).RequireShape(x.Shape...)
 }
 
-// rope is a rotation in which every head has its own angles, [tokens, width/2].
+// rope is a rotation in which every head has its own angles, [tokens, heads, head size/2].
 type rope struct{ cos, sin *ggml.Tensor }
 
 // newRope takes each token's position on every axis, and the positions that count as the axes' ends.
 // Unlike the usual rotation, its frequencies rise, and it sees positions as fractions from -1 to 1.
-func newRope(width int, theta float64, ends []float32, axes ...[]float32) *rope {
+func newRope(width, heads int, theta float64, ends []float32, axes ...[]float32) *rope {
 	tokens, n := len(axes[0]), width/(2*len(axes))
 	frequencies, fractions := make([]float32, n), make([]float32, 0, tokens*len(axes))
 	for i := range frequencies {
@@ -71,7 +73,7 @@ func newRope(width int, theta float64, ends []float32, axes ...[]float32) *rope 
 		}
 	}
 	angles := ggml.Const(fractions, tokens, 1, len(axes)).Mul(ggml.Const(frequencies, n, 1)).Reshape(tokens, -1)
-	angles = angles.Pad(1, width/2-angles.Dim(1), 0)
+	angles = angles.Pad(1, width/2-angles.Dim(1), 0).Reshape(tokens, heads, -1)
 	return &rope{angles.Cos(), angles.Sin()}
 }
 
@@ -79,8 +81,7 @@ func (r *rope) turn(heads *ggml.Tensor) *ggml.Tensor {
 	if r == nil {
 		return heads
 	}
-	tokens, count := heads.Dim(0), heads.Dim(1)
-	return heads.Rotate(r.cos.Reshape(tokens, count, -1), r.sin.Reshape(tokens, count, -1))
+	return heads.Reshape(heads.Dim(0), r.cos.Dim(1), -1).Rotate(r.cos, r.sin).Reshape(heads.Shape...)
 }
 
 // timestep turns noise levels into vectors that all blocks share.

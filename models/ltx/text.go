@@ -50,7 +50,7 @@ func (c *connector) forward(x *ggml.Tensor, settings *transformerSettings) *ggml
 	for i := range rows {
 		rows[i] = float32(i)
 	}
-	rotation := newRope(x.Dim(1), settings.Theta, settings.ConnectorEnds[:], rows)
+	rotation := newRope(x.Dim(1), c.Blocks[0].Attention.headCount(), settings.Theta, settings.ConnectorEnds[:], rows)
 	for i := range c.Blocks {
 		block, h := &c.Blocks[i], rms(x)
 		x = x.Add(block.Attention.forward(h, h, rotation, rotation))

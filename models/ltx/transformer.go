@@ -98,8 +98,10 @@ func (t *transformer) rotations(size models.Size, shared *[2]conditions) {
 
 	s, first := &t.settings, &t.Blocks[0]
 	crossWidth, crossEnds := first.Video.Cross.QueryGain.Len(), []float32{max(s.VideoEnds[0], s.AudioEnds[0])}
-	shared[video].selfRope = newRope(first.Video.Self.QueryGain.Len(), s.Theta, s.VideoEnds[:], seconds, y, x)
-	shared[audio].selfRope = newRope(first.Audio.Self.QueryGain.Len(), s.Theta, s.AudioEnds[:], audioSeconds)
-	shared[video].timeRope = newRope(crossWidth, s.Theta, crossEnds, seconds)
-	shared[audio].timeRope = newRope(crossWidth, s.Theta, crossEnds, audioSeconds)
+	// A stream's rotations have its own number of heads, also where the streams meet.
+	videoHeads, audioHeads := first.Video.Self.headCount(), first.Audio.Self.headCount()
+	shared[video].selfRope = newRope(first.Video.Self.QueryGain.Len(), videoHeads, s.Theta, s.VideoEnds[:], seconds, y, x)
+	shared[audio].selfRope = newRope(first.Audio.Self.QueryGain.Len(), audioHeads, s.Theta, s.AudioEnds[:], audioSeconds)
+	shared[video].timeRope = newRope(crossWidth, videoHeads, s.Theta, crossEnds, seconds)
+	shared[audio].timeRope = newRope(crossWidth, audioHeads, s.Theta, crossEnds, audioSeconds)
 }
