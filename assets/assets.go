@@ -1,4 +1,5 @@
-// Package assets holds what the program carries with it: the demo model, described in demo/README.md.
+// Package assets holds what the program carries with it: the demo model and the real files' shapes. Each folder
+// has a README.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
 package assets
@@ -9,6 +10,11 @@ import "embed"
 //
 //go:embed demo/*.gguf demo/*.safetensors
 var Demo embed.FS
+
+// Manifests lists the tensors of the real files, in the folder manifests.
+//
+//go:embed manifests/*.gz
+var Manifests embed.FS
 
 // What the demo was trained on.
 const (

@@ -7,12 +7,17 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"os"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/reel/reel/backends/cpu"
 	"github.com/reel/reel/backends/cuda"
+	"github.com/reel/reel/backends/gpu"
+	"github.com/reel/reel/backends/opencl"
+	"github.com/reel/reel/backends/vulkan"
 	"github.com/reel/reel/ggml"
 )
 
@@ -21,27 +26,69 @@ type Device struct {
 	Name        string // what selects it: cuda0, cpu; or the back end's name, if it has no device
 	Description string
 	Memory      int   // bytes; 0 for the processor
+	MaxBuffer   int   // bytes; 0 for no limit
 	Err         error // why it cannot be used
 
-	open func() (ggml.Backend, error)
+	kind gpu.Kind
+	open func(Options) (ggml.Backend, error)
+}
+
+// Options are a user's settings for whichever device is opened.
+type Options struct {
+	gpu.Limits
+	LargeBuffers bool // Adreno's, on OpenCL
+	Notice       func(string)
+}
+
+// largeBufferVariable is ggml's. As there, any value turns it on.
+const largeBufferVariable = "GGML_OPENCL_ADRENO_USE_LARGE_BUFFER"
+
+type api struct {
+	name    string
+	devices func() ([]Device, error)
 }
 
 // apis lists the back ends, fastest first.
-var apis = []struct {
-	name    string
-	devices func() ([]Device, error)
-}{{"cuda", cudaDevices}, {"cpu", cpuDevices}}
+var apis = []api{{"cuda", cudaDevices}, {"vulkan", vulkanDevices}, {"opencl", openCLDevices}, {"cpu", cpuDevices}}
+
+func onDriver(open func(Options) (gpu.Driver, error)) func(Options) (ggml.Backend, error) {
+	return func(options Options) (ggml.Backend, error) {
+		driver, err := open(options)
+		if err != nil {
+			return nil, err
+		}
+		return gpu.New(driver, options.Limits), nil
+	}
+}
 
 func cudaDevices() (devices []Device, err error) {
 	cards, err := cuda.Devices()
 	for i, card := range cards {
-		arithmetic := "F32 only"
-		if card.TensorCores() {
-			arithmetic = "BF16 tensor cores"
-		}
 		devices = append(devices, Device{
-			Name: fmt.Sprint("cuda", i), Memory: card.Memory, Err: card.Usable(), open: card.Open,
-			Description: fmt.Sprintf("%s, compute capability %d.%d, %s", card.Name, card.Major, card.Minor, arithmetic),
+			Name: fmt.Sprint("cuda", i), Description: card.Description(), Memory: card.Memory, Err: card.Usable(),
+			open: onDriver(func(Options) (gpu.Driver, error) { return card.Open() }),
+		})
+	}
+	return devices, err
+}
+
+func vulkanDevices() (devices []Device, err error) {
+	found, err := vulkan.Devices()
+	for i, d := range found {
+		devices = append(devices, Device{
+			Name: fmt.Sprint("vulkan", i), Description: d.Description(), Memory: d.Memory, MaxBuffer: d.MaxBuffer, Err: d.Usable(),
+			kind: d.Kind, open: onDriver(func(Options) (gpu.Driver, error) { return d.Open() }),
+		})
+	}
+	return devices, err
+}
+
+func openCLDevices() (devices []Device, err error) {
+	found, err := opencl.Devices()
+	for i, d := range found {
+		devices = append(devices, Device{
+			Name: fmt.Sprint("opencl", i), Description: d.Description(), Memory: d.Memory, MaxBuffer: d.MaxBuffer, Err: d.Usable(),
+			kind: d.Kind, open: onDriver(func(o Options) (gpu.Driver, error) { return d.Open(o.LargeBuffers, o.Notice) }),
 		})
 	}
 	return devices, err
@@ -52,45 +99,55 @@ func cpuDevices() ([]Device, error) {
 	return []Device{{
 		Name:        "cpu",
 		Description: fmt.Sprintf("%s, %d threads, %s kernels", runtime.GOARCH, runtime.GOMAXPROCS(0), backend.Kernels()),
-		open:        func() (ggml.Backend, error) { return backend, nil },
+		open:        func(o Options) (ggml.Backend, error) { return backend.Capped(o.MaxMemory), nil },
 	}}, nil
 }
 
-// Devices lists the devices of one back end, or of all for "", in the order in which auto tries them.
-// A driver is loaded only when the list gets to it.
-func Devices(api string) iter.Seq[Device] {
+// Devices lists the devices of one back end, or of all for "", in the order in which auto tries them. Software
+// drivers come last, after the processor, so that auto never gets to them. A driver is loaded only when the list
+// gets to it.
+func Devices(name string) iter.Seq[Device] { return devicesOf(apis, name) }
+
+func devicesOf(apis []api, name string) iter.Seq[Device] {
 	return func(yield func(Device) bool) {
+		var software []Device
 		for _, a := range apis {
-			if api != "" && api != a.name {
+			if name != "" && name != a.name {
 				continue
 			}
 			devices, err := a.devices()
 			if err == nil && len(devices) == 0 {
-				err = errors.New("the driver reports no device")
+				err = errors.New("no driver reports a device")
 			}
 			if err != nil {
 				devices = []Device{{Name: a.name, Err: err}}
 			}
 			for _, device := range devices {
-				if !yield(device) {
+				if device.kind == gpu.Software {
+					software = append(software, device)
+				} else if !yield(device) {
 					return
 				}
 			}
 		}
+		slices.Values(software)(yield)
 	}
 }
 
 var deviceName = regexp.MustCompile(`^([a-z]+):?(\d*)$`)
 
 // Open opens a device by its name, the first that works of a back end, or for "auto" and "" the first of all.
-// It tells passedOver of each device that is present but had to be left for another.
-func Open(name string, passedOver func(Device)) (ggml.Backend, Device, error) {
+// It gives notice of each device that is present but had to be left for another.
+func Open(name string, options Options) (ggml.Backend, Device, error) {
 	api, number := "", ""
 	if name = strings.ToLower(strings.TrimSpace(name)); name != "" && name != "auto" {
 		api = name
 		if match := deviceName.FindStringSubmatch(name); match != nil {
 			api, number = match[1], match[2]
 		}
+	}
+	if _, set := os.LookupEnv(largeBufferVariable); set {
+		options.LargeBuffers = true
 	}
 	var failed []Device
 	for device := range Devices(api) {
@@ -99,7 +156,7 @@ func Open(name string, passedOver func(Device)) (ggml.Backend, Device, error) {
 		}
 		var backend ggml.Backend
 		if device.Err == nil {
-			backend, device.Err = device.open()
+			backend, device.Err = device.open(options)
 		}
 		if device.Err != nil {
 			failed = append(failed, device)
@@ -107,8 +164,11 @@ func Open(name string, passedOver func(Device)) (ggml.Backend, Device, error) {
 		}
 		for _, other := range failed {
 			if other.open != nil {
-				passedOver(other)
+				options.Notice(fmt.Sprintf("%s cannot be used: %v", other.Name, other.Err))
 			}
+		}
+		if options.LargeBuffers && !strings.HasPrefix(device.Name, "opencl") {
+			options.Notice(fmt.Sprintf("large buffers are for OpenCL on an Adreno, and change nothing on %s", device.Name))
 		}
 		return backend, device, nil
 	}

@@ -5,17 +5,17 @@ import "slices"
 func countReaders(instrs []*Instr) map[*Block]int {
 	readers := map[*Block]int{}
 	for _, in := range instrs {
-		in.reads(func(b *Block) { readers[b]++ })
+		in.Reads(func(b *Block) { readers[b]++ })
 	}
 	return readers
 }
 
 // foldLookups lets a step read a table through an index where it would read the looked-up rows. Per-token
 // modulation then costs no more memory than its few distinct rows.
-func foldLookups(instrs []*Instr) []*Instr {
+func foldLookups(instrs []*Instr, largestTable int) []*Instr {
 	lookups := map[*Block]*Instr{}
 	for _, in := range instrs {
-		if in.Op == OpRows && len(in.In) == 2 && in.In[0].Type.Float() {
+		if in.Op == OpRows && len(in.In) == 2 && in.In[0].Type.Float() && in.In[0].Block.Size < largestTable/2 {
 			lookups[in.Out.Block] = in
 		}
 		for i := range in.Steps {

@@ -127,3 +127,38 @@ func TestRandomGraphsMatchTheOracle(t *testing.T) {
 		testgraph.Near(t, fmt.Sprint("graph ", seed), testgraph.Run(t, first, second), append(byOracle(first), byOracle(second)...), 1e-5)
 	}
 }
+
+func TestPlansKeepToADevicesLimits(t *testing.T) {
+	x := ggml.Input("", ggml.F32, 3000, 256)
+	heads := x.MatMul(ggml.Weight("", ggml.Q4_K, make([]byte, ggml.Q4_K.Bytes(2048*256)), 2048, 256)).Reshape(1500, 64, 64)
+	y := ggml.Attention(heads, heads, heads, true).Reshape(10, 30, 80, 256)
+	y = y.Conv(x.Slice(0, 0, 27*16).Reshape(16, 3, 3, 3, 256), ggml.Window{}).Mean()
+	target := ggml.Target{Matrix: ggml.BF16, Fuses: true, MaxBuffer: 300_000, MaxWork: 1e8}
+	plan := ggml.Compile(target, y)
+	if size := plan.LargestBuffer(); size > target.MaxBuffer {
+		t.Errorf("a buffer has %d bytes", size)
+	}
+	for _, in := range plan.Instrs {
+		if in.Work() > target.MaxWork {
+			t.Fatalf("a %s has the work %g", in.Op, in.Work())
+		}
+	}
+	if got, want := plan.FLOPs(), ggml.Compile(gpuTarget, y).FLOPs(); got != want {
+		t.Errorf("the pieces have %g operations and the whole has %g", got, want)
+	}
+	if target.MaxBuffer = 100_000; ggml.Compile(target, y).LargestBuffer() != 1500*64*2 {
+		t.Error("the keys of one head, which cannot be cut, are not the largest buffer")
+	}
+}
+
+func TestSpareMemoryWidensEachWeightOnce(t *testing.T) {
+	x, w := ggml.Input("", ggml.BF16, 8, 256), ggml.Weight("", ggml.Q4_K, nil, 256, 256)
+	y := x.MatMul(w).MatMul(ggml.Weight("", ggml.Q6_K, nil, 256, 256)).MatMul(w)
+	for keep, want := range map[int][2]int{0: {0, 7}, 256 * 256 * 2: {1, 6}, 1 << 20: {2, 6}} {
+		target := gpuTarget
+		target.Keep = keep
+		if plan := ggml.Compile(target, y); [2]int{plan.Setup, len(plan.Instrs)} != want {
+			t.Errorf("with %d bytes, %d of %d instructions are setup", keep, plan.Setup, len(plan.Instrs))
+		}
+	}
+}

@@ -5,15 +5,17 @@ package ggml
 type lowering struct {
 	target   Target
 	views    map[*Tensor]View
-	narrowed map[*Tensor]View // matrix inputs, converted once for all their readers
-	inputs   map[*Tensor]*Block
+	narrowed map[*Tensor]View       // matrix inputs, converted once for all their readers
+	scaled   map[*Tensor]scaledRows // likewise in FP8
+	inputs   map[*Tensor][]View
 	instrs   []*Instr
 	layer    string
 }
 
 func newLowering(target Target) *lowering {
 	return &lowering{
-		target: target, views: map[*Tensor]View{}, narrowed: map[*Tensor]View{}, inputs: map[*Tensor]*Block{},
+		target: target, views: map[*Tensor]View{}, narrowed: map[*Tensor]View{}, inputs: map[*Tensor][]View{},
+		scaled: map[*Tensor]scaledRows{},
 	}
 }
 
@@ -28,7 +30,7 @@ func (l *lowering) lower(t *Tensor) View {
 		if t.Op == OpWeight {
 			v.Block.Weight = t
 		} else {
-			l.inputs[t] = v.Block
+			l.inputs[t] = []View{v}
 		}
 		return v
 	}
@@ -52,6 +54,10 @@ func (l *lowering) lower(t *Tensor) View {
 		return l.convert(src, l.target.Matrix)
 	case OpMap:
 		return l.elementwise(t)
+	case OpMatMul:
+		if rows, cols := matrixShape(t.Shape); l.target.FP8 && min(rows, cols, src.Len()/rows) >= 128 && src.Len()/rows%16 == 0 {
+			return l.productInFP8(t)
+		}
 	}
 	return l.emit(&Instr{Op: t.Op, Attr: t.Attr, In: l.operands(t)}, F32, t.Shape)
 }
@@ -63,6 +69,9 @@ func (l *lowering) operands(t *Tensor) []View {
 	}
 	switch t.Op {
 	case OpRows:
+		if picked, ok := pickRows(t.Src[0], t.Src[1]); ok {
+			return []View{picked}
+		}
 		return []View{l.dense(src[0]), l.dense(src[1])}
 	case OpReduce, OpNorm:
 		return []View{l.rows(l.floats(src[0]))}
@@ -81,6 +90,21 @@ func (l *lowering) operands(t *Tensor) []View {
 		return []View{l.dense(l.floats(src[0])), l.dense(l.convert(src[1], F32))}
 	}
 	panic("ggml: cannot lower " + t.Op.String())
+}
+
+// pickRows looks up constant rows of a weight at once, so that the rest of a vocabulary never reaches the device.
+func pickRows(table, index *Tensor) (View, bool) {
+	if table.Data == nil || index.Data == nil {
+		return View{}, false
+	}
+	var data []byte
+	rows, size := table.Dim(0), table.Type.Bytes(table.Dim(1))
+	for _, row := range Reinterpret[int32](index.Data) {
+		data = append(data, table.Data[min(max(int(row), 0), rows-1)*size:][:size]...)
+	}
+	v := newView(table.Type, []int{index.Len(), table.Dim(1)})
+	v.Block.Weight = Weight(table.Name, table.Type, data, v.Shape...)
+	return v, true
 }
 
 // emit adds an instruction with a new block for its result.
@@ -175,6 +199,29 @@ func (l *lowering) weight(v View) View {
 		return v
 	}
 	return l.convert(v, l.target.Matrix)
+}
+
+// scaledRows is a matrix as E4M3 values [rows, cols] times F32 scales [rows, 1].
+type scaledRows struct{ values, scales View }
+
+func (l *lowering) inFP8(v View) scaledRows {
+	const largestE4M3 = 448
+	v = l.rows(v)
+	scales := l.emit(&Instr{Op: OpReduce, Attr: Attr{Peak: true, Value: 1.0 / largestE4M3}, In: []View{v}}, F32, []int{v.Shape[0], 1})
+	divide := Step{Func: FuncDiv, With: scales.broadcast(v.Shape)}
+	return scaledRows{l.emit(&Instr{Op: OpMap, In: []View{v}, Steps: []Step{divide}}, F8E4M3, v.Shape), scales}
+}
+
+func (l *lowering) productInFP8(t *Tensor) View {
+	x, ok := l.scaled[t.Src[0]]
+	if !ok {
+		x = l.inFP8(l.matrix(t.Src[0]))
+		l.scaled[t.Src[0]] = x
+	}
+	w := l.inFP8(l.weight(l.views[t.Src[1]]))
+	shape := []int{x.values.Shape[0], w.values.Shape[0]}
+	steps := []Step{{Func: FuncMul, With: x.scales.broadcast(shape)}, {Func: FuncMul, With: w.scales.permuted([]int{1, 0}).broadcast(shape)}}
+	return l.emit(&Instr{Op: OpMatMul, In: []View{x.values, w.values}, Steps: steps}, F32, t.Shape)
 }
 
 func (l *lowering) concat(t *Tensor) View {

@@ -152,7 +152,7 @@ func (t *Tensor) Cast(to Type) *Tensor {
 }
 
 // Narrow lets the plan store t in the 16-bit type of its matrix inputs, if it has one. It marks the large
-// activations of convolutional networks, which tolerate that. Without it only the inputs of products narrow.
+// activations that tolerate that. Without it only the inputs of products narrow.
 func (t *Tensor) Narrow() *Tensor {
 	return node(OpNarrow, F32, t.Shape, Attr{}, numbers(t)...)
 }

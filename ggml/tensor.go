@@ -50,9 +50,11 @@ type Attr struct {
 	Func   Func    // OpMap
 	Value  float32 // OpMap: the constant operand; OpReduce, OpAttention: the scale; OpNorm: epsilon
 	Axis   int     // OpSlice, OpFlip, OpConcat
-	Start  int     // OpSlice; OpOutput: the output's number
+	Start  int     // OpSlice; OpOutput: the output's number; OpAttention: the first query's position; see Total
+	Total  int     // OpRows: if not 0, the table is a part, from row Start on, of one this long; other rows are zeros
 	Order  []int   // OpPermute
 	Center bool    // OpNorm: subtract the mean first
+	Peak   bool    // OpReduce: the largest magnitude in place of the sum; only with Target.FP8
 	Causal bool    // OpAttention
 	Window *Window // OpConv
 	Rate   Rate    // OpFilter
@@ -69,6 +71,8 @@ type Tensor struct {
 	Name string
 	// Data holds the values of a weight, usually as part of a mapped file.
 	Data []byte
+	// Forget, unless nil, drops a part of Data from the process's memory, until it is read again.
+	Forget func(part []byte)
 
 	serial uint64 // a plan runs ops in the order in which they were made
 }

@@ -7,10 +7,12 @@ type Block struct {
 	Weight *Tensor // nil for a block in the arena
 	Offset int     // in the arena, in bytes
 	Size   int     // in bytes
+	// Streamed says that a weight has no place of its own on the device, and is uploaded again in each run.
+	Streamed bool
 }
 
 // View reads a block as a tensor. Offset and Strides count values; a stride may be zero or negative.
-// A view of a quantised type is always a whole weight.
+// A view of a quantised type is always dense, and made of whole blocks of a weight.
 type View struct {
 	Block          *Block
 	Type           Type

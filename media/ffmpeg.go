@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"image"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -31,7 +32,7 @@ func findFFmpeg(ctx context.Context) (string, error) {
 
 // encodeMP4 writes H.264 with AAC. Paths get the prefix file:, or ffmpeg could take them for options or URLs.
 func encodeMP4(ctx context.Context, ffmpeg, path string, clip Clip) error {
-	size := clip.Frames[0].Bounds().Size()
+	size := clip.Size
 	ticks, frameTicks := timeBase(clip.FPS)
 	colour := "-colorspace bt709 -color_primaries bt709 -color_trc bt709 -color_range tv"
 	args := strings.Fields(fmt.Sprintf("-hide_banner -loglevel error -y -f rawvideo -pix_fmt yuv420p -video_size %dx%d "+
@@ -58,8 +59,12 @@ func encodeMP4(ctx context.Context, ffmpeg, path string, clip Clip) error {
 	if err != nil {
 		return err
 	}
-	for i := 0; i < len(clip.Frames) && err == nil; i++ {
-		_, err = input.Write(toYUV(clip.Frames[i]))
+	var missing error
+	for i := 0; i < clip.Frames && err == nil && missing == nil; i++ {
+		var frame image.Image
+		if frame, missing = clip.Next(); missing == nil {
+			_, err = input.Write(toYUV(frame))
+		}
 	}
 	_ = input.Close() // a broken pipe shows in the write or in the exit status
 	if exit := command.Wait(); exit != nil {
@@ -68,6 +73,8 @@ func encodeMP4(ctx context.Context, ffmpeg, path string, clip Clip) error {
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
+	case missing != nil:
+		return missing
 	case err != nil:
 		return fmt.Errorf("ffmpeg failed (%v): %s", err, strings.TrimSpace(complaints.String()))
 	}

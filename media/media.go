@@ -21,9 +21,28 @@ import (
 
 // Clip is frames of one size, sound, or both.
 type Clip struct {
-	Frames []image.Image
-	FPS    float64
-	Sound  *Sound
+	Frames int
+	Size   image.Point
+	// Next gives the frames in turn. It may wait for one to be made.
+	Next  func() (image.Image, error)
+	FPS   float64
+	Sound *Sound
+}
+
+// ClipOf is a clip whose frames exist.
+func ClipOf(frames []image.Image, fps float64, sound *Sound) Clip {
+	clip := Clip{Frames: len(frames), FPS: fps, Sound: sound}
+	if len(frames) > 0 {
+		clip.Size = frames[0].Bounds().Size()
+	}
+	next := 0
+	clip.Next = func() (image.Image, error) {
+		if next++; frames[next-1].Bounds().Size() != clip.Size {
+			return nil, fmt.Errorf("frame %d has another size than the first", next-1)
+		}
+		return frames[next-1], nil
+	}
+	return clip
 }
 
 // Kind is what an output holds.
@@ -130,14 +149,7 @@ func (o *Output) Check(ctx context.Context, c Contents) (notice string, err erro
 
 // Save writes the clip. No file appears, or is replaced, unless all could be written.
 func (o *Output) Save(ctx context.Context, clip Clip) error {
-	contents := Contents{Frames: len(clip.Frames), Sound: clip.Sound != nil}
-	for i, frame := range clip.Frames {
-		size := frame.Bounds().Size()
-		if i > 0 && size != image.Pt(contents.Width, contents.Height) {
-			return fmt.Errorf("frame %d has another size than the first", i)
-		}
-		contents.Width, contents.Height = size.X, size.Y
-	}
+	contents := Contents{Frames: clip.Frames, Width: clip.Size.X, Height: clip.Size.Y, Sound: clip.Sound != nil}
 	if _, err := o.Check(ctx, contents); err != nil {
 		return err
 	}
@@ -153,17 +165,21 @@ func (o *Output) Save(ctx context.Context, clip Clip) error {
 }
 
 func (o *Output) write(ctx context.Context, files *atomicfile.Batch, clip Clip) error {
-	writeFrame := func(path string, i int) error {
-		return files.Write(path, func(w io.Writer) error { return o.picture(w, clip.Frames[i]) })
+	writeFrame := func(path string) error {
+		frame, err := clip.Next()
+		if err != nil {
+			return err
+		}
+		return files.Write(path, func(w io.Writer) error { return o.picture(w, frame) })
 	}
 	switch o.Kind {
 	case Audio:
 		return files.Write(o.path, clip.Sound.writeWAV)
 	case Picture:
-		return writeFrame(o.path, 0)
+		return writeFrame(o.path)
 	case Sequence:
-		for i := 0; i < len(clip.Frames) && ctx.Err() == nil; i++ {
-			if err := writeFrame(o.frameName(i), i); err != nil {
+		for i := 0; i < clip.Frames && ctx.Err() == nil; i++ {
+			if err := writeFrame(o.frameName(i)); err != nil {
 				return err
 			}
 		}

@@ -22,8 +22,14 @@ import (
 
 var colours = []color.RGBA{{0, 0, 0, 255}, {250, 20, 30, 255}, {20, 200, 40, 255}, {10, 30, 240, 255}, {255, 255, 255, 255}}
 
+type wholeClip struct {
+	Frames []image.Image
+	FPS    float64
+	Sound  *Sound
+}
+
 // testClip has a frame of each colour with a grey right half, and a tone on the left channel only.
-func testClip() (clip Clip, left []float32) {
+func testClip() (clip wholeClip, left []float32) {
 	for _, c := range colours {
 		frame := image.NewRGBA(image.Rect(0, 0, 72, 40))
 		draw.Draw(frame, frame.Rect, image.NewUniform(c), image.Point{}, draw.Src)
@@ -38,12 +44,12 @@ func testClip() (clip Clip, left []float32) {
 	return clip, left
 }
 
-func save(ctx context.Context, path string, clip Clip) error {
+func save(ctx context.Context, path string, clip wholeClip) error {
 	output, err := ParseOutput(path)
 	if err != nil {
 		return err
 	}
-	return output.Save(ctx, clip)
+	return output.Save(ctx, ClipOf(clip.Frames, clip.FPS, clip.Sound))
 }
 
 func filesIn(t *testing.T, folder string) (names []string) {

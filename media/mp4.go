@@ -27,13 +27,19 @@ func timeBase(fps float64) (second, frame int) {
 
 // writeRawMP4 needs no codec: it stores the pictures as uncompressed H.264, and the sound as FLAC.
 func writeRawMP4(ctx context.Context, w io.Writer, clip Clip) error {
-	size := clip.Frames[0].Bounds().Size()
+	size := clip.Size
 	ticks, frameTicks := timeBase(clip.FPS)
 	video := &pmp4.Track{ID: 1, TimeScale: uint32(ticks), Codec: &codecs.H264{SPS: sequenceParameters(size), PPS: pictureParameters()}}
-	for i, picture := range clip.Frames {
+	for i := range clip.Frames {
 		video.Samples = append(video.Samples, &pmp4.Sample{
 			Duration: uint32(frameTicks), PayloadSize: uint32(rawFrameBytes(size.X, size.Y)),
-			GetPayload: func() ([]byte, error) { return rawFrame(toYUV(picture), size, i), ctx.Err() },
+			GetPayload: func() ([]byte, error) {
+				picture, err := clip.Next()
+				if err != nil {
+					return nil, err
+				}
+				return rawFrame(toYUV(picture), size, i), ctx.Err()
+			},
 		})
 	}
 	movie := pmp4.Presentation{Tracks: []*pmp4.Track{video}}

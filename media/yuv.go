@@ -3,6 +3,7 @@ package media
 import (
 	"image"
 	"image/draw"
+	"sync"
 )
 
 // toYUV converts a frame with even sides to planar 4:2:0, with the BT.709 matrix and the limited range.
@@ -15,7 +16,7 @@ func toYUV(frame image.Image) []byte {
 	width, height := rgba.Rect.Dx(), rgba.Rect.Dy()
 	planes := make([]byte, width*height*3/2)
 	luma, cb, cr := planes, planes[width*height:], planes[width*height*5/4:]
-	for y := 0; y < height; y += 2 {
+	convert := func(y int) { // and the row below
 		for x := 0; x < width; x += 2 {
 			var red, green, blue int // of four pixels; the factors below are times 65536
 			for i := range 4 {
@@ -28,5 +29,15 @@ func toYUV(frame image.Image) []byte {
 			cr[(y*width/2+x)/2] = byte(128 + (28784*red-26145*green-2639*blue+1<<17)>>18)
 		}
 	}
+	var workers sync.WaitGroup
+	const band = 64 // rows
+	for top := 0; top < height; top += band {
+		workers.Go(func() {
+			for y := top; y < min(top+band, height); y += 2 {
+				convert(y)
+			}
+		})
+	}
+	workers.Wait()
 	return planes
 }

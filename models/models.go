@@ -32,6 +32,10 @@ type Family struct {
 	Load func(map[Part]*weights.Set) (Model, error)
 	// Tokenize is Model.Tokenize with nothing but the text encoder's vocabulary.
 	Tokenize func(vocabulary *weights.Set, prompt string) ([]int32, error)
+	// StandIn gives the files of the usual model without their values, for benchmarks, and SizeFor a clip whose
+	// video has that many tokens.
+	StandIn func(oneBlock bool) ([]*weights.Set, error)
+	SizeFor func(tokens int) Size
 }
 
 // Size is the extent of a clip. One frame is an image.

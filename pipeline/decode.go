@@ -4,30 +4,40 @@ import (
 	"context"
 	"errors"
 	"image"
-	"runtime"
 	"slices"
-
-	"golang.org/x/sync/errgroup"
+	"sync/atomic"
 
 	"github.com/reel/reel/ggml"
 )
 
 // The video decoder works on this many activations at a time, or on fewer if memory is short.
-const largestPiece, smallestPiece = 1 << 27, 1 << 19
+const largestPiece = 1 << 27
 
-// DecodeVideo gives the frames of the latents. Of the request it uses Progress, OnFrame and Trace. If OnFrame is
-// set, the frames go there alone and are not returned, so that a long clip need not be held in memory.
+var smallestPiece = 1 << 19 // tests go lower
+
+// DecodeVideo gives the frames of the latents. Of the request it uses Progress, OnFrame, Trace and Profile.
+// If OnFrame is set, the frames go there alone and are not returned, so that a long clip need not be held in memory.
 func (p *Pipeline) DecodeVideo(ctx context.Context, request Request, latents *Latents) ([]image.Image, error) {
 	return withLatents(ctx, p, request, latents, func(j *job) ([]image.Image, error) {
 		g, err := p.planVideo(j)
 		if err != nil {
 			return nil, err
 		}
-		return p.decodeVideo(ctx, j, g, latents, j.OnFrame == nil)
+		var frames []image.Image
+		err = p.decodeVideo(ctx, j, g, latents, func(frame image.Image) error {
+			if j.OnFrame == nil {
+				frames = append(frames, frame)
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+		return frames, nil
 	})
 }
 
-// DecodeAudio gives the sound of the latents. Of the request it uses Progress and Trace.
+// DecodeAudio gives the sound of the latents. Of the request it uses Progress, Trace and Profile.
 func (p *Pipeline) DecodeAudio(ctx context.Context, request Request, latents *Latents) (*Sound, error) {
 	return withLatents(ctx, p, request, latents, func(j *job) (*Sound, error) {
 		if p.model.SampleRate() == 0 {
@@ -48,13 +58,13 @@ func withLatents[T any](ctx context.Context, p *Pipeline, r Request, latents *La
 	size := latents.size
 	return withJob(ctx, p, Request{
 		Width: size.Width, Height: size.Height, Frames: size.Frames, FPS: size.FPS, NoSound: true,
-		Progress: r.Progress, OnFrame: r.OnFrame, Trace: r.Trace,
+		Progress: r.Progress, OnFrame: r.OnFrame, Trace: r.Trace, Profile: r.Profile,
 	}, work)
 }
 
 func (p *Pipeline) planVideo(j *job) (g *graph, err error) {
 	for piece := largestPiece; piece >= smallestPiece; piece /= 4 {
-		g, err = p.compile(StageVideo, p.precision, func(g *graph) {
+		g, err = p.compile(j, StageVideo, p.precision, func(g *graph) {
 			g.inputs = latentInputs(j.streams[videoStream:][:1])
 			g.outputs = p.model.DecodeVideo(j.size, g.inputs[0], piece)
 		})
@@ -65,57 +75,50 @@ func (p *Pipeline) planVideo(j *job) (g *graph, err error) {
 	return g, err
 }
 
-func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *graph, latents *Latents, keep bool) ([]image.Image, error) {
-	var frames []image.Image
+// decodeVideo gives each frame to the request's OnFrame and to keep, unless those are nil.
+func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *graph, latents *Latents, keep func(image.Image) error) error {
 	var traced []float32
-	done := 0
-	err := p.runOnce(ctx, j, g, latents.streams[videoStream:][:1], func(_ int, values []float32) error {
-		if j.Trace != nil {
-			traced = append(slices.Grow(traced, 3*j.Width*j.Height*j.Frames-len(traced)), values...)
+	if j.Trace != nil {
+		traced = make([]float32, 3*j.Width*j.Height*j.Frames)
+	}
+	var fault atomic.Pointer[error]
+	done, piece := 0, blankFrames(g.outputs[0].Dim(0), j.Width, j.Height)
+	g.scan = func(_, at int, part []byte) {
+		values := ggml.Reinterpret[float32](part)
+		if err := checkFinite(StageVideo, values); err != nil {
+			fault.Store(&err)
 		}
-		for _, frame := range toImages(values, j.Width, j.Height) {
-			if keep {
-				frames = append(frames, frame)
-			}
+		if paint(piece(), at/4, values); traced != nil {
+			copy(traced[3*j.Width*j.Height*done+at/4:], values)
+		}
+	}
+	err := p.runOnce(ctx, j, g, latents.streams[videoStream:][:1], func(output int, _ []float32) (err error) {
+		if err := fault.Load(); err != nil {
+			return *err
+		}
+		frames := piece()
+		if output+1 < len(g.outputs) {
+			piece = blankFrames(g.outputs[output+1].Dim(0), j.Width, j.Height)
+		}
+		for i := 0; i < len(frames) && err == nil; i, done = i+1, done+1 {
 			if j.OnFrame != nil {
-				if err := j.OnFrame(done, frame); err != nil {
-					return err
-				}
+				err = j.OnFrame(done, frames[i])
 			}
-			done++
+			if err == nil && keep != nil {
+				err = keep(frames[i])
+			}
 		}
-		return nil
+		return err
 	})
-	if err != nil {
-		return nil, err
+	if err == nil {
+		j.Trace.add("frames", traced, []int{j.Frames, j.Height, j.Width, 3}, []int{3, 0, 1, 2})
 	}
-	j.Trace.add("frames", traced, []int{j.Frames, j.Height, j.Width, 3}, []int{3, 0, 1, 2})
-	return frames, nil
-}
-
-// toImages rounds frames [n, height, width, 3] in 0..1 to 8 bits.
-func toImages(values []float32, width, height int) []image.Image {
-	frames := make([]image.Image, len(values)/(3*width*height))
-	var workers errgroup.Group
-	workers.SetLimit(runtime.GOMAXPROCS(0))
-	for i := range frames {
-		workers.Go(func() error {
-			frame := image.NewRGBA(image.Rect(0, 0, width, height))
-			pixels := ggml.Reinterpret[[4]byte](frame.Pix)
-			for at, rgb := range ggml.Reinterpret[[3]float32](values)[i*width*height:][:width*height] {
-				pixels[at] = [4]byte{byte(rgb[0]*255 + 0.5), byte(rgb[1]*255 + 0.5), byte(rgb[2]*255 + 0.5), 255}
-			}
-			frames[i] = frame
-			return nil
-		})
-	}
-	_ = workers.Wait() // none fails
-	return frames
+	return err
 }
 
 // planAudio is always exact: the vocoder is over a hundred convolutions in a row, and 16 bits spoil its sound.
 func (p *Pipeline) planAudio(j *job) (*graph, error) {
-	return p.compile(StageAudio, ggml.Exact, func(g *graph) {
+	return p.compile(j, StageAudio, ggml.Exact, func(g *graph) {
 		g.inputs = latentInputs(j.streams[audioStream:][:1])
 		mel, waveform := p.model.DecodeAudio(g.inputs[0])
 		g.outputs = []*ggml.Tensor{mel, waveform}

@@ -48,7 +48,7 @@ type denoising struct {
 
 // planDenoise uses only the shapes of the contexts.
 func (p *Pipeline) planDenoise(j *job, contexts []*ggml.Tensor) (d denoising, err error) {
-	d.graph, err = p.compile(StageDenoise, p.precision, func(g *graph) {
+	d.graph, err = p.compile(j, StageDenoise, p.precision, func(g *graph) {
 		n := len(j.streams)
 		g.inputs = append(latentInputs(j.streams), ggml.Input("", ggml.F32, 1))
 		for _, c := range contexts {

@@ -13,12 +13,13 @@ type Device struct {
 	Name        string // for Config.Backend
 	Description string
 	Memory      int64 // in bytes; 0 for the processor
+	MaxBuffer   int64 // the largest allocation in bytes, or 0 for no limit; larger tensors span several
 	// Err says why the device cannot be used. A back end without any device is listed by its own name, with an Err.
 	Err error
 }
 
 func publicDevice(d backends.Device) Device {
-	return Device{Name: d.Name, Description: d.Description, Memory: int64(d.Memory), Err: d.Err}
+	return Device{Name: d.Name, Description: d.Description, Memory: int64(d.Memory), MaxBuffer: int64(d.MaxBuffer), Err: d.Err}
 }
 
 // Devices lists the devices in the order in which "auto" tries them.
@@ -41,14 +42,14 @@ type CheckOptions struct {
 type CheckResult struct {
 	Device  Device
 	Name    string
-	Skipped bool  // the device has too little memory for it
+	Skipped bool  // the device has too little memory for it, or too small buffers
 	Err     error // nil if it passed or was skipped
 }
 
 // Check compares every op and stored type on the device that config names with a plain implementation.
 // It returns an ErrDevice if any differs.
 func Check(ctx context.Context, config Config, options CheckOptions) (err error) {
-	backend, device, err := openBackend(config.Backend, (&Pipeline{notice: config.Notice}).noticef)
+	backend, device, err := openBackend(config)
 	if err != nil {
 		return err
 	}

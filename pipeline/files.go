@@ -47,8 +47,12 @@ func openEmbedded(path string) (*weights.Set, error) {
 	return weights.Parse(path, data)
 }
 
+func newFiles() *files {
+	return &files{parts: map[models.Part]*weights.Set{}, source: map[string]string{}}
+}
+
 func openFiles(config Config) (*files, error) {
-	f := &files{parts: map[models.Part]*weights.Set{}, source: map[string]string{}}
+	f := newFiles()
 	paths, open := config.paths(), weights.Open
 	if len(paths) == 0 {
 		f.demo, paths, open = true, demoFiles.paths(), openEmbedded

@@ -1,8 +1,8 @@
 // Package pipeline turns a prompt into video with sound, or into a picture. It is the API that reel offers.
 //
 // [Open] loads a model once, and [Pipeline.Generate] makes any number of clips with it. Generate joins four
-// stages that can also be called singly: [Pipeline.EncodePrompt], [Pipeline.Denoise], [Pipeline.DecodeVideo] and
-// [Pipeline.DecodeAudio].
+// stages that can also be called singly: [Pipeline.EncodePrompt], [Pipeline.Denoise], [Pipeline.DecodeAudio] and
+// [Pipeline.DecodeVideo].
 //
 // Nothing here prints. Errors wrap one of the Err values below, or that of the context. Structs may gain fields
 // in later releases, so write them with field names.
@@ -14,6 +14,7 @@ import (
 	"fmt"
 
 	"github.com/reel/reel/backends"
+	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
 )
@@ -33,6 +34,18 @@ type Config struct {
 	Backend   string
 	Precision Precision
 
+	// MaxVRAM caps the device's memory in bytes, the driver's own included; on the processor it caps working memory.
+	// 0 is whatever is free. Weights that do not fit are streamed.
+	MaxVRAM int64
+	// MaxRAM caps the host's memory in bytes, pinned memory and the pages of mapped weights included. 0 is no cap.
+	MaxRAM int64
+	// MaxBuffer lowers a GPU's limit on one allocation, in bytes, for faulty drivers and for tests. It is 0 or at
+	// least 1 MiB.
+	MaxBuffer int64
+	// OpenCLLargeBuffer lets an Adreno allocate past its usual limit. So does the environment variable
+	// GGML_OPENCL_ADRENO_USE_LARGE_BUFFER, whatever its value.
+	OpenCLLargeBuffer bool
+
 	// Notice, if set, is told in a line of plain words whatever reel decides or changes on the user's behalf.
 	Notice func(string)
 }
@@ -44,6 +57,9 @@ type Precision string
 const (
 	PrecisionAuto Precision = "auto" // 16-bit matrix inputs where the device is faster with them
 	PrecisionF32  Precision = "f32"
+	// PrecisionFP8 gives the diffusion model's large products 8-bit inputs. It is faster and less exact, and needs
+	// CUDA on compute capability 9.0.
+	PrecisionFP8 Precision = "fp8"
 )
 
 // Pipeline is a model on a device. It is safe for concurrent use; calls take turns on the device.
@@ -54,6 +70,7 @@ type Pipeline struct {
 	backend   ggml.Backend
 	device    Device
 	precision ggml.Precision
+	maxRAM    int
 	notice    func(string)
 
 	turn   chan struct{} // full while a call has the device
@@ -62,23 +79,33 @@ type Pipeline struct {
 
 // Open maps the model's files and checks that they fit together. Weights are read when their stage runs.
 func Open(ctx context.Context, config Config) (*Pipeline, error) {
-	p := &Pipeline{notice: config.Notice, turn: make(chan struct{}, 1)}
+	return openWith(ctx, config, func() (*files, error) { return openFiles(config) })
+}
+
+func openWith(ctx context.Context, config Config, open func() (*files, error)) (*Pipeline, error) {
+	p := &Pipeline{notice: config.Notice, maxRAM: int(config.MaxRAM), turn: make(chan struct{}, 1)}
 	switch config.Precision {
 	case "", PrecisionAuto:
 	case PrecisionF32:
 		p.precision = ggml.Exact
+	case PrecisionFP8:
+		p.precision = ggml.FP8
 	default:
-		return nil, failf(ErrRequest, "the precision %q is unknown; use auto or f32", config.Precision)
+		return nil, failf(ErrRequest, "the precision %q is unknown; use auto, f32 or fp8", config.Precision)
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	var err error
-	if p.files, err = openFiles(config); err != nil {
+	if p.files, err = open(); err != nil {
 		return nil, err
 	}
 	if err = p.loadModel(); err == nil {
-		p.backend, p.device, err = openBackend(config.Backend, p.noticef)
+		p.backend, p.device, err = openBackend(config)
+	}
+	if err == nil && p.precision == ggml.FP8 && !p.backend.Target(ggml.FP8).FP8 {
+		err = errors.Join(failf(ErrRequest, "%s cannot compute in fp8, which needs CUDA on an H100 or H200; use the precision auto",
+			p.device.Name), p.backend.Close())
 	}
 	if err != nil {
 		return nil, errors.Join(err, p.files.close())
@@ -86,8 +113,21 @@ func Open(ctx context.Context, config Config) (*Pipeline, error) {
 	return p, nil
 }
 
-func openBackend(name string, noticef func(string, ...any)) (ggml.Backend, Device, error) {
-	backend, device, err := backends.Open(name, func(d backends.Device) { noticef("%s cannot be used: %v", d.Name, d.Err) })
+func openBackend(config Config) (ggml.Backend, Device, error) {
+	switch {
+	case config.MaxVRAM < 0 || config.MaxRAM < 0:
+		return nil, Device{}, failf(ErrRequest, "a cap on memory is negative")
+	case config.MaxBuffer != 0 && config.MaxBuffer < 1<<20:
+		return nil, Device{}, failf(ErrRequest, "the limit on a buffer is %d bytes; use 1 MiB or more", config.MaxBuffer)
+	}
+	options := backends.Options{
+		Limits:       gpu.Limits{MaxBuffer: int(config.MaxBuffer), MaxMemory: int(config.MaxVRAM)},
+		LargeBuffers: config.OpenCLLargeBuffer, Notice: config.Notice,
+	}
+	if options.Notice == nil {
+		options.Notice = func(string) {}
+	}
+	backend, device, err := backends.Open(config.Backend, options)
 	if err != nil {
 		return nil, Device{}, failf(ErrDevice, "%w", err)
 	}

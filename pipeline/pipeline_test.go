@@ -66,7 +66,7 @@ func TestProgressRisesThroughEveryStage(t *testing.T) {
 		}
 	}
 	testenv.Must(open(t, Config{Backend: "cpu"}).Generate(t.Context(), request))(t)
-	if !slices.Equal(ended, []Stage{StageText, StageDenoise, StageVideo, StageAudio}) {
+	if !slices.Equal(ended, []Stage{StageText, StageDenoise, StageAudio, StageVideo}) {
 		t.Errorf("the stages were %q", ended)
 	}
 }
@@ -186,8 +186,8 @@ func TestNaNNamesItsStage(t *testing.T) {
 		path   *string
 		tensor string
 	}{ // each damaged stage comes before the last
-		{StageAudio, &config.AudioVAE, "vocoder.vocoder.conv_pre.bias"},
 		{StageVideo, &config.VAE, "decoder.conv_out.conv.bias"},
+		{StageAudio, &config.AudioVAE, "vocoder.vocoder.conv_pre.bias"},
 		{StageDenoise, &config.DiffusionModel, "transformer_blocks.0.attn1.to_k.bias"},
 		{StageText, &config.TextProjection, "text_embedding_projection.audio_aggregate_embed.bias"},
 	} {
@@ -198,27 +198,11 @@ func TestNaNNamesItsStage(t *testing.T) {
 		})
 		request := small()
 		request.Preset = "distilled"
-		_, err := open(t, config).Generate(t.Context(), request)
+		folder := t.TempDir()
+		err := open(t, config).GenerateFile(t.Context(), request, filepath.Join(folder, "clip.mp4"))
 		wantError(t, err, ErrNotFinite, "the "+string(c.stage)+" stage")
+		if left, _ := os.ReadDir(folder); len(left) > 0 {
+			t.Errorf("the %s stage left %v", c.stage, left)
+		}
 	}
-}
-
-// cramped is a device with little memory.
-type cramped struct {
-	ggml.Backend
-	free int
-}
-
-func (c cramped) FreeMemory() (int, error) { return c.free, nil }
-
-func TestMemoryIsPlannedBeforeAnyWork(t *testing.T) {
-	p := open(t, Config{Backend: "cpu"})
-	j := testenv.Must(p.resolve(Request{Frames: 121}))(t)
-	roomy := testenv.Must(p.planVideo(j))(t).plan.Arena
-	p.backend = cramped{p.backend, roomy / 3}
-	if pieces := len(testenv.Must(p.planVideo(j))(t).outputs); pieces < 2 {
-		t.Errorf("with a third of the memory, the decoder has %d pieces", pieces)
-	}
-	_, err := p.Generate(t.Context(), Request{Width: 2048, Height: 2048, Progress: func(Progress) { t.Error("work began") }})
-	wantError(t, err, ErrOutOfMemory, "stage needs", "smaller")
 }

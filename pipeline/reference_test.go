@@ -37,13 +37,17 @@ func readFile(t *testing.T, path string) *weights.Set {
 	return testenv.Must(weights.Parse(path, testenv.Must(os.ReadFile(path))(t)))(t)
 }
 
-func checkAgainstReference(t *testing.T, p *Pipeline, preset string) {
+func generating(t *testing.T, p *Pipeline) func(Request) {
+	return func(r Request) { testenv.Must(p.Generate(t.Context(), r))(t) }
+}
+
+func checkAgainstReference(t *testing.T, preset string, run func(Request)) {
 	request, tracePath := references[preset], filepath.Join(t.TempDir(), "trace.safetensors")
 	request.Preset, request.NoiseFile = preset, "testdata/"+preset+".safetensors"
 	want := readFile(t, request.NoiseFile)
 	request.Prompt, request.NegativePrompt = want.Text("prompt"), new(want.Text("negative_prompt"))
 	request.Trace = testenv.Must(NewTrace(tracePath))(t)
-	testenv.Must(p.Generate(t.Context(), request))(t)
+	run(request)
 	if err := request.Trace.Save(); err != nil {
 		t.Fatal(err)
 	}
@@ -67,17 +71,28 @@ func checkAgainstReference(t *testing.T, p *Pipeline, preset string) {
 	}
 }
 
-func TestEveryStageMatchesDiffusers(t *testing.T) {
+func onEveryDevice(t *testing.T, test func(*testing.T, Device)) {
 	for _, device := range Devices() {
-		for preset := range references {
-			t.Run(device.Name+"/"+preset, func(t *testing.T) {
-				if device.Err != nil {
-					t.Skip(device.Err)
-				}
-				checkAgainstReference(t, open(t, Config{Backend: device.Name, Precision: PrecisionF32}), preset)
-			})
-		}
+		t.Run(device.Name, func(t *testing.T) {
+			switch {
+			case device.Err == nil:
+				test(t, device)
+			case strings.HasPrefix(device.Name, "cuda"): // which no driver offers without the hardware
+				t.Skip(device.Err)
+			default:
+				testenv.Missing(t, device.Err)
+			}
+		})
 	}
+}
+
+func TestEveryStageMatchesDiffusers(t *testing.T) {
+	onEveryDevice(t, func(t *testing.T, device Device) {
+		p := open(t, Config{Backend: device.Name, Precision: PrecisionF32})
+		for preset := range references {
+			checkAgainstReference(t, preset, generating(t, p))
+		}
+	})
 }
 
 const demoFolder = "../assets/"
@@ -112,7 +127,7 @@ func TestSingleFileWithoutMetadata(t *testing.T) {
 		split.DiffusionModel: "model.diffusion_model.", split.VAE: "vae.", split.AudioVAE: "", split.TextProjection: "",
 	}, func(*ggml.Tensor) {})
 	p := open(t, Config{Model: single, TextEncoder: split.TextEncoder, Backend: "cpu", Notice: func(text string) { t.Error(text) }})
-	checkAgainstReference(t, p, "distilled")
+	checkAgainstReference(t, "distilled", generating(t, p))
 }
 
 func TestDecodingInPiecesIsExact(t *testing.T) {

@@ -51,6 +51,8 @@ type Request struct {
 	NoiseFile string
 	// Trace, if set, collects the tensors that pass between the stages.
 	Trace *Trace
+	// Profile, if set, collects the time of each op.
+	Profile *Profile
 	// Progress, if set, is called often, on the goroutine that called the pipeline.
 	Progress func(Progress)
 	// OnFrame, if set, gets each frame, in order, as soon as it is decoded. An error from it ends the call.

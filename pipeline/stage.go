@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"time"
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
@@ -16,8 +17,8 @@ type Stage string
 const (
 	StageText    Stage = "text"
 	StageDenoise Stage = "denoise"
-	StageVideo   Stage = "decode video"
 	StageAudio   Stage = "decode audio"
+	StageVideo   Stage = "decode video"
 )
 
 // Progress says how far a stage has come. Each stage starts with a report that has Loading set, and ends with one
@@ -40,6 +41,10 @@ type graph struct {
 	stage           Stage
 	inputs, outputs []*ggml.Tensor
 	plan            *ggml.Plan
+
+	program   *ggml.Program                     // while it is on the device
+	scan      func(output, at int, part []byte) // see ggml.Program.Scan
+	following *graph                            // unless nil, is loaded behind this one
 }
 
 func latentInputs(streams []models.Stream) (inputs []*ggml.Tensor) {
@@ -47,24 +52,6 @@ func latentInputs(streams []models.Stream) (inputs []*ggml.Tensor) {
 		inputs = append(inputs, ggml.Input("", ggml.F32, s.Tokens, s.Channels))
 	}
 	return inputs
-}
-
-// compile plans the graph that describe fills in, and checks that the device has room for it.
-func (p *Pipeline) compile(stage Stage, precision ggml.Precision, describe func(*graph)) (*graph, error) {
-	g := &graph{stage: stage}
-	if err := p.files.build(func() { describe(g) }); err != nil {
-		return nil, err
-	}
-	g.plan = ggml.Compile(p.backend.Target(precision), g.outputs...)
-	free, err := p.backend.FreeMemory()
-	if err != nil {
-		return nil, p.deviceError(stage, err)
-	}
-	if need := p.backend.Memory(g.plan); need > free {
-		return nil, failf(ErrOutOfMemory, "the %s stage needs %.1f GiB on %s and %.1f GiB are free; %s",
-			stage, float64(need)/(1<<30), p.device.Name, float64(free)/(1<<30), memoryAdvice)
-	}
-	return g, nil
 }
 
 const memoryAdvice = "make the clip smaller or shorter, use smaller model files, or use another device"
@@ -75,6 +62,8 @@ func (p *Pipeline) deviceError(stage Stage, err error) error {
 		return err
 	case errors.Is(err, ErrOutOfMemory):
 		return failf(ErrOutOfMemory, "%s, %s stage: %w; %s", p.device.Name, stage, err, memoryAdvice)
+	case errors.Is(err, ggml.ErrBufferLimit):
+		return failf(ErrOutOfMemory, "%s, %s stage: %w; raise the limit on buffers, or %s", p.device.Name, stage, err, memoryAdvice)
 	}
 	return failf(ErrDevice, "%s failed in the %s stage: %w; check its driver, or use another back end", p.device.Name, stage, err)
 }
@@ -83,22 +72,44 @@ func (p *Pipeline) deviceError(stage Stage, err error) error {
 type loaded struct {
 	*graph
 	pipeline *Pipeline
-	program  *ggml.Program
+}
+
+func (g *graph) load(ctx context.Context, backend ggml.Backend) (err error) {
+	if g.program == nil {
+		g.program, err = ggml.Load(ctx, backend, g.plan)
+	}
+	return err
+}
+
+func (g *graph) unload() (err error) {
+	if g.program != nil {
+		err, g.program = g.program.Close(), nil
+	}
+	return err
 }
 
 // withLoaded has the graph and its weights on the device for as long as use runs.
 func (p *Pipeline) withLoaded(ctx context.Context, j *job, g *graph, use func(*loaded) error) (err error) {
 	j.report(Progress{Stage: g.stage, Loading: true})
-	program, err := ggml.Load(ctx, p.backend, g.plan)
-	if err != nil {
-		return p.deviceError(g.stage, err)
-	}
 	defer func() {
-		if closing := program.Close(); err == nil {
+		if closing := g.unload(); err == nil {
 			err = p.deviceError(g.stage, closing)
 		}
 	}()
-	return use(&loaded{g, p, program})
+	if err = g.load(ctx, p.backend); err == nil && g.following != nil {
+		err = g.following.load(ctx, p.backend)
+	}
+	if err == nil {
+		err = g.program.SetUp(ctx)
+	}
+	if err != nil {
+		return p.deviceError(g.stage, err)
+	}
+	if j.Profile != nil {
+		g.program.Timed = func(batch []*ggml.Instr, took time.Duration) { j.Profile.add(g.stage, batch[0], took) }
+	}
+	g.program.Scan = g.scan
+	return use(&loaded{g, p})
 }
 
 // run sets the first inputs, computes, and hands on each output once it is known to be finite.

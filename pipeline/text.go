@@ -33,7 +33,7 @@ func (p *Pipeline) planText(j *job) (*graph, error) {
 	if guidance.NeedsNegative(j.guidance) {
 		prompts = append(prompts, *j.NegativePrompt)
 	}
-	return p.compile(StageText, p.precision, func(g *graph) {
+	return p.compile(j, StageText, p.precision, func(g *graph) {
 		for i, prompt := range prompts {
 			ids, dropped := p.model.Tokenize(prompt)
 			if dropped > 0 {

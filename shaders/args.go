@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"unsafe"
 
 	"github.com/reel/reel/ggml"
 )
@@ -17,7 +18,8 @@ type Index int64
 // NoOperand is the Matrix.Type of a step that has a constant or nothing for its second operand.
 const NoOperand = -1
 
-// QuadsPerThread is how many runs of four columns, or units of a copy, a thread of the simple kernels takes.
+// QuadsPerThread is how many runs of four columns, one below the other, or units of a copy, a thread of the simple
+// kernels takes.
 const QuadsPerThread = 4
 
 // Matrix is a kernel's view of [rows, cols].
@@ -51,9 +53,11 @@ type Args struct {
 	Src [3]Matrix
 
 	Rows, Cols Index // of Dst
-	Depth      Index // reductions, products: the length of each sum; filter: of the input; attention: the keys
-	Groups     int32
-	StepCount  int32
+	// Depth is the length of each sum, of a filter's input or of a table, or the number of keys. A copy starts to
+	// read this many units in, so that a reversed axis gives no negative offset.
+	Depth     Index
+	Groups    int32
+	StepCount int32
 
 	Value  float32 // a scale, or a norm's epsilon
 	Lanes  int32   // reductions: threads that share a row
@@ -64,7 +68,11 @@ type Args struct {
 	Causal         int32
 	Unit           int32 // copy: bytes moved at once
 
-	Up, Down, Lead, Taps int32 // filter
+	Up, Down, Taps int32 // filter
+	Lead           int32 // filter: ggml.Rate.Before; rows, attention: ggml.Attr.Start
+
+	Peaks Address // see MatrixKernels
+	_     Index
 
 	// Convolution: time, rows and columns. InputSize ends with the channels; Before with 1 if frames repeat.
 	InputSize, OutputSize, KernelSize, Stride, Dilation, Before [4]int32
@@ -83,7 +91,7 @@ func declarations() string {
 		fmt.Fprintf(&text, "#define FUNC_%s %d\n", strings.ToUpper(f.String()), f)
 	}
 	fmt.Fprintf(&text, "#define NO_OPERAND %d\n#define MAX_RANK %d\n", NoOperand, ggml.MaxRank)
-	fmt.Fprintf(&text, "#define QUADS_PER_THREAD %d\n", QuadsPerThread)
+	fmt.Fprintf(&text, "#define QUADS_PER_THREAD %d\n#define PEAK_PARTS %d\n", QuadsPerThread, PeakParts)
 	for _, value := range []any{Matrix{}, Step{}, Axis{}, Args{}} {
 		t := reflect.TypeOf(value)
 		fmt.Fprintf(&text, "STRUCT(%s) {\n", t.Name())
@@ -111,3 +119,15 @@ func declaration(field reflect.StructField) string {
 		return strings.TrimSuffix(t.Name(), "32") + " " + name
 	}
 }
+
+// Addresses lists the operands' addresses, of which those that are not in use are 0.
+func (a *Args) Addresses() []*Address {
+	all := []*Address{&a.Dst.Data, &a.Src[0].Data, &a.Src[1].Data, &a.Src[2].Data}
+	for i := range a.Steps {
+		all = append(all, &a.Steps[i].With.Data, &a.Steps[i].Index)
+	}
+	return all
+}
+
+// Bytes is the memory that a kernel reads.
+func (a *Args) Bytes() []byte { return ggml.Reinterpret[byte](unsafe.Slice(a, 1)) }

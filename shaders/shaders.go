@@ -14,10 +14,13 @@ import (
 	"fmt"
 	"io/fs"
 	"regexp"
+	"slices"
 	"strings"
+
+	"github.com/reel/reel/ggml"
 )
 
-//go:embed portable cuda compiled
+//go:embed portable cuda vulkan opencl compiled
 var files embed.FS
 
 // Kernel is one entry point, made from a source file and macro definitions.
@@ -28,10 +31,41 @@ type Kernel struct {
 	TileRows, TileCols int
 	// SharedBytes is the shared memory that a CUDA launch asks for.
 	SharedBytes int
+	// Suits, unless nil, says whether the kernel can take an instruction that its set can.
+	Suits func(*ggml.Instr) bool
+	// Cluster, unless 0, says that the kernel's groups go from tile to tile, and come in sets of that many.
+	Cluster int
+	// Maps, unless nil, gives a CUDA kernel's second argument.
+	Maps func(*Args) []TensorMap
 
 	file    string
 	defines string // NAME=VALUE, separated by spaces
 }
+
+// MatrixKernels run on matrix hardware. They take BF16 operands in aligned chunks of eight values; other operands
+// go to the portable kernels. Products are listed smallest first. Attention takes the first that is wide enough.
+type MatrixKernels struct {
+	MatMul, Conv, Attention []*Kernel
+	// Peaks, unless nil, runs before each of the others, and leaves the operands' magnitudes at Args.Peaks.
+	Peaks *Kernel
+	// FP8, unless nil, multiplies E4M3 matrices. PeakRows and Map then make those.
+	FP8 *Kernel
+}
+
+// All lists the kernels.
+func (m *MatrixKernels) All() []*Kernel {
+	all := slices.Concat(m.MatMul, m.Conv, m.Attention)
+	if m.Peaks != nil {
+		all = append(all, m.Peaks)
+	}
+	if m.FP8 != nil {
+		all = append(all, m.FP8, PeakRows)
+	}
+	return all
+}
+
+// OpenCLSource is a portable kernel in OpenCL C, which the driver compiles.
+func OpenCLSource(k *Kernel) string { return k.source("opencl/prelude.h") }
 
 // Portable is the kernels that make a complete back end, in F32 arithmetic.
 var Portable = []*Kernel{
@@ -44,10 +78,12 @@ var (
 	Copy   = portable("copy", "copy.h", "")
 	Rows   = portable("rows", "rows.h", "")
 	Map    = portable("map", "map.h", "")
-	Reduce = portable("reduce_rows", "reductions.h", "NORM=0")
-	Norm   = portable("norm_rows", "reductions.h", "NORM=1")
-	Rotate = portable("rotate_heads", "rotate.h", "")
-	Filter = portable("filter_time", "filter.h", "")
+	Reduce = portable("reduce_rows", "reductions.h", "NORM=0 PEAK=0")
+	Norm   = portable("norm_rows", "reductions.h", "NORM=1 PEAK=0")
+	// PeakRows is not among the Portable kernels, because only FP8 needs it.
+	PeakRows = portable("peak_rows", "reductions.h", "NORM=0 PEAK=1")
+	Rotate   = portable("rotate_heads", "rotate.h", "")
+	Filter   = portable("filter_time", "filter.h", "")
 
 	MatMul = []*Kernel{
 		portable("matmul_64", "product.h", "CONV=0").tiled(64, 64),

@@ -6,7 +6,7 @@ import (
 )
 
 func TestCompiledKernelsAreCurrent(t *testing.T) {
-	for _, image := range CUDAImages {
+	for _, image := range append(CUDAImages, Vulkan) {
 		archive, err := image.Archive()
 		if err != nil {
 			t.Fatal(err)

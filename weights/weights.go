@@ -121,7 +121,11 @@ func (s *Set) addFile(path string) error {
 		return fmt.Errorf("%s: cannot map the file into memory: %w", path, err)
 	}
 	s.mappings = append(s.mappings, mapping)
-	return s.add(path, mapping)
+	err = s.add(path, mapping)
+	for _, t := range s.Tensors { // all of a set's files are mapped, or none
+		t.Forget = forget
+	}
+	return err
 }
 
 var errCutOff = errors.New("the file is cut off; download it again")

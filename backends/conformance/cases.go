@@ -158,9 +158,14 @@ func productCases() (c cases) {
 	}
 	for _, s := range [][3]int{ // rows, columns, depth
 		{1, 1, 1}, {1, 300, 256}, {7, 5, 3}, {65, 33, 257}, {131, 130, 72}, {70, 2, 1096}, {1100, 16, 8}, {1300, 1290, 200},
+		{700, 72, 136}, {130, 259, 144},
 	} {
 		c.add(fmt.Sprint("matmul ", s), func(r *random) tensor { return r.huge(s[0], s[2]).MatMul(r.f32(s[1], s[2])) })
 	}
+	c.add("matmul of several tiles with a gated residual", func(r *random) tensor {
+		y := r.between(ggml.BF16, -1, 1, 390, 288).Slice(1, 8, 280).MatMul(r.weight(ggml.BF16, 264, 272)).Add(r.f32(264))
+		return y.Mul(r.f32(3, 264).Rows(r.index(390, 3))).Add(r.f32(390, 264))
+	})
 	c.add("matmul strided", func(r *random) tensor { return r.strided(33, 64).MatMul(r.f32(64, 40).Permute(1, 0)) })
 	c.add("matmul of BF16 at an odd offset", func(r *random) tensor {
 		return r.between(ggml.BF16, -1, 1, 33, 72).Slice(1, 1, 65).MatMul(r.weight(ggml.BF16, 40, 64))
@@ -181,7 +186,7 @@ func attentionCases() (c cases) {
 	}{
 		{1, 1, 1, 1, 64, false}, {131, 67, 3, 3, 64, false}, {70, 300, 2, 2, 128, false}, {129, 64, 2, 1, 32, false},
 		{1, 1, 2, 1, 256, true}, {101, 101, 4, 2, 256, true}, {290, 290, 1, 1, 128, true}, {135, 135, 2, 2, 64, true},
-		{33, 77, 2, 2, 40, false}, {20, 35, 1, 1, 512, false}, {9, 11, 2, 2, 7, false},
+		{33, 77, 2, 2, 40, false}, {20, 35, 1, 1, 512, false}, {9, 11, 2, 2, 7, false}, {200, 520, 3, 1, 72, false},
 	} {
 		c.add(fmt.Sprint("attention ", s), func(r *random) tensor {
 			q, k := r.between(ggml.F32, -3, 3, s.queries, s.heads, s.size), r.f32(s.keys, s.groups, s.size)
@@ -215,6 +220,8 @@ func convCases() (c cases) {
 		{"3-D with odd channels", [4]int{2, 5, 6, 3}, 5, axes{3, 3, 3}, same},
 		{"3-D deep", [4]int{2, 3, 2, 520}, 131, axes{3, 3, 3}, same},
 		{"3-D of many voxels", [4]int{5, 61, 59, 8}, 72, axes{3, 3, 3}, same},
+		{"3-D in tall boxes", [4]int{2, 19, 11, 64}, 72, axes{3, 1, 3}, ggml.Window{Before: axes{1, 0, 1}, After: axes{1, 0, 1}, RepeatFrames: true}},
+		{"3-D in wide boxes", [4]int{3, 18, 9, 128}, 136, axes{2, 3, 1}, ggml.Window{Dilation: axes{1, 2, 1}, Before: axes{1, 2, 0}, After: axes{0, 1, 0}}},
 		{"3-D causal", [4]int{4, 4, 5, 8}, 8, axes{3, 3, 3}, ggml.Window{Before: axes{2, 1, 1}, RepeatFrames: true}},
 		{"3-D zero time", [4]int{3, 4, 5, 8}, 8, axes{3, 3, 3}, ggml.Window{Before: axes{1, 1, 1}, After: axes{1, 1, 1}}},
 		{"2-D stride 2", [4]int{2, 13, 16, 40}, 2, axes{1, 3, 3}, ggml.Window{

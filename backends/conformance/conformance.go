@@ -25,8 +25,9 @@ const (
 	poisonBytes = 4 << 20 // of each end of a large block
 
 	// Limits on the relative L2 error. No single value may be off by more than outlierFactor times as much.
-	exactLimit    = 1e-5 // F32 sums of up to a few hundred thousand terms
-	narrowLimit   = 8e-3 // twice the rounding step of BF16
+	exactLimit    = 1e-5   // F32 sums of up to a few hundred thousand terms
+	narrowLimit   = 8e-3   // twice the rounding step of BF16
+	fp8Limit      = 0x1p-4 // half the rounding step of E4M3
 	outlierFactor = 10
 )
 
@@ -39,7 +40,7 @@ type testCase struct {
 // Result is the outcome of one case at one precision.
 type Result struct {
 	Name    string
-	Skipped bool  // the device has too little memory for it
+	Skipped bool  // the device has too little memory for it, or too small buffers
 	Err     error // nil if it passed or was skipped
 }
 
@@ -52,9 +53,15 @@ func Results(ctx context.Context, backend ggml.Backend, large bool) iter.Seq[Res
 	}
 	return func(yield func(Result) bool) {
 		for _, c := range cases {
-			for _, target := range slices.Compact([]ggml.Target{backend.Target(ggml.Exact), backend.Target(ggml.Fast)}) {
-				result := Result{Name: fmt.Sprintf("%s (%s)", c.name, target.Matrix), Err: c.run(ctx, backend, target)}
-				if errors.Is(result.Err, errTooLarge) {
+			for _, target := range slices.Compact([]ggml.Target{backend.Target(ggml.Exact), backend.Target(ggml.Fast), backend.Target(ggml.FP8)}) {
+				inputs := target.Matrix
+				if target.FP8 {
+					if inputs = ggml.F8E4M3; limitFor(ggml.Compile(target, c.build(newRandom(c.name)))) != fp8Limit {
+						continue // nothing in it is large enough
+					}
+				}
+				result := Result{Name: fmt.Sprintf("%s (%s)", c.name, inputs), Err: c.run(ctx, backend, target)}
+				if errors.Is(result.Err, errTooLarge) || errors.Is(result.Err, ggml.ErrBufferLimit) {
 					result.Skipped, result.Err = true, nil
 				}
 				if ctx.Err() != nil || !yield(result) {
@@ -94,6 +101,9 @@ func (c testCase) run(ctx context.Context, backend ggml.Backend, target ggml.Tar
 	}
 	if backend.Memory(plan) > free/10*8 {
 		return errTooLarge
+	}
+	if err := backend.Prepare(plan); err != nil {
+		return err
 	}
 	program, err := ggml.Load(ctx, backend, plan)
 	if err != nil {
@@ -156,7 +166,7 @@ func checkGuards(program *ggml.Program, plan *ggml.Plan) error {
 	guard := make([]byte, guardBytes)
 	for _, b := range plan.Blocks {
 		for _, at := range []int{b.Offset - guardBytes, b.Offset + b.Size} {
-			if err := program.Read(whole(plan), at, guard); err != nil {
+			if err := program.Read(whole(plan), at, guardBytes, func(at int, part []byte) { copy(guard[at:], part) }); err != nil {
 				return err
 			}
 			if bytes.Count(guard, []byte{poisonByte}) != guardBytes {
@@ -169,6 +179,9 @@ func checkGuards(program *ggml.Program, plan *ggml.Plan) error {
 
 // limitFor is wider only if the plan rounds something that the oracle does not.
 func limitFor(plan *ggml.Plan) float64 {
+	if slices.ContainsFunc(plan.Instrs, func(in *ggml.Instr) bool { return in.Op == ggml.OpMatMul && in.In[0].Type == ggml.F8E4M3 }) {
+		return fp8Limit
+	}
 	for _, in := range plan.Instrs {
 		switch in.Op {
 		case ggml.OpOutput, ggml.OpCopy:

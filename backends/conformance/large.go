@@ -50,5 +50,10 @@ func largeCases() (c cases) {
 		window := ggml.Window{Before: [3]int{1, 1, 1}, After: [3]int{1, 1, 1}, RepeatFrames: true}
 		return r.f32(5, 128, 192, 128).Conv(r.weight(ggml.BF16, 128, 3, 3, 3, 128), window)
 	})
+	c.add("conv of the decoder's middle stage", func(r *random) tensor {
+		window := ggml.Window{Before: [3]int{1, 1, 1}, After: [3]int{1, 1, 1}, RepeatFrames: true}
+		x := r.f32(3, 68, 60, 256).Narrow()
+		return x.Conv(r.weight(ggml.BF16, 256, 3, 3, 3, 256), window).Add(x).Narrow()
+	})
 	return c
 }

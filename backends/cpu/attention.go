@@ -68,7 +68,7 @@ func (w *worker) attend(in *ggml.Instr, h *head, number, first, queries int) {
 
 	visible := h.length
 	if in.Attr.Causal {
-		visible = first + queries
+		visible = in.Attr.Start + first + queries
 	}
 	w.pointers = append(w.pointers[:0], make([]*float32, simd.TileRows)...)
 	pointTo := func(rows []float32, stride int) []*float32 {
@@ -89,7 +89,7 @@ func (w *worker) attend(in *ggml.Instr, h *head, number, first, queries int) {
 			for i := range simd.TileRows {
 				seen := keys
 				if in.Attr.Causal {
-					seen = min(keys, max(0, first+r+i+1-key))
+					seen = min(keys, max(0, in.Attr.Start+first+r+i+1-key))
 				}
 				fillWith(scores[i*width:][seen:width], float32(math.Inf(-1)))
 			}

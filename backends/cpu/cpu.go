@@ -4,6 +4,7 @@
 package cpu
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime"
@@ -17,19 +18,31 @@ import (
 )
 
 // Backend runs plans on all cores with one instruction set.
-type Backend struct{ set *simd.Set }
+type Backend struct {
+	set       *simd.Set
+	maxMemory int
+}
 
 // Variants returns a back end for each instruction set of this processor, fastest first.
 func Variants() []*Backend {
 	var all []*Backend
 	for _, set := range simd.Sets() {
-		all = append(all, &Backend{set})
+		all = append(all, &Backend{set: set})
 	}
 	return all
 }
 
 // New returns the fastest variant.
 func New() *Backend { return Variants()[0] }
+
+// Capped is the back end with a limit on its working memory, in bytes; 0 is none.
+func (b *Backend) Capped(maxMemory int) *Backend { return &Backend{b.set, maxMemory} }
+
+// FreeMemory is what the system has available, or the cap.
+func (b *Backend) FreeMemory() (int, error) {
+	free, err := availableMemory()
+	return min(free, cmp.Or(b.maxMemory, free)), err
+}
 
 // Kernels names the instruction set: avx512, avx2 or go.
 func (b *Backend) Kernels() string { return b.set.Name }
@@ -41,6 +54,9 @@ func (*Backend) Target(ggml.Precision) ggml.Target {
 
 // Memory leaves out the weights, which are read where their files are mapped.
 func (*Backend) Memory(plan *ggml.Plan) int { return plan.Arena }
+
+// Prepare accepts every plan.
+func (*Backend) Prepare(*ggml.Plan) error { return nil }
 
 // Close does nothing: all memory belongs to executables.
 func (*Backend) Close() error { return nil }
@@ -88,8 +104,10 @@ func (e *executable) Write(b *ggml.Block, offset int, data []byte) error {
 	return nil
 }
 
-func (e *executable) Read(b *ggml.Block, offset int, data []byte) error {
-	copy(data, e.block(b)[offset:])
+func (e *executable) Read(b *ggml.Block, offset, size int, drain func(at int, part []byte)) error {
+	const part = 1 << 20
+	e.cancel = nil
+	e.parallel(ceilDiv(size, part), func(_ *worker, i int) { drain(i*part, e.block(b)[offset:][i*part:min(size, (i+1)*part)]) })
 	return nil
 }
 
@@ -108,11 +126,16 @@ var kernels = map[ggml.Op]func(*executable, *ggml.Instr){
 	ggml.OpFilter:    (*executable).filter,
 }
 
-func (e *executable) Run(ctx context.Context, first, end int) (int, error) {
+func (e *executable) Run(ctx context.Context, first int) (int, error) {
 	e.cancel = ctx.Done()
-	next := e.plan.Batch(first, end, 5e9)
+	next := e.plan.Batch(first, 5e9)
 	for _, in := range e.plan.Instrs[first:next] {
 		kernels[in.Op](e, in)
+		in.Reads(func(b *ggml.Block) {
+			if e.plan.Frugal && b.Weight != nil && b.Weight.Forget != nil {
+				b.Weight.Forget(b.Weight.Data)
+			}
+		})
 	}
 	return next, ctx.Err()
 }

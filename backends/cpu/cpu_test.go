@@ -1,6 +1,7 @@
 package cpu_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/reel/reel/backends/conformance"
@@ -20,3 +21,20 @@ type unfused struct{ *cpu.Backend }
 func (unfused) Target(ggml.Precision) ggml.Target { return ggml.Target{Matrix: ggml.F32} }
 
 func TestConformanceWithoutFusion(t *testing.T) { conformance.Test(t, unfused{cpu.New()}) }
+
+// cramped has the limits of a GPU, scaled down to the suite's small cases.
+type cramped struct {
+	*cpu.Backend
+	buffer int
+	work   float64
+}
+
+func (c cramped) Target(ggml.Precision) ggml.Target {
+	return ggml.Target{Matrix: ggml.F32, Fuses: true, MaxBuffer: c.buffer, MaxWork: c.work}
+}
+
+func TestConformanceInPieces(t *testing.T) {
+	for _, backend := range []cramped{{cpu.New(), 24 << 10, 0}, {cpu.New(), 200 << 10, 3e6}} {
+		t.Run(fmt.Sprint(backend.buffer, backend.work), func(t *testing.T) { conformance.Test(t, backend) })
+	}
+}

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// FreeMemory is what the kernel can give without killing a process: available memory and free swap space.
-func (*Backend) FreeMemory() (int, error) {
+// availableMemory is what the kernel can give without killing a process: available memory and free swap space.
+func availableMemory() (int, error) {
 	text, err := os.ReadFile("/proc/meminfo")
 	if err != nil {
 		return 0, err

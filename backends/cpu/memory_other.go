@@ -4,5 +4,5 @@ package cpu
 
 import "math"
 
-// FreeMemory states no limit: Windows and macOS grow their swap files, and refuse a mapping they cannot back.
-func (*Backend) FreeMemory() (int, error) { return math.MaxInt, nil }
+// availableMemory states no limit: Windows and macOS grow their swap files, and refuse a mapping they cannot back.
+func availableMemory() (int, error) { return math.MaxInt, nil }

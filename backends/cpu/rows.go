@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/reel/reel/ggml"
@@ -15,11 +16,22 @@ func (e *executable) elementwise(in *ggml.Instr) {
 }
 
 func (e *executable) lookup(in *ggml.Instr) {
-	index := noIndex
-	if len(in.In) == 2 {
-		index = &in.In[1]
+	if len(in.In) == 1 {
+		e.elementwise(in)
+		return
 	}
-	e.eachTile(in, tileValues, func(w *worker, t tile, values []float32) { w.load(values, &in.In[0], index, t) })
+	table, index := &in.In[0], ggml.Reinterpret[int32](e.bytes(&in.In[1], 0))
+	last := cmp.Or(in.Attr.Total, table.Shape[0]) - 1
+	e.eachTile(in, tileValues, func(w *worker, t tile, values []float32) {
+		for r := range t.rows {
+			out := values[r*t.cols:][:t.cols]
+			if row := min(max(0, int(index[t.row+r])), last) - in.Attr.Start; row >= 0 && row < table.Shape[0] {
+				w.load(out, table, noIndex, tile{row, 1, t.col, t.cols})
+			} else {
+				clear(out)
+			}
+		}
+	})
 }
 
 // reduce sums each tile in F32, and the tiles of a long row in F64.
@@ -87,7 +99,8 @@ func (e *executable) filter(in *ggml.Instr) {
 	x, rate := &in.In[0], in.Attr.Rate
 	taps := e.floats(&in.In[1], 0)[:in.In[1].Len()]
 	// sample is the first input sample at or after a position at the raised rate, which may be negative.
-	sample := func(position int) int { return ceilDiv(position+rate.Before*rate.Up, rate.Up) - rate.Before }
+	bias := max(rate.Before, 0)
+	sample := func(position int) int { return ceilDiv(position+bias*rate.Up, rate.Up) - bias }
 	e.eachTile(in, tileValues/32, func(w *worker, t tile, values []float32) {
 		first := sample(t.row*rate.Down - rate.Before)
 		end := sample((t.row+t.rows-1)*rate.Down - rate.Before + len(taps))

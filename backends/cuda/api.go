@@ -16,16 +16,20 @@ type api struct {
 	DevicePrimaryCtxRetain, CtxSetCurrent                        dynlib.Func
 	ModuleLoadData, ModuleGetFunction, ModuleUnload              dynlib.Func
 	FuncSetAttribute, LaunchKernel                               dynlib.Func
-	StreamCreate, StreamSynchronize, MemHostAlloc, MemFreeHost   dynlib.Func
+	StreamCreateWithPriority, StreamSynchronize, StreamWaitEvent dynlib.Func
+	EventCreate, EventRecord, MemHostAlloc, MemFreeHost          dynlib.Func
 
 	DeviceTotalMem          dynlib.Func `c:"cuDeviceTotalMem_v2"`
 	DevicePrimaryCtxRelease dynlib.Func `c:"cuDevicePrimaryCtxRelease_v2"`
 	StreamDestroy           dynlib.Func `c:"cuStreamDestroy_v2"`
+	EventDestroy            dynlib.Func `c:"cuEventDestroy_v2"`
 	MemGetInfo              dynlib.Func `c:"cuMemGetInfo_v2"`
 	MemAlloc                dynlib.Func `c:"cuMemAlloc_v2"`
 	MemFree                 dynlib.Func `c:"cuMemFree_v2"`
 	MemcpyHtoDAsync         dynlib.Func `c:"cuMemcpyHtoDAsync_v2"`
 	MemcpyDtoHAsync         dynlib.Func `c:"cuMemcpyDtoHAsync_v2"`
+
+	LaunchKernelEx, TensorMapEncodeTiled dynlib.Func `optional:"true"` // every driver that Hopper accepts has them
 }
 
 const (
@@ -36,6 +40,7 @@ const (
 	attributeComputeCapabilityMinor = 76
 
 	funcMaxDynamicSharedSizeBytes = 8
+	eventDisableTiming            = 2
 	streamNonBlocking             = 1
 )
 

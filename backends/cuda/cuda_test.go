@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/reel/reel/backends/conformance"
+	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/shaders"
@@ -21,10 +22,7 @@ import (
 
 func open(t *testing.T, device Device) ggml.Backend {
 	t.Helper()
-	backend, err := device.Open()
-	if err != nil {
-		t.Fatal(err)
-	}
+	backend := gpu.New(testenv.Must(device.Open())(t), gpu.Limits{})
 	t.Cleanup(func() {
 		if err := backend.Close(); err != nil {
 			t.Error(err)
@@ -41,6 +39,9 @@ func TestConformanceOnCards(t *testing.T) {
 	}
 	for _, device := range devices {
 		t.Run(device.Name, func(t *testing.T) { conformance.Test(t, open(t, *device)) })
+		few := *device // makes the small cases take the largest kernels, and several tiles in each group
+		few.processors = 2
+		t.Run(device.Name+" with few processors", func(t *testing.T) { conformance.Test(t, open(t, few)) })
 		for _, major := range []int{7, 12} {
 			if posing := *device; device.TensorCores() && device.driverVersion >= oldestForPTX {
 				posing.Major = major
@@ -99,7 +100,7 @@ func TestOnEmulator(t *testing.T) {
 	before, _ := backend.FreeMemory()
 	conformance.Test(t, backend)
 
-	tooLarge := ggml.Compile(backend.Target(ggml.Fast), ggml.Input("x", ggml.F32, before/4).Exp())
+	tooLarge := ggml.Compile(backend.Target(ggml.Fast), ggml.Input("x", ggml.F32, (before+1<<30)/4).Exp())
 	if _, err := ggml.Load(t.Context(), backend, tooLarge); !errors.Is(err, ggml.ErrOutOfMemory) {
 		t.Errorf("a plan larger than the card gave %v", err)
 	}

@@ -101,3 +101,12 @@ func (d *Device) Usable() error {
 	_, err := d.image()
 	return err
 }
+
+// Description names the card and its fast paths.
+func (d *Device) Description() string {
+	arithmetic := "F32 only"
+	if d.TensorCores() {
+		arithmetic = "BF16 tensor cores"
+	}
+	return fmt.Sprintf("%s, compute capability %d.%d, %s", d.Name, d.Major, d.Minor, arithmetic)
+}

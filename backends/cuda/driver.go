@@ -2,26 +2,26 @@ package cuda
 
 import (
 	"errors"
-	"fmt"
 	"runtime"
+	"sync"
 	"unsafe"
 
 	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/backends/internal/dynlib"
-	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/shaders"
 )
 
 // driver is a gpu.Driver on a card's primary context.
 type driver struct {
 	*api
-	device    *Device
-	image     *shaders.Image
-	context   uintptr
-	stream    uintptr
-	modules   []uintptr
-	functions map[*shaders.Kernel]uintptr
-	lanes     chan *lane
+	device  *Device
+	image   *shaders.Image
+	context uintptr
+	streams [2]uintptr // the main lane and the side lane
+	lanes   gpu.Pool[lane]
+
+	lock    sync.Mutex
+	modules []uintptr
 }
 
 // lane is pinned memory with a stream of its own, both made on first use.
@@ -30,26 +30,20 @@ type lane struct {
 	pinned *byte
 }
 
-// Open makes the card a back end.
-func (d *Device) Open() (ggml.Backend, error) {
+// Open takes the card into use.
+func (d *Device) Open() (gpu.Driver, error) {
 	image, err := d.image()
 	if err != nil {
 		return nil, err
 	}
-	dr := &driver{
-		api: d.cu, device: d, image: image, functions: map[*shaders.Kernel]uintptr{},
-		lanes: make(chan *lane, min(runtime.GOMAXPROCS(0), 12)),
-	}
-	for range cap(dr.lanes) {
-		dr.lanes <- &lane{}
-	}
+	dr := &driver{api: d.cu, device: d, image: image, lanes: gpu.NewPool[lane](gpu.Transfers())}
 	if err := dr.call(dr.DevicePrimaryCtxRetain, uintptr(unsafe.Pointer(&dr.context)), uintptr(d.handle)); err != nil {
 		return nil, err
 	}
-	if err := dr.current(func() error { return dr.newStream(&dr.stream) }); err != nil {
+	if err := dr.current(func() error { return errors.Join(dr.newStream(&dr.streams[0], -1), dr.newStream(&dr.streams[1], 0)) }); err != nil {
 		return nil, errors.Join(err, dr.Close())
 	}
-	return gpu.Backend{Driver: dr}, nil
+	return dr, nil
 }
 
 // current runs work with the card's context, which CUDA keeps for each thread.
@@ -62,17 +56,18 @@ func (d *driver) current(work func() error) error {
 	return work()
 }
 
-func (d *driver) newStream(stream *uintptr) error {
-	return d.call(d.StreamCreate, uintptr(unsafe.Pointer(stream)), streamNonBlocking)
+// newStream takes a priority, of which the lower number goes first.
+func (d *driver) newStream(stream *uintptr, priority int32) error {
+	return d.call(d.StreamCreateWithPriority, uintptr(unsafe.Pointer(stream)), streamNonBlocking, uintptr(priority))
 }
 
 func (d *driver) Traits() gpu.Traits {
-	traits := gpu.Traits{Processors: d.device.processors, Transfers: cap(d.lanes), BatchWork: 2e10 * float64(d.device.processors)}
-	if d.device.TensorCores() {
-		traits.BatchWork *= 8
-		traits.Matrix = &gpu.MatrixKernels{
-			Type: ggml.BF16, MatMul: shaders.TensorMatMul, Conv: shaders.TensorConv, Attention: shaders.TensorAttention,
-		}
+	traits := gpu.Discrete.Traits(d.device.processors)
+	switch {
+	case d.image == shaders.CUDA90:
+		traits.Matrix, traits.SideLane, traits.BatchWork = shaders.Hopper, true, 4*traits.BatchWork
+	case d.device.TensorCores():
+		traits.Matrix = shaders.TensorCores
 	}
 	return traits
 }
@@ -95,19 +90,19 @@ func (d *driver) Free(address shaders.Address) error {
 }
 
 func (d *driver) onLane(transfer func(*lane) error) error {
-	l := <-d.lanes
-	defer func() { d.lanes <- l }()
-	return d.current(func() (err error) {
-		if l.stream == 0 {
-			err = d.newStream(&l.stream)
-		}
-		if err == nil && l.pinned == nil {
-			err = d.call(d.MemHostAlloc, uintptr(unsafe.Pointer(&l.pinned)), gpu.StagingBytes, 0)
-		}
-		if err != nil {
-			return err
-		}
-		return transfer(l)
+	return d.lanes.With(func(l *lane) error {
+		return d.current(func() (err error) {
+			if l.stream == 0 {
+				err = d.newStream(&l.stream, 0)
+			}
+			if err == nil && l.pinned == nil {
+				err = d.call(d.MemHostAlloc, uintptr(unsafe.Pointer(&l.pinned)), gpu.StagingBytes, 0)
+			}
+			if err != nil {
+				return err
+			}
+			return transfer(l)
+		})
 	})
 }
 
@@ -134,64 +129,28 @@ func (d *driver) Download(from shaders.Address, size int, drain func([]byte)) er
 	})
 }
 
-// load makes a kernel a module of its own, so that a job pays only for those it uses.
-func (d *driver) load(kernel *shaders.Kernel) error {
+// Compile makes a kernel a module of its own, so that a job pays only for those it uses.
+func (d *driver) Compile(kernel *shaders.Kernel) (function uintptr, err error) {
 	code, err := d.image.Code(kernel)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	var module, function uintptr
-	if err := d.call(d.ModuleLoadData, uintptr(unsafe.Pointer(&module)), uintptr(unsafe.Pointer(&code[0]))); err != nil {
-		return err
-	}
-	d.modules = append(d.modules, module)
-	err = d.call(d.ModuleGetFunction, uintptr(unsafe.Pointer(&function)), module, uintptr(unsafe.Pointer(dynlib.CString(kernel.Name))))
-	if err == nil && kernel.SharedBytes > 0 {
-		err = d.call(d.FuncSetAttribute, function, funcMaxDynamicSharedSizeBytes, uintptr(kernel.SharedBytes))
-	}
-	if err == nil {
-		d.functions[kernel] = function
-	}
-	return err
-}
-
-func (d *driver) Record(launches []gpu.Launch) (gpu.Recording, error) {
-	r := &recording{driver: d, launches: launches, params: make([]*shaders.Args, len(launches))}
-	return r, d.current(func() error {
-		for i := range launches {
-			r.params[i] = &launches[i].Args
-			if kernel := launches[i].Kernel; d.functions[kernel] == 0 {
-				if err := d.load(kernel); err != nil {
-					return fmt.Errorf("loading the kernel %s: %w", kernel.Name, err)
-				}
-			}
+	err = d.current(func() error {
+		var module uintptr
+		if err := d.call(d.ModuleLoadData, uintptr(unsafe.Pointer(&module)), uintptr(unsafe.Pointer(&code[0]))); err != nil {
+			return err
 		}
-		return nil
-	})
-}
-
-type recording struct {
-	driver   *driver
-	launches []gpu.Launch
-	params   []*shaders.Args // each is a launch's list of one parameter
-}
-
-func (r *recording) Run() error {
-	d := r.driver
-	return d.current(func() error {
-		for i, args := range r.params {
-			kernel := r.launches[i].Kernel
-			err := d.call(d.LaunchKernel, d.functions[kernel], uintptr(args.Groups), 1, 1, uintptr(kernel.Threads), 1, 1,
-				uintptr(kernel.SharedBytes), d.stream, uintptr(unsafe.Pointer(&r.params[i])), 0)
-			if err != nil {
-				return fmt.Errorf("launching the kernel %s: %w", kernel.Name, err)
-			}
+		d.lock.Lock()
+		d.modules = append(d.modules, module)
+		d.lock.Unlock()
+		err := d.call(d.ModuleGetFunction, uintptr(unsafe.Pointer(&function)), module, uintptr(unsafe.Pointer(dynlib.CString(kernel.Name))))
+		if err == nil && kernel.SharedBytes > 0 {
+			err = d.call(d.FuncSetAttribute, function, funcMaxDynamicSharedSizeBytes, uintptr(kernel.SharedBytes))
 		}
-		return d.call(d.StreamSynchronize, d.stream)
+		return err
 	})
+	return function, err
 }
-
-func (*recording) Close() error { return nil }
 
 func (d *driver) Close() error {
 	err := d.current(func() (err error) {
@@ -200,15 +159,16 @@ func (d *driver) Close() error {
 				err = errors.Join(err, d.call(f, handle))
 			}
 		}
-		for range cap(d.lanes) {
-			l := <-d.lanes
+		d.lanes.Drain(func(l *lane) {
 			release(d.StreamDestroy, l.stream)
 			release(d.MemFreeHost, uintptr(unsafe.Pointer(l.pinned)))
-		}
+		})
 		for _, module := range d.modules {
 			release(d.ModuleUnload, module)
 		}
-		release(d.StreamDestroy, d.stream)
+		for _, stream := range d.streams {
+			release(d.StreamDestroy, stream)
+		}
 		return err
 	})
 	return errors.Join(err, d.call(d.DevicePrimaryCtxRelease, uintptr(d.device.handle)))

@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"math/bits"
 	"slices"
 
@@ -8,14 +9,14 @@ import (
 	"github.com/reel/reel/shaders"
 )
 
-// partialSumBytes is scratch space for the parts of long rows.
-const partialSumBytes = 16 << 10
+// scratchBytes is space for what one launch leaves for the next: the sums of the parts of long rows, or peaks.
+const scratchBytes = 16 << 10
 
 // launcher turns instructions into launches.
 type launcher struct {
 	Traits
-	address     func(*ggml.Block) shaders.Address
-	partialSums shaders.Address
+	address func(*ggml.Block) shaders.Address
+	scratch shaders.Address
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
@@ -29,7 +30,7 @@ func flag(set bool) int32 {
 
 func launch(kernel *shaders.Kernel, args shaders.Args, groups int) []Launch {
 	args.Groups = int32(groups)
-	return []Launch{{kernel, args}}
+	return []Launch{{Kernel: kernel, Args: args}}
 }
 
 func (l *launcher) start(v ggml.View) shaders.Address {
@@ -56,13 +57,16 @@ func inChunksOf(n int, views ...ggml.View) bool {
 }
 
 func (l *launcher) launches(in *ggml.Instr) []Launch {
-	if in.Op == ggml.OpCopy {
+	switch in.Op {
+	case ggml.OpOutput:
+		return nil
+	case ggml.OpCopy:
 		return l.copy(in.Out, in.In[0])
 	}
 	rows, cols := in.Out.Shape[0], in.Out.Shape[1]
 	args := shaders.Args{
 		Dst: l.matrix(in.Out), Rows: shaders.Index(rows), Cols: shaders.Index(cols),
-		Value: in.Attr.Value, StepCount: int32(len(in.Steps)),
+		Value: in.Attr.Value, Lead: int32(in.Attr.Start), StepCount: int32(len(in.Steps)),
 	}
 	for i, v := range in.In {
 		args.Src[i] = l.matrix(v)
@@ -71,20 +75,23 @@ func (l *launcher) launches(in *ggml.Instr) []Launch {
 		args.Steps[i] = l.step(step)
 	}
 	eachQuad := func(kernel *shaders.Kernel) []Launch {
-		return launch(kernel, args, ceilDiv(rows*ceilDiv(cols, 4), kernel.Threads*shaders.QuadsPerThread))
+		return launch(kernel, args, ceilDiv(ceilDiv(rows, shaders.QuadsPerThread)*ceilDiv(cols, 4), kernel.Threads))
 	}
 	x := in.In[0]
 	switch in.Op {
 	case ggml.OpMap:
 		return eachQuad(shaders.Map)
 	case ggml.OpRows:
-		if len(in.In) == 2 {
-			args.Src[0].Lookup = int32(x.Shape[0])
+		if args.Depth = shaders.Index(x.Shape[0]); len(in.In) == 2 {
+			args.Src[0].Lookup = int32(cmp.Or(in.Attr.Total, x.Shape[0]))
 		}
 		return eachQuad(shaders.Rows)
 	case ggml.OpRotate:
 		args.Sharing = int32(x.Shape[1] / in.In[1].Shape[1])
 		args.Src[0].Aligned &= args.Src[1].Aligned // the second half of a head starts a table's width in
+		for i, v := range in.In {
+			args.Src[i].Stride = shaders.Index(v.Shape[2]) // a row is a head
+		}
 		return eachQuad(shaders.Rotate)
 	case ggml.OpFilter:
 		rate := in.Attr.Rate
@@ -95,6 +102,9 @@ func (l *launcher) launches(in *ggml.Instr) []Launch {
 		args.Center = flag(in.Attr.Center)
 		return l.reduction(shaders.Norm, args, cols, 1)
 	case ggml.OpReduce:
+		if in.Attr.Peak {
+			return l.reduction(shaders.PeakRows, args, x.Shape[1], 1)
+		}
 		return l.reduce(args, x.Shape[1])
 	case ggml.OpAttention:
 		return l.attention(in, args)
@@ -134,14 +144,16 @@ func (l *launcher) copy(dst, src ggml.View) []Launch {
 			to, from = to/together, from/together
 		}
 		args.Axes[inner-axis] = shaders.Axis{Size: shaders.Index(size), To: shaders.Index(to), From: shaders.Index(from)}
+		args.Depth -= shaders.Index(min(from, 0) * (size - 1))
 	}
+	args.Src[0].Data -= shaders.Address(args.Depth) * shaders.Address(args.Unit)
 	return launch(shaders.Copy, args, ceilDiv(units, shaders.Copy.Threads*shaders.QuadsPerThread))
 }
 
 // reduction gives each part of a row as many threads as keep the device busy, and each thread a few quads.
 func (l *launcher) reduction(kernel *shaders.Kernel, args shaders.Args, depth, parts int) []Launch {
 	rows, quads := int(args.Rows), ceilDiv(depth, 4*parts)
-	lanes := min(max(8, quads/8, l.Processors*1024/rows), quads, kernel.Threads)
+	lanes := min(max(8, quads/shaders.QuadsPerThread, l.Processors*1024/rows), quads, kernel.Threads)
 	lanes = 1 << bits.Len(uint(lanes-1))
 	args.Depth, args.Lanes, args.Parts = shaders.Index(depth), int32(lanes), int32(parts)
 	return launch(kernel, args, ceilDiv(rows, kernel.Threads/lanes)*parts)
@@ -151,70 +163,12 @@ func (l *launcher) reduction(kernel *shaders.Kernel, args shaders.Args, depth, p
 // second launch of the same kernel.
 func (l *launcher) reduce(args shaders.Args, depth int) []Launch {
 	const leastPart = 8192 // values; below that the second launch costs more than it saves
-	parts := min(min(16*l.Processors, partialSumBytes/4)/int(args.Rows), depth/leastPart)
+	parts := min(min(16*l.Processors, scratchBytes/4)/int(args.Rows), depth/leastPart)
 	if parts < 2 {
 		return l.reduction(shaders.Reduce, args, depth, 1)
 	}
-	sums := shaders.Matrix{Data: l.partialSums, Stride: shaders.Index(parts), ColStride: 1, Type: int32(ggml.F32)}
+	sums := shaders.Matrix{Data: l.scratch, Stride: shaders.Index(parts), ColStride: 1, Type: int32(ggml.F32)}
 	first, second := args, args
 	first.Dst, first.Value, second.Src[0] = sums, 1, sums
 	return append(l.reduction(shaders.Reduce, first, depth, parts), l.reduction(shaders.Reduce, second, parts, 1)...)
-}
-
-// onMatrixHardware reports whether the operands suit the device's MatrixKernels.
-func (l *launcher) onMatrixHardware(operands []ggml.View) bool {
-	return l.Matrix != nil && inChunksOf(8, operands...) &&
-		!slices.ContainsFunc(operands, func(v ggml.View) bool { return v.Type != l.Matrix.Type })
-}
-
-func (l *launcher) product(in *ggml.Instr, args shaders.Args) []Launch {
-	x, w := in.In[0], in.In[1]
-	args.Depth = shaders.Index(w.Len() / w.Shape[0])
-	args.Src[1].Stride = args.Depth
-	matMul, conv := shaders.MatMul, shaders.Conv
-	if l.onMatrixHardware(in.In) {
-		matMul, conv = l.Matrix.MatMul, l.Matrix.Conv
-	}
-	kernels := matMul
-	if in.Op == ggml.OpConv {
-		window := in.Attr.Window
-		kernels = conv
-		args.InputSize, args.KernelSize, args.OutputSize = quad(x.Shape), quad(w.Shape[1:]), quad(window.Size[:])
-		args.Stride, args.Dilation, args.Before = quad(window.Stride[:]), quad(window.Dilation[:]), quad(window.Before[:])
-		args.Before[3] = flag(window.RepeatFrames)
-	}
-	rows, cols := in.Out.Shape[0], in.Out.Shape[1]
-	tiles := func(k *shaders.Kernel) int { return ceilDiv(rows, k.TileRows) * ceilDiv(cols, k.TileCols) }
-	kernel := kernels[0]
-	// Large tiles are faster, if they are mostly full and fill the device. The smallest sums in blocks.
-	for _, larger := range kernels[1:] {
-		if tiles(larger) >= l.Processors && 2*min(rows, cols) > larger.TileCols && args.Depth <= 1<<15 {
-			kernel = larger
-		}
-	}
-	return launch(kernel, args, tiles(kernel))
-}
-
-func quad(values []int) (four [4]int32) {
-	for i, v := range values {
-		four[i] = int32(v)
-	}
-	return four
-}
-
-func (l *launcher) attention(in *ggml.Instr, args shaders.Args) []Launch {
-	q, k := in.In[0], in.In[1]
-	queries, heads, size := q.Shape[0], q.Shape[1], q.Shape[2]
-	args.Heads, args.Sharing = int32(heads), int32(heads/k.Shape[1])
-	args.Depth, args.Causal = shaders.Index(k.Shape[0]), flag(in.Attr.Causal)
-	var kernels []*shaders.Kernel
-	if l.onMatrixHardware(in.In) {
-		kernels = l.Matrix.Attention
-	}
-	kernels = slices.Concat(kernels, shaders.Attention)
-	kernel := kernels[len(kernels)-1] // which takes wider heads in several groups
-	if i := slices.IndexFunc(kernels, func(k *shaders.Kernel) bool { return k.TileCols >= size }); i >= 0 {
-		kernel = kernels[i]
-	}
-	return launch(kernel, args, ceilDiv(queries, kernel.TileRows)*heads*ceilDiv(size, kernel.TileCols))
 }

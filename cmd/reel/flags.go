@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"math/rand/v2"
 	"strconv"
 	"strings"
@@ -16,41 +15,6 @@ var partFlags = map[pipeline.Part]string{
 	pipeline.PartTextProjection: "embeddings-connectors", pipeline.PartVAE: "vae", pipeline.PartAudioVAE: "audio-vae",
 }
 
-// group makes the flags of one section of the help. A name may be followed by its short form.
-type group string
-
-func splitNames(names string) (string, []string) {
-	all := strings.Fields(names)
-	return all[0], all[1:]
-}
-
-func (g group) text(names, usage string) *cli.StringFlag {
-	name, aliases := splitNames(names)
-	return &cli.StringFlag{Name: name, Aliases: aliases, Usage: usage, Category: string(g)}
-}
-
-func (g group) whole(names, usage, byDefault string) cli.Flag {
-	name, aliases := splitNames(names)
-	return &cli.GenericFlag{Name: name, Aliases: aliases, Usage: usage, Category: string(g), DefaultText: byDefault, Value: new(decimal)}
-}
-
-// decimal is an integer flag that, unlike the usual one, does not read 010 as octal.
-type decimal int
-
-func (d *decimal) String() string { return strconv.Itoa(int(*d)) }
-
-func (d *decimal) Set(text string) error {
-	n, err := strconv.Atoi(text)
-	if *d = decimal(n); err != nil {
-		return errors.New("it must be a whole number")
-	}
-	return nil
-}
-
-func (g group) number(name, usage, byDefault string) cli.Flag {
-	return &cli.Float64Flag{Name: name, Usage: usage, Category: string(g), DefaultText: byDefault}
-}
-
 const (
 	clipFlags     group = "Clip"
 	deviceFlags   group = "Device"
@@ -60,7 +24,17 @@ const (
 )
 
 func deviceOptions() []cli.Flag {
-	return []cli.Flag{deviceFlags.text("backend", "`NAME` from reel devices, such as cpu, cuda or cuda1 (default: auto, the fastest that works)")}
+	return []cli.Flag{
+		deviceFlags.text("backend", "`NAME` from reel devices, such as cpu, vulkan or cuda1 (default: auto, the fastest that works)"),
+		deviceFlags.size("max-vram", "`SIZE` of device memory to stay under, such as 7 or 7500MiB; a bare number is GiB", "what is free", 1<<30),
+		deviceFlags.size("max-ram", "`SIZE` of the host's memory to stay under, likewise", "no cap", 1<<30),
+		deviceFlags.size("max-buffer", "`SIZE` of the largest GPU allocation, such as 1MiB, for faulty drivers", "the device's", 1),
+		deviceFlags.toggle("opencl-large-buffer", "let an Adreno allocate past its usual limit"),
+	}
+}
+
+func precisionFlag() cli.Flag {
+	return deviceFlags.text("precision", "`NAME`: auto; f32, exact and slower; or fp8, faster and less exact (default: auto)")
 }
 
 func generateFlags() []cli.Flag {
@@ -74,7 +48,8 @@ func generateFlags() []cli.Flag {
 		clipFlags.number("fps", "`N` frames a second", "24"),
 		clipFlags.whole("seed s", "`N` that picks the noise; a negative one is replaced at random", "42"),
 
-		deviceFlags.text("precision", "`NAME`: auto, or f32 for exact and slower arithmetic (default: auto)"),
+		precisionFlag(),
+		deviceFlags.toggle("dry-run", "check the job and print how it would use the device, without running it"),
 
 		modelFlags.text("model m", "`FILE` with all parts but the text encoder (default: the built-in demo)"),
 		modelFlags.text("diffusion-model", "`FILE` with the transformer"),
@@ -93,6 +68,7 @@ func generateFlags() []cli.Flag {
 		samplingFlags.number("modality-scale", "`WEIGHT` that ties sound and picture together; 1 is off", preset),
 		samplingFlags.number("guidance-rescale", "`SHARE`, 0 to 1, by which the guided contrast is drawn back", preset),
 
+		testingFlags.toggle("profile", "print the time of each stage by op, which slows the run a little"),
 		testingFlags.text("noise", "safetensors `FILE` with the starting noise"),
 		testingFlags.text("trace", "safetensors `FILE` to write with the tensors between the stages"),
 	)
@@ -103,7 +79,9 @@ func configFrom(c *cli.Context) pipeline.Config {
 		Model: c.String("model"), DiffusionModel: c.String("diffusion-model"), TextEncoder: c.String("llm"),
 		TextProjection: c.String("embeddings-connectors"), VAE: c.String("vae"), AudioVAE: c.String("audio-vae"),
 		Backend: c.String("backend"), Precision: pipeline.Precision(strings.ToLower(c.String("precision"))),
-		Notice: func(text string) { say(c.App.ErrWriter, "note: %s", text) },
+		MaxVRAM: c.Int64("max-vram"), MaxRAM: c.Int64("max-ram"), MaxBuffer: c.Int64("max-buffer"),
+		OpenCLLargeBuffer: c.Bool("opencl-large-buffer"),
+		Notice:            func(text string) { say(c.App.ErrWriter, "note: %s", text) },
 	}
 }
 

@@ -36,6 +36,9 @@ func generate(c *cli.Context) (err error) {
 			return err
 		}
 	}
+	if c.Bool("profile") {
+		request.Profile = &pipeline.Profile{}
+	}
 	config := configFrom(c)
 	p, err := pipeline.Open(c.Context, config)
 	if err != nil {
@@ -61,20 +64,37 @@ func generate(c *cli.Context) (err error) {
 	say(log, "preset: %s (%s), %d steps", request.Preset, presetSource, request.Steps)
 	say(log, "clip:   %s, seed %d", describe(request), request.Seed)
 
+	if c.Bool("dry-run") {
+		return showPlan(c, p, request)
+	}
 	display := newProgress(log)
 	request.Progress = display.show
-	clip, err := p.Generate(c.Context, request)
+	err = p.GenerateFile(c.Context, request, output)
 	display.clear()
-	if err == nil {
-		err = clip.SaveContext(c.Context, output)
-	}
 	if err == nil && request.Trace != nil {
 		err = request.Trace.Save()
+	}
+	if err == nil && request.Profile != nil {
+		showProfile(c.App.Writer, request.Profile)
 	}
 	if err == nil {
 		say(log, "wrote %s in %s", output, seconds(time.Since(started)))
 	}
 	return err
+}
+
+func showPlan(c *cli.Context, p *pipeline.Pipeline, request pipeline.Request) error {
+	stages, err := p.Plan(c.Context, request)
+	if err != nil {
+		return err
+	}
+	const gib = 1 << 30
+	say(c.App.Writer, "%-13s %11s %11s %12s %5s %11s", "stage", "memory GiB", "weights GiB", "streamed GiB", "runs", "TFLOP a run")
+	for _, s := range stages {
+		say(c.App.Writer, "%-13s %11.2f %11.2f %12.2f %5d %11.3f",
+			s.Stage, float64(s.Memory)/gib, float64(s.Weights)/gib, float64(s.Streamed)/gib, s.Runs, s.FLOPs/1e12)
+	}
+	return nil
 }
 
 func describe(r pipeline.Request) string {

@@ -21,6 +21,9 @@ func devicesCommand() *cli.Command {
 				if device.Memory > 0 {
 					text += fmt.Sprintf(", %.1f GiB", float64(device.Memory)/(1<<30))
 				}
+				if device.MaxBuffer > 0 {
+					text += fmt.Sprintf(" in buffers of up to %d MiB", device.MaxBuffer>>20)
+				}
 				if device.Err != nil {
 					text = "unavailable: " + device.Err.Error()
 				}
@@ -36,8 +39,8 @@ func checkCommand() *cli.Command {
 		Name:  "check",
 		Usage: "test every op and stored type on a device against a plain implementation",
 		Flags: append(deviceOptions(),
-			&cli.BoolFlag{Name: "quick", Usage: "leave out the cases of real size", DisableDefaultText: true},
-			&cli.BoolFlag{Name: "verbose", Aliases: []string{"v"}, Usage: "list the cases that pass too", DisableDefaultText: true}),
+			group("").toggle("quick", "leave out the cases of real size"),
+			group("").toggle("verbose v", "list the cases that pass too")),
 		Action: func(c *cli.Context) error {
 			var passed, failed, skipped int
 			report := func(result pipeline.CheckResult) {
@@ -50,7 +53,7 @@ func checkCommand() *cli.Command {
 					say(c.App.Writer, "FAIL %s: %v", result.Name, result.Err)
 				case result.Skipped:
 					skipped++
-					say(c.App.Writer, "skip %s: too large for the free memory", result.Name)
+					say(c.App.Writer, "skip %s: too large for the free memory or for a buffer", result.Name)
 				default:
 					if passed++; c.Bool("verbose") {
 						say(c.App.Writer, "ok   %s", result.Name)

@@ -26,7 +26,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (exitCode
 		Name:      "reel",
 		Usage:     "turn a prompt into video with sound, or into a picture",
 		UsageText: `reel generate -p "a red ball moving left with a high tone" -o ball.mp4`,
-		Commands:  []*cli.Command{generateCommand(), devicesCommand(), checkCommand(), tokenizeCommand()},
+		Commands:  []*cli.Command{generateCommand(), devicesCommand(), checkCommand(), benchCommand(), tokenizeCommand()},
 		Writer:    stdout, ErrWriter: stderr,
 		HideHelpCommand: true,
 		OnUsageError:    flagError,

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"strings"
@@ -52,7 +53,13 @@ func TestMistakesStopTheRunWithARemedy(t *testing.T) {
 		{quickJob + "|--video-frames|0", "--video-frames is 0", 2},
 		{quickJob + "|--llm|", "--llm is empty", 2},
 		{quickJob + "|--stg-blocks|one", "list block numbers", 2},
-		{quickJob + "|--precision|half", "use auto or f32", 2},
+		{quickJob + "|--precision|half", "use auto, f32 or fp8", 2},
+		{quickJob + "|--precision|fp8", "cpu cannot compute in fp8", 2},
+		{quickJob + "|--max-buffer|4096", "use 1 MiB or more", 2},
+		{quickJob + "|--max-vram|lots", "such as 512MiB", 2},
+		{quickJob + "|--max-ram|100 mb", "in the host's memory it needs 513 MiB", 5},
+		{quickJob + "|-W|2048|-H|2048|--max-vram|.05", "frames would fit", 5},
+		{"bench|--case|everything", "use one of step,", 2},
 		{quickJob + "|--diffusion-model|" + vae, "holds the VAE, not the diffusion model; pass it with --vae", 3},
 		{quickJob + "|--vae|" + vae, "pass one with --diffusion-model", 3},
 		{quickJob + "|-m|absent.safetensors", "absent.safetensors: file does not exist; check the path", 3},
@@ -102,5 +109,42 @@ func TestPlainProgressTellsTheTimeLeft(t *testing.T) {
 	want := "denoise: step 1/2 took 2.0 s, 2.0 s left\ndenoise: step 2/2 took 2.0 s\ndenoise: done in 6.0 s (loading 2.0 s)\n"
 	if out.String() != want {
 		t.Errorf("got:\n%s", &out)
+	}
+}
+
+func TestSizesAsPeopleTypeThem(t *testing.T) {
+	for text, want := range map[string]int64{
+		"7": 7 << 30, "7.5": 15 << 29, "1MiB": 1 << 20, "1 mb": 1 << 20, " 2G ": 2 << 30, "512k": 512 << 10, "4096B": 4096,
+		"7,5": 0, "-1": 0, "0": 0, "1e3": 0, "GiB": 0, "": 0,
+	} {
+		size := byteSize{bareUnit: 1 << 30}
+		if err := size.Set(text); size.bytes != want || (err == nil) != (want != 0) {
+			t.Errorf("%q gives %d, %v", text, size.bytes, err)
+		}
+	}
+}
+
+func TestDryRunAndProfile(t *testing.T) {
+	t.Chdir(t.TempDir())
+	stdout, stderr, code := reel(t.Context(), quickJob+"|--dry-run")
+	if left, _ := os.ReadDir("."); code != 0 || strings.Count(stdout, "\n") != 5 || !strings.Contains(stdout, "\ndecode video ") || len(left) > 0 {
+		t.Errorf("exit code %d, files %v:\n%s%s", code, left, stdout, stderr)
+	}
+	stdout, stderr, code = reel(t.Context(), quickJob+"|--profile|-o|a.png")
+	if code != 0 || !strings.Contains(stdout, "\n  attention ") || !strings.Contains(stdout, "TFLOP/s") {
+		t.Errorf("exit code %d:\n%s%s", code, stdout, stderr)
+	}
+}
+
+func TestBenchCountsTheRealShapes(t *testing.T) {
+	if testing.Short() {
+		t.Skip("makes 2 GB of weights")
+	}
+	stdout, stderr, _ := reel(t.Context(), "bench|--backend|cpu|--case|block|--tokens|4|--json")
+	var line benchLine
+	err := json.Unmarshal([]byte(stdout), &line)
+	const context = 2 * 2 * 1024 * (4096*4096 + 2048*2048) // its keys and values, which are most of such a block
+	if flops := line.TFLOPs * line.Seconds * 1e12; err != nil || flops < context || flops > 1.1*context {
+		t.Errorf("%g operations: %s%s", flops, stdout, stderr)
 	}
 }

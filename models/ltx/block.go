@@ -104,15 +104,16 @@ func (b *block) modulate(c *[2]conditions) modulatedBlock {
 
 // forward runs one pass through the block. x holds [tokens, width] for each stream.
 func (b *modulatedBlock) forward(x, context pair, bypass [2]bool, isolated bool) pair {
-	for s := range x {
+	order := [...]int{audio, video} // the audio's small ops start first, and can run beside the video's
+	for _, s := range order {
 		x[s] = b[s].attend(x[s], context[s], bypass[s])
 	}
 	if !isolated {
-		normed := pair{rms(x[video]), rms(x[audio])} // both directions read the streams as they are now
-		x[video] = x[video].Add(b.receive(video, audio, normed, toVideoShift, toVideoScale))
-		x[audio] = x[audio].Add(b.receive(audio, video, normed, toAudioShift, toAudioScale))
+		before := x // both directions read the streams as they are now
+		x[video] = x[video].Add(b.receive(video, audio, before, toVideoShift, toVideoScale))
+		x[audio] = x[audio].Add(b.receive(audio, video, before, toAudioShift, toAudioScale))
 	}
-	for s := range x {
+	for _, s := range order {
 		m := b[s].ownMod
 		x[s] = x[s].Add(m.Gate(b[s].FeedForward.forward(m.Apply(rms(x[s]), feedShift, feedScale)), feedGate))
 	}
@@ -134,7 +135,7 @@ func (m *modulated) attend(x, context *ggml.Tensor, bypass bool) *ggml.Tensor {
 }
 
 // receive is what one stream takes from the other. They meet by their positions in time alone.
-func (b *modulatedBlock) receive(to, from int, normed pair, shift, scale int) *ggml.Tensor {
-	x, y := b[to].crossMod.Apply(normed[to], shift, scale), b[from].crossMod.Apply(normed[from], shift, scale)
+func (b *modulatedBlock) receive(to, from int, streams pair, shift, scale int) *ggml.Tensor {
+	x, y := b[to].crossMod.Apply(rms(streams[to]), shift, scale), b[from].crossMod.Apply(rms(streams[from]), shift, scale)
 	return b[to].gateMod.Gate(b[to].Cross.forward(x, y, b[to].timeRope, b[from].timeRope), 0)
 }

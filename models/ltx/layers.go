@@ -34,10 +34,13 @@ type attention struct {
 
 // forward lets the tokens of x attend to those of y. Either rotation may be nil.
 func (a *attention) forward(x, y *ggml.Tensor, xRope, yRope *rope) *ggml.Tensor {
-	q, k := a.Query.Forward(x), a.Key.Forward(y)
-	q = xRope.turn(a.heads(rms(q).Mul(nn.Channels(a.QueryGain, q))))
-	k = yRope.turn(a.heads(rms(k).Mul(nn.Channels(a.KeyGain, k))))
+	q := xRope.turn(a.normedHeads(a.Query.Forward(x), a.QueryGain))
+	k := yRope.turn(a.normedHeads(a.Key.Forward(y), a.KeyGain))
 	return a.output(x, ggml.Attention(q, k, a.heads(a.Value.Forward(y)), false))
+}
+
+func (a *attention) normedHeads(x, gain *ggml.Tensor) *ggml.Tensor {
+	return a.heads(rms(x.Narrow()).Mul(nn.Channels(gain, x)).Narrow())
 }
 
 // bypass is self-attention in which each token sees only itself.
@@ -74,7 +77,7 @@ func newRope(width, heads int, theta float64, ends []float32, axes ...[]float32)
 	}
 	angles := ggml.Const(fractions, tokens, 1, len(axes)).Mul(ggml.Const(frequencies, n, 1)).Reshape(tokens, -1)
 	angles = angles.Pad(1, width/2-angles.Dim(1), 0).Reshape(tokens, heads, -1)
-	return &rope{angles.Cos(), angles.Sin()}
+	return &rope{angles.Cos().Narrow(), angles.Sin().Narrow()}
 }
 
 func (r *rope) turn(heads *ggml.Tensor) *ggml.Tensor {

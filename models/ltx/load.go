@@ -24,6 +24,8 @@ func Family() models.Family {
 		Required: []models.Part{models.Diffusion, models.TextEncoder, models.TextProjection, models.VAE},
 		Holds:    holds,
 		Load:     load,
+		StandIn:  standIn,
+		SizeFor:  sizeFor,
 		Tokenize: func(vocabulary *weights.Set, prompt string) ([]int32, error) {
 			t, err := tokenizer.FromWeights(vocabulary)
 			if err != nil {

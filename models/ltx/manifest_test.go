@@ -1,50 +1,27 @@
 package ltx
 
 import (
-	"compress/gzip"
-	"io"
 	"maps"
 	"os"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/reel/reel/assets"
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/weights"
 )
 
-// manifest is a real file's tensors, without values or metadata.
 func manifest(t testing.TB, name string) *weights.Set {
-	file := testenv.Must(os.Open("testdata/" + name + ".tsv.gz"))(t)
-	defer func() { _ = file.Close() }()
-	set := &weights.Set{Path: name, Tensors: map[string]*ggml.Tensor{}, Meta: map[string]any{
-		"tokenizer.json": string(testenv.Must(os.ReadFile("../tokenizer/testdata/tokenizer.json"))(t)),
-	}}
-	for line := range strings.Lines(string(testenv.Must(io.ReadAll(testenv.Must(gzip.NewReader(file))(t)))(t))) {
-		fields := strings.Fields(strings.ReplaceAll(line, ",", " "))
-		kind, known := ggml.TypeNamed(fields[1])
-		if !known {
-			t.Fatal(line)
-		}
-		var shape []int
-		for _, size := range fields[2:] {
-			shape = append(shape, testenv.Must(strconv.Atoi(size))(t))
-		}
-		set.Tensors[fields[0]] = ggml.Weight(fields[0], kind, nil, shape...)
-	}
+	set := testenv.Must(weights.FromManifest(assets.Manifests, name))(t)
+	set.Meta["tokenizer.json"] = string(testenv.Must(os.ReadFile("../tokenizer/testdata/tokenizer.json"))(t))
 	return set
 }
 
 const gemmaFile = "gemma-3-12b-it-Q4_K_M.gguf"
-
-var splitFiles = []string{
-	"LTX-2.3-22B-distilled-1.1-Q4_K_M.gguf", gemmaFile, "ltx-2.3-22b-dev_embeddings_connectors.safetensors",
-	"ltx-2.3-22b-dev_video_vae.safetensors", "ltx-2.3-22b-dev_audio_vae.safetensors",
-}
 
 func manifests(t testing.TB, names []string) map[models.Part]*weights.Set {
 	parts := map[models.Part]*weights.Set{}

@@ -26,16 +26,35 @@ struct __align__(8) uvec2 { uint x, y; };
 #define SYNC() __syncthreads()
 #define USING const Args &args,
 #define PASS args,
+#define SHUFFLE_XOR(v, lanes) __shfl_xor_sync(~0u, v, lanes)
 
 #if __CUDA_ARCH__ < 700
 #define __grid_constant__
 #endif
+
+// On Hopper a kernel starts while the one before it ends, which hides its launch. Its operands then change after
+// it has started, so loads cannot take the read-only path as they do elsewhere.
+#if __CUDA_ARCH__ == 900
+FN void await_earlier_kernels() { asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory"); }
+#define LOAD __ldca
+#define PACK_E4M3 pack_e4m3
+FN uint pack_e4m3(float low, float high) {
+  unsigned short both;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(both) : "f"(high), "f"(low));
+  return both;
+}
+#else
+FN void await_earlier_kernels() {}
+#define LOAD __ldg
+#endif
+
 #ifndef RESIDENT_GROUPS
 #define RESIDENT_GROUPS 2  // on one multiprocessor, at least; this limits the registers
 #endif
-#define KERNEL \
-  extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_GROUPS) NAME(const __grid_constant__ Args args)
-#define END_KERNEL
+#define KERNEL                                                                                                    \
+  extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_GROUPS) NAME(const __grid_constant__ Args args) { \
+    await_earlier_kernels();
+#define END_KERNEL }
 #ifdef SCRATCH_TYPE
 static __shared__ SCRATCH_TYPE scratch[SCRATCH_SIZE];
 #endif
@@ -56,16 +75,31 @@ FN float float_of(uint v) { return __uint_as_float(v); }
 FN float fast_exp(float x) { return __expf(x); }
 FN float fast_divide(float a, float b) { return __fdividef(a, b); }
 
-// No kernel reads what it writes, so loads may take the read-only path.
-FN uint load8(Ptr p, Index at) { return __ldg((const unsigned char *)(p + at)); }
-FN uint load16(Ptr p, Index at) { return __ldg((const unsigned short *)(p + at)); }
-FN uint load32(Ptr p, Index at) { return __ldg((const uint *)(p + at)); }
+#if __CUDA_ARCH__ >= 800
+FN uint pack_bf16(float low, float high) {
+  uint both;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  return both;
+}
+#define PACK_BF16 pack_bf16
+
+FN float widen_f16(uint h) {
+  float v;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(v) : "h"((unsigned short)h));
+  return v;
+}
+#define WIDEN_F16 widen_f16
+#endif
+
+FN uint load8(Ptr p, Index at) { return LOAD((const unsigned char *)(p + at)); }
+FN uint load16(Ptr p, Index at) { return LOAD((const unsigned short *)(p + at)); }
+FN uint load32(Ptr p, Index at) { return LOAD((const uint *)(p + at)); }
 FN uvec2 load64(Ptr p, Index at) {
-  uint2 v = __ldg((const uint2 *)(p + at));
+  uint2 v = LOAD((const uint2 *)(p + at));
   return make2u(v.x, v.y);
 }
 FN uvec4 load128(Ptr p, Index at) {
-  uint4 v = __ldg((const uint4 *)(p + at));
+  uint4 v = LOAD((const uint4 *)(p + at));
   return make4u(v.x, v.y, v.z, v.w);
 }
 FN void store8(Ptr p, Index at, uint v) { *(unsigned char *)(p + at) = v; }

@@ -1,6 +1,7 @@
 // src[0] [rows, depth] times the transpose of src[1] [cols, depth] on tensor cores, or with CONV a convolution.
 // Both are BF16 in aligned chunks of eight. Four warps each take a quarter of the tile, while later slabs of the
 // depth are on their way to shared memory.
+#define BATCH (TILE_ROWS / 16)
 #include "portable/finish.h"
 #include "portable/tiling.h"
 #include "cuda/tensor_core.cuh"
@@ -85,4 +86,5 @@ KERNEL {
   await_copies<0>();
   SYNC();
   finish_warp(PASS sums, tile.row + (WARP >> 1) * Down * 16, 1, tile.col + (WARP & 1) * Across * 8);
+  END_KERNEL
 }

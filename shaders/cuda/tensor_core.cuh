@@ -1,7 +1,7 @@
 // The instructions of compute capability 8.0 that the tensor-core kernels use. Shared memory is addressed by
 // byte offsets into the launch's dynamic allocation.
 #ifndef EMULATED
-extern __shared__ __align__(128) char shared_memory[];
+extern __shared__ __align__(1024) char shared_memory[];
 
 FN uint shared_address(int offset) { return UINT(__cvta_generic_to_shared(shared_memory)) + offset; }
 
@@ -30,12 +30,6 @@ FN void multiply(vec4 &sum, const uint (&a)[4], uint b0, uint b1) {
       : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-FN uint pack_bf16(float low, float high) {
-  uint both;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
-  return both;
-}
-
 FN float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -60,7 +54,7 @@ FN int right_chunk(int row, int chunk) { return swizzled<Width>(row + (LANE & 7)
 // the group must be done with. The rows are first, first + pitch and so on.
 template <int Down, int Across>
 FN void finish_warp(USING vec4 (&sums)[Down][Across], Index first, int pitch, int first_col) {
-  constexpr int Width = Across * 8 + 8;
+  constexpr int Width = Across * 8 + 8, Bands = 16 / BATCH;
   float *staged = (float *)shared_memory + WARP * 16 * Width;
   ROLLED for (int m = 0; m < Down; m++) {
     UNROLL for (int n = 0; n < Across; n++) {
@@ -70,10 +64,12 @@ FN void finish_warp(USING vec4 (&sums)[Down][Across], Index first, int pitch, in
       UNROLL for (int i = 1; i < Down; i++) sums[i - 1][n] = sums[i][n];  // a variable index would leave registers
     }
     __syncwarp();
-    ROLLED for (int quad = LANE; quad < 16 * Across * 2; quad += 32) {
-      int r = quad / (Across * 2), c = quad % (Across * 2) * 4;
-      Index row = first + INDEX(m * 16 + r) * pitch;
-      if (row < args.rows && first_col + c < args.cols) finish(PASS row, first_col + c, *(vec4 *)(staged + r * Width + c));
+    ROLLED for (int item = LANE; item < Bands * Across * 2; item += 32) {
+      const int r = item / (Across * 2), c = item % (Across * 2) * 4;
+      Batch b;
+      EVERY(i) b.v[i] = *(vec4 *)(staged + (r + i * Bands) * Width + c);
+      const Places p = going_down(PASS first + INDEX(m * 16 + r) * pitch, first_col + c, Bands * pitch);
+      if (p.count > 0) finish(PASS p, b);
     }
     __syncwarp();
   }

@@ -37,11 +37,11 @@ KERNEL {
   int first = GROUP % blocks * 64;
   int head = GROUP / blocks % args.heads;
   int first_col = GROUP / blocks / args.heads * TILE_COLS;
-  int visible = args.causal != 0 ? min(keys, first + 64) : keys;
+  int visible = args.causal != 0 ? min(keys, args.lead + first + 64) : keys;
 
   vec4 peak = splat(HIDDEN);
   vec4 total = splat(0.0f);
-  vec4 sums[4 * SPAN];  // [query, quad of columns]
+  vec4 sums[4 * SPAN];  // [quad of columns, query]
   UNROLL for (int i = 0; i < 4 * SPAN; i++) sums[i] = splat(0.0f);
 
   ROLLED for (int key = 0; key < visible; key += 64) {
@@ -74,7 +74,7 @@ KERNEL {
     vec4 highest = peak;
     UNROLL for (int j = 0; j < 4; j++) {
       int mine = key + tx + 16 * j;
-      int blind = mine >= keys ? 4 : args.causal != 0 ? mine - (first + 4 * ty) : 0;  // queries that do not see it
+      int blind = mine >= keys ? 4 : args.causal != 0 ? mine - (args.lead + first + 4 * ty) : 0;  // queries that do not see it
       vec4 s = scores[j] * args.value;
       s = make4(blind > 0 ? HIDDEN : s.x, blind > 1 ? HIDDEN : s.y, blind > 2 ? HIDDEN : s.z, blind > 3 ? HIDDEN : s.w);
       scores[j] = s;
@@ -92,10 +92,10 @@ KERNEL {
       scratch[ty * PITCH + tx + 16 * j] = weight;
     }
     UNROLL for (int s = 0; s < SPAN; s++) {
-      sums[s] = sums[s] * fade.x;
-      sums[SPAN + s] = sums[SPAN + s] * fade.y;
-      sums[2 * SPAN + s] = sums[2 * SPAN + s] * fade.z;
-      sums[3 * SPAN + s] = sums[3 * SPAN + s] * fade.w;
+      sums[4 * s] = sums[4 * s] * fade.x;
+      sums[4 * s + 1] = sums[4 * s + 1] * fade.y;
+      sums[4 * s + 2] = sums[4 * s + 2] * fade.z;
+      sums[4 * s + 3] = sums[4 * s + 3] * fade.w;
     }
 
     ROLLED for (int part = 0; part < 64; part += 16) {
@@ -110,22 +110,22 @@ KERNEL {
         vec4 weight = scratch[ty * PITCH + part + i];
         UNROLL for (int s = 0; s < SPAN; s++) {
           vec4 v = scratch[EXCHANGE + 256 * s + 16 * i + tx];
-          sums[s] = sums[s] + v * weight.x;
-          sums[SPAN + s] = sums[SPAN + s] + v * weight.y;
-          sums[2 * SPAN + s] = sums[2 * SPAN + s] + v * weight.z;
-          sums[3 * SPAN + s] = sums[3 * SPAN + s] + v * weight.w;
+          sums[4 * s] = sums[4 * s] + v * weight.x;
+          sums[4 * s + 1] = sums[4 * s + 1] + v * weight.y;
+          sums[4 * s + 2] = sums[4 * s + 2] + v * weight.z;
+          sums[4 * s + 3] = sums[4 * s + 3] + v * weight.w;
         }
       }
     }
   }
 
   total = across_keys(PASS total, false);
-  ROLLED for (int n = 0; n < 4 * SPAN; n++) {
-    int query = first + 4 * ty + n / SPAN;
-    int col = first_col + 64 * (n % SPAN) + 4 * tx;
-    if (query < queries && col < args.cols) finish(PASS INDEX(query) * args.heads + head, INDEX(col), sums[0] * (1.0f / total.x));
-    UNROLL for (int i = 1; i < 4 * SPAN; i++) sums[i - 1] = sums[i];
-    if (n % SPAN == SPAN - 1) total = make4(total.y, total.z, total.w, 1.0f);
+  ROLLED for (int s = 0; s < SPAN; s++) {
+    Batch b;
+    EVERY(i) b.v[i] = sums[i] * (1.0f / (i == 0 ? total.x : i == 1 ? total.y : i == 2 ? total.z : total.w));
+    Places p = going_down(PASS INDEX(first + 4 * ty) * args.heads + head, INDEX(first_col + 64 * s + 4 * tx), args.heads);
+    if (p.count > 0) finish(PASS p, b);
+    UNROLL for (int i = 4; i < 4 * SPAN; i++) sums[i - 4] = sums[i];
   }
   END_KERNEL
 }

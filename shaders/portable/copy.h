@@ -8,7 +8,7 @@ KERNEL {
     Index rest = (INDEX(GROUP) * QUADS_PER_THREAD + i) * THREADS + THREAD;
     if (rest >= args.cols) break;
     Index to = 0;
-    Index from = 0;
+    Index from = args.depth;
     ROLLED for (int axis = 0; axis < MAX_RANK && rest > 0; axis++) {
       Index outer = rest < args.axes[axis].size ? INDEX(0) : rest / args.axes[axis].size;
       Index at = rest - outer * args.axes[axis].size;

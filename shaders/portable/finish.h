@@ -1,5 +1,5 @@
 // The element-wise steps that end an instruction, and the store of its result.
-#include "portable/memory.h"
+#include "portable/batch.h"
 
 // sin(r + nπ) and cos(r + (n - 1/2)π) are both (-1)^n · sin(r). π is taken in pieces short enough for their
 // products with n to be exact up to 1e5 radians; no GPU's own sine promises anything that far out.
@@ -24,6 +24,8 @@ FN float unless_nan(float x, float otherwise) { return (bits_of(x) & 0x7fffffffu
 FN float gelu(float x) { return logistic(x, x * (1.59576912f + 0.0713548163f * x * x)); }
 FN float silu(float x) { return logistic(x, x); }
 FN float sigmoid(float x) { return logistic(1.0f, x); }
+FN float exponential(float x) { return unless_nan(x, exp(x)); }
+FN float logarithm(float x) { return unless_nan(x, log(x)); }
 FN float wide_sin(float x) { return sine(x, 0.0f); }
 FN float wide_cos(float x) { return sine(x, 0.5f); }
 FN float at_most(float x, float limit) { return unless_nan(x, min(x, limit)); }
@@ -32,34 +34,47 @@ FN float at_least(float x, float limit) { return unless_nan(x, max(x, limit)); }
 #define EACH(f, v) make4(f(v.x), f(v.y), f(v.z), f(v.w))
 #define EACH_PAIR(f, a, b) make4(f(a.x, b.x), f(a.y, b.y), f(a.z, b.z), f(a.w, b.w))
 
-FN vec4 apply(int func, vec4 a, vec4 b) {
-  if (func == FUNC_ADD) return a + b;
-  if (func == FUNC_MUL) return a * b;
-  if (func == FUNC_GELU) return EACH(gelu, a);
-  if (func == FUNC_SILU) return EACH(silu, a);
+FN vec4 apply_rare(int func, vec4 a, vec4 b) {
   if (func == FUNC_SUB) return a - b;
-  if (func == FUNC_DIV) return a / b;
   if (func == FUNC_MIN) return EACH_PAIR(at_most, a, b);
   if (func == FUNC_MAX) return EACH_PAIR(at_least, a, b);
   if (func == FUNC_SIGMOID) return EACH(sigmoid, a);
-  if (func == FUNC_EXP) return EACH(exp, a);
-  if (func == FUNC_LOG) return EACH(log, a);
+  if (func == FUNC_EXP) return EACH(exponential, a);
+  if (func == FUNC_LOG) return EACH(logarithm, a);
   if (func == FUNC_SIN) return EACH(wide_sin, a);
   if (func == FUNC_COS) return EACH(wide_cos, a);
   if (func == FUNC_SQRT) return EACH(sqrt, a);
   return a * a;
 }
 
-// Takes the values of four columns, from a multiple of four on, through the steps and stores those that exist.
-FN void finish(USING Index row, Index col, vec4 v) {
-  ROLLED for (int i = 0; i < args.stepCount; i++) {
-    vec4 operand = splat(args.steps[i].value);
-    Matrix with = args.steps[i].with;
-    if (with.type != NO_OPERAND) {
-      Index from = with.lookup == 0 ? row : look_up(POINTER(args.steps[i].index), row, with.lookup);
-      operand = read_operand(PASS with, from, col);
+FN Batch apply(int func, Batch a, Batch b) {
+  if (func == FUNC_ADD) {
+    EVERY(i) a.v[i] = a.v[i] + b.v[i];
+  } else if (func == FUNC_MUL) {
+    EVERY(i) a.v[i] = a.v[i] * b.v[i];
+  } else if (func == FUNC_DIV) {
+    EVERY(i) a.v[i] = EACH_PAIR(fast_divide, a.v[i], b.v[i]);
+  } else if (func == FUNC_GELU) {
+    EVERY(i) a.v[i] = EACH(gelu, a.v[i]);
+  } else if (func == FUNC_SILU) {
+    EVERY(i) a.v[i] = EACH(silu, a.v[i]);
+  } else {
+    ROLLED for (int n = 0; n < BATCH; n++) {
+      a = rotated(a, apply_rare(func, a.v[0], b.v[0]));
+      b = rotated(b, b.v[0]);
     }
-    v = apply(args.steps[i].func, v, operand);
   }
-  write4(PASS args.dst, row * args.dst.stride + col, args.cols - col, v);
+  return a;
 }
+
+FN Batch after_steps(USING Places p, Batch b) {
+  ROLLED for (int i = 0; i < args.stepCount; i++) {
+    Batch operand = all_of(splat(args.steps[i].value));
+    if (args.steps[i].with.type != NO_OPERAND) operand = read_batch(PASS args.steps[i].with, args.steps[i].index, p, args.cols);
+    b = apply(args.steps[i].func, b, operand);
+  }
+  return b;
+}
+
+// Takes values through the steps and stores them. At least one of the places must exist.
+FN void finish(USING Places p, Batch b) { write_batch(PASS p, after_steps(PASS p, b)); }

@@ -72,8 +72,8 @@ KERNEL {
           vec4 w3 = scratch[at + 48];
           UNROLL for (int r = 0; r < 4 * SPAN; r++) {
             vec4 x = scratch[q * PITCH + 16 * r + ty];
-            vec4 sum = sums[r * SPAN + s];
-            sums[r * SPAN + s] =
+            vec4 sum = sums[s * 4 * SPAN + r];
+            sums[s * 4 * SPAN + r] =
                 make4(dot_onto(sum.x, x, w0), dot_onto(sum.y, x, w1), dot_onto(sum.z, x, w2), dot_onto(sum.w, x, w3));
           }
         }
@@ -96,11 +96,12 @@ KERNEL {
   }
 
   // The sums shift past the one copy of finish(): a variable index would take them out of registers.
-  ROLLED for (int n = 0; n < 4 * SPAN * SPAN; n++) {
-    Index row = tile.row + 16 * (n / SPAN) + ty;
-    int col = tile.col + 64 * (n % SPAN) + 4 * tx;
-    if (row < args.rows && col < args.cols) finish(PASS row, INDEX(col), sums[0]);
-    UNROLL for (int i = 1; i < 4 * SPAN * SPAN; i++) sums[i - 1] = sums[i];
+  ROLLED for (int n = 0; n < SPAN * SPAN; n++) {
+    Batch b;
+    EVERY(i) b.v[i] = sums[i];
+    Places p = going_down(PASS tile.row + 64 * (n % SPAN) + ty, INDEX(tile.col + 64 * (n / SPAN) + 4 * tx), 16);
+    if (p.count > 0) finish(PASS p, b);
+    UNROLL for (int i = 4; i < 4 * SPAN * SPAN; i++) sums[i - 4] = sums[i];
   }
   END_KERNEL
 }

@@ -1,5 +1,6 @@
 // Decodes rows of src[0], a table of any stored type, in the order of the index in src[1] if it has one.
 // The layouts of the blocks are described in package ggml.
+#define RESIDENT_GROUPS 4
 #include "portable/finish.h"
 
 // Blocks are aligned to two bytes only.
@@ -79,10 +80,12 @@ FN float from_e4m3(uint b) {
   return (b & 127u) == 127u ? float_of(0x7fc00000u) : from_f16((b & 128u) << 8 | (b & 127u) << 7) * 256.0f;
 }
 
-FN vec4 compute(USING Index row, Index col) {
+FN vec4 compute_quad(USING Index row, Index col) {
   Matrix table = args.src[0];
   Ptr p = POINTER(table.data);
-  Index at = (table.lookup == 0 ? row : look_up(POINTER(args.src[1].data), row, table.lookup)) * table.stride + col;
+  if (table.lookup != 0) row = look_up(POINTER(args.src[1].data), row, table.lookup) - args.lead;
+  if (row < 0 || row >= args.depth) return splat(0.0f);  // it is in another part of the table
+  Index at = row * table.stride + col;
   Index left = args.cols - col;
   if (table.type <= TYPE_BF16) return read4(PASS table, at, left);
   if (table.type == TYPE_F8_E4M3) {
@@ -91,6 +94,22 @@ FN vec4 compute(USING Index row, Index col) {
   }
   if (table.type <= TYPE_Q8_0 || table.type == TYPE_IQ4_NL) return small_block(p, table.type, at >> 5, INT(at & 31));
   return large_block(p, table.type, at >> 8, INT(at & 255));
+}
+
+// The types that most of a model has get their own code, whose loads overlap.
+#define ALL_AT_ONCE(type) EVERY(i) b.v[i] = large_block(data, type, i < p.count ? block + i * across : block, INT(p.col & 255))
+
+FN Batch compute(USING Places p) {
+  Ptr data = POINTER(args.src[0].data);
+  int type = args.src[0].lookup == 0 ? args.src[0].type : NO_OPERAND;
+  Index across = args.cols >> 8;
+  Index block = p.row * across + (p.col >> 8);
+  Batch b = all_of(splat(0.0f));
+  if (type == TYPE_Q4_K) ALL_AT_ONCE(TYPE_Q4_K);
+  else if (type == TYPE_Q5_K) ALL_AT_ONCE(TYPE_Q5_K);
+  else if (type == TYPE_Q6_K) ALL_AT_ONCE(TYPE_Q6_K);
+  else ONE_BY_ONE(b, p, compute_quad);
+  return b;
 }
 
 #include "portable/each_quad.h"

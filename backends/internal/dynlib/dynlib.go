@@ -78,3 +78,6 @@ func TextAt(p *byte) string {
 
 // CString copies text and ends it with a NUL.
 func CString(text string) *byte { return &[]byte(text + "\x00")[0] }
+
+// Pointer is an address in a driver's memory, which Go's collector has nothing to do with.
+func Pointer(address uintptr) unsafe.Pointer { return *(*unsafe.Pointer)(unsafe.Pointer(&address)) }

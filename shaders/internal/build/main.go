@@ -11,12 +11,18 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/reel/reel/shaders"
 )
 
 func main() {
 	library := flag.String("nvrtc", "libnvrtc.so.12", "the NVRTC `library` of CUDA 12")
+	spirv := flag.String("glslc", "glslc", "shaderc's `compiler`, of 2026 or later")
+	only := flag.String("only", "", "build just the images whose names contain `text`")
 	all := flag.Bool("all", false, "compile unchanged kernels too")
 	flag.Parse()
 	log.SetFlags(0)
@@ -25,10 +31,19 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	for _, image := range shaders.CUDAImages {
-		if err := rebuild(image, compiler.compile, *all); err != nil {
-			log.Fatalf("%s: %v", image.Name, err)
+	var group errgroup.Group
+	group.SetLimit(runtime.NumCPU())
+	for _, image := range append(shaders.CUDAImages, shaders.Vulkan) {
+		compile := compiler.compile
+		if image == shaders.Vulkan {
+			compile = glslc(*spirv).compile
 		}
+		if strings.Contains(image.Name, *only) {
+			group.Go(func() error { return rebuild(image, compile, *all) })
+		}
+	}
+	if err := group.Wait(); err != nil {
+		log.Fatal(err)
 	}
 }
 
@@ -49,9 +64,10 @@ func rebuild(image *shaders.Image, compile func(*shaders.Image, *shaders.Kernel)
 			}
 			continue
 		}
+		log.Printf("compiling %s of %s", kernel.Name, image.Name)
 		code, err := compile(image, kernel)
 		if err != nil {
-			return fmt.Errorf("%s: %w", kernel.Name, err)
+			return fmt.Errorf("%s of %s: %w", kernel.Name, image.Name, err)
 		}
 		entry, err := archive.CreateHeader(&zip.FileHeader{Name: kernel.Name, Comment: digest, Method: zip.Deflate})
 		if err != nil {

@@ -1,0 +1,144 @@
+package cuda
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/reel/reel/backends/gpu"
+	"github.com/reel/reel/shaders"
+)
+
+// recording launches kernel by kernel. The host stays ahead of the device, so a graph would save nothing.
+type recording struct {
+	driver  *driver
+	batches [][]launch
+	events  []uintptr
+}
+
+type launch struct {
+	*gpu.Launch
+	stream          uintptr
+	awaits, signals uintptr // events, or 0
+	params          struct {
+		args *shaders.Args
+		maps *tensorMaps // for the kernels that take them
+	}
+}
+
+type tensorMaps [3][128]byte
+
+func (d *driver) Record(batches [][]gpu.Launch) (gpu.Recording, error) {
+	r := &recording{driver: d, batches: make([][]launch, len(batches))}
+	err := d.current(func() (err error) {
+		for i := 0; i < len(batches) && err == nil; i++ {
+			r.batches[i], err = r.prepare(batches[i])
+		}
+		return err
+	})
+	if err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
+	return r, nil
+}
+
+func (r *recording) prepare(batch []gpu.Launch) (launches []launch, err error) {
+	d, launches := r.driver, make([]launch, len(batch))
+	for i := range batch {
+		l := &launches[i]
+		if l.Launch, l.params.args, l.stream = &batch[i], &batch[i].Args, d.streams[0]; l.Side {
+			l.stream = d.streams[1]
+		}
+		if l.After != nil {
+			if err := d.call(d.EventCreate, uintptr(unsafe.Pointer(&l.awaits)), eventDisableTiming); err != nil {
+				return nil, err
+			}
+			launches[*l.After].signals, r.events = l.awaits, append(r.events, l.awaits)
+		}
+		if l.Kernel.Maps != nil {
+			if l.params.maps, err = d.encode(l.Kernel.Maps(&l.Args)); err != nil {
+				return nil, fmt.Errorf("describing the operands of the kernel %s: %w", l.Kernel.Name, err)
+			}
+		}
+	}
+	return launches, nil
+}
+
+func (d *driver) encode(maps []shaders.TensorMap) (*tensorMaps, error) {
+	const alignment, swizzle128, promoteTo256 = 64, 3, 3
+	space := new([unsafe.Sizeof(tensorMaps{}) + alignment]byte)
+	encoded := (*tensorMaps)(unsafe.Pointer(&space[-uintptr(unsafe.Pointer(space))%alignment]))
+	for i, m := range maps {
+		var sizes, strides [5]uint64
+		var box [5]uint32
+		steps := [5]uint32{1, 1, 1, 1, 1}
+		for axis, size := range m.Sizes {
+			if sizes[axis], box[axis] = uint64(size), uint32(m.Box[axis]); axis > 0 {
+				strides[axis-1] = uint64(m.Type.Bytes(m.Strides[axis-1]))
+			}
+		}
+		unsigned := uintptr(m.Type.Bytes(1) - 1) // the numbers of the 8-bit and the 16-bit type
+		err := d.call(d.TensorMapEncodeTiled, uintptr(unsafe.Pointer(&encoded[i])), unsigned, uintptr(len(m.Sizes)), uintptr(m.Data),
+			uintptr(unsafe.Pointer(&sizes)), uintptr(unsafe.Pointer(&strides)), uintptr(unsafe.Pointer(&box)), uintptr(unsafe.Pointer(&steps)),
+			0, swizzle128, promoteTo256, 0)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return encoded, nil
+}
+
+func (r *recording) Run(batch int) error {
+	d := r.driver
+	return d.current(func() error {
+		var err error
+		for i := 0; i < len(r.batches[batch]) && err == nil; i++ {
+			l := &r.batches[batch][i]
+			if l.awaits != 0 {
+				err = d.call(d.StreamWaitEvent, l.stream, l.awaits, 0)
+			}
+			if err == nil {
+				err = d.launch(l)
+			}
+			if err == nil && l.signals != 0 {
+				err = d.call(d.EventRecord, l.signals, l.stream)
+			}
+			if err != nil {
+				err = fmt.Errorf("launching the kernel %s: %w", l.Kernel.Name, err)
+			}
+		}
+		return cmp.Or(err, d.call(d.StreamSynchronize, d.streams[0]), d.call(d.StreamSynchronize, d.streams[1]))
+	})
+}
+
+// launchConfig is CUlaunchConfig.
+type launchConfig struct {
+	grid, block    [3]uint32
+	sharedBytes    uint32
+	stream         uintptr
+	attributes     *[9]uint64
+	attributeCount uint32
+}
+
+// startEarly is a CUlaunchAttribute that allows programmatic stream serialisation; see shaders/cuda/prelude.cuh.
+var startEarly = [9]uint64{6, 1}
+
+func (d *driver) launch(l *launch) error {
+	groups, threads, shared := uint32(l.Args.Groups), uint32(l.Kernel.Threads), uint32(l.Kernel.SharedBytes)
+	if d.image != shaders.CUDA90 {
+		return d.call(d.LaunchKernel, l.Handle, uintptr(groups), 1, 1, uintptr(threads), 1, 1, uintptr(shared), l.stream,
+			uintptr(unsafe.Pointer(&l.params)), 0)
+	}
+	config := &launchConfig{[3]uint32{groups, 1, 1}, [3]uint32{threads, 1, 1}, shared, l.stream, &startEarly, 1}
+	return d.call(d.LaunchKernelEx, uintptr(unsafe.Pointer(config)), l.Handle, uintptr(unsafe.Pointer(&l.params)), 0)
+}
+
+func (r *recording) Close() error {
+	return r.driver.current(func() (err error) {
+		for _, event := range r.events {
+			err = cmp.Or(r.driver.call(r.driver.EventDestroy, event), err)
+		}
+		return err
+	})
+}

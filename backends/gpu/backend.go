@@ -1,0 +1,115 @@
+package gpu
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/shaders"
+)
+
+// Limits are a user's, on top of the device's own. 0 is none.
+type Limits struct {
+	MaxBuffer int // bytes in one allocation
+	MaxMemory int // bytes in all, the driver's own included
+}
+
+// Backend is a ggml.Backend on top of a Driver.
+type Backend struct {
+	driver    Driver
+	traits    Traits
+	maxMemory int
+	allocated int
+	kernels   map[*shaders.Kernel]uintptr
+}
+
+// New takes over the driver.
+func New(driver Driver, limits Limits) *Backend {
+	b := &Backend{driver: driver, traits: driver.Traits(), maxMemory: limits.MaxMemory, kernels: map[*shaders.Kernel]uintptr{}}
+	if limits.MaxBuffer > 0 {
+		b.traits.MaxBuffer = min(limits.MaxBuffer, cmp.Or(b.traits.MaxBuffer, limits.MaxBuffer))
+	}
+	return b
+}
+
+// Close closes the driver.
+func (b *Backend) Close() error { return b.driver.Close() }
+
+// Target narrows matrix inputs if the device has hardware for that and the precision allows it.
+func (b *Backend) Target(precision ggml.Precision) ggml.Target {
+	target := ggml.Target{
+		Matrix: ggml.F32, Fuses: true, Streams: true,
+		SideLane: b.traits.SideLane, MaxBuffer: b.traits.MaxBuffer, MaxWork: b.traits.BatchWork,
+	}
+	if b.traits.Matrix != nil && precision != ggml.Exact {
+		target.Matrix, target.MaxWork = ggml.BF16, 4*target.MaxWork
+		target.FP8 = precision == ggml.FP8 && b.traits.Matrix.FP8 != nil
+	}
+	return target
+}
+
+// FreeMemory leaves the driver room for kernels and their arguments.
+func (b *Backend) FreeMemory() (int, error) {
+	free, err := b.driver.FreeMemory()
+	free -= b.traits.Overhead / 2
+	if b.maxMemory > 0 {
+		free = min(free, b.maxMemory-b.traits.Overhead-b.allocated)
+	}
+	return max(free, 0), err
+}
+
+// Memory counts the arena and the weights, which stay in their stored types.
+func (*Backend) Memory(plan *ggml.Plan) int {
+	return plan.Arena + scratchBytes + plan.Ring + plan.ResidentBytes()
+}
+
+// Prepare compiles the plan's kernels.
+func (b *Backend) Prepare(plan *ggml.Plan) error {
+	if need, limit := plan.LargestBuffer(), b.traits.MaxBuffer; limit > 0 && need > limit {
+		return fmt.Errorf("%w: it needs %.1f MiB and the limit is %.1f", ggml.ErrBufferLimit, float64(need)/(1<<20), float64(limit)/(1<<20))
+	}
+	var missing []*shaders.Kernel
+	l := launcher{Traits: b.traits, address: func(*ggml.Block) shaders.Address { return 0 }}
+	for _, in := range plan.Instrs {
+		for _, launch := range l.launches(in) {
+			if b.kernels[launch.Kernel] == 0 && !slices.Contains(missing, launch.Kernel) {
+				missing = append(missing, launch.Kernel)
+			}
+		}
+	}
+	var compilers errgroup.Group
+	var lock sync.Mutex
+	compilers.SetLimit(runtime.GOMAXPROCS(0))
+	for _, kernel := range missing {
+		compilers.Go(func() error {
+			handle, err := b.driver.Compile(kernel)
+			if err != nil {
+				return fmt.Errorf("building the kernel %s: %w", kernel.Name, err)
+			}
+			lock.Lock()
+			defer lock.Unlock()
+			b.kernels[kernel] = handle
+			return nil
+		})
+	}
+	return compilers.Wait()
+}
+
+// Load returns while the weights are still on their way. A run waits for those that it needs next.
+func (b *Backend) Load(_ context.Context, plan *ggml.Plan) (ggml.Executable, error) {
+	if err := b.Prepare(plan); err != nil {
+		return nil, err
+	}
+	e := &executable{Backend: b, plan: plan, batches: map[int]batch{}}
+	if err := e.load(); err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	return e, nil
+}

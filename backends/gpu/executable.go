@@ -1,0 +1,137 @@
+package gpu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sort"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/shaders"
+)
+
+type executable struct {
+	*Backend
+	plan      *ggml.Plan
+	buffers   []buffer
+	segments  []shaders.Address
+	recording Recording
+	batches   map[int]batch // by their first instruction
+	feeder    *feeder
+}
+
+type buffer struct {
+	address shaders.Address
+	size    int
+}
+
+type batch struct {
+	number, end int
+}
+
+func (e *executable) alloc(size int) (shaders.Address, error) {
+	address, err := e.driver.Alloc(size)
+	if err != nil {
+		return 0, fmt.Errorf("allocating %d MiB on the GPU, after %d MiB: %w", size>>20, e.allocated>>20, err)
+	}
+	e.buffers, e.allocated = append(e.buffers, buffer{address, size}), e.allocated+size
+	return address, nil
+}
+
+func (e *executable) load() error {
+	for _, segment := range e.plan.Segments {
+		address, err := e.alloc(segment.Size)
+		if err != nil {
+			return err
+		}
+		e.segments = append(e.segments, address)
+	}
+	scratch, err := e.alloc(scratchBytes)
+	if err != nil {
+		return err
+	}
+	weights, err := layOutWeights(e.plan, e.traits.MaxBuffer, e.alloc)
+	if err != nil {
+		return err
+	}
+	batches := e.launches(weights, scratch)
+	e.feeder = startFeeder(e.driver, weights.chunks, weights.needs)
+	e.recording, err = e.driver.Record(batches)
+	return err
+}
+
+func (e *executable) launches(weights *weightLayout, scratch shaders.Address) (batches [][]Launch) {
+	l := launcher{Traits: e.traits, scratch: scratch, address: func(b *ggml.Block) shaders.Address {
+		if b.Weight != nil {
+			return weights.copies[b].address
+		}
+		return e.inArena(b.Offset)
+	}}
+	instrs := e.plan.Instrs
+	for first := 0; first < len(instrs); {
+		if instrs[first].Op == ggml.OpOutput {
+			first++
+			continue
+		}
+		var launches []Launch
+		var order lanes
+		next := first
+		for end := e.plan.Batch(first, e.plan.MaxWork); next < end && weights.bring(instrs[next], next == first); next++ {
+			launches = order.add(launches, instrs[next], l.launches(instrs[next]))
+		}
+		weights.endBatch()
+		for i := range launches {
+			launches[i].Handle = e.kernels[launches[i].Kernel]
+		}
+		e.batches[first] = batch{len(batches), next}
+		batches, first = append(batches, launches), next
+	}
+	return batches
+}
+
+func (e *executable) inArena(offset int) shaders.Address {
+	segments := e.plan.Segments
+	i := sort.Search(len(segments), func(i int) bool { return segments[i].Offset > offset }) - 1
+	return e.segments[i] + shaders.Address(offset-segments[i].Offset)
+}
+
+func (e *executable) Run(ctx context.Context, first int) (int, error) {
+	b := e.batches[first]
+	err := e.feeder.await(ctx, b.number)
+	if err == nil {
+		err = e.recording.Run(b.number)
+	}
+	if err == nil {
+		e.feeder.finished(b.number)
+	}
+	return b.end, err
+}
+
+func (e *executable) Write(b *ggml.Block, offset int, data []byte) error {
+	return inChunks(e.traits.Transfers, len(data), func(at, size int) error {
+		return e.driver.Upload(e.inArena(b.Offset+offset+at), size, func(staging []byte) { copy(staging, data[at:]) })
+	})
+}
+
+func (e *executable) Read(b *ggml.Block, offset, size int, drain func(at int, part []byte)) error {
+	if b.Weight != nil {
+		drain(0, b.Weight.Data[offset:][:size])
+		return nil
+	}
+	return inChunks(e.traits.Transfers, size, func(at, size int) error {
+		return e.driver.Download(e.inArena(b.Offset+offset+at), size, func(staging []byte) { drain(at, staging) })
+	})
+}
+
+func (e *executable) Close() (err error) {
+	if e.feeder != nil {
+		e.feeder.stop()
+	}
+	if e.recording != nil {
+		err = e.recording.Close()
+	}
+	for _, b := range e.buffers {
+		err, e.allocated = errors.Join(err, e.driver.Free(b.address)), e.allocated-b.size
+	}
+	return err
+}

@@ -1,0 +1,47 @@
+package gpu
+
+import (
+	"slices"
+
+	"github.com/reel/reel/ggml"
+)
+
+// lanes orders the two queues of a batch where, and only where, they touch the same memory.
+type lanes struct {
+	// unawaited has, for each lane, its instructions since the last that the other lane waited for.
+	unawaited [2][]issued
+}
+
+type issued struct {
+	*ggml.Instr
+	last int // its last launch in the batch
+}
+
+// add appends an instruction's launches to a batch.
+func (l *lanes) add(batch []Launch, in *ggml.Instr, launches []Launch) []Launch {
+	own, other := &l.unawaited[flag(in.Side)], &l.unawaited[flag(!in.Side)]
+	for i := range launches {
+		launches[i].Side = in.Side
+	}
+	for i, earlier := range slices.Backward(*other) {
+		if overwrites(in, earlier.Instr) || overwrites(earlier.Instr, in) {
+			launches[0].After, *other = new(earlier.last), (*other)[i+1:]
+			break
+		}
+	}
+	batch = append(batch, launches...)
+	*own = append(*own, issued{in, len(batch) - 1})
+	return batch
+}
+
+// overwrites reports whether a writes memory that b uses. Reductions may share the scratch space.
+func overwrites(a, b *ggml.Instr) bool {
+	out := a.Out.Block
+	found := a.Op == ggml.OpReduce && b.Op == ggml.OpReduce
+	check := func(used *ggml.Block) {
+		found = found || (used.Weight == nil && used.Offset < out.Offset+out.Size && out.Offset < used.Offset+used.Size)
+	}
+	check(b.Out.Block)
+	b.Reads(check)
+	return found
+}

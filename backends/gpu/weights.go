@@ -1,0 +1,144 @@
+package gpu
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/shaders"
+)
+
+// weightLayout decides, batch by batch, where each weight lies and when it is uploaded. A resident weight has a
+// place of its own. A streamed one goes to the head of a ring, over those that have been there longest.
+type weightLayout struct {
+	copies map[*ggml.Block]*weightCopy
+	starts map[shaders.Address]bool // of buffers, which may lie end to end but cannot share an upload
+	frugal bool
+	chunks []chunk
+	needs  []int // for each finished batch, the chunks up to its last
+
+	ring       []shaders.Address // equal segments
+	segment    int               // bytes
+	head       int               // bytes that the ring has given out, over all its turns
+	batchStart int               // the head when the batch began
+	inRing     []*weightCopy     // oldest first
+	overwrites int               // the batches that read what the ring has overwritten so far
+}
+
+type weightCopy struct {
+	address  shaders.Address
+	sent     bool
+	position int // in the ring, counted like its head
+	readers  int // the number of batches up to the last that reads it
+}
+
+func layOutWeights(plan *ggml.Plan, maxBuffer int, alloc func(size int) (shaders.Address, error)) (*weightLayout, error) {
+	w := &weightLayout{copies: map[*ggml.Block]*weightCopy{}, starts: map[shaders.Address]bool{}, frugal: plan.Frugal}
+	maxBuffer = cmp.Or(maxBuffer, math.MaxInt) / ggml.Alignment * ggml.Alignment
+	for rest := plan.Weights; len(rest) > 0; {
+		var together []*weightCopy
+		size := 0
+		for ; len(rest) > 0 && size+ggml.Aligned(rest[0].Size) <= maxBuffer; rest = rest[1:] {
+			if b := rest[0]; !b.Streamed {
+				w.copies[b] = &weightCopy{address: shaders.Address(size)}
+				together, size = append(together, w.copies[b]), size+ggml.Aligned(b.Size)
+			}
+		}
+		if size == 0 {
+			continue
+		}
+		base, err := alloc(size)
+		if err != nil {
+			return nil, err
+		}
+		w.starts[base] = true
+		for _, c := range together {
+			c.address += base
+		}
+	}
+	w.segment = min(plan.Ring, maxBuffer)
+	for w.ringBytes() < plan.Ring {
+		address, err := alloc(w.segment)
+		if err != nil {
+			return nil, err
+		}
+		w.ring, w.starts[address] = append(w.ring, address), true
+	}
+	return w, nil
+}
+
+func (w *weightLayout) ringBytes() int { return len(w.ring) * w.segment }
+
+// bring schedules the weights of the batch's next instruction, unless the batch should end before it.
+//
+// An instruction takes under half of the ring (see ggml.Plan.Ring) and a batch starts one only within an eighth, so
+// a copy that lay within three eighths of the head when the batch began is not overwritten during it.
+func (w *weightLayout) bring(in *ggml.Instr, first bool) bool {
+	if !first && w.head-w.batchStart > w.ringBytes()/8 {
+		return false
+	}
+	in.Reads(func(b *ggml.Block) {
+		if b.Weight == nil {
+			return
+		}
+		c := w.copies[b]
+		if b.Streamed && (c == nil || w.batchStart-c.position > w.ringBytes()/8*3) {
+			c = w.takeFromRing(ggml.Aligned(b.Size))
+			w.copies[b] = c
+		}
+		if c.readers = len(w.needs) + 1; !c.sent {
+			c.sent = true
+			w.send(c.address, b)
+		}
+	})
+	return true
+}
+
+func (w *weightLayout) takeFromRing(size int) *weightCopy {
+	if used := w.head % w.segment; used+size > w.segment {
+		w.head += w.segment - used
+	}
+	at := w.head % w.ringBytes()
+	c := &weightCopy{address: w.ring[at/w.segment] + shaders.Address(at%w.segment), position: w.head}
+	w.head += size
+	for len(w.inRing) > 0 && w.inRing[0].position < w.head-w.ringBytes() {
+		w.overwrites, w.inRing = max(w.overwrites, w.inRing[0].readers), w.inRing[1:]
+	}
+	w.inRing = append(w.inRing, c)
+	return c
+}
+
+// send adds a weight to the last chunk as far as it goes there, and the rest to new ones.
+func (w *weightLayout) send(to shaders.Address, b *ggml.Block) {
+	next := chunk{resident: !b.Streamed}
+	if b.Streamed {
+		next.after = w.overwrites
+	}
+	var forget func([]byte)
+	if w.frugal {
+		forget = b.Weight.Forget
+	}
+	for data := b.Weight.Data[:b.Size]; len(data) > 0; {
+		if w.starts[to] || !w.continues(to, next) {
+			next.to = to
+			w.chunks = append(w.chunks, next)
+		}
+		c := &w.chunks[len(w.chunks)-1]
+		offset := int(to - c.to)
+		n := min(len(data), StagingBytes-offset)
+		c.pieces, c.size = append(c.pieces, piece{offset, data[:n], forget}), offset+n
+		to, data = to+shaders.Address(n), data[n:]
+	}
+}
+
+// continues reports whether the last chunk ends just before an address, and could take more.
+func (w *weightLayout) continues(to shaders.Address, like chunk) bool {
+	if len(w.chunks) == 0 {
+		return false
+	}
+	last := w.chunks[len(w.chunks)-1]
+	size := ggml.Aligned(last.size)
+	return size < StagingBytes && last.to+shaders.Address(size) == to && last.resident == like.resident && last.after == like.after
+}
+
+func (w *weightLayout) endBatch() { w.needs, w.batchStart = append(w.needs, len(w.chunks)), w.head }

@@ -1,0 +1,87 @@
+// Package opencl is the back end for any device with OpenCL 1.2. It uses no extension but Adreno's large buffers.
+//
+// This package is part of the engine. It is not offered as an API and may change in any release.
+package opencl
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/reel/reel/backends/gpu"
+	"github.com/reel/reel/backends/internal/dynlib"
+)
+
+// Device is a device of any platform.
+type Device struct {
+	Name      string
+	Kind      gpu.Kind
+	Memory    int // bytes
+	MaxBuffer int // bytes
+
+	cl               *api
+	platform, handle uintptr
+}
+
+func devicesOf(libraries ...string) (devices []*Device, err error) {
+	cl, err := openAPI(libraries...)
+	if err != nil {
+		return nil, err
+	}
+	for _, platform := range handles(cl.GetPlatformIDs) {
+		for _, handle := range handles(cl.GetDeviceIDs, platform, deviceTypeAll) {
+			d := &Device{cl: cl, platform: platform, handle: handle}
+			d.Name, d.Memory = d.text(deviceName), d.number(deviceMemory)
+			d.MaxBuffer = min(d.number(deviceMaxAllocation), gpu.Largest32BitBuffer)
+			switch {
+			case d.number(deviceType)&deviceTypeGPU == 0:
+				d.Kind = gpu.Software
+			case d.number(deviceUnifiedMemory) != 0:
+				d.Kind = gpu.Integrated
+			}
+			devices = append(devices, d)
+		}
+	}
+	slices.SortStableFunc(devices, func(a, b *Device) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(b.Memory, a.Memory)) })
+	return devices, nil
+}
+
+func (d *Device) text(which uintptr) string {
+	return strings.TrimSpace(dynlib.Text(info(d.cl.GetDeviceInfo, d.handle, which)))
+}
+
+func (d *Device) number(which uintptr) int {
+	var value [8]byte
+	copy(value[:], info(d.cl.GetDeviceInfo, d.handle, which))
+	return int(binary.LittleEndian.Uint64(value[:]))
+}
+
+// versionOf reads "OpenCL 1.2 and anything else" as 12.
+func versionOf(text string) int {
+	var major, minor int
+	_, _ = fmt.Sscanf(text, "OpenCL %d.%d", &major, &minor) // any other text counts as too old
+	return 10*major + minor
+}
+
+// Usable says why Open would refuse the device, if it would.
+func (d *Device) Usable() error {
+	switch version := d.text(deviceVersion); {
+	case versionOf(version) < 12:
+		return fmt.Errorf("%s has %s and reel needs OpenCL 1.2; update its driver", d.Name, version)
+	case d.number(deviceMaxGroupSize) < gpu.LeastThreads || d.number(deviceLocalMemory) < gpu.LeastSharedBytes:
+		return fmt.Errorf("%s: %w", d.Name, gpu.ErrSmallGroups)
+	}
+	return nil
+}
+
+// Description names the device's version, limits and fast paths.
+func (d *Device) Description() string {
+	version := versionOf(d.text(deviceVersion))
+	text := fmt.Sprintf("%s, %s, OpenCL %d.%d, F32 only, %d KiB shared", d.Name, d.Kind, version/10, version%10, d.number(deviceLocalMemory)>>10)
+	if d.noLargeBuffers() == "" {
+		text += ", large buffers on request"
+	}
+	return text
+}

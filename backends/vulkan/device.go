@@ -1,0 +1,147 @@
+// Package vulkan is the back end for any GPU with a Vulkan 1.2 driver.
+//
+// This package is part of the engine. It is not offered as an API and may change in any release.
+package vulkan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"unsafe"
+
+	"github.com/reel/reel/backends/gpu"
+	"github.com/reel/reel/backends/internal/dynlib"
+)
+
+// Device is a physical device.
+type Device struct {
+	Name      string
+	Kind      gpu.Kind
+	Memory    int // bytes
+	MaxBuffer int // bytes
+
+	vk         *api
+	handle     uintptr
+	properties physicalDeviceProperties2
+	memory     memoryProperties2
+	heap       int // the largest on the device
+	extensions []string
+	processors int
+	matrices   matrices
+	problem    error
+}
+
+var sharedAPI = sync.OnceValues(func() (*api, error) { return openAPI(nil, nil) })
+
+// Devices lists the devices, discrete ones first, or says why there are none.
+func Devices() ([]*Device, error) {
+	vk, err := sharedAPI()
+	if err != nil {
+		return nil, err
+	}
+	return vk.devices(), nil
+}
+
+func (vk *api) devices() (devices []*Device) {
+	for _, handle := range list(vk.EnumeratePhysicalDevices, uintptr(0), vk.instance) {
+		d := &Device{vk: vk, handle: handle, extensions: extensionNames(vk.EnumerateDeviceExtensionProperties, handle, 0)}
+		d.problem = d.describe()
+		devices = append(devices, d)
+	}
+	slices.SortStableFunc(devices, func(a, b *Device) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(b.Memory, a.Memory)) })
+	return devices
+}
+
+func (d *Device) has(extension string) bool { return slices.Contains(d.extensions, extension) }
+
+// query fills in one structure that extends the device's properties.
+func (d *Device) query(extension *header) {
+	properties := &physicalDeviceProperties2{header: header{kind: 1000059001, next: extension}}
+	d.vk.GetPhysicalDeviceProperties2.Call(d.handle, uintptr(unsafe.Pointer(properties)))
+	d.properties = *properties
+}
+
+func (d *Device) queryWords(kind uint32) []uint32 {
+	w := newWords(kind)
+	d.query(&w.header)
+	return w.at[:]
+}
+
+// The structures of features that reel uses.
+const (
+	featuresStorage16     = 1000083000
+	featuresDeviceAddress = 1000257000
+)
+
+// supports reports whether the device has all of the features that are 1 in wanted.
+func (d *Device) supports(wanted *words) bool {
+	all, found := newWords(1000059000), newWords(wanted.kind)
+	all.chain(&found.header)
+	d.vk.GetPhysicalDeviceFeatures2.Call(d.handle, uintptr(unsafe.Pointer(all)))
+	for i, want := range wanted.at {
+		if want > found.at[i] {
+			return false
+		}
+	}
+	return true
+}
+
+func (d *Device) describe() error {
+	d.query(nil)
+	p := &d.properties
+	d.Name = dynlib.Text(p.name[:])
+	d.Kind, d.processors = gpu.Integrated, 8
+	switch p.deviceType {
+	case 2:
+		d.Kind, d.processors = gpu.Discrete, 32
+	case 4:
+		d.Kind = gpu.Software
+	}
+	if p.apiVersion < version12 {
+		return fmt.Errorf("%s has Vulkan 1.%d and reel needs 1.2; update its driver, or use OpenCL", d.Name, p.apiVersion>>12&1023)
+	}
+	if d.has("VK_NV_shader_sm_builtins") {
+		d.processors = int(d.queryWords(1000154001)[0])
+	}
+	d.memory.kind = 1000059006
+	d.vk.GetPhysicalDeviceMemoryProperties2.Call(d.handle, uintptr(unsafe.Pointer(&d.memory)))
+	for i, heap := range d.memory.heaps[:d.memory.heapCount] {
+		if heap.flags&memoryDeviceLocal != 0 && int(heap.size) > d.Memory {
+			d.heap, d.Memory = i, int(heap.size)
+		}
+	}
+	allocation := &maintenance3Properties{header: header{kind: 1000168000}}
+	buffer := &maintenance4Properties{header: header{kind: 1000413001}, maxBuffer: gpu.Largest32BitBuffer}
+	if d.query(&allocation.header); p.apiVersion >= version13 {
+		d.query(&buffer.header)
+	}
+	d.MaxBuffer = int(min(allocation.maxAllocation, buffer.maxBuffer, gpu.Largest32BitBuffer))
+
+	switch {
+	case !d.supports(newWords(featuresDeviceAddress, 1)) || !d.supports(newWords(featuresStorage16, 1)):
+		return fmt.Errorf("%s lacks buffer device addresses or 16-bit storage; update its driver, or use OpenCL", d.Name)
+	case min(p.groupInvocations, p.groupSize[0]) < gpu.LeastThreads || p.sharedMemory < gpu.LeastSharedBytes:
+		return fmt.Errorf("%s: %w", d.Name, gpu.ErrSmallGroups)
+	case d.family(queueCompute, 0) < 0:
+		return errors.New(d.Name + " has no queue for computing")
+	}
+	d.matrices = d.findMatrices()
+	return nil
+}
+
+// family is the first queue family that has a capability and none of some others, or -1.
+func (d *Device) family(with, without uint32) int {
+	return slices.IndexFunc(list(d.vk.GetPhysicalDeviceQueueFamilyProperties, queueFamilyProperties{}, d.handle),
+		func(f queueFamilyProperties) bool { return f.flags&with != 0 && f.flags&without == 0 })
+}
+
+// Usable says why Open would refuse the device, if it would.
+func (d *Device) Usable() error { return d.problem }
+
+// Description names the device's version, limits and fast paths.
+func (d *Device) Description() string {
+	p := &d.properties
+	return fmt.Sprintf("%s, %s, Vulkan 1.%d, %s, %d KiB shared", d.Name, d.Kind, p.apiVersion>>12&1023, d.matrices, p.sharedMemory>>10)
+}

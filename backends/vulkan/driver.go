@@ -1,0 +1,127 @@
+package vulkan
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/reel/reel/backends/gpu"
+	"github.com/reel/reel/backends/internal/dynlib"
+)
+
+// driver is a gpu.Driver on a logical device.
+type driver struct {
+	*api
+	device            *Device
+	handle            uintptr
+	compute, transfer *queue // the same, unless the device has an engine just for copies
+	setLayout, layout uintptr
+	lanes             gpu.Pool[lane]
+	// hung is set when the device did not answer. What it may still be using is then left alone.
+	hung atomic.Bool
+
+	lock      sync.Mutex
+	buffers   []buffer // from Alloc, by address
+	allocated int
+	pipelines []uintptr
+}
+
+type queue struct {
+	sync.Mutex
+	handle uintptr
+	family uint32
+}
+
+// Open takes the device into use.
+func (d *Device) Open() (gpu.Driver, error) {
+	if d.problem != nil {
+		return nil, d.problem
+	}
+	dr := &driver{api: d.vk, device: d, lanes: gpu.NewPool[lane](gpu.Transfers())}
+	dr.compute = &queue{family: uint32(d.family(queueCompute, 0))}
+	dr.transfer = dr.compute
+	if family := d.family(queueTransfer, queueGraphics|queueCompute); family >= 0 {
+		dr.transfer = &queue{family: uint32(family)}
+	}
+	if err := dr.createDevice(); err != nil {
+		return nil, err
+	}
+	if err := dr.createLayouts(); err != nil {
+		return nil, errors.Join(err, dr.Close())
+	}
+	return dr, nil
+}
+
+func (d *driver) queues() []*queue { return slices.Compact([]*queue{d.compute, d.transfer}) }
+
+func (d *driver) createDevice() error {
+	extensions := slices.Clone(d.device.matrices.extensions)
+	for _, name := range []string{"VK_KHR_portability_subset", budgetExtension} {
+		if d.device.has(name) {
+			extensions = append(extensions, name)
+		}
+	}
+	var queues []deviceQueueCreateInfo
+	for _, q := range d.queues() {
+		queues = append(queues, deviceQueueCreateInfo{header: header{kind: 2}, family: q.family, count: 1, priorities: new(float32(1))})
+	}
+	info := &deviceCreateInfo{header: header{kind: 3}, queueCount: uint32(len(queues)), queues: &queues[0], extensions: cStrings(extensions)}
+	info.chain(&newWords(featuresDeviceAddress, 1).header, &newWords(featuresStorage16, 1).header)
+	for _, features := range d.device.matrices.features {
+		info.chain(&features.header)
+	}
+	if err := call(d.CreateDevice, d.device.handle, uintptr(unsafe.Pointer(info)), 0, uintptr(unsafe.Pointer(&d.handle))); err != nil {
+		return err
+	}
+	for _, q := range d.queues() {
+		d.GetDeviceQueue.Call(d.handle, uintptr(q.family), 0, uintptr(unsafe.Pointer(&q.handle)))
+	}
+	return nil
+}
+
+// create calls one of the many functions that make an object from a structure.
+func (d *driver) create(f dynlib.Func, info *header) (object uintptr, err error) {
+	if err := call(f, d.handle, uintptr(unsafe.Pointer(info)), 0, uintptr(unsafe.Pointer(&object))); err != nil {
+		return 0, err
+	}
+	return object, nil
+}
+
+// destroy accepts an object that was never made.
+func (d *driver) destroy(f dynlib.Func, object uintptr) {
+	if !d.hung.Load() {
+		f.Call(d.handle, object, 0)
+	}
+}
+
+// createLayouts describes what every kernel binds: its arguments, somewhere in a uniform buffer.
+func (d *driver) createLayouts() (err error) {
+	binding := &descriptorSetLayoutBinding{kind: dynamicUniformKind, count: 1, stages: stageCompute}
+	set := &descriptorSetLayoutCreateInfo{header: header{kind: 32}, count: 1, bindings: binding}
+	if d.setLayout, err = d.create(d.CreateDescriptorSetLayout, &set.header); err == nil {
+		layout := &pipelineLayoutCreateInfo{header: header{kind: 30}, setCount: 1, setLayouts: &d.setLayout}
+		d.layout, err = d.create(d.CreatePipelineLayout, &layout.header)
+	}
+	return err
+}
+
+func (d *driver) Traits() gpu.Traits {
+	traits := d.device.Kind.Traits(d.device.processors)
+	traits.MaxBuffer, traits.Matrix = d.device.MaxBuffer, d.device.matrices.kernels
+	return traits
+}
+
+func (d *driver) Close() error {
+	d.lanes.Drain(func(l *lane) { l.close(d) })
+	for _, pipeline := range d.pipelines {
+		d.destroy(d.DestroyPipeline, pipeline)
+	}
+	d.destroy(d.DestroyPipelineLayout, d.layout)
+	d.destroy(d.DestroyDescriptorSetLayout, d.setLayout)
+	if !d.hung.Load() {
+		d.DestroyDevice.Call(d.handle, 0)
+	}
+	return nil
+}

@@ -1,0 +1,136 @@
+package vulkan
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/reel/reel/backends/gpu"
+	"github.com/reel/reel/shaders"
+)
+
+// matrices is how a device's matrix hardware is used. The zero value is not at all.
+type matrices struct {
+	kernels    *shaders.MatrixKernels
+	m, n, k    uint32
+	subgroup   uint32
+	fixedSize  bool // subgroups have no other size, so none need be asked for
+	extensions []string
+	features   []words
+}
+
+func (m matrices) String() string {
+	name, ok := map[*shaders.MatrixKernels]string{
+		shaders.CooperativeF16: "F16 cooperative matrices", shaders.CooperativeBF16: "BF16 cooperative matrices",
+		shaders.CooperativeNV: "BF16 cooperative matrices, NVIDIA's second version and",
+	}[m.kernels]
+	if !ok {
+		return "F32 only"
+	}
+	return fmt.Sprintf("%s %dx%dx%d", name, m.m, m.n, m.k)
+}
+
+const (
+	componentF16, componentF32, componentBF16 = 0, 1, 1000141000
+	scopeWorkgroup, scopeSubgroup             = 2, 3
+)
+
+// findMatrices picks the fastest way that the device offers.
+func (d *Device) findMatrices() matrices {
+	if all := d.matrixChoices(); len(all) > 0 {
+		return all[0]
+	}
+	return matrices{}
+}
+
+// needing is m with more features and an extension, if the device has them.
+func (d *Device) needing(m matrices, extension string, features ...*words) (matrices, bool) {
+	if extension != "" {
+		if m.extensions = append(slices.Clone(m.extensions), extension); !d.has(extension) {
+			return m, false
+		}
+	}
+	m.features = slices.Clone(m.features)
+	for _, f := range features {
+		if m.features = append(m.features, *f); !d.supports(f) {
+			return m, false
+		}
+	}
+	return m, true
+}
+
+func (d *Device) matrixChoices() (choices []matrices) {
+	if d.properties.apiVersion < version13 || d.properties.sharedMemory < 32<<10 {
+		return nil
+	}
+	base, ok := d.needing(matrices{}, "VK_KHR_cooperative_matrix",
+		newWords(1000506000, 1),    // cooperativeMatrix
+		newWords(1000211000, 1),    // vulkanMemoryModel
+		newWords(1000413000, 1),    // maintenance4
+		newWords(1000225002, 1, 1), // subgroupSizeControl, computeFullSubgroups
+	)
+	if !ok || !d.pickSubgroup(&base) {
+		return nil
+	}
+	if m, ok := d.needing(base, "VK_KHR_shader_bfloat16", newWords(1000141000, 1, 0, 1)); ok && d.pickShape(&m, componentBF16) {
+		// Workgroup scope, flexible dimensions, reductions, conversions, per-element operations, tensor addressing.
+		if nv, ok := d.needing(m, "VK_NV_cooperative_matrix2", newWords(1000593000, 1, 1, 1, 1, 1, 1)); ok && d.hasWorkgroupShapes() {
+			nv.kernels = shaders.CooperativeNV
+			choices = append(choices, nv)
+		}
+		m.kernels = shaders.CooperativeBF16
+		choices = append(choices, m)
+	}
+	if m, ok := d.needing(base, "", newWords(1000082000, 1)); ok && d.pickShape(&m, componentF16) { // shaderFloat16
+		m.kernels = shaders.CooperativeF16
+		choices = append(choices, m)
+	}
+	return choices
+}
+
+// pickSubgroup takes the size nearest to that of the vendor's matrix instructions.
+func (d *Device) pickSubgroup(m *matrices) bool {
+	const intel, voteArithmeticShuffle = 0x8086, 2 | 4 | 0x10
+	control, subgroups := d.queryWords(1000225000), d.queryWords(1000094000)
+	least, most, stages := control[0], control[1], control[3]
+	if m.subgroup = 32; d.properties.vendor == intel {
+		m.subgroup = 16
+	}
+	m.subgroup, m.fixedSize = min(max(m.subgroup, least), most), least == most
+	return m.subgroup >= 8 && m.subgroup <= 64 && (m.fixedSize || stages&stageCompute != 0) &&
+		subgroups[2]&voteArithmeticShuffle == voteArithmeticShuffle
+}
+
+// pickShape takes the largest shape that the kernels can be specialised to.
+func (d *Device) pickShape(m *matrices, element uint32) bool {
+	for _, s := range list(d.vk.CooperativeShapes, cooperativeMatrixProperties{header: header{kind: 1000506001}}, d.handle) {
+		suits := s.a == element && s.b == element && s.c == componentF32 && s.result == componentF32 && s.scope == scopeSubgroup &&
+			!slices.ContainsFunc([]uint32{s.m, s.n, s.k}, func(size uint32) bool { return size != 8 && size != 16 })
+		if suits && s.m*s.n*s.k > m.m*m.n*m.k {
+			m.m, m.n, m.k = s.m, s.n, s.k
+		}
+	}
+	return m.m != 0
+}
+
+func (d *Device) hasWorkgroupShapes() bool {
+	threads := map[uint32]bool{}
+	for _, s := range list(d.vk.WorkgroupShapes, flexibleDimensionsProperties{header: header{kind: 1000593001}}, d.handle) {
+		if s.a == componentBF16 && s.b == componentBF16 && s.c == componentF32 && s.result == componentF32 &&
+			s.scope == scopeWorkgroup && max(s.m, s.n, s.k) <= 64 {
+			threads[s.invocations] = true
+		}
+	}
+	return threads[128] && threads[256] && d.queryWords(1000593002)[1] >= 256 // the largest dimension
+}
+
+// constants are the kernels' specialisation constants, by their ids.
+func (d *Device) constants() []uint32 {
+	m, room, software := d.matrices, uint32(1), uint32(0)
+	if d.properties.sharedMemory >= 48<<10 {
+		room = 2
+	}
+	if d.Kind == gpu.Software {
+		software = 1
+	}
+	return []uint32{4 * m.subgroup, m.subgroup, m.m, m.n, m.k, room, software}
+}

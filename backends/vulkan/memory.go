@@ -1,0 +1,195 @@
+package vulkan
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"unsafe"
+
+	"github.com/reel/reel/backends/gpu"
+	"github.com/reel/reel/shaders"
+)
+
+const budgetExtension = "VK_EXT_memory_budget"
+
+// buffer has a memory allocation of its own.
+type buffer struct {
+	handle, memory uintptr
+	address        shaders.Address
+	size           int
+}
+
+func (d *driver) FreeMemory() (int, error) {
+	if !d.device.has(budgetExtension) {
+		return d.device.Memory - d.allocated, nil
+	}
+	budget := &memoryBudgetProperties{header: header{kind: 1000237000}}
+	properties := &memoryProperties2{header: header{kind: 1000059006, next: &budget.header}}
+	d.GetPhysicalDeviceMemoryProperties2.Call(d.device.handle, uintptr(unsafe.Pointer(properties)))
+	return int(budget.budget[d.device.heap]) - int(budget.usage[d.device.heap]), nil
+}
+
+// memoryType picks, among those allowed, a type on the device's largest heap or one that the host can map.
+// Of equal types the specification lists the faster first.
+func (d *driver) memoryType(allowed uint32, onHost bool) (uint32, error) {
+	best, bestScore := 0, 0
+	for i, t := range d.device.memory.types[:d.device.memory.typeCount] {
+		score := 0
+		switch {
+		case allowed>>i&1 == 0:
+		case onHost && t.flags&memoryHostCoherent == memoryHostCoherent:
+			score = 2 + int(t.flags&memoryHostCached) - int(t.flags&memoryDeviceLocal)
+		case !onHost && t.flags&memoryDeviceLocal != 0 && int(t.heap) == d.device.heap:
+			score = 1
+		}
+		if score > bestScore {
+			best, bestScore = i, score
+		}
+	}
+	if bestScore == 0 {
+		return 0, errors.New("the driver offers no suitable type of memory")
+	}
+	return uint32(best), nil
+}
+
+func (d *driver) newBuffer(size int, onHost bool) (b buffer, err error) {
+	b.size = size
+	info := &bufferCreateInfo{header: header{kind: 12}, size: uint64(size), usage: usageTransfer}
+	allocation := &memoryAllocateInfo{header: header{kind: 5}}
+	if !onHost {
+		const allocateDeviceAddress = 2
+		info.usage |= usageKernels
+		allocation.chain(&newWords(1000060000, allocateDeviceAddress).header)
+	}
+	if !onHost && d.transfer != d.compute {
+		info.concurrent, info.familyCount, info.families = 1, 2, &[]uint32{d.compute.family, d.transfer.family}[0]
+	}
+	if b.handle, err = d.create(d.CreateBuffer, &info.header); err != nil {
+		return buffer{}, err
+	}
+	var needs memoryRequirements
+	d.GetBufferMemoryRequirements.Call(d.handle, b.handle, uintptr(unsafe.Pointer(&needs)))
+	allocation.size = needs.size
+	if allocation.memoryType, err = d.memoryType(needs.types, onHost); err == nil {
+		b.memory, err = d.create(d.AllocateMemory, &allocation.header)
+	}
+	if err == nil {
+		err = call(d.BindBufferMemory, d.handle, b.handle, b.memory, 0)
+	}
+	if err != nil {
+		d.release(b)
+		return buffer{}, err
+	}
+	return b, nil
+}
+
+func (d *driver) release(b buffer) {
+	d.destroy(d.DestroyBuffer, b.handle)
+	d.destroy(d.functions.FreeMemory, b.memory)
+}
+
+func (d *driver) Alloc(size int) (shaders.Address, error) {
+	b, err := d.newBuffer(size, false)
+	if err != nil {
+		return 0, err
+	}
+	info := &bufferDeviceAddressInfo{header{kind: 1000244001}, b.handle}
+	b.address = shaders.Address(d.GetBufferDeviceAddress.Call(d.handle, uintptr(unsafe.Pointer(info))))
+	d.lock.Lock()
+	defer d.lock.Unlock()
+	d.buffers, d.allocated = slices.Insert(d.buffers, d.position(b.address)+1, b), d.allocated+size
+	return b.address, nil
+}
+
+// position is that of the last buffer that starts at or before the address.
+func (d *driver) position(address shaders.Address) int {
+	at, _ := slices.BinarySearchFunc(d.buffers, address+1, func(b buffer, a shaders.Address) int { return cmp.Compare(b.address, a) })
+	return at - 1
+}
+
+func (d *driver) locate(address shaders.Address) (handle uintptr, offset uint64) {
+	d.lock.Lock()
+	defer d.lock.Unlock()
+	b := d.buffers[d.position(address)]
+	return b.handle, uint64(address - b.address)
+}
+
+func (d *driver) Free(address shaders.Address) error {
+	d.lock.Lock()
+	defer d.lock.Unlock()
+	at := d.position(address)
+	d.release(d.buffers[at])
+	d.allocated -= d.buffers[at].size
+	d.buffers = slices.Delete(d.buffers, at, at+1)
+	return nil
+}
+
+// lane is mapped staging memory with a command buffer of its own, both made on first use.
+type lane struct {
+	commands
+	staging buffer
+	mapped  *byte
+}
+
+func (l *lane) open(d *driver) (err error) {
+	if l.commands, err = d.newCommands(d.transfer, 1); err == nil {
+		l.staging, err = d.newBuffer(gpu.StagingBytes, true)
+	}
+	if err == nil {
+		err = call(d.MapMemory, d.handle, l.staging.memory, 0, gpu.StagingBytes, 0, uintptr(unsafe.Pointer(&l.mapped)))
+	}
+	if err != nil {
+		l.close(d)
+	}
+	return err
+}
+
+func (l *lane) close(d *driver) {
+	l.commands.close(d)
+	d.release(l.staging)
+	*l = lane{}
+}
+
+func (d *driver) onLane(transfer func(*lane) error) error {
+	return d.lanes.With(func(l *lane) error {
+		if l.mapped == nil {
+			if err := l.open(d); err != nil {
+				return err
+			}
+		}
+		return transfer(l)
+	})
+}
+
+func (l *lane) copy(d *driver, from, to uintptr, region *bufferCopy) error {
+	err := call(d.ResetCommandPool, d.handle, l.pool, 0)
+	if err == nil {
+		err = l.record(d, 0, func(commands uintptr) {
+			d.CmdCopyBuffer.Call(commands, from, to, 1, uintptr(unsafe.Pointer(region)))
+			d.barrier(commands, pipelineTransfer, pipelineHost, accessTransferWrite, accessHostRead)
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return l.run(d, 0)
+}
+
+func (d *driver) Upload(to shaders.Address, size int, fill func([]byte)) error {
+	return d.onLane(func(l *lane) error {
+		fill(unsafe.Slice(l.mapped, size))
+		target, offset := d.locate(to)
+		return l.copy(d, l.staging.handle, target, &bufferCopy{to: offset, size: uint64(size)})
+	})
+}
+
+func (d *driver) Download(from shaders.Address, size int, drain func([]byte)) error {
+	return d.onLane(func(l *lane) error {
+		source, offset := d.locate(from)
+		err := l.copy(d, source, l.staging.handle, &bufferCopy{from: offset, size: uint64(size)})
+		if err == nil {
+			drain(unsafe.Slice(l.mapped, size))
+		}
+		return err
+	})
+}

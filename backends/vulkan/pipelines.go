@@ -1,0 +1,97 @@
+package vulkan
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/reel/reel/backends/gpu"
+	"github.com/reel/reel/backends/internal/dynlib"
+	"github.com/reel/reel/backends/internal/kernelcache"
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/shaders"
+)
+
+func (d *driver) createFromData(f dynlib.Func, kind uint32, data []byte) (uintptr, error) {
+	aligned := make([]uint32, len(data)/4+1)
+	copy(unsafe.Slice((*byte)(unsafe.Pointer(&aligned[0])), len(data)), data)
+	info := &dataCreateInfo{header: header{kind: kind}, size: uintptr(len(data)), data: unsafe.Pointer(&aligned[0])}
+	return d.create(f, &info.header)
+}
+
+// Compile gives each kernel a pipeline cache of its own, so that several can be built and stored at once.
+func (d *driver) Compile(kernel *shaders.Kernel) (pipeline uintptr, err error) {
+	code, err := shaders.Vulkan.Code(kernel)
+	if err != nil {
+		return 0, err
+	}
+	if d.device.Kind == gpu.Software && !slices.Contains(shaders.Portable, kernel) {
+		keepLoopsRolled(ggml.Reinterpret[uint32](code))
+	}
+	module, err := d.createFromData(d.CreateShaderModule, 16, code)
+	if err != nil {
+		return 0, err
+	}
+	defer d.destroy(d.DestroyShaderModule, module)
+
+	p := &d.device.properties
+	entry := kernelcache.For("vulkan", p.vendor, p.device, p.driverVersion, p.pipelineCacheUUID, d.device.constants(), string(code))
+	stored := entry.Load()
+	cache, err := d.createFromData(d.CreatePipelineCache, 17, stored)
+	if err != nil {
+		return 0, err
+	}
+	defer d.destroy(d.DestroyPipelineCache, cache)
+
+	info := &computePipelineCreateInfo{header: header{kind: 29}, stage: d.stage(kernel, module), layout: d.layout}
+	err = call(d.CreateComputePipelines, d.handle, cache, 1, uintptr(unsafe.Pointer(info)), 0, uintptr(unsafe.Pointer(&pipeline)))
+	if err != nil {
+		return 0, err
+	}
+	if stored == nil {
+		d.store(cache, entry)
+	}
+	d.lock.Lock()
+	defer d.lock.Unlock()
+	d.pipelines = append(d.pipelines, pipeline)
+	return pipeline, nil
+}
+
+// keepLoopsRolled turns SPIR-V's hints around. A software driver spells out every product of matrices, and would
+// take many minutes to compile them unrolled.
+func keepLoopsRolled(code []uint32) {
+	const headerWords, opLoopMerge, dontUnroll = 5, 246, 2
+	for at := headerWords; at < len(code); at += int(code[at] >> 16) {
+		if code[at]&0xffff == opLoopMerge {
+			code[at+3] = dontUnroll
+		}
+	}
+}
+
+func (d *driver) stage(kernel *shaders.Kernel, module uintptr) pipelineShaderStageCreateInfo {
+	stage := pipelineShaderStageCreateInfo{header: header{kind: 18}, stage: stageCompute, module: module, name: dynlib.CString("main")}
+	constants := d.device.constants()
+	entries := make([]specializationMapEntry, len(constants))
+	for i := range entries {
+		entries[i] = specializationMapEntry{id: uint32(i), offset: uint32(4 * i), size: 4}
+	}
+	stage.specialization = &specializationInfo{uint32(len(entries)), &entries[0], uintptr(4 * len(constants)), &constants[0]}
+	if slices.Contains(shaders.Portable, kernel) {
+		return stage
+	}
+	const requireFullSubgroups = 2
+	if stage.flags = requireFullSubgroups; !d.device.matrices.fixedSize {
+		stage.chain(&newWords(1000225001, d.device.matrices.subgroup).header)
+	}
+	return stage
+}
+
+func (d *driver) store(cache uintptr, entry kernelcache.Entry) {
+	var size uintptr
+	if call(d.GetPipelineCacheData, d.handle, cache, uintptr(unsafe.Pointer(&size)), 0) != nil || size == 0 {
+		return
+	}
+	data := make([]byte, size)
+	if call(d.GetPipelineCacheData, d.handle, cache, uintptr(unsafe.Pointer(&size)), uintptr(unsafe.Pointer(&data[0]))) == nil {
+		entry.Store(data[:size])
+	}
+}

@@ -1,0 +1,57 @@
+package ltx
+
+import (
+	"maps"
+	"math"
+	"regexp"
+
+	"github.com/reel/reel/assets"
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/weights"
+)
+
+// splitFiles are the files that most people run.
+var splitFiles = []string{
+	"LTX-2.3-22B-distilled-1.1-Q4_K_M.gguf", "gemma-3-12b-it-Q4_K_M.gguf", "ltx-2.3-22b-dev_embeddings_connectors.safetensors",
+	"ltx-2.3-22b-dev_video_vae.safetensors", "ltx-2.3-22b-dev_audio_vae.safetensors",
+}
+
+var laterBlock = regexp.MustCompile(`^transformer_blocks\.[1-9]`)
+
+// standIn has the demo's vocabulary, whose few ids the real table has too.
+func standIn(oneBlock bool) (sets []*weights.Set, err error) {
+	data, err := assets.Demo.ReadFile("demo/gemma.gguf")
+	if err != nil {
+		return nil, err
+	}
+	demo, err := weights.Parse("", data)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range splitFiles {
+		set, err := weights.FromManifest(assets.Manifests, name)
+		if err != nil {
+			return nil, err
+		}
+		for _, key := range []string{"tokenizer.ggml.tokens", "tokenizer.ggml.scores", "tokenizer.ggml.token_type"} {
+			set.Meta[key] = demo.Meta[key]
+		}
+		maps.DeleteFunc(set.Tensors, func(name string, _ *ggml.Tensor) bool { return oneBlock && laterBlock.MatchString(name) })
+		sets = append(sets, set)
+	}
+	return sets, nil
+}
+
+// sizeFor gives a clip of up to 16 latent frames, as square as the number of its tokens allows.
+func sizeFor(tokens int) models.Size {
+	divisor := func(n, most int) int {
+		for n%most != 0 {
+			most--
+		}
+		return most
+	}
+	frames := divisor(tokens, 16)
+	rows := divisor(tokens/frames, int(math.Sqrt(float64(tokens/frames))))
+	return models.Size{Width: tokens / frames / rows * pixelRatio, Height: rows * pixelRatio, Frames: (frames-1)*frameRatio + 1}
+}

@@ -1,0 +1,184 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/reel/reel/backends/benchmark"
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/families"
+	"github.com/reel/reel/weights"
+)
+
+// BenchOptions says what Bench times.
+type BenchOptions struct {
+	// Case is "step" (the default), "block" (a step with one transformer block), "vae", "audio", "text", "clip" (all
+	// stages with their loading), or "ops" (single ops).
+	Case string
+	// Tokens is the number of video tokens; 0 is the 6,144 of 768x512 with 121 frames.
+	Tokens int
+}
+
+// BenchResult is one measurement. What does not apply to it is 0.
+type BenchResult struct {
+	Name   string
+	Device Device
+	Tokens int
+	Time   time.Duration
+	FLOPs  float64
+	Bytes  float64 // read and written
+}
+
+const maxBenchTokens = 1 << 20
+
+// Bench times the 22B model's shapes with random weights, on the device that config names, through the code that
+// Generate runs. It needs no file. All but "clip" leave out loading and give the median of three runs after a first.
+func Bench(ctx context.Context, config Config, options BenchOptions) (results []BenchResult, err error) {
+	name, tokens := strings.ToLower(cmp.Or(options.Case, "step")), cmp.Or(options.Tokens, 6144)
+	switch cases := []string{"step", "block", "vae", "audio", "text", "clip", "ops"}; {
+	case !slices.Contains(cases, name):
+		return nil, failf(ErrRequest, "the case %q is unknown; use one of %s", options.Case, strings.Join(cases, ", "))
+	case tokens < 1 || tokens > maxBenchTokens:
+		return nil, failf(ErrRequest, "the number of tokens is %d; use 1 to %d", tokens, maxBenchTokens)
+	}
+	family := families.All()[0]
+	p, err := openWith(ctx, config, func() (*files, error) { return standInFiles(family, name) })
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, p.Close()) }()
+	if name == "ops" {
+		ops, err := benchmark.Ops(ctx, p.backend, p.precision)
+		for _, op := range ops {
+			results = append(results, BenchResult{Name: op.Name, Device: p.device, Time: op.Time, FLOPs: op.FLOPs, Bytes: op.Bytes})
+		}
+		return results, p.deviceError("ops", err)
+	}
+	size := family.SizeFor(tokens)
+	request := Request{Prompt: strings.Repeat("a red ball rising ", 32), Width: size.Width, Height: size.Height, Frames: size.Frames}
+	result := BenchResult{Name: name, Device: p.device, Tokens: tokens}
+	if name == "clip" {
+		err = p.benchClip(ctx, request, &result)
+	} else {
+		_, err = withJob(ctx, p, request, func(j *job) (any, error) { return nil, p.benchStage(ctx, j, &result) })
+	}
+	if err != nil {
+		return nil, err
+	}
+	return []BenchResult{result}, nil
+}
+
+// standInFiles gives each tensor a part of one pool of its type, so that 30 GB of weights take two.
+func standInFiles(family models.Family, benchCase string) (*files, error) {
+	sets, err := family.StandIn(benchCase == "block")
+	if err != nil {
+		return nil, err
+	}
+	type poolKey struct {
+		ggml.Type
+		gain bool // of a norm, which is near 1 where other weights are small
+	}
+	members := map[poolKey][]*ggml.Tensor{}
+	for _, set := range sets {
+		for name, t := range set.Tensors {
+			key := poolKey{t.Type, strings.Contains(name, "norm") || strings.Contains(name, "std")}
+			members[key] = append(members[key], t)
+		}
+	}
+	for key, tensors := range members {
+		largest := slices.MaxFunc(tensors, func(a, b *ggml.Tensor) int { return cmp.Compare(a.Len(), b.Len()) })
+		scale, at := map[bool]float32{true: 1, false: 0.015}[key.gain], 0
+		pool := benchmark.Random(key.Type, largest.Len(), scale)
+		for _, t := range tensors {
+			size := t.Type.Bytes(t.Len())
+			if at+size > len(pool) {
+				at = 0
+			}
+			t.Data, at = pool[at:][:size], at+size
+		}
+	}
+	f := newFiles()
+	for _, set := range sets {
+		if err := f.add(namedPath{family.Holds(set)[0], set.Path}, func(string) (*weights.Set, error) { return set, nil }); err != nil {
+			return nil, err
+		}
+	}
+	return f, nil
+}
+
+func (p *Pipeline) benchClip(ctx context.Context, request Request, result *BenchResult) error {
+	stages, err := p.Plan(ctx, request)
+	if err != nil {
+		return err
+	}
+	for _, stage := range stages {
+		result.FLOPs += float64(stage.Runs) * stage.FLOPs
+	}
+	began := time.Now()
+	_, err = p.Generate(ctx, request)
+	result.Time = time.Since(began)
+	return err
+}
+
+// benchStage reads the times off the progress reports: of each step, or from the end of loading to the last.
+func (p *Pipeline) benchStage(ctx context.Context, j *job, result *BenchResult) error {
+	const runs = 4
+	var times []time.Duration
+	var last Progress
+	var began time.Time
+	j.Progress = func(now Progress) {
+		if now.Step > last.Step || (now.Steps == 0 && now.Fraction == 1) {
+			times = append(times, time.Since(began))
+		}
+		if last.Loading || now.Step > last.Step {
+			began = time.Now()
+		}
+		last = now
+	}
+	g, run, err := p.planBench(ctx, j, result.Name, runs)
+	for err == nil && len(times) < runs {
+		err = run()
+	}
+	if err != nil {
+		return err
+	}
+	slices.Sort(times[1:])
+	result.Time, result.FLOPs = times[2], g.plan.FLOPs()
+	return nil
+}
+
+func (p *Pipeline) planBench(ctx context.Context, j *job, name string, steps int) (g *graph, run func() error, err error) {
+	latents := &Latents{}
+	if latents.streams, err = j.startingNoise(); err != nil {
+		return nil, nil, err
+	}
+	switch name {
+	case "vae":
+		g, err = p.planVideo(j)
+		return g, func() error { return p.decodeVideo(ctx, j, g, latents, nil) }, err
+	case "audio":
+		g, err = p.planAudio(j)
+		return g, func() error { _, err := p.decodeAudio(ctx, j, g, latents); return err }, err
+	case "text":
+		g, err = p.planText(j)
+		return g, func() error { _, err := p.encode(ctx, j, g); return err }, err
+	}
+	encoding := &Encoding{pipeline: p}
+	err = p.files.build(func() {
+		for _, c := range p.model.Encode([]int32{0}) {
+			encoding.contexts = append(encoding.contexts, ggml.Weight("", ggml.F32, benchmark.Random(ggml.F32, c.Len(), 1), c.Shape...))
+		}
+	})
+	if err != nil {
+		return nil, nil, fmt.Errorf("the stand-in model: %w", err)
+	}
+	j.Steps, j.sigmas = steps, j.sigmas[len(j.sigmas)-steps-1:]
+	step, err := p.planDenoise(j, encoding.contexts)
+	return step.graph, func() error { _, err := p.denoise(ctx, j, step, encoding); return err }, err
+}

@@ -1,0 +1,121 @@
+// Flash attention. src: queries, keys and values in BF16, with heads of up to TILE_COLS values.
+// A group stays on its multiprocessor and takes 192 queries of one head at a time. One thread copies blocks of 128
+// keys and values. Three teams have 64 queries each, so that two can multiply while one is at its softmax.
+#include "portable/finish.h"
+#include "cuda/hopper.cuh"
+#include "cuda/softmax.cuh"
+
+constexpr int Size = TILE_COLS, Boxes = Size / 64, Teams = 3, Block = 128;
+constexpr int QueryBox = 64 * 128, KeyBox = Block * 128;  // bytes
+constexpr int Keys = Teams * Boxes * QueryBox, Values = Keys + 2 * Boxes * KeyBox;
+// Barriers: for the queries of each team, and for each of the two stages of keys and of values.
+constexpr int QueriesFull = Values + 2 * Boxes * KeyBox, QueriesEmpty = QueriesFull + 8 * Teams;
+constexpr int KeysFull = QueriesEmpty + 8 * Teams, KeysEmpty = KeysFull + 16, ValuesFull = KeysEmpty + 16, ValuesEmpty = ValuesFull + 16;
+
+struct Task {
+  int first, head, visible;
+  __device__ Task(const Args &args, int number, int blocks) : first(number % blocks * TILE_ROWS), head(number / blocks) {
+    visible = args.causal ? min(INT(args.depth), args.lead + first + TILE_ROWS) : INT(args.depth);
+  }
+};
+
+FN void copy_head(int to, int box_bytes, const TensorMap &map, int full, int head, int token) {
+  arrive_expecting(full, Boxes * box_bytes);
+  UNROLL for (int box = 0; box < Boxes; box++) copy_box(to + box * box_bytes, map, full, box * 64, head, token);
+}
+
+FN void copy_blocks(USING const Maps &maps, int blocks) {
+  int round = 0;
+  ROLLED for (int number = GROUP, parity = 1; number < blocks * args.heads; number += gridDim.x, parity ^= 1) {
+    const Task task(args, number, blocks);
+    ROLLED for (int key = 0; key < task.visible; key += Block, round++) {
+      const int stage = round & 1, emptied = (round >> 1 & 1) ^ 1;
+      await(KeysEmpty + 8 * stage, emptied);
+      copy_head(Keys + stage * Boxes * KeyBox, KeyBox, maps.of[1], KeysFull + 8 * stage, task.head / args.sharing, key);
+      ROLLED for (int team = 0; team < Teams && key == 0; team++) {
+        await(QueriesEmpty + 8 * team, parity);
+        copy_head(team * Boxes * QueryBox, QueryBox, maps.of[0], QueriesFull + 8 * team, task.head, task.first + team * 64);
+      }
+      await(ValuesEmpty + 8 * stage, emptied);
+      copy_head(Values + stage * Boxes * KeyBox, KeyBox, maps.of[2], ValuesFull + 8 * stage, task.head / args.sharing, key);
+    }
+  }
+}
+
+// Neighbouring lanes trade halves, so that one has quads of the upper row and the other of the lower.
+FN void finish_queries(USING vec4 (&sums)[Size / 8], int query, int head) {
+  const bool lower = LANE & 1;
+  Places p = {INDEX(query + (LANE >> 2) + 8 * lower) * args.heads + head, (LANE & 2) * 2, 0, 8, 0};
+  ROLLED for (; p.col < Size; p.col += 8 * BATCH) {
+    Batch b;
+    EVERY(i) {
+      const vec4 s = sums[i];
+      const float x = __shfl_xor_sync(~0u, lower ? s.x : s.z, 1), y = __shfl_xor_sync(~0u, lower ? s.y : s.w, 1);
+      b.v[i] = lower ? make4(x, y, s.z, s.w) : make4(s.x, s.y, x, y);
+    }
+    p.count = min(BATCH, (INT(args.cols - p.col) + 7) >> 3);
+    if (p.row < args.rows && p.count > 0) finish(PASS p, b);
+    UNROLL for (int i = BATCH; i < Size / 8; i++) sums[i - BATCH] = sums[i];
+  }
+}
+
+FN void attend(USING int team, int blocks) {
+  int round = 0;
+  ROLLED for (int number = GROUP, parity = 0; number < blocks * args.heads; number += gridDim.x, parity ^= 1) {
+    const Task task(args, number, blocks);
+    const int query = task.first + WARP * 16;
+    vec4 sums[Size / 8] = {};
+    Softmax softmax;
+    await(QueriesFull + 8 * team, parity);
+    ROLLED for (int key = 0; key < task.visible; key += Block, round++) {
+      const int stage = round & 1, filled = round >> 1 & 1;
+      const Descriptor q = describe(team * Boxes * QueryBox), k = describe(Keys + stage * Boxes * KeyBox);
+      vec4 scores[Block / 8];
+      await(KeysFull + 8 * stage, filled);
+      begin_products();
+      UNROLL for (int part = 0; part < Size / 16; part++) {
+        start_product(scores, q + part / 4 * (QueryBox >> 4) + part % 4 * 2, k + part / 4 * (KeyBox >> 4) + part % 4 * 2, part > 0);
+      }
+      await_products();
+      pin(scores);
+      if (LANE == 0) arrive(KeysEmpty + 8 * stage);
+      if (LANE == 0 && key + Block >= task.visible) arrive(QueriesEmpty + 8 * team);
+
+      uint weights[Block / 16][4];
+      softmax.take(PASS scores, query, key, sums, weights);
+      const Descriptor v = describe(Values + stage * Boxes * KeyBox, KeyBox);
+      await(ValuesFull + 8 * stage, filled);
+      pin(sums);
+      UNROLL for (auto &w : weights) asm volatile("" : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])::"memory");
+      begin_products();
+      UNROLL for (int part = 0; part < Block / 16; part++) start_mixing(sums, weights[part], v + part * (16 * 128 >> 4));
+      await_products();
+      pin(sums);
+      if (LANE == 0) arrive(ValuesEmpty + 8 * stage);
+    }
+    softmax.normalise(sums);
+    finish_queries(PASS sums, query, task.head);
+  }
+}
+
+HOPPER_KERNEL() {
+  if (THREAD == 0) {
+    for (int team = 0; team < Teams; team++) make_barrier(QueriesFull + 8 * team, 1), make_barrier(QueriesEmpty + 8 * team, 4);
+    for (int stage = 0; stage < 2; stage++) {
+      make_barrier(KeysFull + 8 * stage, 1), make_barrier(KeysEmpty + 8 * stage, 4 * Teams);
+      make_barrier(ValuesFull + 8 * stage, 1), make_barrier(ValuesEmpty + 8 * stage, 4 * Teams);
+    }
+    publish_barriers();
+  }
+  SYNC();
+  await_earlier_kernels();
+
+  const int team = __shfl_sync(~0u, TEAM, 0), blocks = (INT(args.rows / args.heads) + TILE_ROWS - 1) / TILE_ROWS;
+  if (team == Teams) {  // gives its registers to the others
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
+    if (THREAD == 128 * Teams) copy_blocks(PASS maps, blocks);
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 160;");
+    attend(PASS team, blocks);
+  }
+}

@@ -1,0 +1,93 @@
+package shaders
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/reel/reel/ggml"
+)
+
+// Hopper is TensorCores with the kernels that only compute capability 9.0 has.
+var Hopper = &MatrixKernels{
+	MatMul:    append(slices.Clone(TensorCores.MatMul), hopperProduct("matmul", 256, 128), hopperProduct("matmul", 128, 256)),
+	Conv:      append(slices.Clone(TensorCores.Conv), hopperProduct("conv", 256, 128), hopperProduct("conv", 128, 256)),
+	Attention: slices.Concat([]*Kernel{hopperAttention(64), hopperAttention(128)}, TensorCores.Attention),
+	FP8:       hopperProduct("fp8", 128, 256),
+}
+
+// TensorMap describes an operand to the tensor memory accelerator. Axes go innermost first.
+type TensorMap struct {
+	Data       Address
+	Type       ggml.Type
+	Sizes, Box []int
+	Strides    []int // in values, of all axes but the innermost
+}
+
+const boxRowBytes = 128
+
+// mapped has strides that the accelerator accepts also for an axis of size 1, whose own may be anything.
+func mapped(m Matrix, box, sizes []int) TensorMap {
+	t := TensorMap{Data: m.Data, Type: ggml.Type(m.Type), Sizes: sizes}
+	t.Box = append([]int{boxRowBytes / t.Type.Bytes(1)}, box...)
+	stride := 1
+	for _, size := range sizes[:len(sizes)-1] {
+		stride *= size
+		t.Strides = append(t.Strides, stride)
+	}
+	if outer := len(sizes) - 1; sizes[outer] > 1 {
+		t.Strides[outer-1] = int(m.Stride)
+	}
+	return t
+}
+
+// mappable reports whether no operand repeats a row, and all coordinates fit 32 bits.
+func mappable(in *ggml.Instr) bool {
+	return in.Out.Shape[0] < 1<<30 && !slices.ContainsFunc(in.In, func(v ggml.View) bool { return v.Shape[0] > 1 && v.Strides[0] == 0 })
+}
+
+func hopperProduct(op string, rows, cols int) *Kernel {
+	const stages, barrierBytes = 3, 64
+	k := &Kernel{
+		Name: fmt.Sprintf("hopper_%s_%d", op, cols), Threads: 384, TileRows: rows, TileCols: cols, Cluster: 2,
+		SharedBytes: stages*(rows+cols)*boxRowBytes + rows*(2*cols+16) + barrierBytes,
+		file:        "cuda/hopper_product.cu", defines: fmt.Sprintf("BAND=8 CONV=%d FP8=%d", flag(op == "conv"), flag(op == "fp8")),
+	}
+	k.Suits = func(in *ggml.Instr) bool {
+		if op != "conv" {
+			return mappable(in)
+		}
+		window := in.Attr.Window // must mostly fill its boxes
+		return mappable(in) && in.In[0].Shape[3]%64 == 0 && window.Stride == [3]int{1, 1, 1} && window.Size[1] > rows/16 && window.Size[2] > 4
+	}
+	k.Maps = func(a *Args) []TensorMap {
+		weights := mapped(a.Src[1], []int{cols / 2}, []int{int(a.Depth), int(a.Cols)})
+		if size := a.InputSize; op == "conv" {
+			return []TensorMap{mapped(a.Src[0], []int{8, rows / 8, 1}, []int{int(size[3]), int(size[2]), int(size[1]), int(size[0])}), weights}
+		}
+		return []TensorMap{mapped(a.Src[0], []int{rows}, []int{int(a.Depth), int(a.Rows)}), weights}
+	}
+	return k
+}
+
+func hopperAttention(size int) *Kernel {
+	const queries, keys, barrierBytes = 192, 128, 128
+	return &Kernel{
+		Name: fmt.Sprint("hopper_attention_", size), Threads: 512, TileRows: queries, TileCols: size, Cluster: 1,
+		SharedBytes: (queries+4*keys)*size*2 + barrierBytes,
+		file:        "cuda/hopper_attention.cu", defines: "FP8=0", Suits: mappable,
+		Maps: func(a *Args) []TensorMap {
+			shared := []int{int(a.Cols), int(a.Heads / a.Sharing), int(a.Depth)}
+			return []TensorMap{
+				mapped(a.Src[0], []int{1, 64}, []int{int(a.Cols), int(a.Heads), int(a.Rows) / int(a.Heads)}),
+				mapped(a.Src[1], []int{1, keys}, shared), mapped(a.Src[2], []int{1, keys}, shared),
+			}
+		},
+	}
+}
+
+func flag(set bool) int {
+	if set {
+		return 1
+	}
+	return 0
+}
