@@ -93,3 +93,41 @@ func (in *Instr) absorb(next *Instr) bool {
 	in.Out = denseView(next.Out.Block, next.Out.Type, in.Out.Shape)
 	return true
 }
+
+// PlainNorm reports whether the instruction is an RMS norm to BF16 of rows that hold a power of two of values, from
+// 16 to 4096, with no steps but gains, shifts and SiLU, all in aligned chunks of eight.
+func (in *Instr) PlainNorm() bool {
+	if in.Op != OpNorm || in.Attr.Center || in.Out.Type != BF16 {
+		return false
+	}
+	odd := func(step Step) bool {
+		vector := step.With.Block != nil && step.Index.Block == nil && step.With.Strides[1] == 1 &&
+			(step.With.Strides[0] == 0 || step.With.Shape[0] == 1)
+		return step.Func != FuncSiLU && (!vector || (step.Func != FuncMul && step.Func != FuncAdd))
+	}
+	unaligned := func(v *View) bool { return v.Type == F16 || v.Offset%8 != 0 || (v.Shape[0] > 1 && v.Strides[0]%8 != 0) }
+	cols := in.Out.Shape[1]
+	return cols >= 16 && 4096%cols == 0 && !slices.ContainsFunc(in.Steps, odd) && !slices.ContainsFunc(in.views(), unaligned)
+}
+
+// fuseRotations lets a plain norm rotate its result, if nothing else reads that.
+func fuseRotations(instrs []*Instr) []*Instr {
+	readers := countReaders(instrs)
+	norms := map[*Block]int{}
+	for at, in := range instrs {
+		if in.PlainNorm() && readers[in.Out.Block] == 1 {
+			norms[in.Out.Block] = at
+		}
+		from, ok := norms[in.In[0].Block]
+		if !ok || in.Op != OpRotate || len(in.Steps) > 0 {
+			continue
+		}
+		norm, x, cos, sin := instrs[from].clone(), in.In[0], in.In[1], in.In[2]
+		norm.In, norm.Out = append(norm.In, cos, sin), denseView(in.Out.Block, in.Out.Type, norm.Out.Shape)
+		if x.whole() && x.Shape[0] == norm.Out.Shape[0] && 2*cos.Len() == x.Len() && cos.Shape[2]%8 == 0 &&
+			cos.Type == BF16 && sin.Type == BF16 && norm.PlainNorm() {
+			instrs[from], instrs[at] = nil, norm
+		}
+	}
+	return slices.DeleteFunc(instrs, func(in *Instr) bool { return in == nil })
+}

@@ -106,7 +106,7 @@ func (in *Instr) piece(axis, start, end int) *Instr {
 		rate.Before = from*rate.Up - first
 	case in.Op == OpRows && len(in.In) == 2:
 		cut(&in.In[1], 0)
-	case in.Op == OpRotate:
+	case in.Op == OpRotate, in.Op == OpNorm:
 		for i := range in.In {
 			cut(&in.In[i], 0)
 		}

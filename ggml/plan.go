@@ -20,6 +20,8 @@ type Target struct {
 	// Fuses says that any instruction but OpCopy and OpReduce can carry steps and store any Float type.
 	// Otherwise only OpMap has a step, and only one.
 	Fuses bool
+	// RotatesInNorms says that a PlainNorm can end with a rotation.
+	RotatesInNorms bool
 	// MaxBuffer, unless 0, is the most bytes that one allocation can have. Larger tensors span several.
 	MaxBuffer int
 	// MaxWork, unless 0, is the most Work that one instruction may have, so that no kernel trips a watchdog.
@@ -58,7 +60,7 @@ type Step struct {
 //	OpRows       dense table [n, cols] of any type; dense I32 [rows], or no index to take all rows
 //	OpMap        [rows, cols], whose column stride may also be 0
 //	OpReduce     [rows, n]; Out is F32 [rows, 1]
-//	OpNorm       [rows, cols]
+//	OpNorm       [rows, cols]; with Target.RotatesInNorms perhaps the BF16 tables of an OpRotate after the steps
 //	OpRotate     dense [tokens, heads, cols]; dense cos and sin [tokens, heads or 1, cols/2]
 //	OpMatMul     [rows, in] of Target.Matrix; dense weight [cols, in]
 //	OpAttention  q, k and v [tokens, heads, cols] of Target.Matrix, each token's heads side by side
@@ -161,6 +163,9 @@ func Compile(target Target, outputs ...*Tensor) *Plan {
 	p := &Plan{Target: target, Instrs: l.instrs, inputs: l.inputs}
 	if target.Fuses {
 		p.Instrs = fuse(foldLookups(p.Instrs, target.blockLimit()))
+	}
+	if target.RotatesInNorms {
+		p.Instrs = fuseRotations(p.Instrs)
 	}
 	if target.Keep > 0 {
 		p.hoist(target.Keep)

@@ -114,7 +114,7 @@ func (p *Pipeline) denoise(ctx context.Context, j *job, d denoising, encoding *E
 				return nil, err
 			}
 			for s, stream := range j.streams {
-				guided[s] = append(guided[s][:0], latents[s]...)
+				guided[s] = slices.Grow(guided[s][:0], len(latents[s]))[:len(latents[s])]
 				d.guide.Combine(guided[s], s, estimates[s*passes:][:passes])
 				if err := checkFinite(StageDenoise, guided[s]); err != nil {
 					return nil, err

@@ -11,6 +11,7 @@ var TensorCores = &MatrixKernels{
 	MatMul:    []*Kernel{tensorProduct("matmul", 64, 0), tensorProduct("matmul", 128, 0)},
 	Conv:      []*Kernel{tensorProduct("conv", 64, 1), tensorProduct("conv", 128, 1)},
 	Attention: []*Kernel{tensorAttention(128, 64), tensorAttention(128, 128), tensorAttention(64, 256)},
+	PlainNorm: &Kernel{Name: "plain_norm", Threads: 256, file: "cuda/norm.cu"},
 }
 
 func tensorProduct(op string, tile, conv int) *Kernel {

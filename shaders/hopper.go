@@ -12,6 +12,7 @@ var Hopper = &MatrixKernels{
 	MatMul:    append(slices.Clone(TensorCores.MatMul), hopperProduct("matmul", 256, 128), hopperProduct("matmul", 128, 256)),
 	Conv:      append(slices.Clone(TensorCores.Conv), hopperProduct("conv", 256, 128), hopperProduct("conv", 128, 256)),
 	Attention: slices.Concat([]*Kernel{hopperAttention(64), hopperAttention(128)}, TensorCores.Attention),
+	PlainNorm: TensorCores.PlainNorm,
 	FP8:       hopperProduct("fp8", 128, 256),
 }
 

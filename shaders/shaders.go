@@ -50,18 +50,17 @@ type MatrixKernels struct {
 	Peaks *Kernel
 	// FP8, unless nil, multiplies E4M3 matrices. PeakRows and Map then make those.
 	FP8 *Kernel
+	// PlainNorm, unless nil, is faster than Norm at what ggml.Instr.PlainNorm describes.
+	PlainNorm *Kernel
 }
 
 // All lists the kernels.
 func (m *MatrixKernels) All() []*Kernel {
-	all := slices.Concat(m.MatMul, m.Conv, m.Attention)
-	if m.Peaks != nil {
-		all = append(all, m.Peaks)
-	}
+	all := slices.Concat(m.MatMul, m.Conv, m.Attention, []*Kernel{m.Peaks, m.PlainNorm})
 	if m.FP8 != nil {
 		all = append(all, m.FP8, PeakRows)
 	}
-	return all
+	return slices.DeleteFunc(all, func(k *Kernel) bool { return k == nil })
 }
 
 // OpenCLSource is a portable kernel in OpenCL C, which the driver compiles.

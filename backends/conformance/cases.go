@@ -124,6 +124,17 @@ func rowCases() (c cases) {
 			return r.between(ggml.F32, 0, 2e5, 13, cols+1).LayerNorm(1e-6)
 		})
 	}
+	for _, s := range [][3]int{{5, 1, 16}, {67, 2, 64}, {3, 32, 128}, {4, 16, 64}} { // tokens, heads, size
+		c.add(fmt.Sprint("narrow norm ", s), func(r *random) tensor {
+			cols := s[1] * s[2]
+			return r.huge(s[0], cols+8).Slice(1, 8, cols+8).RMSNorm(1e-6).Mul(r.weight(ggml.BF16, cols)).Add(r.f32(cols)).SiLU().Narrow().Copy()
+		})
+		c.add(fmt.Sprint("narrow norm, rotated ", s), func(r *random) tensor {
+			table := func() tensor { return r.between(ggml.BF16, -1, 1, s[0], s[1], s[2]/2) }
+			x := r.between(ggml.BF16, -2e5, 2e5, s[0], s[1]*s[2]).RMSNorm(1e-6).Mul(r.f32(s[1] * s[2])).Narrow()
+			return x.Reshape(s[:]...).Rotate(table(), table()).Narrow().Copy()
+		})
+	}
 	c.add("rms norm epsilon", func(r *random) tensor { return r.between(ggml.F32, -1e-4, 1e-4, 9, 16).RMSNorm(1e-8) })
 	c.add("rms norm strided", func(r *random) tensor { return r.strided(300, 20).RMSNorm(1e-6).SiLU() })
 	c.add("rms norm of F16", func(r *random) tensor { return r.between(ggml.F16, -6e4, 6e4, 9, 64).RMSNorm(1e-6) })
@@ -196,6 +207,10 @@ func attentionCases() (c cases) {
 	c.add("attention with scores that overflow exp", func(r *random) tensor {
 		q, k := r.between(ggml.BF16, 4, 6, 9, 1, 64), r.between(ggml.BF16, 3, 4, 333, 1, 64)
 		return ggml.Attention(q, k, r.f32(333, 1, 64), false)
+	})
+	c.add("attention with scores that keep rising", func(r *random) tensor {
+		k := r.between(ggml.BF16, 0, 1, 600, 1, 64).Add(r.literal(0, 1, 2, 5, 5.5, 9).Stretch(0, 100).Reshape(600, 1, 1)).Cast(ggml.BF16)
+		return ggml.Attention(r.between(ggml.BF16, -0.5, 1, 40, 1, 64), k, r.f32(600, 1, 64), false)
 	})
 	c.add("attention strided and gated", func(r *random) tensor {
 		joint := r.between(ggml.BF16, -2, 2, 50, 3*2, 64)

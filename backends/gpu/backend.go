@@ -50,6 +50,7 @@ func (b *Backend) Target(precision ggml.Precision) ggml.Target {
 	}
 	if b.traits.Matrix != nil && precision != ggml.Exact {
 		target.Matrix, target.MaxWork = ggml.BF16, 4*target.MaxWork
+		target.RotatesInNorms = b.traits.Matrix.PlainNorm != nil
 		target.FP8 = precision == ggml.FP8 && b.traits.Matrix.FP8 != nil
 	}
 	return target

@@ -99,6 +99,13 @@ func (l *launcher) launches(in *ggml.Instr) []Launch {
 		args.Taps, args.Depth = int32(in.In[1].Len()), shaders.Index(x.Shape[0])
 		return eachQuad(shaders.Filter)
 	case ggml.OpNorm:
+		if l.Matrix != nil && l.Matrix.PlainNorm != nil && in.PlainNorm() {
+			args.Lanes, args.Heads = int32(cols/16), int32(cols/2)
+			if len(in.In) == 3 {
+				args.Heads = int32(in.In[1].Shape[2])
+			}
+			return launch(l.Matrix.PlainNorm, args, ceilDiv(ceilDiv(rows, 2)*cols/16, l.Matrix.PlainNorm.Threads))
+		}
 		args.Center = flag(in.Attr.Center)
 		return l.reduction(shaders.Norm, args, cols, 1)
 	case ggml.OpReduce:

@@ -106,7 +106,7 @@ func TestPlainProgressTellsTheTimeLeft(t *testing.T) {
 		at.Stage = pipeline.StageDenoise
 		display.show(at)
 	}
-	want := "denoise: step 1/2 took 2.0 s, 2.0 s left\ndenoise: step 2/2 took 2.0 s\ndenoise: done in 6.0 s (loading 2.0 s)\n"
+	want := "denoise: step 1/2 took 2.00 s, 2.00 s left\ndenoise: step 2/2 took 2.00 s\ndenoise: done in 6.00 s (loading 2.00 s)\n"
 	if out.String() != want {
 		t.Errorf("got:\n%s", &out)
 	}

@@ -88,6 +88,8 @@ func seconds(d time.Duration) string {
 	switch {
 	case d < time.Second:
 		return fmt.Sprintf("%.3f s", d.Seconds())
+	case d < 10*time.Second:
+		return fmt.Sprintf("%.2f s", d.Seconds())
 	case d < 100*time.Second:
 		return fmt.Sprintf("%.1f s", d.Seconds())
 	}

@@ -74,6 +74,15 @@ type conditions struct {
 	own, prompt, cross, crossGate *ggml.Tensor
 	level                         *ggml.Tensor // of each token; nil if all have the first
 	selfRope, timeRope            *rope
+	narrow                        bool // the stream may be stored in 16 bits, as the model's makers store it
+}
+
+// add is the stream after a layer.
+func (c *conditions) add(x, update *ggml.Tensor) *ggml.Tensor {
+	if c.narrow {
+		return x.Add(update).Narrow()
+	}
+	return x.Add(update)
 }
 
 // modulated is a side with its tables added to the shared vectors, which is the same for all passes.
@@ -110,12 +119,12 @@ func (b *modulatedBlock) forward(x, context pair, bypass [2]bool, isolated bool)
 	}
 	if !isolated {
 		before := x // both directions read the streams as they are now
-		x[video] = x[video].Add(b.receive(video, audio, before, toVideoShift, toVideoScale))
-		x[audio] = x[audio].Add(b.receive(audio, video, before, toAudioShift, toAudioScale))
+		x[video] = b[video].add(x[video], b.receive(video, audio, before, toVideoShift, toVideoScale))
+		x[audio] = b[audio].add(x[audio], b.receive(audio, video, before, toAudioShift, toAudioScale))
 	}
 	for _, s := range order {
 		m := b[s].ownMod
-		x[s] = x[s].Add(m.Gate(b[s].FeedForward.forward(m.Apply(rms(x[s]), feedShift, feedScale)), feedGate))
+		x[s] = b[s].add(x[s], m.Gate(b[s].FeedForward.forward(m.Apply(rms(x[s]), feedShift, feedScale)), feedGate))
 	}
 	return x
 }
@@ -128,10 +137,10 @@ func (m *modulated) attend(x, context *ggml.Tensor, bypass bool) *ggml.Tensor {
 	} else {
 		h = m.Self.forward(h, h, m.selfRope, m.selfRope)
 	}
-	x = x.Add(m.ownMod.Gate(h, selfGate))
+	x = m.add(x, m.ownMod.Gate(h, selfGate))
 
 	h = m.Text.forward(m.ownMod.Apply(rms(x), textShift, textScale), m.promptMod.Apply(context, promptShift, promptScale), nil, nil)
-	return x.Add(m.ownMod.Gate(h, textGate))
+	return m.add(x, m.ownMod.Gate(h, textGate))
 }
 
 // receive is what one stream takes from the other. They meet by their positions in time alone.

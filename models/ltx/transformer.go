@@ -57,6 +57,7 @@ func (t *transformer) denoise(size models.Size, latents pair, sigma *ggml.Tensor
 		tokens[s] = e.In.Forward(latents[s])
 	}
 	t.rotations(size, &shared)
+	shared[video].narrow = true // the audio has too few tokens to gain from it
 
 	x := slices.Repeat([]pair{tokens}, len(passes))
 	for i := range t.Blocks {

@@ -27,14 +27,17 @@ struct Softmax {
       upper = max(upper, max(scores[n].x, scores[n].y));
       lower = max(lower, max(scores[n].z, scores[n].w));
     }
-    const auto higher = [](float a, float b) { return max(a, b); };
-    upper = over_row(upper, higher), lower = over_row(lower, higher);
+    // Any peak within a few powers of two of the true one will do, so after the first keys it rarely moves.
     const float scale = args.value * 1.44269504f;
-    const float fade_upper = fast_exp2((peak[0] - upper) * scale), fade_lower = fast_exp2((peak[1] - lower) * scale);
-    peak[0] = upper, peak[1] = lower;
-    total[0] *= fade_upper, total[1] *= fade_lower;
-    UNROLL for (int n = 0; n < Across; n++) sums[n] = sums[n] * make4(fade_upper, fade_upper, fade_lower, fade_lower);
-    const vec4 top = make4(upper, upper, lower, lower) * scale;
+    if (__any_sync(~0u, max(upper - peak[0], lower - peak[1]) * scale > 6)) {
+      const auto higher = [](float a, float b) { return max(a, b); };
+      upper = over_row(upper, higher), lower = over_row(lower, higher);
+      const float fade_upper = fast_exp2((peak[0] - upper) * scale), fade_lower = fast_exp2((peak[1] - lower) * scale);
+      peak[0] = upper, peak[1] = lower;
+      total[0] *= fade_upper, total[1] *= fade_lower;
+      UNROLL for (int n = 0; n < Across; n++) sums[n] = sums[n] * make4(fade_upper, fade_upper, fade_lower, fade_lower);
+    }
+    const vec4 top = make4(peak[0], peak[0], peak[1], peak[1]) * scale;
     UNROLL for (int n = 0; n < Keys; n++) {
       vec4 w = scores[n] * scale - top;
       w = EACH(fast_exp2, w);

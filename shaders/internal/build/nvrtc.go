@@ -40,14 +40,14 @@ func (n *nvrtc) compile(image *shaders.Image, kernel *shaders.Kernel) ([]byte, e
 	defer n.destroy(&program)
 
 	architecture := strings.TrimPrefix(image.Name, "cuda-")
-	var options []*byte // the warnings are about unused functions and about a macro that we redefine
-	for _, option := range []string{"--gpu-architecture=" + architecture, "--std=c++17", "--diag-suppress=177,47", "-Wno-deprecated-gpu-targets"} {
+	var options []*byte // 177 is the warning about unused functions
+	for _, option := range []string{"--gpu-architecture=" + architecture, "--std=c++17", "--diag-suppress=177"} {
 		options = append(options, &[]byte(option + "\x00")[0])
 	}
 	if n.run(program, int32(len(options)), &options[0]) != 0 {
 		return nil, errors.New(string(n.fetch(program, "ProgramLog")))
 	}
-	if complaints := strings.Trim(string(n.fetch(program, "ProgramLog")), "\x00\n"); complaints != "" {
+	if complaints := strings.Trim(string(n.fetch(program, "ProgramLog")), "\x00\n"); strings.Contains(complaints, "ptxas") {
 		log.Printf("%s of %s: %s", kernel.Name, image.Name, complaints) // such as products that had to be serialised
 	}
 	if strings.HasPrefix(architecture, "compute") {

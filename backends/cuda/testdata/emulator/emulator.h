@@ -52,6 +52,15 @@ inline float __shfl_xor_sync(unsigned, float v, int mask) {
   return __uint_as_float(exchange({__float_as_uint(v)})[(threadIdx.x & 31) ^ mask][0]);
 }
 
+inline bool __any_sync(unsigned, bool mine) {
+  auto lanes = exchange({mine});
+  for (int lane = 0; lane < 32; lane++) mine |= lanes[lane][0];
+  return mine;
+}
+
+inline int __ffs(int v) { return __builtin_ffs(v); }
+inline float rsqrtf(float v) { return 1 / sqrt(v); }
+
 inline unsigned pack_bf16(float low, float high) {
   auto round = [](unsigned u) { return (u + 0x7fff + (u >> 16 & 1)) >> 16; };
   return round(__float_as_uint(low)) | round(__float_as_uint(high)) << 16;
