@@ -134,6 +134,15 @@ func devicesOf(apis []api, name string) iter.Seq[Device] {
 	}
 }
 
+// onHost is a software driver. It reports all of the host's memory as its own, whatever is free.
+type onHost struct{ ggml.Backend }
+
+func (b onHost) FreeMemory() (int, error) {
+	reported, err := b.Backend.FreeMemory()
+	available, hostErr := cpu.New().FreeMemory()
+	return min(reported, available), errors.Join(err, hostErr)
+}
+
 var deviceName = regexp.MustCompile(`^([a-z]+):?(\d*)$`)
 
 // Open opens a device by its name, the first that works of a back end, or for "auto" and "" the first of all.
@@ -161,6 +170,9 @@ func Open(name string, options Options) (ggml.Backend, Device, error) {
 		if device.Err != nil {
 			failed = append(failed, device)
 			continue
+		}
+		if device.kind == gpu.Software {
+			backend = onHost{backend}
 		}
 		for _, other := range failed {
 			if other.open != nil {

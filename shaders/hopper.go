@@ -9,8 +9,8 @@ import (
 
 // Hopper is TensorCores with the kernels that only compute capability 9.0 has.
 var Hopper = &MatrixKernels{
-	MatMul:    append(slices.Clone(TensorCores.MatMul), hopperProduct("matmul", 256, 128), hopperProduct("matmul", 128, 256)),
-	Conv:      append(slices.Clone(TensorCores.Conv), hopperProduct("conv", 256, 128), hopperProduct("conv", 128, 256)),
+	MatMul:    slices.Concat(TensorCores.MatMul, hopperProducts("matmul")),
+	Conv:      slices.Concat(TensorCores.Conv, hopperProducts("conv")),
 	Attention: slices.Concat([]*Kernel{hopperAttention(64), hopperAttention(128)}, TensorCores.Attention),
 	PlainNorm: TensorCores.PlainNorm,
 	FP8:       hopperProduct("fp8", 128, 256),
@@ -46,19 +46,27 @@ func mappable(in *ggml.Instr) bool {
 	return in.Out.Shape[0] < 1<<30 && !slices.ContainsFunc(in.In, func(v ggml.View) bool { return v.Shape[0] > 1 && v.Strides[0] == 0 })
 }
 
+func hopperProducts(op string) []*Kernel {
+	return []*Kernel{hopperProduct(op, 128, 64), hopperProduct(op, 256, 128), hopperProduct(op, 128, 256)}
+}
+
 func hopperProduct(op string, rows, cols int) *Kernel {
-	const stages, barrierBytes = 3, 64
+	const slabBytes, barrierBytes = 144 << 10, 128
+	stages := slabBytes / ((rows + cols) * boxRowBytes)
 	k := &Kernel{
 		Name: fmt.Sprintf("hopper_%s_%d", op, cols), Threads: 384, TileRows: rows, TileCols: cols, Cluster: 2,
 		SharedBytes: stages*(rows+cols)*boxRowBytes + rows*(2*cols+16) + barrierBytes,
-		file:        "cuda/hopper_product.cu", defines: fmt.Sprintf("BAND=8 CONV=%d FP8=%d", flag(op == "conv"), flag(op == "fp8")),
+		file:        "cuda/hopper_product.cu", defines: fmt.Sprintf("STAGES=%d CONV=%d FP8=%d", stages, flag(op == "conv"), flag(op == "fp8")),
 	}
 	k.Suits = func(in *ggml.Instr) bool {
+		if !mappable(in) || (cols == 64 && (in.Out.Shape[1] > cols || in.Out.Shape[0] <= rows)) {
+			return false
+		}
 		if op != "conv" {
-			return mappable(in)
+			return true
 		}
 		window := in.Attr.Window // must mostly fill its boxes
-		return mappable(in) && in.In[0].Shape[3]%64 == 0 && window.Stride == [3]int{1, 1, 1} && window.Size[1] > rows/16 && window.Size[2] > 4
+		return in.In[0].Shape[3]%64 == 0 && window.Stride == [3]int{1, 1, 1} && window.Size[1] > rows/16 && window.Size[2] > 4
 	}
 	k.Maps = func(a *Args) []TensorMap {
 		weights := mapped(a.Src[1], []int{cols / 2}, []int{int(a.Depth), int(a.Cols)})
@@ -74,7 +82,7 @@ func hopperAttention(size int) *Kernel {
 	const queries, keys, barrierBytes = 192, 128, 128
 	return &Kernel{
 		Name: fmt.Sprint("hopper_attention_", size), Threads: 512, TileRows: queries, TileCols: size, Cluster: 1,
-		SharedBytes: (queries+4*keys)*size*2 + barrierBytes,
+		SharedBytes: (2*queries+4*keys)*size*2 + barrierBytes,
 		file:        "cuda/hopper_attention.cu", defines: "FP8=0", Suits: mappable,
 		Maps: func(a *Args) []TensorMap {
 			shared := []int{int(a.Cols), int(a.Heads / a.Sharing), int(a.Depth)}

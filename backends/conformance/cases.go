@@ -177,6 +177,15 @@ func productCases() (c cases) {
 		y := r.between(ggml.BF16, -1, 1, 390, 288).Slice(1, 8, 280).MatMul(r.weight(ggml.BF16, 264, 272)).Add(r.f32(264))
 		return y.Mul(r.f32(3, 264).Rows(r.index(390, 3))).Add(r.f32(390, 264))
 	})
+	for _, cols := range []int{32, 88, 264} {
+		c.add(fmt.Sprint("matmul with every usual step ", cols), func(r *random) tensor {
+			y := r.f32(390, 144).MatMul(r.f32(cols, 144)).Add(r.weight(ggml.BF16, cols)).GELU().Mul(r.f32(cols))
+			return y.Add(r.between(ggml.BF16, -1, 1, 390, cols)).Narrow().Copy()
+		})
+		c.add(fmt.Sprint("matmul with scales ", cols), func(r *random) tensor {
+			return r.f32(259, 128).MatMul(r.f32(cols, 128)).Mul(r.f32(259, 1)).Mul(r.f32(cols)).Narrow().Copy()
+		})
+	}
 	c.add("matmul strided", func(r *random) tensor { return r.strided(33, 64).MatMul(r.f32(64, 40).Permute(1, 0)) })
 	c.add("matmul of BF16 at an odd offset", func(r *random) tensor {
 		return r.between(ggml.BF16, -1, 1, 33, 72).Slice(1, 1, 65).MatMul(r.weight(ggml.BF16, 40, 64))
@@ -212,6 +221,12 @@ func attentionCases() (c cases) {
 		k := r.between(ggml.BF16, 0, 1, 600, 1, 64).Add(r.literal(0, 1, 2, 5, 5.5, 9).Stretch(0, 100).Reshape(600, 1, 1)).Cast(ggml.BF16)
 		return ggml.Attention(r.between(ggml.BF16, -0.5, 1, 40, 1, 64), k, r.f32(600, 1, 64), false)
 	})
+	for _, size := range []int{40, 64, 128} {
+		c.add(fmt.Sprint("attention gated and narrowed ", size), func(r *random) tensor {
+			heads := ggml.Attention(r.f32(203, 3, size), r.f32(140, 3, size), r.f32(140, 3, size), false)
+			return heads.Mul(r.f32(203, 3, 1)).Narrow().Copy()
+		})
+	}
 	c.add("attention strided and gated", func(r *random) tensor {
 		joint := r.between(ggml.BF16, -2, 2, 50, 3*2, 64)
 		heads := ggml.Attention(joint.Slice(1, 0, 2), joint.Slice(1, 2, 4), joint.Slice(1, 4, 6), false)
@@ -237,6 +252,7 @@ func convCases() (c cases) {
 		{"3-D of many voxels", [4]int{5, 61, 59, 8}, 72, axes{3, 3, 3}, same},
 		{"3-D in tall boxes", [4]int{2, 19, 11, 64}, 72, axes{3, 1, 3}, ggml.Window{Before: axes{1, 0, 1}, After: axes{1, 0, 1}, RepeatFrames: true}},
 		{"3-D in wide boxes", [4]int{3, 18, 9, 128}, 136, axes{2, 3, 1}, ggml.Window{Dilation: axes{1, 2, 1}, Before: axes{1, 2, 0}, After: axes{0, 1, 0}}},
+		{"3-D in narrow boxes", [4]int{2, 17, 13, 64}, 48, axes{1, 3, 3}, ggml.Window{Before: axes{0, 1, 1}, After: axes{0, 1, 1}}},
 		{"3-D causal", [4]int{4, 4, 5, 8}, 8, axes{3, 3, 3}, ggml.Window{Before: axes{2, 1, 1}, RepeatFrames: true}},
 		{"3-D zero time", [4]int{3, 4, 5, 8}, 8, axes{3, 3, 3}, ggml.Window{Before: axes{1, 1, 1}, After: axes{1, 1, 1}}},
 		{"2-D stride 2", [4]int{2, 13, 16, 40}, 2, axes{1, 3, 3}, ggml.Window{
@@ -253,6 +269,11 @@ func convCases() (c cases) {
 			return r.huge(s.input[:]...).Conv(w, s.window).Add(r.huge(s.out))
 		})
 	}
+	c.add("conv in boxes with a narrow residual", func(r *random) tensor {
+		x := r.f32(1, 18, 11, 128).Narrow()
+		window := ggml.Window{Before: axes{0, 0, 1}, After: axes{0, 0, 1}}
+		return x.Conv(r.weight(ggml.BF16, 128, 1, 1, 3, 128), window).Add(r.f32(128)).Add(x).Narrow().Copy()
+	})
 	for _, t := range []ggml.Type{ggml.F32, ggml.F16, ggml.Q8_0} {
 		c.add(fmt.Sprint("conv with a residual ", t), func(r *random) tensor {
 			x := r.f32(2, 6, 5, 32).Narrow()

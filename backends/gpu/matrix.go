@@ -57,7 +57,7 @@ func (l *launcher) product(in *ggml.Instr, args shaders.Args) []Launch {
 	kernel := kernels[0]
 	// Large tiles are faster, if they are mostly full and fill the device. The smallest sums in blocks.
 	for _, larger := range kernels[1:] {
-		if (larger.Cluster+1)*tiles(larger) >= l.Processors && 2*min(rows, cols) > larger.TileCols && args.Depth <= 1<<15 && suits(larger, in) {
+		if (larger.Cluster+1)*tiles(larger) >= l.Processors && 2*min(rows, max(cols, 64)) > larger.TileCols && args.Depth <= 1<<15 && suits(larger, in) {
 			kernel = larger
 		}
 	}

@@ -106,6 +106,9 @@ FN void start_product(vec4 (&sums)[32], Descriptor left, Descriptor right, int a
 FN void start_product(vec4 (&sums)[16], Descriptor left, Descriptor right, int adds) {
   asm volatile(PRODUCT("m64n128", "{" FIRST_64 "}, %64, %65", "%66") : SUMS_64(0), SUMS_64(8) : "l"(left), "l"(right), "r"(adds));
 }
+FN void start_product(vec4 (&sums)[8], Descriptor left, Descriptor right, int adds) {
+  asm volatile(PRODUCT("m64n64", "{" FIRST_32 "}, %32, %33", "%34") : SUMS_64(0) : "l"(left), "l"(right), "r"(adds));
+}
 
 // Adds the product of a left operand in registers, as multiply() takes it, and 16 rows of a right one.
 #define MIX(shape, operands) "wgmma.mma_async.sync.aligned." shape "k16.f32.bf16.bf16 " operands ", 1, 1, 1, 1;"

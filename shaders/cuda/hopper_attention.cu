@@ -3,13 +3,14 @@
 // keys and values. Three teams have 64 queries each, so that two can multiply while one is at its softmax.
 #include "portable/finish.h"
 #include "cuda/hopper.cuh"
+#include "cuda/plain_steps.cuh"
 #include "cuda/softmax.cuh"
 
 constexpr int Size = TILE_COLS, Boxes = Size / 64, Teams = 3, Block = 128;
 constexpr int QueryBox = 64 * 128, KeyBox = Block * 128;  // bytes
-constexpr int Keys = Teams * Boxes * QueryBox, Values = Keys + 2 * Boxes * KeyBox;
+constexpr int Keys = Teams * Boxes * QueryBox, Values = Keys + 2 * Boxes * KeyBox, Result = Values + 2 * Boxes * KeyBox;
 // Barriers: for the queries of each team, and for each of the two stages of keys and of values.
-constexpr int QueriesFull = Values + 2 * Boxes * KeyBox, QueriesEmpty = QueriesFull + 8 * Teams;
+constexpr int QueriesFull = Result + TILE_ROWS * Size * 2, QueriesEmpty = QueriesFull + 8 * Teams;
 constexpr int KeysFull = QueriesEmpty + 8 * Teams, KeysEmpty = KeysFull + 16, ValuesFull = KeysEmpty + 16, ValuesEmpty = ValuesFull + 16;
 
 struct Task {
@@ -39,6 +40,26 @@ FN void copy_blocks(USING const Maps &maps, int blocks) {
       await(ValuesEmpty + 8 * stage, emptied);
       copy_head(Values + stage * Boxes * KeyBox, KeyBox, maps.of[2], ValuesFull + 8 * stage, task.head / args.sharing, key);
     }
+  }
+}
+
+// Stores whole rows by way of shared memory, when the only step, if any, is a factor for each head of a token.
+FN void store_queries(USING vec4 (&sums)[Size / 8], const Matrix &gate, int query, int head) {
+  constexpr int Chunks = Size / 8;
+  const int staged = Result + WARP * 16 * Size * 2;
+  const auto row = [&](int r) { return INDEX(query + r) * args.heads + head; };
+  const auto factor = [&](int r) { return gate.data && row(r) < args.rows ? float_of(load32(POINTER(gate.data), row(r) * gate.stride * 4)) : 1.0f; };
+  const float upper = factor(LANE >> 2), lower = factor((LANE >> 2) + 8);
+  __syncwarp();
+  UNROLL for (int n = 0; n < Chunks; n += 2) {
+    const uvec2 a = to_bf16s(sums[n] * make4(upper, upper, lower, lower)), b = to_bf16s(sums[n + 1] * make4(upper, upper, lower, lower));
+    store_matrices(staged + left_chunk<Size>(0, n), a.x, a.y, b.x, b.y);
+  }
+  __syncwarp();
+  UNROLL for (int item = 0; item < 16 * Chunks; item += 32) {
+    const int r = (item + LANE) / Chunks, chunk = LANE % Chunks;
+    const uvec4 values = *(uvec4 *)(shared_memory + staged + swizzled<Size>(r, chunk));
+    if (row(r) < args.rows && chunk * 8 < args.cols) store128(POINTER(args.dst.data), (row(r) * args.cols + chunk * 8) * 2, values);
   }
 }
 
@@ -94,7 +115,9 @@ FN void attend(USING int team, int blocks) {
       if (LANE == 0) arrive(ValuesEmpty + 8 * stage);
     }
     softmax.normalise(sums);
-    finish_queries(PASS sums, query, task.head);
+    const PlainSteps plain(args);
+    if (plain.matches && args.stepCount == (plain.row_scale.data ? 1 : 0)) store_queries(PASS sums, plain.row_scale, query, task.head);
+    else finish_queries(PASS sums, query, task.head);
   }
 }
 

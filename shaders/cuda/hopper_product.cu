@@ -8,11 +8,13 @@
 #define BATCH 8
 #include "portable/finish.h"
 #include "cuda/hopper.cuh"
+#include "cuda/plain_steps.cuh"
 
-constexpr int Stages = 3, Slab = FP8 ? 128 : 64, Down = TILE_ROWS / 128, Across = TILE_COLS / 8;
+constexpr int Stages = STAGES, Slab = FP8 ? 128 : 64, Down = TILE_ROWS / 128, Across = TILE_COLS / 8;
 constexpr int LeftBytes = TILE_ROWS * 128, RightBytes = TILE_COLS * 128, StageBytes = LeftBytes + RightBytes;
 constexpr int Result = Stages * StageBytes, ResultPitch = TILE_COLS * 2 + 16;
 constexpr int Full = Result + TILE_ROWS * ResultPitch, Empty = Full + 8 * Stages, ResultFull = Empty + 8 * Stages, ResultEmpty = ResultFull + 8;
+constexpr int Band = 8;  // pairs of tiles
 constexpr int Multipliers = 8, Finishers = 3, Copier = Multipliers + Finishers;  // warps
 
 // The tiles of one group. Clusters go down a band before they move right, so that they share cached operands.
@@ -31,7 +33,7 @@ struct Tiles {
   __device__ bool any_left() const { return number < down * across; }
 
   __device__ void take() {
-    const int first = number / (BAND * across) * BAND, height = min(BAND, down - first), inside = number - first * across;
+    const int first = number / (Band * across) * Band, height = min(Band, down - first), inside = number - first * across;
     const int tile = (first + inside % height) * 2 + (GROUP & 1);
     row = tile * TILE_ROWS, col = inside / height * TILE_COLS;
     if (CONV) t = tile / (lines * columns), y = tile / columns % lines * (TILE_ROWS / 8), x = tile % columns * 8;
@@ -98,15 +100,33 @@ FN void multiply_tile(USING Ring &ring, int parity) {
   if (LANE == 0) arrive(ResultFull);
 }
 
-// A warp takes eight rows of 128 columns at a time, from item `first` on.
-FN void finish_tile(USING const Tiles &tile, int first, int warps) {
-  ROLLED for (int item = first; item < TILE_ROWS / 8 * (TILE_COLS / 128); item += warps) {
-    const int band = item / (TILE_COLS / 128), c = item % (TILE_COLS / 128) * 128 + LANE * 4;
-    const Index line = INDEX(tile.t) * args.outputSize[1] + tile.y + band;
-    Places p = going_down(PASS CONV ? line * args.outputSize[2] + tile.x : tile.row + band * 8, tile.col + c, 1);
-    if (CONV) p.count = tile.y + band < args.outputSize[1] ? min(p.count, args.outputSize[2] - tile.x) : 0;
+// Where a band of eight rows of the tile belongs.
+FN Places band_at(USING const Tiles &tile, int band, int col) {
+  const Index line = INDEX(tile.t) * args.outputSize[1] + tile.y + band;
+  Places p = {CONV ? line * args.outputSize[2] + tile.x : tile.row + band * 8, tile.col + col, 1, 0, 0};
+  if (p.col < args.cols && p.row < args.rows) p.count = INT(min(args.rows - p.row, INDEX(8)));
+  if (CONV) p.count = tile.y + band < args.outputSize[1] ? min(p.count, args.outputSize[2] - tile.x) : 0;
+  return p;
+}
+
+// Each of some threads takes bands of a few columns.
+FN void finish_tile(USING const Tiles &tile, int thread, int threads) {
+  const PlainSteps plain(args);
+  if (plain.matches) {
+    const int col = thread % Across * 8;
+    if (tile.col + col >= args.cols) return;
+    const PlainColumns columns(plain, tile.col + col);
+    ROLLED for (int band = thread / Across; band < TILE_ROWS / 8; band += threads / Across) {
+      const Places p = band_at(PASS tile, band, col);
+      if (p.count > 0) columns.finish(PASS plain, p.row, p.count, Result + band * 8 * ResultPitch + col * 2, ResultPitch);
+    }
+    return;
+  }
+  ROLLED for (int item = thread; item < TILE_ROWS / 8 * 2 * Across; item += threads) {
+    const int band = item / (2 * Across), col = item % (2 * Across) * 4;
+    const Places p = band_at(PASS tile, band, col);
     Batch b;
-    EVERY(i) b.v[i] = from_bf16s(*(uvec2 *)(shared_memory + Result + (band * 8 + i) * ResultPitch + c * 2));
+    EVERY(i) b.v[i] = from_bf16s(*(uvec2 *)(shared_memory + Result + (band * 8 + i) * ResultPitch + col * 2));
     if (p.count > 0) finish(PASS p, b);
   }
 }
@@ -132,7 +152,7 @@ HOPPER_KERNEL(__cluster_dims__(2, 1, 1)) {
       const bool last = !tile.any_left();  // and so has nothing to hide behind; all warps help
       if (warp >= Multipliers || last) {
         await(ResultFull, parity);
-        finish_tile(PASS tile, last ? warp : warp - Multipliers, last ? Copier : Finishers);
+        finish_tile(PASS tile, last ? THREAD : THREAD - 32 * Multipliers, 32 * (last ? Copier : Finishers));
         __syncwarp();
         if (LANE == 0 && !last) arrive(ResultEmpty);
       }

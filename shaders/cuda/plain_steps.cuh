@@ -1,0 +1,76 @@
+// The steps of nearly every large product, without the interpreter: (sum · row scale · column scale + bias), GELU,
+// times a gate, plus a residual, to BF16. Any of them may be absent. A lane has eight columns, whose vectors it
+// reads once.
+struct PlainSteps {
+  Matrix row_scale, column_scale, bias, gate, residual;  // without data if absent
+  bool gelu = false, matches;
+
+  FN bool in_chunks(const Matrix &m) { return m.colStride == 1 && m.type != TYPE_F16 && m.data % 16 == 0 && m.stride % 8 == 0; }
+  FN bool is_vector(const Matrix &m) { return in_chunks(m) && m.stride == 0; }
+  FN bool is_narrow(const Matrix &m) { return in_chunks(m) && m.type == TYPE_BF16; }
+  FN bool is_column(const Matrix &m) { return m.colStride == 0 && m.type == TYPE_F32; }
+
+  // The operand of step i, which is then passed, if the step is of that kind.
+  template <bool suits(const Matrix &)>
+  FN Matrix take(USING int &i, int func) {
+    if (i == args.stepCount) return {};
+    const Matrix with = args.steps[i].with;
+    if (args.steps[i].func != func || with.type == NO_OPERAND || with.lookup || !suits(with)) return {};
+    return i++, with;
+  }
+
+  __device__ __forceinline__ PlainSteps(const Args &args) {
+    int i = 0;
+    row_scale = take<is_column>(PASS i, FUNC_MUL);
+    column_scale = take<is_vector>(PASS i, FUNC_MUL);
+    bias = take<is_vector>(PASS i, FUNC_ADD);
+    i += gelu = i < args.stepCount && args.steps[i].func == FUNC_GELU;
+    gate = take<is_vector>(PASS i, FUNC_MUL);
+    residual = take<is_narrow>(PASS i, FUNC_ADD);
+    matches = i == args.stepCount && is_narrow(args.dst);
+  }
+};
+
+struct Chunk {
+  vec4 low, high;
+  __device__ Chunk(uvec4 h) : low(from_bf16s(make2u(h.x, h.y))), high(from_bf16s(make2u(h.z, h.w))) {}
+
+  __device__ Chunk(const Matrix &vector, int col, float absent) : low(splat(absent)), high(low) {
+    if (vector.data && vector.type == TYPE_BF16) {
+      *this = Chunk(load128(POINTER(vector.data), col * 2));
+    } else if (vector.data) {
+      low = from_f32s(load128(POINTER(vector.data), col * 4)), high = from_f32s(load128(POINTER(vector.data), col * 4 + 16));
+    }
+  }
+
+  __device__ uvec4 narrowed() const {
+    const uvec2 a = to_bf16s(low), b = to_bf16s(high);
+    return make4u(a.x, a.y, b.x, b.y);
+  }
+};
+
+struct PlainColumns {
+  int col;
+  Chunk scale, bias, gate;
+
+  __device__ PlainColumns(const PlainSteps &s, int col) : col(col), scale(s.column_scale, col, 1), bias(s.bias, col, 0), gate(s.gate, col, 1) {}
+
+  // Finishes up to eight consecutive rows, whose BF16 sums lie `pitch` bytes apart in shared memory.
+  __device__ __forceinline__ void finish(USING const PlainSteps &s, Index row, int count, int from, int pitch) const {
+    uvec4 residual[8] = {};
+    float row_scale[8];
+    UNROLL for (int i = 0; i < 8; i++) {
+      const Index at = row + min(i, count - 1);
+      if (s.residual.data) residual[i] = load128(POINTER(s.residual.data), (at * s.residual.stride + col) * 2);
+      row_scale[i] = s.row_scale.data ? float_of(load32(POINTER(s.row_scale.data), at * s.row_scale.stride * 4)) : 1;
+    }
+    UNROLL for (int i = 0; i < 8; i++) {
+      Chunk c(*(uvec4 *)(shared_memory + from + i * pitch));
+      c.low = c.low * row_scale[i] * scale.low + bias.low, c.high = c.high * row_scale[i] * scale.high + bias.high;
+      if (s.gelu) c.low = EACH(gelu, c.low), c.high = EACH(gelu, c.high);
+      const Chunk before(residual[i]);
+      c.low = c.low * gate.low + before.low, c.high = c.high * gate.high + before.high;
+      if (i < count) store128(POINTER(args.dst.data), ((row + i) * args.cols + col) * 2, c.narrowed());
+    }
+  }
+};
