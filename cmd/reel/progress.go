@@ -45,6 +45,9 @@ func (p *progress) show(at pipeline.Progress) {
 		p.loaded, p.stepBegan, p.saidAt = now, now, now
 	}
 	text, stepped := fmt.Sprintf("%s: %.0f%%", at.Stage, 100*at.Fraction), at.Step > last.Step
+	if p.terminal { // the bar has the share
+		text = string(at.Stage)
+	}
 	if stepped {
 		text = fmt.Sprintf("%s: step %d/%d took %s", at.Stage, at.Step, at.Steps, seconds(now.Sub(p.stepBegan)))
 		p.stepBegan = now
@@ -73,8 +76,8 @@ func (p *progress) draw(text string, fraction float64) {
 			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetPredictTime(false),
 			progressbar.OptionSetElapsedTime(false), progressbar.OptionShowDescriptionAtLineEnd())
 	}
-	p.bar.Describe(text)
 	_ = p.bar.Set(min(int(fraction*barUnits), barUnits-1))
+	p.bar.Describe(text)
 }
 
 func (p *progress) clear() {
