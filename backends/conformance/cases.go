@@ -165,11 +165,11 @@ func rowCases() (c cases) {
 
 func productCases() (c cases) {
 	for _, t := range weightTypes() {
-		c.add(fmt.Sprint("matmul ", t), func(r *random) tensor { return r.f32(19, 768).MatMul(r.weight(t, 37, 768)) })
+		c.add(fmt.Sprint("matmul ", t), func(r *random) tensor { return r.f32(35, 768).MatMul(r.weight(t, 37, 768)) })
 	}
 	for _, s := range [][3]int{ // rows, columns, depth
 		{1, 1, 1}, {1, 300, 256}, {7, 5, 3}, {65, 33, 257}, {131, 130, 72}, {70, 2, 1096}, {1100, 16, 8}, {1300, 1290, 200},
-		{700, 72, 136}, {130, 259, 144},
+		{700, 72, 136}, {47, 203, 512}, {130, 259, 144},
 	} {
 		c.add(fmt.Sprint("matmul ", s), func(r *random) tensor { return r.huge(s[0], s[2]).MatMul(r.f32(s[1], s[2])) })
 	}

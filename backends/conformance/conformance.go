@@ -27,6 +27,7 @@ const (
 	// Limits on the relative L2 error. No single value may be off by more than outlierFactor times as much.
 	exactLimit    = 1e-5   // F32 sums of up to a few hundred thousand terms
 	narrowLimit   = 8e-3   // twice the rounding step of BF16
+	roundedLimit  = 0x1p-6 // twice the step of 8-bit integers
 	fp8Limit      = 0x1p-4 // half the rounding step of E4M3
 	outlierFactor = 10
 )
@@ -54,9 +55,12 @@ func Results(ctx context.Context, backend ggml.Backend, large bool) iter.Seq[Res
 	return func(yield func(Result) bool) {
 		for _, c := range cases {
 			for _, target := range slices.Compact([]ggml.Target{backend.Target(ggml.Exact), backend.Target(ggml.Fast), backend.Target(ggml.FP8)}) {
-				inputs := target.Matrix
+				inputs := target.Matrix.String()
+				if target.Rounds {
+					inputs = "rounded"
+				}
 				if target.FP8 {
-					if inputs = ggml.F8E4M3; limitFor(ggml.Compile(target, c.build(newRandom(c.name)))) != fp8Limit {
+					if inputs = ggml.F8E4M3.String(); limitFor(ggml.Compile(target, c.build(newRandom(c.name)))) != fp8Limit {
 						continue // nothing in it is large enough
 					}
 				}
@@ -186,7 +190,10 @@ func limitFor(plan *ggml.Plan) float64 {
 		switch in.Op {
 		case ggml.OpOutput, ggml.OpCopy:
 		case ggml.OpMatMul, ggml.OpAttention, ggml.OpConv:
-			if in.In[0].Type != ggml.F32 {
+			if plan.Rounds && in.Op == ggml.OpMatMul {
+				return roundedLimit
+			}
+			if in.In[0].Type != ggml.F32 || (plan.Rounds && in.Op == ggml.OpConv) {
 				return narrowLimit
 			}
 			fallthrough

@@ -25,7 +25,7 @@ func (e *executable) attention(in *ggml.Instr) {
 	q, k, v := &in.In[0], in.In[1], &in.In[2]
 	queries, heads, size := q.Shape[0], q.Shape[1], q.Shape[2]
 	length, groups := k.Shape[0], k.Shape[1]
-	scores, mix := e.workers[0].TileFor(length), e.workers[0].TileFor(size)
+	scores, mix := simd.TileFor(e.workers[0].Tiles, length), simd.TileFor(e.workers[0].Tiles, size)
 	keyLen, valueLen := roundUp(length, scores.Width)*size, roundUp(size, mix.Width)*length
 	packed := e.packed.sized(groups * (keyLen + valueLen))
 	group := func(g int) *head {
@@ -36,7 +36,7 @@ func (e *executable) attention(in *ggml.Instr) {
 	e.parallel(groups, func(w *worker, g int) {
 		h, keys := group(g), k
 		keys.Offset += g * k.Strides[1]
-		w.pack(h.keys, scores.Width, &keys, k.Strides[0], tile{0, length, 0, size})
+		w.pack(h.keys, scores.Width, &keys, k.Strides[0], tile{0, length, 0, size}, 1)
 		clear(h.values[size/mix.Width*mix.Width*length:])
 		for key := range length {
 			row := w.floats(v, key*v.Strides[0]+g*v.Strides[1])[:size]

@@ -1,4 +1,4 @@
-// Package cpu is the back end for the processor. It computes in F32, straight from weights of any stored type.
+// Package cpu is the back end for the processor. It computes straight from weights of any stored type.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
 package cpu
@@ -44,16 +44,37 @@ func (b *Backend) FreeMemory() (int, error) {
 	return min(free, cmp.Or(b.maxMemory, free)), err
 }
 
-// Kernels names the instruction set: avx512, avx2 or go.
-func (b *Backend) Kernels() string { return b.set.Name }
-
-// Target is the same for both precisions.
-func (*Backend) Target(ggml.Precision) ggml.Target {
-	return ggml.Target{Matrix: ggml.F32, DecodesWeights: true, Fuses: true}
+// Kernels names the instruction set: avx512, avx2, neon or go, with its narrow products.
+func (b *Backend) Kernels() string {
+	name := b.set.Name
+	if b.set.BF16.Narrow != nil {
+		name += "+bf16"
+	}
+	if b.set.Int8.Tile != nil {
+		name += "+vnni"
+	}
+	return name
 }
 
-// Memory leaves out the weights, which are read where their files are mapped.
-func (*Backend) Memory(plan *ggml.Plan) int { return plan.Arena }
+// Target keeps activations in F32, and lets products round their inputs if the processor is faster that way.
+func (b *Backend) Target(precision ggml.Precision) ggml.Target {
+	rounds := precision != ggml.Exact && (b.set.BF16.Narrow != nil || b.set.Int8.Tile != nil)
+	return ggml.Target{Matrix: ggml.F32, DecodesWeights: true, Fuses: true, Rounds: rounds}
+}
+
+// Memory counts the arena and the largest copy that an op makes of its inputs. It leaves out the weights, which are
+// read where their files are mapped.
+func (*Backend) Memory(plan *ggml.Plan) int {
+	copied := 0
+	for _, in := range plan.Instrs {
+		if in.Op == ggml.OpAttention {
+			copied = max(copied, 2*4*in.In[1].Len())
+		} else if plan.Rounds && in.Depth() > 0 {
+			copied = max(copied, 2*in.In[0].Len())
+		}
+	}
+	return plan.Arena + copied
+}
 
 // Prepare accepts every plan.
 func (*Backend) Prepare(*ggml.Plan) error { return nil }
@@ -79,7 +100,7 @@ type executable struct {
 	arena   mmap.MMap
 	workers []*worker
 	cancel  <-chan struct{} // of the current run
-	packed  buffer          // keys and values, shared by the workers
+	packed  buffer          // keys and values, or narrowed inputs, shared by the workers
 }
 
 func (e *executable) block(b *ggml.Block) []byte {

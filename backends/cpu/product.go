@@ -18,17 +18,47 @@ const (
 // product is a matrix product whose rows each consist of several runs of depth values: one for each tap of a
 // convolution's kernel.
 type product struct {
-	taps, depth int
+	taps, depth int // depth counts words
+	perWord     int // 1 for F32, 2 for BF16
 	// locate sets the pointers [taps, TileRows], of which one row's are given, to the runs from firstTap on,
 	// each skipping its first values.
 	locate func(pointers []*float32, row, firstTap, skip int)
 }
 
+// suitsBF16 leaves out products with so few rows that narrowing the weights would take longer than it saves.
+func suitsBF16(set *simd.Set, in *ggml.Instr) bool {
+	x := in.In[0]
+	return set.BF16.Narrow != nil && (in.Op == ggml.OpMatMul || in.Op == ggml.OpConv) && x.Shape[len(x.Shape)-1]%16 == 0 && in.Out.Shape[0] >= 8
+}
+
+// words is a product's input as rows that lie stride words apart, narrowed if the plan allows that.
+func (e *executable) words(in *ggml.Instr) (words []float32, stride, perWord int) {
+	x, last := &in.In[0], len(in.In[0].Shape)-1
+	values, cols := e.floats(x, 0), x.Shape[last]
+	if stride = cols; in.Op == ggml.OpMatMul {
+		stride = x.Strides[0]
+	}
+	if !e.plan.Rounds || !suitsBF16(e.workers[0].Set, in) {
+		return values, stride, 1
+	}
+	rows, together := x.Len()/cols, ceilDiv(tilesPerTask*tileValues, cols)
+	words = e.packed.sized(x.Len() / 2)
+	e.parallel(ceilDiv(rows, together), func(w *worker, task int) {
+		for r := task * together; r < min(rows, (task+1)*together); r++ {
+			w.BF16.Narrow(words[r*cols/2:], values[r*stride:][:cols])
+		}
+	})
+	return words, cols / 2, 2
+}
+
 func (e *executable) matMul(in *ggml.Instr) {
-	x := &in.In[0]
-	values := e.floats(x, 0)
-	e.multiply(in, product{taps: 1, depth: x.Shape[1], locate: func(pointers []*float32, row, _, skip int) {
-		pointers[0] = &values[row*x.Strides[0]+skip]
+	if e.plan.Rounds && suitsInt8(e.workers[0].Set, in) {
+		e.matMulInt8(in)
+		return
+	}
+	values, stride, perWord := e.words(in)
+	e.multiply(in, product{taps: 1, depth: in.Depth() / perWord, perWord: perWord, locate: func(pointers []*float32, row, _, skip int) {
+		pointers[0] = &values[row*stride+skip]
 	}})
 }
 
@@ -36,7 +66,8 @@ var zeroRun [slabDepth]float32
 
 func (e *executable) conv(in *ggml.Instr) {
 	x, kernel, window := &in.In[0], in.In[1].Shape[1:4], in.Attr.Window
-	values, frames, height, width, channels := e.floats(x, 0), x.Shape[0], x.Shape[1], x.Shape[2], x.Shape[3]
+	values, channels, perWord := e.words(in)
+	frames, height, width := x.Shape[0], x.Shape[1], x.Shape[2]
 	var reach [][3]int // of each tap, from the output's position
 	for tap := range kernel[0] * kernel[1] * kernel[2] {
 		at := [3]int{tap / kernel[2] / kernel[1], tap / kernel[2] % kernel[1], tap % kernel[2]}
@@ -61,10 +92,14 @@ func (e *executable) conv(in *ggml.Instr) {
 			pointers[i*simd.TileRows] = run
 		}
 	}
-	e.multiply(in, product{taps: len(reach), depth: channels, locate: locate})
+	e.multiply(in, product{taps: len(reach), depth: channels, perWord: perWord, locate: locate})
 }
 
 func (e *executable) multiply(in *ggml.Instr, p product) {
+	e.eachBlock(in, func(w *worker, block tile) { w.multiplyBlock(in, &p, block) })
+}
+
+func (e *executable) eachBlock(in *ggml.Instr, compute func(*worker, tile)) {
 	rows, cols := in.Out.Shape[0], in.Out.Shape[1]
 	across := ceilDiv(cols, blockCols)
 	// Tall blocks pack the weights least often, but every core needs work.
@@ -72,12 +107,15 @@ func (e *executable) multiply(in *ggml.Instr, p product) {
 	height := roundUp(ceilDiv(rows, down), simd.TileRows)
 	e.parallel(ceilDiv(rows, height)*across, func(w *worker, task int) {
 		row, col := task/across*height, task%across*blockCols
-		w.multiplyBlock(in, &p, tile{row, min(height, rows-row), col, min(blockCols, cols-col)})
+		compute(w, tile{row, min(height, rows-row), col, min(blockCols, cols-col)})
 	})
 }
 
 func (w *worker) multiplyBlock(in *ggml.Instr, p *product, block tile) {
-	kernel := w.TileFor(block.cols)
+	kernel, n := simd.TileFor(w.Tiles, block.cols), p.perWord
+	if n == 2 {
+		kernel = simd.TileFor(w.BF16.Tiles, block.cols)
+	}
 	stride := roundUp(block.cols, kernel.Width)
 	sums := w.result.sized(roundUp(block.rows, simd.TileRows) * stride)
 	slabTaps := max(1, slabDepth/p.depth)
@@ -87,7 +125,7 @@ func (w *worker) multiplyBlock(in *ggml.Instr, p *product, block tile) {
 		for skip := 0; skip < p.depth; skip += slabDepth {
 			depth := min(slabDepth, p.depth-skip)
 			slab := w.panels.sized(stride * taps * depth)
-			w.pack(slab, kernel.Width, &in.In[1], p.taps*p.depth, tile{block.col, block.cols, tap*p.depth + skip, taps * depth})
+			w.pack(slab, kernel.Width, &in.In[1], n*p.taps*p.depth, tile{block.col, block.cols, n * (tap*p.depth + skip), n * taps * depth}, n)
 			for r := 0; r < block.rows; r += simd.TileRows {
 				for i := range simd.TileRows { // rows past the end repeat the last, and are dropped later
 					p.locate(w.pointers[i:], block.row+min(r+i, block.rows-1), tap, skip)
@@ -98,6 +136,10 @@ func (w *worker) multiplyBlock(in *ggml.Instr, p *product, block tile) {
 			}
 		}
 	}
+	w.finishBlock(in, block, sums, stride)
+}
+
+func (w *worker) finishBlock(in *ggml.Instr, block tile, sums []float32, stride int) {
 	dropPadding(sums, block.rows, block.cols, stride)
 	height := tileValues / block.cols
 	for r := 0; r < block.rows; r += height {
@@ -106,22 +148,25 @@ func (w *worker) multiplyBlock(in *ggml.Instr, p *product, block tile) {
 	}
 }
 
-// pack decodes a tile of a matrix whose rows lie stride apart into panels [t.cols, width], one for each width
-// rows of the tile.
-func (w *worker) pack(panels []float32, width int, matrix *ggml.View, stride int, t tile) {
-	decoded := w.input.sized(8 * t.cols)
-	clear(panels[t.rows/width*width*t.cols : roundUp(t.rows, width)*t.cols])
+// pack decodes a tile of a matrix whose rows lie stride apart into panels [t.cols/perWord, width], one for each
+// width rows of the tile.
+func (w *worker) pack(panels []float32, width int, matrix *ggml.View, stride int, t tile, perWord int) {
+	decoded, words := w.input.sized(8*t.cols), t.cols/perWord
+	clear(panels[t.rows/width*width*words : roundUp(t.rows, width)*words])
 	for r, step := 0, min(8, width); r < t.rows; r += step {
 		rows, at := min(step, t.rows-r), (t.row+r)*stride+t.col
-		panel := panels[r/width*width*t.cols+r%width:]
-		if matrix.Type == ggml.F32 {
+		panel := panels[r/width*width*words+r%width:]
+		if matrix.Type == ggml.F32 && perWord == 1 {
 			w.Transpose(panel, w.floats(matrix, at), rows, t.cols, width, stride)
 			continue
 		}
 		for i := range rows {
 			w.Decode(decoded[i*t.cols:][:t.cols], w.bytes(matrix, at+i*stride), matrix.Type, &w.group)
 		}
-		w.Transpose(panel, decoded, rows, t.cols, width, t.cols)
+		if perWord == 2 {
+			w.BF16.Narrow(decoded, decoded[:rows*t.cols])
+		}
+		w.Transpose(panel, decoded, rows, words, width, words)
 	}
 }
 

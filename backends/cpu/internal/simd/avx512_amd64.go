@@ -39,6 +39,12 @@ func setAVX512() *Set {
 	s.Max = rowMaxAVX512
 	s.Rotate = rotateAVX512
 	s.Filter = filterAVX512
+	s.BF16.Tiles = append(s.BF16.Tiles, Tile{64, tileBF16x64AVX512})
+	s.BF16.Tiles = append(s.BF16.Tiles, Tile{32, tileBF16x32AVX512})
+	s.BF16.Tiles = append(s.BF16.Tiles, Tile{16, tileBF16x16AVX512})
+	s.BF16.Narrow = narrowBF16AVX512
+	s.Int8.Quantise = quantiseAVX512
+	s.Int8.Tile = tileInt8AVX512
 	return s
 }
 
@@ -137,3 +143,21 @@ func rotateAVX512(dst []float32, x []float32, cos []float32, sin []float32)
 
 //go:noescape
 func filterAVX512(dst []float32, src []float32, taps []float32, rows int, cols int, dstStride int, srcStride int)
+
+//go:noescape
+func tileBF16x64AVX512(rows []*float32, depth int, panel []float32, c []float32, stride int, add bool)
+
+//go:noescape
+func tileBF16x32AVX512(rows []*float32, depth int, panel []float32, c []float32, stride int, add bool)
+
+//go:noescape
+func tileBF16x16AVX512(rows []*float32, depth int, panel []float32, c []float32, stride int, add bool)
+
+//go:noescape
+func narrowBF16AVX512(dst []float32, src []float32)
+
+//go:noescape
+func quantiseAVX512(dst []float32, src []float32, flip int)
+
+//go:noescape
+func tileInt8AVX512(rows []*float32, panel []float32, c []float32, stride int)

@@ -8,7 +8,14 @@ func assemblySets() (sets []*Set) {
 		return nil
 	}
 	if cpu.X86.HasAVX512F {
-		sets = append(sets, setAVX512())
+		wide := setAVX512()
+		if !cpu.X86.HasAVX512BF16 || cpu.X86.HasAMXBF16 { // Intel's cores with AMX are no faster at BF16 vectors than at F32
+			wide.BF16 = BF16{}
+		}
+		if !cpu.X86.HasAVX512VNNI || !cpu.X86.HasAVX512BW {
+			wide.Int8 = Int8{}
+		}
+		sets = append(sets, wide)
 	}
 	return append(sets, setAVX2())
 }

@@ -17,6 +17,29 @@ type Tile struct {
 	Run   func(rows []*float32, depth int, panel, c []float32, stride int, add bool)
 }
 
+// BF16 multiplies words that hold two values each. It has no tiles unless the processor is faster that way.
+type BF16 struct {
+	Tiles []Tile // of the same widths as the Set's
+	// Narrow rounds a multiple of 16 values to half as many words. dst may be src.
+	Narrow func(dst, src []float32)
+}
+
+// A run is values of a row that share a scale in 8 bits. It is stored as words: four values to each, then the scale,
+// then -128 times their sum.
+const (
+	RunValues = 256
+	RunWords  = RunValues/4 + 2
+	Int8Width = 64
+)
+
+// Int8 multiplies runs. Its functions are nil unless the processor has VNNI.
+type Int8 struct {
+	// Quantise makes a run, and combines its bytes with flip by exclusive or. Weights are made unsigned with 0x80.
+	Quantise func(dst, src []float32, flip int)
+	// Tile adds to c the product of TileRows runs and a panel [RunWords, Int8Width] of runs of weights.
+	Tile func(rows []*float32, panel, c []float32, stride int)
+}
+
 // Binary combines dst, dense [rows, cols], with an operand whose rows lie stride apart.
 type Binary func(dst, with []float32, rows, cols, stride int)
 
@@ -27,6 +50,8 @@ type Reduction func(dst, src []float32, cols, stride int)
 type Set struct {
 	Name  string
 	Tiles []Tile // widest first
+	BF16  BF16
+	Int8  Int8
 
 	ByValue [ggml.FuncGELU]Binary // the operand has a value for each column
 	ByRow   [ggml.FuncGELU]Binary // the operand has one value for each row
@@ -50,9 +75,9 @@ type Set struct {
 func Sets() []*Set { return append(assemblySets(), plainSet()) }
 
 // TileFor picks the tile that covers n columns soonest. A narrower tile spends more time on each column.
-func (s *Set) TileFor(n int) Tile {
-	best, least := s.Tiles[0], 0
-	for i, tile := range s.Tiles {
+func TileFor(tiles []Tile, n int) Tile {
+	best, least := tiles[0], 0
+	for i, tile := range tiles {
 		if cost := (n + tile.Width - 1) / tile.Width * tile.Width * (4 + i); i == 0 || cost < least {
 			best, least = tile, cost
 		}

@@ -24,6 +24,8 @@ type assembler struct {
 	labels    int
 }
 
+func (a *assembler) x86() bool { return a.lanes > 4 }
+
 func (a *assembler) wide() bool { return a.lanes == 16 }
 
 func (a *assembler) vectorBytes() int { return 4 * a.lanes }
@@ -57,7 +59,9 @@ func (a *assembler) function(name, params, wiring string, body func()) {
 	fmt.Fprintf(&a.wiring, wiring+"\n", name)
 	fmt.Fprintf(&a.code, "\nTEXT ·%s(SB), NOSPLIT, $0-%d\n", name, size)
 	body()
-	a.op("VZEROUPPER")
+	if a.x86() {
+		a.op("VZEROUPPER")
+	}
 	a.op("RET")
 }
 

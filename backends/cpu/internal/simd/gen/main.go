@@ -25,28 +25,41 @@ func main() {
 		a.reductions()
 		a.rotate()
 		a.filter()
+		if a.wide() {
+			a.bf16()
+			a.int8()
+		}
 		if err := a.write(strings.ToLower(set.name) + "_amd64"); err != nil {
 			log.Fatal(err)
 		}
 	}
+	a := &assembler{instructionSet: instructionSet{name: "NEON", prefix: "V", lanes: 4}}
+	a.neon()
+	if err := a.write("neon_arm64"); err != nil {
+		log.Fatal(err)
+	}
 }
 
 func (a *assembler) write(stem string) error {
+	imports, data := `import "github.com/reel/reel/ggml"`, a.data()
+	if !a.x86() {
+		imports, data = "", ""
+	}
 	source, err := format.Source(fmt.Appendf(nil, `%spackage simd
 
-import "github.com/reel/reel/ggml"
+%s
 
 func set%s() *Set {
 s := plainSet()
 s.Name, s.Tiles = %q, nil
 %sreturn s
 }
-%s`, banner, a.name, strings.ToLower(a.name), &a.wiring, &a.declarations))
+%s`, banner, imports, a.name, strings.ToLower(a.name), &a.wiring, &a.declarations))
 	if err != nil {
 		return err
 	}
 	if err := os.WriteFile(stem+".go", source, 0o644); err != nil {
 		return err
 	}
-	return os.WriteFile(stem+".s", fmt.Appendf(nil, "%s#include \"textflag.h\"\n%s%s", banner, &a.code, a.data()), 0o644)
+	return os.WriteFile(stem+".s", fmt.Appendf(nil, "%s#include \"textflag.h\"\n%s%s", banner, &a.code, data), 0o644)
 }

@@ -4,18 +4,42 @@ import "fmt"
 
 var tileRowRegisters = []string{"R8", "R9", "R10", "R11", "R12", "R13"}
 
+const tileParameters = "rows []*float32, depth int, panel []float32, c []float32, stride int, add bool"
+
 func (a *assembler) tiles() {
 	for _, vectors := range a.tileVectors {
 		width := vectors * a.lanes
-		a.function(fmt.Sprintf("tile%d", width),
-			"rows []*float32, depth int, panel []float32, c []float32, stride int, add bool",
-			fmt.Sprintf("s.Tiles = append(s.Tiles, Tile{%d, %%s})", width),
-			func() { a.tile(vectors) })
+		a.function(fmt.Sprintf("tile%d", width), tileParameters, fmt.Sprintf("s.Tiles = append(s.Tiles, Tile{%d, %%s})", width), func() {
+			a.tile(vectors, func(weights, input, sum int) { a.op("VFMADD231PS V%d, V%d, V%d", weights, input, sum) })
+		})
 	}
 }
 
+// multiplyAdd emits the step of a tile for three registers.
+type multiplyAdd func(weights, input, sum int)
+
+// tileLoop goes through the words of the rows, whose registers point to their ends, as AX counts up to zero.
+func (a *assembler) tileLoop(vectors int, step multiplyAdd) {
+	sums, top := len(tileRowRegisters)*vectors, a.newLabel()
+	a.op("PCALIGN $32")
+	a.label(top)
+	for v := range vectors {
+		a.op("VMOVUPS %d(DI), V%d", v*a.vectorBytes(), sums+v)
+	}
+	for r, row := range tileRowRegisters {
+		input := sums + vectors + r%2
+		a.op("VBROADCASTSS (%s)(AX*4), V%d", row, input)
+		for v := range vectors {
+			step(sums+v, input, r*vectors+v)
+		}
+	}
+	a.op("ADDQ $%d, DI", vectors*a.vectorBytes())
+	a.op("INCQ AX")
+	a.op("JNZ %s", top)
+}
+
 // tile keeps its sums in the first registers, then one row of the panel, then two broadcast inputs.
-func (a *assembler) tile(vectors int) {
+func (a *assembler) tile(vectors int, step multiplyAdd) {
 	sums := len(tileRowRegisters) * vectors
 	a.arguments("rows_base", "SI", "rows_len", "BX", "depth", "CX", "panel_base", "DI")
 	for i := range sums {
@@ -27,24 +51,9 @@ func (a *assembler) tile(vectors int) {
 			a.advance(row, "CX")
 		}
 		a.op("ADDQ $%d, SI", 8*len(tileRowRegisters))
-		a.op("MOVQ CX, AX") // counts up to zero, from the ends of the rows
+		a.op("MOVQ CX, AX")
 		a.op("NEGQ AX")
-		top := a.newLabel()
-		a.op("PCALIGN $32")
-		a.label(top)
-		for v := range vectors {
-			a.op("VMOVUPS %d(DI), V%d", v*a.vectorBytes(), sums+v)
-		}
-		for r, row := range tileRowRegisters {
-			input := sums + vectors + r%2
-			a.op("VBROADCASTSS (%s)(AX*4), V%d", row, input)
-			for v := range vectors {
-				a.op("VFMADD231PS V%d, V%d, V%d", sums+v, input, r*vectors+v)
-			}
-		}
-		a.op("ADDQ $%d, DI", vectors*a.vectorBytes())
-		a.op("INCQ AX")
-		a.op("JNZ %s", top)
+		a.tileLoop(vectors, step)
 	})
 	eachSum := func(format string) {
 		a.arguments("c_base", "DI", "stride", "DX")

@@ -1,0 +1,3 @@
+package simd
+
+func assemblySets() []*Set { return []*Set{setNEON()} }
