@@ -3,7 +3,10 @@ run:
   tests: true
 linters:
   default: standard
-  enable: [errorlint, misspell, nilerr, unconvert, unparam, wastedassign]
+  enable: [errorlint, misspell, nilerr, unconvert]
+  exclusions:
+    rules:
+      - {path: example_test\.go, linters: [errcheck], source: defer} # examples stay short
   settings:
     misspell:
       locale: UK

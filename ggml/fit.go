@@ -1,6 +1,9 @@
 package ggml
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // MemoryError says that a plan cannot be made small enough for a device. It wraps ErrOutOfMemory.
 type MemoryError struct{ Need, Free int }
@@ -14,6 +17,14 @@ func (*MemoryError) Unwrap() error { return ErrOutOfMemory }
 // Fit plans the outputs for the memory that is free. Weights that do not fit are streamed. If there is memory to
 // spare and the weights serve many times, what depends on them alone is computed once.
 func Fit(backend Backend, target Target, free int, reused bool, outputs ...*Tensor) (*Plan, error) {
+	// A job far beyond the device would be split into millions of instructions before that showed.
+	if slices.ContainsFunc(ancestors(outputs), func(t *Tensor) bool { return t.Op > OpCopy && t.Len() > free/16 }) {
+		whole := target
+		whole.MaxBuffer, whole.MaxWork = 0, 0
+		if need := Compile(whole, outputs...).Arena; need > 2*free {
+			return nil, &MemoryError{need, free}
+		}
+	}
 	plan := Compile(target, outputs...)
 	switch spare := free - backend.Memory(plan); {
 	case spare >= 0 && reused && target.Matrix != F32: // beside F32 products, widening costs next to nothing

@@ -76,7 +76,7 @@ func encodeMP4(ctx context.Context, ffmpeg, path string, clip Clip) error {
 	case missing != nil:
 		return missing
 	case err != nil:
-		return fmt.Errorf("ffmpeg failed (%v): %s", err, strings.TrimSpace(complaints.String()))
+		return fmt.Errorf("ffmpeg failed (%w): %s", err, strings.TrimSpace(complaints.String()))
 	}
 	return nil
 }

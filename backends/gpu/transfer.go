@@ -100,8 +100,8 @@ func (f *feeder) start(batch int) {
 	workers.SetLimit(1 + f.driver.Traits().Transfers)
 	workers.Go(func() error {
 		for _, i := range pending {
-			if f.until(func() bool { return f.batches >= f.chunks[i].after }) != nil {
-				break
+			if err := f.until(func() bool { return f.batches >= f.chunks[i].after }); err != nil {
+				return err
 			}
 			workers.Go(func() error { f.upload(i); return nil })
 		}
@@ -128,7 +128,7 @@ func (f *feeder) upload(i int) {
 
 func (f *feeder) stop() {
 	f.fail(context.Canceled)
-	_ = f.workers.Wait() // errors go to f.err
+	_ = f.workers.Wait() // its error is f.err
 }
 
 // await returns when the batch has its weights. A batch out of turn begins a new run.

@@ -45,7 +45,7 @@ func (h *header) chain(others ...*header) {
 }
 
 type applicationInfo struct {
-	header
+	_          header // of kind 0
 	name       *byte
 	_          uint32
 	_          *byte
@@ -130,17 +130,17 @@ type queueFamilyProperties struct {
 
 type cooperativeMatrixProperties struct {
 	header
-	m, n, k           uint32
-	a, b, c, result   uint32
-	saturating, scope uint32
+	m, n, k         uint32
+	a, b, c, result uint32
+	_, scope        uint32
 }
 
 type flexibleDimensionsProperties struct {
 	header
-	m, n, k           uint32 // granularities
-	a, b, c, result   uint32
-	saturating, scope uint32
-	invocations       uint32
+	m, n, k         uint32 // granularities
+	a, b, c, result uint32
+	_, scope        uint32
+	invocations     uint32
 }
 
 type deviceQueueCreateInfo struct {

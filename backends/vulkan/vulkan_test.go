@@ -32,7 +32,7 @@ var validated = sync.OnceValues(func() (*api, error) {
 		return nil, fmt.Errorf("no validation layer: %w", err)
 	}
 	type message struct {
-		header
+		_    header
 		_    [3]uintptr
 		text *byte
 	}
