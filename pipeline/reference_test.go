@@ -101,7 +101,7 @@ func demoOnDisk() Config {
 	return Config{
 		DiffusionModel: demoFolder + demoFiles.DiffusionModel, TextEncoder: demoFolder + demoFiles.TextEncoder,
 		TextProjection: demoFolder + demoFiles.TextProjection, VAE: demoFolder + demoFiles.VAE, AudioVAE: demoFolder + demoFiles.AudioVAE,
-		Backend: "cpu",
+		Backend: "cpu", Precision: PrecisionF32,
 	}
 }
 
@@ -126,7 +126,7 @@ func TestSingleFileWithoutMetadata(t *testing.T) {
 	single := rewrite(t, map[string]string{
 		split.DiffusionModel: "model.diffusion_model.", split.VAE: "vae.", split.AudioVAE: "", split.TextProjection: "",
 	}, func(*ggml.Tensor) {})
-	p := open(t, Config{Model: single, TextEncoder: split.TextEncoder, Backend: "cpu", Notice: func(text string) { t.Error(text) }})
+	p := open(t, Config{Model: single, TextEncoder: split.TextEncoder, Backend: "cpu", Precision: PrecisionF32, Notice: func(text string) { t.Error(text) }})
 	checkAgainstReference(t, "distilled", generating(t, p))
 }
 
