@@ -64,7 +64,7 @@ func (d *Device) matrixChoices() (choices []matrices) {
 	}
 	base, ok := d.needing(matrices{}, "VK_KHR_cooperative_matrix",
 		newWords(1000506000, 1),    // cooperativeMatrix
-		newWords(1000211000, 1),    // vulkanMemoryModel
+		newWords(1000211000, 1, 1), // vulkanMemoryModel, and its device scope, which atomics have
 		newWords(1000413000, 1),    // maintenance4
 		newWords(1000225002, 1, 1), // subgroupSizeControl, computeFullSubgroups
 	)
