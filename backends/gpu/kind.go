@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 )
@@ -16,6 +17,19 @@ const (
 )
 
 func (k Kind) String() string { return [...]string{"discrete", "integrated", "software"}[k] }
+
+// Info is what Vulkan and OpenCL both tell of a device.
+type Info struct {
+	Name      string
+	Kind      Kind
+	Memory    int // bytes
+	MaxBuffer int // bytes
+}
+
+// Compare puts the faster kind first, and then the larger memory.
+func (i Info) Compare(other Info) int {
+	return cmp.Or(cmp.Compare(i.Kind, other.Kind), cmp.Compare(other.Memory, i.Memory))
+}
 
 // Traits are cautious guesses for a device of the kind, since no API tells its speed.
 func (k Kind) Traits(processors int) Traits {

@@ -4,7 +4,6 @@
 package opencl
 
 import (
-	"cmp"
 	"encoding/binary"
 	"fmt"
 	"slices"
@@ -16,10 +15,7 @@ import (
 
 // Device is a device of any platform.
 type Device struct {
-	Name      string
-	Kind      gpu.Kind
-	Memory    int // bytes
-	MaxBuffer int // bytes
+	gpu.Info
 
 	cl               *api
 	platform, handle uintptr
@@ -44,7 +40,7 @@ func devicesOf(libraries ...string) (devices []*Device, err error) {
 			devices = append(devices, d)
 		}
 	}
-	slices.SortStableFunc(devices, func(a, b *Device) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(b.Memory, a.Memory)) })
+	slices.SortStableFunc(devices, func(a, b *Device) int { return a.Compare(b.Info) })
 	return devices, nil
 }
 

@@ -4,7 +4,6 @@
 package vulkan
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,10 +16,7 @@ import (
 
 // Device is a physical device.
 type Device struct {
-	Name      string
-	Kind      gpu.Kind
-	Memory    int // bytes
-	MaxBuffer int // bytes
+	gpu.Info
 
 	vk         *api
 	handle     uintptr
@@ -50,7 +46,7 @@ func (vk *api) devices() (devices []*Device) {
 		d.problem = d.describe()
 		devices = append(devices, d)
 	}
-	slices.SortStableFunc(devices, func(a, b *Device) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(b.Memory, a.Memory)) })
+	slices.SortStableFunc(devices, func(a, b *Device) int { return a.Compare(b.Info) })
 	return devices
 }
 
