@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"reflect"
 	"slices"
 
 	"github.com/reel/reel/backends/oracle"
@@ -54,17 +55,13 @@ func Results(ctx context.Context, backend ggml.Backend, large bool) iter.Seq[Res
 	}
 	return func(yield func(Result) bool) {
 		for _, c := range cases {
-			for _, target := range slices.Compact([]ggml.Target{backend.Target(ggml.Exact), backend.Target(ggml.Fast), backend.Target(ggml.FP8)}) {
-				inputs := target.Matrix.String()
-				if target.Rounds {
-					inputs = "rounded"
-				}
-				if target.FP8 {
-					if inputs = ggml.F8E4M3.String(); limitFor(ggml.Compile(target, c.build(newRandom(c.name)))) != fp8Limit {
-						continue // nothing in it is large enough
-					}
-				}
-				result := Result{Name: fmt.Sprintf("%s (%s)", c.name, inputs), Err: c.run(ctx, backend, target)}
+			g, err := c.graph()
+			if err != nil {
+				yield(Result{Name: c.name, Err: err})
+				return
+			}
+			for _, plan := range g.plans(backend) {
+				result := Result{Name: fmt.Sprintf("%s (%s)", c.name, inputsOf(plan.Target)), Err: g.run(ctx, backend, plan)}
 				if errors.Is(result.Err, errTooLarge) || errors.Is(result.Err, ggml.ErrBufferLimit) {
 					result.Skipped, result.Err = true, nil
 				}
@@ -91,14 +88,42 @@ func Test(t interface {
 
 var errTooLarge = errors.New("too large for the device")
 
-func (c testCase) run(ctx context.Context, backend ggml.Backend, target ggml.Target) (err error) {
+// graph is a case's outputs, and the values of its inputs.
+type graph struct {
+	inputs  map[*ggml.Tensor][]byte
+	outputs []*ggml.Tensor
+}
+
+func (c testCase) graph() (graph, error) {
 	r := newRandom(c.name)
-	var outputs []*ggml.Tensor
-	if err := ggml.Build(func() { outputs = samples(c.build(r)) }); err != nil {
-		return err
+	g := graph{inputs: r.inputs}
+	err := ggml.Build(func() { g.outputs = samples(c.build(r)) })
+	return g, err
+}
+
+// plans has one for each precision that changes what the device does.
+func (g graph) plans(backend ggml.Backend) (plans []*ggml.Plan) {
+	for _, target := range slices.Compact([]ggml.Target{backend.Target(ggml.Exact), backend.Target(ggml.Fast), backend.Target(ggml.FP8)}) {
+		target.Guard = guardBytes
+		plans = append(plans, ggml.Compile(target, g.outputs...))
 	}
-	target.Guard = guardBytes
-	plan := ggml.Compile(target, outputs...)
+	return slices.CompactFunc(plans, func(a, b *ggml.Plan) bool {
+		hasProducts := slices.ContainsFunc(a.Instrs, func(in *ggml.Instr) bool { return in.Depth() > 0 })
+		return (a.Rounds == b.Rounds || !hasProducts) && reflect.DeepEqual(a.Instrs, b.Instrs)
+	})
+}
+
+func inputsOf(target ggml.Target) string {
+	switch {
+	case target.FP8:
+		return ggml.F8E4M3.String()
+	case target.Rounds:
+		return "rounded"
+	}
+	return target.Matrix.String()
+}
+
+func (g graph) run(ctx context.Context, backend ggml.Backend, plan *ggml.Plan) (err error) {
 	free, err := backend.FreeMemory()
 	if err != nil {
 		return err
@@ -118,13 +143,13 @@ func (c testCase) run(ctx context.Context, backend ggml.Backend, target ggml.Tar
 	if err := poison(program, plan); err != nil {
 		return err
 	}
-	for input, data := range r.inputs {
+	for input, data := range g.inputs {
 		if err := program.Set(input, data); err != nil {
 			return err
 		}
 	}
-	want := oracle.New(r.inputs)
-	check := func(i int, got []byte) error { return compare(want, outputs[i], got, limitFor(plan)) }
+	want := oracle.New(g.inputs)
+	check := func(i int, got []byte) error { return compare(want, g.outputs[i], got, limitFor(plan)) }
 	if err := program.Run(ctx, check, nil); err != nil {
 		return err
 	}

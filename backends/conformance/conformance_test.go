@@ -7,6 +7,7 @@ import (
 
 	"github.com/reel/reel/backends/cpu"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/testenv"
 )
 
 // faulty is the CPU back end with one instruction tampered with.
@@ -21,7 +22,7 @@ func (f faulty) Load(ctx context.Context, plan *ggml.Plan) (ggml.Executable, err
 }
 
 func TestFaultsAreCaught(t *testing.T) {
-	scale := testCase{"scale", func(r *random) tensor { return r.f32(7).Broadcast(300, 7).Scale(3) }}
+	scale := testenv.Must(testCase{"scale", func(r *random) tensor { return r.f32(7).Broadcast(300, 7).Scale(3) }}.graph())(t)
 	for want, tamper := range map[string]func(*ggml.Instr){
 		"relative error":         func(in *ggml.Instr) { in.Steps[0].Value = 3.0001 },
 		"2093 of [300 7] is NaN": func(in *ggml.Instr) { in.Out.Shape = []int{299, 7} },
@@ -36,8 +37,38 @@ func TestFaultsAreCaught(t *testing.T) {
 		},
 	} {
 		backend := faulty{cpu.New(), tamper}
-		if err := scale.run(t.Context(), backend, backend.Target(ggml.Exact)); err == nil || !strings.Contains(err.Error(), want) {
+		if err := scale.run(t.Context(), backend, scale.plans(backend)[0]); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
+		}
+	}
+}
+
+// aimed is a back end with other targets.
+type aimed struct {
+	ggml.Backend
+	targets [3]ggml.Target
+}
+
+func (a aimed) Target(precision ggml.Precision) ggml.Target { return a.targets[precision] }
+
+func TestACaseRunsAtEachPrecisionThatChangesIt(t *testing.T) {
+	exact := ggml.Target{Matrix: ggml.F32, Fuses: true}
+	card := aimed{targets: [3]ggml.Target{ggml.Exact: exact, ggml.Fast: {Matrix: ggml.BF16, Fuses: true}, ggml.FP8: {Matrix: ggml.BF16, Fuses: true, FP8: true}}}
+	rounding := ggml.Target{Matrix: ggml.F32, Fuses: true, Rounds: true}
+	processor := aimed{targets: [3]ggml.Target{ggml.Exact: exact, ggml.Fast: rounding, ggml.FP8: rounding}}
+	for _, c := range []struct {
+		testCase
+		onCard, onProcessor int
+	}{
+		{testCase{"exp", func(r *random) tensor { return r.f32(7).Exp() }}, 1, 1},
+		{testCase{"narrow", func(r *random) tensor { return r.f32(8).Exp().Narrow().Mean() }}, 2, 1},
+		{testCase{"small product", func(r *random) tensor { return r.f32(8, 8).MatMul(r.f32(8, 8)) }}, 2, 2},
+		{testCase{"attention", func(r *random) tensor { q := r.f32(8, 1, 8); return ggml.Attention(q, q, q, false) }}, 2, 2},
+		{testCase{"large product", func(r *random) tensor { return r.f32(128, 128).MatMul(r.f32(128, 128)) }}, 3, 2},
+	} {
+		g := testenv.Must(c.graph())(t)
+		if onCard, onProcessor := len(g.plans(card)), len(g.plans(processor)); onCard != c.onCard || onProcessor != c.onProcessor {
+			t.Errorf("%s runs %d and %d times", c.name, onCard, onProcessor)
 		}
 	}
 }
