@@ -101,16 +101,24 @@ func (c testCase) graph() (graph, error) {
 	return g, err
 }
 
-// plans has one for each precision that changes what the device does.
+// plans has one for each precision that changes the kernels or their types.
 func (g graph) plans(backend ggml.Backend) (plans []*ggml.Plan) {
-	for _, target := range slices.Compact([]ggml.Target{backend.Target(ggml.Exact), backend.Target(ggml.Fast), backend.Target(ggml.FP8)}) {
-		target.Guard = guardBytes
-		plans = append(plans, ggml.Compile(target, g.outputs...))
+	var last *ggml.Plan
+	for _, precision := range []ggml.Precision{ggml.Exact, ggml.Fast, ggml.FP8} {
+		target := backend.Target(precision)
+		unsplit := target
+		unsplit.MaxBuffer, unsplit.MaxWork = 0, 0
+		if this := ggml.Compile(unsplit, g.outputs...); last == nil || !alike(last, this) {
+			target.Guard = guardBytes
+			plans, last = append(plans, ggml.Compile(target, g.outputs...)), this
+		}
 	}
-	return slices.CompactFunc(plans, func(a, b *ggml.Plan) bool {
-		hasProducts := slices.ContainsFunc(a.Instrs, func(in *ggml.Instr) bool { return in.Depth() > 0 })
-		return (a.Rounds == b.Rounds || !hasProducts) && reflect.DeepEqual(a.Instrs, b.Instrs)
-	})
+	return plans
+}
+
+func alike(a, b *ggml.Plan) bool {
+	hasProducts := slices.ContainsFunc(a.Instrs, func(in *ggml.Instr) bool { return in.Depth() > 0 })
+	return (a.Rounds == b.Rounds || !hasProducts) && reflect.DeepEqual(a.Instrs, b.Instrs)
 }
 
 func inputsOf(target ggml.Target) string {

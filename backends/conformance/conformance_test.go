@@ -53,7 +53,7 @@ func (a aimed) Target(precision ggml.Precision) ggml.Target { return a.targets[p
 
 func TestACaseRunsAtEachPrecisionThatChangesIt(t *testing.T) {
 	exact := ggml.Target{Matrix: ggml.F32, Fuses: true}
-	card := aimed{targets: [3]ggml.Target{ggml.Exact: exact, ggml.Fast: {Matrix: ggml.BF16, Fuses: true}, ggml.FP8: {Matrix: ggml.BF16, Fuses: true, FP8: true}}}
+	card := aimed{targets: [3]ggml.Target{ggml.Exact: exact, ggml.Fast: {Matrix: ggml.BF16, Fuses: true, MaxWork: 256}, ggml.FP8: {Matrix: ggml.BF16, Fuses: true, FP8: true}}}
 	rounding := ggml.Target{Matrix: ggml.F32, Fuses: true, Rounds: true}
 	processor := aimed{targets: [3]ggml.Target{ggml.Exact: exact, ggml.Fast: rounding, ggml.FP8: rounding}}
 	for _, c := range []struct {
