@@ -1,6 +1,10 @@
 package models
 
-import "github.com/reel/reel/weights"
+import (
+	"math"
+
+	"github.com/reel/reel/weights"
+)
 
 // Part is one of the networks of a model. A file holds one or several.
 type Part string
@@ -41,6 +45,15 @@ type StandIn struct {
 	Files func(oneBlock bool) ([]*weights.Set, error)
 	// SizeFor gives a size whose picture has that many tokens, or the usual size for 0.
 	SizeFor func(tokens int) Size
+}
+
+// Squarest is the size of a picture of that many tokens, as square as their number allows. side is a token's, in pixels.
+func Squarest(tokens, side int) Size {
+	rows := int(math.Sqrt(float64(tokens)))
+	for tokens%rows != 0 {
+		rows--
+	}
+	return Size{Width: tokens / rows * side, Height: rows * side, Frames: 1}
 }
 
 // MissingPart is Load's error for a part that this checkpoint needs, though the family does not always.

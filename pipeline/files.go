@@ -237,13 +237,13 @@ func (p *Pipeline) loadModel() (err error) {
 		p.reportUnused(set)
 	}
 	if p.files.demo {
-		p.noticef("no model is named, so this is the small built-in demo. It knows only: %s", assets.DemoPrompts)
+		p.config.noticef("no model is named, so this is the small built-in demo. It knows only: %s", assets.DemoPrompts)
 	}
 	return nil
 }
 
 func (p *Pipeline) reportUnused(set *weights.Set) {
 	if unused := set.Unused(); len(unused) > 0 {
-		p.noticef("%s: %d of its tensors are not used, such as %q", set.Path, len(unused), unused[0])
+		p.config.noticef("%s: %d of its tensors are not used, such as %q", set.Path, len(unused), unused[0])
 	}
 }

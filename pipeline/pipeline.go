@@ -59,6 +59,12 @@ type Config struct {
 	Download func(Download)
 }
 
+func (c Config) noticef(format string, args ...any) {
+	if c.Notice != nil {
+		c.Notice(fmt.Sprintf(format, args...))
+	}
+}
+
 // Precision chooses between speed and exactness.
 type Precision string
 
@@ -189,9 +195,3 @@ func (p *Pipeline) acquire(ctx context.Context) error {
 }
 
 func (p *Pipeline) release() { <-p.turn }
-
-func (p *Pipeline) noticef(format string, args ...any) {
-	if p.config.Notice != nil {
-		p.config.Notice(fmt.Sprintf(format, args...))
-	}
-}

@@ -187,9 +187,3 @@ func (d *download) run(ctx context.Context, config Config) error {
 		},
 	})
 }
-
-func (c Config) noticef(format string, args ...any) {
-	if c.Notice != nil {
-		c.Notice(fmt.Sprintf(format, args...))
-	}
-}

@@ -26,10 +26,14 @@ func reel_version() C.int { return C.REEL_VERSION }
 //export reel_error
 func reel_error() *C.const_char { return C.reel_internal_message() }
 
-var codes = map[error]C.int{
-	pipeline.ErrRequest: C.REEL_ERROR_REQUEST, pipeline.ErrClosed: C.REEL_ERROR_REQUEST, pipeline.ErrModel: C.REEL_ERROR_MODEL,
-	pipeline.ErrOutput: C.REEL_ERROR_OUTPUT, pipeline.ErrOutOfMemory: C.REEL_ERROR_MEMORY, pipeline.ErrDevice: C.REEL_ERROR_DEVICE,
-	pipeline.ErrNotFinite: C.REEL_ERROR_NOT_FINITE, pipeline.ErrSoundLost: C.REEL_ERROR_SOUND_LOST, context.Canceled: C.REEL_CANCELLED,
+// codes are in the order of the program's exit codes, since an error may be of several kinds.
+var codes = []struct {
+	kind error
+	code C.int
+}{
+	{context.Canceled, C.REEL_CANCELLED}, {pipeline.ErrRequest, C.REEL_ERROR_REQUEST}, {pipeline.ErrClosed, C.REEL_ERROR_REQUEST},
+	{pipeline.ErrModel, C.REEL_ERROR_MODEL}, {pipeline.ErrOutput, C.REEL_ERROR_OUTPUT}, {pipeline.ErrOutOfMemory, C.REEL_ERROR_MEMORY},
+	{pipeline.ErrDevice, C.REEL_ERROR_DEVICE}, {pipeline.ErrNotFinite, C.REEL_ERROR_NOT_FINITE}, {pipeline.ErrSoundLost, C.REEL_ERROR_SOUND_LOST},
 }
 
 // status does the work of an exported function, and gives its code. A panic must not end the host.
@@ -53,9 +57,9 @@ func report(err error) C.int {
 	}
 	message := unsafe.Slice((*byte)(unsafe.Pointer(C.reel_internal_message())), C.message_size)
 	copy(message, terminated(text[:min(len(text), len(message)-1)]))
-	for kind, code := range codes {
-		if errors.Is(err, kind) {
-			return code
+	for _, c := range codes {
+		if errors.Is(err, c.kind) {
+			return c.code
 		}
 	}
 	return C.REEL_ERROR_OTHER

@@ -1,14 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/urfave/cli/v2"
 
@@ -95,14 +97,14 @@ func describeModel(m *pipeline.ModelInfo) string {
 	return b.String()
 }
 
-// harmless spells out the characters that would steer a terminal, in a way that keeps the meaning of JSON.
-func harmless(text string) string {
+func describeSettings(s *pipeline.Settings) string {
+	if s.Flags == nil {
+		return cmp.Or(s.Parameters, "no settings are stored in this file")
+	}
 	var b strings.Builder
-	for _, r := range text {
-		if r != '\n' && r != '\t' && unicode.In(r, unicode.Cc, unicode.Bidi_Control) {
-			fmt.Fprintf(&b, `\u%04x`, r)
-		} else {
-			b.WriteRune(r)
+	for _, name := range slices.Sorted(maps.Keys(s.Flags)) {
+		for _, value := range s.Flags[name] {
+			fmt.Fprintf(&b, "%-25s %s\n", name, value)
 		}
 	}
 	return b.String()

@@ -35,8 +35,11 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (exitCode
 		Name:      "reel",
 		Usage:     "turn a prompt into video with sound, or into a picture",
 		UsageText: firstExamples + "\nreel -M vid_gen --diffusion-model ...   (a command line of stable-diffusion.cpp's sd-cli)\nreel --version",
-		Commands:  []*cli.Command{generateCommand(), devicesCommand(), checkCommand(), benchCommand(), tokenizeCommand(), serveCommand()},
-		Writer:    stdout, ErrWriter: stderr,
+		Commands: []*cli.Command{
+			generateCommand(), batchCommand(), workerCommand(), serveCommand(), modelsCommand(), pullCommand(), inspectCommand(), convertCommand(),
+			decodeCommand(), devicesCommand(), checkCommand(), benchCommand(), tokenizeCommand(), completionCommand(),
+		},
+		Writer: stdout, ErrWriter: stderr,
 		HideHelpCommand: true, DisableSliceFlagSeparator: true,
 		OnUsageError:   flagError,
 		ExitErrHandler: func(*cli.Context, error) {},
@@ -47,7 +50,6 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (exitCode
 			return cli.ShowAppHelp(c)
 		},
 	}
-	app.Commands = append(app.Commands, batchCommand(), workerCommand(), pullCommand(), modelsCommand(), inspectCommand(), convertCommand(), decodeCommand(), completionCommand())
 	for _, command := range app.Commands {
 		command.OnUsageError, command.HideHelpCommand = flagError, true
 		// The parser stops at the first bare word and would silently take all flags after it for arguments.
@@ -69,14 +71,6 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (exitCode
 func version() string {
 	build, _ := debug.ReadBuildInfo()
 	return fmt.Sprintf("%s, built with %s for %s/%s", build.Main.Version, build.GoVersion, runtime.GOOS, runtime.GOARCH)
-}
-
-// say writes a line. If the terminal is gone there is nobody left to tell.
-func say(w io.Writer, format string, args ...any) { _, _ = fmt.Fprintf(w, format+"\n", args...) }
-
-// note tells of something that reel decides for the user.
-func note(c *cli.Context, format string, args ...any) {
-	say(c.App.ErrWriter, "note: %s", harmless(fmt.Sprintf(format, args...)))
 }
 
 func usagef(format string, args ...any) error { return jobs.Refusef(format, args...) }

@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/reel/reel/pipeline"
+	"github.com/reel/reel/weights/hub"
 )
 
 func pullCommand() *cli.Command {
@@ -54,7 +55,7 @@ func modelsCommand() *cli.Command {
 			for _, model := range models {
 				size, present := "", "no"
 				if model.Size > 0 {
-					size = downloadSize(model.Size)
+					size = hub.Bytes(model.Size)
 				}
 				if model.Present {
 					present = "yes"
@@ -64,13 +65,6 @@ func modelsCommand() *cli.Command {
 			return table.Flush()
 		},
 	}
-}
-
-func downloadSize(bytes int64) string {
-	if bytes < 1e9 {
-		return fmt.Sprintf("%.1f MB", float64(bytes)/1e6)
-	}
-	return fmt.Sprintf("%.1f GB", float64(bytes)/1e9)
 }
 
 // showDownloads shows a bar on a terminal, and a line now and then anywhere else.
@@ -94,11 +88,11 @@ func showDownloads(out io.Writer) func(pipeline.Download) {
 			speed = fmt.Sprintf(", %.1f MB/s, %s left", rate/1e6, seconds(time.Duration(float64(at.Total-at.Done)/rate*1e9)))
 			since, came = now, 0
 		}
-		text := fmt.Sprintf("%s of %s%s", downloadSize(at.Done), downloadSize(at.Total), speed)
+		text := fmt.Sprintf("%s of %s%s", hub.Bytes(at.Done), hub.Bytes(at.Total), speed)
 		switch {
 		case at.Done == at.Total && at != last:
 			p.clear()
-			say(out, "download: done, %s", downloadSize(at.Total))
+			say(out, "download: done, %s", hub.Bytes(at.Total))
 			since, came, speed = time.Time{}, 0, ""
 		case at.Done == at.Total:
 		case p.terminal:

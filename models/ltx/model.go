@@ -26,7 +26,7 @@ const (
 )
 
 type model struct {
-	distilled   bool // going by its name; nothing in the weights tells
+	distilled   bool
 	tokenizer   *tokenizer.SentencePiece
 	gemma       *gemma.Model
 	projections projections

@@ -3,7 +3,6 @@ package ltx
 import (
 	"cmp"
 	"maps"
-	"math"
 	"regexp"
 
 	"github.com/reel/reel/assets"
@@ -47,13 +46,11 @@ func standIn(oneBlock bool) (sets []*weights.Set, err error) {
 // sizeFor gives a clip of up to 16 latent frames, as square as the number of its tokens allows.
 func sizeFor(tokens int) models.Size {
 	tokens = cmp.Or(tokens, 6144)
-	divisor := func(n, most int) int {
-		for n%most != 0 {
-			most--
-		}
-		return most
+	frames := 16
+	for tokens%frames != 0 {
+		frames--
 	}
-	frames := divisor(tokens, 16)
-	rows := divisor(tokens/frames, int(math.Sqrt(float64(tokens/frames))))
-	return models.Size{Width: tokens / frames / rows * pixelRatio, Height: rows * pixelRatio, Frames: (frames-1)*frameRatio + 1}
+	size := models.Squarest(tokens/frames, pixelRatio)
+	size.Frames = (frames-1)*frameRatio + 1
+	return size
 }

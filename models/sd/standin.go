@@ -1,7 +1,7 @@
 package sd
 
 import (
-	"math"
+	"cmp"
 
 	"github.com/reel/reel/assets"
 	"github.com/reel/reel/models"
@@ -23,15 +23,6 @@ func standIn(benchCase, file string, side int) models.StandIn {
 			set, err := weights.FromManifest(assets.Manifests, file)
 			return []*weights.Set{set}, err
 		},
-		SizeFor: func(tokens int) models.Size {
-			if tokens == 0 {
-				return models.Size{Width: side, Height: side, Frames: 1}
-			}
-			rows := int(math.Sqrt(float64(tokens)))
-			for tokens%rows != 0 {
-				rows--
-			}
-			return models.Size{Width: tokens / rows * ratio, Height: rows * ratio, Frames: 1}
-		},
+		SizeFor: func(tokens int) models.Size { return models.Squarest(cmp.Or(tokens, side/ratio*side/ratio), ratio) },
 	}
 }

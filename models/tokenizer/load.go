@@ -19,10 +19,10 @@ const (
 // FromWeights reads the vocabulary that comes with a text encoder.
 func FromWeights(set *weights.Set) (*SentencePiece, error) {
 	if text := set.Text("tokenizer.json"); text != "" {
-		return FromJSON([]byte(text))
+		return fromJSON([]byte(text))
 	}
 	if model := cmp.Or(string(set.Raw["spiece_model"].Data), set.Text("tokenizer.model")); model != "" { // the first is ComfyUI's
-		return FromProto([]byte(model))
+		return fromProto([]byte(model))
 	}
 	tokens, _ := set.Meta["tokenizer.ggml.tokens"].([]string)
 	scores, _ := set.Meta["tokenizer.ggml.scores"].([]float64)
@@ -50,9 +50,9 @@ func (s *SentencePiece) add(text string, id int32, score float32, kind int) {
 	}
 }
 
-// FromJSON reads a Hugging Face tokenizer.json. A converted SentencePiece vocabulary is in order of score, which
+// fromJSON reads a Hugging Face tokenizer.json. A converted SentencePiece vocabulary is in order of score, which
 // makes its list of merges redundant.
-func FromJSON(data []byte) (*SentencePiece, error) {
+func fromJSON(data []byte) (*SentencePiece, error) {
 	var file struct {
 		Added []struct {
 			ID      int32

@@ -18,8 +18,8 @@ const (
 
 var errProto = errors.New("its SentencePiece model is damaged; download it again")
 
-// FromProto reads SentencePiece's own format, that of a tokenizer.model.
-func FromProto(data []byte) (*SentencePiece, error) {
+// fromProto reads SentencePiece's own format, that of a tokenizer.model.
+func fromProto(data []byte) (*SentencePiece, error) {
 	count := 0
 	if fields(data, func(protowire.Number, []byte) bool { count++; return count <= maxTokens }); count > maxTokens {
 		return nil, errTooManyTokens

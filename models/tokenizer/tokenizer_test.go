@@ -10,8 +10,8 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-func fromJSON(t testing.TB, path string) *SentencePiece {
-	return testenv.Must(FromJSON(testenv.Must(os.ReadFile(path))(t)))(t)
+func readVocabulary(t testing.TB, path string) *SentencePiece {
+	return testenv.Must(fromJSON(testenv.Must(os.ReadFile(path))(t)))(t)
 }
 
 func checkCases(t *testing.T, s *SentencePiece, path string) {
@@ -34,7 +34,7 @@ func checkCases(t *testing.T, s *SentencePiece, path string) {
 func TestMatchesSentencePiece(t *testing.T) {
 	set := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/vocabulary.gguf"))(t)))(t)
 	checkCases(t, testenv.Must(FromWeights(set))(t), "testdata/cases.json")
-	checkCases(t, fromJSON(t, "testdata/tokenizer.json"), "testdata/cases.json")
+	checkCases(t, readVocabulary(t, "testdata/tokenizer.json"), "testdata/cases.json")
 }
 
 func TestModelFileMatchesSentencePiece(t *testing.T) {
@@ -44,7 +44,7 @@ func TestModelFileMatchesSentencePiece(t *testing.T) {
 	} {
 		checkCases(t, testenv.Must(FromWeights(set))(t), "testdata/cases.json")
 	}
-	if _, err := FromProto(model[:len(model)-1]); err == nil {
+	if _, err := fromProto(model[:len(model)-1]); err == nil {
 		t.Error("a model that is cut off was read")
 	}
 }
@@ -52,14 +52,14 @@ func TestModelFileMatchesSentencePiece(t *testing.T) {
 func FuzzFromProto(f *testing.F) {
 	f.Add(testenv.Must(os.ReadFile("testdata/tokenizer.model"))(f))
 	f.Fuzz(func(t *testing.T, model []byte) {
-		if s, err := FromProto(model); err == nil && len(s.Encode("a")) != 2 {
+		if s, err := fromProto(model); err == nil && len(s.Encode("a")) != 2 {
 			t.Errorf("one letter gives %v", s.Encode("a"))
 		}
 	})
 }
 
 func TestTypedControlPiecesAreMatchedWhole(t *testing.T) {
-	if got := fromJSON(t, "testdata/tokenizer.json").Encode("<eos><pad><unk><bos>"); !slices.Equal(got, []int32{2, 1, 0, 3, 2}) {
+	if got := readVocabulary(t, "testdata/tokenizer.json").Encode("<eos><pad><unk><bos>"); !slices.Equal(got, []int32{2, 1, 0, 3, 2}) {
 		t.Errorf("got %v", got)
 	}
 }
@@ -67,7 +67,7 @@ func TestTypedControlPiecesAreMatchedWhole(t *testing.T) {
 func FuzzEncode(f *testing.F) {
 	f.Add(testenv.Must(os.ReadFile("testdata/tokenizer.json"))(f), "a  red\xff fox<b>")
 	f.Fuzz(func(t *testing.T, vocabulary []byte, prompt string) {
-		if s, err := FromJSON(vocabulary); err == nil {
+		if s, err := fromJSON(vocabulary); err == nil {
 			if ids := s.Encode(prompt); len(ids) > 1+3*len(prompt) {
 				t.Errorf("%d ids for %d bytes", len(ids), len(prompt))
 			}

@@ -1,7 +1,6 @@
 package zimage
 
 import (
-	"math"
 	"regexp"
 
 	"github.com/reel/reel/assets"
@@ -30,15 +29,9 @@ func standIn(oneBlock bool) (sets []*weights.Set, err error) {
 
 var laterBlock = regexp.MustCompile(`^(layers|noise_refiner)\.[1-9]`)
 
-// sizeFor gives a picture as square as the number of its tokens allows.
 func sizeFor(tokens int) models.Size {
 	if tokens == 0 {
 		return usualSize
 	}
-	rows := int(math.Sqrt(float64(tokens)))
-	for tokens%rows != 0 {
-		rows--
-	}
-	const side = patch * 8 // in pixels
-	return models.Size{Width: tokens / rows * side, Height: rows * side, Frames: 1}
+	return models.Squarest(tokens, patch*8)
 }
