@@ -50,15 +50,15 @@ func (b *Backend) Kernels() string {
 	if b.set.BF16.Narrow != nil {
 		name += "+bf16"
 	}
-	if b.set.Int8.Tile != nil {
-		name += "+vnni"
+	if b.set.Integers.Tile != nil {
+		name += "+" + b.set.Integers.Name
 	}
 	return name
 }
 
 // Target keeps activations in F32, and lets products round their inputs if the processor is faster that way.
 func (b *Backend) Target(precision ggml.Precision) ggml.Target {
-	rounds := precision != ggml.Exact && (b.set.BF16.Narrow != nil || b.set.Int8.Tile != nil)
+	rounds := precision != ggml.Exact && (b.set.BF16.Narrow != nil || b.set.Integers.Tile != nil)
 	return ggml.Target{Matrix: ggml.F32, DecodesWeights: true, Fuses: true, Rounds: rounds}
 }
 
@@ -70,7 +70,7 @@ func (*Backend) Memory(plan *ggml.Plan) int {
 		if in.Op == ggml.OpAttention {
 			copied = max(copied, 2*4*in.In[1].Len())
 		} else if plan.Rounds && in.Depth() > 0 {
-			copied = max(copied, 2*in.In[0].Len())
+			copied = max(copied, in.In[0].Len()*(2*simd.RunValues+8)/simd.RunValues) // 16 bits, and the scales
 		}
 	}
 	return plan.Arena + copied

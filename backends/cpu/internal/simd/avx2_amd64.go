@@ -39,6 +39,9 @@ func setAVX2() *Set {
 	s.Max = rowMaxAVX2
 	s.Rotate = rotateAVX2
 	s.Filter = filterAVX2
+	s.Integers = Integers{Name: "int16", Words: 130, Width: 16}
+	s.Integers.Quantise = quantiseAVX2
+	s.Integers.Tile = tileInt16AVX2
 	return s
 }
 
@@ -137,3 +140,9 @@ func rotateAVX2(dst []float32, x []float32, cos []float32, sin []float32)
 
 //go:noescape
 func filterAVX2(dst []float32, src []float32, taps []float32, rows int, cols int, dstStride int, srcStride int)
+
+//go:noescape
+func quantiseAVX2(dst []float32, src []float32, flip int)
+
+//go:noescape
+func tileInt16AVX2(rows []*float32, panel []float32, c []float32, stride int)

@@ -44,8 +44,9 @@ func setAVX512() *Set {
 	s.BF16.Tiles = append(s.BF16.Tiles, Tile{32, tileBF16x32AVX512})
 	s.BF16.Tiles = append(s.BF16.Tiles, Tile{16, tileBF16x16AVX512})
 	s.BF16.Narrow = narrowBF16AVX512
-	s.Int8.Quantise = quantiseAVX512
-	s.Int8.Tile = tileInt8AVX512
+	s.Integers = Integers{Name: "vnni", Words: 66, Width: 64}
+	s.Integers.Quantise = quantiseAVX512
+	s.Integers.Tile = tileInt8AVX512
 	return s
 }
 

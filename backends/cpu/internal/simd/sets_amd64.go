@@ -13,7 +13,7 @@ func assemblySets() (sets []*Set) {
 			wide.BF16 = BF16{}
 		}
 		if !cpu.X86.HasAVX512VNNI || !cpu.X86.HasAVX512BW {
-			wide.Int8 = Int8{}
+			wide.Integers = Integers{}
 		}
 		sets = append(sets, wide)
 	}

@@ -24,19 +24,17 @@ type BF16 struct {
 	Narrow func(dst, src []float32)
 }
 
-// A run is values of a row that share a scale in 8 bits. It is stored as words: four values to each, then the scale,
-// then -128 times their sum.
-const (
-	RunValues = 256
-	RunWords  = RunValues/4 + 2
-	Int8Width = 64
-)
+// RunValues values of a row share a scale, and make a run.
+const RunValues = 256
 
-// Int8 multiplies runs. Its functions are nil unless the processor has VNNI.
-type Int8 struct {
-	// Quantise makes a run, and combines its bytes with flip by exclusive or. Weights are made unsigned with 0x80.
+// Integers multiplies runs: of 8 bits with VNNI, or of 12 bits, held in 16, with AVX2. A run is stored as words: its
+// values, then the scale, then with VNNI -128 times their sum. The functions are nil where F32 is as fast.
+type Integers struct {
+	Name         string
+	Words, Width int // of a run, and the columns of a panel
+	// Quantise makes a run. VNNI takes weights unsigned, which a flip of 0x80 makes them by exclusive or.
 	Quantise func(dst, src []float32, flip int)
-	// Tile adds to c the product of TileRows runs and a panel [RunWords, Int8Width] of runs of weights.
+	// Tile adds to c the product of TileRows runs and a panel [Words, Width] of runs of weights.
 	Tile func(rows []*float32, panel, c []float32, stride int)
 }
 
@@ -48,10 +46,10 @@ type Reduction func(dst, src []float32, cols, stride int)
 
 // Set is the inner loops for one instruction set. All counts are at least 1.
 type Set struct {
-	Name  string
-	Tiles []Tile // widest first
-	BF16  BF16
-	Int8  Int8
+	Name     string
+	Tiles    []Tile // widest first
+	BF16     BF16
+	Integers Integers
 
 	ByValue [ggml.FuncGELU]Binary // the operand has a value for each column
 	ByRow   [ggml.FuncGELU]Binary // the operand has one value for each row

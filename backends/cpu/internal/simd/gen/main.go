@@ -28,6 +28,8 @@ func main() {
 		if a.wide() {
 			a.bf16()
 			a.int8()
+		} else {
+			a.int16()
 		}
 		if err := a.write(strings.ToLower(set.name) + "_amd64"); err != nil {
 			log.Fatal(err)
