@@ -51,9 +51,16 @@ func TestAnotherModuleGetsReelFromGitAndMakesAClip(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(user, "main.go"), program, 0o644); err != nil || strings.Count(string(program), "\n") >= 20 {
 		t.Fatal("the program cannot be written, or has 20 lines: ", err)
 	}
-	run("go", "mod", "init", "example.com/user")
-	run("go", "get", module+"/pipeline@v0.1.0")
-	if said := run("go", "run", "."); said != "" {
+	// With reel's requirements listed, Go needs no module that building reel has not put in the cache. go get would.
+	for _, name := range []string{"go.mod", "go.sum"} {
+		if err := os.WriteFile(filepath.Join(user, name), testenv.Must(os.ReadFile("../../"+name))(t), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	run("go", "mod", "edit", "-module", "example.com/user", "-require", module+"@v0.1.0")
+	run("go", "mod", "download", module)
+	run("go", "build")
+	if said := run(filepath.Join(user, "user")); said != "" {
 		t.Errorf("the library printed %q", said)
 	}
 	made := testenv.Must(pipeline.ReadSettings(filepath.Join(user, "ball.mp4")))(t)
@@ -62,7 +69,6 @@ func TestAnotherModuleGetsReelFromGitAndMakesAClip(t *testing.T) {
 	}
 
 	t.Setenv("GOBIN", user)
-	run("go", "get", module+"/cmd/reel@v0.1.0")
 	run("go", "install", module+"/cmd/reel")
 	installed := filepath.Join(user, "reel")
 	if version := run(installed, "--version"); !strings.HasPrefix(version, "reel v0.1.0,") {
