@@ -41,7 +41,8 @@ func writeTree(t *testing.T, contents map[string]string) string {
 // safetensorsOf stores tensors of any type.
 func safetensorsOf(t *testing.T, tensors map[string]weights.Raw) string {
 	header, data := map[string]any{}, []byte(nil)
-	for name, raw := range tensors {
+	for _, name := range slices.Sorted(maps.Keys(tensors)) { // a tensor of zeros at the end would look like a download
+		raw := tensors[name]
 		header[name] = map[string]any{"dtype": raw.Type, "shape": raw.Shape, "data_offsets": []int{len(data), len(data) + len(raw.Data)}}
 		data = append(data, raw.Data...)
 	}
