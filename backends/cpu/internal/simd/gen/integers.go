@@ -25,6 +25,15 @@ func (a *assembler) across(instruction string) {
 	}
 }
 
+// storeScale takes a run's peaks in V0, stores the scale after its words at DI, and leaves the inverse in V2.
+func (a *assembler) storeScale(highest float64, runWords int) {
+	a.across("VPMAXSD")
+	a.op("VMULPS %s, V0, V0", a.float(1/highest))
+	a.op("VMOVSS X0, %d(DI)", 4*runWords)
+	a.op("VMOVUPS %s, V2", a.float(1))
+	a.op("VDIVPS V0, V2, V2")
+}
+
 // int8 needs AVX-512 with VNNI.
 func (a *assembler) int8() {
 	const runWords, runVectors, vectors = 64, 16, 4
@@ -38,11 +47,7 @@ func (a *assembler) int8() {
 			a.op("VPANDD %s, V%d, V1", a.bits(0x7fffffff), 16+v)
 			a.op("VPMAXSD V1, V0, V0")
 		}
-		a.across("VPMAXSD")
-		a.op("VMULPS %s, V0, V0", a.float(1.0/127))
-		a.op("VMOVSS X0, %d(DI)", 4*runWords)
-		a.op("VMOVUPS %s, V2", a.float(1))
-		a.op("VDIVPS V0, V2, V2")
+		a.storeScale(127, runWords)
 		a.zero("V0")
 		for v := range runVectors {
 			a.op("VMULPS V%d, V2, V1", 16+v)
@@ -85,11 +90,7 @@ func (a *assembler) int16() {
 			a.op("VPAND %d(SI), V2, V1", 32*v)
 			a.op("VPMAXSD V1, V0, V0")
 		}
-		a.across("VPMAXSD")
-		a.op("VMULPS %s, V0, V0", a.float(1.0/highest))
-		a.op("VMOVSS X0, %d(DI)", 4*runWords)
-		a.op("VMOVUPS %s, V2", a.float(1))
-		a.op("VDIVPS V0, V2, V2")
+		a.storeScale(highest, runWords)
 		for v := 0; v < runVectors; v += 2 {
 			for half := range 2 {
 				a.op("VMULPS %d(SI), V2, V%d", 32*(v+half), half)
