@@ -51,12 +51,13 @@ func hostUse() map[string]int {
 	runtime.GC() // which empties pools
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
-	mappings, _ := os.ReadFile("/proc/self/maps")
-	descriptors, _ := os.ReadDir("/proc/self/fd")
-	return map[string]int{
-		"heap": int(stats.HeapAlloc), "goroutines": runtime.NumGoroutine(),
-		"mapped files": strings.Count(string(mappings), ".safetensors"), "descriptors": len(descriptors),
+	use := map[string]int{"heap": int(stats.HeapAlloc), "goroutines": runtime.NumGoroutine()}
+	if runtime.GOOS == "linux" {
+		mappings, _ := os.ReadFile("/proc/self/maps")
+		descriptors, _ := os.ReadDir("/proc/self/fd")
+		use["mapped files"], use["descriptors"] = strings.Count(string(mappings), ".safetensors"), len(descriptors)
 	}
+	return use
 }
 
 // wantNoMore gives goroutines that have done their work the time to end.

@@ -125,9 +125,7 @@ func TestComfyUITreeGivesTheReference(t *testing.T) {
 		"unet/b.safetensors": vae, "unet/b.safetensors.aria2": "", "1/2/3/4/5/6/deep.safetensors": vae,
 	})
 	for name, target := range map[string]string{"vae": otherDisk, "vae_again": otherDisk, "unet/loop": root, "broken.gguf": "gone"} {
-		if err := os.Symlink(target, filepath.Join(root, name)); err != nil {
-			t.Skip(err)
-		}
+		testenv.Link(t, target, filepath.Join(root, name))
 	}
 	var notices []string
 	p := open(t, Config{Model: root, Backend: "cpu", Precision: PrecisionF32, Notice: func(text string) { notices = append(notices, text) }})

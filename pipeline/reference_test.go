@@ -24,6 +24,7 @@ var references = map[string]Request{
 
 func open(t *testing.T, config Config) *Pipeline {
 	t.Helper()
+	t.TempDir() // so that the test's folders are removed after Close: Windows keeps a file that is open
 	p := testenv.Must(Open(t.Context(), config))(t)
 	t.Cleanup(func() {
 		if err := p.Close(); err != nil {

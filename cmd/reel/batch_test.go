@@ -196,9 +196,9 @@ func TestABatchRedoesOnlyWhatIsMissingOrChanged(t *testing.T) {
 func TestEveryRowIsCheckedBeforeTheFirstRuns(t *testing.T) {
 	inNewFolder(t)
 	writeText(t, "out/real/mine.png", "mine")
-	if os.Symlink("..", "out/up") != nil || os.Symlink("real", "out/alias") != nil || os.Symlink("../jobs.csv", "out/link.png") != nil {
-		t.Skip("links cannot be made here")
-	}
+	testenv.Link(t, "..", "out/up")
+	testenv.Link(t, "real", "out/alias")
+	testenv.Link(t, "../jobs.csv", "out/link.png")
 	rows, says := []string{"prompt,output,video-frames,batch-count,init-img,lora,sampling-method", "a,Café.png", "a,f_%d.png,9", "a,real/a.png"}, []string{}
 	for _, c := range [][2]string{
 		{"a,../a.png", `the output "../a.png" leaves out`},

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -119,9 +120,13 @@ func TestWhatReelLacksIsRefusedByName(t *testing.T) {
 
 func TestAResultIsMadeAgainFromItsFile(t *testing.T) {
 	t.Chdir(t.TempDir())
-	writeSquare(t, "a: b.png", image.Rect(0, 0, 99, 99), color.RGBA{255, 0, 0, 255})
+	picture := "a: b.png"
+	if runtime.GOOS == "windows" { // where only a drive has a colon
+		picture = filepath.Join(t.TempDir(), "a b.png")
+	}
+	writeSquare(t, picture, image.Rect(0, 0, 99, 99), color.RGBA{255, 0, 0, 255})
 	writeFile(t, "prompt.txt", []byte("\xff\xfea\x00\r\x00\n\x00\xe8\x96\r\x00\n\x00")) // as Windows saves "Unicode"
-	mustRun(t, "generate|--backend|cpu|--prompt-file|prompt.txt|-W|64|--video-frames|9|--fps|23.976|--keyframe|a: b.png:-2:0.5|--image-crf|0|"+
+	mustRun(t, "generate|--backend|cpu|--prompt-file|prompt.txt|-W|64|--video-frames|9|--fps|23.976|--keyframe|"+picture+":-2:0.5|--image-crf|0|"+
 		"--sigmas|[1, 0.5]|--sampling-method|Euler_A|--eta|0.5|--rng|cpu|--stg-scale|0.5|--audio-stg-scale|0|-s|9007199254740992|-b|2|"+
 		"--preview|proj|-o|a.avi")
 	mustRun(t, "generate|--backend|cpu|--from|a_1.avi|-o|again.avi")

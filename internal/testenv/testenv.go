@@ -39,6 +39,14 @@ func Program(t testing.TB, name string) string {
 	return path
 }
 
+// Link makes a symbolic link, which most Windows accounts may not.
+func Link(t testing.TB, target, name string) {
+	t.Helper()
+	if err := os.Symlink(target, name); err != nil {
+		Missing(t, err)
+	}
+}
+
 // Must stops the test at an error, and passes the value on: Must(f())(t).
 func Must[T any](value T, err error) func(testing.TB) T {
 	return func(t testing.TB) T {

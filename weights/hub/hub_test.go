@@ -38,6 +38,11 @@ func start(t *testing.T) (*hubtest.Hub, *Client) {
 	return hubtest.Start(t, map[string]map[string]string{repo: maps.Clone(contents)}), client(t)
 }
 
+func startWithLinks(t *testing.T) (*hubtest.Hub, *Client) {
+	testenv.Link(t, "target", filepath.Join(t.TempDir(), "link"))
+	return start(t)
+}
+
 func client(t *testing.T) *Client {
 	c := testenv.Must(FromEnv())(t)
 	c.pause = 0
@@ -86,7 +91,7 @@ func sendPart(w http.ResponseWriter, bytes int) {
 }
 
 func TestCacheHasTheStandardLayout(t *testing.T) {
-	h, c := start(t)
+	h, c := startWithLinks(t)
 	for path := range contents {
 		if err := pull(t.Context(), c, path, quiet); err != nil {
 			t.Fatal(err)
@@ -111,7 +116,7 @@ func TestCacheHasTheStandardLayout(t *testing.T) {
 }
 
 func TestWithoutSymlinksFilesAreStoredOnce(t *testing.T) {
-	h, c := start(t)
+	h, c := startWithLinks(t)
 	mustPull(t, h, c, small, small)
 	c.symlink = func(string, string) error { return fs.ErrPermission }
 	h.Commit = strings.Repeat("b", 40)
