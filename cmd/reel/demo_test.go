@@ -5,6 +5,7 @@ import (
 	"image"
 	"math"
 	"math/cmplx"
+	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -72,12 +73,16 @@ func tone(sound []float32) string {
 // The colour and the shape count only if they are right in every frame.
 func TestDemoShowsAndPlaysWhatIsAsked(t *testing.T) {
 	if testing.Short() {
-		t.Skip("makes 32 clips")
+		t.Skip("makes many clips")
 	}
 	ffmpeg, path := testenv.Program(t, "ffmpeg"), filepath.Join(t.TempDir(), "clip.mp4")
-	const prompts = 32
+	prompts := 8
+	if os.Getenv("REEL_TEST_SLOW") != "" {
+		prompts = 32
+	}
 	var right [4]int
-	for i := range prompts {
+	for n := range prompts {
+		i := 5 * n % 32 // an order in which the first eight have every word
 		want := [4]string{
 			[]string{"red", "green", "blue", "yellow"}[i%4], []string{"ball", "square"}[i/4%2],
 			[]string{"moving left", "moving right", "rising", "falling"}[i/8], []string{"low", "high"}[(i+i/4+i/8)%2],

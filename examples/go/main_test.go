@@ -36,7 +36,7 @@ func TestAnotherModuleGetsReelFromGitAndMakesAClip(t *testing.T) {
 	}
 	for name, value := range map[string]string{
 		"GOPROXY": fileURL(filepath.Join(run("go", "env", "GOMODCACHE"), "cache", "download")), "GONOPROXY": module, "GOSUMDB": "off",
-		"GOMODCACHE": t.TempDir(), "GOFLAGS": "-modcacherw -trimpath", "GOWORK": "off", "CGO_ENABLED": "0",
+		"GOMODCACHE": t.TempDir(), "GOFLAGS": os.Getenv("GOFLAGS") + " -modcacherw -trimpath", "GOWORK": "off", "CGO_ENABLED": "0",
 		"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "url." + fileURL(repository) + ".insteadOf", "GIT_CONFIG_VALUE_0": "https://" + module,
 		"GIT_ALLOW_PROTOCOL": "file", "GIT_CONFIG_GLOBAL": os.DevNull,
 	} {
