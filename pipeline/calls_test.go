@@ -105,7 +105,7 @@ func TestManyCallsLeaveMemoryAsTheFirstDid(t *testing.T) {
 		forClipsAndPictures(t, device.Name, func(t *testing.T, config Config, full func() Request) {
 			calls, light := 50, false
 			if strings.Contains(device.Description, "software") { // which takes minutes to compile the kernels of every stage
-				calls, light = 6, os.Getenv("REEL_TEST_SLOW") == ""
+				calls, light = 6, !testenv.Slow()
 			} else if device.Name == "cpu" && config.Model != "" {
 				calls = 18
 			}

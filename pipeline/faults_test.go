@@ -3,7 +3,6 @@ package pipeline
 import (
 	"context"
 	"errors"
-	"os"
 	"reflect"
 	"sync/atomic"
 	"testing"
@@ -62,7 +61,7 @@ func TestADeviceMayFailAtAnyCall(t *testing.T) {
 	config, request := Config{Backend: "cpu"}, Request{Prompt: "a red ball", Width: 32, Height: 32, Frames: 9, Steps: 2}
 	want := testenv.Must(open(t, config).Generate(t.Context(), request))(t)
 	kept, stride := 0, int64(5)
-	if os.Getenv("REEL_TEST_SLOW") != "" {
+	if testenv.Slow() {
 		stride = 1
 	}
 	for call := int64(1); ; call += stride {

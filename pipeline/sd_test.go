@@ -60,7 +60,7 @@ func TestStableDiffusionMatchesDiffusers(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			path := sdMiniature(t, name)
 			onEveryDevice(t, func(t *testing.T, device Device) {
-				if strings.Contains(device.Description, "software") && name != "lcm" && os.Getenv("REEL_TEST_SLOW") == "" {
+				if strings.Contains(device.Description, "software") && name != "lcm" && !testenv.Slow() {
 					t.Skip("software drivers take minutes for this; set REEL_TEST_SLOW")
 				}
 				p := open(t, Config{Model: path, Backend: device.Name, Precision: PrecisionF32, Notice: func(text string) { t.Error(text) }})

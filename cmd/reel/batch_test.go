@@ -36,7 +36,7 @@ var demoFolder, _ = filepath.Abs("../../assets/demo")
 func inNewFolder(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv("REEL_CACHE_DIR", t.TempDir())
-	if os.Getenv("REEL_TEST_SLOW") == "" {
+	if !testenv.Slow() {
 		t.Setenv("PATH", "")
 	}
 }
@@ -333,7 +333,7 @@ func writeManyJobs(t *testing.T, count int) {
 	rows := []string{"prompt,seed,video-frames"}
 	for i := range count {
 		frames := 1
-		if i%50 == 0 || os.Getenv("REEL_TEST_SLOW") != "" {
+		if i%50 == 0 || testenv.Slow() {
 			frames = 9
 		}
 		rows = append(rows, fmt.Sprintf("a %s ball,%d,%d", []string{"red", "green", "blue"}[i%3], i, frames))

@@ -5,7 +5,6 @@ import (
 	"image"
 	"math"
 	"math/cmplx"
-	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -77,7 +76,7 @@ func TestDemoShowsAndPlaysWhatIsAsked(t *testing.T) {
 	}
 	ffmpeg, path := testenv.Program(t, "ffmpeg"), filepath.Join(t.TempDir(), "clip.mp4")
 	prompts := 8
-	if os.Getenv("REEL_TEST_SLOW") != "" {
+	if testenv.Slow() {
 		prompts = 32
 	}
 	var right [4]int

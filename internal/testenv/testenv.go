@@ -20,11 +20,14 @@ func Missing(t testing.TB, what any) {
 	t.Skip(what)
 }
 
+// Slow tells whether tests should take their long forms.
+func Slow() bool { return os.Getenv("REEL_TEST_SLOW") != "" }
+
 // SkipSoftwareVulkan spares a test that is not about kernels a driver that may compile them all anew for each pipeline.
 // PoCL runs the same shared code.
 func SkipSoftwareVulkan(t testing.TB, name, description string) {
 	t.Helper()
-	if strings.HasPrefix(name, "vulkan") && strings.Contains(description, "software") && os.Getenv("REEL_TEST_SLOW") == "" {
+	if strings.HasPrefix(name, "vulkan") && strings.Contains(description, "software") && !Slow() {
 		t.Skip("set REEL_TEST_SLOW")
 	}
 }
