@@ -7,7 +7,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/reel/reel/assets"
 	"github.com/reel/reel/models"
 )
 
@@ -58,18 +57,6 @@ func choice(kind, name string, known []string) (string, error) {
 		}
 	}
 	return "", failf(ErrRequest, "the %s %q is not one that reel has; use one of: %s", kind, name, strings.Join(known, ", "))
-}
-
-func (p *Pipeline) resolvePreset(j *job) (err error) {
-	presets, names := map[string]models.Preset{}, []string{}
-	for _, preset := range p.model.Presets() {
-		presets[preset.Name], names = preset, append(names, preset.Name)
-	}
-	j.Preset, err = choice("preset", cmp.Or(j.Preset, names[0]), names)
-	if j.preset = presets[j.Preset]; p.files.demo {
-		j.preset.Size.Width, j.preset.Size.Height, j.preset.Size.Frames = assets.DemoSide, assets.DemoSide, assets.DemoFrames
-	}
-	return err
 }
 
 func resolvePrompts(j *job) (err error) {
