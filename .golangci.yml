@@ -9,7 +9,6 @@ linters:
       - {path: example_test\.go, linters: [errcheck], source: defer} # examples stay short
   settings:
     misspell:
-      locale: UK
       mode: restricted
       ignore-rules: [serialization] # in a name of CUDA's
     staticcheck:
