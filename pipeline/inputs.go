@@ -9,20 +9,21 @@ import (
 	"github.com/reel/reel/media"
 )
 
-// What is read here remembers its path, for the Settings of the results that are made from it.
+// What is read here remembers its path and the SHA-256 of its file, for the Settings of the results that are made from it.
 
 type pictureFile struct {
 	image.Image
-	path string
+	path   string
+	sha256 string // in hex
 }
 
 // ReadPicture reads a PNG, JPEG, WebP, BMP, TIFF or GIF, whatever its extension, and turns it upright.
 func ReadPicture(path string) (image.Image, error) {
-	picture, err := media.ReadPicture(path)
+	picture, sum, err := readHashed(context.Background(), path, func() (image.Image, error) { return media.ReadPicture(path) })
 	if err != nil {
 		return nil, failf(ErrRequest, "%w", err)
 	}
-	return &pictureFile{picture, path}, nil
+	return &pictureFile{picture, path, sum}, nil
 }
 
 func unwrapped(picture image.Image) (_ image.Image, path string) {
@@ -30,6 +31,14 @@ func unwrapped(picture image.Image) (_ image.Image, path string) {
 		return file.Image, file.path
 	}
 	return picture, ""
+}
+
+// imageSHA256 is "" for an image that ReadPicture did not return.
+func imageSHA256(m image.Image) string {
+	if file, ok := m.(*pictureFile); ok {
+		return file.sha256
+	}
+	return ""
 }
 
 // checkImages refuses pictures whose pixels cannot all be read. Others than the caller's goroutine will read them,
@@ -62,12 +71,12 @@ func ReadSound(ctx context.Context, path string) (*Sound, error) {
 	if err := ended(ctx); err != nil {
 		return nil, err
 	}
-	sound, err := media.ReadSound(ctx, path, 5*time.Minute)
+	sound, sum, err := readHashed(ctx, path, func() (*media.Sound, error) { return media.ReadSound(ctx, path, 5*time.Minute) })
 	if err != nil {
 		return nil, inputError(ctx, err)
 	}
 	result := soundOf(sound)
-	result.path = path
+	result.path, result.sha256 = path, sum
 	return result, nil
 }
 
@@ -79,7 +88,7 @@ func ReadClipEnd(ctx context.Context, path string, frames int) (*Clip, error) {
 	if frames < 1 || frames >= maxFrames {
 		return nil, failf(ErrRequest, "the number of frames to continue from is %d; use 1 to %d", frames, maxFrames-1)
 	}
-	end, err := media.ReadClipEnd(ctx, path, frames)
+	end, _, err := readHashed(ctx, path, func() (*media.ClipEnd, error) { return media.ReadClipEnd(ctx, path, frames) })
 	if err != nil {
 		return nil, inputError(ctx, err)
 	}

@@ -13,7 +13,8 @@ type Sound struct {
 	Channels   int
 	Samples    []float32
 
-	path string // that it was read from
+	path   string // that it was read from
+	sha256 string // of that file, in hex
 }
 
 func soundOf(s *media.Sound) *Sound {
