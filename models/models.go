@@ -58,6 +58,12 @@ type Pass struct {
 type Model interface {
 	// Presets lists the presets. The first is the one that the checkpoint suggests.
 	Presets() []Preset
+	// PresetWith gives the preset that a LoRA was distilled for, or nil for any other LoRA. Only the file's header
+	// may be read.
+	PresetWith(lora *weights.Set) *Preset
+	// IDLabel is what the file's name adds to the model's ID. Batch folders store that ID, so a family's rule for
+	// this never changes, whatever it learns about presets.
+	IDLabel() string
 	// Fit rounds a size to one that the model can make.
 	Fit(Size) Size
 	// Streams describes the picture's latent, and the sound's if the model has one.

@@ -2,7 +2,10 @@ package models
 
 // Preset is the settings that a checkpoint was trained or tuned for.
 type Preset struct {
-	Name    string
+	Name string
+	// Guessed is set on the first preset if nothing in the files speaks for it, and another is as likely.
+	Guessed bool
+
 	Size    Size
 	Steps   int
 	Sampler string

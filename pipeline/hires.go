@@ -51,12 +51,8 @@ func (p *Pipeline) addSecondRound(ctx context.Context, j *job) (err error) {
 	}
 	loras, needsLoRA := h.LoRAs, j.preset.Refining != nil && !j.preset.Distilled
 	if needsLoRA && len(loras) == 0 {
-		path, err := p.files.optional(ctx, models.HiresLoRA)
-		if err != nil {
+		if loras, err = p.refiningLoRAs(ctx, j); err != nil {
 			return err
-		}
-		if path != "" {
-			loras = []LoRA{{Path: path}}
 		}
 	}
 	changes, err := p.openLoRAs(j, loras)
@@ -85,6 +81,19 @@ func (p *Pipeline) addSecondRound(ctx context.Context, j *job) (err error) {
 		}
 	}
 	return err
+}
+
+// refiningLoRAs gives the distilled LoRA for a second stage that names none, if there is one. That stage keeps the
+// first one's LoRAs, so one that is already there is only brought up to a weight of 1.
+func (p *Pipeline) refiningLoRAs(ctx context.Context, j *job) ([]LoRA, error) {
+	if first := j.distillation; first != nil {
+		return []LoRA{{first.Path, new(max(1-first.weight(), 0))}}, nil
+	}
+	path, err := p.files.optional(ctx, models.HiresLoRA)
+	if path == "" {
+		return nil, err
+	}
+	return []LoRA{{Path: path}}, nil
 }
 
 // trimmed is the end of a schedule so long that its share has about that many steps. It rounds as sd-cli does.

@@ -18,6 +18,8 @@ type job struct {
 	text   string // the prompt without its tags
 	tagged []LoRA
 	notice func(string)
+	// distillation is the first stage's LoRA that distills the model, with its total weight, or nil.
+	distillation *LoRA
 
 	rounds  []*round // the first stage, and that of Hires
 	upscale func(latent *ggml.Tensor) *ggml.Tensor

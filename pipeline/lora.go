@@ -32,6 +32,8 @@ func ParseLoRA(text string) (LoRA, error) {
 	return l, nil
 }
 
+func (l LoRA) weight() float64 { return *cmp.Or(l.Weight, new(1.0)) }
+
 func cutLoRATags(prompt, folder string) (text string, loras []LoRA, err error) {
 	for _, tag := range loraTag.FindAllStringSubmatch(prompt, maxLoRAs+1) {
 		l, err := ParseLoRA(tag[1])
@@ -53,7 +55,7 @@ func (p *Pipeline) openLoRAs(j *job, loras []LoRA) (all []lora.Change, err error
 		return nil, failf(ErrRequest, "there are over %d LoRAs; use fewer", maxLoRAs)
 	}
 	for _, l := range loras {
-		weight := cmp.Or(l.Weight, new(1.0))
+		weight := new(l.weight())
 		if err := checkRange("the weight of a LoRA", weight, -maxScale, maxScale); err != nil {
 			return nil, err
 		}

@@ -2,19 +2,105 @@ package pipeline
 
 import (
 	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
 
 	"github.com/reel/reel/assets"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/weights"
 )
 
+// resolvePreset takes the preset that is asked for, else that of a distillation LoRA, else the checkpoint's.
 func (p *Pipeline) resolvePreset(j *job) (err error) {
 	presets, names := map[string]models.Preset{}, []string{}
 	for _, preset := range p.model.Presets() {
 		presets[preset.Name], names = preset, append(names, preset.Name)
 	}
-	j.Preset, err = choice("preset", cmp.Or(j.Preset, names[0]), names)
-	if j.preset = presets[j.Preset]; p.files.demo {
+	suggested := presets[names[0]]
+	if preset, lora := p.distillationOf(j); preset != nil {
+		if j.Preset == "" && (suggested.Name != preset.Name || suggested.Guessed) {
+			j.noticef("%s distills the model for few steps, so the preset is %s", filepath.Base(lora.Path), preset.Name)
+		}
+		suggested, presets[preset.Name], j.distillation = *preset, *preset, &lora
+	}
+	if j.Preset == "" && suggested.Guessed && !j.hasOwnRecipe() {
+		return failf(ErrRequest, "nothing in %s or its name says whether it is %s, and the wrong settings ruin the result; add --preset %s",
+			p.files.parts[models.Diffusion].Path, strings.Join(names, " or "), strings.Join(names, " or --preset "))
+	}
+	j.Preset, err = choice("preset", cmp.Or(j.Preset, suggested.Name), names)
+	j.preset = presets[j.Preset]
+	if p.files.demo {
 		j.preset.Size.Width, j.preset.Size.Height, j.preset.Size.Frames = assets.DemoSide, assets.DemoSide, assets.DemoFrames
 	}
 	return err
+}
+
+// hasOwnRecipe reports whether the user has set the steps or the guidance.
+func (r *Request) hasOwnRecipe() bool {
+	return r.Steps != 0 || len(r.Sigmas) > 0 || r.Guidance != Guidance{} || r.AudioGuidance != Guidance{}
+}
+
+// distillationOf finds the first stage's LoRA that distills the model, and its preset. Weights of one kind add up,
+// and of several kinds the heaviest counts. A negative weight takes distillation away, and so asks for no preset.
+func (p *Pipeline) distillationOf(j *job) (preset *models.Preset, lora LoRA) {
+	_, tagged, _ := cutLoRATags(j.Prompt, j.LoRAFolder) // resolvePrompts reports a bad tag
+	loras := slices.Concat(j.LoRAs, tagged)
+	loras = loras[:min(len(loras), maxLoRAs)]
+	presets, totals := make([]*models.Preset, len(loras)), map[string]float64{}
+	for i, l := range loras {
+		if l.weight() == 0 {
+			continue
+		}
+		presets[i] = p.loraPresets.of(p.model, l.Path)
+		if presets[i] != nil {
+			totals[presets[i].Name] += l.weight()
+		}
+	}
+	heaviest := 0.0
+	for i, candidate := range presets {
+		if candidate != nil && totals[candidate.Name] > heaviest {
+			heaviest = totals[candidate.Name]
+			preset, lora = candidate, LoRA{loras[i].Path, new(heaviest)}
+		}
+	}
+	return preset, lora
+}
+
+// presetCache remembers what LoRAs ask for, so that a batch reads each one's header once and not for every job.
+// It has a lock of its own because requests are resolved while another has the device.
+type presetCache struct {
+	mutex  sync.Mutex
+	byPath map[string]cachedPreset
+}
+
+type cachedPreset struct {
+	file   os.FileInfo
+	preset *models.Preset
+}
+
+// of gives nil for an ordinary LoRA, and for a file that cannot be read: opening it will say what is wrong.
+func (c *presetCache) of(model models.Model, path string) *models.Preset {
+	const mostCached = 1024
+	path, file := findExtra(path)
+	if file == nil {
+		return nil
+	}
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if cached := c.byPath[path]; unchanged(cached.file, file) {
+		return cached.preset
+	}
+	set, err := weights.Peek(path)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = set.Close() }() // it was only read
+	if c.byPath == nil || len(c.byPath) >= mostCached {
+		c.byPath = map[string]cachedPreset{}
+	}
+	c.byPath[path] = cachedPreset{file, model.PresetWith(set)}
+	return c.byPath[path].preset
 }

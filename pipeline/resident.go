@@ -17,6 +17,8 @@ import (
 type resident struct {
 	graphs map[string]*graph
 	extras []extraFile
+
+	loraPresets presetCache
 }
 
 // extraFile is a LoRA or an upscaler.
@@ -73,18 +75,25 @@ func (p *Pipeline) forgetGraphs() (err error) {
 	return err
 }
 
+// findExtra adds the extension that a path may lack. The file is nil if there is none.
+func findExtra(path string) (string, os.FileInfo) {
+	for _, extension := range []string{"", ".safetensors", ".gguf", ".pt", ".ckpt"} {
+		if info, err := os.Stat(path + extension); err == nil && !info.IsDir() {
+			return path + extension, info
+		}
+	}
+	return path, nil
+}
+
+func unchanged(old, now os.FileInfo) bool {
+	return os.SameFile(old, now) && old.Size() == now.Size() && old.ModTime().Equal(now.ModTime())
+}
+
 // openExtra maps a file, unless it is mapped and has not changed. Its extension may be left out.
 func (p *Pipeline) openExtra(j *job, path string) (*weights.Set, error) {
 	var file extraFile
-	for _, extension := range []string{"", ".safetensors", ".gguf", ".pt", ".ckpt"} {
-		if info, err := os.Stat(path + extension); err == nil && !info.IsDir() {
-			path, file.info = path+extension, info
-			break
-		}
-	}
-	at := slices.IndexFunc(p.extras, func(old extraFile) bool {
-		return os.SameFile(old.info, file.info) && old.info.Size() == file.info.Size() && old.info.ModTime().Equal(file.info.ModTime())
-	})
+	path, file.info = findExtra(path)
+	at := slices.IndexFunc(p.extras, func(old extraFile) bool { return unchanged(old.info, file.info) })
 	if at < 0 {
 		var err error
 		if file.set, err = weights.Open(path); err != nil {

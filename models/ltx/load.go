@@ -63,12 +63,9 @@ func holds(set *weights.Set) (parts []models.Part) {
 	add(models.AudioVAE, set.Tensors["audio_vae.decoder.conv_in.conv.weight"] != nil)
 	upsampler := set.Tensors["upsampler.0.weight"] // the temporal upscaler's has five dimensions
 	add(models.Upscaler, upsampler != nil && len(upsampler.Shape) == 4)
-	add(models.HiresLoRA, set.Tensors["diffusion_model.transformer_blocks.0.audio_attn1.to_q.lora_A.weight"] != nil && isDistilled(set))
+	add(models.HiresLoRA, set.Tensors["diffusion_model.transformer_blocks.0.audio_attn1.to_q.lora_A.weight"] != nil && isDistilledLoRA(set))
 	return parts
 }
-
-// isDistilled goes by the name, since nothing in the weights tells.
-func isDistilled(set *weights.Set) bool { return strings.Contains(set.Name(), "distil") }
 
 func load(parts map[models.Part]*weights.Set) (models.Model, error) {
 	m := &model{}
@@ -139,7 +136,7 @@ func (m *model) loadTransformer(set *weights.Set) error {
 		return errVersion25
 	}
 	m.layers = models.LayersOf(models.Diffusion, set.Tensors, prefix, loraNames)
-	m.distilled = isDistilled(set)
+	m.variant, m.idLabel = variantOf(set), idLabel(set)
 	t := &m.transformer
 	if err := nn.Bind(set.Tensors, prefix, t); err != nil {
 		return err

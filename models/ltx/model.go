@@ -26,7 +26,8 @@ const (
 )
 
 type model struct {
-	distilled   bool
+	variant     string // dev, distilled, or "" if the file does not say
+	idLabel     string
 	tokenizer   *tokenizer.SentencePiece
 	gemma       *gemma.Model
 	projections projections
@@ -34,30 +35,6 @@ type model struct {
 	video       *ltxvideo.VAE
 	audio       *ltxaudio.VAE // nil without an audio VAE
 	layers      []models.Layer
-}
-
-const defaultNegativePrompt = "blurry, out of focus, low resolution, overexposed, underexposed, washed out colours, " +
-	"grainy, flickering, camera shake, jittery motion, deformed face, distorted proportions, extra limbs, " +
-	"malformed hands, compression artifacts, unreadable text, watermark, mismatched lip sync, muted audio, " +
-	"robotic voice, distorted voice, echo, background hiss, audio out of sync"
-
-func (m *model) Presets() []models.Preset {
-	dev := models.Preset{
-		Name: "dev", Size: models.Size{Width: 768, Height: 512, Frames: 121, FPS: 24}, Steps: 30, Sampler: "euler",
-		Schedule: "ltx2", Shift: math.Exp(2.05), Terminal: 0.1, Refining: []float64{0.909375, 0.725, 0.421875, 0},
-		Video:          models.Guidance{CFG: 3, STG: 1, Modality: 3, Rescale: 0.7},
-		Audio:          models.Guidance{CFG: 7, STG: 1, Modality: 3, Rescale: 0.7},
-		STGBlocks:      []int{28 * m.Blocks() / 48}, // block 28 of the 22B model, and at the same depth in any other
-		NegativePrompt: defaultNegativePrompt,
-	}
-	distilled := dev
-	distilled.Name, distilled.Distilled, distilled.Steps = "distilled", true, 8
-	distilled.Sigmas = []float64{1, 0.99375, 0.9875, 0.98125, 0.975, 0.909375, 0.725, 0.421875, 0}
-	distilled.Video, distilled.Audio = models.Unguided, models.Unguided
-	if m.distilled {
-		return []models.Preset{distilled, dev}
-	}
-	return []models.Preset{dev, distilled}
 }
 
 // Fit rounds the sides up and the frames down, as stable-diffusion.cpp does.

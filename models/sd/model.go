@@ -49,8 +49,11 @@ func (m *model) Fit(size models.Size) models.Size {
 func (m *model) Level(preset string, sigma float64) []float32 {
 	scale := 1 / math.Sqrt(1+sigma*sigma)
 	ofLatent, ofPrediction := 1.0, -sigma
-	if m.predictsVelocity(preset) {
+	switch m.prediction(preset) {
+	case velocity:
 		ofLatent, ofPrediction = scale*scale, -sigma*scale
+	case x0:
+		ofLatent, ofPrediction = 0, 1
 	}
 	cos, sin := waves(m.training.timestep(sigma), m.unet.In.Bias.Len()/2, 0)
 	return slices.Concat(cos, sin, []float32{float32(scale), float32(ofLatent), float32(ofPrediction)})

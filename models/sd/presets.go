@@ -5,19 +5,32 @@ import (
 	"slices"
 
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/weights"
 )
 
-// The first two presets also say what the UNet predicts. The others leave that to the checkpoint.
+// The first three presets say what the UNet predicts. The others leave that to the checkpoint.
 const (
 	epsilon   = "epsilon"
 	velocity  = "v-prediction"
+	x0        = "x0"
 	turbo     = "turbo"
 	lightning = "lightning"
+	hyper     = "hyper"
+	dmd2      = "dmd2"
 	lcm       = "lcm"
 )
 
-func (m *model) predictsVelocity(preset string) bool {
-	return preset == velocity || (preset != epsilon && m.training.velocity)
+var (
+	predictions = []string{epsilon, velocity, x0}
+	presetNames = slices.Concat(predictions, []string{turbo, lightning, hyper, dmd2, lcm})
+)
+
+// prediction is epsilon, velocity or x0.
+func (m *model) prediction(preset string) string {
+	if slices.Contains(predictions, preset) {
+		return preset
+	}
+	return m.training.prediction
 }
 
 // side is that of the pictures that the model was trained on.
@@ -29,33 +42,74 @@ func (m *model) side(preset string) int {
 		return m.latentSide * m.Ratio()
 	case m.version == xl:
 		return 1024
-	case m.version == v2 && m.predictsVelocity(preset):
+	case m.version == v2 && m.prediction(preset) == velocity:
 		return 768
 	}
 	return 512
 }
 
+func (m *model) IDLabel() string { return m.training.idLabel }
+
 func (m *model) Presets() []models.Preset {
 	t := &m.training
+	suggested := cmp.Or(t.distilled.preset, t.prediction)
+	presets := []models.Preset{m.preset(suggested, t.distilled)}
+	for _, name := range presetNames {
+		if name != suggested {
+			presets = append(presets, m.preset(name, t.distilled))
+		}
+	}
+	return presets
+}
+
+// PresetWith leaves a checkpoint that is distilled itself to its own recipe.
+func (m *model) PresetWith(lora *weights.Set) *models.Preset {
+	for _, name := range models.Titles(lora) {
+		if d := loraDistillation(name); d.preset != "" && m.training.distilled.preset == "" {
+			return new(m.preset(d.preset, d))
+		}
+	}
+	return nil
+}
+
+// The timesteps, of 1000, that the one-step UNets were trained at.
+const dmd2Timestep, hyperTimestep = 399, 800
+
+// preset follows each distillation's model card.
+func (m *model) preset(name string, d distillation) models.Preset {
+	if name == x0 && d.preset != "" { // epsilon and v-prediction stay the way out of a wrong guess at a distillation
+		p := m.preset(d.preset, d)
+		p.Name = name
+		return p
+	}
+	trained, side := m.training.sigmas, m.side(name)
+	p := models.Preset{
+		Name: name, Size: models.Size{Width: side, Height: side, Frames: 1, FPS: 24}, Trained: trained,
+		Steps: cmp.Or(d.steps, 4), Sampler: "euler", Schedule: "trailing", Video: models.Unguided,
+	}
+	if m.unet.Guidance != nil {
+		p.Embedded = 8
+	}
 	guided := models.Guidance{CFG: 7, Modality: 1}
 	if m.version == xl {
 		guided.CFG = 5
 	}
-	presets := []models.Preset{
-		{Name: epsilon, Steps: 20, Sampler: "euler_a", Schedule: "discrete", Video: guided},
-		{Name: velocity, Steps: 20, Sampler: "euler_a", Schedule: "discrete", Video: guided},
-		{Name: turbo, Steps: 1, Sampler: "euler_a", Schedule: "trailing", Video: models.Unguided},
-		{Name: lightning, Steps: cmp.Or(t.steps, 4), Sampler: "euler", Schedule: "trailing", Video: models.Unguided},
-		{Name: lcm, Steps: 4, Sampler: "lcm", Schedule: "lcm", Video: models.Unguided},
+	oneStepUNet := d.preset == name && d.steps == 1 && !d.isLoRA
+	switch {
+	case slices.Contains(predictions, name):
+		p.Steps, p.Sampler, p.Schedule, p.Video = 20, "euler_a", "discrete", guided
+	case name == turbo:
+		p.Steps, p.Sampler = 1, "euler_a"
+	case name == lcm:
+		p.Sampler, p.Schedule = "lcm", "lcm"
+	case name == dmd2 && oneStepUNet:
+		p.Sampler, p.Sigmas = "lcm", []float64{trained[dmd2Timestep*len(trained)/1000], 0}
+	case name == dmd2:
+		p.Sampler = "lcm"
+	case name == hyper && oneStepUNet:
+		p.Sampler, p.Sigmas = "lcm", []float64{trained[hyperTimestep*len(trained)/1000], 0}
+	case name == hyper && d.guided:
+		p.Video = guided
 	}
-	for i := range presets {
-		p := &presets[i]
-		p.Size, p.Trained = models.Size{Width: m.side(p.Name), Height: m.side(p.Name), Frames: 1, FPS: 24}, t.sigmas
-		if m.unet.Guidance != nil {
-			p.Embedded = 8
-		}
-	}
-	suggested := cmp.Or(t.distilled, map[bool]string{false: epsilon, true: velocity}[t.velocity])
-	at := slices.IndexFunc(presets, func(p models.Preset) bool { return p.Name == suggested })
-	return slices.Concat(presets[at:at+1], presets[:at], presets[at+1:])
+	return p
 }

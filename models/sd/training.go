@@ -7,7 +7,6 @@ import (
 	"math"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/reel/reel/ggml"
@@ -17,10 +16,10 @@ import (
 
 // training is how a checkpoint was trained, which its shapes do not tell.
 type training struct {
-	sigmas    []float64 // of each timestep
-	velocity  bool      // the UNet predicts v, and not the noise
-	distilled string    // the name of the preset that it was distilled for, or ""
-	steps     int       // that its name asks for, or 0
+	sigmas     []float64 // of each timestep
+	prediction string    // epsilon, velocity or x0
+	distilled  distillation
+	idLabel    string
 }
 
 // scheduler is diffusers' scheduler_config.json.
@@ -43,10 +42,7 @@ func marked(set *weights.Set, name string) bool {
 
 var (
 	velocityName = regexp.MustCompile(`(^|[^a-z])v[-_ ]?pred|768-v|v2-[01]_768`)
-	turboName    = regexp.MustCompile(`sd[-_ ]?(xl)?[-_ ]?turbo`)
-	fewStepsName = regexp.MustCompile(`turbo|lightning|hyper[-_ ]?sd`)
-	lcmName      = regexp.MustCompile(`(^|[^a-z])lcm`)
-	stepsInName  = regexp.MustCompile(`(?:^|\D)([1-9])[-_ ]?step`)
+	x0Name       = regexp.MustCompile(`(^|[^a-z0-9]|step)x0([^a-z0-9]|pred|$)`)
 )
 
 func (m *model) loadTraining(set *weights.Set) error {
@@ -61,27 +57,31 @@ func (m *model) loadTraining(set *weights.Set) error {
 	name := set.Name()
 
 	t := &m.training
-	switch prediction := cmp.Or(s.Prediction, set.Text("modelspec.prediction_type")); {
-	case prediction == "v_prediction", prediction == "v", marked(set, "v_pred"):
-		t.velocity = true
-	case prediction == "" && config == "":
-		t.velocity = velocityName.MatchString(name) || (m.version == v2 && m.unet.looksLikeVelocity())
-	case prediction != "" && prediction != "epsilon":
-		return fmt.Errorf("its prediction_type is %q, which reel does not run", prediction)
+	stated := cmp.Or(s.Prediction, set.Text("modelspec.prediction_type"))
+	unstated := stated == "" && config == ""
+	switch {
+	case stated == "v_prediction", stated == "v", marked(set, "v_pred"):
+		t.prediction = velocity
+	case stated == "sample", stated == "x0":
+		t.prediction = x0
+	case stated != "" && stated != "epsilon":
+		return fmt.Errorf("its prediction_type is %q, which reel does not run", stated)
+	case unstated && (velocityName.MatchString(name) || (m.version == v2 && m.unet.looksLikeVelocity())):
+		t.prediction = velocity
+	case x0Name.MatchString(name): // such a UNet is put beside the base model's config, which says epsilon
+		t.prediction = x0
+	default:
+		t.prediction = epsilon
 	}
 
-	trailing := s.Spacing == "trailing" && !t.velocity
+	var configured string // the preset that the network or its configs show
 	switch {
-	case m.unet.Guidance != nil, s.Class == "LCMScheduler", lcmName.MatchString(name):
-		t.distilled = lcm
-	case turboName.MatchString(name), trailing && m.version != v1 && m.latentSide == 64:
-		t.distilled = turbo
-	case fewStepsName.MatchString(name):
-		t.distilled = lightning
+	case m.unet.Guidance != nil, s.Class == "LCMScheduler":
+		configured = lcm
+	case s.Spacing == "trailing" && t.prediction != velocity && m.version != v1 && m.latentSide == 64:
+		configured = turbo
 	}
-	if match := stepsInName.FindStringSubmatch(name); match != nil {
-		t.steps, _ = strconv.Atoi(match[1]) // one digit
-	}
+	t.distilled, t.idLabel = checkpointDistillation(name, configured), idLabel(name, configured, t.prediction)
 	var err error
 	t.sigmas, err = s.sigmas()
 	return err

@@ -28,8 +28,6 @@ type model struct {
 	transformer transformer
 }
 
-func (m *model) Presets() []models.Preset { return m.presets }
-
 func (m *model) Layers() []models.Layer { return m.layers }
 
 // Fit rounds the sides up to whole tokens.

@@ -34,3 +34,22 @@ func presets(set *weights.Set) ([]models.Preset, error) {
 	both[0].Shift = cmp.Or(scheduler.Shift, both[0].Shift)
 	return both, nn.Within("schedule's shift", 0.01, 100, both[0].Shift)
 }
+
+func (m *model) Presets() []models.Preset { return m.presets }
+
+func (m *model) IDLabel() string { return m.presets[0].Name }
+
+var fewStepLoRA = regexp.MustCompile(`distil|lightning|turbo`)
+
+// PresetWith knows the LoRAs that distill the base model by the steps in their names. "Turbo" alone says only what
+// a style was trained on.
+func (m *model) PresetWith(lora *weights.Set) *models.Preset {
+	for _, name := range models.Titles(lora) {
+		if steps := models.StepsIn(name); steps > 0 && fewStepLoRA.MatchString(name) {
+			turbo := m.presets[slices.IndexFunc(m.presets, func(p models.Preset) bool { return p.Name == "turbo" })]
+			turbo.Steps = steps
+			return &turbo
+		}
+	}
+	return nil
+}

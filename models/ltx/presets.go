@@ -1,0 +1,98 @@
+package ltx
+
+import (
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/weights"
+)
+
+// The two variants of the transformer, each with a preset of its name. Nothing in the weights tells them apart.
+const (
+	dev       = "dev"
+	distilled = "distilled"
+)
+
+const defaultNegativePrompt = "blurry, out of focus, low resolution, overexposed, underexposed, washed out colours, " +
+	"grainy, flickering, camera shake, jittery motion, deformed face, distorted proportions, extra limbs, " +
+	"malformed hands, compression artifacts, unreadable text, watermark, mismatched lip sync, muted audio, " +
+	"robotic voice, distorted voice, echo, background hiss, audio out of sync"
+
+func (m *model) Presets() []models.Preset {
+	guided := models.Preset{
+		Name: dev, Size: models.Size{Width: 768, Height: 512, Frames: 121, FPS: 24}, Steps: 30, Sampler: "euler",
+		Schedule: "ltx2", Shift: math.Exp(2.05), Terminal: 0.1, Refining: []float64{0.909375, 0.725, 0.421875, 0},
+		Video:          models.Guidance{CFG: 3, STG: 1, Modality: 3, Rescale: 0.7},
+		Audio:          models.Guidance{CFG: 7, STG: 1, Modality: 3, Rescale: 0.7},
+		STGBlocks:      []int{28 * m.Blocks() / 48}, // block 28 of the 22B model, and at the same depth in any other
+		NegativePrompt: defaultNegativePrompt,
+	}
+	if m.variant == distilled {
+		return []models.Preset{distilledFrom(guided), guided}
+	}
+	presets := []models.Preset{guided, distilledFrom(guided)}
+	presets[0].Guessed = m.variant == ""
+	return presets
+}
+
+func distilledFrom(p models.Preset) models.Preset {
+	p.Name, p.Distilled, p.Steps = distilled, true, 8
+	p.Sigmas = []float64{1, 0.99375, 0.9875, 0.98125, 0.975, 0.909375, 0.725, 0.421875, 0}
+	p.Video, p.Audio = models.Unguided, models.Unguided
+	return p
+}
+
+func (m *model) PresetWith(lora *weights.Set) *models.Preset {
+	if !isDistilledLoRA(lora) {
+		return nil
+	}
+	presets := m.Presets()
+	return &presets[slices.IndexFunc(presets, func(p models.Preset) bool { return p.Distilled })]
+}
+
+func (m *model) IDLabel() string { return m.idLabel }
+
+func idLabel(set *weights.Set) string {
+	if strings.Contains(set.Name(), "distil") {
+		return distilled
+	}
+	return dev
+}
+
+var (
+	devName       = regexp.MustCompile(`(^|[^a-z])dev(b?fp?\d|nvfp|mxfp|int\d|i?q\d|[^a-z]|$)`)
+	undistilled   = regexp.MustCompile(`(^|[^a-z])(un|non|not|de)[-_ ]?distil`)
+	distilledLoRA = regexp.MustCompile(`distill?(ed|ation)?(lora|[^a-z]|$)`)
+	// A style may be named for the checkpoint that it goes with.
+	forDistilled = regexp.MustCompile(`(^|[^a-z])(for|on|with)[-_ ](ltx[-_. \dvb]*)?distil`)
+)
+
+// variantOf goes by the file's name, and then by the title in its metadata. It is "" if neither tells.
+func variantOf(set *weights.Set) string {
+	for _, name := range models.Titles(set) {
+		switch {
+		case undistilled.MatchString(name):
+			return dev
+		case strings.Contains(name, "distil"):
+			return distilled
+		case devName.MatchString(name):
+			return dev
+		}
+	}
+	return ""
+}
+
+// isDistilledLoRA recognizes the LoRA that turns dev into distilled. Under another name the official file still has
+// its rank in the metadata, and changes the timestep embedding, which trainers of styles leave alone.
+func isDistilledLoRA(set *weights.Set) bool {
+	for _, name := range models.Titles(set) {
+		if distilledLoRA.MatchString(name) && !undistilled.MatchString(name) && !forDistilled.MatchString(name) {
+			return true
+		}
+	}
+	timestep := set.Tensors["diffusion_model.adaln_single.linear.lora_A.weight"]
+	return timestep != nil && (set.Text("lora_rank") == "384" || slices.Index(timestep.Shape, 384) == 0)
+}
