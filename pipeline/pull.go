@@ -10,6 +10,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/weights/hub"
@@ -120,6 +121,11 @@ func (c Config) fetch(ctx context.Context, wanted []namedPath, anyPart bool) err
 	d := download{anyPart: anyPart, repos: map[string]*hub.Repo{}}
 	var err error
 	d.client, err = hub.FromEnv()
+	if err == nil {
+		d.client.Waiting = func(wait time.Duration) {
+			c.noticef("the hub is limiting requests; waiting %v, as it asks", wait.Round(time.Second))
+		}
+	}
 	for i := 0; i < len(wanted) && err == nil; i++ {
 		if wanted[i].path == "" {
 			wanted[i].path, err = d.add(ctx, wanted[i])

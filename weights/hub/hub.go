@@ -25,11 +25,14 @@ import (
 type Client struct {
 	Endpoint string
 	Cache    string
+	// Waiting, if set, is told before each wait that the hub asks for.
+	Waiting func(time.Duration)
 
 	token   string
 	offline bool
 	timeout time.Duration // of silence from the server
 	pause   time.Duration // before the first retry
+	after   func(time.Duration) <-chan time.Time
 	symlink func(target, name string) error
 }
 
@@ -39,7 +42,7 @@ func FromEnv() (*Client, error) {
 	c := &Client{
 		Endpoint: strings.TrimRight(cmp.Or(strings.TrimSpace(os.Getenv("HF_ENDPOINT")), "https://huggingface.co"), "/"),
 		Cache:    envPath("HF_HUB_CACHE", envPath("HUGGINGFACE_HUB_CACHE", filepath.Join(home, "hub"))),
-		offline:  envTrue("HF_HUB_OFFLINE"), timeout: time.Minute, pause: 500 * time.Millisecond, symlink: os.Symlink,
+		offline:  envTrue("HF_HUB_OFFLINE"), timeout: time.Minute, pause: 500 * time.Millisecond, after: time.After, symlink: os.Symlink,
 	}
 	if strings.HasPrefix(c.Cache, "~") {
 		return nil, errors.New("there is no home folder for the model cache; set HF_HOME")
@@ -68,29 +71,6 @@ func envPath(name, fallback string) string {
 
 // ErrOffline says that the hub was needed while HF_HUB_OFFLINE is set.
 var ErrOffline = errors.New("it is not wholly in the cache, and HF_HUB_OFFLINE forbids downloads")
-
-// passing is a failure that another try may not have.
-type passing struct{ error }
-
-func (p passing) Unwrap() error { return p.error }
-
-// retry tries again after passing failures, until four in a row have not advanced.
-func (c *Client) retry(ctx context.Context, try func() (advanced bool, err error)) error {
-	for failures := 0; ; failures++ {
-		advanced, err := try()
-		if advanced {
-			failures = 0
-		}
-		if _, again := errors.AsType[passing](err); !again || failures == 3 {
-			return err
-		}
-		select {
-		case <-time.After(c.pause << failures):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
 
 // authorised adds the token to the requests for one origin. The hub redirects to other hosts for large files, and
 // to itself for small ones and renamed repositories. net/http would pass a header on to sub-domains and other ports.
@@ -157,14 +137,17 @@ func (c *Client) refusal(response *http.Response) error {
 	if c.token != "" {
 		advice = "check that your token is valid and may read it"
 	}
-	switch status := response.StatusCode; {
+	status, wait := response.StatusCode, statedWait(response.Header)
+	switch {
 	case status == http.StatusOK || status == http.StatusPartialContent:
 		return nil
 	case response.Header.Get("X-Error-Code") == "GatedRepo":
 		return fmt.Errorf("it is gated; accept its licence on its page at %s, and %s", c.Endpoint, advice)
 	case status == http.StatusUnauthorized || status == http.StatusForbidden || status == http.StatusNotFound:
 		return fmt.Errorf("the hub does not have it or does not show it (status %d); check the name, and if it is private, %s", status, advice)
-	case status == http.StatusTooManyRequests || status >= 500:
+	case wait > 0 && (status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable):
+		return rateLimited{status, wait}
+	case status == http.StatusTooManyRequests || status == http.StatusRequestTimeout || status >= 500:
 		return passing{fmt.Errorf("the hub is busy or down (status %d); try again later", status)}
 	}
 	return fmt.Errorf("the hub answered with status %d", response.StatusCode)
