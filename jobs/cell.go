@@ -22,6 +22,8 @@ func (j Job) setCell(f Field, text string) (err error) {
 	switch text = trim(text); {
 	case text == "":
 		return nil
+	case strings.ContainsAny(text, "\x00\x1b"): // which JSON and a workbook can spell with escapes
+		return Refusef("%s has a NUL or a terminal's color codes; save the text without them", f.Name)
 	case f.Path:
 		text = strings.ReplaceAll(text, `\`, "/")
 	case f.Kind == Text && !isNumberList(f): // what looks the same gives the same tokens

@@ -67,7 +67,7 @@ func readRows(path string, notice func(string)) ([]row, error) {
 	return parseRows(path, data, notice)
 }
 
-// parser reads the text of a job file, whose lines end in \n.
+// parser reads a job file. The lines of its text end in \n, and a workbook has no text.
 type parser struct {
 	mistakes
 	text   string
@@ -79,10 +79,17 @@ type parser struct {
 
 var jsonStart = regexp.MustCompile(`^\s*\[?\s*\{\s*"`)
 
-// parseRows tells the format by the name's extension, or else by the text.
+// parseRows tells a workbook by its first bytes, and the format of a text by the name's extension or else by the text.
 func parseRows(name string, data []byte, notice func(string)) ([]row, error) {
+	p := &parser{mistakes: mistakes{file: name}, line: 1, notice: notice}
+	if isWorkbook(data) {
+		if err := p.readWorkbook(data); err != nil {
+			return nil, Refusef("%s: %w", name, err)
+		}
+		return p.result()
+	}
 	data, _, _ = transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), data)
-	p := &parser{mistakes: mistakes{file: name}, text: lineEnds.Replace(string(data)), line: 1, notice: notice}
+	p.text = lineEnds.Replace(string(data))
 	for i, line := range strings.Split(p.text, "\n") {
 		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
 			p.add(i+1, Refusef("this is not text in UTF-8; save the file in that encoding, from a spreadsheet as CSV UTF-8"))
@@ -104,8 +111,12 @@ func parseRows(name string, data []byte, notice func(string)) ([]row, error) {
 	default:
 		p.readPrompts()
 	}
+	return p.result()
+}
+
+func (p *parser) result() ([]row, error) {
 	if len(p.found) == 0 && len(p.rows) == 0 {
-		return nil, Refusef("%s has no jobs", name)
+		return nil, Refusef("%s has no jobs", p.file)
 	}
 	return p.rows, p.err()
 }
@@ -145,7 +156,8 @@ const fence = "```" // around text that was copied from Markdown
 
 func (p *parser) readPrompts() {
 	for p.more() {
-		line, prompt := p.line, trim(p.nextLine())
+		line := p.line
+		prompt := trim(p.nextLine())
 		isHeader := len(p.rows) == 0 && strings.EqualFold(prompt, "prompt")
 		if prompt != "" && !isComment(prompt) && !isHeader {
 			job := Job{}
@@ -168,6 +180,9 @@ func (p *parser) readJSON() {
 		default:
 			var object json.RawMessage
 			err := json.NewDecoder(strings.NewReader(rest)).Decode(&object)
+			if syntax, ok := errors.AsType[*json.SyntaxError](err); ok && !lacksEnd(rest, syntax) {
+				p.skip(int(syntax.Offset) - 1) // an object may span lines
+			}
 			if err != nil || object[0] != '{' {
 				p.add(p.line, Refusef(`%v; write each job as in {"prompt": "a fox", "seed": 7}`, orElse(err, "this is no JSON object")))
 				return
@@ -178,6 +193,11 @@ func (p *parser) readJSON() {
 			p.skip(len(object))
 		}
 	}
+}
+
+// lacksEnd tells whether the error is at the next object, so that the mistake is on an earlier line.
+func lacksEnd(text string, err *json.SyntaxError) bool {
+	return err.Offset < 1 || text[err.Offset-1] == '{'
 }
 
 func orElse(err error, text string) string {

@@ -102,6 +102,9 @@ var badFiles = map[string]string{
 	"a.txt|\x1b[32mfox":                                 "colour codes",
 	"a.jsonl|{\"prompt\": \"a\"}\n\n{\"prompt\": 'b'}":  "line 3: invalid character",
 	"a.jsonl|{\"seed\": 1, \"Seed\": 2}":                "seed is given twice",
+	"a.json|[{\n\"seed\": 1,\n\"prompt\": a}]":          "line 3: invalid character",
+	"a.jsonl|{\"seed\": 1\n{\"seed\": 2}":               "line 1: invalid character",
+	`a.jsonl|{"prompt": "a\u0000"}`:                     "line 1: prompt has a NUL",
 	"a.jsonl|{\"seed\": [1, 2]}":                        "seed has 2 values",
 	"a.jsonl|{\"prompt\": {}}":                          "holds an object",
 	"a.jsonl|\"a fox\"":                                 "this is no JSON object",
@@ -117,6 +120,29 @@ func TestMistakesNameTheLineAndTheCause(t *testing.T) {
 	}
 	if _, err := parseRows("a.txt", []byte(strings.Repeat("a\n", maxRows+5)), ignore); err == nil || !strings.Contains(err.Error(), "over 100000 jobs") {
 		t.Errorf("too many rows: %v", err)
+	}
+}
+
+func TestRowsKnowTheirLines(t *testing.T) {
+	for name, text := range map[string]string{
+		"a.txt":   "# shots\n\na\n\nb\nc",
+		"b.txt":   inUTF16("prompt\r\n\r\na\r\n\r\nb\r\nc\r\n"),
+		"a.csv":   "Shots\rprompt,seed\r\"a\ra\",1\rb,2\rc,3\r",
+		"a.jsonl": "\ufeff\n// shots\n{\"seed\": 1}\n\n{\"seed\": 2}\n{\"seed\": 3}",
+		"a.json":  "[\n\n{\"seed\":\n1},\n{\"seed\": 2\n}, {\"seed\": 3}]",
+	} {
+		var lines []int
+		rows, err := parseRows(name, []byte(text), func(notice string) {
+			if !strings.Contains(notice, "line 1 is above") {
+				t.Errorf("%s: %s", name, notice)
+			}
+		})
+		for _, r := range rows {
+			lines = append(lines, r.line)
+		}
+		if !slices.Equal(lines, []int{3, 5, 6}) {
+			t.Errorf("%s has the lines %v, %v", name, lines, err)
+		}
 	}
 }
 

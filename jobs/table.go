@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -26,23 +27,31 @@ func findHeader(text string) (best header) {
 			if !strings.ContainsRune(line, separator) && separator != noSeparator {
 				continue
 			}
-			h, filled := header{line: i + 1, separator: separator}, 0
 			cells, _, _ := readRecord(line, separator)
-			for _, cell := range cells {
-				if _, ok := Lookup(cell); ok {
-					h.known++
-				}
-				if cell != "" && !isNote(cell) {
-					filled++
-				}
-			}
-			// A prompt's tags, as in "girl, mask, model, night, rain", are not a header.
-			if h.known > best.known && (2*h.known > filled || slices.ContainsFunc(cells, isPromptHeader)) {
-				best = h
+			if known := fieldsNamed(cells); known > best.known {
+				best = header{line: i + 1, known: known, separator: separator}
 			}
 		}
 	}
 	return best
+}
+
+// fieldsNamed counts the cells that name a field. It gives 0 for a row that is no header.
+func fieldsNamed(cells []string) (known int) {
+	filled := 0
+	for _, cell := range cells {
+		if _, ok := Lookup(cell); ok {
+			known++
+		}
+		if cell != "" && !isNote(cell) {
+			filled++
+		}
+	}
+	// A prompt's tags, as in "girl, mask, model, night, rain", are not a header.
+	if 2*known <= filled && !slices.ContainsFunc(cells, isPromptHeader) {
+		return 0
+	}
+	return known
 }
 
 func isPromptHeader(cell string) bool { return bare(cell) == "prompt" }
@@ -68,26 +77,24 @@ func readRecord(text string, separator rune) (cells []string, length int, err er
 	return cells, length, err
 }
 
+const noHeader = "no line names the columns; put a header such as prompt,seed,output on top, or name a list of prompts .txt"
+
 func (p *parser) readTable(head header) {
 	if head.known == 0 {
-		p.add(1, Refusef("no line names the columns; put a header such as prompt,seed,output on top, or name a list of prompts .txt"))
+		p.add(1, Refusef(noHeader))
 		return
 	}
 	for p.line < head.line {
-		if line, title := p.line, p.nextLine(); bare(title) != "" {
-			p.notice(fmt.Sprintf("%s, line %d is above the header, and is left out", p.file, line))
-		}
+		line := p.line
+		p.skipTitle(line, p.nextLine())
 	}
 	names, _, _ := readRecord(p.nextLine(), head.separator)
-	columns, seen := make([]Field, len(names)), map[string]bool{}
-	for i, name := range names {
-		if name != "" {
-			var err error
-			columns[i], err = column(name, seen)
-			p.add(head.line, err)
-		}
+	t := p.newTable(head.line, names)
+	t.separator = head.separator
+	if len(p.found) > 0 {
+		return
 	}
-	for sound := len(p.found) == 0; sound && p.more(); {
+	for p.more() {
 		line := p.line
 		first, _, _ := strings.Cut(p.text[p.at:], "\n")
 		if trim(first) == "" || isComment(first) {
@@ -99,33 +106,69 @@ func (p *parser) readTable(head header) {
 			p.add(line, Refusef(`a cell starts with a quote and does not end with one; put all of it in quotes, and double those inside`))
 			return
 		}
-		if p.skip(length); !slices.Equal(cells, names) { // tables that were joined repeat the header
-			job, err := jobOfCells(cells, names, columns, head.separator)
-			if slices.Contains(totals, bare(cells[0])) && trim(p.text[p.at:]) == "" {
-				err = Refusef("%q looks like a spreadsheet's row of sums; take it out, or if it is a job move it up", cells[0])
-			}
+		p.skip(length)
+		p.addRow(t, line, cells, trim(p.text[p.at:]) == "")
+	}
+}
+
+func (p *parser) skipTitle(line int, text string) {
+	if bare(text) != "" {
+		p.notice(fmt.Sprintf("%s, line %d is above the header, and is left out", p.file, line))
+	}
+}
+
+// table is what a header says of the rows below it.
+type table struct {
+	names     []string
+	columns   []Field // without a Name where the column is a user's own, or has no header
+	separator rune    // 0 in a workbook
+}
+
+func (p *parser) newTable(line int, names []string) table {
+	t := table{names: names, columns: make([]Field, len(names))}
+	seen := map[string]bool{}
+	for i, name := range names {
+		if name != "" {
+			var err error
+			t.columns[i], err = column(name, seen)
 			p.add(line, err)
-			p.keep(line, job)
 		}
 	}
+	return t
 }
 
 var totals = strings.Fields("total totals grandtotal sum summe gesamt totale totaal итого 合计 合計")
 
-func jobOfCells(cells, names []string, columns []Field, separator rune) (Job, error) {
+func (p *parser) addRow(t table, line int, cells []string, isLast bool) {
+	if slices.Equal(cells, t.names) { // tables that were joined repeat the header
+		return
+	}
+	job, err := t.jobOf(cells)
+	if first := cmp.Or(cells...); isLast && slices.Contains(totals, bare(first)) {
+		err = Refusef("%q looks like a spreadsheet's row of sums; take it out, or if it is a job move it up", first)
+	}
+	p.add(line, err)
+	p.keep(line, job)
+}
+
+func (t table) jobOf(cells []string) (Job, error) {
 	job := Job{}
 	for i, cell := range cells {
 		isRowNumber := i == 0 && strings.Trim(cell, digits) == ""
-		if cell != "" && (i >= len(names) || names[i] == "" && !isRowNumber) {
-			return nil, Refusef("cell %d, %.40q, is under no header; name its column, or put quotes around a value that has %q in it",
-				i+1, cell, separator)
-		}
-	}
-	for i, cell := range cells[:min(len(cells), len(columns))] {
-		if columns[i].Name == "" {
+		if cell == "" || i < len(t.names) && (t.names[i] != "" || isRowNumber) {
 			continue
 		}
-		if err := job.setCell(columns[i], cell); err != nil {
+		advice := "name its column"
+		if t.separator != 0 {
+			advice += fmt.Sprintf(", or put quotes around a value that has %q in it", t.separator)
+		}
+		return nil, Refusef("cell %d, %.40q, is under no header; %s", i+1, cell, advice)
+	}
+	for i, cell := range cells[:min(len(cells), len(t.columns))] {
+		if t.columns[i].Name == "" {
+			continue
+		}
+		if err := job.setCell(t.columns[i], cell); err != nil {
 			return nil, err
 		}
 	}
