@@ -73,7 +73,8 @@ func withLatents[T any](ctx context.Context, p *Pipeline, r Request, latents *La
 	size := latents.size
 	return withJob(ctx, p, Request{
 		Width: size.Width, Height: size.Height, Frames: size.Frames, FPS: size.FPS, NoSound: true, NoFrames: r.NoFrames,
-		Progress: r.Progress, OnFrame: r.OnFrame, Trace: r.Trace, Profile: r.Profile,
+		Progress: r.Progress, OnFrame: r.OnFrame, Trace: r.Trace, Profile: r.Profile, OtherInputs: r.OtherInputs,
+		Steps: 1, // decoding needs no recipe, so a model that does not tell its own is no error
 	}, func(j *job) (T, error) {
 		if j.size() != size || !latents.fits(j.last().streams) {
 			return none, foreign
@@ -165,6 +166,9 @@ func (p *Pipeline) planAudio(j *job) (*graph, error) {
 func (p *Pipeline) decodeAudio(ctx context.Context, j *job, g *graph, latents *Latents) (*Sound, error) {
 	if latents.sound != nil {
 		return latents.sound.during(0, j.Frames, j.FPS), nil
+	}
+	if err := checkFinite(StageDenoise, latents.streams[audioStream]); err != nil {
+		return nil, err
 	}
 	sound := &Sound{SampleRate: p.sampleRate(), Channels: g.outputs[1].Dim(1)}
 	err := p.runOnce(ctx, j, g, latents.streams[audioStream:][:1], func(i int, values []float32) error {

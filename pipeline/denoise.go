@@ -57,6 +57,7 @@ func (p *Pipeline) planDenoise(j *job, r *round, contexts [][]*ggml.Tensor) (d d
 		spec.reserved = d.preview.memory
 	}
 	d.graph, err = p.compile(j, spec, func(g *graph) {
+		g.skipsFiniteCheck = true // estimate checks each stream by itself
 		step := models.Step{Size: r.size, Preset: j.Preset, Level: p.levelInput(j.Preset), Keyframes: r.keyframes, Masks: r.masks()}
 		if j.EmbeddedGuidance != nil {
 			step.Embedded = *j.EmbeddedGuidance
@@ -104,7 +105,9 @@ func (p *Pipeline) denoise(ctx context.Context, j *job, d denoising, t *take) er
 	if j.StepCache > 0 {
 		estimate = stepcache.Wrap(estimate, j.StepCache, w.steps, func() { skipped++ })
 	}
-	options := sampler.Options{Flow: j.flows(), Eta: j.Eta, Noise: func(s int) []float32 { return t.draw(r.streams[s], r.tokens[s]) }}
+	options := sampler.Options{Flow: j.flows(), Eta: j.Eta, Noise: func(s int) []float32 {
+		return drawNoise(t.samplerSource, r.streams[s], r.tokens[s])
+	}}
 	err := p.withLoaded(ctx, j, d.graph, func() error {
 		err := sampler.Run(j.Sampler, latents, r.sigmas, options, estimate)
 		if err == nil {
@@ -124,6 +127,9 @@ func (p *Pipeline) denoise(ctx context.Context, j *job, d denoising, t *take) er
 		}
 	}
 	t.latents = latents
+	if w.audioLost && j.Audio == nil && !r.dropsSound {
+		t.audioLost = true
+	}
 	return nil
 }
 
@@ -139,6 +145,7 @@ type walk struct {
 	estimates, guided [][]float32
 	done              float64
 	previewed         int // steps
+	audioLost         bool
 }
 
 // report never goes back, though a sampler may run the model twice in a step.
@@ -172,7 +179,13 @@ func (w *walk) estimate(ctx context.Context, step int, free [][]float32, sigma f
 		w.guided[s] = slices.Grow(w.guided[s][:0], len(free[s]))[:len(free[s])]
 		w.guide.Combine(w.guided[s], s, w.estimates[s*passes:][:passes])
 		if err := checkFinite(w.stage, w.guided[s]); err != nil {
-			return nil, err
+			if s != audioStream || j.NoFrames {
+				return nil, err
+			}
+			// The video attends to the audio latent, so that has to stay finite for the video to finish.
+			clear(w.guided[s])
+			w.audioLost = true
+			j.noticef("the model's estimate of the audio is not finite; the video goes on without it")
 		}
 		if first && w.stage == StageDenoise {
 			j.Trace.add("x0."+stream.Name, w.guided[s], []int{w.round.tokens[s], stream.Channels}, nil)

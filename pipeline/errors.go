@@ -39,7 +39,9 @@ func ended(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// UnfinishedError says that sampling succeeded and that decoding or saving did not. Decode or DecodeFile can try again.
+// UnfinishedError holds finished sampling of a call that then failed or was canceled. Decode or DecodeFile can finish
+// the results. Of several results it has those whose sampling had ended. If a request with Hires is canceled between
+// the ends of its two stages, it has the first stage's latents, at that stage's size, and its message says so.
 type UnfinishedError struct {
 	Err     error
 	Latents []*Latents // of the results that are missing

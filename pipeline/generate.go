@@ -1,16 +1,14 @@
 package pipeline
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"image"
-	"slices"
 )
 
 // Generate makes a clip. It plans every stage before it runs the first, so a job that cannot finish fails at once.
-// Cancelling the context ends it within a fraction of a step. If decoding fails, the error is an UnfinishedError.
-// With ErrSoundLost there is a clip too.
+// Cancelling the context ends it within a fraction of a step. If decoding fails or is canceled, the error is an
+// UnfinishedError. With ErrSoundLost there is a clip too.
 func (p *Pipeline) Generate(ctx context.Context, request Request) (*Clip, error) {
 	return withJob(ctx, p, request, func(j *job) (*Clip, error) {
 		all, latents, err := p.planAndSample(ctx, j, 1)
@@ -52,10 +50,10 @@ func (p *Pipeline) finish(ctx context.Context, j *job, all decoders, latents []*
 			return p.decodeVideo(ctx, j, all.video, latents[done], keep)
 		})
 	}
-	if err != nil && ctx.Err() == nil {
+	if err != nil {
 		return &UnfinishedError{Err: err, Latents: latents[max(done-1, 0):]}
 	}
-	return cmp.Or(err, soundLost)
+	return soundLost
 }
 
 func (p *Pipeline) decodeClip(ctx context.Context, j *job, all decoders, latents *Latents) (*Clip, error) {
@@ -71,50 +69,4 @@ func (p *Pipeline) decodeClip(ctx context.Context, j *job, all decoders, latents
 		return nil, err
 	}
 	return clip, err
-}
-
-// sample runs the stages before decoding.
-func (p *Pipeline) sample(ctx context.Context, j *job, all *jobPlan, count int) (_ []*Latents, err error) {
-	for _, e := range all.encoders {
-		if err := p.runEncoder(ctx, j, e); err != nil {
-			return nil, err
-		}
-	}
-	if j.Encoding == nil {
-		encodings, err := p.encodeText(ctx, all.text)
-		if err != nil {
-			return nil, err
-		}
-		j.Encoding = encodings[0]
-	}
-	takes := make([]*take, count)
-	for i := range takes {
-		takes[i] = j.newTake(i)
-	}
-	for number, d := range all.steps {
-		for i := 0; i < count && err == nil && number > 0; i++ {
-			err = p.runOnce(ctx, j, all.upscale, takes[i].latents[:1], func(_ int, values []float32) error {
-				takes[i].latents[videoStream] = slices.Clone(values)
-				return nil
-			})
-		}
-		for i := 0; i < count && err == nil; i++ {
-			err = p.denoise(ctx, j, d, takes[i])
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	var results []*Latents
-	for i, t := range takes {
-		l := &Latents{family: p.files.family.Name, size: j.last().size, parameters: p.parameters(j, i), layout: j.last().streams, streams: t.latents}
-		if results = append(results, l); j.Audio != nil {
-			l.sound = j.Audio.during(0, j.Frames, j.FPS)
-		}
-		for s, stream := range j.last().streams {
-			j.Trace.add("latent."+stream.Name, t.latents[s], stream.Grid, stream.Order)
-		}
-	}
-	j.Trace.addSigmas(j.rounds[0].sigmas)
-	return results, nil
 }

@@ -20,8 +20,8 @@ type Latents struct {
 	size       models.Size
 	parameters string
 	layout     []models.Stream // of which only Name and Grid are kept in a file
-	streams    [][]float32
-	sound      *Sound // unless nil, was given, and stands for the second stream
+	streams    [][]float32     // the audio's is NaN if sampling lost it
+	sound      *Sound          // unless nil, was given, and stands for the second stream
 }
 
 func (l *Latents) fits(layout []models.Stream) bool {
@@ -114,13 +114,13 @@ func latentsIn(file *weights.Set) (*Latents, error) {
 		size: models.Size{Width: stored.Width, Height: stored.Height, Frames: stored.Frames, FPS: stored.FPS},
 	}
 	damaged := errors.New("the latents are damaged; make them again")
-	for _, name := range stored.Streams {
+	for s, name := range stored.Streams {
 		t := file.Tensors[name]
 		if t == nil || t.Type != ggml.F32 || t.Data == nil {
 			return nil, damaged
 		}
 		values := ggml.Reinterpret[float32](slices.Clone(t.Data))
-		if checkFinite(StageDenoise, values) != nil {
+		if s == videoStream && checkFinite(StageDenoise, values) != nil { // without its audio a video is still of use
 			return nil, damaged
 		}
 		l.layout, l.streams = append(l.layout, models.Stream{Name: name, Grid: t.Shape}), append(l.streams, values)

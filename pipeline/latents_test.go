@@ -67,7 +67,7 @@ func TestStoredLatentsStayReadableAndOthersAreRefused(t *testing.T) {
 		t.Errorf("got %+v", clip)
 	}
 	whole, withNaN := firstLatentsFile(), firstLatentsFile()
-	copy(withNaN[len(withNaN)-200:], "\xff\xff\xff\xff")
+	copy(withNaN[len(withNaN)-1000:], "\xff\xff\xff\xff") // in the video
 	for want, files := range map[string][][]byte{
 		"later release":     {firstLatentsFile(`:1,`, `:2,`)},
 		"holds no latents":  {firstLatentsFile("reel.latents", "other")},

@@ -44,7 +44,8 @@ type Request struct {
 	Hires *Hires
 
 	// Preset names the settings that the checkpoint was made for, such as "dev" or "distilled". By default it
-	// follows the diffusion model's file.
+	// follows the diffusion model's file and the LoRAs. If they do not tell, and neither Steps nor guidance is set,
+	// that is an ErrRequest.
 	Preset        string
 	Steps         int
 	Guidance      Guidance // of the picture
@@ -62,6 +63,8 @@ type Request struct {
 	Sigmas    []float64 // falling noise levels, in place of Steps and Schedule
 	// RNG is "cuda", the default, for the noise of stable-diffusion.cpp, or "cpu" for that of PyTorch's processor.
 	RNG string
+	// SamplerRNG, if it names the other generator, draws the noise that a sampler adds in its steps, from the same seed.
+	SamplerRNG string
 	// StepCache, above 0, skips the model in steps where its answer is foreseen to change by less than this share.
 	StepCache float64
 
@@ -71,8 +74,12 @@ type Request struct {
 	// NoiseFile is a safetensors file with the starting noise, in place of Seed: an F32 tensor [tokens, channels]
 	// named for each stream, "video" and "audio", and for a second stage "video.2" and "audio.2".
 	NoiseFile string
-	// StoredName, if set, gives what the result's Settings say in place of the path of a file that this request reads,
-	// such as a temporary copy.
+	// OtherInputs are the paths of further files that the job was read from, such as a file with the prompt. No output
+	// replaces one of them, nor a model, LoRA or input that the request names.
+	OtherInputs []string
+	// StoredName, if set, gives the path that stands for a file that this request reads, such as the original of a
+	// temporary copy. The result keeps its base name if it is a LoRA or an upscaler, and this machine's index keeps
+	// the path. For "" the index keeps nothing.
 	StoredName func(path string) string
 	// Trace, if set, collects the tensors that pass between the stages.
 	Trace *Trace
@@ -98,8 +105,8 @@ type Keyframe struct {
 	Strength *float64 // by default the request's
 }
 
-// LoRA is a file of low-rank updates. The model's own weights never change. The file stays mapped until a clip is
-// made without it.
+// LoRA is an adapter's file: a LoRA, LoKr, LoHa, DoRA or a file of differences. The model's own weights never change.
+// The file stays mapped until a clip is made without it.
 type LoRA struct {
 	Path   string   // ".safetensors" or ".gguf" may be left out
 	Weight *float64 // default 1

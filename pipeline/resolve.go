@@ -20,7 +20,7 @@ const (
 )
 
 // Resolve fills in what the request leaves open and rounds its size, as Generate would. NoSound is then set if
-// the clip will have none. It opens no file.
+// the clip will have none. Of the request's files it reads only the LoRAs' headers.
 func (p *Pipeline) Resolve(request Request) (Request, error) {
 	j, err := p.resolve(request)
 	if err != nil {

@@ -78,6 +78,9 @@ func (p *Pipeline) resolveSampling(j *job) (err error) {
 	if err == nil {
 		j.RNG, err = choice("random generator", cmp.Or(j.RNG, "cuda"), noise.Kinds())
 	}
+	if err == nil && j.SamplerRNG != "" {
+		j.SamplerRNG, err = choice("random generator", j.SamplerRNG, noise.Kinds())
+	}
 	if err == nil {
 		j.Sampler, err = choice("sampler", cmp.Or(j.Sampler, j.preset.Sampler), sampler.Names())
 	}
@@ -114,6 +117,22 @@ func lastSteps(sigmas []float64, steps int) []float64 {
 // samplersSchedules are those that a sampler brings with it, to a model that was trained on a table of levels.
 var samplersSchedules = map[string]string{"lcm": "lcm", "ddim_trailing": "trailing"}
 
+// scheduleName is the schedule that the request names, or that its sampler brings, or else the preset's.
+func (j *job) scheduleName() string {
+	if j.flows() || j.Sampler == j.preset.Sampler {
+		return cmp.Or(j.Schedule, j.preset.Schedule)
+	}
+	return cmp.Or(j.Schedule, samplersSchedules[j.Sampler], j.preset.Schedule)
+}
+
+// sigmaTable has the sigma of each training timestep, rising.
+func (j *job) sigmaTable() []float64 {
+	if j.flows() {
+		return schedule.FlowTable(cmp.Or(j.FlowShift, j.preset.Shift))
+	}
+	return j.preset.Trained
+}
+
 // scheduled gives the request's schedule for a number of steps.
 func (j *job) scheduled(steps int) (sigmas []float64, err error) {
 	if steps < 1 || steps > maxSteps {
@@ -125,11 +144,8 @@ func (j *job) scheduled(steps int) (sigmas []float64, err error) {
 		return schedule.Resampled(j.preset.Sigmas, steps), nil
 	case j.preset.Terminal > 0 && cmp.Or(j.Schedule, own) == own:
 		return schedule.Shifted(steps, math.Log(shift), j.preset.Terminal), nil
-	case j.flows():
-		sigmas, err = schedule.Named(cmp.Or(j.Schedule, own), schedule.FlowTable(shift), steps)
-	default:
-		sigmas, err = schedule.Named(cmp.Or(j.Schedule, samplersSchedules[j.Sampler], own), j.preset.Trained, steps)
 	}
+	sigmas, err = schedule.Named(j.scheduleName(), j.sigmaTable(), steps)
 	if err != nil {
 		return nil, failf(ErrRequest, "%w", err)
 	}

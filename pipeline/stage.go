@@ -49,6 +49,8 @@ type graph struct {
 	fingerprint     [32]byte // if it has a slot
 	stays           bool     // on the device after a use
 
+	skipsFiniteCheck bool // its outputs reach the caller of run with any NaNs in them
+
 	program   *ggml.Program                     // while it is on the device
 	scan      func(output, at int, part []byte) // see ggml.Program.Scan
 	following *graph                            // unless nil, is loaded behind this one
@@ -123,7 +125,10 @@ func (p *Pipeline) run(ctx context.Context, g *graph, inputs [][]float32, receiv
 	var refusal error
 	err := g.program.Run(ctx, func(i int, data []byte) error {
 		values := ggml.Reinterpret[float32](data)
-		if refusal = checkFinite(g.stage, values); refusal == nil {
+		if !g.skipsFiniteCheck {
+			refusal = checkFinite(g.stage, values)
+		}
+		if refusal == nil {
 			refusal = receive(i, values)
 		}
 		return refusal

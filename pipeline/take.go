@@ -15,24 +15,33 @@ import (
 
 // take is one result of a job on its way.
 type take struct {
-	source  noise.Source
-	latents [][]float32 // of the last round that ran, without the keyframes' tokens
+	source        noise.Source // of the starting noise
+	samplerSource noise.Source // of the noise that a sampler adds; usually the same generator
+	latents       [][]float32  // of the last round that ran, without the keyframes' tokens
+	audioLost     bool         // an estimate of the audio was not finite
 }
 
 func (j *job) newTake(number int) *take {
 	source, _ := noise.New(j.RNG, j.Seed+int64(number)) // whose kind has been checked
-	return &take{source: source}
+	t := &take{source: source, samplerSource: source}
+	if j.SamplerRNG != "" && j.SamplerRNG != j.RNG {
+		t.samplerSource, _ = noise.New(j.SamplerRNG, j.Seed+int64(number))
+	}
+	return t
 }
 
-// draw gives noise for that many tokens of a stream. The stream's own are drawn in the order of other programs.
-func (t *take) draw(s models.Stream, tokens int) []float32 {
+// draw gives starting noise.
+func (t *take) draw(s models.Stream, tokens int) []float32 { return drawNoise(t.source, s, tokens) }
+
+// drawNoise gives noise for that many tokens of a stream. The stream's own are drawn in the order of other programs.
+func drawNoise(source noise.Source, s models.Stream, tokens int) []float32 {
 	shape, back := make([]int, len(s.Order)), make([]int, len(s.Order))
 	for i, axis := range s.Order {
 		shape[i], back[axis] = s.Grid[axis], i
 	}
-	values, _ := permuted(t.source.Normal(s.Tokens*s.Channels), shape, back)
+	values, _ := permuted(source.Normal(s.Tokens*s.Channels), shape, back)
 	if tokens > s.Tokens {
-		values = append(values, t.source.Normal((tokens-s.Tokens)*s.Channels)...)
+		values = append(values, source.Normal((tokens-s.Tokens)*s.Channels)...)
 	}
 	return values
 }
