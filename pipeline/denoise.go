@@ -108,6 +108,9 @@ func (p *Pipeline) denoise(ctx context.Context, j *job, d denoising, t *take) er
 	options := sampler.Options{Flow: j.flows(), Eta: j.Eta, Noise: func(s int) []float32 {
 		return drawNoise(t.samplerSource, r.streams[s], r.tokens[s])
 	}}
+	if r.stage == StageDenoise {
+		options.FirstStep = j.firstStep
+	}
 	err := p.withLoaded(ctx, j, d.graph, func() error {
 		err := sampler.Run(j.Sampler, latents, r.sigmas, options, estimate)
 		if err == nil {

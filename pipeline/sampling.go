@@ -103,7 +103,7 @@ func (p *Pipeline) resolveSampling(j *job) (err error) {
 	}
 	j.Steps = cmp.Or(j.Steps, j.preset.Steps)
 	if first.sigmas, err = j.scheduled(j.Steps); err == nil && j.Image != nil && p.animator == nil {
-		first.sigmas = lastSteps(first.sigmas, int(float64(j.Steps)**j.Strength))
+		first.sigmas, j.firstStep = j.img2imgSigmas(first.sigmas)
 	}
 	return err
 }
@@ -125,8 +125,7 @@ func (j *job) scheduleName() string {
 	return cmp.Or(j.Schedule, samplersSchedules[j.Sampler], j.preset.Schedule)
 }
 
-// sigmaTable has the sigma of each training timestep, rising.
-func (j *job) sigmaTable() []float64 {
+func (j *job) sigmaTable() schedule.Table {
 	if j.flows() {
 		return schedule.FlowTable(cmp.Or(j.FlowShift, j.preset.Shift))
 	}

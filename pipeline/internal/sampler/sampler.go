@@ -21,6 +21,9 @@ type Options struct {
 	// Noise draws as many normal values as a stream has. It is called for one stream after the other at the end of
 	// each step that adds noise, which a step to σ = 0 never does.
 	Noise func(stream int) []float32
+	// FirstStep, unless 0, is the fraction of a whole step that the first one covers. A multistep sampler trusts the
+	// slope over it only that far, since a very short step would magnify the model's rounding errors.
+	FirstStep float64
 }
 
 // Every sampler is an Euler step, with some of these additions.
@@ -100,8 +103,12 @@ func Run(name string, latents [][]float32, sigmas []float64, o Options, denoise 
 			addDifference(latents[s], share, clean[s], latents[s])
 		}
 		if m.extrapolate != nil && step > 0 && d.down > 0 {
+			w := m.extrapolate(last, this, o.Flow)
+			if step == 1 && o.FirstStep > 0 {
+				w *= o.FirstStep
+			}
 			// A level that repeats leaves nothing to extrapolate from.
-			if w := m.extrapolate(last, this, o.Flow); !math.IsNaN(w) && !math.IsInf(w, 0) {
+			if !math.IsNaN(w) && !math.IsInf(w, 0) {
 				for s := range latents {
 					addDifference(latents[s], share*w, clean[s], kept[s])
 				}

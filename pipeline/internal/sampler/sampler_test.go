@@ -45,7 +45,7 @@ func TestAgainstIndependentSamplers(t *testing.T) {
 			drawn, c.Noise = c.Noise[:len(latents[stream])], c.Noise[len(latents[stream]):]
 			return drawn
 		}
-		if err := Run(c.Sampler, latents, c.Sigmas, Options{c.Flow, c.Eta, noise}, toy); err != nil {
+		if err := Run(c.Sampler, latents, c.Sigmas, Options{Flow: c.Flow, Eta: c.Eta, Noise: noise}, toy); err != nil {
 			t.Fatal(err)
 		}
 		if len(c.Noise) > 0 || !slices.EqualFunc(c.Start, c.Want, func(a, b float32) bool { return math.Abs(float64(a-b)) < 3e-5 }) {
@@ -64,7 +64,7 @@ func TestOddSchedulesStayFinite(t *testing.T) {
 		for _, sigmas := range [][]float64{{1, 0}, {1, 1, 0.5, 0.5, 0.2, 0}, {0.9, 0.4}} {
 			for _, flow := range []bool{false, true} {
 				latents, eta := [][]float32{{0.7}}, 3.0
-				err := Run(name, latents, sigmas, Options{flow, &eta, func(int) []float32 { return []float32{1} }}, toy)
+				err := Run(name, latents, sigmas, Options{Flow: flow, Eta: &eta, Noise: func(int) []float32 { return []float32{1} }}, toy)
 				if err != nil || !(math.Abs(float64(latents[0][0])) < 10) {
 					t.Errorf("%s on %v, flow %v: %v, %v", name, sigmas, flow, latents, err)
 				}

@@ -55,16 +55,21 @@ func Names() (names []string) {
 	return names
 }
 
+// MaxSteps is the most steps that Named takes.
+func MaxSteps(name string, trained []float64) int {
+	if name == "lcm" {
+		return lcmLevels
+	}
+	return len(trained)
+}
+
 // Named spaces steps over the rising levels that a model was trained on, from the highest down.
 func Named(name string, trained []float64, steps int) ([]float64, error) {
 	at := slices.Index(Names(), name)
 	if at < 0 {
 		return nil, fmt.Errorf("there is no schedule %q; use one of %s", name, strings.Join(Names(), ", "))
 	}
-	most := len(trained)
-	if name == "lcm" {
-		most = lcmLevels
-	}
+	most := MaxSteps(name, trained)
 	if steps < 1 || steps > most {
 		return nil, fmt.Errorf("the %s schedule takes from 1 to %d steps, not %d", name, most, steps)
 	}
