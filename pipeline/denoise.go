@@ -177,10 +177,14 @@ func (w *walk) estimate(ctx context.Context, step int, free [][]float32, sigma f
 	if err != nil {
 		return nil, err
 	}
+	var latentFactor float32
+	if predictor, ok := p.model.(models.Predictor); ok {
+		latentFactor = predictor.LatentFactor(j.Preset, sigma)
+	}
 	passes := len(w.guide.Passes)
 	for s, stream := range w.round.streams {
 		w.guided[s] = slices.Grow(w.guided[s][:0], len(free[s]))[:len(free[s])]
-		w.guide.Combine(w.guided[s], s, w.estimates[s*passes:][:passes])
+		w.guide.Combine(w.guided[s], s, w.estimates[s*passes:][:passes], inputs[s], latentFactor)
 		if err := checkFinite(w.stage, w.guided[s]); err != nil {
 			if s != audioStream || j.NoFrames {
 				return nil, err

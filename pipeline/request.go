@@ -137,5 +137,5 @@ type Guidance struct {
 	CFG      *float64 // away from the negative prompt; 1 is off
 	STG      *float64 // away from a pass without self-attention in STGBlocks; 0 is off
 	Modality *float64 // away from a pass in which picture and sound do not see each other; 1 is off
-	Rescale  *float64 // from 0 to 1: how far the result's contrast is drawn back to the unguided one
+	Rescale  *float64 // from 0 to 1: how far the guided prediction's deviation is drawn back to the unguided one's
 }

@@ -178,10 +178,24 @@ class Miniature:
             vars(pipe.text_encoder)["text_model"] = pipe.text_encoder  # which transformers 5 dropped
             encoded = pipe.encode_prompt(prompt=text, device="cpu", clip_skip=skip, **plain)
             del vars(pipe.text_encoder)["text_model"]
-            scaled = encoded[0] * torch.tensor(weights + [1.0] * (77 - len(weights)))[:, None]
-            states.append(scaled * (encoded[0].double().mean() / scaled.double().mean()).float())
+            states.append(encoded[0] * torch.tensor(weights + [1.0] * (77 - len(weights)))[:, None])
             pooled = encoded[2] if self.xl and pooled is None else pooled
         return torch.cat(states, 1), pooled
+
+    def rescaled(self) -> None:
+        """Saves the first estimate of x0 with guidance rescale."""
+        pipe, estimates = self.pipeline(), []
+        step = pipe.scheduler.step
+
+        def watch(*args: Any, **kwargs: Any) -> Any:
+            latent, clean = step(*args, **kwargs)
+            estimates.append(clean[0].flatten(1).T.contiguous())
+            return latent, clean
+
+        pipe.scheduler.step = watch
+        pipe.prepare_extra_step_kwargs = lambda generator, _: {"generator": generator}
+        self.run(pipe, guidance_rescale=0.7)
+        save_file({"x0.video": estimates[0]}, TESTDATA / f"{self.name}-rescale.safetensors")
 
     def long_prompt(self) -> None:
         """Three chunks with weights, against a negative prompt of one, a layer earlier than usual."""
@@ -211,11 +225,13 @@ def main() -> None:
     model = unet([64, 64, 96], [1, 1, 0], cross_attention_dim=64)
     sd1 = Miniature("sd1", model, [quick], {}, in_folder=False)
     sd1.long_prompt()
+    sd1.rescaled()
     sd1.common_cases(kohya({"unet": "unet", "text_encoder": "te"}))
 
     small = {"norm_num_groups": 8, "attention_head_dim": [2, 3]}
     model = unet([32, 48], [1, 1], cross_attention_dim=32, use_linear_projection=True, **small)
     sd2 = Miniature("sd2", model, [clip(32, 3, "gelu", heads=4)], velocity, in_folder=True)
+    sd2.rescaled()
     sd2.text(sd2.pipeline(use_karras_sigmas=True), "karras")
     sd2.common_cases(lambda owner, name: [f"{owner}.{name}.lora_{side}.weight" for side in "AB"])
 

@@ -64,12 +64,11 @@ func PadWithZeros(chunk []int32) []int32 {
 	return padded
 }
 
-// Weigh scales each token's state in a chunk [ChunkLength, width], and then all of them back to their earlier mean.
+// Weigh scales each token's state in a chunk [ChunkLength, width]. The other tokens stay as they are. Restoring
+// the chunk's mean, as AUTOMATIC1111 does by default, would divide by a sum that can be near 0 or of either sign.
 func Weigh(states *ggml.Tensor, weights []float32) *ggml.Tensor {
 	if !slices.ContainsFunc(weights, func(w float32) bool { return w != 1 }) {
 		return states
 	}
-	sum := func(t *ggml.Tensor) *ggml.Tensor { return t.SumRows().Reshape(1, -1).SumRows() }
-	weighted := states.Mul(ggml.Const(weights, len(weights), 1))
-	return weighted.Mul(sum(states).Div(sum(weighted)))
+	return states.Mul(ggml.Const(weights, len(weights), 1))
 }

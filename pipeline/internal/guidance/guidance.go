@@ -44,8 +44,9 @@ func New(streams []models.Guidance, stgBlocks []int, prompt, negative []*ggml.Te
 	return p
 }
 
-// Combine sets guided from one stream's estimates, one for each pass.
-func (p *Plan) Combine(guided []float32, stream int, estimates [][]float32) {
+// Combine sets guided from one stream's estimates, one for each pass. Rescaling works on x0 - latentFactor·latent,
+// which is proportional to the network's prediction, or for a latentFactor of 0 is x0 itself.
+func (p *Plan) Combine(guided []float32, stream int, estimates [][]float32, latent []float32, latentFactor float32) {
 	plain := estimates[0]
 	copy(guided, plain)
 	for pass, weight := range p.weights[stream] {
@@ -53,19 +54,29 @@ func (p *Plan) Combine(guided []float32, stream int, estimates [][]float32) {
 			guided[i] += float32(weight) * (plain[i] - other)
 		}
 	}
-	if share := p.rescale[stream]; share != 0 && len(estimates) > 1 {
-		factor := float32(share*deviation(plain)/deviation(guided) + 1 - share)
-		for i := range guided {
-			guided[i] *= factor
-		}
+	rescale := p.rescale[stream]
+	if rescale == 0 || len(estimates) == 1 {
+		return
+	}
+	guidedDeviation := deviation(guided, latent, latentFactor)
+	if guidedDeviation == 0 { // at a sigma so small that the prediction is lost in rounding
+		return
+	}
+	factor := float32(rescale*deviation(plain, latent, latentFactor)/guidedDeviation + 1 - rescale)
+	for i := range guided {
+		origin := latentFactor * latent[i]
+		guided[i] = origin + factor*(guided[i]-origin)
 	}
 }
 
-func deviation(values []float32) float64 {
+// deviation is the standard deviation of x0 - latentFactor·latent.
+func deviation(x0, latent []float32, latentFactor float32) float64 {
 	var sum, squares float64
-	for _, v := range values {
-		sum, squares = sum+float64(v), squares+float64(v)*float64(v)
+	for i := range x0 {
+		v := float64(x0[i] - latentFactor*latent[i])
+		sum += v
+		squares += v * v
 	}
-	n := float64(len(values))
-	return math.Sqrt(squares/n - sum*sum/(n*n))
+	n := float64(len(x0))
+	return math.Sqrt(max(squares/n-sum*sum/(n*n), 0))
 }
