@@ -1,9 +1,9 @@
-// Package atomicfile writes files under temporary names and renames them when they are whole.
+// Package atomicfile writes files under temporary names and renames them when they are whole. What a killed process
+// leaves in a folder is removed by the next one that writes there.
 package atomicfile
 
 import (
 	"bufio"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -27,11 +27,12 @@ func Check(path string) error {
 		}
 		folder = filepath.Dir(folder)
 	}
-	probe, err := createIn(folder)
+	probe, err := newLease(folder)
 	if err != nil {
 		return fmt.Errorf("no file can be made in %s: %w", folder, cause(err))
 	}
-	return errors.Join(probe.Close(), os.Remove(probe.Name()))
+	probe.release()
+	return nil
 }
 
 // cause drops the path from an error, where that is a temporary name.
@@ -42,24 +43,46 @@ func cause(err error) error {
 	return err
 }
 
-// createIn differs from os.CreateTemp in giving the file the usual permissions.
-func createIn(folder string) (*os.File, error) {
-	return os.OpenFile(filepath.Join(folder, ".reel-"+rand.Text()+".tmp"), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
+// Batch is files that appear together. The caller defers Abandon.
+type Batch struct {
+	pending []pendingFile
+	leases  map[string]*lease // by folder
 }
 
-// Batch is files that appear together. The caller defers Abandon.
-type Batch struct{ pending [][2]string }
+type pendingFile struct{ temporary, path string }
+
+// create makes a temporary file beside the path. Nobody may read it who may not read the file that it will replace.
+func (b *Batch) create(path string) (*os.File, error) {
+	folder := filepath.Dir(path)
+	if b.leases[folder] == nil {
+		if err := os.MkdirAll(folder, 0o777); err != nil {
+			return nil, err
+		}
+		clearLeftovers(folder)
+		l, err := newLease(folder)
+		if err != nil {
+			return nil, cause(err)
+		}
+		if b.leases == nil {
+			b.leases = map[string]*lease{}
+		}
+		b.leases[folder] = l
+	}
+	mode := fs.FileMode(0o666)
+	if old, err := os.Stat(path); err == nil {
+		mode = old.Mode().Perm() | 0o600
+	}
+	file, err := os.OpenFile(b.leases[folder].nextName(), os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
+	return file, cause(err)
+}
 
 // Fill makes a temporary file for the path, and has fill put the content there, by the handle or by its name.
 func (b *Batch) Fill(path string, fill func(*os.File) error) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+	file, err := b.create(path)
+	if err != nil {
 		return err
 	}
-	file, err := createIn(filepath.Dir(path))
-	if err != nil {
-		return cause(err)
-	}
-	b.pending = append(b.pending, [2]string{file.Name(), path})
+	b.pending = append(b.pending, pendingFile{file.Name(), path})
 	if err = fill(file); err == nil {
 		err = file.Sync()
 	}
@@ -77,20 +100,44 @@ func (b *Batch) Write(path string, write func(io.Writer) error) error {
 	})
 }
 
-// Commit gives the files their names.
+// Commit gives the files their names, and the permissions of those that they replace.
 func (b *Batch) Commit() error {
-	for ; len(b.pending) > 0; b.pending = b.pending[1:] {
-		if err := os.Rename(b.pending[0][0], b.pending[0][1]); err != nil {
+	for _, file := range b.pending {
+		if err := KeepPermissions(file.temporary, file.path); err != nil {
 			return err
 		}
 	}
+	for ; len(b.pending) > 0; b.pending = b.pending[1:] {
+		if err := os.Rename(b.pending[0].temporary, b.pending[0].path); err != nil {
+			return err
+		}
+	}
+	b.Abandon()
 	return nil
 }
 
 // Abandon removes the files that were not committed.
 func (b *Batch) Abandon() {
-	for _, names := range b.pending {
-		_ = os.Remove(names[0]) // the error that led here is the one to report
+	for _, file := range b.pending {
+		_ = os.Remove(file.temporary) // the error that led here is the one to report
 	}
-	b.pending = nil
+	for _, lease := range b.leases {
+		lease.release()
+	}
+	*b = Batch{}
+}
+
+// KeepPermissions gives a file that is about to be renamed the mode of the one that it will replace, if there is one,
+// and that file's owner and group as far as this process may.
+func KeepPermissions(replacement, path string) error {
+	old, err := os.Stat(path)
+	if err != nil || !old.Mode().IsRegular() {
+		return nil //nolint:nilerr // there are no permissions to keep
+	}
+	current, err := os.Stat(replacement)
+	if err == nil && current.Mode().Perm() != old.Mode().Perm() { // file systems without modes refuse any change
+		err = os.Chmod(replacement, old.Mode().Perm())
+	}
+	keepOwner(replacement, old)
+	return cause(err)
 }
