@@ -49,12 +49,12 @@ func writeJPEG(_ context.Context, file *os.File, clip Clip) error {
 }
 
 // encodeFrames has ffmpeg write a file from frames that pixels lays out as the input's options say.
-func encodeFrames(ctx context.Context, path string, clip Clip, pixels func(image.Image) []byte, input string, args []string) error {
+func encodeFrames(ctx context.Context, file *os.File, clip Clip, pixels func(image.Image) []byte, input string, args []string) error {
 	ticks, frameTicks := timeBase(clip.FPS)
 	args = slices.Concat(words("-f rawvideo -video_size %dx%d -framerate %d/%d %s -i pipe:0", clip.Size.X, clip.Size.Y, ticks, frameTicks, input),
-		args, []string{"file:" + path})
+		args, []string{"file:" + file.Name()})
 	var missing error
-	err := runFFmpeg(ctx, args, func(w io.WriteCloser, _ io.Reader) (err error) {
+	err := runEncoder(ctx, args, func(w io.WriteCloser, _ io.Reader) (err error) {
 		for i := 0; i < clip.Frames && err == nil && missing == nil; i++ {
 			var frame image.Image
 			if frame, missing = clip.Next(); missing == nil {
@@ -65,6 +65,9 @@ func encodeFrames(ctx context.Context, path string, clip Clip, pixels func(image
 	})
 	if missing != nil && ctx.Err() == nil {
 		return missing
+	}
+	if err == nil && !isWhole(writtenTo(file)) {
+		return errors.New("ffmpeg left the file unfinished; check that the disk has room")
 	}
 	return err
 }
@@ -90,7 +93,7 @@ func encodeMovie(ctx context.Context, file *os.File, clip Clip, channels int, co
 		err = input("wav", func(w io.Writer) error { return clip.Sound.within(channels).writeWAV(w, "") })
 	}
 	if err == nil {
-		err = encodeFrames(ctx, file.Name(), clip, toYUV, "-pix_fmt yuv420p"+colour, append(args, words("-map_metadata 1 %s", options+colour)...))
+		err = encodeFrames(ctx, file, clip, toYUV, "-pix_fmt yuv420p"+colour, append(args, words("-map_metadata 1 %s", options+colour)...))
 	}
 	if err != nil || clip.Parameters == "" {
 		return err
@@ -114,7 +117,7 @@ func writeWebM(ctx context.Context, file *os.File, clip Clip) error {
 
 func encodeAnimation(ctx context.Context, file *os.File, clip Clip, options string) error {
 	frame := image.NewRGBA(image.Rectangle{Max: clip.Size})
-	return encodeFrames(ctx, file.Name(), clip, func(m image.Image) []byte {
+	return encodeFrames(ctx, file, clip, func(m image.Image) []byte {
 		overWhite(frame, m, m.Bounds().Min)
 		return frame.Pix
 	}, "-pix_fmt rgba", words("%s", options))

@@ -10,6 +10,7 @@ import (
 	"image"
 	"io"
 	"os/exec"
+	"regexp"
 	"strings"
 	"sync"
 )
@@ -64,22 +65,47 @@ func localInput(path string) []string {
 }
 
 // complaints keeps the start of what ffmpeg prints, which names the cause.
-type complaints struct{ text []byte }
+type complaints struct {
+	text   []byte
+	logged bool // a message had one of the errorLevels
+}
 
 func (c *complaints) Write(p []byte) (int, error) {
 	c.text = append(c.text, p[:min(len(p), 600-len(c.text))]...)
+	c.logged = c.logged || errorLevels.Match(p)
 	return len(p), nil
+}
+
+func (c *complaints) String() string {
+	return strings.Join(strings.Fields(errorLevels.ReplaceAllString(string(c.text), "")), " ")
 }
 
 // runFFmpeg gives use the program's input and output, and waits for it to end.
 func runFFmpeg(ctx context.Context, args []string, use func(io.WriteCloser, io.Reader) error) error {
+	return runWithLog(ctx, "error", &complaints{}, args, use)
+}
+
+// errorLevels are the prefixes that the log level "level+error" gives to ffmpeg's own messages.
+var errorLevels = regexp.MustCompile(`\[(error|fatal|panic)\] ?`)
+
+// runEncoder is runFFmpeg for writing a file. ffmpeg 5 exits with 0 when it cannot write the end of
+// a file, so any error that it logs is a failure. Other text, such as a linker's warning, is not.
+func runEncoder(ctx context.Context, args []string, use func(io.WriteCloser, io.Reader) error) error {
+	var said complaints
+	err := runWithLog(ctx, "level+error", &said, args, use)
+	if err == nil && said.logged {
+		return fmt.Errorf("ffmpeg failed: %s", &said)
+	}
+	return err
+}
+
+func runWithLog(ctx context.Context, level string, said *complaints, args []string, use func(io.WriteCloser, io.Reader) error) error {
 	path, err := lookForFFmpeg()
 	if err != nil {
 		return fmt.Errorf("this needs ffmpeg, and %w", err)
 	}
-	command := exec.CommandContext(ctx, path, append(words("-hide_banner -loglevel error -nostdin -y"), args...)...)
-	var said complaints
-	command.Stderr = &said
+	command := exec.CommandContext(ctx, path, append(words("-hide_banner -loglevel %s -nostdin -y", level), args...)...)
+	command.Stderr = said
 	input, err := command.StdinPipe()
 	if err != nil {
 		return err
@@ -104,7 +130,7 @@ func runFFmpeg(ctx context.Context, args []string, use func(io.WriteCloser, io.R
 	case bytes.Contains(said.text, []byte("matches no streams")):
 		return errNoStream
 	default:
-		return fmt.Errorf("ffmpeg failed (%w): %s", exit, strings.Join(strings.Fields(string(said.text)), " "))
+		return fmt.Errorf("ffmpeg failed (%w): %s", exit, said)
 	}
 }
 
