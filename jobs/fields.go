@@ -107,6 +107,7 @@ var Fields = []Field{
 	sampling.number("flow-shift", "`FACTOR` that bends a flow model's schedule towards high noise", preset),
 	sampling.text("sigmas", "`LIST` of falling noise levels, in place of steps and schedule"),
 	sampling.text("rng", "`NAME`: cuda, for sd-cli's noise, or cpu, for that of PyTorch on a processor (default: cuda)"),
+	sampling.text("sampler-rng", "`NAME` of a separate generator for the noise that a sampler adds in its steps (default: that of --rng)"),
 	sampling.number("step-cache", "skip the model where its answer would change by less than this `SHARE`, such as 0.05", "off"),
 	sampling.file("noise", "safetensors `FILE` with the starting noise"),
 }

@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -111,20 +112,31 @@ func (j Job) WithStored() (Job, error) {
 
 // OverSettings is the job over the settings that were read from a path.
 func (j Job) OverSettings(path string, settings *pipeline.Settings) (Job, error) {
+	return j.overSettings(path, settings, Result, Model)
+}
+
+// OverModelSettings is OverSettings for decoding, which needs the model and none of the inputs.
+func (j Job) OverModelSettings(path string, settings *pipeline.Settings) (Job, error) {
+	return j.overSettings(path, settings, Model)
+}
+
+func (j Job) overSettings(path string, settings *pipeline.Settings, scopes ...Scope) (Job, error) {
 	if settings.Flags == nil {
 		return nil, Refusef("%s has no settings that reel wrote; reel inspect shows what it has", path)
 	}
 	stored := Job{}
 	for _, name := range slices.Sorted(maps.Keys(settings.Flags)) {
 		// A stranger's file does not choose what is written, or which text is read.
-		if f, _ := Lookup(name); f.Name != name || name == "" || f.Scope != Result && f.Scope != Model || strings.HasSuffix(name, "-file") {
+		f, _ := Lookup(name)
+		if f.Name != name || name == "" || f.Scope != Result && f.Scope != Model || strings.HasSuffix(name, "-file") {
 			return nil, Refusef("%s has the setting %q, which this reel does not take from a file; a later release may", path, name)
 		}
-		if j.overrides(name) {
+		if j.overrides(name) || !slices.Contains(scopes, f.Scope) {
 			continue
 		}
 		for _, value := range settings.Flags[name] {
-			if value == "" && !strings.HasSuffix(name, "prompt") {
+			fromMemory := value == "" || (name == "keyframe" && strings.HasPrefix(value, ":"))
+			if fromMemory && !strings.HasSuffix(name, "prompt") {
 				return nil, Refusef("%s was made from something that was no file; give it with --%s", path, name)
 			}
 			if err := stored.Set(name, value); err != nil {
@@ -132,5 +144,26 @@ func (j Job) OverSettings(path string, settings *pipeline.Settings) (Job, error)
 			}
 		}
 	}
+	var missing []error
+	for _, source := range settings.Sources {
+		if source.Err == nil || !stored.Has(source.Flag) || (source.Flag == "prompt" && j.Has("lora-model-dir")) {
+			continue
+		}
+		missing = append(missing, fmt.Errorf("%s was made from %w; %s", path, source.Err, howToGive(source, stored)))
+	}
+	if missing != nil {
+		return nil, errors.Join(missing...)
+	}
 	return j.Over(stored), nil
+}
+
+// howToGive names the flag for a source that was not found.
+func howToGive(source pipeline.Source, stored Job) string {
+	if source.Flag == "prompt" {
+		return "give its folder with --lora-model-dir"
+	}
+	if f, _ := Lookup(source.Flag); f.Kind == List {
+		return fmt.Sprintf("give all with --%s, which had: %s", f.Name, strings.Join(stored[f.Name], " "))
+	}
+	return "give it with --" + source.Flag
 }

@@ -59,6 +59,7 @@ type reader struct {
 	Job
 	inputs Inputs
 	err    error
+	read   []string // the paths of the files with prompts
 }
 
 func (f *reader) keep(err error) { f.err = cmp.Or(f.err, err) }
@@ -89,8 +90,8 @@ func (j Job) Request(ctx context.Context, inputs Inputs) (pipeline.Request, erro
 		Preset: j.Text("preset"), Steps: j.Whole("steps"), Guidance: f.guidance(""), AudioGuidance: f.guidance("audio-"),
 		STGBlocks: list(f, "stg-blocks", "block numbers, as in 0,2", strconv.Atoi), EmbeddedGuidance: f.optional("guidance"),
 		ClipSkip: max(j.Whole("clip-skip"), 0), Sampler: j.Text("sampling-method"), Eta: f.optional("eta"), Schedule: j.Text("scheduler"),
-		FlowShift: j.Number("flow-shift"), Sigmas: f.sigmas("sigmas"), RNG: j.Text("rng"), StepCache: j.Number("step-cache"),
-		NoiseFile: f.path("noise"), PreviewInterval: j.Whole("preview-interval"),
+		FlowShift: j.Number("flow-shift"), Sigmas: f.sigmas("sigmas"), RNG: j.Text("rng"), SamplerRNG: j.Text("sampler-rng"),
+		StepCache: j.Number("step-cache"), NoiseFile: f.path("noise"), PreviewInterval: j.Whole("preview-interval"),
 	}
 	if prompt := f.prompt("prompt"); prompt != nil {
 		r.Prompt = *prompt
@@ -115,6 +116,7 @@ func (j Job) Request(ctx context.Context, inputs Inputs) (pipeline.Request, erro
 	if path := f.path("continue"); path != "" {
 		r.Continue, f.err = pipeline.ReadClipEnd(ctx, path, cmp.Or(j.Whole("continue-frames"), 9))
 	}
+	r.OtherInputs = f.read
 	return r, f.err
 }
 
@@ -164,7 +166,9 @@ func (f *reader) prompt(name string) *string {
 		return new(f.Text(name))
 	case inFile:
 		const enough = 4 << 20 // to be over the limit on a prompt, in any encoding
-		file, err := os.Open(f.path(name + "-file"))
+		path := f.path(name + "-file")
+		f.read = append(f.read, path)
+		file, err := os.Open(path)
 		var text []byte
 		if err == nil {
 			defer func() { _ = file.Close() }() // it was only read

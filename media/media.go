@@ -57,8 +57,11 @@ const (
 
 // Output is a path whose name has been understood.
 type Output struct {
-	Kind   Kind
-	First  int // the number of a sequence's first file, or of the first of several results
+	Kind  Kind
+	First int // the number of a sequence's first file, or of the first of several results
+	// BeforeCommit, if set, is called when the files are whole and before any gets its name. An error abandons them.
+	BeforeCommit func() error
+
 	path   string
 	format format
 }
@@ -95,7 +98,7 @@ func ParseOutput(path string) (*Output, error) {
 	if o.format = formats[o.extension()]; o.format.write == nil {
 		return nil, errors.New("end the name with .mp4, .webm, .avi, .gif, .webp, .png, .jpg or .wav")
 	}
-	if o.Kind = o.format.kind; o.format.silent && o.frameName(0) != o.frameName(1) {
+	if o.Kind = o.format.kind; o.format.silent && o.FrameName(0) != o.FrameName(1) {
 		o.Kind = Sequence
 	}
 	return o, nil
@@ -108,7 +111,7 @@ func (o *Output) Result(i, n, frames int) string {
 	case n == 1:
 		return o.path
 	case o.Kind == Sequence && frames == 1:
-		return o.frameName(i)
+		return o.FrameName(i)
 	default:
 		return fmt.Sprintf("%s_%d%s", strings.TrimSuffix(o.path, extension), o.First+i, extension)
 	}
@@ -124,7 +127,8 @@ func (o *Output) fillIn(number func(verb string) string) string {
 	})
 }
 
-func (o *Output) frameName(i int) string {
+// FrameName is the path of a sequence's frame, counted from 0.
+func (o *Output) FrameName(i int) string {
 	return o.fillIn(func(verb string) string { return fmt.Sprintf(verb, o.First+i) })
 }
 
@@ -140,11 +144,25 @@ func (o *Output) SoundName() string {
 	return folder + name + ".wav"
 }
 
-// WritesWAV reports whether the sound would go to the file at a path.
-func (o *Output) WritesWAV(path string) bool {
-	given, _ := os.Stat(path)
-	own, _ := os.Stat(o.SoundName())
-	return (o.soundBeside() || o.Kind == Audio) && os.SameFile(given, own)
+// FramePaths are the files that hold that many frames: one, unless this is a sequence.
+func (o *Output) FramePaths(frames int) []string {
+	if o.Kind != Sequence {
+		return []string{o.path}
+	}
+	paths := make([]string, frames)
+	for i := range paths {
+		paths[i] = o.FrameName(i)
+	}
+	return paths
+}
+
+// Paths are all the files that Save writes for such a clip.
+func (o *Output) Paths(c Contents) []string {
+	paths := o.FramePaths(c.Frames)
+	if c.Sound && o.soundBeside() {
+		paths = append(paths, o.SoundName())
+	}
+	return paths
 }
 
 func (o *Output) soundBeside() bool { return o.format.silent && o.Kind != Picture }
@@ -154,6 +172,11 @@ type Contents struct {
 	Frames, Width, Height int
 	Sound                 bool
 	FPS                   float64 // 0 if it is not known yet
+}
+
+// Contents describes the clip.
+func (c Clip) Contents() Contents {
+	return Contents{Frames: c.Frames, Width: c.Size.X, Height: c.Size.Y, Sound: c.Sound != nil, FPS: c.FPS}
 }
 
 // Check says whether such a clip could be saved, and returns a notice if it would not be as users expect.
@@ -181,7 +204,7 @@ func (o *Output) Check(ctx context.Context, c Contents) (notice string, err erro
 			notice = fmt.Sprintf("%v, so the MP4 is uncompressed (%.0f MB); install ffmpeg for a small one", missing, float64(size)/1e6)
 		}
 	case o.Kind == Sequence:
-		paths = []string{o.frameName(0), o.frameName(c.Frames - 1)}
+		paths = []string{o.FrameName(0), o.FrameName(c.Frames - 1)}
 	}
 	if o.format.encoders != nil {
 		if missing := checkFFmpeg(ctx, o.format.encoders...); missing != nil {
@@ -201,8 +224,7 @@ func (o *Output) Check(ctx context.Context, c Contents) (notice string, err erro
 
 // Save writes the clip. No file appears, or is replaced, unless all could be written.
 func (o *Output) Save(ctx context.Context, clip Clip) error {
-	contents := Contents{Frames: clip.Frames, Width: clip.Size.X, Height: clip.Size.Y, Sound: clip.Sound != nil, FPS: clip.FPS}
-	if _, err := o.Check(ctx, contents); err != nil {
+	if _, err := o.Check(ctx, clip.Contents()); err != nil {
 		return err
 	}
 	var files atomicfile.Batch
@@ -212,6 +234,11 @@ func (o *Output) Save(ctx context.Context, clip Clip) error {
 	}
 	if err := ctx.Err(); err != nil {
 		return err
+	}
+	if o.BeforeCommit != nil {
+		if err := o.BeforeCommit(); err != nil {
+			return err
+		}
 	}
 	return files.Commit()
 }
@@ -224,12 +251,8 @@ func (o *Output) write(ctx context.Context, files *atomicfile.Batch, clip Clip) 
 	if o.Kind == Video && !(clip.FPS >= 0.01 && clip.FPS <= 1000) {
 		return fmt.Errorf("%v is no frame rate", clip.FPS)
 	}
-	paths := []string{o.path}
+	paths := o.FramePaths(clip.Frames)
 	if o.Kind == Sequence {
-		paths = make([]string, clip.Frames)
-		for i := range paths {
-			paths[i] = o.frameName(i)
-		}
 		clip.Frames = 1
 	}
 	for _, path := range paths {

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"cmp"
 	"context"
+	"errors"
 	"image"
 
 	"github.com/reel/reel/media"
@@ -16,7 +17,9 @@ type Clip struct {
 	// Parameters is saved in the file, for ReadSettings and for other programs. Generate fills it in.
 	Parameters string
 
-	path string // that it was read from
+	path   string     // that it was read from
+	sha256 string     // of that file, in hex
+	inputs inputFiles // that it was made from
 }
 
 // Save is SaveContext that cannot be cancelled.
@@ -30,7 +33,9 @@ func (c *Clip) Save(path string) error { return c.SaveContext(context.Background
 //	frame_%04d.png          a file for each frame, counted from 0, and the sound in frame.wav
 //	sound.wav               the sound
 //
-// Missing folders are made. A file appears, or replaces another, only when it is whole.
+// Missing folders are made. A file appears, or replaces another, only when it is whole. It never replaces a file that
+// the clip was made from. A WAV or a frame replaces only what an earlier save to the same path wrote, and the frames
+// that the earlier one had beyond these are removed.
 func (c *Clip) SaveContext(ctx context.Context, path string) error {
 	if c == nil {
 		return failf(ErrRequest, "the clip is nil")
@@ -40,11 +45,12 @@ func (c *Clip) SaveContext(ctx context.Context, path string) error {
 	}
 	clip := media.ClipOf(c.Frames, c.FPS, c.Sound.forMedia())
 	clip.Parameters = c.Parameters
-	output, err := media.ParseOutput(path)
-	if err == nil {
-		err = output.Save(ctx, clip)
+	inputs := append(newInputFiles(c.path), c.inputs...)
+	out, err := newOutputs(ctx, Files{Path: path}, clip.Contents(), inputs)
+	if err != nil {
+		return err
 	}
-	return outputError(ctx, path, err)
+	return out.save(ctx, 0, clip)
 }
 
 func outputError(ctx context.Context, path string, err error) error {
@@ -53,6 +59,8 @@ func outputError(ctx context.Context, path string, err error) error {
 		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()
+	case errors.Is(err, ErrOutput):
+		return err
 	}
 	return failf(ErrOutput, "cannot write %s: %w", path, err)
 }

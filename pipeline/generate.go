@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"image"
+	"slices"
 )
 
 // Generate makes a clip. It plans every stage before it runs the first, so a job that cannot finish fails at once.
@@ -57,7 +58,8 @@ func (p *Pipeline) finish(ctx context.Context, j *job, all decoders, latents []*
 }
 
 func (p *Pipeline) decodeClip(ctx context.Context, j *job, all decoders, latents *Latents) (*Clip, error) {
-	clip := &Clip{FPS: j.FPS, Parameters: latents.parameters}
+	clip := &Clip{FPS: j.FPS, Parameters: p.decodedParameters(latents), inputs: slices.Concat(latents.inputs, p.inputsOf(j))}
+	j.Trace.protect(clip.inputs)
 	err := p.finish(ctx, j, all, []*Latents{latents}, func(_ int, sound *Sound, decode decodeFunc) error {
 		clip.Sound = sound
 		return decode(func(frame image.Image) error {

@@ -88,11 +88,11 @@ func ReadClipEnd(ctx context.Context, path string, frames int) (*Clip, error) {
 	if frames < 1 || frames >= maxFrames {
 		return nil, failf(ErrRequest, "the number of frames to continue from is %d; use 1 to %d", frames, maxFrames-1)
 	}
-	end, _, err := readHashed(ctx, path, func() (*media.ClipEnd, error) { return media.ReadClipEnd(ctx, path, frames) })
+	end, sum, err := readHashed(ctx, path, func() (*media.ClipEnd, error) { return media.ReadClipEnd(ctx, path, frames) })
 	if err != nil {
 		return nil, inputError(ctx, err)
 	}
-	return &Clip{Frames: end.Frames, FPS: end.FPS, Sound: soundOf(end.Sound), path: path}, nil
+	return &Clip{Frames: end.Frames, FPS: end.FPS, Sound: soundOf(end.Sound), path: path, sha256: sum}, nil
 }
 
 func inputError(ctx context.Context, err error) error {

@@ -22,6 +22,7 @@ type Latents struct {
 	layout     []models.Stream // of which only Name and Grid are kept in a file
 	streams    [][]float32     // the audio's is NaN if sampling lost it
 	sound      *Sound          // unless nil, was given, and stands for the second stream
+	inputs     inputFiles      // that they were made or read from
 }
 
 func (l *Latents) fits(layout []models.Stream) bool {
@@ -61,6 +62,9 @@ func (l *Latents) Save(path string) error {
 	if l == nil || l.streams == nil {
 		return failf(ErrRequest, "the latents are empty; call Denoise")
 	}
+	if err := l.inputs.refuse(path); err != nil {
+		return err
+	}
 	stored := storedLatents{
 		Version: latentsVersion, Family: l.family, Parameters: l.parameters,
 		Width: l.size.Width, Height: l.size.Height, Frames: l.size.Frames, FPS: l.size.FPS,
@@ -98,6 +102,7 @@ func ReadLatents(path string) (*Latents, error) {
 	if err = errors.Join(err, file.Close()); err != nil {
 		return nil, failf(ErrRequest, "%s: %w", path, err)
 	}
+	l.inputs = newInputFiles(path)
 	return l, nil
 }
 

@@ -1,10 +1,10 @@
 package pipeline
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"image"
+	"slices"
 	"sync"
 
 	"github.com/reel/reel/media"
@@ -26,26 +26,27 @@ type Files struct {
 	First int // the first of those numbers, or of a sequence's
 	// NoParameters leaves the settings out of the files.
 	NoParameters bool
+	// NoReplace refuses to replace any file, as suits a Path that the program chose and not its user.
+	NoReplace bool
 }
 
-const maxCount = 1000
-
 // GenerateFiles is GenerateFile for several results, each stage of which is loaded once. It returns the paths of
-// those that it has saved, also with an error.
+// those that it has saved, also with an error. A numbered result replaces only what an earlier call with the same
+// Path and First wrote.
 func (p *Pipeline) GenerateFiles(ctx context.Context, request Request, files Files) (saved []string, err error) {
-	count := cmp.Or(files.Count, 1)
-	if count < 1 || count > maxCount || files.First < 0 {
-		return nil, failf(ErrRequest, "there are to be %d results numbered from %d; use 1 to %d, from 0 or more", count, files.First, maxCount)
-	}
-	if request, err = p.ResolveFor(ctx, request, files.Path); err != nil {
-		return nil, err
-	}
-	out, err := newOutputs(ctx, files, count, p.contents(&request))
+	request, out, err := p.resolveFiles(ctx, request, files)
 	if err != nil {
 		return nil, err
 	}
 	_, err = withJob(ctx, p, request, func(j *job) (any, error) {
-		all, latents, err := p.planAndSample(ctx, j, count)
+		out.inputs = p.inputsOf(j) // now with the files that the model has brought along
+		if err := out.refuseInputs(j.Trace); err != nil {
+			return nil, err
+		}
+		all, latents, err := p.planAndSample(ctx, j, len(out.paths))
+		if unfinished, ok := errors.AsType[*UnfinishedError](err); ok {
+			unfinished.Paths = out.paths[:len(unfinished.Latents)]
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -56,11 +57,20 @@ func (p *Pipeline) GenerateFiles(ctx context.Context, request Request, files Fil
 
 // DecodeFile is Decode that saves the clip as GenerateFile does.
 func (p *Pipeline) DecodeFile(ctx context.Context, request Request, latents *Latents, path string) error {
+	return p.DecodeFiles(ctx, request, latents, Files{Path: path})
+}
+
+// DecodeFiles is DecodeFile with the options of Files, but for Count. It finishes one of an UnfinishedError's results.
+func (p *Pipeline) DecodeFiles(ctx context.Context, request Request, latents *Latents, files Files) error {
+	files.Count = 1
 	_, err := withLatents(ctx, p, request, latents, func(j *job) (any, error) {
-		if output, err := media.ParseOutput(path); err == nil && output.Kind == media.Audio {
+		if output, err := media.ParseOutput(files.Path); err == nil && output.Kind == media.Audio {
 			j.NoFrames = true
 		}
-		out, err := newOutputs(ctx, Files{Path: path}, 1, p.contents(&j.Request))
+		out, err := newOutputs(ctx, files, p.contents(&j.Request), slices.Concat(latents.inputs, p.inputsOf(j)))
+		if err == nil {
+			err = out.refuseInputs(j.Trace)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -73,44 +83,13 @@ func (p *Pipeline) DecodeFile(ctx context.Context, request Request, latents *Lat
 	return err
 }
 
-// outputs are the checked files of a job's takes.
-type outputs struct {
-	Files
-	contents media.Contents
-	paths    []string
-	each     []*media.Output
-	saved    int
-}
-
-func newOutputs(ctx context.Context, files Files, count int, contents media.Contents) (*outputs, error) {
-	out := &outputs{Files: files, contents: contents}
-	all, err := media.ParseOutput(files.Path)
-	if err != nil {
-		return nil, outputError(ctx, files.Path, err)
-	}
-	all.First = files.First
-	for i := range count {
-		path := all.Result(i, count, contents.Frames)
-		output, err := media.ParseOutput(path)
-		if err == nil {
-			output.First = files.First
-			_, err = output.Check(ctx, contents)
-		}
-		if err != nil {
-			return nil, outputError(ctx, path, err)
-		}
-		out.paths, out.each = append(out.paths, path), append(out.each, output)
-	}
-	return out, nil
-}
-
 func (p *Pipeline) decodeTo(ctx context.Context, j *job, all decoders, latents []*Latents, out *outputs) error {
 	err := p.finish(ctx, j, all, latents, func(i int, sound *Sound, decode decodeFunc) error {
 		clip := media.Clip{Frames: out.contents.Frames, Size: image.Pt(out.contents.Width, out.contents.Height), FPS: j.FPS, Sound: sound.forMedia()}
 		if !out.NoParameters {
-			clip.Parameters = latents[i].parameters
+			clip.Parameters = p.decodedParameters(latents[i])
 		}
-		err := saveWhileDecoding(ctx, out.each[i], out.paths[i], clip, decode)
+		err := saveWhileDecoding(ctx, out, i, clip, decode)
 		if err == nil {
 			out.saved++
 		}
@@ -137,12 +116,22 @@ func CheckOutput(ctx context.Context, path string) error {
 // ResolveFor is Resolve for a clip that is to be saved at a path. It checks that saving will work, before the
 // costly part, and fits the request to the file: one frame by default for a picture, no frames for a WAV.
 func (p *Pipeline) ResolveFor(ctx context.Context, request Request, path string) (Request, error) {
+	return p.ResolveForFiles(ctx, request, Files{Path: path})
+}
+
+// ResolveForFiles is ResolveFor for the files of GenerateFiles.
+func (p *Pipeline) ResolveForFiles(ctx context.Context, request Request, files Files) (Request, error) {
+	request, _, err := p.resolveFiles(ctx, request, files)
+	return request, err
+}
+
+func (p *Pipeline) resolveFiles(ctx context.Context, request Request, files Files) (Request, *outputs, error) {
 	if err := ended(ctx); err != nil {
-		return Request{}, err
+		return Request{}, nil, err
 	}
-	output, err := media.ParseOutput(path)
+	output, err := media.ParseOutput(files.Path)
 	if err != nil {
-		return Request{}, outputError(ctx, path, err)
+		return Request{}, nil, outputError(ctx, files.Path, err)
 	}
 	if output.Kind == media.Picture && request.Frames == 0 {
 		request.Frames = 1
@@ -150,21 +139,24 @@ func (p *Pipeline) ResolveFor(ctx context.Context, request Request, path string)
 	request.NoFrames = request.NoFrames || output.Kind == media.Audio
 	j, err := p.resolve(request)
 	if err != nil {
-		return Request{}, err
+		return Request{}, nil, err
 	}
-	if j.Audio != nil && !j.NoSound && output.WritesWAV(j.Audio.path) {
-		return Request{}, failf(ErrOutput, "the sound of %s would replace the given %s; choose another name", path, j.Audio.path)
+	out, err := newOutputs(ctx, files, p.contents(&j.Request), p.inputsOf(j))
+	if err == nil {
+		err = out.refuseInputs(j.Trace)
 	}
-	notice, err := output.Check(ctx, p.contents(&j.Request))
-	if notice != "" {
-		j.noticef("%s", notice)
+	if err != nil {
+		return Request{}, nil, err
 	}
-	return j.Request, outputError(ctx, path, err)
+	if out.notice != "" {
+		j.noticef("%s", out.notice)
+	}
+	return j.Request, out, nil
 }
 
 // contents describes the clip of a resolved request.
 func (p *Pipeline) contents(r *Request) media.Contents {
-	size := p.resultSize(r)
+	size := p.outputSize(r)
 	contents := media.Contents{Frames: size.Frames, Width: size.Width, Height: size.Height, FPS: size.FPS, Sound: !r.NoSound}
 	if r.NoFrames {
 		contents.Frames = 0
@@ -173,7 +165,7 @@ func (p *Pipeline) contents(r *Request) media.Contents {
 }
 
 // saveWhileDecoding decodes on the caller's goroutine, which callbacks are promised, and saves on another.
-func saveWhileDecoding(ctx context.Context, output *media.Output, path string, clip media.Clip, decode decodeFunc) error {
+func saveWhileDecoding(ctx context.Context, out *outputs, result int, clip media.Clip, decode decodeFunc) error {
 	frames, saved := make(chan image.Image, clip.Frames), make(chan error, 1)
 	saving, abandon := context.WithCancel(ctx)
 	var saver sync.WaitGroup
@@ -188,7 +180,7 @@ func saveWhileDecoding(ctx context.Context, output *media.Output, path string, c
 		}
 	}
 	saver.Go(func() {
-		saved <- output.Save(saving, clip)
+		saved <- out.save(saving, result, clip)
 		abandon()
 	})
 	// The last frame is held back, so that no file appears unless all of the decoding succeeds.
@@ -206,5 +198,5 @@ func saveWhileDecoding(ctx context.Context, output *media.Output, path string, c
 	if err == nil && held != nil {
 		frames <- held
 	}
-	return outputError(ctx, path, <-saved)
+	return outputError(ctx, out.paths[result], <-saved)
 }

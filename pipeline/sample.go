@@ -53,6 +53,7 @@ func (p *Pipeline) sample(ctx context.Context, j *job, all *jobPlan, count int) 
 		j.Trace.add("latent."+stream.Name, results[count-1].streams[s], stream.Grid, stream.Order)
 	}
 	j.Trace.addSigmas(j.rounds[0].sigmas)
+	j.Trace.protect(results[0].inputs)
 	return results, nil
 }
 
@@ -84,7 +85,7 @@ func (j *job) through(phase int) *job {
 func (p *Pipeline) latentsOf(j *job, index int, item *take) *Latents {
 	l := &Latents{
 		family: p.files.family.Name, size: j.last().size, parameters: p.parameters(j, index),
-		layout: j.last().streams, streams: slices.Clone(item.latents),
+		layout: j.last().streams, streams: slices.Clone(item.latents), inputs: p.inputsOf(j),
 	}
 	if item.audioLost {
 		l.streams[audioStream] = slices.Repeat([]float32{float32(math.NaN())}, len(item.latents[audioStream]))

@@ -12,6 +12,7 @@ import (
 type Trace struct {
 	path    string
 	tensors []*ggml.Tensor
+	inputs  inputFiles // of the last call
 }
 
 // NewTrace checks that a trace can be saved at the path.
@@ -27,7 +28,16 @@ func (t *Trace) Save() error {
 	if t == nil {
 		return failf(ErrRequest, "the trace is nil")
 	}
+	if err := t.inputs.refuse(t.path); err != nil {
+		return err
+	}
 	return saveTensors(t.path, t.tensors, nil)
+}
+
+func (t *Trace) protect(inputs inputFiles) {
+	if t != nil {
+		t.inputs = inputs
+	}
 }
 
 func (t *Trace) put(tensor *ggml.Tensor) {

@@ -1,11 +1,13 @@
 package main
 
 import (
-	"os"
+	"errors"
+	"io/fs"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/reel/reel/internal/atomicfile"
 	"github.com/reel/reel/pipeline"
 )
 
@@ -22,6 +24,8 @@ func convertCommand() *cli.Command {
 	for _, name := range convertInputs {
 		flags = append(flags, &cli.StringFlag{Name: name, Hidden: true})
 	}
+	flags = append(flags, // sd-cli's, which change nothing in the file
+		&cli.StringFlag{Name: "threads", Aliases: []string{"t"}, Hidden: true}, &cli.BoolFlag{Name: "mmap", Hidden: true})
 	return &cli.Command{
 		Name:      "convert",
 		Usage:     "write a model's file or folder as GGUF, quantised or not",
@@ -43,8 +47,12 @@ func convert(c *cli.Context, operands []string) error {
 	output := c.String("output")
 	if !c.IsSet("output") {
 		output = "output.gguf"
-		if _, err := os.Lstat(output); err == nil {
-			return usagef("%s exists; name the output with -o", output)
+		release, err := atomicfile.Reserve(output)
+		if errors.Is(err, fs.ErrExist) {
+			return usagef("%s exists, or another run is writing it; name the output with -o", output)
+		}
+		if err == nil { // or else Convert says what is wrong with the folder
+			defer release()
 		}
 	}
 	started, log := time.Now(), c.App.ErrWriter

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"strconv"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -21,11 +23,13 @@ func decodeCommand() *cli.Command {
 		Name:      "decode",
 		Usage:     "finish a job whose latents were kept because decoding or saving failed",
 		UsageText: "reel decode reel-abcd2345.latents -o fox.mp4   (with the job's model, unless flags name another)",
-		Flags:     append(processFlags(), fieldFlags(false, func(f jobs.Field) bool { return f.Name == "output" })...),
+		Flags:     append(processFlags(), fieldFlags(false, isDecodeOutput)...),
 		Args:      true,
 		Action:    withOperands(decode),
 	}
 }
+
+func isDecodeOutput(f jobs.Field) bool { return f.Scope == jobs.Output && f.Name != "batch-count" }
 
 func decode(c *cli.Context, operands []string) (err error) {
 	path, err := onePath(c, operands)
@@ -36,15 +40,16 @@ func decode(c *cli.Context, operands []string) (err error) {
 	if err != nil {
 		return err
 	}
-	output := c.String("output")
-	if output == "" {
-		return usagef("name the file to write with -o")
-	}
-	job, err := jobFrom(c).OverSettings(path, latents.Settings())
-	if err == nil {
-		err = pipeline.CheckOutput(c.Context, output)
-	}
+	settings := latents.Settings()
+	job, err := jobFrom(c).OverModelSettings(path, settings)
 	if err != nil {
+		return err
+	}
+	files := job.Files(c.String("output"))
+	if !c.IsSet("output") {
+		defer reserveDefaultName(&files, jobs.Job(settings.Flags).Whole("video-frames") == 1)()
+	}
+	if err := pipeline.CheckOutput(c.Context, files.Path); err != nil {
 		return err
 	}
 	p, err := pipeline.Open(c.Context, configOf(c, job))
@@ -53,41 +58,82 @@ func decode(c *cli.Context, operands []string) (err error) {
 	}
 	defer func() { err = errors.Join(err, p.Close()) }()
 	display := newProgress(c.App.ErrWriter)
-	err = p.DecodeFile(c.Context, pipeline.Request{Progress: display.show}, latents, output)
+	request := pipeline.Request{Progress: display.show}
+	for _, source := range settings.Sources { // the job's inputs are still its inputs
+		request.OtherInputs = append(request.OtherInputs, source.Path)
+	}
+	err = p.DecodeFiles(c.Context, request, latents, files)
 	if display.clear(); err == nil {
-		say(c.App.ErrWriter, "wrote %s; %s is no longer needed", output, path)
+		say(c.App.ErrWriter, "wrote %s; %s is no longer needed", files.Path, path)
 	}
 	return err
 }
 
-// keepLatents saves what a failed job had sampled, and adds the commands that finish it to the error.
-func keepLatents(err error) error {
+// keptError is a job's failure with the commands that finish it.
+type keptError struct {
+	error
+	advice string
+}
+
+func (e keptError) Unwrap() error { return e.error }
+
+// keepLatents saves what a failed or interrupted job had sampled, and adds the commands that finish it to the error.
+func keepLatents(err error, files pipeline.Files) error {
 	unfinished, ok := errors.AsType[*pipeline.UnfinishedError](err)
 	if !ok {
 		return err
+	}
+	lead := "The sampling is kept. When that is mended, run:"
+	if errors.Is(err, context.Canceled) {
+		lead = "The sampling is kept. To decode it, run:"
 	}
 	var advice strings.Builder
 	for i, latents := range unfinished.Latents {
 		output := unfinished.Paths[i]
 		path, failure := saveSomewhere(latents, output)
 		if failure != nil {
-			return fmt.Errorf("%w%s\nThe latents of %s could not be kept: %s", err, &advice, output, failure.Error())
+			fmt.Fprintf(&advice, "\nThe latents of %s could not be kept: %v", output, failure)
+			continue
 		}
-		fmt.Fprintf(&advice, "\nThe sampling is kept. When that is mended, run:\n  reel decode -o %s %s", forShell(output), forShell(path))
+		fmt.Fprintf(&advice, "\n%s\n  %s", lead, decodeCommandLine(path, output, files))
 	}
-	return fmt.Errorf("%w%s", err, &advice)
+	return keptError{err, advice.String()}
+}
+
+// decodeCommandLine writes a result as the job would have. A default name is left out: by then it may be another run's.
+func decodeCommandLine(latents, output string, files pipeline.Files) string {
+	words := []string{"reel", "decode"}
+	if files.NoParameters {
+		words = append(words, "--disable-image-metadata")
+	}
+	if files.First != 0 {
+		words = append(words, "--output-begin-idx", strconv.Itoa(files.First))
+	}
+	if !files.NoReplace {
+		words = append(words, "-o", forShell(output))
+	}
+	if strings.HasPrefix(latents, "-") {
+		latents = "./" + latents
+	}
+	return strings.Join(append(words, forShell(latents)), " ")
 }
 
 // saveSomewhere tries beside the output, and then where temporary files go, which may be another disk.
-func saveSomewhere(latents *pipeline.Latents, output string) (path string, err error) {
+func saveSomewhere(latents *pipeline.Latents, output string) (string, error) {
 	name := "reel-" + strings.ToLower(rand.Text()[:8]) + ".latents"
-	for _, folder := range []string{filepath.Dir(output), os.TempDir()} {
-		path = filepath.Join(folder, name)
-		if err = latents.Save(path); err == nil {
-			break
-		}
+	path := filepath.Join(filepath.Dir(output), name)
+	if latents.Save(path) == nil {
+		return path, nil
 	}
-	return path, err
+	// That folder is shared with other users. Saving keeps the permissions of the file that it replaces.
+	path = filepath.Join(os.TempDir(), name)
+	if err := os.WriteFile(path, nil, 0o600); err != nil {
+		return "", err
+	}
+	if err := latents.Save(path); err != nil {
+		return "", errors.Join(err, os.Remove(path))
+	}
+	return path, nil
 }
 
 var plainWord = regexp.MustCompile(`^[\w./:@+=-]+$`)

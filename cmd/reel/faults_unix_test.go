@@ -82,7 +82,7 @@ func TestAWriteThatFailsHalfwayLeavesNothing(t *testing.T) {
 	}
 }
 
-func TestSignalsLeaveNoFileAndNoProcess(t *testing.T) {
+func TestSignalsKeepTheSamplingAndLeaveNoProcess(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM} {
 		t.Chdir(t.TempDir())
 		alive, writer, err := os.Pipe() // which the fake ffmpeg holds open for as long as it lives
@@ -100,8 +100,11 @@ func TestSignalsLeaveNoFileAndNoProcess(t *testing.T) {
 		if !lines.Scan() || command.Process.Signal(signal) != nil || lines.Scan() {
 			t.Fatal("ffmpeg did not start")
 		}
-		if _ = command.Wait(); command.ProcessState.ExitCode() != 130 || filesHere() != "" || !strings.HasSuffix(stderr.String(), "reel: interrupted\n") {
-			t.Errorf("%v: %v, with the files %s: %s", signal, command.ProcessState, filesHere(), &stderr)
+		_ = command.Wait()
+		match := keptLatents.FindStringSubmatch(stderr.String())
+		if command.ProcessState.ExitCode() != 130 || match == nil || filesHere() != match[2] || !strings.Contains(stderr.String(), "reel: interrupted\n") {
+			t.Fatalf("%v: %v, with the files %s: %s", signal, command.ProcessState, filesHere(), &stderr)
 		}
+		mustRun(t, "decode|--backend|cpu|-o|a.avi|"+match[2])
 	}
 }

@@ -1,17 +1,16 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"image"
-	"os"
+	"io/fs"
 	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/reel/reel/internal/atomicfile"
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/pipeline"
 )
@@ -51,7 +50,15 @@ func generate(c *cli.Context) (err error) {
 			return err
 		}
 	}
-	if request.OnPreview, err = previewer(c); err != nil {
+	if c.IsSet("from") {
+		request.OtherInputs = append(request.OtherInputs, c.String("from"))
+	}
+	keepInputSize(c, &request)
+	if err := checkEmbeddings(c, request); err != nil {
+		return err
+	}
+	previews, err := wantsPreviews(c)
+	if err != nil {
 		return err
 	}
 	if c.IsSet("trace") {
@@ -71,16 +78,39 @@ func generate(c *cli.Context) (err error) {
 	if config.Model == "" && config.DiffusionModel == "" {
 		note(c, "this downloads the real model and runs it:\n  %s", realModelCommand)
 	}
-	request, output, err := resolve(c, p, request)
-	if err != nil {
+	presetSource := "as asked"
+	if request.Preset == "" {
+		presetSource = "from the model's files"
+	}
+	files := job.Files(c.String("output"))
+	if files.Path == "" {
+		if request, err = p.Resolve(request); err != nil {
+			return err
+		}
+		defer reserveDefaultName(&files, request.Frames == 1)()
+	}
+	if request, err = p.ResolveForFiles(c.Context, request, files); err != nil {
 		return err
+	}
+	if err := checkPrediction(c, p, request); err != nil {
+		return err
+	}
+	say(log, "device: %s (%s)", p.Device().Name, p.Device().Description)
+	say(log, "preset: %s (%s), %d steps of %s", request.Preset, presetSource, request.Steps, request.Sampler)
+	say(log, "clip:   %s, seed %d", describe(request), request.Seed)
+	if previews {
+		var path string
+		if request.OnPreview, path, err = p.PreviewFile(c.Context, request, c.String("preview-path")); err != nil {
+			return err
+		}
+		say(log, "preview: %s", path)
 	}
 	if c.Bool("dry-run") {
 		return showPlan(c, p, request)
 	}
 	display := newProgress(log)
 	request.Progress = display.show
-	saved, err := p.GenerateFiles(c.Context, request, job.Files(output))
+	saved, err := p.GenerateFiles(c.Context, request, files)
 	display.clear()
 	if err == nil && request.Trace != nil {
 		err = request.Trace.Save()
@@ -91,43 +121,22 @@ func generate(c *cli.Context) (err error) {
 	if len(saved) > 0 {
 		say(log, "wrote %s in %s", strings.Join(saved, ", "), seconds(time.Since(started)))
 	}
-	return keepLatents(err)
+	return keepLatents(err, files)
 }
 
-// resolve settles the request and the output's name, and says what will be made.
-func resolve(c *cli.Context, p *pipeline.Pipeline, r pipeline.Request) (_ pipeline.Request, output string, err error) {
-	presetSource := "as asked"
-	if r.Preset == "" {
-		presetSource = "from the model's name"
-	}
-	if output = c.String("output"); output == "" {
-		r, err = p.Resolve(r)
-		output = unusedName(r.Frames == 1)
-	}
-	if err == nil {
-		r, err = p.ResolveFor(c.Context, r, output)
-	}
-	if err == nil {
-		say(c.App.ErrWriter, "device: %s (%s)", p.Device().Name, p.Device().Description)
-		say(c.App.ErrWriter, "preset: %s (%s), %d steps of %s", r.Preset, presetSource, r.Steps, r.Sampler)
-		say(c.App.ErrWriter, "clip:   %s, seed %d", describe(r), r.Seed)
-	}
-	return r, output, err
-}
-
-// previewer gives the callback that keeps the preview's file up to date, or nil.
-func previewer(c *cli.Context) (func(image.Image) error, error) {
+// wantsPreviews checks the preview's flags, before any download.
+func wantsPreviews(c *cli.Context) (bool, error) {
 	switch mode := strings.ToLower(c.String("preview")); mode {
 	case "", "none":
-		return nil, nil
+		return false, nil
 	case "vae", "tae", "proj": // the library takes the quickest decoder that it has
 	default:
-		return nil, usagef("--preview is %q; use vae, tae, proj or none", mode)
+		return false, usagef("--preview is %q; use vae, tae, proj or none", mode)
 	}
-	path := cmp.Or(c.String("preview-path"), "preview.png")
-	return func(picture image.Image) error {
-		return (&pipeline.Clip{Frames: []image.Image{picture}, FPS: 1}).SaveContext(c.Context, path)
-	}, pipeline.CheckOutput(c.Context, path)
+	if !c.IsSet("preview-path") {
+		return true, nil
+	}
+	return true, pipeline.CheckOutput(c.Context, c.String("preview-path"))
 }
 
 func showPlan(c *cli.Context, p *pipeline.Pipeline, request pipeline.Request) error {
@@ -155,17 +164,26 @@ func describe(r pipeline.Request) string {
 	return fmt.Sprintf("%s, %d frames at %v fps", size, r.Frames, r.FPS)
 }
 
-// unusedName is output.mp4, or output-2.mp4 and so on if that exists, alone or with the number of a result.
-func unusedName(picture bool) string {
+// reserveDefaultName sets the path to output.mp4, or to output-2.mp4 and so on if that exists, alone or with the number
+// of a result, or if another run has reserved it.
+func reserveDefaultName(files *pipeline.Files, image bool) (release func()) {
 	extension := ".mp4"
-	if picture {
+	if image {
 		extension = ".png"
 	}
+	files.NoReplace = true
 	stem := "output"
 	for n := 2; ; n++ {
-		numbered, _ := filepath.Glob(stem + "_[0-9]*" + extension)
-		if _, err := os.Lstat(stem + extension); err != nil && numbered == nil {
-			return stem + extension
+		files.Path = stem + extension
+		release, err := atomicfile.Reserve(files.Path)
+		if err == nil {
+			numbered, _ := filepath.Glob(stem + "_[0-9]*" + extension)
+			if numbered == nil {
+				return release
+			}
+			release()
+		} else if !errors.Is(err, fs.ErrExist) {
+			return func() {} // checking the output will say what is wrong with the folder
 		}
 		stem = fmt.Sprint("output-", n)
 	}

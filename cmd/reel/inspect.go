@@ -63,7 +63,7 @@ func contentsOf(path string) (info any, text string, err error) {
 		return model, describeModel(model), nil
 	}
 	if file, err := os.Stat(path); err == nil && !file.IsDir() {
-		if settings, err := pipeline.ReadSettings(path); err == nil {
+		if settings, err := pipeline.ReadStoredSettings(path); err == nil {
 			return settings, describeSettings(settings), nil
 		} else if !errors.Is(err, pipeline.ErrNotMedia) {
 			return nil, "", err
@@ -105,6 +105,11 @@ func describeSettings(s *pipeline.Settings) string {
 	for _, name := range slices.Sorted(maps.Keys(s.Flags)) {
 		for _, value := range s.Flags[name] {
 			fmt.Fprintf(&b, "%-25s %s\n", name, value)
+		}
+	}
+	for _, source := range s.Sources {
+		if source.Name != "" {
+			fmt.Fprintf(&b, "%-25s %s %s\n", "hash", source.Name, source.Hash)
 		}
 	}
 	return b.String()

@@ -82,9 +82,15 @@ func flagError(c *cli.Context, err error, _ bool) error {
 
 // explain adds what only the command line knows: the names of flags and commands.
 func explain(err error) string {
+	if kept, ok := errors.AsType[keptError](err); ok {
+		return explain(kept.error) + kept.advice
+	}
 	part, isPart := errors.AsType[*pipeline.PartError](err)
 	switch {
 	case errors.Is(err, context.Canceled):
+		if unfinished, ok := errors.AsType[*pipeline.UnfinishedError](err); ok && errors.Unwrap(unfinished.Err) != nil {
+			return "interrupted: " + unfinished.Error() // which says what is missing from the latents
+		}
 		return "interrupted"
 	case errors.Is(err, pipeline.ErrDevice):
 		return err.Error() + " (see reel devices)"

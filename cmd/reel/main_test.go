@@ -41,7 +41,7 @@ func TestOutputsAndDefaultNames(t *testing.T) {
 		{"|--video-frames|1", "output.png", "using 64x32"},
 		{"|-o|a/b.JPG|-s|010", "a/b.JPG", "one frame, seed 10"},
 		{"|-o|tone.wav|--preset|dev", "tone.wav", "preset: dev (as asked)"},
-		{"|-o|frame_%04d.png", "frame_0024.png", "preset: distilled (from the model's name)"},
+		{"|-o|frame_%04d.png", "frame_0024.png", "preset: distilled (from the model's files)"},
 	} {
 		stdout, stderr, code := reel(t.Context(), quickJob+c.flags)
 		if _, err := os.Stat(c.file); err != nil || code != 0 || stdout != "" || !strings.Contains(stderr, c.says) || strings.Contains(stderr, "\r") {

@@ -29,7 +29,11 @@ func wholeJobFrom(c *cli.Context) (jobs.Job, error) {
 	if err := translateSDCLI(c); err != nil {
 		return nil, err
 	}
-	return jobFrom(c).WithStored()
+	job := jobFrom(c)
+	if isSDCLILine(c) {
+		dropSDCLIDefaults(job)
+	}
+	return job.WithStored()
 }
 
 func configFrom(c *cli.Context) pipeline.Config { return configOf(c, jobFrom(c)) }

@@ -2,10 +2,14 @@ package main
 
 import (
 	"cmp"
+	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/reel/reel/pipeline"
 )
 
 // This file lets the command lines of stable-diffusion.cpp's sd-cli run as they are.
@@ -25,7 +29,43 @@ func withCommand(args []string) []string {
 			flags = slices.DeleteFunc(flags, func(arg string) bool { return arg == "-v" || arg == "--verbose" || arg == "--color" })
 		}
 	}
+	if command == "generate" {
+		flags = append([]string{"--" + sdCLILine}, withOneVRAMLimit(flags)...)
+	}
 	return slices.Concat(args[:1], []string{command}, flags)
+}
+
+// sdCLILine is a hidden flag that marks a line without a command.
+const sdCLILine = "sd-cli-line"
+
+func isSDCLILine(c *cli.Context) bool { return c.Bool(sdCLILine) || c.IsSet("mode") }
+
+// withOneVRAMLimit turns --max-vram cuda0=6,vulkan0=4 into its smallest limit, since reel uses one device.
+func withOneVRAMLimit(flags []string) []string {
+	at := slices.Index(flags, "--max-vram") + 1
+	if at == 0 || at == len(flags) || !strings.Contains(flags[at], "=") {
+		return flags
+	}
+	var limits []float64
+	for assignment := range strings.SplitSeq(flags[at], ",") {
+		limit, err := strconv.ParseFloat(strings.TrimSpace(assignment[strings.IndexByte(assignment, '=')+1:]), 64)
+		if err != nil {
+			return flags // the flag's parser will say what is wrong
+		}
+		limits = append(limits, limit)
+	}
+	if caps := slices.DeleteFunc(slices.Clone(limits), func(limit float64) bool { return limit <= 0 }); len(caps) > 0 {
+		limits = caps
+	}
+	flags[at] = strconv.FormatFloat(slices.Min(limits), 'f', -1, 64)
+	return flags
+}
+
+// keepInputSize gives an sd-cli line that names no size that of its input image, as sd-cli does.
+func keepInputSize(c *cli.Context, r *pipeline.Request) {
+	if input := cmp.Or(r.Image, r.EndImage); input != nil && isSDCLILine(c) && r.Width == 0 && r.Height == 0 {
+		r.Width, r.Height = input.Bounds().Dx(), input.Bounds().Dy()
+	}
 }
 
 // needless are the flags that place weights, tile and pick kernels, all of which reel plans itself, and those of its log.
@@ -34,15 +74,16 @@ var (
 		control-net-cpu diffusion-fa fa diffusion-conv-direct vae-conv-direct vae-tiling temporal-tiling force-sdxl-vae-conv-scale`)
 	needlessValues = strings.Fields(`params-backend vae-tile-size vae-tile-overlap vae-relative-tile-size extra-tiling-args lora-apply-mode`)
 	// translated are read by translateSDCLI.
-	translated = strings.Fields(`mode,M type tensor-type-rules sampler-rng cache-mode cache-option`)
+	translated = strings.Fields(`mode,M type tensor-type-rules cache-mode cache-option prediction qwen2vl
+		hires-width hires-height img-cfg-scale embd-dir`)
 )
 
 func sdCLIFlags() (flags []cli.Flag) {
-	for _, names := range needlessToggles {
+	for _, names := range slices.Concat(needlessToggles, dependentToggles, []string{sdCLILine}) {
 		name, aliases := splitNames(strings.ReplaceAll(names, ",", " "))
 		flags = append(flags, &cli.BoolFlag{Name: name, Aliases: aliases, Hidden: true})
 	}
-	for _, names := range slices.Concat(needlessValues, translated) {
+	for _, names := range slices.Concat(needlessValues, translated, dependentValues, slices.Sorted(maps.Keys(idleValues))) {
 		name, aliases := splitNames(strings.ReplaceAll(names, ",", " "))
 		flags = append(flags, &cli.StringFlag{Name: name, Aliases: aliases, Hidden: true})
 	}
@@ -56,12 +97,11 @@ var lacking = []struct{ flags, what string }{
 	{"r ref- increase-ref-index disable-auto-resize-ref-image img-cfg-scale", "reference pictures; -i starts from one"},
 	{"photo-maker pm- pulid- ip-adapter", "identity adapters"},
 	{"upscale- hires-upscale-tile-size", "ESRGAN; --hires enlarges a result"},
-	{"hires-width hires-height", "free size for the second stage; use --hires-scale"},
+	{"hires-width hires-height", "second stage of another shape; give -W and -H in the same proportions, or use --hires-scale"},
 	{"ad- extra-ad-args", "ADetailer"},
 	{"embd-dir", "textual inversion"},
 	{"slg-scale skip-layer", "skip-layer guidance; --stg-scale is its kin"},
 	{"extra-sample-args timestep-shift", "such settings; use --flow-shift or --sigmas"},
-	{"prediction", "such setting; --preset chooses the prediction"},
 	{"circular", "seamless tiling"},
 	{"rpc-servers split-mode", "way to share one model between devices"},
 	{"preview-noisy", "previews of the noisy latent"},
@@ -88,8 +128,8 @@ func translateSDCLI(c *cli.Context) error {
 	case !slices.Contains([]string{"", "img_gen", "vid_gen"}, mode):
 		return usagef("reel has no mode %q; use img_gen, vid_gen, convert or metadata, with no command before it", mode)
 	}
-	if c.IsSet("sampler-rng") && !strings.EqualFold(c.String("sampler-rng"), cmp.Or(c.String("rng"), "cuda")) {
-		return usagef("--sampler-rng cannot differ from --rng: reel draws all noise from one generator")
+	if c.String("qwen2vl") != "" && !c.IsSet("llm") {
+		_ = c.Set("llm", c.String("qwen2vl"))
 	}
 	if c.IsSet("type") || c.IsSet("tensor-type-rules") {
 		note(c, "--type and --tensor-type-rules are not needed: weights run as they are stored, and stream if they do not fit")
@@ -106,7 +146,56 @@ func translateSDCLI(c *cli.Context) error {
 		note(c, "all stages run on one device, by turns; using %s", device)
 		_ = c.Set("backend", device)
 	}
-	return translateCache(c)
+	return cmp.Or(checkIdle(c), translatePrediction(c), translateHiresSize(c), translateCache(c))
+}
+
+var flowPredictions = []string{"flow", "sd3_flow", "flux_flow"}
+
+// translatePrediction chooses the preset that has the prediction. A flow model has no other, which checkPrediction tests.
+func translatePrediction(c *cli.Context) error {
+	prediction := strings.ToLower(c.String("prediction"))
+	preset := map[string]string{"eps": "epsilon", "v": "v-prediction", "x0": "x0"}[prediction]
+	switch {
+	case prediction == "" || slices.Contains(flowPredictions, prediction):
+		return nil
+	case preset == "":
+		return usagef("sd-cli's --prediction %s cannot be used: reel has eps, v, x0, sd3_flow and flux_flow", prediction)
+	case c.IsSet("preset") && !strings.EqualFold(c.String("preset"), preset):
+		return usagef("--prediction %s stands for --preset %s; leave one of the two flags out", prediction, preset)
+	}
+	return c.Set("preset", preset)
+}
+
+// checkPrediction refuses a flow prediction for a model that takes no flow shift. The request has been resolved.
+func checkPrediction(c *cli.Context, p *pipeline.Pipeline, r pipeline.Request) error {
+	if !slices.Contains(flowPredictions, strings.ToLower(c.String("prediction"))) {
+		return nil
+	}
+	r.FlowShift = cmp.Or(r.FlowShift, 1)
+	if _, err := p.Resolve(r); err != nil {
+		return usagef("--prediction %s needs a flow model, which this is not; leave it out", c.String("prediction"))
+	}
+	return nil
+}
+
+// translateHiresSize takes a second stage's size that is a multiple of the first's. In sd-cli 0 is none, and one side
+// alone asks for a square.
+func translateHiresSize(c *cli.Context) error {
+	width, badWidth := strconv.ParseFloat(cmp.Or(c.String("hires-width"), "0"), 64)
+	height, badHeight := strconv.ParseFloat(cmp.Or(c.String("hires-height"), "0"), 64)
+	if badWidth != nil || badHeight != nil || width < 0 || height < 0 {
+		return usagef("--hires-width and --hires-height take a number of pixels")
+	}
+	if !c.Bool("hires") || (width == 0 && height == 0) {
+		return nil
+	}
+	width, height = cmp.Or(width, height), cmp.Or(height, width)
+	job := jobFrom(c)
+	firstWidth, firstHeight := job.Number("width"), job.Number("height")
+	if firstWidth <= 0 || firstHeight <= 0 || width*firstHeight != height*firstWidth {
+		return explainLacking("hires-width")
+	}
+	return c.Set("hires-scale", strconv.FormatFloat(width/firstWidth, 'g', -1, 64))
 }
 
 func translateCache(c *cli.Context) error {

@@ -105,7 +105,6 @@ func TestWhatReelLacksIsRefusedByName(t *testing.T) {
 		"-M|upscale":               `no mode "upscale"`,
 		"--sampling-method|tcd":    `"tcd" is not one that reel has`,
 		"--cache-mode|spectrum":    "--step-cache",
-		"--sampler-rng|cpu":        "--sampler-rng cannot differ",
 		"--hires-steps|4":          "--hires-steps has no effect without --hires",
 		"--keyframe|a.png":         "write it as in middle.png:60",
 		"-i|absent.png":            "absent.png",
