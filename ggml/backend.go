@@ -13,6 +13,9 @@ const (
 	Fast Precision = iota
 	// Exact computes everything in F32.
 	Exact
+	// Mixed is Fast, but large matmuls whose weights are stored in 8 bits or fewer may run in 8 bits, in a form that
+	// survives outlier channels.
+	Mixed
 	// FP8 is Fast with 8-bit inputs for large products, where Target.FP8 then says that the device has those.
 	FP8
 )

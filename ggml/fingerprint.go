@@ -25,6 +25,16 @@ func Fingerprint(inputs, outputs []*Tensor) (sum [sha256.Size]byte) {
 			add(numbers[t])
 		}
 	}
+	addData := func(leaf *Tensor) {
+		switch {
+		case leaf == nil:
+			add()
+		case leaf.Name != "":
+			add(int(uintptr(unsafe.Pointer(unsafe.SliceData(leaf.Data)))))
+		default:
+			text = append(text, leaf.Data...)
+		}
+	}
 	for i, t := range ancestors(slices.Concat(inputs, outputs)) {
 		numbers[t] = i
 		add(int(t.Op), int(t.Type), len(t.Data))
@@ -34,13 +44,16 @@ func Fingerprint(inputs, outputs []*Tensor) (sum [sha256.Size]byte) {
 		if attr.Window != nil {
 			text, attr.Window = fmt.Append(text, *attr.Window), nil
 		}
-		switch {
-		case len(t.Src) > 0:
+		if len(t.Src) > 0 {
 			text = fmt.Append(text, attr)
-		case t.Name != "":
-			add(int(uintptr(unsafe.Pointer(unsafe.SliceData(t.Data)))))
-		default:
-			text = append(text, t.Data...)
+		} else {
+			addData(t)
+		}
+		if q := t.Quant; q != nil {
+			text = fmt.Append(text, q.BlockRows, q.BlockCols, q.Tiled, q.Rotation)
+			for _, scales := range q.tensors() {
+				addData(scales)
+			}
 		}
 		hash.Write(text)
 		text = text[:0]

@@ -20,6 +20,18 @@ func (t Type) Decode(dst []float32, src []byte) {
 		for i, bits := range src {
 			dst[i] = e4m3[bits]
 		}
+	case F8E5M2: // the upper half of an F16
+		for i, bits := range src {
+			dst[i] = fromF16(uint16(bits) << 8)
+		}
+	case F8E8M0:
+		for i, bits := range src {
+			dst[i] = fromE8M0(bits)
+		}
+	case I8:
+		for i, level := range src {
+			dst[i] = float32(int8(level))
+		}
 	case I32:
 		for i, v := range Reinterpret[int32](src) {
 			dst[i] = float32(v)
@@ -85,6 +97,17 @@ func toBF16(v float32) uint16 {
 		return 0x7fc0
 	}
 	return uint16((bits + 0x7fff + bits>>16&1) >> 16)
+}
+
+// fromE8M0 is 2^(bits-127), or a NaN for 255.
+func fromE8M0(bits byte) float32 {
+	switch bits {
+	case 0:
+		return 0x1p-127
+	case 255:
+		return float32(math.NaN())
+	}
+	return math.Float32frombits(uint32(bits) << 23)
 }
 
 // e4m3 holds the values of the "fn" variant: bias 7, no infinities, and one NaN for each sign.

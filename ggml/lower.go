@@ -55,7 +55,7 @@ func (l *lowering) lower(t *Tensor) View {
 	case OpMap:
 		return l.elementwise(t)
 	case OpMatMul:
-		if rows, cols := matrixShape(t.Shape); l.target.FP8 && min(rows, cols, src.Len()/rows) >= 128 && src.Len()/rows%16 == 0 {
+		if rows, cols := matrixShape(t.Shape); l.target.FP8 && !t.Attr.NoFP8 && min(rows, cols, src.Len()/rows) >= 128 && src.Len()/rows%16 == 0 {
 			return l.productInFP8(t)
 		}
 	}

@@ -7,7 +7,7 @@ import "slices"
 
 // addressable returns t in a type whose elements can be addressed singly.
 func (t *Tensor) addressable() *Tensor {
-	if t.Type.Quantised() {
+	if t.Type.Quantised() || t.Quant != nil {
 		return t.Cast(F32)
 	}
 	return t
@@ -102,7 +102,7 @@ func Concat(axis int, parts ...*Tensor) *Tensor {
 		if !slices.Equal(part.shapeWith(axis, 1), first.shapeWith(axis, 1)) {
 			fail(parts, "%v and %v cannot be joined on axis %d", first.Shape, part.Shape, axis)
 		}
-		if part.Type != t {
+		if part.Type != t || part.Quant != nil {
 			t = F32
 		}
 		total += part.Dim(axis)
@@ -144,7 +144,7 @@ func (t *Tensor) between(first, last *Tensor, axis, before, after int) *Tensor {
 
 // Cast converts to F32, F16 or BF16.
 func (t *Tensor) Cast(to Type) *Tensor {
-	if to == t.Type {
+	if to == t.Type && t.Quant == nil {
 		return t
 	}
 	t.Require(to.Float() && t.Type != I32, "%s cannot be cast to %s", t.Type, to)

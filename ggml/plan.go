@@ -12,8 +12,11 @@ const MaxSteps = 8
 type Target struct {
 	// Matrix is the type in which products, attention and convolutions take their inputs: F32 or a 16-bit type.
 	Matrix Type
-	// Rounds says that products, attention and convolutions round F32 inputs themselves, to as few as 8 bits with a scale.
+	// Rounds says that products, attention and convolutions round F32 inputs to 16 bits themselves.
 	Rounds bool
+	// Integers says that a matmul with a quantized weight may round both operands to as few as 8 bits with a scale,
+	// where its values allow that.
+	Integers bool
 	// FP8 says that products with no dimension under 128 take both inputs as E4M3, with a scale for each row.
 	FP8 bool
 	// DecodesWeights says that products and convolutions read weights of any stored type. Otherwise a weight
@@ -156,6 +159,7 @@ type Segment struct{ Offset, Size int }
 // Compile plans the computation of the outputs. Ops run in the order in which they were made, and a run hands
 // out each output as soon as it is complete.
 func Compile(target Target, outputs ...*Tensor) *Plan {
+	outputs = expandQuants(target, outputs)
 	numbers := map[*Tensor][]int{}
 	for i, t := range outputs {
 		numbers[t] = append(numbers[t], i)

@@ -35,10 +35,48 @@ func (t Type) Unpack(u *Unpacked, src []byte) {
 		u.q6k(src)
 	case IQ4_XS:
 		u.iq4xs(src)
+	case IQ1_S:
+		u.iq1s(src)
+	case IQ1_M:
+		u.iq1m(src)
+	case IQ2_XXS:
+		u.iq2xxs(src)
+	case IQ2_XS:
+		u.iq2xs(src)
+	case IQ2_S:
+		u.iq2s(src)
+	case IQ3_XXS:
+		u.iq3xxs(src)
+	case IQ3_S:
+		u.iq3s(src)
+	case TQ1_0:
+		u.tq10(src)
+	case TQ2_0:
+		u.tq20(src)
+	case F4E2M1:
+		u.e2m1(src)
 	default:
-		size := t.Bytes(32)
-		for block := range len(src) / size {
-			u.smallBlock(t, block, src[block*size:][:size])
+		u.shortBlocks(t, src)
+	}
+}
+
+// shortBlocks unpacks the types of which several blocks fill an Unpacked.
+func (u *Unpacked) shortBlocks(t Type, src []byte) {
+	values := t.BlockValues()
+	size := t.Bytes(values)
+	for block := range len(src) / size {
+		b := src[block*size:][:size]
+		switch t {
+		case MXFP4:
+			u.mxfp4(block*values, b)
+		case NVFP4:
+			u.nvfp4(block*values, b)
+		case Q1_0:
+			u.q10(block*values, b)
+		case Q2_0:
+			u.q20(block*values, b)
+		default:
+			u.smallBlock(t, block, b)
 		}
 	}
 }
@@ -88,9 +126,7 @@ func (u *Unpacked) smallBlock(t Type, block int, b []byte) {
 	default:
 		for i := 0; i < 32; i += 8 {
 			low := word(b, len(b)-16+i%16) >> (i / 16 * 4) & (15 * eachByte)
-			// Byte j keeps bit j of the eight; adding 0x7f carries any set bit to the top of its byte.
-			high := ((fifth>>i&0xff*eachByte)&0x8040201008040201 + 0x7f*eachByte) >> 3 & (16 * eachByte)
-			u.put(32*block+i, low|high, bias)
+			u.put(32*block+i, low|spreadBits(byte(fifth>>i))<<4, bias)
 		}
 	}
 }

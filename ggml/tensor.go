@@ -56,6 +56,7 @@ type Attr struct {
 	Order  []int   // OpPermute
 	Center bool    // OpNorm: subtract the mean first
 	Peak   bool    // OpReduce: the largest magnitude in place of the sum; only with Target.FP8
+	NoFP8  bool    // OpMatMul: it dequantizes a weight, and so keeps 16-bit inputs under Target.FP8
 	Causal bool    // OpAttention
 	Window *Window // OpConv
 	Rate   Rate    // OpFilter
@@ -72,6 +73,8 @@ type Tensor struct {
 	Name string
 	// Data holds the values of a weight, usually as part of a mapped file.
 	Data []byte
+	// Quant, unless nil, says that Data and Type are those of codes, which it turns into the weight's values.
+	Quant *Quant
 	// Forget, unless nil, drops a part of Data from the process's memory, until it is read again.
 	Forget func(part []byte)
 

@@ -27,6 +27,23 @@ const (
 	Q6_K
 	IQ4_NL
 	IQ4_XS
+	F8E5M2
+	F8E8M0 // a power of two, for scales
+	I8
+	F4E2M1 // bare 4-bit floats, the high nibble of a byte first
+	IQ1_S
+	IQ1_M
+	IQ2_XXS
+	IQ2_XS
+	IQ2_S
+	IQ3_XXS
+	IQ3_S
+	MXFP4
+	NVFP4 // as GGUF has it, with the scales inside the blocks
+	TQ1_0
+	TQ2_0
+	Q1_0
+	Q2_0
 )
 
 var typeTraits = [...]struct {
@@ -37,6 +54,11 @@ var typeTraits = [...]struct {
 	Q4_0: {"Q4_0", 32, 18}, Q4_1: {"Q4_1", 32, 20}, Q5_0: {"Q5_0", 32, 22}, Q5_1: {"Q5_1", 32, 24},
 	Q8_0: {"Q8_0", 32, 34}, Q2_K: {"Q2_K", 256, 84}, Q3_K: {"Q3_K", 256, 110}, Q4_K: {"Q4_K", 256, 144},
 	Q5_K: {"Q5_K", 256, 176}, Q6_K: {"Q6_K", 256, 210}, IQ4_NL: {"IQ4_NL", 32, 18}, IQ4_XS: {"IQ4_XS", 256, 136},
+	F8E5M2: {"F8_E5M2", 1, 1}, F8E8M0: {"F8_E8M0", 1, 1}, I8: {"I8", 1, 1}, F4E2M1: {"F4_E2M1", 16, 8},
+	IQ1_S: {"IQ1_S", 256, 50}, IQ1_M: {"IQ1_M", 256, 56}, IQ2_XXS: {"IQ2_XXS", 256, 66}, IQ2_XS: {"IQ2_XS", 256, 74},
+	IQ2_S: {"IQ2_S", 256, 82}, IQ3_XXS: {"IQ3_XXS", 256, 98}, IQ3_S: {"IQ3_S", 256, 110},
+	MXFP4: {"MXFP4", 32, 17}, NVFP4: {"NVFP4", 64, 36}, TQ1_0: {"TQ1_0", 256, 54}, TQ2_0: {"TQ2_0", 256, 66},
+	Q1_0: {"Q1_0", 128, 18}, Q2_0: {"Q2_0", 64, 18},
 }
 
 // Types lists every stored type.

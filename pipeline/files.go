@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -106,7 +105,7 @@ func (f *files) add(named namedPath, open func(string) (*weights.Set, error)) er
 			return failf(ErrModel, "%w", err)
 		}
 		at, f.sets = len(f.sets), append(f.sets, set)
-		f.stored[set] = maps.Clone(set.Tensors)
+		f.stored[set] = set.Stored()
 	}
 	set := f.sets[at]
 	if err := set.Unfinished(); err != nil {
@@ -210,11 +209,6 @@ func (f *files) build(describe func()) error {
 func (p *Pipeline) loadModel() (err error) {
 	if p.model, err = p.files.family.Load(p.files.parts); err != nil {
 		return p.files.blame(err)
-	}
-	for _, set := range p.files.sets {
-		if err := set.UnappliedScale(); err != nil {
-			return failf(ErrModel, "%w", err)
-		}
 	}
 	p.animator, _ = p.model.(models.Animator)
 	// The graphs of a small job reach every weight, so a mismatch shows now and not after sampling.

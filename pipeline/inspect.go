@@ -56,7 +56,7 @@ func Inspect(path string) (info *ModelInfo, err error) {
 	}
 	defer func() { err = errors.Join(err, set.Close()) }()
 	info = &ModelInfo{Format: formatOf(set), Roles: rolesOf(set), Types: []TypeAmount{}}
-	for _, t := range set.Tensors {
+	for _, t := range set.Stored() {
 		info.add(t.Type.String(), t.Shape, t.Data)
 	}
 	for _, raw := range set.Raw {

@@ -155,7 +155,7 @@ type stageSpec struct {
 	stage     Stage
 	slot      string // under which, with the stage, the graph is kept for the next call; "" if it is not
 	precision ggml.Precision
-	allowsFP8 bool
+	allowsFP8 bool // it runs the diffusion model, which alone may have 8-bit matmuls
 	reused    bool // its weights serve many times
 	reserved  int  // bytes of the device that another graph takes meanwhile
 	changes   []lora.Change
@@ -171,8 +171,11 @@ func (p *Pipeline) compile(j *job, spec stageSpec, describe func(*graph)) (*grap
 	if err != nil {
 		return nil, err
 	}
-	if spec.precision == ggml.FP8 && !spec.allowsFP8 {
+	switch {
+	case spec.precision == ggml.FP8 && !spec.allowsFP8:
 		spec.precision = ggml.Fast
+	case spec.precision == ggml.Fast && spec.allowsFP8:
+		spec.precision = ggml.Mixed
 	}
 	free, err := p.freeMemory(j)
 	if err != nil {

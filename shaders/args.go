@@ -86,6 +86,9 @@ func declarations() string {
 	var text strings.Builder
 	for _, t := range ggml.Types() {
 		fmt.Fprintf(&text, "#define TYPE_%s %d\n", t, t)
+		if start, ok := t.CodebookStart(); ok {
+			fmt.Fprintf(&text, "#define CODEBOOK_%s %d\n", t, start)
+		}
 	}
 	for _, f := range ggml.Funcs() {
 		fmt.Fprintf(&text, "#define FUNC_%s %d\n", strings.ToUpper(f.String()), f)

@@ -7,12 +7,8 @@
 package shaders
 
 import (
-	"archive/zip"
-	"bytes"
-	"crypto/sha256"
 	"embed"
 	"fmt"
-	"io/fs"
 	"regexp"
 	"slices"
 	"strings"
@@ -70,17 +66,19 @@ func OpenCLSource(k *Kernel) string { return k.source("opencl/prelude.h") }
 
 // Portable is the kernels that make a complete back end, in F32 arithmetic.
 var Portable = []*Kernel{
-	Copy, Rows, Map, Reduce, Condense, Norm, Rotate, Filter,
+	Copy, Rows, RareRows, Map, Reduce, Condense, Norm, Rotate, Filter,
 	MatMul[0], MatMul[1], Conv[0], Conv[1], Attention[0], Attention[1],
 }
 
 // The portable kernels. Those that come in several sizes are listed smallest first.
 var (
-	Copy   = portable("copy", "copy.h", "")
-	Rows   = portable("rows", "rows.h", "")
-	Map    = portable("map", "map.h", "")
-	Reduce = portable("reduce_rows", "reductions.h", "NORM=0 PEAK=0")
-	Norm   = portable("norm_rows", "reductions.h", "NORM=1 PEAK=0")
+	Copy = portable("copy", "copy.h", "")
+	Rows = portable("rows", "rows.h", "RARE=0")
+	// RareRows takes the types from ggml.IQ1_S on, with ggml.Codebooks as its third source.
+	RareRows = portable("rare_rows", "rows.h", "RARE=1")
+	Map      = portable("map", "map.h", "")
+	Reduce   = portable("reduce_rows", "reductions.h", "NORM=0 PEAK=0")
+	Norm     = portable("norm_rows", "reductions.h", "NORM=1 PEAK=0")
 	// PeakRows is not among the Portable kernels, because only FP8 needs it.
 	PeakRows = portable("peak_rows", "reductions.h", "NORM=0 PEAK=1")
 	Condense = portable("condense_rows", "condense.h", "")
@@ -137,38 +135,4 @@ func (k *Kernel) source(prelude string) string {
 		})
 	}
 	return text.String() + expand(k.file)
-}
-
-// Image is a set of kernels compiled for one kind of device. It is stored as a zip archive with an entry for
-// each kernel, whose comment is the Digest of what it was compiled from.
-type Image struct {
-	Name    string
-	Kernels []*Kernel
-	Source  func(*Kernel) string
-}
-
-// Path is where the image is kept, relative to this package.
-func (im *Image) Path() string { return "compiled/" + im.Name + ".zip" }
-
-// Digest identifies the source of a kernel.
-func (im *Image) Digest(k *Kernel) string {
-	return fmt.Sprintf("%x", sha256.Sum256([]byte(im.Source(k))))
-}
-
-// Archive opens the embedded image.
-func (im *Image) Archive() (*zip.Reader, error) {
-	data, err := files.ReadFile(im.Path())
-	if err != nil {
-		return nil, err
-	}
-	return zip.NewReader(bytes.NewReader(data), int64(len(data)))
-}
-
-// Code is the compiled form of a kernel.
-func (im *Image) Code(k *Kernel) ([]byte, error) {
-	archive, err := im.Archive()
-	if err != nil {
-		return nil, err
-	}
-	return fs.ReadFile(archive, k.Name)
 }

@@ -7,16 +7,8 @@ import (
 
 func TestCompiledKernelsAreCurrent(t *testing.T) {
 	for _, image := range append(CUDAImages, Vulkan) {
-		archive, err := image.Archive()
-		if err != nil {
-			t.Fatal(err)
-		}
-		digests := map[string]string{}
-		for _, entry := range archive.File {
-			digests[entry.Name] = entry.Comment
-		}
 		for _, kernel := range image.Kernels {
-			if digests[kernel.Name] != image.Digest(kernel) {
+			if !image.Current(kernel) {
 				t.Errorf("%s of %s is stale; run make shaders", kernel.Name, image.Name)
 			}
 		}

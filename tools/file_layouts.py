@@ -55,9 +55,14 @@ def ggufs() -> None:
             reshaped.add_tensor(key, gguf.quants.quantize(values.reshape(1, -1), Q8_0), raw_dtype=Q8_0)
     finish(reshaped)
 
-    nvfp4, kind = gguf.GGUFWriter(LAYOUTS / "nvfp4.gguf", "test"), gguf.GGMLQuantizationType.NVFP4
-    nvfp4.add_tensor("weight", np.zeros((1, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8), raw_dtype=kind)
-    finish(nvfp4)
+    other, kind = gguf.GGUFWriter(LAYOUTS / "q8_k.gguf", "test"), gguf.GGMLQuantizationType.Q8_K
+    other.add_tensor("weight", np.zeros((1, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8), raw_dtype=kind)
+    finish(other)
+
+    folded = gguf.GGUFWriter(LAYOUTS / "folded.gguf", "test")  # as stable-diffusion.cpp stores a 3-D convolution
+    folded.add_tensor("conv.weight", np.arange(72, dtype=np.float32).reshape(2 * 3, 3, 2, 2))
+    folded.add_tensor("conv.bias", np.zeros(2, np.float32))
+    finish(folded)
 
 
 def safetensors() -> None:

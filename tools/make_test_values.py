@@ -16,6 +16,7 @@ from safetensors.torch import save_file
 from transformers import Gemma3Config, Gemma3ForConditionalGeneration
 
 QUANTISED = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
+QUANTISED += ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "MXFP4", "NVFP4", "TQ1_0", "TQ2_0"]
 WORDS = "a the red fox runs through snow while camera follows it rain window café 雨 の 朝 aaaa Slow zoom, light."
 WHOLE = ["<b>", "</b>", "\n", "\n\n", "\t", "▁▁", "▁▁▁", "<start_of_turn>"]
 PROMPTS = [
@@ -53,6 +54,8 @@ def stored_types(folder: Path) -> None:
         blocks: list[np.ndarray] = []
         while len(blocks) < 1024 // block:
             candidate = rng.integers(0, 256, size, np.uint8)
+            if name == "NVFP4":
+                candidate[:4] &= 127  # its scales have no sign
             with np.errstate(all="ignore"):
                 if np.isfinite(gguf.quants.dequantize(candidate, kind)).all():
                     blocks.append(candidate)
@@ -66,6 +69,8 @@ def stored_types(folder: Path) -> None:
     ties = torch.tensor([1 + 2**-8, 1 + 3 * 2**-8, 1 + 2**-11, 1 + 3 * 2**-11, 65519, 65520, 2**-25, 3 * 2**-25])
     wide = torch.cat([ties, torch.randn(1000) * 2 ** (torch.rand(1000) * 50 - 30)])
     tensors = {"F8_E4M3": fp8, "F8_E4M3.values": fp8.float(), "scalar": torch.tensor(2.5), "wide": wide}
+    for name, dtype in {"F8_E5M2": torch.float8_e5m2, "F8_E8M0": torch.float8_e8m0fnu}.items():
+        tensors |= {name: fp8.view(dtype).clone(), f"{name}.values": fp8.view(dtype).float()}
     tensors |= {"wide.F16": wide.half(), "wide.BF16": wide.bfloat16()}
     save_file(tensors, folder / "types.safetensors", {"text": "naïve"})
 

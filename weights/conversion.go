@@ -36,7 +36,7 @@ type entry struct {
 	f64     bool   // the data is in F64, not in `from`
 	// exact is the type that loses nothing, which the tensor takes if `to` cannot hold its values.
 	from, to, exact ggml.Type
-	scales          []float32 // for the whole tensor, or for each row
+	scaled          *ggml.Tensor // unless nil, the weight, which has a Quant
 }
 
 func (e *entry) values() int {
@@ -74,15 +74,16 @@ func NewConversion(s *Set, to ggml.Type) (*Conversion, error) {
 		case to != ggml.F32 && !isInnerMatrix(e.name, e.shape, inBlocks):
 		case to.Quantised() && e.shape[1]%to.BlockValues() != 0:
 			c.Ragged++
-		case to != e.from || e.f64:
+		case to != e.from || e.f64 || e.scaled != nil:
 			e.to = to
-			if c.Converted++; e.from.Quantised() && to.Quantised() {
+			c.Converted++
+			if (e.from.Quantised() || e.from == ggml.I8) && to.Quantised() {
 				c.Requantised++
 			}
 		}
 	}
 	maps.DeleteFunc(c.keys, func(key string, _ []byte) bool { return key == "general.alignment" || strings.HasPrefix(key, "split.") })
-	delete(c.keys, "_quantization_metadata") // lists the FP8 layers
+	delete(c.keys, "_quantization_metadata") // lists the layers that had scales
 	c.keys.setNumber("general.file_type", ggufFileTypes[to])
 	c.keys.setNumber("general.quantization_version", 2)
 	if c.keys[ConvertedFrom] == nil {
@@ -107,7 +108,7 @@ func isInnerMatrix(name string, shape []int, inBlocks bool) bool {
 // rawKinds gives the GGUF types of the integers. It has no unsigned ones, but files use U8 only for strings of bytes.
 var rawKinds = map[string]uint32{"BOOL": 24, "U8": 24, "I8": 24, "I16": 25, "I64": 27}
 
-// gather lists the tensors by name. Those that only describe an FP8 weight are folded into it.
+// gather lists the tensors by name.
 func (c *Conversion) gather(s *Set) error {
 	if err := s.Undecodable(); err != nil {
 		return err
@@ -129,7 +130,10 @@ func (c *Conversion) gather(s *Set) error {
 	}
 	for name, t := range s.Tensors {
 		e := entry{name: name, shape: t.Shape, data: t.Data, forget: t.Forget, from: t.Type, exact: t.Type}
-		if t.Type == ggml.F8E4M3 {
+		switch {
+		case t.Quant != nil:
+			e.scaled, e.exact = t, ggml.F32
+		case !inGGUF(t.Type): // a float of 8 bits
 			e.exact = ggml.BF16
 		}
 		if e.exact == ggml.BF16 && len(t.Shape) == 0 { // gguf-py cannot read such a scalar
@@ -137,37 +141,10 @@ func (c *Conversion) gather(s *Set) error {
 		}
 		entries[name] = e
 	}
-	for _, name := range slices.Sorted(maps.Keys(entries)) {
-		if err := foldScale(entries, name); err != nil {
-			return fmt.Errorf("%s: %w", s.Path, err)
-		}
-	}
 	if len(entries) == 0 {
 		return errors.New(s.Path + ": it holds no tensors; check that the download is the model itself")
 	}
 	c.entries = slices.SortedFunc(maps.Values(entries), func(a, b entry) int { return cmp.Compare(a.name, b.name) })
-	return nil
-}
-
-// foldScale takes the companions of an FP8 weight out of the entries.
-func foldScale(entries map[string]entry, name string) error {
-	e := entries[name]
-	layer, isWeight := strings.CutSuffix(name, "weight")
-	if !isWeight || e.from != ggml.F8E4M3 {
-		return nil
-	}
-	if scale, ok := entries[name+"_scale"]; ok {
-		n := scale.values()
-		if byRow := len(e.shape) > 1 && n == e.shape[0] && slices.Index(scale.shape, n) == 0; n != 1 && !byRow {
-			return fmt.Errorf("%q is neither the one scale of its weight nor one for each row; convert the BF16 file instead", scale.name)
-		}
-		e.scales, e.exact = make([]float32, n), ggml.F32
-		scale.decode(e.scales, 0)
-		entries[name] = e
-	}
-	for _, suffix := range []string{"weight_scale", "input_scale", "comfy_quant"} {
-		delete(entries, layer+suffix)
-	}
 	return nil
 }
 

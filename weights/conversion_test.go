@@ -178,10 +178,10 @@ func TestGGUFWidensExactlyAndKeepsItsKeys(t *testing.T) {
 
 func TestConversionRefusesWhatItWouldGetWrong(t *testing.T) {
 	for says, tensors := range map[string]map[string]Raw{
-		"one for each row": {"a.weight": {"F8_E4M3", []int{4, 4}, make([]byte, 16)}, "a.weight_scale": floats(make([]float32, 4), 2, 2)},
-		"cannot decode":    {"a.weight": {"F8_E5M2", []int{1, 1}, []byte{0}}},
-		"GGUF lacks":       {"a": {"C64", []int{1}, make([]byte, 8)}},
-		"no tensors":       {},
+		"do not fit":    {"a.weight": {"F8_E4M3", []int{4, 4}, make([]byte, 16)}, "a.weight_scale": floats(make([]float32, 3), 3, 1)},
+		"cannot decode": {"a.weight": {"U8", []int{1, 1}, []byte{0}}},
+		"GGUF lacks":    {"a": {"C64", []int{1}, make([]byte, 8)}},
+		"no tensors":    {},
 	} {
 		if _, err := NewConversion(stored(t, tensors), ggml.F16); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("want %q, got %v", says, err)

@@ -70,7 +70,7 @@ func (e *entry) sourceBytes(n int) int {
 
 // convert gives n values in their new form, which may lie in the buffer, and their offset in the new tensor.
 func (e *entry) convert(buffer []byte, first, n int) (data []byte, offset int, err error) {
-	if e.rawKind != 0 || e.to == e.from && !e.f64 {
+	if e.rawKind != 0 || e.to == e.from && !e.f64 && e.scaled == nil {
 		return e.data[e.sourceBytes(first):e.sourceBytes(first+n)], e.sourceBytes(first), nil
 	}
 	var group errgroup.Group
@@ -101,11 +101,9 @@ func (e *entry) decode(values []float32, first int) {
 		}
 		return
 	}
-	e.from.Decode(values, data)
-	if e.scales != nil {
-		perScale := e.values() / len(e.scales)
-		for i := range values {
-			values[i] *= e.scales[(first+i)/perScale]
-		}
+	if e.scaled != nil {
+		e.scaled.Decode(values, first)
+		return
 	}
+	e.from.Decode(values, data)
 }

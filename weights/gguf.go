@@ -15,16 +15,17 @@ import (
 var ggufTypes = map[uint32]ggml.Type{
 	0: ggml.F32, 1: ggml.F16, 2: ggml.Q4_0, 3: ggml.Q4_1, 6: ggml.Q5_0, 7: ggml.Q5_1, 8: ggml.Q8_0,
 	10: ggml.Q2_K, 11: ggml.Q3_K, 12: ggml.Q4_K, 13: ggml.Q5_K, 14: ggml.Q6_K, 20: ggml.IQ4_NL, 23: ggml.IQ4_XS,
-	26: ggml.I32, 30: ggml.BF16,
+	16: ggml.IQ2_XXS, 17: ggml.IQ2_XS, 18: ggml.IQ3_XXS, 19: ggml.IQ1_S, 21: ggml.IQ3_S, 22: ggml.IQ2_S, 29: ggml.IQ1_M,
+	26: ggml.I32, 30: ggml.BF16, 34: ggml.TQ1_0, 35: ggml.TQ2_0, 39: ggml.MXFP4, 40: ggml.NVFP4, 41: ggml.Q1_0, 42: ggml.Q2_0,
 }
 
 // ggufRawTypes are those that reel reads and does not compute with.
 var ggufRawTypes = map[uint32]string{24: "I8", 25: "I16", 27: "I64", 28: "F64"}
 
-// ggufOtherTypes are those that reel can only name.
+// ggufOtherTypes are those that reel can only name: two that ggml uses for activations, and those that it has dropped.
 var ggufOtherTypes = map[uint32]string{
-	9: "Q8_1", 15: "Q8_K", 16: "IQ2_XXS", 17: "IQ2_XS", 18: "IQ3_XXS", 19: "IQ1_S", 21: "IQ3_S", 22: "IQ2_S", 29: "IQ1_M",
-	34: "TQ1_0", 35: "TQ2_0", 39: "MXFP4", 40: "NVFP4", 41: "Q1_0", 42: "Q2_0",
+	9: "Q8_1", 15: "Q8_K", 4: "Q4_2", 5: "Q4_3", 31: "Q4_0_4_4", 32: "Q4_0_4_8", 33: "Q4_0_8_8",
+	36: "IQ4_NL_4_4", 37: "IQ4_NL_4_8", 38: "IQ4_NL_8_8",
 }
 
 // The kinds of metadata value.

@@ -16,6 +16,8 @@ const ggufAlignment = 32 // the format's default
 
 func padding(size int64) int64 { return -size & (ggufAlignment - 1) }
 
+func inGGUF(t ggml.Type) bool { return slices.Contains(slices.Collect(maps.Values(ggufTypes)), t) }
+
 func ggufKind(t ggml.Type) uint32 {
 	for kind, known := range ggufTypes {
 		if known == t {

@@ -61,6 +61,13 @@ func TestEveryLayoutGivesTheSameTensors(t *testing.T) {
 	}
 }
 
+func TestFoldedKernelGetsItsFifthDimensionBack(t *testing.T) {
+	kernel := open(t, "testdata/layouts/folded.gguf").Tensors["conv.weight"]
+	if !slices.Equal(kernel.Shape, []int{2, 3, 3, 2, 2}) || testgraph.Values(kernel)[71] != 71 {
+		t.Errorf("the kernel is %v", kernel.Shape)
+	}
+}
+
 func TestShardsConvertToOneFile(t *testing.T) {
 	folder := layouts(t)
 	file := testenv.Must(os.Create(folder + "joined.gguf"))(t)
@@ -75,7 +82,7 @@ func TestOtherLayoutsAndIncompleteShardsAreRefused(t *testing.T) {
 	folder := layouts(t)
 	content := func(name string) string { return string(testenv.Must(os.ReadFile(folder + name))(t)) }
 	wantRefusal(t, folder+"big-endian.gguf", "big-endian")
-	wantRefusal(t, folder+"nvfp4.gguf", "type NVFP4")
+	wantRefusal(t, folder+"q8_k.gguf", "type Q8_K")
 	wantRefusal(t, folder+"split-00002-of-00003.gguf", "name the first, "+firstGGUF)
 	wantRefusal(t, folder+"model-00003-of-00003.safetensors", "name the first, "+firstSafetensors)
 	wantRefusal(t, put(t, folder+"renamed.gguf", content(firstGGUF)), "one of 3 shards")

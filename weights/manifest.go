@@ -35,5 +35,6 @@ func FromManifest(manifests fs.FS, name string) (*Set, error) {
 		}
 		set.Tensors[fields[0]] = ggml.Weight(fields[0], kind, nil, shape...)
 	}
+	set.attachScales()
 	return set, lines.Err()
 }

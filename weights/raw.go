@@ -2,7 +2,6 @@ package weights
 
 import (
 	"encoding/binary"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -24,20 +23,6 @@ func (s *Set) undecodable() []string {
 		raw := s.Raw[name]
 		return len(raw.Data) == 0 || raw.Type == "F64" || (!strings.HasSuffix(name, "weight") && !strings.HasPrefix(raw.Type, "F"))
 	})
-}
-
-// Undecodable is the refusal of the first weight whose type reel cannot compute with, or nil. Such a weight is not
-// among the Tensors, so this is the true cause when a network is not recognised or lacks a tensor.
-func (s *Set) Undecodable() error {
-	names := s.undecodable()
-	if len(names) == 0 {
-		return nil
-	}
-	kind := s.Raw[names[0]].Type
-	if s.has(names[0] + "_scale_2") {
-		kind = "NVFP4"
-	}
-	return fmt.Errorf("%s: tensor %q has type %q, which reel cannot decode; use a BF16, F16, F32, FP8 E4M3 or GGUF file", s.Path, names[0], kind)
 }
 
 // Unused lists the weights that no network has taken.

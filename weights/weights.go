@@ -31,6 +31,8 @@ type Set struct {
 	Meta map[string]any
 
 	mappings []mapping
+	scales   map[string]*ggml.Tensor // that have moved from Tensors into a weight's Quant
+	hasGGUF  bool
 }
 
 // Open maps a file or a folder. The format is told from the content. Errors start with the path.
@@ -46,8 +48,8 @@ func Open(path string) (*Set, error) {
 	return set, nil
 }
 
-// Peek is Open for telling what a file holds. It never reads values, so those in F64 stay Raw, and shapes stay as
-// they are stored.
+// Peek is Open for telling what a file holds. It never reads values, so those in F64 stay Raw, and the tensors that
+// ComfyUI-GGUF has reshaped stay so.
 func Peek(path string) (*Set, error) {
 	set := newSet(path)
 	info, err := os.Stat(path)
@@ -63,7 +65,7 @@ func Peek(path string) (*Set, error) {
 	if err != nil {
 		return nil, errors.Join(err, set.Close())
 	}
-	set.settleScales()
+	set.settle()
 	return set, nil
 }
 
@@ -73,7 +75,7 @@ func Parse(path string, data []byte) (*Set, error) {
 	if err := set.add(path, "", data); err != nil {
 		return nil, err
 	}
-	set.settleScales()
+	set.settle()
 	set.narrow()
 	if err := set.restoreShapes(); err != nil {
 		return nil, err
@@ -82,7 +84,16 @@ func Parse(path string, data []byte) (*Set, error) {
 }
 
 func newSet(path string) *Set {
-	return &Set{Path: path, Tensors: map[string]*ggml.Tensor{}, Raw: map[string]Raw{}, Meta: map[string]any{}}
+	return &Set{
+		Path: path, Tensors: map[string]*ggml.Tensor{}, Raw: map[string]Raw{}, Meta: map[string]any{},
+		scales: map[string]*ggml.Tensor{},
+	}
+}
+
+// settle gives the tensors the form that networks know, once all files are read.
+func (s *Set) settle() {
+	s.attachScales()
+	s.unfoldKernels()
 }
 
 // Name is what the user or the publisher calls the model, in lower case: the last part of its path that is not one of
@@ -128,6 +139,7 @@ func damaged(format string, args ...any) error {
 func (s *Set) add(path, prefix string, data []byte) (err error) {
 	switch start := data[:min(len(data), 512)]; {
 	case bytes.HasPrefix(data, []byte("GGUF")):
+		s.hasGGUF = true
 		err = s.addGGUF(prefix, data)
 	case len(data) > 8 && data[8] == '{' && data[7] == 0: // which no text has
 		err = s.addSafetensors(prefix, data)
@@ -176,9 +188,10 @@ type listed struct {
 	start, size uint64 // in bytes
 }
 
-// rawSizes has the bytes of a value of the types that the formats know, and reel does not compute with.
+// rawSizes has the bytes of a value of the types that the formats know, and reel does not compute with. Bytes are
+// codes only where a layer's format says so.
 var rawSizes = map[string]int{
-	"BOOL": 1, "U8": 1, "I8": 1, "F8_E5M2": 1, "F8_E8M0": 1, "U16": 2, "I16": 2, "U32": 4, "U64": 8, "I64": 8, "F64": 8,
+	"BOOL": 1, "U8": 1, "I8": 1, "U16": 2, "I16": 2, "U32": 4, "U64": 8, "I64": 8, "F64": 8,
 }
 
 // wantedSize is the bytes that the shape takes, if the kind is known.
@@ -216,7 +229,7 @@ func (s *Set) addTensors(tensors []listed, data []byte) error {
 			return damaged("tensors %q and %q overlap", last.name, l.name)
 		}
 		own := data[l.start:][:l.size:l.size]
-		if t, ok := ggml.TypeNamed(l.kind); ok {
+		if t, ok := ggml.TypeNamed(l.kind); ok && rawSizes[l.kind] == 0 {
 			s.Tensors[l.name] = ggml.Weight(l.name, t, own, l.shape...)
 		} else {
 			s.Raw[l.name] = Raw{l.kind, l.shape, own}

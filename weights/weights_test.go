@@ -27,11 +27,11 @@ func open(t *testing.T, path string) *weights.Set {
 
 func TestEveryTypeDecodesAsGGUFPyAndPyTorchDo(t *testing.T) {
 	for _, kind := range ggml.Types() {
-		if kind == ggml.F32 || kind == ggml.I32 {
+		if slices.Contains([]ggml.Type{ggml.F32, ggml.I32, ggml.I8, ggml.F4E2M1, ggml.Q1_0, ggml.Q2_0}, kind) { // these have other tests
 			continue
 		}
 		set := open(t, samples[0])
-		if kind == ggml.F8E4M3 {
+		if strings.HasPrefix(kind.String(), "F8") {
 			set = open(t, samples[1])
 		}
 		stored, want := set.Tensors[kind.String()], set.Tensors[kind.String()+".values"]
@@ -41,6 +41,21 @@ func TestEveryTypeDecodesAsGGUFPyAndPyTorchDo(t *testing.T) {
 		same := func(a, b float32) bool { return a == b || (math.IsNaN(float64(a)) && math.IsNaN(float64(b))) }
 		if !slices.EqualFunc(testgraph.Values(stored), testgraph.Values(want), same) {
 			t.Errorf("%s decodes to other values", kind)
+		}
+	}
+}
+
+// gguf-py does not decode these two. Their levels follow each other from the lowest bits of a byte up.
+func TestOneAndTwoBitTypesDecodeByTheirFormulas(t *testing.T) {
+	block := append([]byte{0, 0x38}, "sixteen odd byte"...) // a scale of 0.5
+	for kind, level := range map[ggml.Type]func(i int) int{
+		ggml.Q1_0: func(i int) int { return 2*int(block[2+i/8]>>(i%8)&1) - 1 },
+		ggml.Q2_0: func(i int) int { return int(block[2+i/4]>>(i%4*2)&3) - 1 },
+	} {
+		for i, got := range testgraph.Values(ggml.Weight("", kind, slices.Repeat(block, 2), 2*kind.BlockValues())) {
+			if want := 0.5 * float32(level(i%kind.BlockValues())); got != want {
+				t.Fatalf("value %d of %s is %v, not %v", i, kind, got, want)
+			}
 		}
 	}
 }
@@ -126,17 +141,8 @@ func TestOtherTypesDoNotStopAFile(t *testing.T) {
 	if got := testgraph.Values(set.Tensors["wide"])[0]; got != 6.821320051701325e-38 { // struct.unpack("<d", b"12345678")
 		t.Errorf("the F64 is %v", got)
 	}
-	for want, entries := range map[string]string{
-		`"X9"`:      `"a.weight":{"dtype":"X9","shape":[3],"data_offsets":[0,8]}`,
-		`"F8_E5M2"`: `"a":{"dtype":"F8_E5M2","shape":[8],"data_offsets":[0,8]}`,
-		"by blocks": `"a.weight":{"dtype":"F8_E4M3","shape":[2,2],"data_offsets":[0,4]},
-			"a.weight_scale":{"dtype":"U8","shape":[2,2],"data_offsets":[4,8]}`,
-		`"NVFP4"`: `"a.weight":{"dtype":"U8","shape":[2,2],"data_offsets":[0,4]},
-			"a.weight_scale_2":{"dtype":"F32","shape":[],"data_offsets":[4,8]}`,
-	} {
-		if err := parse(entries).Undecodable(); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: %v", want, err)
-		}
+	if err := parse(`"a.weight":{"dtype":"X9","shape":[3],"data_offsets":[0,8]}`).Undecodable(); err == nil || !strings.Contains(err.Error(), `"X9"`) {
+		t.Errorf("got %v", err)
 	}
 }
 
@@ -144,7 +150,7 @@ func FuzzParse(f *testing.F) {
 	f.Add([]byte(safetensors(`{"__metadata__":{"lora_adapter_metadata":"{\"alpha_pattern\":{\"a\":2}}"},
 		"a.lora_A.weight":{"dtype":"F8_E4M3","shape":[1,2],"data_offsets":[0,2]},"a.lora_B.weight":{"dtype":"F16","shape":[1,1],"data_offsets":[2,4]},
 		"a.lora_A.scale_weight":{"dtype":"F32","shape":[],"data_offsets":[4,8]}}`)))
-	for _, path := range append(samples, "testdata/layouts/reshaped.gguf", "testdata/layouts/bare.gguf") {
+	for _, path := range append(samples, "testdata/layouts/folded.gguf", "testdata/layouts/reshaped.gguf", "testdata/layouts/bare.gguf") {
 		f.Add(testenv.Must(os.ReadFile(path))(f))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

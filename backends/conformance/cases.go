@@ -17,7 +17,7 @@ func (c *cases) add(name string, build func(r *random) tensor) {
 }
 
 func smallCases() cases {
-	return slices.Concat(moveCases(), typeCases(), mapCases(), rowCases(), productCases(), attentionCases(), convCases())
+	return slices.Concat(moveCases(), typeCases(), quantCases(), mapCases(), rowCases(), productCases(), outlierCases(), attentionCases(), convCases())
 }
 
 var floatTypes = []ggml.Type{ggml.F32, ggml.F16, ggml.BF16}
@@ -55,7 +55,7 @@ func typeCases() (c cases) {
 		c.add(fmt.Sprint("rows ", t), func(r *random) tensor { return r.weight(t, 11, 768).Rows(r.index(7, 11)).Scale(3) })
 		c.add(fmt.Sprint("add ", t), func(r *random) tensor { return r.f32(3, 256).Add(r.weight(t, 256)) })
 	}
-	for _, t := range []ggml.Type{ggml.F16, ggml.BF16, ggml.F8E4M3} {
+	for _, t := range []ggml.Type{ggml.F16, ggml.BF16, ggml.F8E4M3, ggml.F8E5M2} {
 		c.add(fmt.Sprint("any bits of ", t), func(r *random) tensor { return r.bits(t, 9001).Cast(ggml.F32) })
 	}
 	for _, t := range floatTypes[1:] {

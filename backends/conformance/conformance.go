@@ -103,14 +103,15 @@ func (c testCase) graph() (graph, error) {
 
 // plans has one for each precision that changes the kernels or their types.
 func (g graph) plans(backend ggml.Backend) (plans []*ggml.Plan) {
-	var last *ggml.Plan
-	for _, precision := range []ggml.Precision{ggml.Exact, ggml.Fast, ggml.FP8} {
+	var seen []*ggml.Plan
+	for _, precision := range []ggml.Precision{ggml.Exact, ggml.Fast, ggml.Mixed, ggml.FP8} {
 		target := backend.Target(precision)
 		unsplit := target
 		unsplit.MaxBuffer, unsplit.MaxWork = 0, 0
-		if this := ggml.Compile(unsplit, g.outputs...); last == nil || !alike(last, this) {
+		this := ggml.Compile(unsplit, g.outputs...)
+		if !slices.ContainsFunc(seen, func(other *ggml.Plan) bool { return alike(other, this) }) {
 			target.Guard = guardBytes
-			plans, last = append(plans, ggml.Compile(target, g.outputs...)), this
+			plans, seen = append(plans, ggml.Compile(target, g.outputs...)), append(seen, this)
 		}
 	}
 	return plans
@@ -118,13 +119,20 @@ func (g graph) plans(backend ggml.Backend) (plans []*ggml.Plan) {
 
 func alike(a, b *ggml.Plan) bool {
 	hasProducts := slices.ContainsFunc(a.Instrs, func(in *ggml.Instr) bool { return in.Depth() > 0 })
-	return (a.Rounds == b.Rounds || !hasProducts) && reflect.DeepEqual(a.Instrs, b.Instrs)
+	return (a.Rounds == b.Rounds || !hasProducts) && usesIntegers(a) == usesIntegers(b) && reflect.DeepEqual(a.Instrs, b.Instrs)
+}
+
+func usesIntegers(plan *ggml.Plan) bool {
+	quantized := func(in *ggml.Instr) bool { return in.Op == ggml.OpMatMul && !in.In[1].Type.Float() }
+	return plan.Integers && slices.ContainsFunc(plan.Instrs, quantized)
 }
 
 func inputsOf(target ggml.Target) string {
 	switch {
 	case target.FP8:
 		return ggml.F8E4M3.String()
+	case target.Integers:
+		return "integers"
 	case target.Rounds:
 		return "rounded"
 	}
@@ -219,13 +227,13 @@ func limitFor(plan *ggml.Plan) float64 {
 	if slices.ContainsFunc(plan.Instrs, func(in *ggml.Instr) bool { return in.Op == ggml.OpMatMul && in.In[0].Type == ggml.F8E4M3 }) {
 		return fp8Limit
 	}
+	if usesIntegers(plan) {
+		return roundedLimit
+	}
 	for _, in := range plan.Instrs {
 		switch in.Op {
 		case ggml.OpOutput, ggml.OpCopy:
 		case ggml.OpMatMul, ggml.OpAttention, ggml.OpConv:
-			if plan.Rounds && in.Op == ggml.OpMatMul {
-				return roundedLimit
-			}
 			if in.In[0].Type != ggml.F32 || plan.Rounds {
 				return narrowLimit
 			}

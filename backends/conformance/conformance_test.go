@@ -46,16 +46,19 @@ func TestFaultsAreCaught(t *testing.T) {
 // aimed is a back end with other targets.
 type aimed struct {
 	ggml.Backend
-	targets [3]ggml.Target
+	targets [4]ggml.Target
 }
 
 func (a aimed) Target(precision ggml.Precision) ggml.Target { return a.targets[precision] }
 
 func TestACaseRunsAtEachPrecisionThatChangesIt(t *testing.T) {
 	exact := ggml.Target{Matrix: ggml.F32, Fuses: true}
-	card := aimed{targets: [3]ggml.Target{ggml.Exact: exact, ggml.Fast: {Matrix: ggml.BF16, Fuses: true, MaxWork: 256}, ggml.FP8: {Matrix: ggml.BF16, Fuses: true, FP8: true}}}
+	fast := ggml.Target{Matrix: ggml.BF16, Fuses: true, MaxWork: 256}
+	card := aimed{targets: [4]ggml.Target{ggml.Exact: exact, ggml.Fast: fast, ggml.Mixed: fast, ggml.FP8: {Matrix: ggml.BF16, Fuses: true, FP8: true}}}
 	rounding := ggml.Target{Matrix: ggml.F32, Fuses: true, Rounds: true}
-	processor := aimed{targets: [3]ggml.Target{ggml.Exact: exact, ggml.Fast: rounding, ggml.FP8: rounding}}
+	integers := rounding
+	integers.Integers, integers.DecodesWeights = true, true
+	processor := aimed{targets: [4]ggml.Target{ggml.Exact: exact, ggml.Fast: rounding, ggml.Mixed: integers, ggml.FP8: rounding}}
 	for _, c := range []struct {
 		testCase
 		onCard, onProcessor int
@@ -64,6 +67,7 @@ func TestACaseRunsAtEachPrecisionThatChangesIt(t *testing.T) {
 		{testCase{"narrow", func(r *random) tensor { return r.f32(8).Exp().Narrow().Mean() }}, 2, 1},
 		{testCase{"small product", func(r *random) tensor { return r.f32(8, 8).MatMul(r.f32(8, 8)) }}, 2, 2},
 		{testCase{"attention", func(r *random) tensor { q := r.f32(8, 1, 8); return ggml.Attention(q, q, q, false) }}, 2, 2},
+		{testCase{"quantized", func(r *random) tensor { return r.f32(8, 32).MatMul(r.weight(ggml.Q8_0, 8, 32)) }}, 2, 3},
 		{testCase{"large product", func(r *random) tensor { return r.f32(128, 128).MatMul(r.f32(128, 128)) }}, 3, 2},
 	} {
 		g := testenv.Must(c.graph())(t)

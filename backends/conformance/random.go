@@ -70,7 +70,7 @@ func (r *random) index(n, rows int) *ggml.Tensor {
 // scaleOffsets says where the F16 scales of a block lie, for the types that do not start with their only one.
 var scaleOffsets = map[ggml.Type][]int{
 	ggml.Q4_1: {0, 2}, ggml.Q5_1: {0, 2}, ggml.Q4_K: {0, 2}, ggml.Q5_K: {0, 2},
-	ggml.Q2_K: {80, 82}, ggml.Q3_K: {108}, ggml.Q6_K: {208},
+	ggml.Q2_K: {80, 82}, ggml.Q3_K: {108}, ggml.Q6_K: {208}, ggml.TQ1_0: {52}, ggml.TQ2_0: {64},
 }
 
 // weight has finite values of any stored type. Quantised blocks are random bits with modest scales.
@@ -83,20 +83,33 @@ func (r *random) weight(t ggml.Type, shape ...int) *ggml.Tensor {
 	}
 	data := r.inputs[leaf]
 	delete(r.inputs, leaf)
-	offsets, ok := scaleOffsets[t]
-	if !ok {
-		offsets = []int{0}
-	}
 	for at := 0; at < len(data) && !t.Float(); at += t.Bytes(t.BlockValues()) {
-		if t == ggml.F8E4M3 {
-			if data[at]&0x7f == 0x7f {
-				data[at]--
-			}
-			continue
-		}
-		for _, offset := range offsets {
-			ggml.F16.Encode(data[at+offset:], []float32{(r.numbers.Float32() - 0.5) / 64})
-		}
+		r.tame(t, data[at:])
 	}
 	return ggml.Weight("", t, data, shape...)
+}
+
+// tame makes the values of a random block finite and modest.
+func (r *random) tame(t ggml.Type, block []byte) {
+	switch t {
+	case ggml.I8, ggml.F4E2M1, ggml.NVFP4:
+	case ggml.F8E4M3:
+		if block[0]&0x7f == 0x7f {
+			block[0]--
+		}
+	case ggml.F8E5M2:
+		block[0] &^= 0x40 // the exponent's top bit
+	case ggml.F8E8M0, ggml.MXFP4:
+		block[0] = 120 + block[0]%8
+	case ggml.IQ1_M:
+		block[55] = block[55]&0x8f | 0x20 // the sign and the top of the exponent of its scattered scale
+	default:
+		offsets, ok := scaleOffsets[t]
+		if !ok {
+			offsets = []int{0}
+		}
+		for _, offset := range offsets {
+			ggml.F16.Encode(block[offset:], []float32{(r.numbers.Float32() - 0.5) / 64})
+		}
+	}
 }

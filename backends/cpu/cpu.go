@@ -58,8 +58,11 @@ func (b *Backend) Kernels() string {
 
 // Target keeps activations in F32, and lets products round their inputs if the processor is faster that way.
 func (b *Backend) Target(precision ggml.Precision) ggml.Target {
-	rounds := precision != ggml.Exact && (b.set.BF16.Narrow != nil || b.set.Integers.Tile != nil)
-	return ggml.Target{Matrix: ggml.F32, DecodesWeights: true, Fuses: true, Rounds: rounds}
+	return ggml.Target{
+		Matrix: ggml.F32, DecodesWeights: true, Fuses: true,
+		Rounds:   precision != ggml.Exact && b.set.BF16.Narrow != nil,
+		Integers: precision == ggml.Mixed && b.set.Integers.Tile != nil,
+	}
 }
 
 // Memory counts the arena and the largest copy that an op makes of its inputs. It leaves out the weights, which are
@@ -69,8 +72,8 @@ func (*Backend) Memory(plan *ggml.Plan) int {
 	for _, in := range plan.Instrs {
 		if in.Op == ggml.OpAttention {
 			copied = max(copied, 2*4*in.In[1].Len())
-		} else if plan.Rounds && in.Depth() > 0 {
-			copied = max(copied, in.In[0].Len()*(2*simd.RunValues+8)/simd.RunValues) // 16 bits, and the scales
+		} else if (plan.Rounds || plan.Integers) && in.Depth() > 0 {
+			copied = max(copied, in.In[0].Len()*(2*simd.RunValues+12)/simd.RunValues) // 16 bits, and three words for each run
 		}
 	}
 	return plan.Arena + copied

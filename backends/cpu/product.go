@@ -52,8 +52,7 @@ func (e *executable) words(in *ggml.Instr) (words []float32, stride, perWord int
 }
 
 func (e *executable) matMul(in *ggml.Instr) {
-	if e.plan.Rounds && suitsIntegers(e.workers[0].Set, in) {
-		e.matMulIntegers(in)
+	if e.plan.Integers && suitsIntegers(in) && e.matMulIntegers(in) {
 		return
 	}
 	values, stride, perWord := e.words(in)

@@ -68,7 +68,7 @@ func (b *Backend) FreeMemory() (int, error) {
 
 // Memory counts the arena and the weights, which stay in their stored types.
 func (*Backend) Memory(plan *ggml.Plan) int {
-	return plan.Arena + scratchBytes + plan.Ring + plan.ResidentBytes()
+	return plan.Arena + ownBytes + plan.Ring + plan.ResidentBytes()
 }
 
 // Prepare compiles the plan's kernels.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sort"
 
 	"github.com/reel/reel/ggml"
@@ -46,9 +47,15 @@ func (e *executable) load() error {
 		}
 		e.segments = append(e.segments, address)
 	}
-	scratch, err := e.alloc(scratchBytes)
+	scratch, err := e.alloc(ownBytes)
 	if err != nil {
 		return err
+	}
+	if slices.ContainsFunc(e.plan.Weights, usesCodebooks) {
+		fill := func(staging []byte) { copy(staging, ggml.Codebooks) }
+		if err := e.driver.Upload(scratch+scratchBytes, len(ggml.Codebooks), fill); err != nil {
+			return err
+		}
 	}
 	weights, err := layOutWeights(e.plan, e.traits.MaxBuffer, e.alloc)
 	if err != nil {
@@ -58,6 +65,11 @@ func (e *executable) load() error {
 	e.feeder = startFeeder(e.driver, weights.chunks, weights.needs)
 	e.recording, err = e.driver.Record(batches)
 	return err
+}
+
+func usesCodebooks(b *ggml.Block) bool {
+	_, uses := b.Weight.Type.CodebookStart()
+	return uses
 }
 
 func (e *executable) launches(weights *weightLayout, scratch shaders.Address) (batches [][]Launch) {

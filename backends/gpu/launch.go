@@ -12,6 +12,9 @@ import (
 // scratchBytes is space for what one launch leaves for the next: the sums of the parts of long rows, or peaks.
 const scratchBytes = 16 << 10
 
+// ownBytes is the buffer that every executable has beside its plan's: the scratch space, then ggml.Codebooks.
+var ownBytes = scratchBytes + ggml.Aligned(len(ggml.Codebooks))
+
 // launcher turns instructions into launches.
 type launcher struct {
 	Traits
@@ -84,6 +87,10 @@ func (l *launcher) launches(in *ggml.Instr) []Launch {
 	case ggml.OpRows:
 		if args.Depth = shaders.Index(x.Shape[0]); len(in.In) == 2 {
 			args.Src[0].Lookup = int32(cmp.Or(in.Attr.Total, x.Shape[0]))
+		}
+		if x.Type >= ggml.IQ1_S {
+			args.Src[2].Data = l.scratch + scratchBytes
+			return eachQuad(shaders.RareRows)
 		}
 		return eachQuad(shaders.Rows)
 	case ggml.OpCondense:

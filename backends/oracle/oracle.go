@@ -31,7 +31,7 @@ func New(inputs map[*ggml.Tensor][]byte) *Oracle {
 
 // Bits is the stored form of value i of t, or nil unless only data moves lie between t and a leaf.
 func (o *Oracle) Bits(t *ggml.Tensor, i int) []byte {
-	if t, i = origin(t, i); len(t.Src) > 0 {
+	if t, i = origin(t, i); len(t.Src) > 0 || t.Quant != nil {
 		return nil
 	}
 	return o.data(t)[t.Type.Bytes(i):t.Type.Bytes(i+1)]
@@ -101,7 +101,7 @@ func (o *Oracle) At(t *ggml.Tensor, i int) float64 {
 	row, col := i/cols, i%cols
 	switch t.Op {
 	case ggml.OpInput, ggml.OpWeight:
-		if !t.Type.Quantised() {
+		if !t.Type.Quantised() && t.Quant == nil {
 			return decode(t.Type, o.data(t)[t.Type.Bytes(i):], 1)[0]
 		}
 	case ggml.OpCast:
@@ -141,7 +141,13 @@ func (o *Oracle) row(t *ggml.Tensor, row int) []float64 {
 	cols := t.Dim(-1)
 	switch t.Op {
 	case ggml.OpInput, ggml.OpWeight:
-		values = decode(t.Type, o.data(t)[t.Type.Bytes(row*cols):], cols)
+		leaf := *t
+		leaf.Data = o.data(t)
+		decoded := make([]float32, cols)
+		leaf.Decode(decoded, row*cols)
+		for _, v := range decoded {
+			values = append(values, float64(v))
+		}
 	case ggml.OpNorm:
 		values = normalised(o.row(t.Src[0], row), t.Attr)
 	case ggml.OpAttention:

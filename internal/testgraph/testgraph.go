@@ -33,7 +33,7 @@ func Run(t testing.TB, outputs ...*ggml.Tensor) []float32 {
 // Values decodes a weight.
 func Values(weight *ggml.Tensor) []float32 {
 	values := make([]float32, weight.Len())
-	weight.Type.Decode(values, weight.Data)
+	weight.Decode(values, 0)
 	return values
 }
 

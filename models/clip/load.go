@@ -79,7 +79,7 @@ func (e *Encoder) Adaptable(part models.Part) (layers []models.Layer) {
 		for _, name := range spellings {
 			names = append(names, "text_model."+name, name)
 		}
-		layers = append(layers, models.Layer{Part: part, Names: names, Weight: p.Weight, Scale: p.Scale, First: first, Rows: rows})
+		layers = append(layers, models.Layer{Part: part, Names: names, Weight: p.Weight, First: first, Rows: rows})
 	}
 	for i := range e.Layers {
 		l, at := &e.Layers[i], fmt.Sprintf("encoder.layers.%d.", i)

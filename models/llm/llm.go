@@ -22,18 +22,13 @@ var GGUFNames = []string{
 // Embedding has a row for each token of the vocabulary.
 type Embedding struct {
 	Table *ggml.Tensor `weight:"weight"`
-	Scale *ggml.Tensor `weight:"weight_scale,optional"` // of an FP8 table
 }
 
 // Forward gives [tokens, width].
 func (e Embedding) Forward(ids []int32) *ggml.Tensor {
 	rows := e.Table.Dim(0)
 	e.Table.Require(slices.Min(ids) >= 0 && int(slices.Max(ids)) < rows, "the vocabulary has ids past its %d rows", rows)
-	x := e.Table.Rows(ggml.Weight("", ggml.I32, ggml.Reinterpret[byte](ids), len(ids)))
-	if e.Scale != nil {
-		x = x.Mul(e.Scale.Reshape())
-	}
-	return x
+	return e.Table.Rows(ggml.Weight("", ggml.I32, ggml.Reinterpret[byte](ids), len(ids)))
 }
 
 // Norming is what all the norms of a model have in common.

@@ -5,19 +5,10 @@ import "github.com/reel/reel/ggml"
 // Projection is a linear layer without a bias.
 type Projection struct {
 	Weight *ggml.Tensor `weight:"weight"` // [out, in], of any stored type
-	// Scale restores FP8 weights. InputScale would serve to quantise the inputs, which stay wider here.
-	Scale      *ggml.Tensor `weight:"weight_scale,optional"`
-	InputScale *ggml.Tensor `weight:"input_scale,optional"`
 }
 
 // Forward maps [..., in] to [..., out].
-func (p *Projection) Forward(x *ggml.Tensor) *ggml.Tensor {
-	y := x.MatMul(p.Weight)
-	if p.Scale != nil {
-		y = y.Mul(p.Scale.Reshape())
-	}
-	return y
-}
+func (p *Projection) Forward(x *ggml.Tensor) *ggml.Tensor { return x.MatMul(p.Weight) }
 
 // Linear is a Projection with a bias.
 type Linear struct {

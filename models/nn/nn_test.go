@@ -7,18 +7,17 @@ import (
 	"github.com/reel/reel/internal/testgraph"
 )
 
-func TestLinearWithScale(t *testing.T) {
+func TestLinear(t *testing.T) {
 	var l Linear
 	tensors := Tensors{
-		"l.weight":       ggml.Weight("", ggml.F8E4M3, []byte{0x38, 0x40, 0xb8, 0}, 2, 2), // 1, 2; -1, 0
-		"l.weight_scale": ggml.Const([]float32{0.5}),
-		"l.bias":         ggml.Const([]float32{10, 20}, 2),
-		"other":          ggml.Const([]float32{0}),
+		"l.weight": ggml.Weight("", ggml.F8E4M3, []byte{0x38, 0x40, 0xb8, 0}, 2, 2), // 1, 2; -1, 0
+		"l.bias":   ggml.Const([]float32{10, 20}, 2),
+		"other":    ggml.Const([]float32{0}),
 	}
 	if err := Bind(tensors, "l.", &l); err != nil || len(tensors) != 1 {
 		t.Fatal(err, tensors)
 	}
-	testgraph.Near(t, "y", testgraph.Run(t, l.Forward(ggml.Const([]float32{3, 5}, 1, 2))), []float32{6.5 + 10, -1.5 + 20}, 1e-7)
+	testgraph.Near(t, "y", testgraph.Run(t, l.Forward(ggml.Const([]float32{3, 5}, 1, 2))), []float32{13 + 10, -3 + 20}, 1e-7)
 }
 
 func TestModulationFollowsEachTokensLevel(t *testing.T) {

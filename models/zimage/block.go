@@ -80,7 +80,7 @@ func (a attention) halfSplit() attention {
 	if a.Fused != nil {
 		whole := a.Fused.Weight.RequireShape(3*width, width).Narrow()
 		third := func(i int) *nn.Projection {
-			return &nn.Projection{Weight: whole.Slice(0, i*width, (i+1)*width), Scale: a.Fused.Scale}
+			return &nn.Projection{Weight: whole.Slice(0, i*width, (i+1)*width)}
 		}
 		a.Query, a.Key, a.Value = third(0), third(1), third(2)
 	}
@@ -89,7 +89,7 @@ func (a attention) halfSplit() attention {
 		return t.Reshape(-1, size/2, 2, columns).Permute(0, 2, 1, 3).Reshape(t.Shape...)
 	}
 	rows := func(p *nn.Projection) *nn.Projection {
-		return &nn.Projection{Weight: reorder(p.Weight.RequireShape(width, width).Narrow(), width), Scale: p.Scale}
+		return &nn.Projection{Weight: reorder(p.Weight.RequireShape(width, width).Narrow(), width)}
 	}
 	a.Query, a.QueryGain = rows(a.Query), reorder(a.QueryGain.Cast(ggml.F32), 1)
 	a.Key, a.KeyGain = rows(a.Key), reorder(a.KeyGain.RequireShape(size).Cast(ggml.F32), 1)

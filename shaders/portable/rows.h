@@ -1,5 +1,5 @@
 // Decodes rows of src[0], a table of any stored type, in the order of the index in src[1] if it has one.
-// The layouts of the blocks are described in package ggml.
+// With RARE it takes the types of rare_blocks.h, and without it all others, so that neither kernel pays for both.
 #define RESIDENT_GROUPS 4
 #include "portable/finish.h"
 
@@ -13,72 +13,39 @@ FN float scale_at(Ptr p, Index at) { return from_f16(load16(p, at)); }
 
 FN vec4 levels(uint q) { return make4(FLOAT(q & 255u), FLOAT(q >> 8 & 255u), FLOAT(q >> 16 & 255u), FLOAT(q >> 24)); }
 
-FN uint non_linear(uint q) { // the sixteen levels, plus 128
-  return (q < 4u ? 0x3f2d1801u : q < 8u ? 0x766a5d4fu : q < 12u ? 0xa6998d81u : 0xf1d9c5b5u) >> (q & 3u) * 8u & 255u;
-}
-
-FN vec4 non_linear_levels(uint q) {
-  return levels(non_linear(q & 15u) | non_linear(q >> 8 & 15u) << 8 | non_linear(q >> 16 & 15u) << 16 |
-                non_linear(q >> 24) << 24) - splat(128.0f);
-}
-
-// Values i to i+3 of a block of 32.
-FN vec4 small_block(Ptr p, int type, Index block, int i) {
-  int size = type == TYPE_Q8_0 ? 34 : type == TYPE_Q5_1 ? 24 : type == TYPE_Q5_0 ? 22 : type == TYPE_Q4_1 ? 20 : 18;
-  Index b = block * size;
-  float d = scale_at(p, b);
-  if (type == TYPE_Q8_0) return (levels(four_bytes(p, b + 2 + i) ^ 0x80808080u) - splat(128.0f)) * d;
-  uint q = field(p, b + size - 16 + (i & 15), (i >> 4) * 4, 15u);
-  if (type == TYPE_IQ4_NL) return non_linear_levels(q) * d;
-  if (size >= 22) q |= ((four_bytes(p, b + size - 20) >> i & 15u) * 0x00204081u & 0x01010101u) << 4;
-  if (type == TYPE_Q4_1 || type == TYPE_Q5_1) return levels(q) * d + splat(scale_at(p, b + 2));
-  return (levels(q) - splat(type == TYPE_Q4_0 ? 8.0f : 16.0f)) * d;
-}
-
 FN uint two_bits(Ptr p, Index at, int i) { return field(p, at + (i >> 7) * 32 + (i & 31), (i >> 5 & 3) * 2, 3u); }
-
-// Values i to i+3 of a block of 256.
-FN vec4 large_block(Ptr p, int type, Index block, int i) {
-  int j = i >> 5;
-  if (type == TYPE_Q4_K || type == TYPE_Q5_K) {
-    int size = type == TYPE_Q4_K ? 144 : 176;
-    Index b = block * size;
-    uvec4 head = load128(p, b);
-    int shift = (j & 3) * 8;
-    uint scale = j < 4 ? head.y >> shift & 63u : (head.w >> shift & 15u) | (head.y >> (shift + 2) & 48u);
-    uint least = j < 4 ? head.z >> shift & 63u : (head.w >> (shift + 4) & 15u) | (head.z >> (shift + 2) & 48u);
-    uint q = load32(p, b + size - 128 + (j >> 1) * 32 + (i & 31)) >> (j & 1) * 4 & 0x0f0f0f0fu;
-    if (type == TYPE_Q5_K) q |= (load32(p, b + 16 + (i & 31)) >> j & 0x01010101u) << 4;
-    return levels(q) * (from_f16(head.x) * FLOAT(scale)) - splat(from_f16(head.x >> 16) * FLOAT(least));
-  }
-  if (type == TYPE_Q6_K) {
-    Index b = block * 210;
-    uint q = field(p, b + (i >> 7) * 64 + (i & 63), (i >> 6 & 1) * 4, 15u) | two_bits(p, b + 128, i) << 4;
-    return (levels(q) - splat(32.0f)) * (scale_at(p, b + 208) * (FLOAT(load8(p, b + 192 + (i >> 4)) ^ 128u) - 128.0f));
-  }
-  if (type == TYPE_Q2_K) {
-    Index b = block * 84;
-    uint both = load8(p, b + (i >> 4));
-    return levels(two_bits(p, b + 16, i)) * (scale_at(p, b + 80) * FLOAT(both & 15u)) -
-           splat(scale_at(p, b + 82) * FLOAT(both >> 4));
-  }
-  if (type == TYPE_Q3_K) {
-    Index b = block * 110;
-    int n = i >> 4;
-    uint scale = (load8(p, b + 96 + (n & 7)) >> (n >> 3) * 4 & 15u) | (load8(p, b + 104 + (n & 3)) >> (n >> 2) * 2 & 3u) << 4;
-    uint q = two_bits(p, b + 32, i) | field(p, b + (i & 31), j, 1u) << 2;
-    return (levels(q) - splat(4.0f)) * (scale_at(p, b + 108) * (FLOAT(scale) - 32.0f));
-  }
-  Index b = block * 136;  // IQ4_XS
-  uint scale = (load32(p, b + 4) >> j * 4 & 15u) | (load16(p, b + 2) >> j * 2 & 3u) << 4;
-  return non_linear_levels(field(p, b + 8 + j * 16 + (i & 15), (i >> 4 & 1) * 4, 15u)) *
-         (scale_at(p, b) * (FLOAT(scale) - 32.0f));
-}
 
 // The bits of E4M3, moved into the places of F16's, give 1/256 of the value.
 FN float from_e4m3(uint b) {
   return (b & 127u) == 127u ? float_of(0x7fc00000u) : from_f16((b & 128u) << 8 | (b & 127u) << 7) * 256.0f;
 }
+
+FN float from_e8m0(uint b) { return float_of(b == 255u ? 0x7fc00000u : b == 0u ? 0x400000u : b << 23); }
+
+// The nibbles of the constant are twice the magnitudes.
+FN float from_e2m1(uint q) { return FLOAT(0xc8643210u >> (q & 7u) * 4u & 15u) * ((q & 8u) != 0u ? -0.5f : 0.5f); }
+
+#if RARE
+#include "portable/rare_blocks.h"
+#else
+#include "portable/blocks.h"
+
+FN bool one_byte_each(int type) {
+  return type == TYPE_F8_E4M3 || type == TYPE_F8_E5M2 || type == TYPE_F8_E8M0 || type == TYPE_I8;
+}
+
+// Four values of such a type, from a word.
+FN vec4 from_bytes(int type, uint w) {
+  if (type == TYPE_I8) return levels(w ^ 0x80808080u) - splat(128.0f);
+  uvec4 b = make4u(w & 255u, w >> 8 & 255u, w >> 16 & 255u, w >> 24);
+  if (type == TYPE_F8_E4M3) return EACH(from_e4m3, b);
+  if (type == TYPE_F8_E8M0) return EACH(from_e8m0, b);
+  return make4(from_f16(b.x << 8), from_f16(b.y << 8), from_f16(b.z << 8), from_f16(b.w << 8));
+}
+
+// Four 4-bit floats from two bytes, the high nibble of each first.
+FN vec4 from_nibbles(uint h) { return make4(from_e2m1(h >> 4), from_e2m1(h), from_e2m1(h >> 12), from_e2m1(h >> 8)); }
+#endif
 
 FN vec4 compute_quad(USING Index row, Index col) {
   Matrix table = args.src[0];
@@ -86,29 +53,44 @@ FN vec4 compute_quad(USING Index row, Index col) {
   if (table.lookup != 0) row = look_up(POINTER(args.src[1].data), row, table.lookup) - args.lead;
   if (row < 0 || row >= args.depth) return splat(0.0f);  // it is in another part of the table
   Index at = row * table.stride + col;
+#if RARE
+  return rare_block(p, POINTER(args.src[2].data), table.type, at);
+#else
   Index left = args.cols - col;
   if (table.type <= TYPE_BF16) return read4(PASS table, at, left);
-  if (table.type == TYPE_F8_E4M3) {
-    return make4(from_e4m3(load8(p, at)), left > 1 ? from_e4m3(load8(p, at + 1)) : 0.0f,
-                 left > 2 ? from_e4m3(load8(p, at + 2)) : 0.0f, left > 3 ? from_e4m3(load8(p, at + 3)) : 0.0f);
+  if (one_byte_each(table.type)) {
+    uint w = load8(p, at);
+    if (left > 1) w |= load8(p, at + 1) << 8;
+    if (left > 2) w |= load8(p, at + 2) << 16;
+    if (left > 3) w |= load8(p, at + 3) << 24;
+    return from_bytes(table.type, w);
   }
+  if (table.type == TYPE_F4_E2M1) return from_nibbles(load16(p, at >> 1));
   if (table.type <= TYPE_Q8_0 || table.type == TYPE_IQ4_NL) return small_block(p, table.type, at >> 5, INT(at & 31));
   return large_block(p, table.type, at >> 8, INT(at & 255));
+#endif
 }
 
-// The types that most of a model has get their own code, whose loads overlap.
-#define ALL_AT_ONCE(type) EVERY(i) b.v[i] = large_block(data, type, i < p.count ? block + i * across : block, INT(p.col & 255))
+// The types that most of a model has get their own code, whose loads overlap. Missing quads repeat the first.
+#define AT(i) (first + (i < p.count ? i * args.cols : 0))
+#define ALL_AT_ONCE(type) EVERY(i) b.v[i] = large_block(data, type, AT(i) >> 8, INT(p.col & 255))
 
 FN Batch compute(USING Places p) {
-  Ptr data = POINTER(args.src[0].data);
-  int type = args.src[0].lookup == 0 ? args.src[0].type : NO_OPERAND;
-  Index across = args.cols >> 8;
-  Index block = p.row * across + (p.col >> 8);
   Batch b = all_of(splat(0.0f));
+#if RARE
+  ONE_BY_ONE(b, p, compute_quad);
+#else
+  Ptr data = POINTER(args.src[0].data);
+  int type = args.src[0].lookup == 0 && args.src[0].aligned != 0 ? args.src[0].type : NO_OPERAND;
+  Index first = p.row * args.cols + p.col;
   if (type == TYPE_Q4_K) ALL_AT_ONCE(TYPE_Q4_K);
   else if (type == TYPE_Q5_K) ALL_AT_ONCE(TYPE_Q5_K);
   else if (type == TYPE_Q6_K) ALL_AT_ONCE(TYPE_Q6_K);
+  else if (type == TYPE_F8_E4M3) EVERY(i) b.v[i] = from_bytes(TYPE_F8_E4M3, load32(data, AT(i)));
+  else if (type == TYPE_I8) EVERY(i) b.v[i] = from_bytes(TYPE_I8, load32(data, AT(i)));
+  else if (type == TYPE_F4_E2M1) EVERY(i) b.v[i] = from_nibbles(load16(data, AT(i) >> 1));
   else ONE_BY_ONE(b, p, compute_quad);
+#endif
   return b;
 }
 

@@ -5,13 +5,16 @@
 package main
 
 import (
-	"archive/zip"
 	"bytes"
+	"compress/gzip"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
 	"os"
+	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -48,20 +51,18 @@ func main() {
 }
 
 func rebuild(image *shaders.Image, compile func(*shaders.Image, *shaders.Kernel) ([]byte, error), all bool) error {
-	current := map[string]*zip.File{}
-	if old, err := image.Archive(); err == nil && !all {
-		for _, entry := range old.File {
-			current[entry.Comment] = entry
-		}
+	if err := os.MkdirAll(image.Folder(), 0o755); err != nil {
+		return err
 	}
-	var content bytes.Buffer
-	archive := zip.NewWriter(&content)
+	unwanted, err := filepath.Glob(image.Folder() + "/*.gz")
+	if err != nil {
+		return err
+	}
+	var digests strings.Builder
 	for _, kernel := range image.Kernels {
-		digest := image.Digest(kernel)
-		if entry := current[digest]; entry != nil {
-			if err := archive.Copy(entry); err != nil {
-				return err
-			}
+		digests.WriteString(image.Digest(kernel))
+		unwanted = slices.DeleteFunc(unwanted, func(path string) bool { return path == image.Path(kernel) })
+		if image.Current(kernel) && !all {
 			continue
 		}
 		log.Printf("compiling %s of %s", kernel.Name, image.Name)
@@ -69,16 +70,24 @@ func rebuild(image *shaders.Image, compile func(*shaders.Image, *shaders.Kernel)
 		if err != nil {
 			return fmt.Errorf("%s of %s: %w", kernel.Name, image.Name, err)
 		}
-		entry, err := archive.CreateHeader(&zip.FileHeader{Name: kernel.Name, Comment: digest, Method: zip.Deflate})
-		if err != nil {
-			return err
-		}
-		if _, err := entry.Write(code); err != nil {
+		if err := writeCompressed(image.Path(kernel), code); err != nil {
 			return err
 		}
 	}
-	if err := archive.Close(); err != nil {
+	for _, path := range unwanted {
+		if err := os.Remove(path); err != nil {
+			return err
+		}
+	}
+	return os.WriteFile(image.DigestsPath(), []byte(digests.String()), 0o644)
+}
+
+func writeCompressed(path string, code []byte) error {
+	var content bytes.Buffer
+	writer := gzip.NewWriter(&content)
+	_, err := writer.Write(code)
+	if err := errors.Join(err, writer.Close()); err != nil {
 		return err
 	}
-	return os.WriteFile(image.Path(), content.Bytes(), 0o644)
+	return os.WriteFile(path, content.Bytes(), 0o644)
 }

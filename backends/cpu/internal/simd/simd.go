@@ -38,6 +38,9 @@ type Integers struct {
 	Tile func(rows []*float32, panel, c []float32, stride int)
 }
 
+// Scale is the value of one step in a run that Quantise has made.
+func (n *Integers) Scale(run []float32) float32 { return run[n.Words-2] }
+
 // Binary combines dst, dense [rows, cols], with an operand whose rows lie stride apart.
 type Binary func(dst, with []float32, rows, cols, stride int)
 
@@ -92,6 +95,14 @@ func (s *Set) Decode(dst []float32, src []byte, t ggml.Type, group *ggml.Unpacke
 		s.widenF16(dst[:done], src[:2*done])
 	case t == ggml.BF16:
 		s.widenBF16(dst[:done], src[:2*done])
+	case t == ggml.I8:
+		for i := range group.Scale {
+			group.Scale[i], group.Offset[i] = 1, 0
+		}
+		for at := 0; at < done; at += ggml.UnpackedValues {
+			n := copy(group.Level[:], src[at:done])
+			s.expand(dst[at:at+n], group)
+		}
 	case t.Quantised():
 		for full := t.Bytes(ggml.UnpackedValues); len(dst) > 0; {
 			n, size := ggml.UnpackedValues, full
