@@ -31,6 +31,7 @@ func TestSavedLatentsDecodeToTheSameClip(t *testing.T) {
 				clear(testenv.Must(other.DecodeAudio(ctx, Request{}, latents))(t).Samples)
 			}
 			got := testenv.Must(other.Decode(ctx, Request{OnFrame: func(int, image.Image) error { streamed++; return nil }}, latents))(t)
+			got.inputs, want.inputs = nil, nil // one was read from a file
 			if !reflect.DeepEqual(got, want) || streamed != len(want.Frames) {
 				t.Errorf("the clips of %d frames differ", len(want.Frames))
 			}

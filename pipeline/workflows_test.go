@@ -124,7 +124,7 @@ func TestGivenSoundIsTheClipsSound(t *testing.T) {
 		t.Fatal(err)
 	}
 	r.Audio = testenv.Must(ReadSound(t.Context(), song+".wav"))(t)
-	wantError(t, p.GenerateFile(t.Context(), r, song+"_%d.png"), ErrOutput, "would replace the given")
+	wantError(t, p.GenerateFile(t.Context(), r, song+"_%d.png"), ErrOutput, "would replace the input")
 }
 
 func TestSizeFollowsAGivenPicture(t *testing.T) {

@@ -75,7 +75,8 @@ int reel_clip_frame(reel_clip clip, int index, uint8_t *pixels, size_t size);
 int reel_clip_sound(reel_clip clip, float *samples, size_t count);
 
 /* Writes the format that the extension names: .mp4, .webm, .avi, .gif, .webp, .png, .jpg, .wav or frame_%04d.png.
- * A file appears, or replaces another, only when it is whole. */
+ * A file appears, or replaces another, only when it is whole. It never replaces an input of the clip, and a frame or a
+ * WAV beside the frames replaces only what was saved to the same path before. */
 int reel_clip_save(reel_control control, reel_clip clip, const char *path);
 
 int reel_control_new(reel_control *control);
