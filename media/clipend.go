@@ -21,9 +21,17 @@ type ClipEnd struct {
 	Sound  *Sound // from the start of the first of the frames to the end of the last; nil if there is none
 }
 
-// ReadClipEnd has ffmpeg decode up to that many frames, upright and with square pixels. The clip before them is
-// read for its times, but hardly any of it is decoded and none is kept.
+// exactScaling are the flags of ffmpeg's scale filter that interpolate chroma and round correctly.
+const exactScaling = "bicubic+accurate_rnd+full_chroma_int"
+
+// ReadClipEnd is Reader.VideoEnd with no limit on memory.
 func ReadClipEnd(ctx context.Context, path string, frames int) (*ClipEnd, error) {
+	return unlimited.VideoEnd(ctx, path, frames)
+}
+
+// VideoEnd has ffmpeg decode up to that many frames, at a constant rate, upright, in sRGB and with square pixels. The
+// video before them is read for its times, but hardly any of it is decoded and none is kept.
+func (r Reader) VideoEnd(ctx context.Context, path string, frames int) (*ClipEnd, error) {
 	return withFile(path, func(file span) (*ClipEnd, error) {
 		if frames < 1 {
 			return nil, fmt.Errorf("%d frames cannot be read", frames)
@@ -32,7 +40,7 @@ func ReadClipEnd(ctx context.Context, path string, frames int) (*ClipEnd, error)
 		if formatOf(file) != "AVI" { // MPEG streams leave some times out. AVI has none, and its frames' order serves better
 			input = append(words("-fflags +genpts"), input...)
 		}
-		end, err := readClipEnd(ctx, input, frames)
+		end, err := r.readClipEnd(ctx, input, frames)
 		if errors.Is(err, errNoStream) {
 			err = errors.New("it holds no video")
 		}
@@ -40,7 +48,7 @@ func ReadClipEnd(ctx context.Context, path string, frames int) (*ClipEnd, error)
 	})
 }
 
-func readClipEnd(ctx context.Context, input []string, frames int) (*ClipEnd, error) {
+func (r Reader) readClipEnd(ctx context.Context, input []string, frames int) (*ClipEnd, error) {
 	first, err := listFrames(ctx, slices.Concat(input, words("-map 0:V:0 -vf setpts=0 -frames:v 1")), 1)
 	if err != nil {
 		return nil, err
@@ -49,37 +57,52 @@ func readClipEnd(ctx context.Context, input []string, frames int) (*ClipEnd, err
 	if err := checkSize(size.X, size.Y); err != nil {
 		return nil, err
 	}
-	// One more than is wanted, so that a single frame has a neighbour to tell the rate by.
-	stored, err := listFrames(ctx, slices.Concat(input, words("-map 0:V:0 -c copy")), frames+1)
+	// More than are wanted: enough to tell the rate by, and to span the wanted ones where frames come in a burst.
+	stored, err := listFrames(ctx, slices.Concat(input, words("-map 0:V:0 -c copy")), 8*frames+120)
 	if err != nil {
 		return nil, err
 	}
-	end, times := &ClipEnd{FPS: 1 / first.tick}, stored.times
-	gaps, last := float64(len(times)-1), times[len(times)-1]
-	if length := last - times[0]; length > 0 && math.Abs(length*end.FPS-gaps) > 0.5 { // the rate varies
-		end.FPS = gaps / length
+	fps, shown := constantRate(stored.times, 1/first.tick, frames)
+	times := stored.times[shown[0]:]
+	const decoderFrames = 10 // what ffmpeg holds meanwhile, as frames of RGBA
+	if err := r.check(4 * size.X * size.Y * (len(times) + decoderFrames)); err != nil {
+		return nil, err
 	}
-	times = times[max(len(times)-frames, 0):]
+	transform, err := videoColors(ctx, input)
+	if err != nil {
+		return nil, err
+	}
 
 	// A seek lands on the key frame before, but in formats with no index it can miss. Then all is decoded.
 	inputs := [][]string{input}
 	if seek := times[0] - stored.start - 2; seek > 0 {
 		inputs = [][]string{slices.Concat(words("-noaccurate_seek -ss %f", seek), input), input}
 	}
+	var decoded []image.Image
 	for _, from := range inputs {
-		if end.Frames, err = lastFrames(ctx, from, times[0]-1, size, len(times)); len(end.Frames) == len(times) {
+		if decoded, err = lastFrames(ctx, from, times[0]-1, size, len(times)); len(decoded) == len(times) {
 			break
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	if len(end.Frames) == 0 {
+	if len(decoded) == 0 {
 		return nil, errors.New("its last frames cannot be decoded")
 	}
+	for i, frame := range decoded {
+		decoded[i] = transform.apply(frame)
+	}
+	end := &ClipEnd{FPS: fps}
+	for _, index := range shown {
+		if i := index - (len(stored.times) - len(decoded)); i >= 0 {
+			end.Frames = append(end.Frames, decoded[i])
+		}
+	}
 
-	start, seconds := times[len(times)-len(end.Frames)], float64(len(end.Frames))/end.FPS
-	sound, err := decodeSound(ctx, time.Duration(seconds*float64(time.Second)), slices.Concat(inputs[0],
+	start := times[len(times)-1] - float64(len(end.Frames)-1)/fps
+	seconds := float64(len(end.Frames)) / fps
+	sound, err := r.decodeSound(ctx, time.Duration(seconds*float64(time.Second)), slices.Concat(inputs[0],
 		words("-af atrim=start=%f,asetpts=PTS-(%[1]f)/TB,aresample=async=1:first_pts=0", start)))
 	if errors.Is(err, errNoStream) || err == nil && len(sound.Samples) == 0 {
 		return end, nil
@@ -90,6 +113,31 @@ func readClipEnd(ctx context.Context, input []string, frames int) (*ClipEnd, err
 	copy(whole, sound.Samples)
 	sound.Samples, end.Sound = whole, sound
 	return end, nil
+}
+
+// videoColors has ffmpeg put a corner of the first frame in Matroska, whose header has the color tags as code points.
+// ffmpeg applies the matrix and the range by itself, but neither the primaries nor the transfer function.
+func videoColors(ctx context.Context, input []string) (colorTransform, error) {
+	const segment, tracks, track, video, colour = "\x18\x53\x80\x67", "\x16\x54\xae\x6b", "\xae", "\xe0", "\x55\xb0"
+	const transfer, primaries = "\x55\xba", "\x55\xbb"
+	var data []byte
+	args := words("-map 0:V:0 -vf setpts=0,crop=min(iw\\,16):min(ih\\,16) -frames:v 1 -c:v ffv1 -f matroska pipe:1")
+	err := readFFmpeg(ctx, slices.Concat(input, args), func(r io.Reader) (err error) {
+		data, err = io.ReadAll(r)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	tags := spanOf(data)
+	for _, name := range []string{segment, tracks, track, video, colour} {
+		tags = find(ebmlElements(tags), name)
+	}
+	code := func(name string) uint8 {
+		value := boxReader(peek(find(ebmlElements(tags), name), 0, 8))
+		return uint8(value.number(8))
+	}
+	return cicp{code(primaries), code(transfer)}.toSRGB()
 }
 
 // frameList is what ffmpeg's framecrc format tells of a stream. Times are in seconds.
@@ -150,18 +198,21 @@ func parseFrameList(r io.Reader, keep int) (frameList, error) {
 
 // lastFrames decodes from a time to the end. The frames are renumbered as seconds, so that none is repeated or dropped.
 func lastFrames(ctx context.Context, input []string, from float64, size image.Point, keep int) (frames []image.Image, err error) {
-	args := words("-map 0:V:0 -vf trim=start=%f,settb=1,setpts=N,scale=%d:%d:flags=bicubic+accurate_rnd+full_chroma_int,format=rgba "+
-		"-r 1 -f rawvideo pipe:1", from, size.X, size.Y)
+	args := words("-map 0:V:0 -vf trim=start=%f,settb=1,setpts=N,fps=1,scale=%d:%d:flags=%s,format=rgba "+
+		"-r 1 -threads 1 -f rawvideo pipe:1", from, size.X, size.Y, exactScaling)
 	err = readFFmpeg(ctx, slices.Concat(input, args), func(r io.Reader) error {
+		frame := image.NewNRGBA(image.Rectangle{Max: size})
 		for {
-			frame := image.NewNRGBA(image.Rectangle{Max: size})
 			if _, err := io.ReadFull(r, frame.Pix); errors.Is(err, io.EOF) {
 				return nil
 			} else if err != nil {
 				return err
 			}
 			if frames = append(frames, frame); len(frames) > keep {
+				frame = frames[0].(*image.NRGBA)
 				frames = slices.Delete(frames, 0, 1)
+			} else {
+				frame = image.NewNRGBA(frame.Rect)
 			}
 		}
 	})

@@ -3,8 +3,8 @@ package media
 import (
 	"image"
 	"image/draw"
-	"maps"
 	"math"
+	"slices"
 )
 
 // Cover scales a picture until it covers the size, and keeps the centre. The filter is bilinear with half-pixel centres
@@ -66,14 +66,39 @@ func centreTaps(f filter, size int, scale float64, kept int) []taps {
 }
 
 func cover(m image.Image, width, height int, f filter) []float32 {
+	out := make([]float32, 0, height*width*3)
+	withPixels(m, func(m image.Image) {
+		coverRows(m, width, height, f, func(row []float32) { out = append(out, row...) })
+	})
+	return out
+}
+
+// Shrink scales an image down to about that many pixels with Cover's filter, and lays it over white.
+func Shrink(m image.Image, pixels int) image.Image {
+	size := m.Bounds().Size()
+	scale := min(math.Sqrt(float64(pixels)/float64(size.X*size.Y)), 1)
+	out := image.NewRGBA(image.Rect(0, 0, max(int(scale*float64(size.X)), 1), max(int(scale*float64(size.Y)), 1)))
+	rest := out.Pix
+	withPixels(m, func(m image.Image) {
+		coverRows(m, out.Rect.Dx(), out.Rect.Dy(), bilinear, func(row []float32) {
+			for rgb := range slices.Chunk(row, 3) {
+				rest[0], rest[1], rest[2], rest[3] = uint8(255*rgb[0]+0.5), uint8(255*rgb[1]+0.5), uint8(255*rgb[2]+0.5), 255
+				rest = rest[4:]
+			}
+		})
+	})
+	return out
+}
+
+// coverRows gives put each row of the result, as [width, 3], in a buffer that it uses again.
+func coverRows(m image.Image, width, height int, f filter, put func([]float32)) {
 	bounds := m.Bounds()
 	scale := max(float64(height)/float64(bounds.Dy()), float64(width)/float64(bounds.Dx()))
 	columns := centreTaps(f, bounds.Dx(), scale, width)
 	last := columns[width-1]
 	line := image.NewRGBA64(image.Rect(columns[0].first, 0, last.first+len(last.weights), 1))
-	scaleRow := func(y int) []float32 {
+	scaleRow := func(y int, row []float32) []float32 {
 		overWhite(line, m, bounds.Min.Add(image.Pt(line.Rect.Min.X, y)))
-		row := make([]float32, 3*width)
 		for i := range row {
 			t, sum := columns[i/3], float32(0)
 			samples := line.Pix[line.PixOffset(t.first, 0)+i%3*2:]
@@ -84,13 +109,23 @@ func cover(m image.Image, width, height int, f filter) []float32 {
 		}
 		return row
 	}
-	out, rows := make([]float32, height*width*3), map[int][]float32{}
-	for y, t := range centreTaps(f, bounds.Dy(), scale, height) {
-		maps.DeleteFunc(rows, func(source int, _ []float32) bool { return source < t.first })
-		sums := out[y*width*3:][:width*3]
+	sums, rows := make([]float32, width*3), map[int][]float32{}
+	var spare [][]float32
+	for _, t := range centreTaps(f, bounds.Dy(), scale, height) {
+		for source, row := range rows {
+			if source < t.first {
+				spare = append(spare, row)
+				delete(rows, source)
+			}
+		}
+		clear(sums)
 		for j, weight := range t.weights {
 			if rows[t.first+j] == nil {
-				rows[t.first+j] = scaleRow(t.first + j)
+				if len(spare) == 0 {
+					spare = append(spare, make([]float32, 3*width))
+				}
+				rows[t.first+j] = scaleRow(t.first+j, spare[len(spare)-1])
+				spare = spare[:len(spare)-1]
 			}
 			for i, v := range rows[t.first+j] {
 				sums[i] += weight * v
@@ -99,12 +134,12 @@ func cover(m image.Image, width, height int, f filter) []float32 {
 		for i, v := range sums {
 			sums[i] = min(max(v, 0), 1)
 		}
+		put(sums)
 	}
-	return out
 }
 
 // overWhite fills dst with the part of m that starts at a point.
 func overWhite(dst draw.Image, m image.Image, from image.Point) {
 	draw.Draw(dst, dst.Bounds(), image.White, image.Point{}, draw.Src)
-	draw.Draw(dst, dst.Bounds(), m, from, draw.Over)
+	withPixels(m, func(m image.Image) { draw.Draw(dst, dst.Bounds(), m, from, draw.Over) })
 }

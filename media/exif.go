@@ -7,12 +7,16 @@ import (
 
 // Tags of TIFF 6.0 and EXIF 2.3.
 const (
+	tagInteropIndex = 1
 	tagCompression  = 259
 	tagPhotometric  = 262
 	tagOrientation  = 274
 	tagExtraSamples = 338
 	tagExif         = 34665
+	tagICCProfile   = 34675
 	tagUserComment  = 37510
+	tagColorSpace   = 40961
+	tagInterop      = 40965
 )
 
 const exifPrefix = "Exif\x00\x00"
@@ -87,6 +91,19 @@ func (d directory) number(tag uint16) int64 {
 	default:
 		return int64(d.order.Uint32(entry[8:]))
 	}
+}
+
+// bytes gives up to limit of a tag whose values have one byte each, or nil for a missing tag.
+func (d directory) bytes(tag uint16, limit int64) []byte {
+	entry := d.entries[tag]
+	if entry == nil {
+		return nil
+	}
+	count := int64(d.order.Uint32(entry[4:]))
+	if count <= 4 {
+		return entry[8:][:min(count, limit)]
+	}
+	return peek(d.tiff, int64(d.order.Uint32(entry[8:])), min(count, limit))
 }
 
 func (d directory) setShort(tag, value uint16) {

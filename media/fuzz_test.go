@@ -31,7 +31,7 @@ func FuzzReadWAV(f *testing.F) {
 		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		s, err := readWAV(bytes.NewReader(data), time.Second)
+		s, err := unlimited.readWAV(bytes.NewReader(data), time.Second)
 		if err == nil && (len(s.Samples) > s.Rate*s.Channels || len(s.Stereo().Samples)*s.Channels != 2*len(s.Samples)) {
 			t.Errorf("%d samples in %d channels at %d Hz", len(s.Samples), s.Channels, s.Rate)
 		}

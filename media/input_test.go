@@ -2,6 +2,7 @@ package media
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"image"
@@ -21,6 +22,10 @@ import (
 )
 
 // tools/media_values.py writes testdata.
+
+func decodePicture(file span) (image.Image, error) {
+	return unlimited.image(context.Background(), file)
+}
 
 func sample(t testing.TB, path string) []byte { return testenv.Must(os.ReadFile(path))(t) }
 
@@ -85,8 +90,8 @@ func TestBadPicturesAreRefusedByName(t *testing.T) {
 	huge := sample(t, "testdata/pictures/rgb.bmp")
 	le.PutUint32(huge[18:], maxSide+1)
 	for data, want := range map[string]string{
-		string(sample(t, "testdata/refused.avif")):             "AVIF files",
-		"\x00\x00\x00\x18ftypheic\x00\x00\x00\x00mif1heic":     "HEIC files",
+		"\x00\x00\x00\x0cJXL \r\n\x87\n":                       "JPEG XL files",
+		"\x00\x00\x00\x18ftypheic\x00\x00\x00\x00mif1heic":     "HEIC is damaged",
 		string(sample(t, "testdata/pictures/alpha.png")[:100]): "PNG is damaged",
 		string(huge): "16385x13 pixels", "": "not a picture", "<svg/>": "not a picture",
 	} {
@@ -253,7 +258,7 @@ func TestStereo(t *testing.T) {
 		{0xb, []float32{0.1, 0.2, 1}, []float32{0.1, 0.2}}, // 2.1
 		{0, slices.Repeat([]float32{1}, 20), []float32{1, 1}},
 	} {
-		s := &Sound{Rate: 1, Channels: len(c.in), Samples: c.in, speakers: c.speakers}
+		s := &Sound{Rate: 1, Channels: len(c.in), Samples: c.in, Speakers: c.speakers}
 		testgraph.Near(t, fmt.Sprint(c.in), s.Stereo().Samples, c.want, 1e-6)
 	}
 }

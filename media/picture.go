@@ -23,39 +23,15 @@ const (
 	maxPictureBytes = 1 << 30
 )
 
-// ReadPicture reads PNG, JPEG, WebP, BMP, TIFF or GIF, and turns the picture upright. Of several frames or pages it
-// gives the first.
-func ReadPicture(path string) (image.Image, error) { return withFile(path, decodePicture) }
-
 func spanOf(data []byte) span { return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))) }
 
-func decodePicture(file span) (image.Image, error) {
-	const known = "PNG, JPEG, WebP, BMP, TIFF or GIF"
-	format, decode := formatOf(file), decodeRegistered
-	switch format {
-	case "PNG", "JPEG", "BMP", "GIF":
-	case "WebP":
-		decode = decodeWebP
-	case "TIFF":
-		decode = decodeTIFF
-	case "":
-		return nil, errors.New("it is not a picture in " + known)
-	default:
-		return nil, fmt.Errorf("%s files are not read as pictures; convert it to %s", format, known)
+// imageConfig reads the header of a format that is registered with package image.
+func imageConfig(file span, format string) (image.Config, error) {
+	if format == "TIFF" {
+		file, _ = cmykAsRGBA(file)
 	}
-	if file.Size() > maxPictureBytes {
-		return nil, errors.New("the picture's file is over 1 GiB; scale it down")
-	}
-	m, err := decode(file)
-	if _, tooLarge := errors.AsType[sizeError](err); tooLarge {
-		return nil, err
-	} else if err != nil {
-		return nil, fmt.Errorf("this %s is damaged or of a rare kind (%w); save it again as PNG", format, err)
-	}
-	if orientation := firstDirectory(exifOf(file, format)).number(tagOrientation); orientation >= 2 && orientation <= 8 {
-		m = upright{m.(image.RGBA64Image), orientation} // which all of package image's types are
-	}
-	return m, nil
+	config, _, err := image.DecodeConfig(after(file, 0))
+	return config, err
 }
 
 type sizeError image.Point
@@ -103,27 +79,53 @@ func decodeRegistered(file span) (image.Image, error) {
 		return nil, err
 	}
 	if planes, ok := m.(*image.YCbCr); ok {
+		reclaim(len(planes.Y) * 4) // a progressive file's coefficients
 		m = fromYCbCr(&image.NYCbCrA{YCbCr: *planes}, false)
 	}
 	return onCanvas(m, image.Point{}, canvas), nil
 }
 
-// decodeTIFF passes CMYK, which package tiff lacks, off as RGB with alpha, by a changed directory at the file's end.
-func decodeTIFF(file span) (image.Image, error) {
+// cmykAsRGBA passes a TIFF in CMYK, which package tiff lacks, off as RGB with alpha, by a changed directory at its end.
+func cmykAsRGBA(file span) (_ span, cmyk bool) {
 	const rgb, separated, unassociatedAlpha = 2, 5, 2
 	d := firstDirectory(file)
-	cmyk := d.number(tagPhotometric) == separated
-	if cmyk {
-		d.setShort(tagPhotometric, rgb)
-		d.setShort(tagExtraSamples, unassociatedAlpha)
-		data := peek(file, 0, file.Size())
-		d.order.PutUint32(data[4:], uint32(len(data)))
-		data = d.order.AppendUint16(data, uint16(len(d.entries)))
-		for _, tag := range slices.Sorted(maps.Keys(d.entries)) {
-			data = append(data, d.entries[tag]...)
-		}
-		file = spanOf(append(data, 0, 0, 0, 0))
+	if d.number(tagPhotometric) != separated {
+		return file, false
 	}
+	d.setShort(tagPhotometric, rgb)
+	d.setShort(tagExtraSamples, unassociatedAlpha)
+	patched := patchedTIFF{file: file, offset: d.order.AppendUint32(nil, uint32(file.Size()))}
+	patched.directory = d.order.AppendUint16(nil, uint16(len(d.entries)))
+	for _, tag := range slices.Sorted(maps.Keys(d.entries)) {
+		patched.directory = append(patched.directory, d.entries[tag]...)
+	}
+	patched.directory = append(patched.directory, 0, 0, 0, 0)
+	return io.NewSectionReader(patched, 0, file.Size()+int64(len(patched.directory))), true
+}
+
+// patchedTIFF is a file with a directory appended, and with that directory's offset in its header.
+type patchedTIFF struct {
+	file              span
+	offset, directory []byte
+}
+
+func (p patchedTIFF) ReadAt(to []byte, at int64) (int, error) {
+	n, _ := p.file.ReadAt(to, at)
+	for i := at; i < min(8, at+int64(n)); i++ {
+		if i >= 4 {
+			to[i-at] = p.offset[i-4]
+		}
+	}
+	if n == len(to) {
+		return n, nil
+	}
+	rest, err := bytes.NewReader(p.directory).ReadAt(to[n:], at+int64(n)-p.file.Size())
+	return n + rest, err
+}
+
+func decodeTIFF(file span) (image.Image, error) {
+	d := firstDirectory(file)
+	file, cmyk := cmykAsRGBA(file)
 	if _, err := canvasOf(file, tiff.DecodeConfig); err != nil {
 		return nil, err
 	}

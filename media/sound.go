@@ -14,15 +14,20 @@ import (
 type Sound struct {
 	Rate, Channels int
 	Samples        []float32
-	speakers       uint32 // a WAV's channel mask, or 0
+	Speakers       uint32 // the channel mask, as WAV has it, or 0
 }
 
-// ReadSound reads the start of a file's sound, at its own rate and with its own channels. All but plain WAV needs ffmpeg.
+// ReadSound is Reader.Audio with no limit on memory.
 func ReadSound(ctx context.Context, path string, atMost time.Duration) (*Sound, error) {
+	return unlimited.Audio(ctx, path, atMost)
+}
+
+// Audio reads the start of a file's audio, at its own rate and with its own channels. All but plain WAV needs ffmpeg.
+func (r Reader) Audio(ctx context.Context, path string, atMost time.Duration) (*Sound, error) {
 	return withFile(path, func(file span) (*Sound, error) {
-		sound, err := readWAV(bufio.NewReaderSize(file, 1<<16), atMost)
+		sound, err := r.readWAV(bufio.NewReaderSize(file, 1<<16), atMost)
 		if errors.Is(err, errNotPlainWAV) {
-			sound, err = decodeSound(ctx, atMost, localInput(path))
+			sound, err = r.decodeSound(ctx, atMost, localInput(path))
 		}
 		if errors.Is(err, errNoStream) || err == nil && len(sound.Samples) == 0 {
 			return nil, errors.New("it holds no sound")
@@ -32,10 +37,10 @@ func ReadSound(ctx context.Context, path string, atMost time.Duration) (*Sound, 
 }
 
 // decodeSound has ffmpeg decode the first sound of its input.
-func decodeSound(ctx context.Context, atMost time.Duration, args []string) (sound *Sound, err error) {
+func (r Reader) decodeSound(ctx context.Context, atMost time.Duration, args []string) (sound *Sound, err error) {
 	args = append(args, words("-map 0:a:0 -t %f -map_metadata -1 -c:a pcm_f32le -f wav pipe:1", atMost.Seconds()+1)...)
-	err = readFFmpeg(ctx, args, func(r io.Reader) (err error) {
-		sound, err = readWAV(r, atMost)
+	err = readFFmpeg(ctx, args, func(wav io.Reader) (err error) {
+		sound, err = r.readWAV(wav, atMost)
 		return err
 	})
 	return sound, err
@@ -48,18 +53,29 @@ var speakerGains = [...][2]float32{
 	{1, 0}, {0, 1}, {halfPower, halfPower}, {0, 0}, // front left, right and centre; bass
 	{halfPower, 0}, {0, halfPower}, {1, 0}, {0, 1}, {0.5, 0.5}, // back; beside the centre; back centre
 	{halfPower, 0}, {0, halfPower}, // sides
+	{0.5, 0.5}, {halfPower, 0}, {0.5, 0.5}, {0, halfPower}, // top center; top front left, center and right
+	{0.5, 0}, {halfPower / 2, halfPower / 2}, {0, 0.5}, // top back left, center and right
 }
 
 // usualSpeakers are the masks of 3.0, quadraphonic, 5.0, 5.1, 6.1 and 7.1.
 var usualSpeakers = map[int]uint32{3: 0x7, 4: 0x33, 5: 0x37, 6: 0x3f, 7: 0x70f, 8: 0x63f}
 
-// Stereo doubles one channel, and mixes more than two down so that they cannot clip. It gives stereo back as it is.
+const stereoSpeakers = 0x3
+
+// NeedsDownmix reports whether there are other channels than one, or left and right.
+func (s *Sound) NeedsDownmix() bool {
+	const bassOrCenter = 0xc
+	return s.Channels > 2 || s.Channels == 2 && s.Speakers&stereoSpeakers != stereoSpeakers && s.Speakers&bassOrCenter != 0
+}
+
+// Stereo doubles one channel, and mixes others down by their mask, so that they cannot clip. It gives stereo back as it is.
 func (s *Sound) Stereo() *Sound {
-	if s.Channels == 2 {
+	if s.Channels == 2 && !s.NeedsDownmix() {
 		return s
 	}
-	speakers := s.speakers
-	if bits.OnesCount32(speakers) != s.Channels || s.Channels == 1 {
+	// The channels take the mask's bits from the lowest up. As WAV specifies, bits may be left over, and so may channels.
+	speakers := s.Speakers & (1<<len(speakerGains) - 1)
+	if speakers == 0 || s.Channels == 1 {
 		speakers = usualSpeakers[s.Channels]
 	}
 	gains := make([][2]float32, s.Channels)
@@ -111,7 +127,7 @@ func (s *Sound) Resampled(rate int) *Sound {
 			}
 		}
 	}
-	return &Sound{Rate: rate, Channels: s.Channels, Samples: out, speakers: s.speakers}
+	return &Sound{Rate: rate, Channels: s.Channels, Samples: out, Speakers: s.Speakers}
 }
 
 // pcm16 has the scale of readWAV, so that 16-bit sound is written as it was read.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -21,7 +22,7 @@ const maxSampleRate = 1 << 22
 var errNotPlainWAV = errors.New("it is not a WAV of integers or floats")
 
 // readWAV does not seek, and reads to the end where the length is that of a stream: 0 or more than there is.
-func readWAV(r io.Reader, atMost time.Duration) (*Sound, error) {
+func (reader Reader) readWAV(r io.Reader, atMost time.Duration) (*Sound, error) {
 	header := make([]byte, 12)
 	if _, err := io.ReadFull(r, header); err != nil || formatOf(spanOf(header)) != "WAV" {
 		return nil, errNotPlainWAV
@@ -45,7 +46,7 @@ func readWAV(r io.Reader, atMost time.Duration) (*Sound, error) {
 			if length == 0 && (int64(whole)+8 <= at || whole >= math.MaxInt32) || length == math.MaxUint32 {
 				length = math.MaxInt64
 			}
-			return readSamples(io.LimitReader(r, length), format, atMost)
+			return reader.readSamples(io.LimitReader(r, length), format, atMost)
 		case name == "fmt ":
 			format, _ = io.ReadAll(io.LimitReader(r, min(length, 40))) // errors show in the next header
 			_, _ = io.CopyN(io.Discard, r, length-int64(len(format)))
@@ -56,7 +57,7 @@ func readWAV(r io.Reader, atMost time.Duration) (*Sound, error) {
 	}
 }
 
-func readSamples(r io.Reader, format []byte, atMost time.Duration) (*Sound, error) {
+func (reader Reader) readSamples(r io.Reader, format []byte, atMost time.Duration) (*Sound, error) {
 	if len(format) < 16 {
 		return nil, errNotPlainWAV
 	}
@@ -66,7 +67,7 @@ func readSamples(r io.Reader, format []byte, atMost time.Duration) (*Sound, erro
 	}
 	tag, instant, width := le.Uint16(format), int(le.Uint16(format[12:])), (int(le.Uint16(format[14:]))+7)/8
 	if tag == wavExtensible && len(format) == 40 {
-		s.speakers, tag = le.Uint32(format[20:]), le.Uint16(format[24:])
+		s.Speakers, tag = le.Uint32(format[20:]), le.Uint16(format[24:])
 	}
 	sample := sampleDecoder(tag, width)
 	if sample == nil || instant != width*s.Channels {
@@ -76,6 +77,15 @@ func readSamples(r io.Reader, format []byte, atMost time.Duration) (*Sound, erro
 	buffer := make([]byte, instant*(1<<16/instant))
 	for instants > 0 {
 		n, err := io.ReadFull(r, buffer[:min(instants, int64(len(buffer)/instant))*int64(instant)])
+		// Growing holds two copies for a moment.
+		if tooLong := reader.check(2 * 4 * (len(s.Samples) + n/width)); tooLong != nil {
+			return nil, tooLong
+		}
+		capacity := cap(s.Samples)
+		s.Samples = slices.Grow(s.Samples, n/width)
+		if cap(s.Samples) > capacity {
+			reclaim(4 * capacity)
+		}
 		for at := 0; at < n-n%instant; at += width {
 			v := sample(buffer[at:])
 			if math.IsNaN(float64(v - v)) {
@@ -123,7 +133,13 @@ func pack(values ...any) (data []byte) {
 // waveFormat describes the sound as 16-bit integers.
 func (s *Sound) waveFormat() []byte {
 	instant := 2 * s.Channels
-	return pack(uint16(wavIntegers), uint16(s.Channels), uint32(s.Rate), uint32(s.Rate*instant), uint16(instant), uint16(16))
+	format := pack(uint16(wavIntegers), uint16(s.Channels), uint32(s.Rate), uint32(s.Rate*instant), uint16(instant), uint16(16))
+	if s.Speakers == 0 || !s.NeedsDownmix() {
+		return format
+	}
+	const pcmGUID = "\x01\x00\x00\x00\x00\x00\x10\x00\x80\x00\x00\xaa\x00\x38\x9b\x71"
+	le.PutUint16(format, wavExtensible)
+	return append(format, pack(uint16(22), uint16(16), s.Speakers, []byte(pcmGUID))...)
 }
 
 func (s *Sound) writeWAV(w io.Writer, comment string) error {

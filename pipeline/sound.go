@@ -13,22 +13,28 @@ type Sound struct {
 	Channels   int
 	Samples    []float32
 
-	path   string // that it was read from
-	sha256 string // of that file, in hex
+	speakers        uint32 // the channel mask of its file, or 0
+	speakerChannels int    // that the mask is for
+	path            string // that it was read from
+	sha256          string // of that file, in hex
 }
 
 func soundOf(s *media.Sound) *Sound {
 	if s == nil {
 		return nil
 	}
-	return &Sound{SampleRate: s.Rate, Channels: s.Channels, Samples: s.Samples}
+	return &Sound{SampleRate: s.Rate, Channels: s.Channels, Samples: s.Samples, speakers: s.Speakers, speakerChannels: s.Channels}
 }
 
 func (s *Sound) forMedia() *media.Sound {
 	if s == nil {
 		return nil
 	}
-	return &media.Sound{Rate: s.SampleRate, Channels: s.Channels, Samples: s.Samples}
+	sound := &media.Sound{Rate: s.SampleRate, Channels: s.Channels, Samples: s.Samples}
+	if s.Channels == s.speakerChannels { // a program may have mixed them anew
+		sound.Speakers = s.speakers
+	}
+	return sound
 }
 
 // check lets nil pass.
@@ -52,10 +58,19 @@ func (s *Sound) seconds() float64 { return float64(len(s.Samples)/s.Channels) / 
 // during is the sound of some frames from a second on, in at most two channels. Past its end there is silence.
 func (s *Sound) during(start float64, frames int, fps float64) *Sound {
 	samples := func(seconds float64) int { return int(math.RoundToEven(seconds*float64(s.SampleRate))) * s.Channels }
-	part := &Sound{SampleRate: s.SampleRate, Channels: s.Channels, Samples: make([]float32, max(samples(float64(frames)/fps), s.Channels))}
+	part := s.forMedia()
+	part.Samples = make([]float32, max(samples(float64(frames)/fps), s.Channels))
 	copy(part.Samples, s.Samples[min(samples(start), len(s.Samples)):])
-	if part.Channels > 2 {
-		return soundOf(part.forMedia().Stereo())
+	if part.NeedsDownmix() {
+		part = part.Stereo()
 	}
-	return part
+	return &Sound{SampleRate: part.Rate, Channels: part.Channels, Samples: part.Samples}
+}
+
+// bytes is 0 for nil.
+func (s *Sound) bytes() int {
+	if s == nil {
+		return 0
+	}
+	return 4 * cap(s.Samples)
 }

@@ -77,7 +77,6 @@ def pictures() -> None:
         save(f"turned-{orientation}.png", rgb, orientation)
     for extension in ["jpg", "webp", "tiff"]:
         save(f"turned-6.{extension}", rgb, 6)
-    rgb.save(FOLDER / "refused.avif")
 
 
 def covers() -> None:

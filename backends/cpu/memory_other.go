@@ -2,7 +2,17 @@
 
 package cpu
 
-import "math"
+import "github.com/shirou/gopsutil/v4/mem"
 
-// availableMemory states no limit: Windows and macOS grow their swap files, and refuse a mapping they cannot back.
-func availableMemory() (int, error) { return math.MaxInt, nil }
+// availableMemory is available memory and free swap space.
+func availableMemory() (int, error) {
+	memory, err := mem.VirtualMemory()
+	if err != nil {
+		return 0, err
+	}
+	swap, err := mem.SwapMemory()
+	if err != nil {
+		return 0, err
+	}
+	return int(memory.Available + swap.Free), nil
+}
