@@ -74,3 +74,22 @@ func (s *Sound) bytes() int {
 	}
 	return 4 * cap(s.Samples)
 }
+
+// MaxAudioSeconds bounds how much of Audio the request can use, so that no more of a long file need be read.
+// Set Frames, FPS and Continue first.
+func (r Request) MaxAudioSeconds() float64 {
+	const mostDefaultFrames, slowestDefaultFPS = 256, 8 // of any model
+	const rounding = 32                                 // frames that a model may add to reach a valid length
+	fps := r.FPS
+	if !(fps > 0) && r.Continue != nil {
+		fps = r.Continue.FPS
+	}
+	if !(fps > 0) {
+		fps = slowestDefaultFPS
+	}
+	frames := r.Frames
+	if frames < 1 {
+		frames = mostDefaultFrames
+	}
+	return (float64(frames)+rounding)/fps + 1 // the second lets the notice tell that the audio was cut
+}
