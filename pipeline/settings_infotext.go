@@ -124,7 +124,7 @@ func (p *Pipeline) addModelPairs(line *pairs, r *recorder) {
 		line.add("Model hash", short)
 	}
 	line.add("Model", withoutExtension(filepath.Base(name)))
-	if p.config.VAE != "" {
+	if r.Flags["vae"] != nil && p.files.parts[models.VAE] != set {
 		line.add("VAE hash", shortHash(r.source("vae").Hash, 10))
 		line.add("VAE", firstValue(r.Flags, "vae"))
 	}

@@ -25,6 +25,7 @@ func TestTheFirstFormatIsRead(t *testing.T) {
 
 func FuzzSettingsKeepAnyPrompt(f *testing.F) {
 	f.Add(firstFormat)
+	f.Add(secondFormat)
 	f.Add("Steps: 3, Seed: 1, Reel: \"\n\x00 <b>雨</b> \\")
 	p := testenv.Must(Open(f.Context(), Config{Backend: "cpu"}))(f)
 	f.Cleanup(func() { _ = p.Close() })

@@ -12,7 +12,7 @@ import (
 	"path/filepath"
 )
 
-// Check reports whether the path could be written, and leaves nothing behind.
+// Check reports whether the path could be written, and leaves nothing behind. It clears leftovers too.
 func Check(path string) error {
 	switch info, err := os.Stat(path); {
 	case err == nil && !info.Mode().IsRegular():
@@ -27,6 +27,7 @@ func Check(path string) error {
 		}
 		folder = filepath.Dir(folder)
 	}
+	clearNowAndThen(folder) // before anyone asks how much room there is
 	probe, err := newLease(folder)
 	if err != nil {
 		return fmt.Errorf("no file can be made in %s: %w", folder, cause(err))

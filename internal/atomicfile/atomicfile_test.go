@@ -79,6 +79,15 @@ func TestOnlyTheFilesOfDeadProcessesAreCleared(t *testing.T) {
 	}
 }
 
+func TestCheckFreesTheRoomThatADeadProcessTook(t *testing.T) {
+	t.Chdir(t.TempDir())
+	must(t, started(t, "dead").leases["."].lock.Close())
+	must(t, Check("next"))
+	if left := testenv.Must(os.ReadDir("."))(t); len(left) > 0 {
+		t.Errorf("the folder has %v", left)
+	}
+}
+
 func TestANameIsReservedOnce(t *testing.T) {
 	t.Chdir(t.TempDir())
 	var holders, grants atomic.Int32

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -105,6 +106,22 @@ func clearLeftovers(folder string) {
 		if isLeftover(folder, entry) {
 			_ = os.Remove(filepath.Join(folder, entry.Name())) // it may be another user's
 		}
+	}
+}
+
+// lastCleared spares a large folder a listing for each of a job's thousand results.
+var lastCleared struct {
+	sync.Mutex
+	folder string
+	at     time.Time
+}
+
+func clearNowAndThen(folder string) {
+	lastCleared.Lock()
+	defer lastCleared.Unlock()
+	if absolute, _ := filepath.Abs(folder); absolute != lastCleared.folder || time.Since(lastCleared.at) > time.Second {
+		clearLeftovers(folder)
+		lastCleared.folder, lastCleared.at = absolute, time.Now()
 	}
 }
 
