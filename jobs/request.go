@@ -57,6 +57,8 @@ func Attached(paths map[string]string) Inputs {
 // reader turns fields into values, and keeps the first mistake.
 type reader struct {
 	Job
+	ctx    context.Context
+	media  pipeline.InputReader
 	inputs Inputs
 	err    error
 	read   []string // the paths of the files with prompts
@@ -77,7 +79,12 @@ const defaultSeed = 42
 
 // Request reads the fields of the result, and the pictures, sound and text that they name.
 func (j Job) Request(ctx context.Context, inputs Inputs) (pipeline.Request, error) {
-	f := &reader{Job: j, inputs: inputs}
+	return j.RequestWithin(ctx, inputs, j.bytes("max-ram"))
+}
+
+// RequestWithin is Request for a job that lacks its process's cap on the host's memory, in bytes. 0 is no cap.
+func (j Job) RequestWithin(ctx context.Context, inputs Inputs, maxRAM int64) (pipeline.Request, error) {
+	f := &reader{Job: j, ctx: ctx, media: pipeline.InputReader{MaxRAM: maxRAM}, inputs: inputs}
 	if f.checkGiven(); f.err != nil {
 		return pipeline.Request{}, f.err
 	}
@@ -110,11 +117,11 @@ func (j Job) Request(ctx context.Context, inputs Inputs) (pipeline.Request, erro
 	if j.Has("image-crf") {
 		r.ImageCRF = new(j.Whole("image-crf"))
 	}
-	if path := f.path("audio"); path != "" {
-		r.Audio, f.err = pipeline.ReadSound(ctx, path)
+	if path := f.path("continue"); path != "" { // first, since its frame rate says how much audio is needed
+		r.Continue, f.err = f.media.VideoEnd(ctx, path, cmp.Or(j.Whole("continue-frames"), 9))
 	}
-	if path := f.path("continue"); path != "" {
-		r.Continue, f.err = pipeline.ReadClipEnd(ctx, path, cmp.Or(j.Whole("continue-frames"), 9))
+	if path := f.path("audio"); path != "" {
+		r.Audio, f.err = f.media.Audio(ctx, path, r.MaxAudioSeconds())
 	}
 	r.OtherInputs = f.read
 	return r, f.err
@@ -199,7 +206,7 @@ func (f *reader) sigmas(name string) []float64 {
 
 func (f *reader) picture(path string) (picture image.Image) {
 	if path != "" && f.err == nil {
-		picture, f.err = pipeline.ReadPicture(path)
+		picture, f.err = f.media.Image(f.ctx, path)
 	}
 	return picture
 }

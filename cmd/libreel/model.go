@@ -18,6 +18,7 @@ import (
 // model is what a reel_pipeline stands for. Calls take their turns here already, so that a notice finds its call.
 type model struct {
 	*pipeline.Pipeline
+	maxRAM int64
 	turn   chan struct{}
 	call   call                   // that has the turn
 	thread atomic.Pointer[C.char] // of that call
@@ -37,6 +38,7 @@ func reel_open(control C.reel_control, text *C.const_char, handle *C.reel_pipeli
 		}
 		runtime.GOMAXPROCS(min(job.Whole("threads"), runtime.NumCPU())) // which less than 1 leaves as it is
 		m, config := &model{turn: make(chan struct{}, 1), call: c}, job.Config()
+		m.maxRAM = config.MaxRAM
 		config.Notice, config.Download = func(text string) { m.call.notice(text) }, func(at pipeline.Download) { m.call.download(at) }
 		m.Pipeline, err = pipeline.Open(c.ctx, config)
 		return m, err
@@ -56,7 +58,7 @@ func withRequest(control C.reel_control, handle C.reel_pipeline, job jobs.Job, w
 	if !job.Has("prompt") && !job.Has("prompt-file") {
 		return jobs.Refusef(`say what to make, as in {"prompt": "a fox"}`)
 	}
-	request, err := job.Request(c.ctx, jobs.InFolder(""))
+	request, err := job.RequestWithin(c.ctx, jobs.InFolder(""), m.maxRAM)
 	if err != nil {
 		return err
 	}
