@@ -22,7 +22,7 @@ func (p *Pipeline) ModelID(ctx context.Context) (string, error) {
 	const sampled = 256 // bytes to each side
 	hash := sha256.New()
 	add := func(values ...any) { _, _ = fmt.Fprintln(hash, values...) }
-	add(p.model.Presets()[0].Name) // which a file's name may decide
+	add(p.model.IDLabel()) // which a file's name may decide
 	for _, part := range slices.Sorted(maps.Keys(p.files.parts)) {
 		set := p.files.parts[part]
 		tensors := p.files.stored[set]

@@ -181,7 +181,7 @@ func (l quantLayer) join(listed map[string]json.RawMessage) (weight *ggml.Tensor
 		weight, q.Scales = l.bytesAs("weight", ggml.I8, "I8"), l.tensor("weight_scale")
 		fitGrid(q, weight)
 	case "nvfp4":
-		weight, q.Scales = l.bytesAs("weight", ggml.F4E2M1, "U8"), l.bytesAs("weight_scale", ggml.F8E4M3, "F8_E4M3", "U8")
+		weight, q.Scales = l.bytesAs("weight", ggml.F4E2M1, "U8", "I8"), l.bytesAs("weight_scale", ggml.F8E4M3, "F8_E4M3", "U8")
 		q.BlockRows, q.BlockCols, q.Tiled, q.Global = 1, 16, true, l.tensor("weight_scale_2")
 	case "mxfp8":
 		weight, q.Scales = l.tensor("weight"), l.bytesAs("weight_scale", ggml.F8E8M0, "F8_E8M0", "U8")

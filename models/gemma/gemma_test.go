@@ -52,3 +52,15 @@ func TestScaledFP8FileMatchesTransformers(t *testing.T) {
 		testgraph.Near(t, spelling, got, testgraph.Values(want["states"]), 1e-5)
 	}
 }
+
+// The file is testdata/folder as the first release converted it to q8_0. It must open in every later one.
+func TestConvertedFileOfVersion1StillMatchesTransformers(t *testing.T) {
+	want := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/states.safetensors"))(t)))(t).Tensors
+	set := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/converted-v1.gguf"))(t)))(t)
+	model := testenv.Must(Load(set))(t)
+	if len(set.Unused()) != 0 || set.Text(weights.ConvertedFrom) != "gemma" {
+		t.Errorf("%v are left over, and it was converted from %q", set.Unused(), set.Text(weights.ConvertedFrom))
+	}
+	got := testgraph.Run(t, model.States(ggml.Reinterpret[int32](want["ids"].Data))...)
+	testgraph.Near(t, "states", got, testgraph.Values(want["states"]), 0x1p-6) // twice the step of 8-bit integers
+}

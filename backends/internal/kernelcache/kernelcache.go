@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 
 	"github.com/reel/reel/internal/atomicfile"
+	"github.com/reel/reel/internal/cache"
 )
 
 // Entry is the path of one kernel's file, or "" if there is no folder for it.
@@ -18,13 +19,9 @@ type Entry string
 
 // For finds the entry by everything that the compiled form depends on: device, driver, source and options.
 func For(key ...any) Entry {
-	folder := os.Getenv("REEL_CACHE_DIR")
-	if folder == "" {
-		user, err := os.UserCacheDir()
-		if err != nil {
-			return ""
-		}
-		folder = filepath.Join(user, "reel")
+	folder, err := cache.Folder()
+	if err != nil {
+		return ""
 	}
 	return Entry(filepath.Join(folder, "kernels", fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, key...)))))
 }
