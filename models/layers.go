@@ -11,9 +11,15 @@ import (
 type Layer struct {
 	Part Part // Diffusion, TextEncoder or TextEncoder2
 	// Names are those that LoRAs use, without a prefix for the part and without ".weight". Dots match underscores.
-	Names  []string
-	Weight *ggml.Tensor // [out, in] or [out, in, kernel...]; a leaf, or a node that outlives the graphs
+	Names []string
+	// Weight is [out, in], [out, in, kernel...] or a norm's [out]: a leaf, or a node that outlives the graphs.
+	Weight *ggml.Tensor
+	Bias   *ggml.Tensor // [out], or nil
 	Scale  *ggml.Tensor // unless nil, the network multiplies this weight's products by it
+	// Table is set for a matrix that is no operand of a matmul, and so stays in F32 when it is changed.
+	Table bool
+	// Transposed is set for a matrix that the model's file has as [in, out].
+	Transposed bool
 	// First and Rows, unless that is 0, are the rows that the names stand for, such as the keys' in a fused weight.
 	First, Rows int
 	// Piece and Pieces, unless that is 0, say the opposite: the names stand for that many weights, fused, of which
@@ -21,13 +27,18 @@ type Layer struct {
 	Piece, Pieces int
 }
 
-// LayersOf lists the matrices and kernels under a prefix, so call it before binding them. spell gives a layer's
+// LayersOf lists the weights and tables under a prefix, so call it before binding them. spell gives a layer's
 // names from the one that it has there.
 func LayersOf(part Part, tensors map[string]*ggml.Tensor, prefix string, spell func(name string) []string) (layers []Layer) {
 	for full, t := range tensors {
 		name, inside := strings.CutPrefix(full, prefix)
-		if name, isWeight := strings.CutSuffix(name, ".weight"); inside && isWeight && len(t.Shape) >= 2 {
-			layers = append(layers, Layer{Part: part, Names: spell(name), Weight: t, Scale: tensors[full+"_scale"]})
+		name, isWeight := strings.CutSuffix(name, ".weight")
+		switch {
+		case !inside || len(t.Shape) == 0:
+		case isWeight:
+			layers = append(layers, Layer{Part: part, Names: spell(name), Weight: t, Bias: tensors[prefix+name+".bias"], Scale: tensors[full+"_scale"]})
+		case len(t.Shape) == 2 && !strings.HasSuffix(name, "_scale"):
+			layers = append(layers, Layer{Part: part, Names: spell(name), Weight: t, Table: true})
 		}
 	}
 	return layers

@@ -102,6 +102,12 @@ type Animator interface {
 	LoadUpscaler(*weights.Set) (func(latent *ggml.Tensor) *ggml.Tensor, error)
 }
 
+// LoRAChecker is a Model some of whose LoRAs need more than their updates.
+type LoRAChecker interface {
+	// CheckLoRA says why a LoRA cannot be used, or gives nil.
+	CheckLoRA(*weights.Set) error
+}
+
 // Skipper is a Model whose context can come from an earlier layer of its text encoder: 1 is the last.
 type Skipper interface {
 	MostClipSkip() int

@@ -78,7 +78,7 @@ func loraOf(set *weights.Set) (*LoRAInfo, error) {
 	}
 	var ranks []int
 	for _, update := range lora.Updates {
-		ranks = append(ranks, update.Down.Dim(0))
+		ranks = append(ranks, update.Rank())
 	}
 	return &LoRAInfo{len(ranks), slices.Min(ranks), slices.Max(ranks), len(lora.Others)}, nil
 }

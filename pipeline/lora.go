@@ -2,12 +2,15 @@ package pipeline
 
 import (
 	"cmp"
+	"fmt"
 	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
 
+	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/lora"
+	"github.com/reel/reel/weights"
 )
 
 const maxLoRAs = 64
@@ -75,7 +78,7 @@ func (p *Pipeline) openLoRA(j *job, path string, weight float32) ([]lora.Change,
 	if err != nil {
 		return nil, err
 	}
-	file, err := set.LoRA()
+	file, err := p.readLoRA(set)
 	if err != nil {
 		return nil, failf(ErrModel, "%w", err)
 	}
@@ -84,8 +87,7 @@ func (p *Pipeline) openLoRA(j *job, path string, weight float32) ([]lora.Change,
 	case err != nil:
 		return nil, failf(ErrModel, "%s: %w; use a LoRA that was trained for this %s model", set.Path, err, name)
 	case len(file.Updates) == 0:
-		return nil, failf(ErrModel, "%w", cmp.Or(set.Undecodable(),
-			failf(ErrModel, "%s holds no pairs of low-rank factors; use a plain LoRA, and no LoHa, LoKr or whole model", set.Path)))
+		return nil, failf(ErrModel, "%s holds no low-rank factors and no differences; use a LoRA here, and no whole model or embedding", set.Path)
 	case len(changes) == 0:
 		return nil, failf(ErrModel, "%s: none of its keys, such as %q, matches a layer; use a LoRA that was trained for %s",
 			set.Path, unmatched[0], name)
@@ -93,4 +95,21 @@ func (p *Pipeline) openLoRA(j *job, path string, weight float32) ([]lora.Change,
 		j.noticef("%s: %d of its keys match nothing and are left out, such as %q", set.Path, len(unmatched), unmatched[:min(len(unmatched), 3)])
 	}
 	return changes, nil
+}
+
+// readLoRA refuses a file that can be applied only in part, or that needs an input which the job cannot have.
+func (p *Pipeline) readLoRA(set *weights.Set) (*weights.LoRA, error) {
+	if err := set.Undecodable(); err != nil {
+		return nil, err
+	}
+	if checker, ok := p.model.(models.LoRAChecker); ok {
+		if err := checker.CheckLoRA(set); err != nil {
+			return nil, fmt.Errorf("%s: %w", set.Path, err)
+		}
+	}
+	file, err := set.LoRA()
+	if err != nil {
+		return nil, err
+	}
+	return file, set.UnsupportedAdapter(file)
 }

@@ -3,77 +3,181 @@ package weights
 import (
 	"cmp"
 	"encoding/binary"
-	"encoding/json"
 	"fmt"
 	"maps"
-	"math"
-	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/reel/reel/ggml"
 )
 
-// LoRA is the low-rank updates in a file.
+// LoRA is the updates in an adapter file, of any of the kinds that go by that name.
 type LoRA struct {
 	Updates map[string]Update // by their layers' names, as the file spells them
 	Others  []string          // the tensors that belong to no update
 }
 
-// Update adds Scale·Up·Down to a weight.
+// UpdateKind says how an update's matrices make the difference to a weight.
+type UpdateKind int
+
+// The kinds. The zero value leaves the weight alone, and so only the bias changes.
+const (
+	OneMatrix UpdateKind = iota + 1 // LoRA, LoCon and whole differences
+	Hadamard                        // LoHa: the element-wise product of both matrices
+	Kronecker                       // LoKr
+)
+
+// Update adds Scale times a difference to a layer's weight, and BiasScale·Bias to its bias.
 type Update struct {
-	Down, Up *ggml.Tensor // [rank, in, kernel...] and [out, rank, ones...]
-	Scale    float32
+	Kind UpdateKind
+	Matrix
+	Second Matrix
+	Scale  float32
+
+	// Magnitude, unless nil, is DoRA's: the norms that the changed weight's rows get, or with ByColumns its input channels.
+	Magnitude *ggml.Tensor
+	ByColumns bool
+
+	Bias      *ggml.Tensor // may be nil
+	BiasScale float32
 }
 
-// A factor's name is its layer's, then lora_A, lora_down, lora.down or the like, and perhaps an adapter's name.
-var factorName = regexp.MustCompile(`^(.+?)[._]lora(?:_linear_layer)?[._](A|B|down|up)(?:\.[\w-]+)??(?:\.weight)?$`)
+// Matrix is stored either whole or as Up·Down. A kernel's axes are folded into its columns.
+type Matrix struct {
+	Whole    *ggml.Tensor
+	Down, Up *ggml.Tensor // [rank, in, kernel...] and [out, rank, ones...]
+	// Core, unless nil, is the [rank, rank, kernel...] of a Tucker decomposition. Down then has no kernel.
+	Core       *ggml.Tensor
+	Transposed bool // Up is stored as [rank, out]
+}
+
+// Size gives the rows and columns of the matrix.
+func (m Matrix) Size() (rows, columns int) {
+	if m.Whole != nil {
+		return m.Whole.Dim(0), m.Whole.Len() / m.Whole.Dim(0)
+	}
+	rank := m.Rank()
+	rows, columns = m.Up.Len()/rank, m.Down.Len()/rank
+	if m.Core != nil {
+		columns *= m.Core.Len() / (rank * rank)
+	}
+	return rows, columns
+}
+
+// Rank is that of the factors, or the most that a whole matrix can have.
+func (m Matrix) Rank() int {
+	if m.Whole != nil {
+		return min(m.Size())
+	}
+	return m.Down.Dim(0)
+}
+
+// Size gives the rows and columns of the difference to the weight.
+func (u Update) Size() (rows, columns int) {
+	rows, columns = u.Matrix.Size()
+	if u.Kind == Kronecker {
+		innerRows, innerColumns := u.Second.Size()
+		return rows * innerRows, columns * innerColumns
+	}
+	return rows, columns
+}
+
+// Rank is the one that the update was trained with: that of its factors, if it has any.
+func (u Update) Rank() int {
+	switch {
+	case u.Kind == 0:
+		return 1
+	case u.Second.Down != nil:
+		return u.Second.Rank()
+	}
+	return u.Matrix.Rank()
+}
+
+// A tensor's name is its layer's, then its role, and perhaps the name of a PEFT adapter.
+var (
+	factorName = regexp.MustCompile(`^(.+?)[._]lora(?:_linear_layer)?[._](A|B|down|up|mid)(?:\.[\w-]+)??(?:\.(weight|bias))?$`)
+	roleName   = regexp.MustCompile(`^(.+?)\.(?:(lokr_(?:w[12](?:_[ab])?|t2)|hada_(?:w[12]_[ab]|t[12])|lora_magnitude_vector)(?:\.[\w-]+)??` +
+		`|(dora_scale|magnitude|diff|diff_b|w_norm|b_norm))(?:\.weight)?$`)
+	sameRole = map[string]string{
+		"A": "down", "B": "up", "w_norm": "diff", "b_norm": "diff_b", "magnitude": "lora_magnitude_vector",
+	}
+)
+
+// roleOf splits a tensor's name. Both results are "" if it is no part of an update that reel knows.
+func roleOf(name string) (layer, role string) {
+	if match := factorName.FindStringSubmatch(name); match != nil {
+		role = cmp.Or(sameRole[match[2]], match[2])
+		switch {
+		case match[3] != "bias":
+			return match[1], role
+		case role == "up":
+			return match[1], "up.bias"
+		}
+		return "", ""
+	}
+	if match := roleName.FindStringSubmatch(name); match != nil {
+		role = match[2] + match[3]
+		return match[1], cmp.Or(sameRole[role], role)
+	}
+	return "", ""
+}
 
 // LoRA reads the set as one. It has no Updates if it is something else.
 func (s *Set) LoRA() (*LoRA, error) {
-	l := &LoRA{Updates: map[string]Update{}}
-	others := map[string]bool{}
+	layers, others := map[string]roles{}, map[string]bool{}
 	for name := range s.Raw {
 		others[name] = true
 	}
 	for name, t := range s.Tensors {
-		match := factorName.FindStringSubmatch(name)
-		isDown := match != nil && (match[2] == "A" || match[2] == "down")
-		if isDown && len(t.Shape) == 1 && strings.HasSuffix(name, "weight") { // of rank 1: GGUFs drop an outer axis of 1
-			t = Reshaped(t, 1, t.Len())
-		}
-		if match == nil || len(t.Shape) < 2 {
+		layer, role := roleOf(name)
+		switch {
+		case role == "" || len(t.Shape) == 0 || t.Type == ggml.I32:
 			others[name] = true
-			continue
+		case layers[layer] == nil:
+			layers[layer] = roles{role: t}
+		case layers[layer][role] != nil:
+			return nil, fmt.Errorf("%s: it holds several adapters for %s; save the one that you want alone", s.Path, layer)
+		default:
+			layers[layer][role] = t
 		}
-		u := l.Updates[match[1]]
-		factor := &u.Up
-		if isDown {
-			factor = &u.Down
-		}
-		if *factor != nil {
-			return nil, fmt.Errorf("%s: it holds several adapters for %s; save the one that you want alone", s.Path, match[1])
-		}
-		*factor = t
-		l.Updates[match[1]] = u
 	}
-	config := s.adapterConfig()
-	for _, layer := range slices.Sorted(maps.Keys(l.Updates)) {
-		u := l.Updates[layer]
-		if u.Down == nil || u.Up == nil || u.Up.Len() != u.Up.Dim(0)*u.Down.Dim(0) {
-			return nil, fmt.Errorf("%s: %w", s.Path, damaged("the two factors of %s are not both there, or differ in rank", layer))
+	l, config := &LoRA{Updates: map[string]Update{}}, s.adapterConfig()
+	for _, layer := range slices.Sorted(maps.Keys(layers)) {
+		_, scalesBias := layers[layer]["up.bias"]
+		u, err := layers[layer].update(layer)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", s.Path, err)
 		}
-		rank := float64(u.Down.Dim(0))
-		u.Scale = float32(config.scale(layer, rank))
-		if alpha, ok := s.scalar(layer + ".alpha"); ok {
-			u.Scale = float32(alpha / rank)
+		u.Scale, u.BiasScale = float32(s.scaleOf(layer, u, config)), 1
+		if scalesBias {
+			u.BiasScale = u.Scale
 		}
 		delete(others, layer+".alpha")
+		if _, ok := s.scalar(layer + ".scale"); ok {
+			delete(others, layer+".scale")
+		}
 		l.Updates[layer] = u
 	}
 	l.Others = slices.Sorted(maps.Keys(others))
 	return l, nil
+}
+
+// scaleOf follows the trainers: alpha counts only where there are factors, except in PEFT's LoKr.
+func (s *Set) scaleOf(layer string, u Update, config adapterConfig) float64 {
+	if u.Down == nil && u.Second.Down == nil {
+		if u.Kind == Kronecker {
+			return config.wholeLoKrScale(layer)
+		}
+		return 1
+	}
+	rank := float64(u.Rank())
+	if scale, ok := s.scalar(layer + ".scale"); ok {
+		return scale
+	}
+	if alpha, ok := s.scalar(layer + ".alpha"); ok {
+		return alpha / rank
+	}
+	return config.scale(layer, rank)
 }
 
 func (s *Set) scalar(name string) (float64, bool) {
@@ -90,39 +194,4 @@ func (s *Set) scalar(name string) (float64, bool) {
 	var value [1]float32
 	t.Type.Decode(value[:], t.Data)
 	return float64(value[0]), true
-}
-
-// adapterConfig is PEFT's settings. diffusers keeps them in the metadata, each key behind the name of its network.
-// The official LTX LoRAs have a bare "lora_alpha" in their metadata, which is not this and must not be applied.
-type adapterConfig map[string]any
-
-func (s *Set) adapterConfig() (config adapterConfig) {
-	text := []byte(s.Text("lora_adapter_metadata"))
-	if filepath.Base(s.Path) == "adapter_model.safetensors" {
-		text, _ = readSmall(filepath.Join(filepath.Dir(s.Path), "adapter_config.json"), MaxConfig)
-	}
-	_ = json.Unmarshal(text[:min(len(text), MaxConfig)], &config) // most files have none
-	return config
-}
-
-func (c adapterConfig) scale(layer string, rank float64) float64 {
-	network, _, _ := strings.Cut(layer, ".")
-	setting := func(key string) any {
-		if value, ok := c[network+"."+key]; ok {
-			return value
-		}
-		return c[key]
-	}
-	alpha, _ := setting("lora_alpha").(float64)
-	patterns, _ := setting("alpha_pattern").(map[string]any)
-	for ending := layer; ending != ""; _, ending, _ = strings.Cut(ending, ".") { // the longest counts
-		if own, ok := patterns[ending].(float64); ok {
-			alpha = own
-			break
-		}
-	}
-	if setting("use_rslora") == true {
-		rank = math.Sqrt(rank)
-	}
-	return cmp.Or(alpha, rank) / rank
 }

@@ -1,4 +1,4 @@
-// Package lora applies low-rank updates to the graphs of any model.
+// Package lora applies LoRAs and the other kinds of adapter to the graphs of any model.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
 package lora
@@ -7,70 +7,106 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/weights"
 )
 
-// Change is an update that has found its layer.
+// Change is an update that has found the tensor that it changes, layer.Weight. A bias is changed as a layer of its own.
 type Change struct {
-	layer  models.Layer
-	update weights.Update
+	layer    models.Layer
+	update   weights.Update
+	strength float32
+	// pieces are the layer.Pieces weights that the update sees as one. DoRA's norms of columns span them all.
+	pieces []*ggml.Tensor
 }
-
-// prefixes are what the official trainers, PEFT, diffusers, kohya and ComfyUI put before a part's layers.
-var prefixes = map[models.Part][]string{
-	models.Diffusion:    {"", "diffusion_model_", "model_diffusion_model_", "transformer_", "unet_", "lora_unet_", "lora_transformer_"},
-	models.TextEncoder:  {"text_encoder_", "lora_te_", "lora_te1_", "te_", "te1_", "text_encoders_clip_l_transformer_"},
-	models.TextEncoder2: {"text_encoder_2_", "lora_te2_", "te2_", "text_encoders_clip_g_transformer_"},
-}
-
-// flat spells a name with underscores, as kohya does, and without the wrappers that PEFT and diffusers have added.
-var flat = strings.NewReplacer("base_model.model.", "", ".processor.to_out", "_to_out_0", ".processor.", "_", ".", "_").Replace
 
 // Match pairs a file's updates with layers. It also lists the names in the file that it has no use for.
 func Match(file *weights.LoRA, strength float32, layers []models.Layer) (changes []Change, unmatched []string, err error) {
-	spelled, left := map[string]string{}, maps.Clone(file.Updates)
-	for _, name := range slices.Sorted(maps.Keys(file.Updates)) {
-		spelled[flat(name)] = name
+	names, left := newIndex(file), maps.Clone(file.Updates)
+	changed, pieces := map[*ggml.Tensor][]models.Layer{}, map[string][]*ggml.Tensor{}
+	add := func(c Change) {
+		done := changed[c.layer.Weight]
+		if !slices.ContainsFunc(done, func(other models.Layer) bool { return overlap(c.layer, other) }) { // under a second name
+			changes, changed[c.layer.Weight] = append(changes, c), append(done, c.layer)
+		}
 	}
-	changed := map[*ggml.Tensor][]models.Layer{}
 	for _, layer := range layers {
-		for _, name := range spellings(layer) {
-			update, ok := file.Updates[spelled[name]]
-			if !ok {
-				continue
+		for _, name := range names.of(layer) {
+			update := file.Updates[name]
+			delete(left, name)
+			if err := check(update, layer); err != nil {
+				return nil, nil, fmt.Errorf("its update of %s %w", name, err)
 			}
-			delete(left, spelled[name])
-			if slices.ContainsFunc(changed[layer.Weight], func(other models.Layer) bool { return overlap(layer, other) }) {
-				continue // the same update under a second name
+			if layer.Pieces > 0 {
+				if pieces[name] == nil {
+					pieces[name] = make([]*ggml.Tensor, layer.Pieces)
+				}
+				pieces[name][layer.Piece] = layer.Weight
 			}
-			rows, in := rowsOf(layer)*max(layer.Pieces, 1), layer.Weight.Len()/layer.Weight.Dim(0)
-			if update.Up.Dim(0) != rows || update.Down.Len() != update.Down.Dim(0)*in {
-				return nil, nil, fmt.Errorf("its update of %s has the factors %v and %v, where the model's weight is [%d %d]",
-					spelled[name], update.Up.Shape, update.Down.Shape, rows, in)
+			if update.Kind != 0 {
+				add(Change{layer, update, strength, pieces[name]})
 			}
-			update.Scale *= strength
-			changes, changed[layer.Weight] = append(changes, Change{layer, update}), append(changed[layer.Weight], layer)
+			if update.Bias != nil {
+				add(biasChange(layer, update, strength))
+			}
 		}
 	}
 	return changes, append(slices.Sorted(maps.Keys(left)), file.Others...), nil
 }
 
-func spellings(layer models.Layer) (names []string) {
-	for _, name := range layer.Names {
-		for _, prefix := range prefixes[layer.Part] {
-			names = append(names, prefix+flat(name))
-		}
-	}
-	return names
+func biasChange(layer models.Layer, update weights.Update, strength float32) Change {
+	layer.Weight, layer.Scale, layer.Transposed = layer.Bias, nil, false
+	difference := weights.Update{Kind: weights.OneMatrix, Matrix: weights.Matrix{Whole: update.Bias}, Scale: update.BiasScale}
+	return Change{layer: layer, update: difference, strength: strength}
 }
 
+// check says how an update does not fit its layer, as the rest of a sentence.
+func check(u weights.Update, layer models.Layer) error {
+	rows, columns := rowsOf(layer)*max(layer.Pieces, 1), layer.Weight.Len()/allRows(layer)
+	switch {
+	case u.Bias != nil && layer.Bias == nil:
+		return fmt.Errorf("changes a bias of %v, where the model has none", u.Bias.Shape)
+	case u.Bias != nil && u.Bias.Len() != rows:
+		return fmt.Errorf("changes a bias of %v, where the model's is [%d]", u.Bias.Shape, rows)
+	case u.Kind == 0:
+		return nil
+	}
+	switch itsRows, itsColumns := u.Size(); {
+	case itsRows == rows && itsColumns == columns:
+	case u.Kind == weights.OneMatrix && u.Whole == nil:
+		return fmt.Errorf("has the factors %v and %v, where the model's weight is [%d %d]", u.Up.Shape, u.Down.Shape, rows, columns)
+	case u.Kind == weights.OneMatrix && rows == 1 && u.Whole.Len() == columns: // GGUFs drop an outer axis of 1
+	default:
+		return fmt.Errorf("is [%d %d], where the model's weight is [%d %d]", itsRows, itsColumns, rows, columns)
+	}
+	if channels := columns / kernelSize(layer.Weight); u.ByColumns && u.Magnitude.Len() != channels {
+		return fmt.Errorf("has a DoRA scale of %v, where the model's weight has %d input channels", u.Magnitude.Shape, channels)
+	}
+	return nil
+}
+
+// kernelSize is the number of a convolution's taps, or 1.
+func kernelSize(weight *ggml.Tensor) int {
+	if len(weight.Shape) <= 2 {
+		return 1
+	}
+	return weight.Len() / (weight.Dim(0) * weight.Dim(1))
+}
+
+// allRows is the number of the weight's outputs.
+func allRows(layer models.Layer) int {
+	if layer.Transposed {
+		return layer.Weight.Dim(-1)
+	}
+	return layer.Weight.Dim(0)
+}
+
+// rowsOf is the number of those that the layer's names stand for.
 func rowsOf(layer models.Layer) int {
 	if layer.Rows == 0 {
-		return layer.Weight.Dim(0)
+		return allRows(layer)
 	}
 	return layer.Rows
 }

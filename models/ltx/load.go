@@ -165,6 +165,7 @@ func (m *model) loadProjections(set *weights.Set) error {
 	if set.Tensors[projectionPrefix+"aggregate_embed.weight"] != nil {
 		return errVersion20
 	}
+	m.layers = append(m.layers, models.LayersOf(models.TextEncoder, set.Tensors, projectionPrefix, projectionNames)...)
 	return nn.Bind(set.Tensors, projectionPrefix, &m.projections)
 }
 
@@ -193,8 +194,10 @@ func (m *model) loadAudio(set *weights.Set) (err error) {
 }
 
 func (m *model) loadGemma(set *weights.Set) (err error) {
-	if m.gemma, err = gemma.Load(set); err == nil {
-		m.tokenizer, err = tokenizer.FromWeights(set)
+	if m.gemma, err = gemma.Load(set); err != nil {
+		return err
 	}
+	m.layers = append(m.layers, m.gemma.AdapterLayers()...)
+	m.tokenizer, err = tokenizer.FromWeights(set)
 	return err
 }

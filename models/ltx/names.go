@@ -1,8 +1,16 @@
 package ltx
 
-import "strings"
+import (
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
 
-// inDiffusers has the modules that diffusers names otherwise. The blocks' names are the same.
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/weights"
+)
+
+// inDiffusers has the outer modules that diffusers names otherwise.
 var inDiffusers = map[string]string{
 	"patchify_proj": "proj_in", "audio_patchify_proj": "audio_proj_in",
 	"adaln_single": "time_embed", "audio_adaln_single": "audio_time_embed",
@@ -11,13 +19,37 @@ var inDiffusers = map[string]string{
 	"av_ca_audio_scale_shift_adaln_single": "av_cross_attn_audio_scale_shift",
 	"av_ca_a2v_gate_adaln_single":          "av_cross_attn_video_a2v_gate",
 	"av_ca_v2a_gate_adaln_single":          "av_cross_attn_audio_v2a_gate",
+	"video_embeddings_connector":           "connectors.video_connector",
+	"audio_embeddings_connector":           "connectors.audio_connector",
 }
+
+var innerInDiffusers = strings.NewReplacer(
+	"transformer_1d_blocks", "transformer_blocks", "q_norm", "norm_q", "k_norm", "norm_k",
+	"scale_shift_table_a2v_ca_video", "video_a2v_cross_attn_scale_shift_table",
+	"scale_shift_table_a2v_ca_audio", "audio_a2v_cross_attn_scale_shift_table",
+)
 
 // loraNames spells a layer of the transformer in the official way and in diffusers'.
 func loraNames(name string) []string {
-	module, _, _ := strings.Cut(name, ".")
-	if other, ok := inDiffusers[module]; ok {
-		return []string{name, other + name[len(module):]}
+	other := innerInDiffusers.Replace(name)
+	module, _, _ := strings.Cut(other, ".")
+	if renamed, ok := inDiffusers[module]; ok {
+		other = renamed + other[len(module):]
 	}
-	return []string{name}
+	return slices.Compact([]string{name, other})
+}
+
+// projectionNames does the same for video_aggregate_embed and audio_aggregate_embed.
+func projectionNames(name string) []string {
+	return []string{projectionPrefix + name, "connectors." + strings.Replace(name, "aggregate_embed", "text_proj_in", 1)}
+}
+
+var icLoRAName = regexp.MustCompile(`(^|[^a-z])ic[-_ ]?lora`)
+
+// CheckLoRA refuses an IC-LoRA. Those from before the metadata was introduced say it only in their names.
+func (*model) CheckLoRA(set *weights.Set) error {
+	if set.Meta["reference_downscale_factor"] == nil && !slices.ContainsFunc(models.Titles(set), icLoRAName.MatchString) {
+		return nil
+	}
+	return errors.New("it is an IC-LoRA, which needs a reference video, and reel takes none yet; leave it out")
 }

@@ -120,7 +120,7 @@ func (m *model) loadEncoder(set *weights.Set, part models.Part, quickGELU bool) 
 	prefix, _ := encoderPrefix(set, part)
 	e, err := clip.Load(set.Tensors, prefix, configOf(set, prefix), quickGELU)
 	if err == nil {
-		m.layers = append(m.layers, e.Adaptable(part)...)
+		m.layers = append(m.layers, e.AdapterLayers(part)...)
 	}
 	return e, err
 }

@@ -60,7 +60,8 @@ func loraNames() func(name string) []string {
 	slices.Reverse(pairs)
 	toOriginal := strings.NewReplacer(pairs...)
 	return func(name string) []string {
-		original := strings.TrimSuffix(toOriginal.Replace(name+"."), ".")
+		outer, _, _ := strings.Cut(name, ".transformer_blocks.") // within those, "norm1" is not a residual block's
+		original := strings.TrimSuffix(toOriginal.Replace(outer+"."), ".") + name[len(outer):]
 		return slices.Compact([]string{name, original, strings.Replace(original, ".1.conv", ".2.conv", 1)})
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 var diffusersNames = strings.NewReplacer(
 	"x_embedder", "all_x_embedder.2-1", "final_layer", "all_final_layer.2-1", "attention.out", "attention.to_out.0",
+	"q_norm", "norm_q", "k_norm", "norm_k",
 )
 
 var thirds = []string{"to_q", "to_k", "to_v"}

@@ -102,7 +102,10 @@ func (m *model) loadQwen(set *weights.Set) (err error) {
 	if m.qwen, layers, err = qwen.Load(set); err != nil {
 		return err
 	}
-	m.layers = append(m.layers, layers...)
+	m.layers = slices.Concat(m.layers, layers, []models.Layer{
+		{Part: models.TextEncoder, Names: []string{"embed_tokens"}, Weight: m.qwen.Embedding.Table},
+		{Part: models.TextEncoder, Names: []string{"norm"}, Weight: m.qwen.FinalNorm.Gain},
+	})
 	if len(m.qwen.Embedding.Table.Shape) == 2 && m.qwen.Width() != m.transformer.TextGain.Len() {
 		return fmt.Errorf("this Qwen3 has a width of %d, and the diffusion model needs %d (Qwen3 4B has 2560)", m.qwen.Width(), m.transformer.TextGain.Len())
 	}

@@ -1,0 +1,87 @@
+package lora
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/weights"
+)
+
+// wrappers are the words that trainers and loaders put before a layer's name, in any order: kohya's and musubi's
+// "lora_unet_model_", SimpleTuner's "lycoris_", PEFT's "base_model.model.", ComfyUI's "text_encoders.clip_l.transformer."
+// and so on. Some tell the part. Of two that start alike, the longer comes first.
+var wrappers = []struct {
+	word string
+	part models.Part
+}{
+	{"unet_", models.Diffusion}, {"diffusion_model_", models.Diffusion}, {"dit_", models.Diffusion}, {"velocity_model_", models.Diffusion},
+
+	{"text_encoder_2_", models.TextEncoder2}, {"te2_", models.TextEncoder2}, {"clip_g_", models.TextEncoder2},
+
+	{"text_encoder_1_", models.TextEncoder}, {"text_encoder_", models.TextEncoder}, {"te1_", models.TextEncoder}, {"te_", models.TextEncoder},
+	{"clip_l_", models.TextEncoder}, {"clip_h_", models.TextEncoder}, {"cond_stage_model_", models.TextEncoder},
+	{"llm_", models.TextEncoder}, {"qwen3_4b_", models.TextEncoder}, {"gemma3_12b_", models.TextEncoder},
+
+	{"lora_", ""}, {"lycoris_", ""}, {"base_model_", ""}, {"model_", ""}, {"module_", ""}, {"pipe_", ""}, {"transformer_", ""},
+	{"text_encoders_", ""}, {"text_model_", ""}, {"language_model_", ""}, {"_", ""},
+}
+
+const mostWrappers = 8
+
+// flat spells a name with underscores, as kohya does, and without what diffusers and torch.compile put inside it.
+var flat = strings.NewReplacer(
+	"_orig_mod.", "", "_orig_mod_", "", ".processor.to_out", "_to_out_0", ".processor.", "_", ".", "_",
+).Replace
+
+// index finds a file's updates by the names of the model's layers.
+type index map[string][]entry
+
+type entry struct {
+	name string      // in the file
+	part models.Part // "" if the name does not tell
+}
+
+// newIndex enters each name with none, one and more of its wrappers taken off, since a layer's own name may start
+// with such a word too, as "transformer_blocks" does.
+func newIndex(file *weights.LoRA) index {
+	all := index{}
+	for _, name := range slices.Sorted(maps.Keys(file.Updates)) {
+		rest, e := flat(name), entry{name: name}
+		for range mostWrappers + 1 {
+			all[rest] = append(all[rest], e)
+			word, part := wrapperOf(rest)
+			if word == "" {
+				break
+			}
+			rest = rest[len(word):]
+			if part != "" {
+				e.part = part
+			}
+		}
+	}
+	return all
+}
+
+func wrapperOf(name string) (word string, part models.Part) {
+	for _, w := range wrappers {
+		if strings.HasPrefix(name, w.word) {
+			return w.word, w.part
+		}
+	}
+	return "", ""
+}
+
+// of lists the file's names for a layer. One that tells no part is the diffusion model's or the first text encoder's,
+// whose layers have no name in common.
+func (all index) of(layer models.Layer) (names []string) {
+	for _, name := range layer.Names {
+		for _, e := range all[flat(name)] {
+			if e.part == layer.Part || (e.part == "" && layer.Part != models.TextEncoder2) {
+				names = append(names, e.name)
+			}
+		}
+	}
+	return names
+}
