@@ -15,7 +15,6 @@ type Layer struct {
 	// Weight is [out, in], [out, in, kernel...] or a norm's [out]: a leaf, or a node that outlives the graphs.
 	Weight *ggml.Tensor
 	Bias   *ggml.Tensor // [out], or nil
-	Scale  *ggml.Tensor // unless nil, the network multiplies this weight's products by it
 	// Table is set for a matrix that is no operand of a matmul, and so stays in F32 when it is changed.
 	Table bool
 	// Transposed is set for a matrix that the model's file has as [in, out].
@@ -36,8 +35,8 @@ func LayersOf(part Part, tensors map[string]*ggml.Tensor, prefix string, spell f
 		switch {
 		case !inside || len(t.Shape) == 0:
 		case isWeight:
-			layers = append(layers, Layer{Part: part, Names: spell(name), Weight: t, Bias: tensors[prefix+name+".bias"], Scale: tensors[full+"_scale"]})
-		case len(t.Shape) == 2 && !strings.HasSuffix(name, "_scale"):
+			layers = append(layers, Layer{Part: part, Names: spell(name), Weight: t, Bias: tensors[prefix+name+".bias"]})
+		case len(t.Shape) == 2:
 			layers = append(layers, Layer{Part: part, Names: spell(name), Weight: t, Table: true})
 		}
 	}

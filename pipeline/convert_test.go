@@ -134,7 +134,7 @@ func TestALoRAKeepsItsRanksAndAlpha(t *testing.T) {
 		t.Fatal(err)
 	}
 	path := convertTo(t, input, "q4_0")
-	if info := testenv.Must(Inspect(path))(t); *info.LoRA != (LoRAInfo{2, 2, 4, 1}) || len(info.Types) != 1 {
+	if info := testenv.Must(Inspect(path))(t); *info.LoRA != (LoRAInfo{2, 2, 4, 0}) || len(info.Types) != 1 {
 		t.Errorf("got %+v and %+v", info, info.LoRA)
 	}
 	if scale := testenv.Must(readFile(t, path).LoRA())(t).Updates["blocks.0.k"].Scale; scale != 3 {

@@ -74,7 +74,7 @@ func (p *Pipeline) addSecondRound(ctx context.Context, j *job) (err error) {
 	case distilled && h.Strength == nil:
 		second.sigmas = schedule.Resampled(j.preset.Refining, cmp.Or(h.Steps, len(j.preset.Refining)-1))
 	default:
-		second.sigmas, err = j.trimmed(cmp.Or(h.Steps, j.Steps), *cmp.Or(h.Strength, new(0.7)))
+		second.sigmas, err = j.hiresSigmas(cmp.Or(h.Steps, j.Steps), *cmp.Or(h.Strength, new(0.7)))
 		if err == nil && needsLoRA && !distilled {
 			j.noticef("no distilled LoRA is given for the second stage, so it runs the last %d steps of a guided schedule, "+
 				"which is slower", len(second.sigmas)-1)
@@ -94,16 +94,6 @@ func (p *Pipeline) refiningLoRAs(ctx context.Context, j *job) ([]LoRA, error) {
 		return nil, err
 	}
 	return []LoRA{{Path: path}}, nil
-}
-
-// trimmed is the end of a schedule so long that its share has about that many steps. It rounds as sd-cli does.
-func (j *job) trimmed(steps int, share float64) ([]float64, error) {
-	whole := min(int(float32(steps)/float32(share)), maxSteps)
-	sigmas, err := j.scheduled(whole)
-	if err != nil {
-		return nil, err
-	}
-	return lastSteps(sigmas, int(float32(whole)*float32(share))+1), nil
 }
 
 func (p *Pipeline) openUpscaler(ctx context.Context, j *job) (err error) {

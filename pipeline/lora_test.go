@@ -101,8 +101,8 @@ func TestLoRAKeysThatMatchNothing(t *testing.T) {
 	wantError(t, plan(tensors), ErrModel, "not both there")
 	tensors["proj_out.lora_B.weight"] = seeded.Tensor("", 7, 4)
 	wantError(t, plan(tensors), ErrModel, "[7 4]", "trained for this")
-	tensors["proj_out.lora_B.weight"], tensors["proj_out.dora_scale"] = up, up
-	if err := plan(tensors); err != nil || !strings.Contains(notices, `2 of its keys match nothing and are left out, such as ["elsewhere" "proj_out.dora_scale"]`) {
+	tensors["proj_out.lora_B.weight"], tensors["bundle_emb.fox"] = up, up
+	if err := plan(tensors); err != nil || !strings.Contains(notices, `2 of its keys match nothing and are left out, such as ["elsewhere" "bundle_emb.fox"]`) {
 		t.Errorf("%v; notices %q", err, notices)
 	}
 }

@@ -110,10 +110,6 @@ func (p *Pipeline) resolveSampling(j *job) (err error) {
 
 func (j *job) flows() bool { return j.preset.Trained == nil }
 
-func lastSteps(sigmas []float64, steps int) []float64 {
-	return sigmas[max(0, len(sigmas)-1-max(steps, 1)):]
-}
-
 // samplersSchedules are those that a sampler brings with it, to a model that was trained on a table of levels.
 var samplersSchedules = map[string]string{"lcm": "lcm", "ddim_trailing": "trailing"}
 

@@ -56,7 +56,7 @@ func workflows(t *testing.T) map[string]Request {
 	}
 	dev := Request{Width: 32, Height: 32, Frames: 9, Preset: "dev", Steps: 2, NegativePrompt: new(""), STGBlocks: []int{1}, Image: pattern(0)}
 	trimmed, distilled := dev, dev
-	trimmed.Hires = &Hires{Upscaler: upscaler, Strength: new(0.5)}
+	trimmed.Hires = &Hires{Upscaler: upscaler, Steps: 3, Strength: new(0.75)}
 	distilled.Hires = &Hires{Upscaler: upscaler, LoRAs: []LoRA{{saved(t, "distilled.safetensors", lora), new(0.5)}}}
 	return map[string]Request{
 		"keyframes": {

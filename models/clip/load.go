@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/nn"
 )
 
@@ -70,33 +69,4 @@ func Load(tensors nn.Tensors, prefix, config string, quickGELU bool) (*Encoder, 
 	}
 	e.heads, e.quickGELU = s.Heads, s.Activation == "quick_gelu" || (s.Activation == "" && quickGELU)
 	return e, nil
-}
-
-// Adaptable lists the weights that a LoRA can change. LoRAs use transformers' names, whatever the model's file does.
-func (e *Encoder) Adaptable(part models.Part) (layers []models.Layer) {
-	add := func(p *nn.Projection, first, rows int, spellings ...string) {
-		var names []string
-		for _, name := range spellings {
-			names = append(names, "text_model."+name, name)
-		}
-		layers = append(layers, models.Layer{Part: part, Names: names, Weight: p.Weight, First: first, Rows: rows})
-	}
-	for i := range e.Layers {
-		l, at := &e.Layers[i], fmt.Sprintf("encoder.layers.%d.", i)
-		for j, linear := range []*nn.Linear{l.Query, l.Key, l.Value, &l.Out} {
-			role := []string{"q", "k", "v", "out"}[j]
-			names := []string{at + "self_attn." + role + "_proj", at + "self_attn.to_" + role}
-			if l.Fused != nil && role != "out" {
-				add(&l.Fused.Projection, j*e.Width(), e.Width(), names...)
-			} else {
-				add(&linear.Projection, 0, 0, names...)
-			}
-		}
-		add(&l.Up.Projection, 0, 0, at+"mlp.fc1")
-		add(&l.Down.Projection, 0, 0, at+"mlp.fc2")
-	}
-	if e.Projection != nil {
-		add(e.Projection, 0, 0, "text_projection")
-	}
-	return layers
 }

@@ -103,10 +103,4 @@ func (c Change) placed(x *ggml.Tensor) *ggml.Tensor {
 	return x.Slice(0, c.layer.Piece*rows, (c.layer.Piece+1)*rows).Pad(0, first, allRows(c.layer)-first-rows)
 }
 
-// scaled also undoes the scale that the network will apply to the weight's product.
-func (c Change) scaled(x *ggml.Tensor) *ggml.Tensor {
-	if x = x.Scale(c.update.Scale * c.strength); c.layer.Scale != nil {
-		return x.Div(c.layer.Scale.Reshape())
-	}
-	return x
-}
+func (c Change) scaled(x *ggml.Tensor) *ggml.Tensor { return x.Scale(c.update.Scale * c.strength) }

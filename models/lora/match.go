@@ -57,7 +57,7 @@ func Match(file *weights.LoRA, strength float32, layers []models.Layer) (changes
 }
 
 func biasChange(layer models.Layer, update weights.Update, strength float32) Change {
-	layer.Weight, layer.Scale, layer.Transposed = layer.Bias, nil, false
+	layer.Weight, layer.Transposed = layer.Bias, false
 	difference := weights.Update{Kind: weights.OneMatrix, Matrix: weights.Matrix{Whole: update.Bias}, Scale: update.BiasScale}
 	return Change{layer: layer, update: difference, strength: strength}
 }

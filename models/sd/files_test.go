@@ -99,7 +99,9 @@ func TestLayersHaveTheNamesOfBothLayouts(t *testing.T) {
 		folder := manifest(t, files[1])
 		for _, layer := range testenv.Must(load(partsOf(manifest(t, files[0]))))(t).Layers() {
 			in := func(set *weights.Set, prefix string) bool {
-				return slices.ContainsFunc(layer.Names, func(name string) bool { return set.Tensors[prefix+name+".weight"] != nil })
+				return slices.ContainsFunc(layer.Names, func(name string) bool {
+					return set.Tensors[prefix+name+".weight"] != nil || set.Tensors[prefix+"text_model."+name+".weight"] != nil
+				})
 			}
 			prefix := map[models.Part]string{models.Diffusion: "unet.", models.TextEncoder: "text_encoder.", models.TextEncoder2: "text_encoder_2."}
 			own := strings.TrimSuffix(strings.TrimPrefix(layer.Weight.Name, "model.diffusion_model."), ".weight")
