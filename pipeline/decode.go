@@ -79,6 +79,7 @@ func withLatents[T any](ctx context.Context, p *Pipeline, r Request, latents *La
 		if j.size() != size || !latents.fits(j.last().streams) {
 			return none, foreign
 		}
+		j.framing = latents.framing
 		j.Audio, j.NoSound = latents.sound, r.NoSound || j.Frames == 1 || (latents.sound == nil && p.sampleRate() == 0)
 		return work(j)
 	})
@@ -139,11 +140,13 @@ func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *graph, latents *L
 			piece = blankFrames(g.outputs[output+1].Dim(0), size.Width, size.Height)
 		}
 		for i := 0; i < len(frames) && err == nil; i, done = i+1, done+1 {
+			frame := latents.finishFrame(frames[i])
+			frames[i] = nil // a cropped frame is a copy
 			if err = ctx.Err(); err == nil && j.OnFrame != nil {
-				err = j.OnFrame(done, frames[i])
+				err = j.OnFrame(done, frame)
 			}
 			if err == nil && keep != nil {
-				err = keep(frames[i])
+				err = keep(frame)
 			}
 		}
 		return err

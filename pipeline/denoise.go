@@ -12,16 +12,22 @@ import (
 	"github.com/reel/reel/pipeline/internal/stepcache"
 )
 
-// Denoise encodes what is given and runs the diffusion model, in two stages if the request has Hires. Its prompts
-// are read only for their LoRA tags: the encoding stands for them.
+// Denoise encodes what is given and runs the diffusion model, in two stages if the request has Hires. The encoding
+// stands for the request's prompts, as Request.Encoding does.
 func (p *Pipeline) Denoise(ctx context.Context, request Request, encoding *Encoding) (*Latents, error) {
-	return withJob(ctx, p, request, func(j *job) (*Latents, error) {
-		if err := encoding.check(p, j); err != nil {
-			return nil, err
-		}
-		j.Encoding = encoding
+	request.Encoding = cmp.Or(encoding, &Encoding{}) // which check refuses
+	return withJob(ctx, p, request, func(j *job) (_ *Latents, err error) {
 		var all jobPlan
-		if err := p.planSampling(j, &all, encoding.contexts); err != nil {
+		var contexts [][]*ggml.Tensor
+		if j.Encoding != nil {
+			contexts, err = j.Encoding.contexts, j.Encoding.check(p, j)
+		} else if all.text, err = p.planText(j); err == nil {
+			contexts = all.text.contextsOf(0, all.text.outputs)
+		}
+		if err == nil {
+			err = p.planSampling(j, &all, contexts)
+		}
+		if err != nil {
 			return nil, err
 		}
 		latents, err := p.sample(ctx, j, &all, 1)

@@ -86,11 +86,13 @@ func (p *Pipeline) runEncoder(ctx context.Context, j *job, e encoder) error {
 			copy(inputs[i], g.sound.forMedia().Stereo().Resampled(p.encoderRate()).Samples)
 		}
 		for _, frame := range g.frames {
-			pixels, err := p.pixels(ctx, j, frame, g.crf, image.Pt(e.inputs[i].Dim(2), e.inputs[i].Dim(1)))
+			size := image.Pt(e.inputs[i].Dim(2), e.inputs[i].Dim(1))
+			content := j.contentIn(size)
+			pixels, err := p.pixels(ctx, j, frame, g.crf, content)
 			if err != nil {
 				return err
 			}
-			inputs[i] = append(inputs[i], pixels...)
+			inputs[i] = append(inputs[i], padded(pixels, content, size)...)
 		}
 	}
 	return p.runOnce(ctx, j, e.graph, inputs, func(i int, values []float32) error {
@@ -102,6 +104,9 @@ func (p *Pipeline) runEncoder(ctx context.Context, j *job, e encoder) error {
 // pixels prepares a picture as the model's makers do, as [height, width, 3].
 func (p *Pipeline) pixels(ctx context.Context, j *job, picture image.Image, crf int, size image.Point) ([]float32, error) {
 	picture, _ = unwrapped(picture)
+	if j.framing.content != j.framing.output {
+		picture = stretched(picture, picture.Bounds(), size)
+	}
 	if p.animator == nil {
 		return media.CoverSmooth(picture, size.X, size.Y), nil
 	}
@@ -109,6 +114,7 @@ func (p *Pipeline) pixels(ctx context.Context, j *job, picture image.Image, crf 
 	if errors.Is(err, media.ErrNoFFmpeg) {
 		j.noticef("%v, so given pictures skip the H.264 pass that makes them look like video, and may move less", err)
 		compressed = picture
+		j.ImageCRF = new(0) // as the result's settings must say
 	} else if err != nil {
 		return nil, inputError(ctx, err)
 	}

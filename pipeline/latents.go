@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"image"
 	"io"
 	"slices"
 
@@ -23,6 +24,8 @@ type Latents struct {
 	streams    [][]float32     // the audio's is NaN if sampling lost it
 	sound      *Sound          // unless nil, was given, and stands for the second stream
 	inputs     inputFiles      // that they were made or read from
+	framing    framing
+	overlay    *image.RGBA // unless nil, the pixels that inpainting keeps
 }
 
 func (l *Latents) fits(layout []models.Stream) bool {
@@ -30,11 +33,13 @@ func (l *Latents) fits(layout []models.Stream) bool {
 }
 
 // In a file, the metadata has storedLatents as JSON under latentsKey. A stream has its name and grid, and given
-// sound is [instants, channels].
+// sound is [instants, channels]. The overlay is I32 [height, width], each value's bytes being R, G, B and A.
+// Version 2 added the overlay and the content's size.
 const (
 	latentsKey     = "reel.latents"
-	latentsVersion = 1
+	latentsVersion = 2
 	givenSoundName = "given_sound"
+	overlayName    = "overlay"
 )
 
 type storedLatents struct {
@@ -47,6 +52,9 @@ type storedLatents struct {
 	Streams    []string `json:"streams"`
 	SampleRate int      `json:"sample_rate,omitempty"` // of given sound
 	Parameters string   `json:"parameters"`
+	// The frames are cropped to this size, unless it is 0, and then scaled to the overlay's if there is one.
+	ContentWidth  int `json:"content_width,omitempty"`
+	ContentHeight int `json:"content_height,omitempty"`
 }
 
 // Settings tells how the latents were made.
@@ -68,6 +76,7 @@ func (l *Latents) Save(path string) error {
 	stored := storedLatents{
 		Version: latentsVersion, Family: l.family, Parameters: l.parameters,
 		Width: l.size.Width, Height: l.size.Height, Frames: l.size.Frames, FPS: l.size.FPS,
+		ContentWidth: l.framing.content.X, ContentHeight: l.framing.content.Y,
 	}
 	var tensors []*ggml.Tensor
 	for i, s := range l.layout {
@@ -77,6 +86,9 @@ func (l *Latents) Save(path string) error {
 	if s := l.sound; s != nil {
 		stored.SampleRate = s.SampleRate
 		tensors = append(tensors, ggml.Weight(givenSoundName, ggml.F32, ggml.Reinterpret[byte](s.Samples), len(s.Samples)/s.Channels, s.Channels))
+	}
+	if l.overlay != nil {
+		tensors = append(tensors, ggml.Weight(overlayName, ggml.I32, l.overlay.Pix, l.overlay.Rect.Dy(), l.overlay.Rect.Dx()))
 	}
 	text, _ := json.Marshal(stored)
 	return saveTensors(path, tensors, map[string]string{latentsKey: string(text)})
@@ -133,8 +145,32 @@ func latentsIn(file *weights.Set) (*Latents, error) {
 	if t := file.Tensors[givenSoundName]; t != nil && t.Type == ggml.F32 && len(t.Shape) == 2 {
 		l.sound = &Sound{SampleRate: stored.SampleRate, Channels: t.Dim(1), Samples: ggml.Reinterpret[float32](slices.Clone(t.Data))}
 	}
-	if (l.sound == nil) != (stored.SampleRate == 0) || l.sound.check() != nil {
+	if (l.sound == nil) != (stored.SampleRate == 0) || l.sound.check() != nil || !l.readFraming(stored, file.Tensors[overlayName]) {
 		return nil, damaged
 	}
 	return l, nil
+}
+
+// readFraming reports whether a file's content size and overlay, which may be nil, fit its frames.
+func (l *Latents) readFraming(stored storedLatents, overlay *ggml.Tensor) bool {
+	output, content := image.Pt(stored.Width, stored.Height), image.Pt(stored.ContentWidth, stored.ContentHeight)
+	cropped := content != image.Point{}
+	if cropped {
+		if min(content.X, content.Y) < 1 || content.X > output.X || content.Y > output.Y {
+			return false
+		}
+		l.framing = framing{content, content}
+	}
+	if overlay == nil {
+		return true
+	}
+	if overlay.Type != ggml.I32 || len(overlay.Shape) != 2 || len(overlay.Data) == 0 || stored.Frames != 1 {
+		return false
+	}
+	size := image.Pt(overlay.Dim(1), overlay.Dim(0))
+	l.overlay = &image.RGBA{Pix: slices.Clone(overlay.Data), Stride: 4 * size.X, Rect: image.Rectangle{Max: size}}
+	if cropped {
+		l.framing.output = size
+	}
+	return cropped || size == output
 }

@@ -70,10 +70,11 @@ func TestStoredLatentsStayReadableAndOthersAreRefused(t *testing.T) {
 	whole, withNaN := firstLatentsFile(), firstLatentsFile()
 	copy(withNaN[len(withNaN)-1000:], "\xff\xff\xff\xff") // in the video
 	for want, files := range map[string][][]byte{
-		"later release":     {firstLatentsFile(`:1,`, `:2,`)},
-		"holds no latents":  {firstLatentsFile("reel.latents", "other")},
-		"cut off":           {whole[:len(whole)-1]},
-		"damaged":           {withNaN, firstLatentsFile(`"video":`, `"other":`), firstLatentsFile("given_sound", "other")},
+		"later release":    {firstLatentsFile(`:1,`, `:3,`)},
+		"holds no latents": {firstLatentsFile("reel.latents", "other")},
+		"cut off":          {whole[:len(whole)-1]},
+		"damaged": {withNaN, firstLatentsFile(`"video":`, `"other":`), firstLatentsFile("given_sound", "other"),
+			firstLatentsFile(`:1,`, `:2,\"content_width\":65,\"content_height\":32,`), firstLatentsFile(`:1,`, `:2,\"content_width\":60,`)},
 		"not of this model": {firstLatentsFile("LTX-2.3", "Z-Image"), firstLatentsFile(":64", ":96"), firstLatentsFile(":64", ":63")},
 	} {
 		for _, data := range files {

@@ -6,10 +6,12 @@ import (
 	"image/png"
 	"math"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
 )
@@ -35,13 +37,26 @@ func psnr(t *testing.T, got, want image.Image) float64 {
 	return -10 * math.Log10(noise/float64(3*size.X*size.Y))
 }
 
+// tracedFrame is a single frame as the VAE decoded it.
+func tracedFrame(trace *Trace) image.Image {
+	frames := trace.tensors[slices.IndexFunc(trace.tensors, func(t *ggml.Tensor) bool { return t.Name == "frames" })]
+	pixels, shape := permuted(testgraph.Values(frames), frames.Shape, []int{1, 2, 3, 0})
+	frame := blankFrames(1, shape[2], shape[1])()
+	paint(frame, 0, pixels)
+	return frame[0]
+}
+
 // checkPicture holds a request's picture to STEM.png, and its trace to what STEM.safetensors has, if that exists.
 // There a name such as "frames@41" stands for every 41st value.
 func checkPicture(t *testing.T, p *Pipeline, request Request, stem string) {
 	t.Helper()
 	request.Trace = &Trace{}
 	clip := testenv.Must(p.Generate(t.Context(), request))(t)
-	quality := psnr(t, clip.Frames[0], readPNG(t, stem+".png"))
+	decoded := clip.Frames[0]
+	if request.Mask != nil { // diffusers gives the whole image as the VAE decodes it
+		decoded = tracedFrame(request.Trace)
+	}
+	quality := psnr(t, decoded, readPNG(t, stem+".png"))
 	if t.Logf("%s: %.1f dB", stem, quality); quality < 40 {
 		t.Errorf("the picture is not within 40 dB of %s.png", stem)
 	}

@@ -8,11 +8,14 @@ type Request struct {
 	Prompt         string
 	NegativePrompt *string // new("") is the empty prompt
 
-	// Encoding, if set, stands for the prompts, and saves Generate the text stage.
+	// Encoding, if set, stands for the prompts and ClipSkip, and saves Generate the text stage. The result's Settings
+	// have the encoding's. Prompt is then read only for its LoRA tags, and if it is empty the encoding's tags count.
+	// With other LoRAs than the encoding was made with, its prompts are encoded again.
 	Encoding *Encoding
 
 	// Width and Height are in pixels, and are rounded up to what the model can make. By default they follow the
-	// shape of a given picture. With Hires they are those of the first stage.
+	// shape of a given picture. With Hires they are those of the first stage. With Mask or Continue the result has by
+	// default its source's size, and the model may work at another, which is then the one that Resolve gives.
 	Width, Height int
 	Frames        int // rounded down likewise; 1 is a picture, which has no sound
 	FPS           float64
@@ -24,7 +27,9 @@ type Request struct {
 	// Strength, from 0 to 1, is how firmly a clip holds given frames (default 1), or how much of Image a model of
 	// pictures paints anew (default 0.75).
 	Strength *float64
-	// Mask is white where a model of pictures paints Image anew, and black where it keeps it.
+	// Mask is white where an image model inpaints Image, and black where it keeps it. In a mask with transparency the
+	// area to paint is the strokes on a clear layer, or the hole erased in an image. Each latent cell that the area
+	// touches is painted, and all other pixels come back exactly.
 	Mask      image.Image
 	EndImage  image.Image // a clip's last frame
 	Keyframes []Keyframe
@@ -100,6 +105,8 @@ type Request struct {
 	firstStep float64  // the fraction of a step with which img2img starts; 0 without img2img
 	framing   framing
 	sizing    sizing
+
+	inpainting inpainting // set when sampling starts
 }
 
 // Keyframe is a picture that a clip passes through.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/reel/reel/assets"
 	"github.com/reel/reel/models"
 )
 
@@ -18,6 +19,9 @@ const (
 	minFPS, maxFPS = 1, 240
 	maxPromptBytes = 1 << 20
 )
+
+// The demo draws whole shapes at sides in this range; assets/demo/README.md has the measurements.
+const demoSmallestSide, demoLargestSide = 192, 384
 
 // Resolve fills in what the request leaves open and rounds its size, as Generate would. NoSound is then set if
 // the clip will have none. Of the request's files it reads only the LoRAs' headers.
@@ -35,7 +39,8 @@ func (p *Pipeline) resolve(r Request) (*job, error) {
 	}
 	j := &job{Request: r, notice: p.config.Notice, rounds: []*round{{stage: StageDenoise}}}
 	for _, resolve := range []func(*job) error{
-		p.resolvePreset, resolvePrompts, p.checkGiven, p.resolveSize, p.resolveGiven, p.resolveGuidance, p.resolveSampling, p.resolveHires,
+		p.adoptEncoding, p.resolvePreset, resolvePrompts, p.dropStaleEncoding, p.checkGiven, p.resolveSize, p.resolveGiven,
+		p.resolveGuidance, p.resolveSampling, p.resolveHires, p.dropIdleFraming,
 	} {
 		if err := resolve(j); err != nil {
 			return nil, err
@@ -82,6 +87,9 @@ func checkPrompt(prompt string) error {
 }
 
 func (p *Pipeline) resolveSize(j *job) error {
+	if j.framing != (framing{}) && j.sizing.resolved == image.Pt(j.Width, j.Height) {
+		j.Width, j.Height = j.sizing.asked.X, j.sizing.asked.Y
+	}
 	usual, asked := j.preset.Size, j.size()
 	if j.Continue != nil {
 		usual.FPS = cmp.Or(j.Continue.FPS, usual.FPS)
@@ -92,7 +100,11 @@ func (p *Pipeline) resolveSize(j *job) error {
 			usual.Frames, frames = frames, p.model.Fit(models.Size{Frames: frames - 1}).Frames
 		}
 	}
-	if pictures := j.pictures(); len(pictures) > 0 {
+	sides, f, keepsSource := framingFor(j, asked, usual)
+	j.framing = framing{}
+	if keepsSource {
+		j.framing, asked.Width, asked.Height = f, sides.X, sides.Y
+	} else if pictures := j.pictures(); len(pictures) > 0 {
 		usual.Width, usual.Height = shapedLike(pictures[0].Bounds().Size(), asked, usual)
 	}
 	asked.Width, asked.Height = cmp.Or(asked.Width, usual.Width), cmp.Or(asked.Height, usual.Height)
@@ -105,10 +117,19 @@ func (p *Pipeline) resolveSize(j *job) error {
 			p.files.family.Name, asked.Frames)
 	}
 	size := p.model.Fit(asked)
-	if size != asked && (j.Width != 0 || j.Height != 0 || size.Frames != asked.Frames) {
-		j.noticef("the model cannot make %dx%dx%d (width, height, frames); using %dx%dx%d",
-			asked.Width, asked.Height, asked.Frames, size.Width, size.Height, size.Frames)
+	made := size
+	if keepsSource {
+		made.Width, made.Height = asked.Width, asked.Height
 	}
+	if made != asked && (j.Width != 0 || j.Height != 0 || made.Frames != asked.Frames) {
+		j.noticef("the model cannot make %dx%dx%d (width, height, frames); using %dx%dx%d",
+			asked.Width, asked.Height, asked.Frames, made.Width, made.Height, made.Frames)
+	}
+	if p.files.demo && (size.Width != assets.DemoSide || size.Height != assets.DemoSide) {
+		j.noticef("the demo was trained only at %dx%d, not at %dx%d. With a side under %d or over %d it draws broken shapes, or nothing",
+			assets.DemoSide, assets.DemoSide, size.Width, size.Height, demoSmallestSide, demoLargestSide)
+	}
+	j.sizing = sizing{asked: image.Pt(j.Width, j.Height), resolved: image.Pt(size.Width, size.Height)}
 	j.Width, j.Height, j.Frames, j.FPS = size.Width, size.Height, size.Frames, size.FPS
 	silent := j.Audio == nil && p.sampleRate() == 0
 	if silent && !j.NoSound && j.Frames > 1 {

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"fmt"
+	"image"
 	"math"
 	"slices"
 )
@@ -10,6 +11,9 @@ import (
 // sample runs the stages before decoding, for a batch of count items. If it fails after it has finished some, the
 // error is an UnfinishedError.
 func (p *Pipeline) sample(ctx context.Context, j *job, all *jobPlan, count int) ([]*Latents, error) {
+	if j.Mask != nil {
+		j.inpainting = j.newInpainting()
+	}
 	for _, e := range all.encoders {
 		if err := p.runEncoder(ctx, j, e); err != nil {
 			return nil, err
@@ -78,6 +82,10 @@ func (j *job) through(phase int) *job {
 	shorter := *j
 	shorter.Hires = nil
 	shorter.rounds = j.rounds[:phase+1]
+	if j.framing != (framing{}) {
+		content := even(j.contentIn(image.Pt(j.Width, j.Height)))
+		shorter.framing, shorter.sizing.asked = framing{content, content}, content
+	}
 	return &shorter
 }
 
@@ -86,6 +94,7 @@ func (p *Pipeline) latentsOf(j *job, index int, item *take) *Latents {
 	l := &Latents{
 		family: p.files.family.Name, size: j.last().size, parameters: p.parameters(j, index),
 		layout: j.last().streams, streams: slices.Clone(item.latents), inputs: p.inputsOf(j),
+		framing: j.framing, overlay: j.inpainting.overlay,
 	}
 	if item.audioLost {
 		l.streams[audioStream] = slices.Repeat([]float32{float32(math.NaN())}, len(item.latents[audioStream]))
@@ -107,8 +116,9 @@ func unfinishedSampling(ctx context.Context, j *job, results []*Latents, complet
 		return err
 	}
 	if len(results) > complete {
+		size := j.contentIn(image.Pt(j.Width, j.Height))
 		err = fmt.Errorf("%w before the second stage ended; %d of the kept latents are the first stage's, at %dx%d",
-			err, len(results)-complete, j.Width, j.Height)
+			err, len(results)-complete, size.X, size.Y)
 	}
 	return &UnfinishedError{Err: err, Latents: results}
 }

@@ -6,7 +6,6 @@ import (
 	"strconv"
 
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/media"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline/internal/noise"
 	"github.com/reel/reel/pipeline/internal/sampler"
@@ -139,24 +138,9 @@ func (p *Pipeline) start(j *job, r *round, t *take, starting [][]float32) (canva
 			c.free[i] = c.noised(c.free[i], v, sigma)
 		}
 		if j.Mask != nil {
-			c.mask, c.noise = j.repainted(r), values
+			c.mask, c.noise = j.inpainting.cells, values
 		}
 		canvases = append(canvases, c)
 	}
 	return canvases
-}
-
-// repainted is 1 for the cells whose first pixel is nearer to white than to black in the mask, and 0 for the others.
-func (j *job) repainted(r *round) (mask []float32) {
-	picture, _ := unwrapped(j.Mask)
-	width, height, grid := r.size.Width, r.size.Height, r.streams[videoStream].Grid
-	pixels := media.CoverSmooth(picture, width, height)
-	mask = make([]float32, grid[1]*grid[2])
-	for cell := range mask {
-		rgb := pixels[3*(cell/grid[2]*height/grid[1]*width+cell%grid[2]*width/grid[2]):]
-		if 0.299*rgb[0]+0.587*rgb[1]+0.114*rgb[2] >= 0.5 {
-			mask[cell] = 1
-		}
-	}
-	return mask
 }

@@ -9,23 +9,6 @@ import (
 	"github.com/reel/reel/pipeline/internal/guidance"
 )
 
-// Encoding is a request's prompts as the diffusion model takes them. It depends on the LoRAs, but not on size or
-// seed, and can be used any number of times with the pipeline that made it.
-type Encoding struct {
-	pipeline *Pipeline
-	contexts [][]*ggml.Tensor // of the prompt, then of the negative prompt if guidance needs it
-}
-
-func (e *Encoding) check(p *Pipeline, j *job) error {
-	switch {
-	case e == nil || e.pipeline != p:
-		return failf(ErrRequest, "the encoding is not from this pipeline; call EncodePrompt")
-	case guidance.NeedsNegative(j.rounds[0].guidance) && len(e.contexts) == 1:
-		return failf(ErrRequest, "the encoding has no negative prompt; call EncodePrompt with this CFG scale")
-	}
-	return nil
-}
-
 // EncodePrompt runs the text stage.
 func (p *Pipeline) EncodePrompt(ctx context.Context, request Request) (*Encoding, error) {
 	encodings, err := p.EncodePrompts(ctx, []Request{request})
@@ -43,7 +26,7 @@ func (p *Pipeline) EncodePrompts(ctx context.Context, requests []Request) (_ []*
 	}
 	jobs := make([]*job, len(requests))
 	for i, r := range requests {
-		r.Hires = nil
+		r.Hires, r.Encoding = nil, nil
 		if jobs[i], err = p.resolve(r); err != nil {
 			return nil, err
 		}
@@ -120,7 +103,7 @@ func (p *Pipeline) encodeText(ctx context.Context, t textGraph) (encodings []*En
 		return nil, err
 	}
 	for n, j := range t.jobs {
-		e := &Encoding{pipeline: p, contexts: t.contextsOf(n, contexts)}
+		e := p.newEncoding(j, t.contextsOf(n, contexts))
 		for s, stream := range j.rounds[0].streams {
 			j.Trace.add("context."+stream.Name, ggml.Reinterpret[float32](e.contexts[0][s].Data), e.contexts[0][s].Shape, nil)
 		}
