@@ -27,12 +27,21 @@ func (c *client) stored(name string) []byte { return testenv.Must(os.ReadFile(mi
 func (c *client) checkPicture(r reply, path, expected string) {
 	c.Helper()
 	got, want, sum := c.picture(c.decoded(r, path)), c.picture(c.stored(expected)), 0.0
+	painted, source := want.Bounds(), c.picture(c.stored("source.png"))
+	if expected == "inpaint.png" { // outside the mask diffusers has the VAE's pixels, and reel the source's
+		painted = image.Rect(24, 8, 56, 32)
+	}
 	for i := range 80 * 48 {
 		_, a, _, _ := got.At(i%80, i/80).RGBA()
 		_, b, _, _ := want.At(i%80, i/80).RGBA()
-		sum += math.Pow((float64(a)-float64(b))/0xffff, 2)
+		_, kept, _, _ := source.At(i%80, i/80).RGBA()
+		if image.Pt(i%80, i/80).In(painted) {
+			sum += math.Pow((float64(a)-float64(b))/0xffff, 2)
+		} else if a != kept {
+			c.Fatalf("pixel %d is outside the mask, and has changed", i)
+		}
 	}
-	if decibels := -10 * math.Log10(sum/(80*48)); decibels < 40 || got.Bounds() != want.Bounds() {
+	if decibels := -10 * math.Log10(sum/float64(painted.Dx()*painted.Dy())); decibels < 40 || got.Bounds() != want.Bounds() {
 		c.Errorf("%s: %.1f dB, %v", expected, decibels, got.Bounds())
 	}
 }

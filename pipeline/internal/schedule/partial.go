@@ -59,32 +59,37 @@ func (t Table) Tail(sigmas []float64, steps float64) (tail []float64, firstStep 
 // Refine gives that many steps, which cover the last fraction, strength, of a longer schedule. whole makes a schedule
 // of up to maxSteps. If steps/strength is not whole, the result lies between those of the two nearest lengths.
 func (t Table) Refine(whole func(steps int) ([]float64, error), steps, maxSteps int, strength float64) ([]float64, error) {
-	steps = max(min(steps, int(float64(maxSteps)*strength)), 1)
+	steps = min(steps, maxSteps)
 	length := Snap(float64(steps) / strength)
+	longest := maxSteps
 	if steps == 1 { // many schedules have the same last step at every length
-		length = 1
+		longest = 1
 	}
-	shorter, err := whole(int(length))
-	if err != nil {
-		return nil, err
+	tailOf := func(length int) ([]float64, error) {
+		sigmas, err := whole(length)
+		if err != nil {
+			return nil, err
+		}
+		return sigmas[length-steps:], nil
 	}
-	if steps == 1 {
-		tail, _ := t.Tail(shorter, strength)
-		return tail, nil
+	// The result lies between two schedules, each of which is exact at one strength. The one for strength 0 is all zeros.
+	n := min(int(length), longest)
+	upper, err := tailOf(n)
+	if err != nil || float64(n) == length {
+		return upper, err
 	}
-	sigmas, _ := t.Tail(shorter, float64(steps))
-	low := math.Floor(length)
-	if length == low {
-		return sigmas, nil
+	lower, lowerStrength := make([]float64, steps+1), 0.0
+	if n < longest {
+		lowerStrength = float64(steps) / float64(n+1)
+		lower, err = tailOf(n + 1)
+		if err != nil {
+			return nil, err
+		}
 	}
-	longer, err := whole(int(low) + 1)
-	if err != nil {
-		return nil, err
-	}
-	longer, _ = t.Tail(longer, float64(steps))
-	fraction := (1/low - 1/length) / (1/low - 1/(low+1)) // linear in the strength
+	fraction := (strength - lowerStrength) / (float64(steps)/float64(n) - lowerStrength)
+	sigmas := make([]float64, steps+1)
 	for i := range steps {
-		sigmas[i] = t.lerp(sigmas[i], longer[i], fraction)
+		sigmas[i] = t.lerp(lower[i], upper[i], fraction)
 	}
 	return sigmas, nil
 }
