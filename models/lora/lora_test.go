@@ -255,6 +255,16 @@ func TestEveryTrainersPrefixFindsItsPart(t *testing.T) {
 	}
 }
 
+func TestAnUnknownPrefixIsAnErrorAndAnAbsentLayerIsNot(t *testing.T) {
+	layers := []models.Layer{layerNamed("layers.0.proj", seeded.Tensor("", 2, 2)), layerNamed("proj", seeded.Tensor("", 2, 2))}
+	for name, refused := range map[string]bool{"trainer_x.layers.0.proj": true, "layers.10.proj": false, "vision_tower.layers.0.proj": false} {
+		set := &weights.Set{Tensors: tensors{"proj.diff": layers[0].Weight, name + ".diff": layers[0].Weight}}
+		if _, _, err := Match(testenv.Must(set.LoRA())(t), 1, layers); (err != nil) != refused {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
 func TestUpdatesThatDoNotFitTheirLayer(t *testing.T) {
 	of := func(shape ...int) *ggml.Tensor { return seeded.Tensor("", shape...) }
 	for want, file := range map[string]tensors{

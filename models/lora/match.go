@@ -22,7 +22,8 @@ type Change struct {
 	pieces []*ggml.Tensor
 }
 
-// Match pairs a file's updates with layers. It also lists the names in the file that it has no use for.
+// Match pairs a file's updates with layers. It also lists the names in the file that it has no use for: those of
+// layers that this model lacks, as a slimmed one does.
 func Match(file *weights.LoRA, strength float32, layers []models.Layer) (changes []Change, unmatched []string, err error) {
 	names, left := newIndex(file), maps.Clone(file.Updates)
 	changed, pieces := map[*ggml.Tensor][]models.Layer{}, map[string][]*ggml.Tensor{}
@@ -53,7 +54,11 @@ func Match(file *weights.LoRA, strength float32, layers []models.Layer) (changes
 			}
 		}
 	}
-	return changes, append(slices.Sorted(maps.Keys(left)), file.Others...), nil
+	unmatched = slices.Sorted(maps.Keys(left))
+	if name := underUnknownPrefix(unmatched, layers); name != "" {
+		return nil, nil, fmt.Errorf("its update of %s names a layer of the model under a prefix that reel does not know", name)
+	}
+	return changes, append(unmatched, file.Others...), nil
 }
 
 func biasChange(layer models.Layer, update weights.Update, strength float32) Change {

@@ -2,6 +2,7 @@ package lora
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -85,3 +86,29 @@ func (all index) of(layer models.Layer) (names []string) {
 	}
 	return names
 }
+
+// underUnknownPrefix gives the first of a file's names that ends in the name of a layer in a numbered block, or "".
+// Leaving that update out would apply the file in part. A text encoder's vision tower has such names, and is never run.
+func underUnknownPrefix(unmatched []string, layers []models.Layer) string {
+	if len(unmatched) == 0 {
+		return ""
+	}
+	known := map[string]bool{}
+	for _, layer := range layers {
+		for _, name := range layer.Names {
+			known[flat(name)] = numbered.MatchString(name)
+		}
+	}
+	for _, name := range unmatched {
+		rest := flat(name)
+		for range 2 * mostWrappers {
+			if known[rest] && !strings.Contains(name, "vision") {
+				return name
+			}
+			_, rest, _ = strings.Cut(rest, "_")
+		}
+	}
+	return ""
+}
+
+var numbered = regexp.MustCompile(`(block|layer)s\.\d+\.`)

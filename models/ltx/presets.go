@@ -86,7 +86,7 @@ func variantOf(set *weights.Set) string {
 }
 
 // isDistilledLoRA recognizes the LoRA that turns dev into distilled. Under another name the official file still has
-// its rank in the metadata, and changes the timestep embedding, which trainers of styles leave alone.
+// a rank of 384 and changes the timestep embedding, which trainers of styles leave alone.
 func isDistilledLoRA(set *weights.Set) bool {
 	for _, name := range models.Titles(set) {
 		if distilledLoRA.MatchString(name) && !undistilled.MatchString(name) && !forDistilled.MatchString(name) {
@@ -94,5 +94,8 @@ func isDistilledLoRA(set *weights.Set) bool {
 		}
 	}
 	timestep := set.Tensors["diffusion_model.adaln_single.linear.lora_A.weight"]
-	return timestep != nil && (set.Text("lora_rank") == "384" || slices.Index(timestep.Shape, 384) == 0)
+	if timestep == nil || len(timestep.Shape) != 2 {
+		return false
+	}
+	return timestep.Dim(0) == 384 || set.Text("lora_rank") == "384"
 }

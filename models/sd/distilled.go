@@ -1,10 +1,12 @@
 package sd
 
 import (
+	"cmp"
 	"regexp"
 	"strings"
 
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/weights"
 )
 
 // distillation is how a checkpoint or a LoRA was distilled for few steps. The weights do not show it, so it comes
@@ -30,9 +32,14 @@ var (
 
 func isPlain(name string) bool { return plainWords.ReplaceAllString(name, "") == "" }
 
+func isStabilitysTurbo(name string) bool {
+	return strings.Contains(name, "turbo") && isPlain(name) && (strings.Contains(name, "sd") || strings.Contains(name, "stable"))
+}
+
 // checkpointDistillation takes the preset that the configs show, or "". Only SD-Turbo and SDXL-Turbo themselves make
 // an image in one step; fine-tunes and merges with "turbo" in their names need several, at the model's usual size.
-func checkpointDistillation(name, configured string) distillation {
+func checkpointDistillation(set *weights.Set, configured string) distillation {
+	name := set.Name()
 	d := distillation{preset: configured, steps: models.StepsIn(name)}
 	switch {
 	case dmd2Name.MatchString(name):
@@ -41,7 +48,7 @@ func checkpointDistillation(name, configured string) distillation {
 		d.preset, d.guided = hyper, strings.Contains(name, "cfg") && d.steps >= 8
 	case configured == lcm, lcmName.MatchString(name):
 		d.preset = lcm
-	case turboName.MatchString(name) && isPlain(name):
+	case isStabilitysTurbo(cmp.Or(set.Text(weights.ConvertedFrom), name)):
 		d.preset = turbo
 	case strings.Contains(name, "turbo"), strings.Contains(name, "lightning"):
 		d.preset = lightning

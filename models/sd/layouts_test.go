@@ -147,22 +147,22 @@ func TestRelativesAndIncompleteFilesAreRefused(t *testing.T) {
 		file   string
 		change func(*weights.Set)
 	}{
-		"inpainting model":             {"sd1", resize(in+"input_blocks.0.0.weight", 64, 9, 3, 3)},
-		"takes 8 channels":             {"sd1", resize(in+"input_blocks.0.0.weight", 64, 8, 3, 3)},
-		"refiner":                      {"sdxl", resize(in+"label_emb.0.0.weight", 256, 2560)},
-		"Playground":                   {"sdxl", resize("edm_mean", 4)},
-		"missing at level 1":           {"sd1", remove(in + "input_blocks.5.1.")},
-		"missing at level 0":           {"sd1", remove(in + "output_blocks.8.")},
-		"conv2.bias is missing":        {"sd1", remove(in + "middle_block.2.out_layers.3.bias")},
-		"no text_projection":           {"sdxl", remove("conditioner.embedders.1.model.text_projection")},
-		"lacks its queries":            {"sd2", remove("text_encoder.text_model.encoder.layers.1.self_attn.k_proj")},
-		"3 of its 23 layers":           {"sd2", setMeta("text_encoder/config.json", `{"num_hidden_layers": 23}`)},
-		"does not make 5 heads":        {"sd2", setMeta("unet/config.json", `{"attention_head_dim": 5}`)},
-		"class_embed_type is timestep": {"sd2", setMeta("unet/config.json", `{"class_embed_type": "timestep"}`)},
-		"config cannot be read":        {"sd2", setMeta("unet/config.json", `{"attention_head_dim": [`)},
-		`prediction_type is "flow_prediction"`:  {"sd1", setMeta(schedulerConfig, `{"prediction_type": "flow_prediction"}`)},
-		"sigmoid betas":                {"sd1", setMeta(schedulerConfig, `{"beta_schedule": "sigmoid"}`)},
-		"more than the text encoder's": {"sd1", resize("cond_stage_model.transformer.text_model.embeddings.token_embedding.weight", 1000, 64)},
+		"inpainting model":                     {"sd1", resize(in+"input_blocks.0.0.weight", 64, 9, 3, 3)},
+		"takes 8 channels":                     {"sd1", resize(in+"input_blocks.0.0.weight", 64, 8, 3, 3)},
+		"refiner":                              {"sdxl", resize(in+"label_emb.0.0.weight", 256, 2560)},
+		"Playground":                           {"sdxl", resize("edm_mean", 4)},
+		"missing at level 1":                   {"sd1", remove(in + "input_blocks.5.1.")},
+		"missing at level 0":                   {"sd1", remove(in + "output_blocks.8.")},
+		"conv2.bias is missing":                {"sd1", remove(in + "middle_block.2.out_layers.3.bias")},
+		"no text_projection":                   {"sdxl", remove("conditioner.embedders.1.model.text_projection")},
+		"lacks its queries":                    {"sd2", remove("text_encoder.text_model.encoder.layers.1.self_attn.k_proj")},
+		"3 of its 23 layers":                   {"sd2", setMeta("text_encoder/config.json", `{"num_hidden_layers": 23}`)},
+		"does not make 5 heads":                {"sd2", setMeta("unet/config.json", `{"attention_head_dim": 5}`)},
+		"class_embed_type is timestep":         {"sd2", setMeta("unet/config.json", `{"class_embed_type": "timestep"}`)},
+		"config cannot be read":                {"sd2", setMeta("unet/config.json", `{"attention_head_dim": [`)},
+		`prediction_type is "flow_prediction"`: {"sd1", setMeta(schedulerConfig, `{"prediction_type": "flow_prediction"}`)},
+		"sigmoid betas":                        {"sd1", setMeta(schedulerConfig, `{"beta_schedule": "sigmoid"}`)},
+		"more than the text encoder's":         {"sd1", resize("cond_stage_model.transformer.text_model.embeddings.token_embedding.weight", 1000, 64)},
 	} {
 		set := manifest(t, c.file)
 		if c.file == "sd2" {
@@ -194,6 +194,7 @@ func TestTheCheckpointSuggestsItsPreset(t *testing.T) {
 		{"sdxl", named("SDXL_Lightning_8step.safetensors"), lightning, 8, 1024},
 		{"sdxl", named("sdxl-turbo-Q4_K_M.gguf"), turbo, 1, 512},
 		{"sdxl", named("models--stabilityai--sdxl-turbo"), turbo, 1, 512},
+		{"sdxl", setMeta(weights.ConvertedFrom, "sd_xl_turbo_1.0.safetensors"), turbo, 1, 512},
 		{"sdxl", named("RealVis_SDXL_Turbo_v3.safetensors"), lightning, 4, 1024},
 		{"sdxl", named("sdxlTurboUnstable_v11.safetensors"), lightning, 4, 1024},
 		{"sdxl", named("dmd2_sdxl_4step_unet_fp16.safetensors"), dmd2, 4, 1024},
@@ -217,6 +218,20 @@ func TestTheCheckpointSuggestsItsPreset(t *testing.T) {
 		c.change(set)
 		if p := testenv.Must(load(partsOf(set)))(t).Presets()[0]; p.Name != c.preset || p.Steps != c.steps || p.Size.Width != c.side {
 			t.Errorf("case %d has the preset %s, with %d steps at %v", i, p.Name, p.Steps, p.Size)
+		}
+	}
+}
+
+// The labels are the presets that the first release suggested, and hashed into the IDs that batch folders store.
+func TestIDLabelsStayAsTheyWere(t *testing.T) {
+	for name, want := range map[string]string{
+		"base": epsilon, "vpred": velocity, "dmd2_sdxl_4step": epsilon, "Juggernaut-Hyper": epsilon, "Hyper-SDXL-1step": lightning,
+		"sdxl_lightning_1step_x0": lightning, "mix_x0": epsilon, "RealVis_SDXL_Turbo": turbo, "MixTurbo": lightning, "dmd2_lcm": lcm,
+	} {
+		set := manifest(t, "sdxl")
+		set.Path = name + ".safetensors"
+		if got := testenv.Must(load(partsOf(set)))(t).IDLabel(); got != want {
+			t.Errorf("%s has the label %s, not %s", name, got, want)
 		}
 	}
 }

@@ -81,7 +81,7 @@ func (m *model) loadTraining(set *weights.Set) error {
 	case s.Spacing == "trailing" && t.prediction != velocity && m.version != v1 && m.latentSide == 64:
 		configured = turbo
 	}
-	t.distilled, t.idLabel = checkpointDistillation(name, configured), idLabel(name, configured, t.prediction)
+	t.distilled, t.idLabel = checkpointDistillation(set, configured), idLabel(name, configured, t.prediction)
 	var err error
 	t.sigmas, err = s.sigmas()
 	return err

@@ -135,7 +135,7 @@ func TestStoredTypesGiveWhatTheirValuesDo(t *testing.T) {
 			if pad {
 				stored.Tensors[name].Shape = w.Shape[1:]
 			} else if scale != 1 {
-				stored.Tensors[name+"_scale"] = ggml.Const([]float32{scale})
+				stored.Tensors[name].Quant = &ggml.Quant{Scales: ggml.Const([]float32{scale}, 1, 1), BlockRows: w.Dim(0), BlockCols: w.Dim(1)}
 				for i := range values {
 					values[i] *= scale
 				}
