@@ -77,13 +77,13 @@ func TestPlansUseExactlyTheTensorsOfTheRealFiles(t *testing.T) {
 					t.Errorf("%s: %d tensors would be reported as unused", set.Path, len(set.Tensors))
 				}
 			}
-			used := map[*ggml.Tensor]bool{}
+			used := map[string]bool{} // by name, since a plan holds the codes of a scaled weight as a tensor of their own
 			for _, block := range ggml.Compile(ggml.Target{Fuses: true}, testenv.Must(allStages(m))(t)...).Weights {
-				used[block.Weight] = true
+				used[block.Weight.Name] = true
 			}
 			for tensor, needed := range expected {
-				if used[tensor] != needed {
-					t.Errorf("%s: %s is needed: %v, and used: %v", names[0], tensor.Name, needed, used[tensor])
+				if used[tensor.Name] != needed {
+					t.Errorf("%s: %s is needed: %v, and used: %v", names[0], tensor.Name, needed, used[tensor.Name])
 				}
 			}
 		}
