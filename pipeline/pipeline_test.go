@@ -34,7 +34,7 @@ func TestStagesSinglyGiveTheSameClip(t *testing.T) {
 
 	encoding := testenv.Must(p.EncodePrompt(ctx, request))(t)
 	latents := testenv.Must(p.Denoise(ctx, request, encoding))(t)
-	got := &Clip{FPS: 24, Parameters: want.Parameters, Sound: testenv.Must(p.DecodeAudio(ctx, Request{}, latents))(t)}
+	got := &Clip{FPS: 24, Parameters: want.Parameters, inputs: want.inputs, Sound: testenv.Must(p.DecodeAudio(ctx, Request{}, latents))(t)}
 	kept := testenv.Must(p.DecodeVideo(ctx, Request{OnFrame: func(i int, frame image.Image) error {
 		got.Frames = slices.Insert(got.Frames, i, frame)
 		return nil
