@@ -150,7 +150,9 @@ func TestStrengthsScaleEachAdaptersWholeStepAndAddUp(t *testing.T) {
 	blocks := make([]byte, ggml.Q8_0.Bytes(plain.Len()))
 	ggml.Q8_0.Store(blocks, testgraph.Values(plain))
 	codes := make([]byte, plain.Len())
-	ggml.F8E4M3.Encode(codes, testgraph.Values(plain))
+	for i := range codes {
+		codes[i] = byte(i*37) &^ 0x40 // below 2 in magnitude, and never NaN
+	}
 	scaled := ggml.Weight("w", ggml.F8E4M3, codes, 6, 32)
 	scaled.Quant = &ggml.Quant{Scales: ggml.Const([]float32{3}, 1, 1), BlockRows: 6, BlockCols: 32}
 	quantized := ggml.Weight("w", ggml.Q8_0, blocks, 6, 32)
