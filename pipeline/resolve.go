@@ -39,7 +39,7 @@ func (p *Pipeline) resolve(r Request) (*job, error) {
 	}
 	j := &job{Request: r, notice: p.config.Notice, rounds: []*round{{stage: StageDenoise}}}
 	for _, resolve := range []func(*job) error{
-		p.adoptEncoding, p.resolvePreset, resolvePrompts, p.dropStaleEncoding, p.checkGiven, p.resolveSize, p.resolveGiven,
+		p.findLoRAs, p.adoptEncoding, p.resolvePreset, resolvePrompts, p.dropStaleEncoding, p.checkGiven, p.resolveSize, p.resolveGiven,
 		p.resolveGuidance, p.resolveSampling, p.resolveHires, p.dropIdleFraming,
 	} {
 		if err := resolve(j); err != nil {
