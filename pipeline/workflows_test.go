@@ -184,7 +184,7 @@ func TestBadWorkflowsAreRefusedBeforeAnyWork(t *testing.T) {
 		"no folder of LoRAs":       {Prompt: "a <lora:style:1>"},
 		"is no number":             {Prompt: "a <lora:style:much>", LoRAFolder: "."},
 		"style: file does not":     {Prompt: "a <lora:style:1>", LoRAFolder: "."},
-		"holds no pairs":           {LoRAs: []LoRA{{Path: demoOnDisk().VAE}}},
+		"holds no low-rank factors":           {LoRAs: []LoRA{{Path: demoOnDisk().VAE}}},
 		"negative prompt has a Lo": {NegativePrompt: new("<lora:style:1>")},
 	} {
 		r.Progress = func(Progress) { t.Errorf("%s: work began", want) }
