@@ -69,12 +69,15 @@ func even(sides image.Point) image.Point {
 	return image.Pt(sides.X+sides.X%2, sides.Y+sides.Y%2)
 }
 
-// dropIdleFraming leaves a job whose result is the decoded frames without a framing. It needs the job's last size.
-func (p *Pipeline) dropIdleFraming(j *job) error {
+// settleFraming drops a framing that changes nothing, and tells of any other. It needs the job's last size.
+func (p *Pipeline) settleFraming(j *job) error {
 	size := p.resultSize(&j.Request)
 	whole := image.Pt(size.Width, size.Height)
 	if j.framing == (framing{whole, whole}) {
 		j.framing = framing{}
+	}
+	if j.framing != (framing{}) {
+		j.noticef("the result is %dx%d; the model works at %dx%d", j.framing.output.X, j.framing.output.Y, whole.X, whole.Y)
 	}
 	return nil
 }

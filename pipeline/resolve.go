@@ -40,7 +40,7 @@ func (p *Pipeline) resolve(r Request) (*job, error) {
 	j := &job{Request: r, notice: p.config.Notice, rounds: []*round{{stage: StageDenoise}}}
 	for _, resolve := range []func(*job) error{
 		p.findLoRAs, p.adoptEncoding, p.resolvePreset, resolvePrompts, p.dropStaleEncoding, p.checkGiven, p.resolveSize, p.resolveGiven,
-		p.resolveGuidance, p.resolveSampling, p.resolveHires, p.dropIdleFraming,
+		p.resolveGuidance, p.resolveSampling, p.resolveHires, p.settleFraming,
 	} {
 		if err := resolve(j); err != nil {
 			return nil, err
