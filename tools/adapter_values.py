@@ -1,4 +1,4 @@
-"""Writes models/lora/testdata/adapters.safetensors: adapters as LyCORIS and PEFT save them, and what their layers answer.
+"""Writes models/lora/testdata/adapters.safetensors: adapters by LyCORIS and PEFT, and their layers' answers.
 
 Usage: python tools/adapter_values.py
 
@@ -97,10 +97,10 @@ def main() -> None:
         settings = {"r": 2} | options
         network = nn.Sequential()
         network.add_module("layer", layer_of(case))
-        model = peft.get_peft_model(network, kind(target_modules=["layer"], **settings))  # type: ignore[arg-type]
+        model = peft.get_peft_model(network, kind(target_modules=["layer"], **settings))
         disturb(model)
         keep(case, peft.get_peft_model_state_dict(model), model.eval())
-        configs[case] = json.dumps({key: value for key, value in model.peft_config["default"].to_dict().items() if key in settings})
+        configs[case] = json.dumps(settings)
 
     OUTPUT.parent.mkdir(exist_ok=True)
     save_file({name: t.contiguous() for name, t in tensors.items()}, OUTPUT, configs)

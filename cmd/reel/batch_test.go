@@ -226,7 +226,7 @@ func TestEveryRowIsCheckedBeforeTheFirstRuns(t *testing.T) {
 	wantRefusal(t, quickBatch, 2, says...)
 	writeText(t, "jobs.csv", "prompt,output,lora", "a,a.png", "a,real/mine.png", "a,link.png", "a,,"+demoFolder+"/gemma.gguf")
 	wantRefusal(t, quickBatch, 3, filepath.FromSlash("line 3: out/real/mine.png exists, and is not as this batch wrote it"),
-		filepath.FromSlash("line 4: out/link.png exists and is no ordinary file"), "line 5: "+filepath.ToSlash(demoFolder)+"/gemma.gguf holds no pairs")
+		filepath.FromSlash("line 4: out/link.png exists and is no ordinary file"), "line 5: "+filepath.ToSlash(demoFolder)+"/gemma.gguf holds no low-rank factors")
 	if left := outputsIn(t, "out"); len(left) != 1 || left["real/mine.png"] != "mine\n" {
 		t.Errorf("refused batches left %q", slices.Collect(maps.Keys(left)))
 	}
