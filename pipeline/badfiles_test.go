@@ -20,7 +20,7 @@ import (
 func TestUnfinishedAndForeignFilesAreNamed(t *testing.T) {
 	demo := demoOnDisk()
 	vae, scaled := contentOf(t, demo.VAE), readFile(t, demo.VAE).Tensors
-	scaled["decoder.conv_in.conv.weight_scale"] = ggml.Const([]float32{2})
+	scaled["decoder.conv_in.conv.weight_scale"] = ggml.Const([]float32{2, 3, 4}, 3)
 	root := writeTree(t, map[string]string{
 		"blank": vae[:len(vae)/2] + strings.Repeat("\x00", len(vae)-len(vae)/2),
 		"flux":  headerWith(t, "model.diffusion_model.single_blocks.0.linear1.weight"),
@@ -33,7 +33,7 @@ func TestUnfinishedAndForeignFilesAreNamed(t *testing.T) {
 	})
 	for want, change := range map[string]func(*Config){
 		"download is not finished":   func(c *Config) { c.VAE = root + "/blank" },
-		"cannot apply the scale":     func(c *Config) { c.VAE = saved(t, "vae", scaled) },
+		"scales that do not fit":     func(c *Config) { c.VAE = saved(t, "vae", scaled) },
 		"this is FLUX":               func(c *Config) { c.DiffusionModel = root + "/flux" },
 		"this is Stable Diffusion 3": func(c *Config) { c.Model = root + "/sd3" },
 		"the older LTX-Video":        func(c *Config) { c.DiffusionModel = root + "/old" },

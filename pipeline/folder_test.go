@@ -225,13 +225,13 @@ func TestFamiliesShareAFolder(t *testing.T) {
 	}
 }
 
-// asE5M2 gives a file in which one tensor has a type that reel cannot decode.
-func asE5M2(t *testing.T, path, name string) string {
+// asFNUZ gives a file in which one tensor has a type that reel cannot decode.
+func asFNUZ(t *testing.T, path, name string) string {
 	tensors := map[string]weights.Raw{}
 	for key, stored := range readFile(t, path).Tensors {
 		tensors[key] = weights.Raw{Type: stored.Type.String(), Shape: stored.Shape, Data: stored.Data}
 	}
-	tensors[name] = weights.Raw{Type: "F8_E5M2", Shape: []int{1}, Data: []byte{0}}
+	tensors[name] = weights.Raw{Type: "F8_E4M3FNUZ", Shape: []int{1}, Data: []byte{0}}
 	return safetensorsOf(t, tensors)
 }
 
@@ -239,12 +239,12 @@ func TestUndecodableWeightsAreRefusedOnlyIfNeeded(t *testing.T) {
 	config := demoOnDisk()
 	vae := config.VAE
 	with := func(name string) Config {
-		config.VAE = filepath.Join(writeTree(t, map[string]string{"vae": asE5M2(t, vae, name)}), "vae")
+		config.VAE = filepath.Join(writeTree(t, map[string]string{"vae": asFNUZ(t, vae, name)}), "vae")
 		return config
 	}
 	for _, needed := range []string{markers[PartVAE], "decoder.conv_in.conv.weight"} {
 		_, err := Open(t.Context(), with(needed))
-		wantError(t, err, ErrModel, needed, `type "F8_E5M2"`)
+		wantError(t, err, ErrModel, needed, `format "F8_E4M3FNUZ"`)
 	}
 	var notices bytes.Buffer
 	config.Notice = func(text string) { notices.WriteString(text) }
@@ -254,14 +254,14 @@ func TestUndecodableWeightsAreRefusedOnlyIfNeeded(t *testing.T) {
 }
 
 func TestFolderThatLacksAPartTellsWhatItSkipped(t *testing.T) {
-	contents := map[string]string{"old.ckpt": "\x80\x02\x8a\x0a", "vae.sft": asE5M2(t, demoOnDisk().VAE, "decoder.conv_in.conv.weight")}
+	contents := map[string]string{"old.ckpt": "\x80\x02\x8a\x0a", "vae.sft": asFNUZ(t, demoOnDisk().VAE, "decoder.conv_in.conv.weight")}
 	for _, part := range []Part{PartDiffusionModel, PartTextEncoder, PartTextProjection} {
 		contents[string(part)+".gguf"] = headerWith(t, markers[part])
 	}
 	var notices bytes.Buffer
 	_, err := Open(t.Context(), Config{Model: writeTree(t, contents), Notice: func(text string) { notices.WriteString(text) }})
 	wantError(t, err, ErrModel, "holds no VAE")
-	if text := notices.String(); !strings.Contains(text, "old.ckpt: this is a pickle") || !strings.Contains(text, "F8_E5M2") {
+	if text := notices.String(); !strings.Contains(text, "old.ckpt: this is a pickle") || !strings.Contains(text, "F8_E4M3FNUZ") {
 		t.Errorf("of %q it said: %s", slices.Sorted(maps.Keys(contents)), text)
 	}
 }

@@ -29,7 +29,7 @@ type layerFormat struct {
 // quantLayer is a weight and its companions, each of which may be among the set's Tensors or Raw.
 type quantLayer struct {
 	set    *Set
-	prefix string // the layer's name with its dot
+	prefix string // the weight's name without "weight", as in "attn.to_q." or "attn.in_proj_"
 	layerFormat
 }
 
@@ -38,9 +38,11 @@ func (s *Set) attachScales() {
 	listed := s.listedFormats()
 	prefixes := map[string]bool{}
 	for _, name := range slices.Concat(slices.Collect(maps.Keys(s.Tensors)), slices.Collect(maps.Keys(s.Raw))) {
-		prefix, last := splitLayer(name)
-		if slices.Contains(companions, last) && s.has(prefix+"weight") {
-			prefixes[prefix] = true
+		for _, last := range companions {
+			prefix, found := strings.CutSuffix(name, last)
+			if found && s.has(prefix+"weight") {
+				prefixes[prefix] = true
+			}
 		}
 	}
 	for prefix := range prefixes {
@@ -65,15 +67,11 @@ func (s *Set) attachScales() {
 	}
 }
 
-func splitLayer(name string) (prefix, last string) {
-	dot := strings.LastIndexByte(name, '.')
-	return name[:dot+1], name[dot+1:]
-}
-
 // respellScales gives scales ComfyUI's present names, and drops the marker that its older FP8 files have.
 func (s *Set) respellScales() {
 	for _, name := range slices.Collect(maps.Keys(s.Tensors)) {
-		prefix, last := splitLayer(name)
+		dot := strings.LastIndexByte(name, '.')
+		prefix, last := name[:dot+1], name[dot+1:]
 		usual := map[string]string{"scale_weight": "weight_scale", "scale_input": "input_scale"}[last]
 		if weight := s.Tensors[prefix+"weight"]; last == "scale" && weight != nil && weight.Type == ggml.NVFP4 {
 			usual = "weight_scale" // llama.cpp's name for the second scale

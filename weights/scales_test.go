@@ -129,3 +129,13 @@ func FuzzScaledLayer(f *testing.F) {
 		}
 	})
 }
+
+func TestScaleOfAFusedAttentionWeightIsApplied(t *testing.T) {
+	const two = 0x40 // in E4M3
+	set := parsed(t, map[string]Raw{
+		"in_proj_weight": {"F8_E4M3", []int{1, 1}, []byte{two}}, "in_proj_weight_scale": floats([]float32{3}, 1),
+	}, nil)
+	if got := testgraph.Values(set.Tensors["model.blocks.0.in_proj_weight"]); got[0] != 6 || len(set.Tensors) != 1 {
+		t.Errorf("the weight is %v among %v", got, set.Unused())
+	}
+}
