@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"image"
 	"image/color"
-	"math"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -14,8 +13,6 @@ import (
 type Reader struct {
 	MaxBytes int // that reading one input may take at its peak
 }
-
-var unlimited = Reader{MaxBytes: math.MaxInt}
 
 // MemoryError says that reading an input would take more bytes than the Reader may use.
 type MemoryError struct{ Need int }

@@ -24,11 +24,6 @@ type ClipEnd struct {
 // exactScaling are the flags of ffmpeg's scale filter that interpolate chroma and round correctly.
 const exactScaling = "bicubic+accurate_rnd+full_chroma_int"
 
-// ReadClipEnd is Reader.VideoEnd with no limit on memory.
-func ReadClipEnd(ctx context.Context, path string, frames int) (*ClipEnd, error) {
-	return unlimited.VideoEnd(ctx, path, frames)
-}
-
 // VideoEnd has ffmpeg decode up to that many frames, at a constant rate, upright, in sRGB and with square pixels. The
 // video before them is read for its times, but hardly any of it is decoded and none is kept.
 func (r Reader) VideoEnd(ctx context.Context, path string, frames int) (*ClipEnd, error) {

@@ -23,6 +23,17 @@ import (
 
 // tools/media_values.py writes testdata.
 
+var (
+	unlimited = Reader{MaxBytes: math.MaxInt}
+
+	ReadSound   = unlimited.Audio
+	ReadClipEnd = unlimited.VideoEnd
+)
+
+func ReadPicture(path string) (image.Image, error) {
+	return unlimited.Image(context.Background(), path)
+}
+
 func decodePicture(file span) (image.Image, error) {
 	return unlimited.image(context.Background(), file)
 }

@@ -10,11 +10,6 @@ import (
 	"slices"
 )
 
-// ReadPicture is Reader.Image with no limit on memory.
-func ReadPicture(path string) (image.Image, error) {
-	return unlimited.Image(context.Background(), path)
-}
-
 // Image reads PNG, JPEG, WebP, AVIF, HEIC, BMP, TIFF or GIF, upright and in sRGB. Of several frames or pages it gives
 // the first. HEIC needs ffmpeg, and so does AVIF in a build without the tag nodynamic.
 func (r Reader) Image(ctx context.Context, path string) (image.Image, error) {

@@ -17,11 +17,6 @@ type Sound struct {
 	Speakers       uint32 // the channel mask, as WAV has it, or 0
 }
 
-// ReadSound is Reader.Audio with no limit on memory.
-func ReadSound(ctx context.Context, path string, atMost time.Duration) (*Sound, error) {
-	return unlimited.Audio(ctx, path, atMost)
-}
-
 // Audio reads the start of a file's audio, at its own rate and with its own channels. All but plain WAV needs ffmpeg.
 func (r Reader) Audio(ctx context.Context, path string, atMost time.Duration) (*Sound, error) {
 	return withFile(path, func(file span) (*Sound, error) {

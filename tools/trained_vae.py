@@ -21,15 +21,15 @@ def main() -> None:
     photo = Image.fromarray(skimage.data.astronaut()).resize((64, 64), Image.Resampling.LANCZOS, box=(96, 16, 352, 272))
     photo.save(FOLDER / "astronaut.png", optimize=True)
     vae = AutoencoderKL.from_pretrained("stabilityai/sd-vae-ft-mse")
-    pixels = torch.tensor(np.asarray(photo)).permute(2, 0, 1)[None] / 255
-    latent = vae.encode(pixels * 2 - 1).latent_dist.mean
-    decoded = (vae.decode(latent).sample / 2 + 0.5).clamp(0, 1)
-    expected = {
-        "latent": (latent * vae.config.scaling_factor).permute(0, 2, 3, 1).contiguous(),
-        "decoded": decoded.permute(0, 2, 3, 1).flatten()[::STRIDE].contiguous(),
-    }
+    expected = {}
+    for side in (64, 32):  # the whole, and its center
+        edge = (64 - side) // 2
+        pixels = torch.tensor(np.asarray(photo)[edge : edge + side, edge : edge + side]).permute(2, 0, 1)[None] / 255
+        latent = vae.encode(pixels * 2 - 1).latent_dist.mean
+        decoded = (vae.decode(latent).sample / 2 + 0.5).clamp(0, 1)
+        expected[f"latent.{side}"] = (latent * vae.config.scaling_factor).permute(0, 2, 3, 1).contiguous()
+        expected[f"decoded.{side}"] = decoded.permute(0, 2, 3, 1).flatten()[::STRIDE].contiguous()
     save_file(expected, FOLDER / "trained.safetensors")
-    print(f"the round trip has a PSNR of {-10 * (decoded - pixels).square().mean().log10():.1f} dB")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
 package kl
 
 import (
+	"fmt"
+	"image"
 	"os"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -37,13 +40,14 @@ func TestTrainedWeightsMatchDiffusers(t *testing.T) {
 	defer func() { _ = set.Close() }() // it was only read
 	v := testenv.Must(Load(set, Scaling{Scale: 0.18215}))(t)
 	want := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/trained.safetensors"))(t)))(t).Tensors
-	const side, stride = 64, 7
-	photo := media.Cover(testenv.Must(media.ReadPicture("testdata/astronaut.png"))(t), side, side)
-	latent := v.Encode(ggml.Const(photo, 1, side, side, 3))
-	outputs := []*ggml.Tensor{latent, v.Decode(latent)}
+	photo := testenv.Must(media.Reader{MaxBytes: 1 << 20}.Image(t.Context(), "testdata/astronaut.png"))(t).(*image.RGBA)
+	const stride = 7
 
-	for _, name := range []string{"cpu", "vulkan", "opencl"} {
+	for name, side := range map[string]int{"cpu": 64, "vulkan": 32, "opencl": 32} { // software drivers are slow
 		t.Run(name, func(t *testing.T) {
+			pixels := media.Cover(photo.SubImage(photo.Rect.Inset((64-side)/2)), side, side)
+			latent := v.Encode(ggml.Const(pixels, 1, side, side, 3))
+			outputs := []*ggml.Tensor{latent, v.Decode(latent)}
 			backend, _, err := backends.Open(name, backends.Options{Notice: func(string) {}})
 			if err != nil {
 				testenv.Missing(t, err)
@@ -53,14 +57,18 @@ func TestTrainedWeightsMatchDiffusers(t *testing.T) {
 				name      string
 				precision ggml.Precision
 				limit     float64
-			}{{"f32", ggml.Exact, 1e-4}, {"auto", ggml.Fast, 2e-2}} {
+			}{{"f32", ggml.Exact, 2e-5}, {"auto", ggml.Fast, 2e-2}} {
+				if c.precision != ggml.Exact && reflect.DeepEqual(backend.Target(c.precision), backend.Target(ggml.Exact)) {
+					t.Log("auto is f32 on this device")
+					continue
+				}
 				got := compute(t, backend, c.precision, outputs)
 				var kept []float32
 				for run := range slices.Chunk(got[1], stride) {
 					kept = append(kept, run[0])
 				}
-				testgraph.Near(t, c.name+" latent", got[0], testgraph.Values(want["latent"]), c.limit)
-				testgraph.Near(t, c.name+" image", kept, testgraph.Values(want["decoded"]), c.limit)
+				testgraph.Near(t, c.name+" latent", got[0], testgraph.Values(want[fmt.Sprint("latent.", side)]), c.limit)
+				testgraph.Near(t, c.name+" image", kept, testgraph.Values(want[fmt.Sprint("decoded.", side)]), c.limit)
 			}
 		})
 	}
