@@ -50,6 +50,9 @@ func Convert(ctx context.Context, c Conversion) (err error) {
 		return failf(ErrModel, "%w", err)
 	}
 	defer func() { err = errors.Join(err, set.Close()) }()
+	if err := newInputFiles(set.Files()...).refuse(c.Output); err != nil { // such as its second shard
+		return err
+	}
 	plan, err := weights.NewConversion(set, to)
 	if err != nil {
 		return failf(ErrModel, "%w", err)

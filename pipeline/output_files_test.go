@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 )
 
@@ -129,6 +131,18 @@ func TestATraceReplacesNoFileOfTheModel(t *testing.T) {
 		r := beforeWork(t, Request{Width: 64, Height: 64, Trace: testenv.Must(NewTrace(filepath.Join(folder, name)))(t)})
 		wantError(t, p.GenerateFile(t.Context(), r, "out.png"), ErrOutput, "would replace the input")
 	}
+}
+
+func TestConvertReplacesNoShardOfItsInput(t *testing.T) {
+	inEmptyFolder(t)
+	for i, name := range []string{"m-00001-of-00002.safetensors", "m-00002-of-00002.safetensors"} {
+		key := []string{"a.weight", "b.weight"}[i]
+		seeded.Write(t, name, map[string]*ggml.Tensor{key: seeded.Tensor(key, 32, 32)}, "")
+	}
+	noError(t, os.Link("m-00002-of-00002.safetensors", "out.gguf"))
+	wantRefusal(t, "would replace the input", func() error {
+		return Convert(t.Context(), Conversion{Input: "m-00001-of-00002.safetensors", Output: "out.gguf", Type: "f16"})
+	})
 }
 
 func TestADerivedNameReplacesOnlyItsOwnOutput(t *testing.T) {

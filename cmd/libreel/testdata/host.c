@@ -30,7 +30,7 @@ static void called(void *user) { CHECK(user == &seen && pthread_equal(pthread_se
 
 static void notice(void *user, const char *text) {
     called(user);
-    seen.notices += strstr(text, "demo") || strstr(text, "64x32x9");
+    seen.notices += strstr(text, "built-in demo") || strstr(text, "64x32x9");
 }
 
 static void progress(void *user, const char *stage, double fraction, int step, int steps) {
