@@ -23,6 +23,8 @@ type Batch struct {
 	Server    *Server
 	Overwrite bool // files that the batch did not write
 
+	// Presets is told, before the first job, how many of those to be done take each preset.
+	Presets func(jobs map[string]int)
 	// Report is told of each job that ends.
 	Report   func(Record, Count)
 	Progress func(output string, at pipeline.Progress)
@@ -40,6 +42,7 @@ type run struct {
 	model     string
 	tasks     []*task
 	pending   []*task // like ones together
+	copies    *copies // nil if workers do the jobs
 
 	counting sync.Mutex
 	count    Count
@@ -56,6 +59,9 @@ func (b Batch) Run(ctx context.Context) (count Count, err error) {
 			err = r.submit(ctx)
 		} else {
 			err = r.runHere(ctx)
+		}
+		if err == nil && ctx.Err() == nil {
+			r.pruneCheckpoints()
 		}
 		if count, err = r.count, cmp.Or(ctx.Err(), err, r.results.rewrite()); err == nil && count.Failed > 0 {
 			return fmt.Errorf("%d of %d jobs failed; %s says why, and the same command tries them again",
@@ -107,6 +113,11 @@ func (b Batch) with(ctx context.Context, dry bool, use func(*run) error) (err er
 	if err := r.findPending(ctx); err != nil {
 		return err
 	}
+	presets := map[string]int{}
+	for _, t := range r.pending {
+		presets[t.preset]++
+	}
+	b.Presets(presets)
 	return use(r)
 }
 
@@ -117,7 +128,7 @@ func modelOf(ctx context.Context, p *pipeline.Pipeline, config pipeline.Config) 
 }
 
 func (r *run) checkRows(ctx context.Context, rows []row) error {
-	c, wrong := checker{r, map[string]string{}, map[string]int{}}, mistakes{file: r.File}
+	c, wrong := checker{r, map[string]input{}, map[string]bool{}, map[string]int{}}, mistakes{file: r.File}
 	for _, row := range rows {
 		if wrong.enough() || ctx.Err() != nil {
 			break
@@ -154,9 +165,7 @@ func (r *run) findPending(ctx context.Context) error {
 			wrong.add(t.line, r.plan(ctx, t))
 		}
 	}
-	for _, t := range r.tasks {
-		wrong.add(t.line, r.checkInputsStay(t))
-	}
+	r.protectInputs(&wrong)
 	slices.SortStableFunc(r.pending, func(a, b *task) int { return firstOfShape[a.shape] - firstOfShape[b.shape] })
 	r.count = Count{Jobs: len(r.tasks), Earlier: len(r.tasks) - len(r.pending)}
 	return cmp.Or(ctx.Err(), wrong.err())
@@ -175,16 +184,6 @@ func (r *run) plan(ctx context.Context, t *task) error {
 		return nil
 	}
 	return err
-}
-
-func (r *run) checkInputsStay(t *task) error {
-	for name, in := range t.inputs {
-		path, _ := r.folder.inside(in.Path)
-		if other := r.results.files[folded(path)]; other != nil && r.results.records[other.output].Status != Done {
-			return Refusef("its input %s is about to be written by line %d; make that in a batch before this one", name, other.line)
-		}
-	}
-	return nil
 }
 
 // settle is that of the results, with a report.

@@ -20,7 +20,7 @@ import (
 // A batch keeps these in its folder, beside the outputs.
 const (
 	resultsName = "results.jsonl"
-	stateName   = ".reel" // a folder with the lock, the id and the work
+	stateName   = ".reel" // a folder with the lock, the id, the work and checkpoints
 )
 
 // folder is where a batch puts its outputs.
@@ -28,6 +28,7 @@ type folder struct {
 	name string   // as the user gave it
 	real string   // absolute, with links resolved
 	root *os.Root // nil in a dry run if there is no folder yet
+	dry  bool
 	lock *flock.Flock
 	id   string // random, and made once
 	work string // has the files that are not whole yet, and is emptied by each run
@@ -41,11 +42,10 @@ func outputErrorf(format string, args ...any) error { return outputError{fmt.Err
 
 // openFolder makes the folder and locks it. A dry run leaves it as it is.
 func openFolder(name string, dry bool) (f *folder, err error) {
-	f = &folder{name: name}
+	f = &folder{name: name, dry: dry}
 	if f.real, err = resolved(name); err == nil && dry {
-		if f.work, err = os.MkdirTemp("", "reel-"); err == nil {
-			f.root, _ = os.OpenRoot(f.real)
-		}
+		f.work = filepath.Join(os.TempDir(), "reel-"+rand.Text()) // which is never made, so a kill leaves nothing
+		f.root, _ = os.OpenRoot(f.real)
 	} else if err == nil {
 		err = f.claim()
 	}

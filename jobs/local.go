@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -29,11 +30,20 @@ type line struct {
 	group   int
 }
 
-// take gives smaller groups towards the end if there are several devices, so that they finish together.
+// take gives smaller groups towards the end if there are several devices, so that they finish together, and
+// where the copies of many large inputs would be needed at once.
 func (l *line) take() []*task {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	n := min(l.group, (len(l.tasks)+2*l.devices-2)/(2*l.devices-1))
+	inputs := map[string]input{}
+	for i, t := range l.tasks[:n] {
+		maps.Copy(inputs, t.inputs)
+		if len(t.inputs) > 0 && i > 0 && bytesOf(inputs) > bytesOf(l.tasks[0].inputs)+copyAheadBytes {
+			n = i
+			break
+		}
+	}
 	group := l.tasks[:n]
 	if l.tasks = l.tasks[n:]; n == 0 {
 		l.devices--
@@ -53,6 +63,7 @@ func (l *line) giveBack(tasks []*task) bool {
 }
 
 func (r *run) runHere(ctx context.Context) error {
+	r.copies = newCopies(ctx, filepath.Join(r.folder.work, "inputs"), r.pending)
 	waiting := &line{tasks: r.pending, devices: len(r.pipelines), group: maxGroup}
 	if limit := r.Config.MaxRAM; limit > 0 { // of which the prompts get a sixteenth
 		waiting.group = min(max(int(limit/16/encodingBytes)/len(r.pipelines), 1), maxGroup)
@@ -75,23 +86,48 @@ func (r *run) runOn(ctx context.Context, p *pipeline.Pipeline, waiting *line) er
 			if err != nil {
 				return errors.Join(outputError{err}, saving.Wait())
 			}
-			a.render(ctx, p, filepath.Join(drafts, path.Base(t.output)), r.Config.MaxRAM == 0)
+			a.path = filepath.Join(drafts, path.Base(t.output))
+			r.restoreSampling(t, a)
+			a.render(ctx, p, r.Config.MaxRAM == 0)
+			if errors.Is(a.err, pipeline.ErrDevice) && ctx.Err() == nil {
+				r.keepSampling(t, a) // before another device looks for it
+				if waiting.giveBack(group[i:]) {
+					r.Config.Notice(fmt.Sprintf("the other devices take over the jobs of %s: %v", p.Device().Name, a.err))
+					return saving.Wait()
+				}
+			}
+			saving.Go(func() error { return r.conclude(ctx, t, a, p.Device().Name) })
 			if ctx.Err() != nil {
 				return saving.Wait()
 			}
-			if errors.Is(a.err, pipeline.ErrDevice) && waiting.giveBack(group[i:]) {
-				r.Config.Notice(fmt.Sprintf("the other devices take over the jobs of %s: %v", p.Device().Name, a.err))
-				return saving.Wait()
-			}
-			saving.Go(func() error {
-				if a.save(ctx); ctx.Err() != nil && a.err != nil {
-					return nil //nolint:nilerr // it stays pending
-				}
-				return errors.Join(r.settle(t, drafts, Effort{Device: p.Device().Name, Seconds: a.seconds}, a.err), os.RemoveAll(drafts))
-			})
 		}
 	}
 	return saving.Wait()
+}
+
+// conclude saves and records what an attempt has made. A task that was interrupted stays pending.
+func (r *run) conclude(ctx context.Context, t *task, a *attempt, device string) error {
+	graceful, cancel := withGrace(ctx)
+	defer cancel()
+	a.save(graceful)
+	if a.err != nil && ctx.Err() != nil {
+		r.keepSampling(t, a)
+		return nil //nolint:nilerr // the batch reports the interruption
+	}
+	r.copies.release(t)
+	failure, drafts := a.err, filepath.Dir(a.path)
+	if failure == nil && a.silent {
+		failure = errSilent
+	}
+	err := r.settle(t, drafts, Effort{Device: device, Seconds: a.seconds}, failure)
+	// Files that are still drafts could not be given their names.
+	left, _ := os.ReadDir(drafts)
+	if a.err != nil || len(left) >= len(t.names) {
+		r.keepSampling(t, a)
+	} else {
+		r.dropCheckpoint(t)
+	}
+	return errors.Join(err, os.RemoveAll(drafts))
 }
 
 // encodeTogether reads the tasks' inputs and runs the text stage for all of them.
@@ -101,7 +137,7 @@ func (r *run) encodeTogether(ctx context.Context, p *pipeline.Pipeline, tasks []
 	var requests []pipeline.Request
 	for _, t := range tasks {
 		a := &attempt{job: t.job}
-		if a.request, a.err = t.job.Request(ctx, t.locate); a.err == nil {
+		if a.request, a.err = r.copies.request(ctx, t); a.err == nil {
 			a.request.Progress = func(at pipeline.Progress) { r.Progress(t.output, at) }
 			a.request, a.err = p.ResolveFor(ctx, a.request, filepath.Join(r.folder.work, path.Base(t.output)))
 		}
@@ -117,45 +153,4 @@ func (r *run) encodeTogether(ctx context.Context, p *pipeline.Pipeline, tasks []
 		sound[i].request.Encoding, sound[i].text = encoding, time.Since(began)/time.Duration(len(encodings))
 	}
 	return all
-}
-
-// attempt is a job on its way to files. Each step does nothing after an error.
-type attempt struct {
-	job     Job
-	request pipeline.Request
-	text    time.Duration // its share of a text stage that ran before
-	err     error
-
-	path    string
-	clip    *pipeline.Clip // unless nil, is yet to be saved
-	seconds map[string]float64
-}
-
-// render does the part that needs the device. With later, it leaves the saving of a single result to save, at the
-// cost of having two clips in memory.
-func (a *attempt) render(ctx context.Context, p *pipeline.Pipeline, path string, later bool) {
-	if a.err != nil {
-		return
-	}
-	watch, request, files := newStopwatch(), a.request, a.job.Files(path)
-	if a.text > 0 {
-		watch.began, watch.spent[string(pipeline.StageText)] = watch.began.Add(-a.text), a.text
-	}
-	request.Progress = watch.beside(request.Progress)
-	if !later || files.Count > 1 || files.First != 0 {
-		_, a.err = p.GenerateFiles(ctx, request, files)
-	} else if a.clip, a.err = p.Generate(ctx, request); a.err == nil && files.NoParameters {
-		a.clip.Parameters = ""
-	}
-	if errors.Is(a.err, pipeline.ErrSoundLost) { // whose text says that the picture is kept
-		a.err = errors.New("the sound has a NaN or an infinity; try the precision f32, or reel generate, which keeps the picture")
-	}
-	a.path, a.seconds, a.request = path, watch.stop(), pipeline.Request{}
-}
-
-func (a *attempt) save(ctx context.Context) {
-	if began := time.Now(); a.err == nil && a.clip != nil {
-		a.err = a.clip.SaveContext(ctx, a.path)
-		a.clip, a.seconds["save"] = nil, inSeconds(time.Since(began))
-	}
 }

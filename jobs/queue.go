@@ -6,11 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"iter"
 	"net/url"
-	"os"
 	"strings"
 	"sync"
 	"time"
@@ -33,6 +30,9 @@ const (
 	jobStream, jobSubjects       = "REEL_JOBS", "reel.jobs."
 	resultStream, resultSubjects = "REEL_RESULTS", "reel.results."
 	bucket                       = "reel"
+	// NATS's ADR-20 lays out an object store in a stream.
+	objectStream                = "OBJ_" + bucket
+	metaSubjects, chunkSubjects = "$O." + bucket + ".M.", "$O." + bucket + ".C."
 
 	messageVersion = 1
 	lease          = 30 * time.Second // after which a silent worker's job goes to another
@@ -58,16 +58,21 @@ type answer struct {
 	Version int               `json:"version"`
 	Error   string            `json:"error,omitempty"`
 	Objects map[string]string `json:"objects,omitempty"` // by the names of the files
+	// Silent is set where the objects are a video without its audio, as the Error says.
+	Silent bool `json:"silent,omitempty"`
 	Effort
 }
 
 func inputObject(batch, sha256 string) string { return batch + "/in/" + sha256 }
+
+func checkpointObject(batch, task string) string { return batch + "/unfinished/" + task }
 
 // queue is a connection that outlasts a restart of the server.
 type queue struct {
 	conn   *nats.Conn
 	js     jetstream.JetStream
 	model  string
+	traits traits // of the model
 	notice func(string)
 
 	mutex   sync.Mutex
@@ -79,17 +84,18 @@ type session struct {
 	jetstream.JetStream
 	jobs, results jetstream.Stream
 	objects       jetstream.ObjectStore
+	objectStream  jetstream.Stream // under that store
 	consumer      jetstream.Consumer
 
 	alive context.Context
 	end   context.CancelFunc
 }
 
-func connect(ctx context.Context, server Server, model string, notice func(string)) (_ *queue, err error) {
+func connect(ctx context.Context, server Server, model string, traits traits, notice func(string)) (_ *queue, err error) {
 	if strings.Trim(server.URL, ", ") == "" { // the library would try one of its own
 		return nil, Refusef("give the server with --nats, as in --nats nats://render-host:4222")
 	}
-	q := &queue{model: model, notice: notice}
+	q := &queue{model: model, traits: traits, notice: notice}
 	options := []nats.Option{
 		nats.Name("reel"), nats.MaxReconnects(-1), nats.ReconnectWait(500 * time.Millisecond), nats.ReconnectJitter(time.Second, 2*time.Second),
 		nats.ReconnectBufSize(-1), // a call then fails at once, and is made again as a whole
@@ -121,6 +127,9 @@ func connect(ctx context.Context, server Server, model string, notice func(strin
 	}
 	if err != nil {
 		q.conn.Close()
+		if isOverLimit(err) {
+			return nil, fmt.Errorf("cannot use JetStream: %w; reel needs three streams on disk, so raise the account's limits", err)
+		}
 		return nil, fmt.Errorf("cannot use JetStream: %w; start nats-server with --jetstream, and allow this user its use", err)
 	}
 	return q, nil
@@ -148,41 +157,15 @@ func (q *queue) session(ctx context.Context) (_ *session, err error) {
 		return q.current, nil
 	}
 	s := &session{JetStream: q.js}
-	if s.jobs, err = s.ensureStream(ctx, jobStream, jobSubjects, jetstream.WorkQueuePolicy); err != nil {
+	if err := s.ensureStreams(ctx); err != nil {
 		return nil, err
 	}
-	if s.results, err = s.ensureStream(ctx, resultStream, resultSubjects, jetstream.LimitsPolicy); err != nil {
-		return nil, err
-	}
-	if s.objects, err = s.ObjectStore(ctx, bucket); errors.Is(err, jetstream.ErrBucketNotFound) {
-		s.objects, err = s.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: bucket, TTL: objectLife})
-	}
-	if err != nil {
-		return nil, err
-	}
-	// The server's own MaxDeliver would drop a job and tell no submitter, so workers count the tries.
-	if s.consumer, err = s.jobs.Consumer(ctx, q.model); errors.Is(err, jetstream.ErrConsumerNotFound) {
-		s.consumer, err = s.jobs.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
-			Durable: q.model, FilterSubject: jobSubjects + q.model + ".>", AckPolicy: jetstream.AckExplicitPolicy, AckWait: lease,
-			MaxWaiting: maxWorkers, MaxAckPending: 2 * maxWorkers, InactiveThreshold: objectLife,
-		})
-	}
-	if err != nil {
+	if err := s.ensureConsumer(ctx, q.model, q.traits); err != nil {
 		return nil, err
 	}
 	s.alive, s.end = context.WithCancel(context.Background())
 	q.current = s
 	return s, nil
-}
-
-func (s *session) ensureStream(ctx context.Context, name, subjects string, retention jetstream.RetentionPolicy) (jetstream.Stream, error) {
-	stream, err := s.Stream(ctx, name)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		return s.CreateStream(ctx, jetstream.StreamConfig{
-			Name: name, Subjects: []string{subjects + ">"}, Retention: retention, MaxAge: messageLife, Discard: jetstream.DiscardNew,
-		})
-	}
-	return stream, err
 }
 
 // do makes a call that may be repeated. It waits for a lost connection however long that takes, and gives a server that
@@ -217,7 +200,7 @@ func (q *queue) do(ctx context.Context, call func(context.Context, *session) err
 
 func isFinal(err error) bool {
 	_, onDisk := errors.AsType[*fs.PathError](err)
-	return onDisk || errors.Is(err, pipeline.ErrRequest) || errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, nats.ErrMaxPayload)
+	return onDisk || isFull(err) || errors.Is(err, pipeline.ErrRequest) || errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, nats.ErrMaxPayload)
 }
 
 func pause(ctx context.Context, d time.Duration) error {
@@ -241,73 +224,11 @@ func (q *queue) sendOnce(ctx context.Context, subject string, message any) error
 	})
 }
 
-// forTransfer allows for a tenth of a megabyte a second. Without a deadline the library gives an object five seconds.
-func forTransfer(ctx context.Context, bytes int64) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, time.Minute+time.Duration(bytes/100_000)*time.Second)
-}
-
-func (q *queue) put(ctx context.Context, object, path string) (info *jetstream.ObjectInfo, err error) {
-	err = q.do(ctx, func(ctx context.Context, s *session) error {
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = file.Close() }() // it was only read
-		stat, err := file.Stat()
-		if err != nil {
-			return err
-		}
-		ctx, cancel := forTransfer(ctx, stat.Size())
-		defer cancel()
-		info, err = s.objects.Put(ctx, jetstream.ObjectMeta{Name: object}, file)
-		return err
-	})
-	return info, err
-}
-
-// get has the library check the object's hash.
-func (q *queue) get(ctx context.Context, object, path string) error {
-	return q.do(ctx, func(ctx context.Context, s *session) error {
-		info, err := s.objects.GetInfo(ctx, object)
-		if err != nil {
-			return err
-		}
-		ctx, cancel := forTransfer(ctx, int64(info.Size))
-		defer cancel()
-		from, err := s.objects.Get(ctx, object)
-		if err != nil {
-			return err
-		}
-		file, err := os.Create(path)
-		if err != nil {
-			return errors.Join(err, from.Close())
-		}
-		copied := make(chan error, 1)
-		go func() { // a read that waits for a lost server ends only at the deadline
-			_, err := io.Copy(file, from)
-			copied <- errors.Join(err, from.Close())
-		}()
-		select {
-		case err = <-copied:
-		case <-ctx.Done():
-			err = ctx.Err()
-		}
-		return errors.Join(err, file.Sync(), file.Close())
-	})
-}
-
-// drop deletes objects. One that it misses expires.
-func (q *queue) drop(ctx context.Context, objects iter.Seq[string]) {
-	for object := range objects {
-		_ = q.do(ctx, func(ctx context.Context, s *session) error { return s.objects.Delete(ctx, object) })
-	}
-}
-
 // remove deletes the first messages of some subjects, up to a sequence number. It does not purge them, since that moves
 // the consumer of nats-server 2.9 past all other jobs.
 func (q *queue) remove(ctx context.Context, stream, subjects string, upTo uint64) error {
 	return q.do(ctx, func(ctx context.Context, s *session) error {
-		from := map[string]jetstream.Stream{jobStream: s.jobs, resultStream: s.results}[stream]
+		from := map[string]jetstream.Stream{jobStream: s.jobs, resultStream: s.results, objectStream: s.objectStream}[stream]
 		for {
 			first, err := from.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(subjects))
 			if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && first.Sequence > upTo {

@@ -8,10 +8,13 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/reel/reel/internal/atomicfile"
 )
 
 const resultsVersion = 1
@@ -33,7 +36,8 @@ type Record struct {
 	Prompt  string `json:"prompt"`
 	Seed    int    `json:"seed"`
 	Key     string `json:"key"`
-	// Files are those that were last written for this output. Unless the job is done, they are outdated.
+	// Files are those that were last written for this output. Unless the job is done, they are outdated
+	// or lack their audio.
 	Files []File `json:"files,omitempty"`
 	Effort
 	Finished time.Time `json:"finished,omitzero"`
@@ -41,6 +45,7 @@ type Record struct {
 
 // Effort is what it took to run a job.
 type Effort struct {
+	Preset  string             `json:"preset,omitempty"`
 	Worker  string             `json:"worker,omitempty"`
 	Device  string             `json:"device,omitempty"`
 	Tries   int                `json:"tries,omitempty"`
@@ -60,6 +65,7 @@ type results struct {
 	*folder
 	claims
 	overwrite bool
+	inputs    fileSet // which no outdated output takes with it
 
 	mutex   sync.Mutex
 	records map[string]Record   // by output
@@ -84,7 +90,7 @@ func readResults(f *folder) (*results, error) {
 			r.torn = true
 		case record.Version > resultsVersion:
 			return nil, outputErrorf("%s is from a later release of reel; use that, or name another folder", name)
-		case err != nil || record.Version < 1:
+		case err != nil || record.Version < 1 || record.Output == "":
 			return nil, outputErrorf("%s, line %d is no record of reel's; take it out, or name another folder", name, number)
 		default:
 			record.Line = 0
@@ -105,7 +111,7 @@ func (r *results) note(record Record) {
 func (r *results) recordOf(t *task) Record {
 	return Record{
 		Version: resultsVersion, Line: t.line, Output: t.output, Status: Pending, Prompt: t.prompt, Seed: t.job.Whole("seed"),
-		Key: t.key, Files: r.records[t.output].Files,
+		Key: t.key, Files: r.records[t.output].Files, Effort: Effort{Preset: t.preset},
 	}
 }
 
@@ -185,30 +191,33 @@ func (r *results) append(record Record) error {
 	return nil
 }
 
-// settle records how a task ended. Unless it failed, its files move from the folder of drafts to their places. The
-// error is one that ends the batch.
+// settle records how a task ended. Its files move from the folder of drafts to their places, unless it failed for
+// another reason than errSilent. The error is one that ends the batch.
 func (r *results) settle(t *task, drafts string, effort Effort, failure error) (Record, error) {
-	files := make([]File, len(t.names))
-	for i, path := range t.paths() {
-		if files[i].Path = path; failure == nil {
-			files[i].SHA256, files[i].Bytes, failure = hashOf(os.Open(filepath.Join(drafts, t.names[i])))
-		}
+	silent := errors.Is(failure, errSilent)
+	var files []File
+	if failure == nil || silent {
+		files, failure = hashDrafts(t, drafts, silent)
 	}
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	record := r.recordOf(t)
 	record.Effort, record.Finished = effort, time.Now().UTC().Truncate(time.Millisecond)
+	record.Preset = t.preset
 	if failure == nil {
-		failure = r.makeRoom(t, files)
+		failure = r.makeRoom(t, drafts, files)
 	}
 	if failure == nil {
 		record.Status, record.Files = Done, files
+		if silent {
+			record.Status, record.Error = Failed, errSilent.Error()
+		}
 		if err := r.append(record); err != nil {
 			return record, err
 		}
 		from, _ := filepath.Rel(r.real, drafts)
 		for i := 0; i < len(files) && failure == nil; i++ {
-			failure = r.root.Rename(filepath.Join(from, t.names[i]), files[i].Path)
+			failure = r.root.Rename(filepath.Join(from, path.Base(files[i].Path)), files[i].Path)
 		}
 	}
 	if failure == nil {
@@ -218,10 +227,31 @@ func (r *results) settle(t *task, drafts string, effort Effort, failure error) (
 	return record, r.append(record)
 }
 
+// hashDrafts describes a task's files. A silent result may lack the WAV beside it.
+func hashDrafts(t *task, drafts string, silent bool) (files []File, _ error) {
+	for _, name := range t.names {
+		sum, bytes, err := hashOf(os.Open(filepath.Join(drafts, name)))
+		if silent && errors.Is(err, fs.ErrNotExist) && isWAV(name) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, File{Path: path.Join(t.folder, name), Bytes: bytes, SHA256: sum})
+	}
+	return files, nil
+}
+
+func isWAV(name string) bool { return folded(path.Ext(name)) == ".wav" }
+
 // makeRoom removes the files that the task's new ones outdate, such as the last frames of a longer clip.
-func (r *results) makeRoom(t *task, files []File) error {
+// The new ones get the permissions of those that they replace.
+func (r *results) makeRoom(t *task, drafts string, files []File) error {
 	for _, file := range files {
 		if err := r.checkFree(file.Path, file.SHA256); err != nil {
+			return err
+		}
+		if err := atomicfile.KeepPermissions(filepath.Join(drafts, path.Base(file.Path)), filepath.Join(r.real, file.Path)); err != nil {
 			return err
 		}
 	}
@@ -230,10 +260,12 @@ func (r *results) makeRoom(t *task, files []File) error {
 	}
 	for _, old := range r.records[t.output].Files {
 		other := r.files[folded(old.Path)]
-		if takenOver := other != nil && r.records[other.output].Status == Done; !takenOver && r.hash(old.Path) == old.SHA256 {
-			if err := r.root.Remove(old.Path); err != nil {
-				return err
-			}
+		takenOver := other != nil && r.records[other.output].Status == Done
+		if takenOver || r.hash(old.Path) != old.SHA256 || r.inputs.find(filepath.Join(r.real, old.Path)) != nil {
+			continue
+		}
+		if err := r.root.Remove(old.Path); err != nil {
+			return err
 		}
 	}
 	return nil

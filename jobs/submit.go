@@ -24,8 +24,9 @@ import (
 )
 
 const (
-	pollInterval  = 200 * time.Millisecond
-	maxCollecting = 8 // results at once
+	pollInterval    = 200 * time.Millisecond
+	backlogInterval = 500 * time.Millisecond
+	maxCollecting   = 8 // results at once
 )
 
 // submitter has workers do a batch's pending tasks. All that it must remember is in the batch's folder or on the
@@ -33,52 +34,69 @@ const (
 type submitter struct {
 	*run
 	*queue
-	batch string
+	batch   string
+	backlog bool // some tasks wait for room on the server
 
 	mutex   sync.Mutex
 	waiting map[string]*task // by their ids
 	lost    map[string]int   // how often each one's files were gone from the server
 }
 
-func (t *task) id() string { return digest(t.key, t.output) }
-
 func (r *run) submit(ctx context.Context) error {
-	q, err := connect(ctx, *r.Server, r.model, r.Config.Notice)
+	traits, err := traitsOf(ctx, r.pipelines[0], r.Config)
+	if err != nil {
+		return err
+	}
+	q, err := connect(ctx, *r.Server, r.model, traits, r.Config.Notice)
 	if err != nil {
 		return err
 	}
 	defer q.close()
 	s := &submitter{run: r, queue: q, batch: r.folder.id, waiting: map[string]*task{}, lost: map[string]int{}}
 	for _, t := range r.pending {
-		s.waiting[t.id()] = t
+		s.waiting[t.id] = t
 	}
 	var reconciled time.Time
-	for idle, warned := false, false; ; {
-		if time.Since(reconciled) > lease {
+	lookedForWorkers := time.Now()
+	for {
+		if since := time.Since(reconciled); since > lease || s.backlog && since > backlogInterval {
 			if err := s.reconcile(ctx); err != nil {
 				return err
-			}
-			if idle && !warned {
-				warned = s.warnOfNoWorker(ctx)
 			}
 			reconciled = time.Now()
 		}
 		found, err := s.collectSome(ctx)
-		if idle = found == 0; err == nil && idle && len(s.waiting) == 0 {
-			s.dropInputs(ctx)
-			return s.remove(ctx, jobStream, jobSubjects+"*."+s.batch+".*", math.MaxUint64)
-		}
-		if err == nil && idle {
-			err = pause(ctx, pollInterval)
-		}
 		if err != nil {
+			return err
+		}
+		if found > 0 {
+			continue
+		}
+		if len(s.waiting) == 0 {
+			return s.clear(ctx)
+		}
+		if time.Since(lookedForWorkers) > matchInterval {
+			s.explainNoWorker(ctx)
+			lookedForWorkers = time.Now()
+		}
+		if err := pause(ctx, pollInterval); err != nil {
 			return err
 		}
 	}
 }
 
-func (s *submitter) subjects(ctx context.Context, stream, filter string) (subjects map[string]uint64, err error) {
-	err = s.do(ctx, func(ctx context.Context, session *session) error {
+// clear takes all of a finished batch off the server, also what killed workers and submitters have left.
+func (s *submitter) clear(ctx context.Context) error {
+	if err := s.remove(ctx, jobStream, jobSubjects+"*."+s.batch+".*", math.MaxUint64); err != nil {
+		return err
+	}
+	objects, err := s.objectsUnder(ctx, s.batch+"/")
+	s.drop(ctx, maps.Keys(objects))
+	return err
+}
+
+func (q *queue) subjects(ctx context.Context, stream, filter string) (subjects map[string]uint64, err error) {
+	err = q.do(ctx, func(ctx context.Context, session *session) error {
 		handle, err := session.Stream(ctx, stream) // one of its own, since Info writes to it
 		if err != nil {
 			return err
@@ -113,25 +131,57 @@ func (s *submitter) reconcile(ctx context.Context) error {
 			}
 		}
 	}
-	uploaded := map[string]bool{}
+	var sent, unsent []*task
 	for _, t := range s.pending {
-		id := t.id()
-		subject := jobSubjects + s.queue.model + "." + s.batch + "." + id
-		if s.waiting[id] == nil || queued[subject]+answered[resultSubjects+s.batch+"."+id] > 0 {
-			continue
+		switch {
+		case s.waiting[t.id] == nil:
+		case queued[s.subjectOf(t)]+answered[resultSubjects+s.batch+"."+t.id] > 0:
+			sent = append(sent, t)
+		default:
+			unsent = append(unsent, t)
 		}
-		err := s.uploadInputs(ctx, t, uploaded)
+	}
+	return s.send(ctx, sent, unsent)
+}
+
+func (s *submitter) subjectOf(t *task) string {
+	return jobSubjects + s.queue.model + "." + s.batch + "." + t.id
+}
+
+// send queues tasks for as long as the server has room, and leaves the rest as a backlog.
+func (s *submitter) send(ctx context.Context, sent, unsent []*task) error {
+	s.backlog = false
+	if len(unsent) == 0 {
+		return nil
+	}
+	uploads, err := s.newUploads(ctx, sent)
+	if err != nil {
+		return err
+	}
+	underway := len(sent)
+	for _, t := range unsent {
+		err := uploads.add(ctx, t)
 		if err == nil {
-			err = s.sendOnce(ctx, subject, orderOf(t))
+			err = s.sendOnce(ctx, s.subjectOf(t), orderOf(t))
 		}
 		if errors.Is(err, nats.ErrMaxPayload) {
 			err = Refusef("the job is over the server's max_payload of %d bytes; shorten its prompt", s.conn.MaxPayload())
 		}
-		if isFinal(err) {
-			delete(s.waiting, id)
-			err = s.settle(t, "", Effort{}, err)
-		}
-		if err != nil {
+		switch {
+		case err == nil:
+			underway++
+		case isFull(err):
+			s.backlog = true
+			if underway == 0 { // so no job of this batch will make room
+				s.noticeFull(err)
+			}
+			return nil
+		case isFinal(err):
+			delete(s.waiting, t.id)
+			if err := s.settle(t, "", Effort{}, err); err != nil {
+				return err
+			}
+		default:
 			return err
 		}
 	}
@@ -156,83 +206,11 @@ func lastToken(subject string) string { return subject[strings.LastIndexByte(sub
 
 // orderOf leaves a worker no folder to look in: each file that the job names is among the inputs.
 func orderOf(t *task) order {
-	o := order{Version: messageVersion, Job: maps.Clone(t.job), Output: path.Base(t.output), Inputs: map[string]input{}}
+	o := order{Version: messageVersion, Job: maps.Clone(t.sealed), Output: path.Base(t.output), Inputs: t.inputs}
 	if len(t.tags) > 0 {
-		o.Job["prompt"], o.Job["lora"] = []string{loraTag.ReplaceAllString(t.prompt, "")}, slices.Concat(t.job["lora"], t.tags)
-		delete(o.Job, "prompt-file")
-	}
-	if t.upscaler != "" {
-		o.Job["hires-upscaler"] = []string{t.upscaler}
-	}
-	delete(o.Job, "hires-upscalers-dir")
-	delete(o.Job, "lora-model-dir")
-	home, _ := os.UserHomeDir()
-	for name, in := range t.inputs {
-		in.Path = in.named
-		if inside, err := filepath.Rel(home, in.Path); err == nil && filepath.IsAbs(in.Path) && filepath.IsLocal(inside) {
-			in.Path = "~/" + filepath.ToSlash(inside) // as the pipeline stores it
-		}
-		o.Inputs[name] = in
+		o.Job["prompt"], o.Job["lora"] = []string{loraTag.ReplaceAllString(t.prompt, "")}, slices.Concat(t.sealed["lora"], t.tags)
 	}
 	return o
-}
-
-// objectsOf has the path of each of a task's inputs by its hash.
-func objectsOf(t *task) map[string]string {
-	paths := map[string]string{}
-	for _, in := range t.inputs {
-		if paths[in.SHA256] = in.Path; in.Config != "" {
-			paths[in.Config] = in.configPath()
-		}
-	}
-	return paths
-}
-
-func (s *submitter) uploadInputs(ctx context.Context, t *task, uploaded map[string]bool) error {
-	for sum, path := range objectsOf(t) {
-		if uploaded[sum] {
-			continue
-		}
-		var info *jetstream.ObjectInfo
-		err := s.do(ctx, func(ctx context.Context, session *session) (err error) {
-			info, err = session.objects.GetInfo(ctx, inputObject(s.batch, sum))
-			return err
-		})
-		if errors.Is(err, jetstream.ErrObjectNotFound) || err == nil && (time.Since(info.ModTime) > objectFresh || !hasHash(info, sum)) {
-			info, err = s.put(ctx, inputObject(s.batch, sum), path)
-		}
-		if err != nil {
-			return err
-		}
-		if uploaded[sum] = hasHash(info, sum); !uploaded[sum] {
-			return Refusef("%s has changed since the batch began", path)
-		}
-	}
-	return nil
-}
-
-func hasHash(info *jetstream.ObjectInfo, sum string) bool {
-	raw, _ := jetstream.DecodeObjectDigest(info.Digest)
-	return fmt.Sprintf("%x", raw) == sum
-}
-
-func (s *submitter) dropInputs(ctx context.Context) {
-	objects := map[string]bool{}
-	for _, t := range s.tasks {
-		for sum := range objectsOf(t) {
-			objects[inputObject(s.batch, sum)] = true
-		}
-	}
-	s.drop(ctx, maps.Keys(objects))
-}
-
-func (s *submitter) warnOfNoWorker(ctx context.Context) bool {
-	consumer, err := s.js.Consumer(ctx, jobStream, s.queue.model)
-	none := err == nil && consumer.CachedInfo().NumWaiting == 0 && consumer.CachedInfo().NumAckPending == 0
-	if none {
-		s.notice(fmt.Sprintf("no worker has this model (%s); start reel worker with the same model and --precision", s.queue.model))
-	}
-	return none
 }
 
 // collectSome takes the results that are there, up to some number, so that the caller gets to its other work.
@@ -286,21 +264,25 @@ func (s *submitter) accept(ctx context.Context, t *task, a answer) error {
 	}
 	defer func() { _ = os.RemoveAll(drafts) }() // as is all of the work in the end
 	var failure error
+	names := t.names
+	if a.Silent {
+		names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return isWAV(name) && a.Objects[name] == "" })
+	}
 	switch {
-	case a.Error != "":
+	case a.Error != "" && !a.Silent:
 		failure = errors.New(a.Error)
-	case !slices.Equal(slices.Sorted(maps.Keys(a.Objects)), slices.Sorted(slices.Values(t.names))):
+	case !slices.Equal(slices.Sorted(maps.Keys(a.Objects)), slices.Sorted(slices.Values(names))):
 		failure = errors.New("the worker made other files than the job asks for; run one release of reel everywhere")
 	}
-	for i := 0; i < len(t.names) && failure == nil; i++ {
-		err := s.get(ctx, a.Objects[t.names[i]], filepath.Join(drafts, t.names[i]))
+	for i := 0; i < len(names) && failure == nil; i++ {
+		err := s.get(ctx, a.Objects[names[i]], filepath.Join(drafts, names[i]))
 		if errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, jetstream.ErrDigestMismatch) {
 			failure = fmt.Errorf("%w: the server has lost the result: %w", pipeline.ErrOutput, err)
 		} else if err != nil {
 			return err
 		}
 	}
-	id := t.id()
+	id := t.id
 	s.mutex.Lock()
 	s.lost[id]++
 	again := errors.Is(failure, pipeline.ErrOutput) && s.lost[id] < maxTries // reconcile then sends it anew
@@ -311,6 +293,9 @@ func (s *submitter) accept(ctx context.Context, t *task, a answer) error {
 	s.mutex.Unlock()
 	if again {
 		return nil
+	}
+	if failure == nil && a.Silent {
+		failure = errSilent
 	}
 	return s.settle(t, drafts, a.Effort, failure)
 }

@@ -7,8 +7,8 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"os"
 	"path"
@@ -25,28 +25,25 @@ import (
 
 // task is a row that has been checked.
 type task struct {
-	line     int
-	job      Job // over the defaults, with its seed settled
-	prompt   string
-	locate   Inputs
-	inputs   map[string]input // by the name that the job, or a tag in its prompt, gives
-	upscaler string           // its name there, if it is among them
-	tags     []string         // of LoRAs, as values of the field "lora"
+	line   int
+	job    Job // over the defaults, with its seed settled
+	prompt string
+	preset string
+	locate Inputs
+
+	// sealed is the job as it runs. It names its preset, and each of its files by that input's id.
+	sealed   Job
+	inputs   map[string]input  // by their ids
+	tags     []string          // the LoRAs in the sealed prompt, as values of the field "lora"
+	sources  []string          // the paths of all files that it reads
+	versions map[string]string // of the inputs, by the names that the row gives
 
 	output string   // as the row names it, from the batch's folder, with slashes
 	folder string   // of its files, likewise, but with links resolved
 	names  []string // of the files that it makes there
 	key    string   // changes with anything that the files depend on
+	id     string   // changes with the key and the output
 	shape  string   // is the same for tasks that run the same graphs
-}
-
-// input is a file that a job reads.
-type input struct {
-	Path   string `json:"path"` // which a worker only stores in the result's settings
-	SHA256 string `json:"sha256"`
-	Config string `json:"config,omitempty"` // the hash of a PEFT adapter's settings
-
-	named string // Path without an extension that the job left out
 }
 
 // digest is a hash of some values.
@@ -69,26 +66,18 @@ func hashOf(file *os.File, err error) (sum string, bytes int64, _ error) {
 // checker turns the rows of a file into tasks.
 type checker struct {
 	*run
-	hashes map[string]string // of inputs, by their paths
-	twins  map[string]int    // how many rows so far had each made-up name
+	inputs  map[string]input // by the paths that rows give
+	indexed map[string]bool  // hashes of the lists of files that are in the index
+	twins   map[string]int   // how many rows so far had each made-up name
 }
 
 func (c *checker) check(ctx context.Context, r row) (*task, error) {
-	t := &task{line: r.line, job: r.job.Over(c.Defaults), locate: c.locator(r.job), inputs: map[string]input{}}
+	t := &task{line: r.line, job: r.job.Over(c.Defaults), locate: c.locator(r.job), inputs: map[string]input{}, versions: map[string]string{}}
 	maps.DeleteFunc(t.job, func(name string, _ []string) bool { return !fieldsByName[bare(name)].OfJob() })
 	if !t.job.Has("prompt") && !t.job.Has("prompt-file") {
 		return nil, Refusef("there is no prompt; give one here, or one for all rows with -p")
 	}
-	request, err := t.job.Request(ctx, func(field, name string) (string, error) {
-		path, err := t.locate(field, name)
-		if field == "hires-upscaler" {
-			t.upscaler = name
-		}
-		if field != "lora-model-dir" {
-			t.inputs[name] = input{Path: path}
-		}
-		return path, err
-	})
+	request, err := c.readRequest(ctx, t)
 	if err == nil {
 		t.prompt = request.Prompt
 		t.output, err = c.outputOf(r.job, t.job.Text("output"), request)
@@ -104,23 +93,35 @@ func (c *checker) check(ctx context.Context, r row) (*task, error) {
 		t.folder, err = c.folder.resolve(path.Dir(t.output))
 	}
 	if err == nil {
-		t.addTags(request.LoRAFolder)
-		err = c.hashInputs(t)
+		err = c.sealTags(t, request.LoRAFolder)
 	}
 	if err != nil {
 		return nil, err
 	}
-	delete(t.job, "output")
-	sums := map[string]string{}
-	for name, in := range t.inputs {
-		sums[name] = in.SHA256 + in.Config
+	if c.Server != nil && !c.folder.dry {
+		c.indexInputs(ctx, t, request)
 	}
-	t.key, t.shape = digest(t.job, sums, t.names, c.model), shapeOf(t, request)
+	delete(t.job, "output")
+	t.key, t.shape = digest(t.job, t.versions, t.names, c.model), shapeOf(t, request)
+	t.id, t.preset = digest(t.key, t.output), request.Preset
 	if t.job.Whole("seed") < 0 { // at random for each folder and output, but the same in every run
 		request.Seed, _ = strconv.ParseInt(digest(c.folder.id, t.output)[:7], 16, 64)
 	}
 	t.job["seed"] = []string{strconv.FormatInt(request.Seed, 10)}
+	t.sealed["seed"], t.sealed["preset"] = t.job["seed"], []string{t.preset}
 	return t, nil
+}
+
+// indexInputs lets --from find a row's files on this machine, although a worker makes its result.
+func (c *checker) indexInputs(ctx context.Context, t *task, request pipeline.Request) {
+	files := digest(t.sources, request.Hires != nil)
+	if c.indexed[files] {
+		return
+	}
+	c.indexed[files] = true
+	if err := c.pipelines[0].IndexInputs(ctx, request); err != nil && ctx.Err() == nil {
+		c.Config.Notice(fmt.Sprintf("--from will need the files of these jobs named again: %v", err))
+	}
 }
 
 // locator counts a row's paths from the job file's folder, and those of the defaults from the working one.
@@ -129,11 +130,28 @@ func (c *checker) locator(own Job) Inputs {
 		if field == "hires-upscaler" && (own.Has("hires-upscalers-dir") || c.Defaults.Has("hires-upscalers-dir")) {
 			field = "hires-upscalers-dir"
 		}
+		folder := filepath.Dir(c.File)
 		if c.Defaults.Has(field) && !own.Has(field) {
-			return name, nil
+			folder = ""
 		}
-		return InFolder(filepath.Dir(c.File))(field, name)
+		source, _ := InFolder(folder)(field, name)
+		if field == "lora" || field == "hires-lora" {
+			return c.findLoRA(source, name)
+		}
+		return source, nil
 	}
+}
+
+// findLoRA gives the source if that exists, or else what the model's folder has under the name.
+func (c *checker) findLoRA(source, name string) (string, error) {
+	if _, exists := withExtension(source); exists {
+		return source, nil
+	}
+	found, err := c.pipelines[0].FindLoRA(name)
+	if found == name {
+		return source, err
+	}
+	return found, err
 }
 
 // outputOf checks the output that is given, or makes one up from the row alone if there is none or just an extension.
@@ -166,16 +184,24 @@ var driveLetter = regexp.MustCompile(`^[A-Za-z]:`)
 
 const maxResults = 1000 // as in the pipeline
 
+// resultPaths has the path of each result of a job whose output has been checked.
+func resultPaths(files pipeline.Files, frames int) (paths []string) {
+	all, _ := media.ParseOutput(files.Path)
+	all.First = files.First
+	count := max(files.Count, 1)
+	for i := range count {
+		paths = append(paths, all.Result(i, count, frames))
+	}
+	return paths
+}
+
 // fileNames lists the files that a resolved request makes.
 func fileNames(files pipeline.Files, r pipeline.Request) (names []string, _ error) {
 	count := cmp.Or(files.Count, 1)
 	if count < 1 || count > maxResults || files.First < 0 {
 		return nil, Refusef("there are to be %d results numbered from %d; use 1 to %d, from 0 or more", count, files.First, maxResults)
 	}
-	all, _ := media.ParseOutput(files.Path)
-	all.First = files.First
-	for i := range count {
-		name := all.Result(i, count, r.Frames)
+	for _, name := range resultPaths(files, r.Frames) {
 		one, err := media.ParseOutput(name)
 		if err != nil {
 			return nil, Refusef("%s: %w", name, err)
@@ -194,57 +220,8 @@ func fileNames(files pipeline.Files, r pipeline.Request) (names []string, _ erro
 	return names, nil
 }
 
-// loraTag is the pipeline's.
-var loraTag = regexp.MustCompile(`(?i)<\s*lora\s*:([^<>]*)>`)
-
-// addTags adds the LoRAs in a prompt that the pipeline has accepted to the inputs.
-func (t *task) addTags(folder string) {
-	for _, tag := range loraTag.FindAllStringSubmatch(t.prompt, -1) {
-		lora, _ := pipeline.ParseLoRA(tag[1])
-		path, _ := InFolder(folder)("lora", lora.Path)
-		t.inputs[path] = input{Path: path}
-		t.tags = append(t.tags, path+":"+strconv.FormatFloat(*cmp.Or(lora.Weight, new(1.0)), 'g', -1, 64))
-	}
-}
-
-// PEFT keeps a LoRA's scale in a file beside it.
-const adapterName, adapterConfigName = "adapter_model.safetensors", "adapter_config.json"
-
-func (in input) configPath() string { return filepath.Join(filepath.Dir(in.Path), adapterConfigName) }
-
-func (c *checker) hashInputs(t *task) (err error) {
-	for name, in := range t.inputs {
-		in.named = in.Path
-		for _, extension := range []string{"", ".safetensors", ".gguf"} { // which a LoRA's name may leave out
-			if info, err := os.Stat(in.Path + extension); err == nil && !info.IsDir() {
-				in.Path += extension
-				break
-			}
-		}
-		if in.SHA256, err = c.hash(in.Path); errors.Is(err, fs.ErrNotExist) {
-			return Refusef("%s: %w; check the path", in.Path, fs.ErrNotExist)
-		} else if err != nil {
-			return Refusef("%w; name a file", err)
-		}
-		if filepath.Base(in.Path) == adapterName {
-			in.Config, _ = c.hash(in.configPath())
-		}
-		t.inputs[name] = in
-	}
-	return nil
-}
-
-func (c *checker) hash(path string) (sum string, err error) {
-	if sum = c.hashes[path]; sum == "" {
-		if sum, _, err = hashOf(os.Open(path)); err == nil {
-			c.hashes[path] = sum
-		}
-	}
-	return sum, err
-}
-
 func shapeOf(t *task, r pipeline.Request) string {
-	rest := maps.Clone(t.job)
+	rest := maps.Clone(t.sealed)
 	for _, name := range strings.Fields("prompt prompt-file negative-prompt negative-prompt-file seed width height video-frames") {
 		delete(rest, name)
 	}

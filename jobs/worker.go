@@ -1,24 +1,24 @@
 package jobs
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
+	"path"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/gofrs/flock"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/reel/reel/internal/cache"
+	"github.com/reel/reel/internal/scratch"
 	"github.com/reel/reel/pipeline"
 )
 
@@ -43,11 +43,17 @@ func (w Worker) Run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	q, err := connect(ctx, w.Server, model, w.Config.Notice)
+	traits, err := traitsOf(ctx, pipelines[0], w.Config)
+	if err != nil {
+		return err
+	}
+	q, err := connect(ctx, w.Server, model, traits, w.Config.Notice)
 	if err != nil {
 		return err
 	}
 	defer q.close()
+	w.Config.Notice(describePreset(pipelines[0]))
+	q.explainOtherJobs(ctx)
 	host, _ := os.Hostname()
 	var devices errgroup.Group
 	for _, p := range pipelines {
@@ -56,6 +62,15 @@ func (w Worker) Run(ctx context.Context) (err error) {
 		devices.Go(func() error { return b.work(ctx) })
 	}
 	return devices.Wait()
+}
+
+// describePreset says what jobs get that name no preset.
+func describePreset(p *pipeline.Pipeline) string {
+	usual, err := p.Resolve(pipeline.Request{})
+	if err != nil {
+		return "the model's file does not tell its preset, so each job's batch chooses one, as with --preset"
+	}
+	return fmt.Sprintf("the model's preset is %s; a job may name another", usual.Preset)
 }
 
 // bench is a worker's device.
@@ -68,39 +83,23 @@ type bench struct {
 	kept     []string // the folders in it with the last job's inputs, so that a LoRA stays on the device
 }
 
-// claimScratch takes the first of the numbered folders that no process holds, and empties it of what a killed one left.
-func claimScratch() (string, *flock.Flock, error) {
-	cache, err := os.UserCacheDir()
-	if cache = filepath.Join(cache, "reel"); os.Getenv("REEL_CACHE_DIR") != "" {
-		cache, err = os.Getenv("REEL_CACHE_DIR"), nil
-	}
-	for n := 0; err == nil; n++ {
-		folder := filepath.Join(cache, fmt.Sprint("worker-", n))
-		lock, locked := flock.New(folder+".lock"), false
-		if err = os.MkdirAll(cache, 0o777); err == nil {
-			locked, err = lock.TryLock()
-		}
-		if locked {
-			if err = errors.Join(os.RemoveAll(folder), os.Mkdir(folder, 0o700)); err == nil {
-				return folder, lock, nil
-			}
-			err = errors.Join(err, lock.Close())
-		}
-	}
-	return "", nil, outputErrorf("there is no folder for the worker's files: %w; name one in REEL_CACHE_DIR", err)
-}
-
 // work saves and sends each result while the next job runs.
-func (b *bench) work(ctx context.Context) (err error) {
-	var lock *flock.Flock
-	if b.scratch, lock, err = claimScratch(); err != nil {
-		return err
+func (b *bench) work(ctx context.Context) error {
+	var own *scratch.Folder
+	cached, err := cache.Folder()
+	if err == nil {
+		own, err = scratch.Claim(cached, "worker-")
 	}
+	if err != nil {
+		return outputErrorf("there is no folder for the worker's files: %w; name one in REEL_CACHE_DIR", err)
+	}
+	b.scratch = own.Path
 	var sending errgroup.Group
 	sending.SetLimit(1)
 	for err == nil {
 		var d *delivery
 		if d, err = b.next(ctx); d == nil {
+			b.explainOtherJobs(ctx)
 			continue
 		}
 		b.render(ctx, d)
@@ -110,20 +109,22 @@ func (b *bench) work(ctx context.Context) (err error) {
 		sending.Go(func() error { return b.conclude(ctx, d) })
 	}
 	_ = sending.Wait()
-	_ = os.RemoveAll(b.scratch) // Windows keeps a mapped LoRA, which the next worker removes
-	return errors.Join(err, lock.Close())
+	return errors.Join(err, own.Close())
 }
 
 // delivery is a job in a worker's hands.
 type delivery struct {
 	attempt
-	message  jetstream.Msg
-	try      int
-	batch    string
-	answerTo string // the subject
-	output   string
-	drafts   string // a folder
-	release  func() // stops renewing the lease
+	message    jetstream.Msg
+	try        int
+	batch      string
+	task       string
+	preset     string
+	inputBytes int64
+	answerTo   string // the subject
+	output     string
+	drafts     string // a folder
+	release    func() // stops renewing the lease
 }
 
 // next waits a while for a job. It gives nil if none came, or if that has been answered and only not acknowledged.
@@ -146,8 +147,8 @@ func (b *bench) next(ctx context.Context) (*delivery, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.try, d.batch = int(meta.NumDelivered), tokens[len(tokens)-2]
-	d.answerTo = resultSubjects + d.batch + "." + tokens[len(tokens)-1]
+	d.try, d.batch, d.task = int(meta.NumDelivered), tokens[len(tokens)-2], tokens[len(tokens)-1]
+	d.answerTo = resultSubjects + d.batch + "." + d.task
 	held, release := context.WithCancel(context.Background())
 	d.release = release
 	go func() {
@@ -182,22 +183,26 @@ func (b *bench) render(ctx context.Context, d *delivery) {
 	if d.job, d.output, d.err = o.Job, o.Output, err; d.try > maxTries {
 		d.err = fmt.Errorf("the job was set aside: %d workers in turn stopped or fell silent with it", maxTries)
 	}
-	var paths, stored map[string]string
+	var paths map[string]string
 	if d.err == nil {
-		paths, stored, d.err = b.fetchInputs(ctx, d.batch, o.Inputs)
+		paths, d.err = b.fetchInputs(ctx, d, o.Inputs)
 	}
 	if d.err == nil {
 		d.request, d.err = o.Job.Request(ctx, Attached(paths))
-		d.request.StoredName = func(path string) string { return stored[path] }
+		d.request.StoredName = func(string) string { return "" } // the copies do not last
 	}
 	if d.err == nil {
 		d.drafts, d.err = os.MkdirTemp(b.scratch, "out")
 	}
-	path := filepath.Join(d.drafts, o.Output)
+	d.path = filepath.Join(d.drafts, o.Output)
 	if d.err == nil {
-		d.request, d.err = b.pipeline.ResolveFor(ctx, d.request, path)
+		d.request, d.err = b.pipeline.ResolveFor(ctx, d.request, d.path)
+		d.preset = d.request.Preset
 	}
-	d.render(ctx, b.pipeline, path, b.Config.MaxRAM == 0)
+	if d.err == nil && d.try > 1 {
+		b.restoreSampling(ctx, d)
+	}
+	d.render(ctx, b.pipeline, b.Config.MaxRAM == 0)
 }
 
 // readOrder takes nothing on trust.
@@ -226,9 +231,9 @@ func readOrder(data []byte) (o order, err error) {
 	return o, nil
 }
 
-// fetchInputs gives the path of each input by its name in the job, and the submitter's path for each of those.
-func (b *bench) fetchInputs(ctx context.Context, batch string, inputs map[string]input) (paths, stored map[string]string, _ error) {
-	paths, stored = map[string]string{}, map[string]string{}
+// fetchInputs gives the path of each input by its name in the job.
+func (b *bench) fetchInputs(ctx context.Context, d *delivery, inputs map[string]input) (map[string]string, error) {
+	paths := map[string]string{}
 	var folders []string
 	defer func() {
 		for _, old := range b.kept {
@@ -239,71 +244,75 @@ func (b *bench) fetchInputs(ctx context.Context, batch string, inputs map[string
 		b.kept = folders
 	}()
 	for name, in := range inputs {
+		in.Path = nameOfCopy(in)
 		folder := filepath.Join(b.scratch, digest(in))
-		// Only a LoRA's name matters, and only beside such a config.
-		paths[name] = filepath.Join(folder, map[bool]string{true: adapterName, false: "input"}[in.Config != ""])
-		stored[paths[name]] = in.Path
+		paths[name] = filepath.Join(folder, in.Path)
 		if !slices.Contains(b.kept, folder) && !slices.Contains(folders, folder) {
-			err := os.MkdirAll(folder, 0o700)
-			if err == nil {
-				err = b.get(ctx, inputObject(batch, in.SHA256), paths[name])
-			}
-			if err == nil && in.Config != "" {
-				err = b.get(ctx, inputObject(batch, in.Config), filepath.Join(folder, adapterConfigName))
-			}
-			if err != nil {
-				return nil, nil, errors.Join(fmt.Errorf("cannot fetch %s: %w", in.Path, err), os.RemoveAll(folder))
+			if err := b.fetchInput(ctx, d.batch, in, filepath.Dir(paths[name])); err != nil {
+				return nil, errors.Join(fmt.Errorf("cannot fetch %s: %w", in.Path, err), os.RemoveAll(folder))
 			}
 		}
 		folders = append(folders, folder)
+		d.inputBytes += bytesIn(filepath.Dir(paths[name]))
 	}
-	return paths, stored, nil
+	return paths, nil
 }
 
-// conclude answers a job and then acknowledges it, or hands it back for another try.
-func (b *bench) conclude(ctx context.Context, d *delivery) error {
-	defer func() { _ = os.RemoveAll(d.drafts) }() // at the latest it goes with the scratch folder
-	a := answer{Version: messageVersion, Objects: map[string]string{}}
-	if d.save(ctx); d.err == nil {
-		d.err = b.upload(ctx, d, a.Objects)
+// nameOfCopy keeps as much of an input's path as can decide a LoRA's preset, if this system allows that name.
+func nameOfCopy(in input) string {
+	whole := strings.ReplaceAll(in.Path, `\`, "/")
+	name, parent := path.Base(whole), path.Base(path.Dir(whole))
+	if in.Config != "" {
+		name = adapterName
 	}
-	a.Effort = Effort{Worker: b.name, Device: b.pipeline.Device().Name, Tries: min(d.try, maxTries), Seconds: d.seconds}
-	if d.err != nil {
-		b.drop(ctx, maps.Values(a.Objects))
-		a.Error, a.Objects = renamed(d.err, d.drafts, d.output).Error(), nil
+	if !isFileName(name) {
+		return "input"
 	}
-	answered := d.err == nil || d.try >= maxTries || errors.Is(d.err, pipeline.ErrRequest)
-	if answered {
-		err := b.sendOnce(ctx, d.answerTo, a)
-		answered, d.err = err == nil, cmp.Or(d.err, err)
+	if fixedLoRAName.MatchString(name) && isFileName(parent) {
+		return parent + "/" + name
 	}
-	d.release()
-	switch { // if one of these is lost, the lease runs out
-	case answered:
-		_ = b.do(ctx, func(ctx context.Context, _ *session) error { return d.message.DoubleAck(ctx) })
-		// After a lapse of the lease two workers may have answered, and the first counts.
-		if first := b.answerAt(ctx, d.answerTo); first != nil && !maps.Equal(first.Objects, a.Objects) {
-			b.drop(ctx, maps.Values(a.Objects))
+	return name
+}
+
+func isFileName(name string) bool {
+	forbidden := "/\\\x00"
+	if runtime.GOOS == "windows" {
+		forbidden += `<>:"|?*`
+	}
+	return name != "." && filepath.IsLocal(name) && !strings.ContainsAny(name, forbidden)
+}
+
+func (b *bench) fetchInput(ctx context.Context, batch string, in input, folder string) error {
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return err
+	}
+	for name, sum := range in.files() {
+		if !isFileName(name) {
+			return Refusef("%.60q is more than a file's name", name)
 		}
-	case ctx.Err() != nil:
-		_ = d.message.Nak()
-		return nil
-	default:
-		_ = d.message.NakWithDelay(time.Duration(d.try) * retryDelay)
+		target := filepath.Join(folder, name)
+		if err := b.get(ctx, inputObject(batch, sum), target); err != nil {
+			return err
+		}
+		// The object's own hash only shows that it arrived as it was uploaded.
+		fetched, _, err := hashOf(os.Open(target))
+		if err != nil {
+			return err
+		}
+		if fetched != sum {
+			return errors.New("the server's copy is not the file that the batch hashed")
+		}
 	}
-	b.Report(d.output, a.Effort, d.err)
 	return nil
 }
 
-const retryDelay = 500 * time.Millisecond
-
-// upload gives the objects names of their own, which no other try can overwrite.
-func (b *bench) upload(ctx context.Context, d *delivery, objects map[string]string) error {
-	files, err := os.ReadDir(d.drafts)
-	for i, prefix := 0, d.batch+"/out/"+rand.Text()+"/"; i < len(files) && err == nil; i++ {
-		name := files[i].Name()
-		objects[name] = fmt.Sprint(prefix, i)
-		_, err = b.put(ctx, objects[name], filepath.Join(d.drafts, name))
+// bytesIn adds up the files in a folder.
+func bytesIn(folder string) (bytes int64) {
+	entries, _ := os.ReadDir(folder)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			bytes += info.Size()
+		}
 	}
-	return err
+	return bytes
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -25,8 +26,8 @@ func batchCommand() *cli.Command {
 		UsageText: `reel batch prompts.txt --out-dir clips
 reel batch shots.csv --out-dir clips --model ltx-2.3-distilled --backend cuda0,cuda1
 reel batch shots.jsonl --out-dir clips --model ltx-2.3-distilled --nats nats://render-host:4222`,
-		Description: "The file is JSON Lines, CSV, or text with a prompt on each line. Its fields are named as the long flags, which\n" +
-			"are the defaults of its rows. Those of the model and the device hold for all rows.",
+		Description: "The file is JSON Lines, CSV, .xlsx, or text with a prompt on each line. Its fields are named as the long flags,\n" +
+			"which are the defaults of its rows. Those of the model and the device hold for all rows.",
 		Flags: slices.Concat([]cli.Flag{
 			own.text("out-dir", "`FOLDER` for the outputs and for results.jsonl"),
 			own.text("output o", "`EXTENSION`, such as .webm, of the names that rows without an output get (default: .mp4 or .png)"),
@@ -55,7 +56,7 @@ func batch(c *cli.Context, operands []string) error {
 	defer log.display.clear()
 	b := jobs.Batch{
 		File: file, Folder: c.String("out-dir"), Defaults: defaults, Config: log.config(c, defaults), Overwrite: c.Bool("overwrite"),
-		Report: log.report, Progress: log.progress,
+		Presets: log.presets, Report: log.report, Progress: log.progress,
 	}
 	if c.IsSet("nats") {
 		b.Server = new(natsFrom(c))
@@ -82,8 +83,9 @@ func showJob(w io.Writer, r jobs.Record, job jobs.Job) error {
 		Line   int      `json:"line"`
 		Output string   `json:"output"`
 		Status string   `json:"status"`
+		Preset string   `json:"preset,omitempty"`
 		Job    jobs.Job `json:"job"`
-	}{r.Line, r.Output, r.Status, job})
+	}{r.Line, r.Output, r.Status, r.Preset, job})
 }
 
 // sharedLog takes the lines of several devices, and on a terminal keeps a bar below them.
@@ -122,6 +124,12 @@ func (l *sharedLog) config(c *cli.Context, job jobs.Job) pipeline.Config {
 	return config
 }
 
+func (l *sharedLog) presets(counts map[string]int) {
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		l.say("preset: %s, for %d of the jobs", name, counts[name])
+	}
+}
+
 func (l *sharedLog) report(r jobs.Record, count jobs.Count) {
 	ended := count.Earlier + count.Done + count.Failed
 	if r.Status == jobs.Done {
@@ -139,7 +147,7 @@ func describeEffort(e jobs.Effort) string {
 	if e.Worker != "" {
 		text += " of " + e.Worker
 	}
-	return text
+	return text + ", with the preset " + e.Preset
 }
 
 func (l *sharedLog) progress(output string, at pipeline.Progress) {
