@@ -114,4 +114,3 @@ func (u *uploads) forget(ctx context.Context, object string) {
 		delete(u.stored, object)
 	}
 }
-

@@ -29,21 +29,21 @@ MARKUP = '<img src=x onerror="document.title=1"><script>document.title=2</script
 
 
 @contextlib.contextmanager
-def serving(reel: str) -> Iterator[str]:
-    """Gives the server's URL, and checks afterwards that SIGTERM ends it and leaves no file."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [reel, "serve", "--listen-port", "0", "--backend", "cpu", "--max-steps", "1000", "--seed", "1"]
-        environment = os.environ | {"REEL_API_KEY": KEY, "TMPDIR": folder}
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as server:
-            assert server.stderr
-            try:
-                yield next(line.split()[-1] for line in server.stderr if line.startswith("listening on http://127."))
-                assert os.listdir(folder), "the results are not on disk"
-                server.send_signal(signal.SIGTERM)
-                assert server.wait(timeout=20) == 0, server.stderr.read()
-                assert not os.listdir(folder), "results were left behind"
-            finally:
-                server.kill()
+def serving(reel: str, home: Path) -> Iterator[str]:
+    """Gives the URL of a server whose data folder and cache are under home. SIGTERM must end it and leave no work."""
+    command = [reel, "serve", "--listen-port", "0", "--backend", "cpu", "--max-steps", "1000", "--seed", "1"]
+    environment = os.environ | {"REEL_API_KEY": KEY, "XDG_DATA_HOME": str(home), "REEL_CACHE_DIR": str(home / "cache")}
+    results = home / "reel" / "results"
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as server:
+        assert server.stderr
+        try:
+            yield next(line.split()[-1] for line in server.stderr if line.startswith("listening on http://127."))
+            server.send_signal(signal.SIGTERM)
+            assert server.wait(timeout=20) == 0, server.stderr.read()
+            assert list(results.glob("job_*/job.json")), "the results are not in the data folder"
+            assert not list(results.glob(".work/*/*")), "unfinished work was left behind"
+        finally:
+            server.kill()
 
 
 def colour_of(picture: bytes) -> str:
@@ -143,7 +143,7 @@ def check_page(page: Page, url: str, picture: bytes, shoot: Callable[[str], None
     page.get_by_label("Make").select_option("Picture")
     page.get_by_label("Seed").fill("3")
     generate.click()
-    expect(status).to_have_text("Picture, seed 3")
+    expect(status).to_have_text("Picture, seed 3, preset distilled")
     with page.expect_download() as download:
         page.get_by_role("link", name="Download").click()
     assert colour_of(Path(download.value.path()).read_bytes()) == "blue"
@@ -171,8 +171,8 @@ def check_page(page: Page, url: str, picture: bytes, shoot: Callable[[str], None
         page.locator("#player").evaluate(
             "async v => { await v.play(); await new Promise(shown => v.requestVideoFrameCallback(shown)); v.pause() }"
         )
-        expect(page.locator(".card")).to_have_count(4)  # with the client's video
-        expect(page.locator(".card img:visible")).to_have_count(3)
+        expect(page.locator(".card")).to_have_count(9)  # with the client's images and video
+        expect(page.locator(".card img:visible")).to_have_count(8)
         assert page.locator("#caption").text_content() == page.locator(".words").first.text_content() == prompt
         assert page.title() == "reel" and page.locator("body b, body script, img[src=x]").count() == 0
         shoot("reloaded" if reloaded else "page")
@@ -182,20 +182,16 @@ def check_page(page: Page, url: str, picture: bytes, shoot: Callable[[str], None
     page.set_viewport_size({"width": 380, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 380
     shoot("narrow")
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Delete").click()
+    expect(page.locator(".card", has_text="a blue ball")).to_have_count(0)
     # The only complaints are of requests that were refused, or of a preview that had just gone.
     assert all(re.search("status of 4", message) for message in messages), messages
     assert all(request.startswith(url + "/") for request in requests), requests
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("reel")
-    parser.add_argument("--chromium", default="/usr/bin/chromium")
-    parser.add_argument("--screenshots", type=Path)
-    options = parser.parse_args()
-    warnings.filterwarnings("ignore", category=DeprecationWarning)  # the client's, about OpenAI's own video service
-    expect.set_options(timeout=60_000)
-    with serving(options.reel) as url:
+def check_server(options: argparse.Namespace, home: Path) -> None:
+    with serving(options.reel, home) as url:
         client = openai.OpenAI(base_url=url + "/v1", api_key=KEY, timeout=60)
         assert [model.id for model in client.models.list()] == ["demo"]
         assert (
@@ -213,8 +209,29 @@ def main() -> None:
 
             check_page(page, url, picture, shoot)
         print("the page made a picture and a clip, and cancelled a job")
+        videos = {
+            video.id: client.videos.download_content(video.id).content
+            for video in client.videos.list()
+            if video.status == "completed"
+        }
         client.videos.create(prompt="a ball", seconds="4", extra_body={"steps": 1000})  # for SIGTERM to end
-    print("the server ended cleanly")
+    with serving(options.reel, home) as url:
+        client = client.with_options(base_url=url + "/v1")
+        assert len(videos) == 2
+        assert {video.id: client.videos.download_content(video.id).content for video in client.videos.list()} == videos
+    print("the server ended cleanly, and had its results after a restart")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("reel")
+    parser.add_argument("--chromium", default="/usr/bin/chromium")
+    parser.add_argument("--screenshots", type=Path)
+    options = parser.parse_args()
+    warnings.filterwarnings("ignore", category=DeprecationWarning)  # the client's, about OpenAI's own video service
+    expect.set_options(timeout=60_000)
+    with tempfile.TemporaryDirectory() as home:
+        check_server(options, Path(home))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net"
 	"os"
@@ -53,8 +54,11 @@ func serveCommand() *cli.Command {
 			limit("max-steps", "`N` steps in a stage, at most", 100),
 			limit("max-count", "`N` pictures in a job, at most", 10),
 			limit("max-queue", "`N` jobs that wait or run, at most", 64),
-			limit("keep", "`N` jobs to keep once they have ended", 100),
-			&cli.DurationFlag{Name: "keep-for", Usage: "`TIME` to keep each, such as 10m or 24h", Value: time.Hour, Category: string(serverFlags)},
+			serverFlags.text("out-dir", "`FOLDER` in which results are kept (default: reel/results in the user's data folder)"),
+			&cli.IntFlag{Name: "keep", Usage: "delete all but the newest `N` results in that folder", Base: 10, DefaultText: "keep all", Category: string(serverFlags)},
+			&cli.DurationFlag{
+				Name: "keep-for", Usage: "delete the results in that folder after a `TIME`, such as 10m or 24h", DefaultText: "never", Category: string(serverFlags),
+			},
 		),
 		Action: serve,
 	}
@@ -63,19 +67,23 @@ func serveCommand() *cli.Command {
 func serve(c *cli.Context) (err error) {
 	defaults := jobFrom(c)
 	options := server.Options{
-		Model: filepath.Base(cmp.Or(defaults.Text("diffusion-model"), defaults.Text("model"), "demo")), Defaults: defaults,
-		Key: strings.TrimSpace(cmp.Or(c.String("api-key"), os.Getenv("REEL_API_KEY"))), Hosts: c.StringSlice("allow-host"),
+		Defaults: defaults,
+		Key:      strings.TrimSpace(cmp.Or(c.String("api-key"), os.Getenv("REEL_API_KEY"))), Hosts: c.StringSlice("allow-host"),
 		Limits: server.Limits{
 			Pixels: c.Int("max-pixels"), Frames: c.Int("max-frames"), Steps: c.Int("max-steps"), Count: c.Int("max-count"),
 			Queue: c.Int("max-queue"), Keep: c.Int("keep"), KeepFor: c.Duration("keep-for"),
 		},
 		Log: func(line string) { say(c.App.ErrWriter, "%s", harmless(line)) },
 	}
-	if l := options.Limits; min(l.Pixels, l.Frames, l.Steps, l.Count, l.Queue, l.Keep) < 1 || l.KeepFor < time.Second {
+	l := options.Limits
+	if min(l.Pixels, l.Frames, l.Steps, l.Count, l.Queue) < 1 || c.IsSet("keep") && l.Keep < 1 || c.IsSet("keep-for") && l.KeepFor < time.Second {
 		return usagef("--keep and the server's --max flags must be 1 or more, and --keep-for 1s or more")
 	}
 	if c.IsSet("api-key") && options.Key == "" { // such as a shell variable that is not set
 		return usagef("--api-key is empty; give it a value or leave the flag out")
+	}
+	if options.Folder, err = resultsFolder(c); err != nil {
+		return err
 	}
 	address, err := server.Address(cmp.Or(c.String("listen-ip"), "127.0.0.1"), c.Int("listen-port"), options.Key)
 	if err != nil {
@@ -91,5 +99,32 @@ func serve(c *cli.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, options.Pipeline.Close()) }()
 	say(c.App.ErrWriter, "device: %s (%s)", options.Pipeline.Device().Name, options.Pipeline.Device().Description)
+	if options.Model, err = publicModelName(c.Context, options.Pipeline, defaults); err != nil {
+		return err
+	}
 	return server.Serve(c.Context, listener, options)
+}
+
+func resultsFolder(c *cli.Context) (string, error) {
+	if c.String("out-dir") != "" {
+		return c.String("out-dir"), nil
+	}
+	if c.IsSet("out-dir") {
+		return "", usagef("--out-dir is empty; give it a value or leave the flag out")
+	}
+	folder, err := server.DefaultFolder()
+	if err != nil {
+		return "", usagef("%w; name a folder for the results with --out-dir", err)
+	}
+	return folder, nil
+}
+
+// publicModelName is what clients see: never the name of a folder that was only searched for the model.
+func publicModelName(ctx context.Context, p *pipeline.Pipeline, defaults jobs.Job) (string, error) {
+	given := cmp.Or(defaults.Text("diffusion-model"), defaults.Text("model"))
+	if info, err := os.Stat(given); err == nil && info.IsDir() {
+		parts, err := p.PartIDs(ctx)
+		return parts[pipeline.PartDiffusionModel].File, err
+	}
+	return filepath.Base(cmp.Or(given, "demo")), nil
 }

@@ -63,25 +63,32 @@ func TestAWorkerSendsAVideoWhoseAudioIsNotFinite(t *testing.T) {
 	wantSilentVideos(t, model+server.flag())
 }
 
-func TestAStoppedWorkerHandsItsSamplingOn(t *testing.T) {
-	server := newNATS(t)
-	// This ffmpeg says that it has started to encode, and then waits to be killed.
-	ffmpeg := t.TempDir()
-	started := filepath.Join(ffmpeg, "started")
-	script := "#!/bin/sh\ncase \"$*\" in *-encoders*) echo ' V..... libx264 x'; echo ' A..... aac x'; exit;; esac\n: >" + started + "\nexec /bin/sleep 600\n"
-	if err := os.WriteFile(filepath.Join(ffmpeg, "ffmpeg"), []byte(script), 0o700); err != nil {
+// useStuckFFmpeg puts one on the PATH that never ends its encoding. The function waits until that has begun.
+func useStuckFFmpeg(t *testing.T) func() {
+	folder := t.TempDir()
+	started := filepath.Join(folder, "started")
+	script := "#!/bin/sh\ncase \"$*\" in *-encoders*) echo ' libx264 aac '; exit;; esac\n: >" + started + "\nexec /bin/sleep 600\n"
+	if err := os.WriteFile(filepath.Join(folder, "ffmpeg"), []byte(script), 0o700); err != nil {
 		t.Fatal(err)
 	}
+	t.Setenv("PATH", folder)
+	return func() {
+		for _, err := os.Stat(started); err != nil; _, err = os.Stat(started) {
+			time.Sleep(10 * time.Millisecond)
+		}
+	}
+}
+
+func TestAStoppedWorkerHandsItsSamplingOn(t *testing.T) {
+	server := newNATS(t)
 	writeText(t, "jobs.csv", "prompt,output,video-frames,batch-count", "a ball,a.mp4,9,2")
 	mustRun(t, quickBatch+"|--out-dir|unbroken")
 	batch, _ := server.submit(t, 1, time.Minute)
 	path := os.Getenv("PATH")
-	t.Setenv("PATH", ffmpeg)
+	awaitEncoder := useStuckFFmpeg(t)
 	first := server.worker(t, "")
 	t.Setenv("PATH", path)
-	for _, err := os.Stat(started); err != nil; _, err = os.Stat(started) {
-		time.Sleep(10 * time.Millisecond)
-	}
+	awaitEncoder()
 	_ = first.Process.Signal(syscall.SIGTERM)
 	first.await(t, "is kept on the server", 1)
 	server.worker(t, "")

@@ -29,7 +29,7 @@ func (s *server) getCapabilities(w http.ResponseWriter, r *http.Request) error {
 	}
 	current, l := kinds[len(kinds)-1], s.Limits
 	return send(w, http.StatusOK, object{
-		"model":           object{"name": s.Model, "stem": s.Model, "path": ""},
+		"model":           object{"name": s.Model, "stem": s.Model, "path": "", "preset": s.usual.Preset},
 		"supported_modes": kinds, "defaults_by_mode": defaults, "features_by_mode": features, "output_formats_by_mode": outputs,
 		"current_mode": current, "defaults": defaults[current], "features": features[current], "output_formats": outputs[current],
 		"samplers": pipeline.Samplers(), "schedulers": pipeline.Schedules(), "loras": loras, "upscalers": upscalers,

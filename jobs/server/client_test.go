@@ -10,7 +10,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -26,23 +25,22 @@ import (
 type client struct {
 	*testing.T
 	url, key string
-	temp     string // where the server keeps its folder
+	folder   string // of its results
 	stop     func()
 }
 
 // start serves tiny jobs of the demo model, unless adjust says otherwise.
 func start(t *testing.T, adjust func(*Options)) *client {
-	c := &client{T: t, temp: t.TempDir()}
-	t.Setenv("TMPDIR", c.temp)
-	t.Setenv("TMP", c.temp) // on Windows
+	t.Setenv("REEL_CACHE_DIR", t.TempDir())
 	options := Options{
-		Model: "demo", Log: func(line string) { t.Log(line) },
+		Model: "demo", Folder: t.TempDir(), Log: func(line string) { t.Log(line) },
 		Defaults: jobs.Job{"backend": {"cpu"}, "width": {"64"}, "height": {"32"}, "video-frames": {"9"}, "steps": {"1"}},
-		Limits:   Limits{Pixels: 256 * 256, Frames: 97, Steps: 1000, Count: 2, Queue: 3, Keep: 10, KeepFor: time.Hour},
+		Limits:   Limits{Pixels: 256 * 256, Frames: 97, Steps: 1000, Count: 2, Queue: 3},
 	}
 	if adjust != nil {
 		adjust(&options)
 	}
+	c := &client{T: t, folder: options.Folder}
 	options.Pipeline = testenv.Must(pipeline.Open(t.Context(), options.Defaults.Config()))(t)
 	listener := testenv.Must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))(t)
 	ctx, cancel := context.WithCancel(t.Context())
@@ -55,7 +53,7 @@ func start(t *testing.T, adjust func(*Options)) *client {
 	c.url, c.key, c.stop = "http://"+listener.Addr().String(), options.Key, func() { cancel(); serving.Wait() }
 	t.Cleanup(func() {
 		c.stop()
-		if left, err := os.ReadDir(c.temp); len(left) > 0 || options.Pipeline.Close() != nil {
+		if left, err := filepath.Glob(filepath.Join(c.folder, ".work", "*", "*")); len(left) > 0 || options.Pipeline.Close() != nil {
 			t.Errorf("the server left %v, %v", left, err)
 		}
 	})
@@ -108,7 +106,7 @@ func (c *client) request(ctx context.Context, route string, body io.Reader, head
 func (c *client) want(status int, route, body string, headers ...string) reply {
 	c.Helper()
 	r, err := c.request(c.Context(), route, strings.NewReader(body), headers...)
-	if err != nil || r.status != status || bytes.Contains(r.body, []byte(filepath.Dir(c.temp))) {
+	if err != nil || r.status != status || bytes.Contains(r.body, []byte(filepath.Dir(c.folder))) {
 		c.Fatalf("%s %.200s %q: want %d, got %d %.400s %v", route, body, headers, status, r.status, r.body, err)
 	}
 	return r
@@ -152,6 +150,8 @@ func (c *client) picture(data []byte) image.Image {
 	return testenv.Must(picture, err)(c)
 }
 
+// jobFolders has those in the store, and all that is still being worked on.
 func (c *client) jobFolders() []string {
-	return testenv.Must(filepath.Glob(filepath.Join(c.temp, "*", "*")))(c)
+	stored := testenv.Must(filepath.Glob(filepath.Join(c.folder, "job_*")))(c)
+	return append(stored, testenv.Must(filepath.Glob(filepath.Join(c.folder, ".work", "*", "*")))(c)...)
 }

@@ -14,7 +14,7 @@ import (
 
 // readDefaults plans a job of them, so that their mistakes are the operator's to see, and not a client's.
 func (s *server) readDefaults(ctx context.Context) error {
-	s.Defaults = jobs.Job{"prompt": {""}, "disable-image-metadata": {"true"}}.Over(s.Defaults) // settings have paths
+	s.Defaults = jobs.Job{"prompt": {""}}.Over(s.Defaults)
 	var loraErr, upscalerErr error
 	s.loraFolder, loraErr = takeFolder(s.Defaults, "lora-model-dir")
 	s.upscalerFolder, upscalerErr = takeFolder(s.Defaults, "hires-upscalers-dir")
@@ -31,15 +31,14 @@ func (s *server) readDefaults(ctx context.Context) error {
 	if err = cmp.Or(loraErr, upscalerErr, err); err != nil {
 		return err
 	}
-	_, err = s.Pipeline.Resolve(pipeline.Request{Frames: 9})
-	s.makesClips = err == nil
-
 	if s.usual, err = s.overDefaults(jobs.Job{}).Request(ctx, jobs.Attached(s.ownFiles)); err != nil {
 		return err
 	}
 	if s.usual, err = s.Pipeline.Resolve(s.usual); err != nil {
 		return err
 	}
+	_, err = s.Pipeline.Resolve(pipeline.Request{Frames: 9, Preset: s.usual.Preset})
+	s.makesClips = err == nil
 	if err := s.Limits.check(&s.usual, 1); err != nil {
 		return jobs.Refusef("with these defaults %w", err)
 	}

@@ -13,9 +13,6 @@ import (
 )
 
 const (
-	maxBodyBytes = 32 << 20
-	maxBodies    = 16 // in memory at once
-
 	headerTimeout = 10 * time.Second
 	bodyTimeout   = 2 * time.Minute
 	writeTimeout  = 30 * time.Second // for each piece of an answer

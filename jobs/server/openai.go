@@ -3,6 +3,7 @@ package server
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"image"
 	"image/color"
@@ -35,7 +36,7 @@ func failAsOpenAI(w http.ResponseWriter, f *refusal) {
 	case f.status >= http.StatusInternalServerError:
 		e["type"] = "server_error"
 	}
-	if f.status == http.StatusConflict || f.status == http.StatusInternalServerError {
+	if f.status == http.StatusConflict || f.status == http.StatusInternalServerError || f.status == http.StatusInsufficientStorage {
 		w.Header().Set("X-Should-Retry", "false") // or the client runs a cancelled or failed job twice more
 	}
 	_ = send(w, f.status, object{"error": e}) // which has no file to miss
@@ -113,7 +114,7 @@ func whitenTransparent(path string) error {
 	return os.WriteFile(path, file.Bytes(), 0o600)
 }
 
-// makeImages answers when the job has ended, and then forgets it. So a client that hangs up cancels it.
+// makeImages answers when the job has ended. A client that hangs up before that cancels it.
 func (s *server) makeImages(w http.ResponseWriter, request *http.Request, readPictures func(*reading)) error {
 	j, err := s.submit(request, pictureKind, func(r *reading) {
 		readPictures(r)
@@ -130,10 +131,12 @@ func (s *server) makeImages(w http.ResponseWriter, request *http.Request, readPi
 	if err != nil {
 		return err
 	}
-	defer func(id string) { _, _ = s.queue.remove(id) }(j.id)
 	select {
 	case <-j.done:
 	case <-request.Context().Done():
+		if s.serving.Err() == nil { // or the job stops with the server, and keeps its sampling
+			s.queue.withdraw(j.id)
+		}
 		return errStopping
 	}
 	if j, err = s.queue.get(j.id); err != nil {
@@ -143,7 +146,7 @@ func (s *server) makeImages(w http.ResponseWriter, request *http.Request, readPi
 		return err
 	}
 	return send(w, http.StatusOK, object{
-		"created": j.ended.Unix(), "model": s.Model, "output_format": j.format, "size": fmt.Sprintf("%dx%d", j.size.X, j.size.Y),
+		"created": j.ended.Unix(), "model": s.Model, "preset": j.preset, "output_format": j.format, "size": fmt.Sprintf("%dx%d", j.size.X, j.size.Y),
 		"data": slices.Repeat([]object{{"b64_json": fileContents}}, len(j.files)),
 	}, j.files...)
 }
@@ -170,12 +173,12 @@ func (s *server) createVideo(w http.ResponseWriter, request *http.Request) error
 
 func (s *server) asVideo(j job) object {
 	video := object{
-		"id": j.id, "object": "video", "model": s.Model, "prompt": j.fields.Text("prompt"), "remixed_from_video_id": nil,
+		"id": j.id, "object": "video", "model": j.model, "preset": j.preset, "prompt": j.fields.Text("prompt"), "remixed_from_video_id": nil,
 		"status":   map[string]string{queued: queued, generating: "in_progress", completed: completed, failed: failed, cancelled: failed}[j.status],
 		"progress": j.progress.Percent, "error": j.failure(), "created_at": j.created.Unix(), "completed_at": unixOrNull(j.ended), "expires_at": nil,
 		"size": fmt.Sprintf("%dx%d", j.size.X, j.size.Y), "seconds": fmt.Sprintf("%.4g", float64(j.frames-1)/j.fps), "warning": j.warning,
 	}
-	if !j.pending() {
+	if !j.pending() && s.Limits.KeepFor > 0 {
 		video["expires_at"] = j.ended.Add(s.Limits.KeepFor).Unix()
 	}
 	return video
@@ -205,7 +208,9 @@ func (s *server) deleteVideo(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	_, _ = s.queue.remove(j.id) // or it has just expired
+	if _, err := s.queue.remove(j.id); err != nil && !errors.Is(err, errGone) { // or it has just expired
+		return err
+	}
 	return send(w, http.StatusOK, object{"id": j.id, "object": "video.deleted", "deleted": true})
 }
 

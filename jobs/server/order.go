@@ -44,13 +44,20 @@ type order struct {
 	folder       string
 
 	// These are known once it has been checked.
-	size   image.Point
-	frames int
-	fps    float64
+	model, preset string
+	size          image.Point
+	frames        int
+	fps           float64
 }
 
 func (o *order) output() string { return filepath.Join(o.folder, "result."+o.format) }
 func (o *order) count() int     { return cmp.Or(o.fields.Whole("batch-count"), 1) }
+
+// mostBytes is the size of the results without compression, as reel writes video when it has no ffmpeg.
+func (o *order) mostBytes() uint64 {
+	const bytesPerPixel = 3
+	return uint64(o.size.X*o.size.Y) * bytesPerPixel * uint64(o.frames*o.count())
+}
 
 // reading moves a request's parameters into an order, and keeps the first mistake.
 type reading struct {
@@ -133,6 +140,14 @@ var errStopping = refuse(http.StatusServiceUnavailable, "the server is stopping"
 // submit has a route read a request, and queues the order if it is sound.
 func (s *server) submit(request *http.Request, kind string, read func(*reading)) (j job, err error) {
 	ctx := request.Context()
+	body, err := s.receive(request)
+	if err != nil {
+		return job{}, err
+	}
+	defer body.close()
+	if err := s.store.checkRoom(0); err != nil {
+		return job{}, err
+	}
 	select {
 	case s.bodies <- struct{}{}:
 		defer func() { <-s.bodies }()
@@ -140,7 +155,7 @@ func (s *server) submit(request *http.Request, kind string, read func(*reading))
 		return job{}, errStopping
 	}
 	r := &reading{order: order{kind: kind, fields: jobs.Job{}, inputs: maps.Clone(s.ownFiles)}}
-	if r.params, err = readParams(request); err != nil {
+	if r.params, err = body.params(request.Header.Get("Content-Type")); err != nil {
 		return job{}, err
 	}
 	if kind == clipKind && !s.makesClips {
@@ -151,8 +166,7 @@ func (s *server) submit(request *http.Request, kind string, read func(*reading))
 	if ctx.Err() != nil {
 		return job{}, errStopping
 	}
-	_ = os.Mkdir(s.folder, 0o700) // again, since systems clear out temporary folders that lie idle for days
-	if r.folder, err = os.MkdirTemp(s.folder, ""); err != nil {
+	if r.folder, err = os.MkdirTemp(s.store.workFolder(), ""); err != nil {
 		return job{}, err
 	}
 	if kind == pictureKind {
@@ -192,7 +206,11 @@ func (s *server) check(ctx context.Context, o *order) error {
 	}
 	o.fields["seed"] = []string{fmt.Sprint(request.Seed)}
 	o.size, o.frames, o.fps = resultSize(&request), request.Frames, request.FPS
+	o.model, o.preset = s.Model, request.Preset
 	if err := s.Limits.check(&request, o.count()); err != nil {
+		return err
+	}
+	if err := s.store.checkRoom(o.mostBytes()); err != nil {
 		return err
 	}
 	// Only a plan shows whether such files suit the model, and that would wait for a running job.
@@ -217,6 +235,7 @@ func (s *server) explain(err error, folder string) error {
 	for path := range s.ownFiles {
 		text = strings.ReplaceAll(text, path, filepath.Base(path))
 	}
+	text = s.withoutModelFolders(text)
 	switch part, isPart := errors.AsType[*pipeline.PartError](err); {
 	case errors.Is(err, context.Canceled):
 		return errStopping
@@ -227,4 +246,19 @@ func (s *server) explain(err error, folder string) error {
 		return refuse(http.StatusBadRequest, "%s", text)
 	}
 	return err
+}
+
+// withoutModelFolders leaves only the base names of the model's files in a message.
+func (s *server) withoutModelFolders(text string) string {
+	for _, f := range jobs.Fields {
+		if f.Scope != jobs.Model || !f.Path || !s.Defaults.Has(f.Name) {
+			continue
+		}
+		given := s.Defaults.Text(f.Name)
+		for _, path := range []string{given, filepath.Clean(given)} {
+			inside := regexp.MustCompile(regexp.QuoteMeta(strings.TrimRight(path, `/\`)) + `[/\\]([^\s/\\]+[/\\])*`)
+			text = strings.ReplaceAll(inside.ReplaceAllString(text, ""), path, filepath.Base(path))
+		}
+	}
+	return text
 }

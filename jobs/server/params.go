@@ -31,20 +31,6 @@ type param struct {
 	isFile bool
 }
 
-func readParams(r *http.Request) (params, error) {
-	tooLarge := refuse(http.StatusRequestEntityTooLarge, "the body is over %d MiB; send smaller pictures", maxBodyBytes>>20)
-	if r.ContentLength > maxBodyBytes {
-		return nil, tooLarge
-	}
-	body, err := io.ReadAll(r.Body) // to its end, or net/http does not watch for the client hanging up
-	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		return nil, tooLarge
-	} else if err != nil {
-		return nil, refuse(http.StatusRequestTimeout, "the body did not arrive whole; send it again")
-	}
-	return parseParams(r.Header.Get("Content-Type"), body)
-}
-
 // parseParams takes all but multipart for JSON, since curl calls that a form unless it is told otherwise.
 func parseParams(contentType string, body []byte) (params, error) {
 	p, format := params{}, "a JSON object"

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -34,6 +35,7 @@ type job struct {
 	progress                progress
 	files                   []string // the results
 	warning                 *string  // about them
+	stored                  []string // the names of all its files, once its folder is in the store
 	err                     error
 
 	stop   context.CancelFunc // while it is being worked on
@@ -43,19 +45,39 @@ type job struct {
 
 func (j *job) pending() bool { return j.status == queued || j.status == generating }
 
-// queue runs jobs one at a time, and keeps each one's folder for a while after it has ended.
+const (
+	idPrefix = "job_"
+	// maxEmpty is how many failed and cancelled jobs are remembered. They have no files, and a restart forgets them.
+	maxEmpty = 100
+)
+
+// queue runs jobs one at a time, and lists those that have ended.
 type queue struct {
 	limits Limits
 	prefix string // of this run's ids
 	wake   chan struct{}
 
-	mu     sync.Mutex
-	jobs   []*job // oldest first
-	issued int
+	mu      sync.Mutex
+	jobs    []*job         // oldest first
+	issued  int            // the last number
+	earlier map[string]int // the numbers of the jobs of earlier runs, by id
 }
 
 func newQueue(limits Limits) *queue {
-	return &queue{limits: limits, prefix: "job_" + rand.Text()[:12] + "_", wake: make(chan struct{}, 1)}
+	return &queue{limits: limits, prefix: idPrefix + rand.Text()[:12] + "_", wake: make(chan struct{}, 1), earlier: map[string]int{}}
+}
+
+// restore takes the stored jobs of earlier runs, oldest first.
+func (q *queue) restore(stored []job) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, j := range stored {
+		q.issued++
+		j.number, q.earlier[j.id] = q.issued, q.issued
+		q.jobs = append(q.jobs, &j)
+		q.scheduleExpiry(&j)
+	}
+	q.trim()
 }
 
 func (q *queue) add(o order) (job, error) {
@@ -105,9 +127,12 @@ func (q *queue) list() (all []job) {
 func (q *queue) numberOf(id string) (number int, known bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if number, ok := q.earlier[id]; ok {
+		return number, true
+	}
 	digits, ours := strings.CutPrefix(id, q.prefix)
 	number, _ = strconv.Atoi(digits)
-	return number, ours && number >= 1 && number <= q.issued
+	return number, ours && number > len(q.earlier) && number <= q.issued
 }
 
 // with gives a job as it is after a change, which is made under the lock.
@@ -117,7 +142,7 @@ func (q *queue) with(id string, change func(*job)) (job, error) {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, j := range q.jobs {
+	for _, j := range slices.Backward(q.jobs) {
 		if j.id == id {
 			change(j)
 			return q.copyOf(j), nil
@@ -136,9 +161,21 @@ func (q *queue) cancel(id string) (job, error) {
 }
 
 func (q *queue) remove(id string) (job, error) {
-	return q.with(id, func(j *job) {
+	var failure error
+	j, err := q.with(id, func(j *job) {
 		q.end(j, cancelled)
-		q.forget(j)
+		failure = q.forget(j)
+	})
+	return j, cmp.Or(err, failure)
+}
+
+// withdraw removes a job unless it has ended.
+func (q *queue) withdraw(id string) {
+	_, _ = q.with(id, func(j *job) { // or it is gone already
+		if j.pending() {
+			q.end(j, cancelled)
+			_ = q.forget(j) // which fails only for a stored job
+		}
 	})
 }
 
@@ -146,39 +183,68 @@ func (q *queue) end(j *job, status string) {
 	if !j.pending() {
 		return
 	}
-	j.status, j.ended = status, time.Now()
-	j.expiry = time.AfterFunc(q.limits.KeepFor, func() { _, _ = q.remove(j.id) })
-	close(j.done)
-	if status != completed {
-		j.discard()
+	j.status = status
+	if j.ended.IsZero() {
+		j.ended = time.Now()
 	}
-	if ended := q.where(func(j *job) bool { return !j.pending() }); len(ended) > q.limits.Keep {
-		q.forget(slices.MinFunc(ended, func(a, b *job) int { return a.ended.Compare(b.ended) }))
+	q.scheduleExpiry(j)
+	close(j.done)
+	if j.stored == nil {
+		_ = j.discard() // which fails only for a stored job
+	}
+	q.trim()
+}
+
+func (q *queue) scheduleExpiry(j *job) {
+	if q.limits.KeepFor > 0 {
+		j.expiry = time.AfterFunc(time.Until(j.ended.Add(q.limits.KeepFor)), func() { _, _ = q.remove(j.id) })
 	}
 }
 
-func (q *queue) forget(j *job) {
+// trim forgets the oldest of the jobs that have ended. Those without files never push out a result.
+func (q *queue) trim() {
+	keepNewest := func(count int, all []*job) {
+		slices.SortStableFunc(all, func(a, b *job) int { return a.ended.Compare(b.ended) })
+		for _, j := range all[:max(len(all)-count, 0)] {
+			_ = q.forget(j) // or it stays listed
+		}
+	}
+	keepNewest(maxEmpty, q.where(func(j *job) bool { return !j.pending() && j.stored == nil }))
+	if q.limits.Keep > 0 {
+		keepNewest(q.limits.Keep, q.where(func(j *job) bool { return j.stored != nil }))
+	}
+}
+
+func (q *queue) forget(j *job) error {
+	if err := j.discard(); err != nil {
+		return err
+	}
 	q.jobs = slices.DeleteFunc(q.jobs, func(other *job) bool { return other == j })
-	j.expiry.Stop()
-	j.discard()
+	if j.expiry != nil {
+		j.expiry.Stop()
+	}
+	return nil
 }
 
 // discard removes the job's files, or stops the work on it, which then does that.
-func (j *job) discard() {
-	if j.stop != nil {
+func (j *job) discard() error {
+	switch {
+	case j.stop != nil:
 		j.stop()
-		return
+	case j.stored != nil:
+		return removeStored(j)
+	default:
+		_ = os.RemoveAll(j.folder) // what is left goes when the server ends
 	}
-	_ = os.RemoveAll(j.folder) // what is left goes when the server ends
+	return nil
 }
 
-// work runs the jobs until the context ends.
-func (q *queue) work(ctx context.Context, run func(context.Context, job) (files []string, err error)) {
+// work runs the jobs until the context ends. run gives a job as it has ended.
+func (q *queue) work(ctx context.Context, run func(context.Context, job) job) {
 	for ctx.Err() == nil {
 		running, stop := context.WithCancel(ctx)
 		if j, started := q.start(stop); j != nil {
-			files, err := run(running, started)
-			q.finish(j, files, err)
+			q.finish(j, run(running, started))
 		} else {
 			select {
 			case <-q.wake:
@@ -201,17 +267,18 @@ func (q *queue) start(stop context.CancelFunc) (*job, job) {
 	return nil, job{}
 }
 
-func (q *queue) finish(j *job, files []string, err error) {
+func (q *queue) finish(j *job, ended job) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	switch j.stop = nil; {
-	case j.status == cancelled:
-		j.discard()
-	case err != nil:
-		j.err = err
-		q.end(j, failed)
-	default:
-		j.files, j.progress.Percent = files, 100
-		q.end(j, completed)
+	j.stop = nil
+	if j.status == cancelled {
+		ended.stop = nil
+		_ = ended.discard() // or it is listed after a restart
+		return
 	}
+	j.folder, j.stored, j.size, j.warning, j.err, j.ended = ended.folder, ended.stored, ended.size, ended.warning, ended.err, ended.ended
+	if ended.status == completed {
+		j.files, j.progress.Percent = ended.files, 100
+	}
+	q.end(j, ended.status)
 }

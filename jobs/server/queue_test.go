@@ -19,9 +19,10 @@ func TestResultsAreKeptInNumberAndTime(t *testing.T) {
 		for range 3 {
 			all = append(all, testenv.Must(q.add(order{folder: t.TempDir()}))(t))
 		}
-		go q.work(t.Context(), func(context.Context, job) ([]string, error) {
+		go q.work(t.Context(), func(_ context.Context, j job) job {
 			time.Sleep(10 * time.Minute)
-			return nil, nil
+			j.status, j.stored = completed, []string{"result.png"}
+			return j
 		})
 		start := time.Now()
 		for _, then := range []struct{ minute, gone int }{{29, 0}, {31, 1}, {79, 1}, {81, 2}, {91, 3}} {
@@ -39,9 +40,10 @@ func TestResultsAreKeptInNumberAndTime(t *testing.T) {
 func TestCancellingStopsTheWork(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(Limits{Queue: 2, Keep: 2, KeepFor: time.Hour})
-		go q.work(t.Context(), func(ctx context.Context, _ job) ([]string, error) {
+		go q.work(t.Context(), func(ctx context.Context, j job) job {
 			<-ctx.Done()
-			return nil, ctx.Err()
+			j.status = failed
+			return j
 		})
 		for _, end := range []func(string) (job, error){q.cancel, q.remove, q.cancel} {
 			id := testenv.Must(q.add(order{folder: t.TempDir()}))(t).id

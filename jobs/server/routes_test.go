@@ -24,7 +24,9 @@ const endless = `{"prompt": "a ball", "width": 256, "height": 256, "sample_param
 
 func TestNativeJobsAndTheirDefaults(t *testing.T) {
 	t.Setenv("PATH", "")
-	c := start(t, func(o *Options) { o.Defaults["hires-steps"] = []string{"2"} })
+	c := start(t, func(o *Options) { // without settings, which tell a default from the same value asked for
+		o.Defaults["hires-steps"], o.Defaults["disable-image-metadata"] = []string{"2"}, []string{"true"}
+	})
 	capabilities := c.want(http.StatusOK, "GET /sdcpp/v1/capabilities", "")
 	c.check(capabilities, "supported_modes", "[img_gen vid_gen]", "output_formats_by_mode.vid_gen", "[mp4 avi]", "defaults.width", "64",
 		"features.cancel_generating", "true", "limits.max_queue_size", "3", "loras", "[]")
@@ -156,7 +158,7 @@ func TestVideos(t *testing.T) {
 	c.check(c.want(http.StatusOK, "GET /v1/videos?order=asc&after="+ids[0], ""), "first_id", ids[2])
 	c.want(http.StatusNotFound, "GET /v1/videos/"+ids[1]+"/content", "")
 	c.check(c.want(http.StatusNotFound, "POST /v1/videos/"+ids[0]+"/remix", ""), "error.type", "invalid_request_error")
-	if folders := c.jobFolders(); len(folders) != 2 {
+	if folders := c.jobFolders(); len(folders) != 4 { // two images and two videos
 		t.Errorf("the folders are %v", folders)
 	}
 }
@@ -213,7 +215,7 @@ func TestBadJobsAreRefusedBeforeTheyAreQueued(t *testing.T) {
 		c.want(http.StatusBadRequest, "POST "+route, `{"prompt": "a <lora:a.png:1>"}`)
 		c.want(http.StatusBadRequest, "POST "+route, `{"prompt": "`+strings.Repeat("a", maxPromptLength+1)+`"}`)
 	}
-	if c.check(c.want(http.StatusOK, "GET /sdcpp/v1/jobs", ""), "jobs", "[]"); len(c.jobFolders()) > 0 {
+	if c.check(c.want(http.StatusOK, "GET /sdcpp/v1/jobs", ""), "jobs.1", "<nil>"); len(c.jobFolders()) != 1 { // the first image's
 		t.Errorf("the folders are %v", c.jobFolders())
 	}
 }

@@ -31,7 +31,7 @@ var (
 		"hires.target_width": {"0"}, "hires.target_height": {"0"}, "scm_mask": {""}, "control_image": {""}, "ip_adapter_image": {""},
 	}
 	// nativeIdle tune what reel plans itself, or what is refused elsewhere.
-	nativeIdle = strings.Fields(`vae_tiling_params hires.upscale_tile_size embed_image_metadata auto_resize_ref_image
+	nativeIdle = strings.Fields(`vae_tiling_params hires.upscale_tile_size auto_resize_ref_image
 		increase_ref_index control_strength ip_adapter_strength qwen_image_layers scm_policy_dynamic moe_boundary vace_strength
 		high_noise_sample_params sample_params.guidance.img_cfg sample_params.guidance.slg.layers
 		sample_params.guidance.slg.layer_start sample_params.guidance.slg.layer_end`)
@@ -44,7 +44,7 @@ func (s *server) createJob(kind string) func(http.ResponseWriter, *http.Request)
 			return err
 		}
 		return send(w, http.StatusAccepted, object{
-			"id": j.id, "kind": j.kind, "status": j.status, "created": j.created.Unix(), "poll_url": "/sdcpp/v1/jobs/" + j.id,
+			"id": j.id, "kind": j.kind, "status": j.status, "created": j.created.Unix(), "poll_url": "/sdcpp/v1/jobs/" + j.id, "preset": j.preset,
 		})
 	}
 }
@@ -75,6 +75,11 @@ func (s *server) readNative(ctx context.Context, r *reading) {
 	s.readLoRAs(r)
 	readCache(r)
 	r.moveFormat(s.formatsOf(ctx, r.kind)[0])
+	r.ignoreIf("embed_image_metadata", "true", "1")
+	if r.has("embed_image_metadata") {
+		r.ignoreIf("embed_image_metadata", "false", "0")
+		r.set("embed_image_metadata", "disable-image-metadata", "true")
+	}
 	r.ignoreIf("preview", "false")
 	r.preview = r.has("preview")
 	r.ignoreIf("preview", "true")
@@ -137,7 +142,7 @@ func readCache(r *reading) {
 func (s *server) formatsOf(ctx context.Context, kind string) []string {
 	return slices.DeleteFunc(slices.Clone(formats[kind]), func(format string) bool {
 		needsFFmpeg := format == "webm" || format == "webp"
-		return needsFFmpeg && pipeline.CheckOutput(ctx, filepath.Join(s.folder, "result."+format)) != nil
+		return needsFFmpeg && pipeline.CheckOutput(ctx, filepath.Join(s.store.workFolder(), "result."+format)) != nil
 	})
 }
 
@@ -147,6 +152,7 @@ func asNative(j job) object {
 		"created": j.created.Unix(), "started": unixOrNull(j.started), "completed": unixOrNull(j.ended),
 		// sd-server has none of these.
 		"progress": j.progress, "prompt": j.fields.Text("prompt"), "seed": j.fields.Whole("seed"), "output_format": j.format, "warning": j.warning,
+		"model": j.model, "preset": j.preset,
 	}
 }
 
@@ -172,12 +178,25 @@ func (s *server) sendJob(find func(id string) (job, error)) func(http.ResponseWr
 	}
 }
 
-func (s *server) listJobs(w http.ResponseWriter, _ *http.Request) error {
-	all := []object{}
-	for _, j := range slices.Backward(s.queue.list()) {
-		all = append(all, asNative(j))
+func (s *server) listJobs(w http.ResponseWriter, r *http.Request) error {
+	all := s.queue.list()
+	limit, err := strconv.Atoi(cmp.Or(r.URL.Query().Get("limit"), strconv.Itoa(len(all))))
+	if err != nil || limit < 0 {
+		return badParam("limit", "must be a whole number, 0 or more")
 	}
-	return send(w, http.StatusOK, object{"jobs": all})
+	newest := []object{}
+	for _, j := range slices.Backward(all[max(len(all)-limit, 0):]) {
+		newest = append(newest, asNative(j))
+	}
+	return send(w, http.StatusOK, object{"jobs": newest, "has_more": len(all) > limit})
+}
+
+func (s *server) deleteJob(w http.ResponseWriter, r *http.Request) error {
+	j, err := s.queue.remove(r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	return send(w, http.StatusOK, object{"id": j.id, "deleted": true})
 }
 
 func (s *server) getPreview(w http.ResponseWriter, r *http.Request) error {

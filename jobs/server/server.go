@@ -8,10 +8,10 @@ import (
 	"context"
 	"embed"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net"
 	"net/http"
-	"os"
 	"sync"
 	"time"
 
@@ -27,25 +27,27 @@ type Options struct {
 	Defaults jobs.Job
 	Key      string   // "" if none is asked for
 	Hosts    []string // names by which the server is reached, beside localhost and its addresses
+	Folder   string   // in which results are kept
 	Limits   Limits
 	Log      func(line string) // is called from several goroutines
 }
 
-// Limits bounds what clients can ask for. All are positive.
+// Limits bounds what clients can ask for. All are positive, but Keep and KeepFor are 0 if results stay for ever.
 type Limits struct {
 	Pixels  int // of one frame of a result
 	Frames  int
 	Steps   int // of each stage
 	Count   int // pictures in one job
 	Queue   int // jobs that wait or run
-	Keep    int // jobs that have ended
+	Keep    int // results in the folder
 	KeepFor time.Duration
 }
 
 type server struct {
 	Options
 	started time.Time
-	folder  string // has a folder for each job
+	serving context.Context // ends when the server is to stop
+	store   *store
 	queue   *queue
 
 	loraFolder, upscalerFolder string
@@ -60,21 +62,29 @@ type server struct {
 //go:embed page
 var page embed.FS
 
-// Serve answers on a listener at an Address until the context ends. It then cancels all jobs and removes their files.
+// Serve answers on a listener at an Address until the context ends. It then cancels the jobs that have not ended.
 func Serve(ctx context.Context, listener *net.TCPListener, options Options) (err error) {
-	s := &server{Options: options, started: time.Now(), queue: newQueue(options.Limits), bodies: make(chan struct{}, maxBodies)}
-	if s.folder, err = os.MkdirTemp("", "reel-serve-"); err != nil {
-		return errors.Join(pipeline.ErrOutput, err)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	s := &server{Options: options, started: time.Now(), serving: ctx, queue: newQueue(options.Limits), bodies: make(chan struct{}, maxBodies)}
+	if err := s.readDefaults(ctx); err != nil {
+		return err
+	}
+	if s.store, err = openStore(s.Folder); err != nil {
+		return folderError(s.Folder, err)
 	}
 	defer func() {
 		s.checking.Lock()
 		defer s.checking.Unlock()
-		err = errors.Join(err, os.RemoveAll(s.folder))
+		err = errors.Join(err, s.store.work.Close())
 	}()
-	if err := s.readDefaults(ctx); err != nil {
-		return err
+	stored, err := s.store.load(s.Log)
+	if err != nil {
+		return folderError(s.Folder, err)
 	}
-	ctx, stop := context.WithCancel(ctx)
+	s.queue.restore(stored)
+	s.Log(fmt.Sprintf("preset: %s, %d steps of %s, unless a request or its LoRA asks for another", s.usual.Preset, s.usual.Steps, s.usual.Sampler))
+	s.Log(fmt.Sprintf("results: %s, which has %d", s.store.folder, len(s.queue.list())))
 	web := &http.Server{
 		Handler:     s.guard(s.routes(), listener.Addr().(*net.TCPAddr).IP.IsLoopback()),
 		BaseContext: func(net.Listener) context.Context { return ctx },
@@ -100,6 +110,10 @@ func Serve(ctx context.Context, listener *net.TCPListener, options Options) (err
 	return err
 }
 
+func folderError(folder string, err error) error {
+	return fmt.Errorf("%w: no results can be kept in %s: %w; name another folder with --out-dir", pipeline.ErrOutput, folder, err)
+}
+
 func (s *server) routes() http.Handler {
 	mux := http.NewServeMux()
 	files, _ := fs.Sub(page, "page")
@@ -120,6 +134,7 @@ func (s *server) routes() http.Handler {
 		"GET /sdcpp/v1/jobs":              s.listJobs,
 		"GET /sdcpp/v1/jobs/{id}":         s.sendJob(s.queue.get),
 		"POST /sdcpp/v1/jobs/{id}/cancel": s.sendJob(s.queue.cancel),
+		"DELETE /sdcpp/v1/jobs/{id}":      s.deleteJob,
 		"GET /sdcpp/v1/jobs/{id}/preview": s.getPreview,
 		"GET /sdcpp/v1/jobs/{id}/result":  s.getResult,
 

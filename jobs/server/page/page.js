@@ -15,6 +15,8 @@ let selected; // a job id
 let onScreen; // the path of what the screen has or is fetching
 let timer;
 let refreshes = 0;
+const pageSize = 48;
+let listed = pageSize; // how many jobs are asked for
 
 async function call(path, options = {}) {
   const headers = { Authorization: `Bearer ${sessionStorage.getItem("key") ?? ""}` };
@@ -62,7 +64,7 @@ function describe(job) {
       if ((stage === "denoise" || stage === "refine") && steps) return `${stages[stage]}, step ${Math.min(step + 1, steps)} of ${steps}`;
       return stages[stage] ?? "Working";
     case "completed":
-      return `${modes[job.kind].name}, seed ${job.seed}${job.warning ? `; ${job.warning}` : ""}`;
+      return `${modes[job.kind].name}, seed ${job.seed}, preset ${job.preset}${job.warning ? `; ${job.warning}` : ""}`;
     case "cancelled":
       return "Cancelled";
     default:
@@ -77,12 +79,14 @@ function drawCards() {
     card.remove();
     cards.delete(id);
   }
-  for (const job of jobs.toReversed()) {
+  let previous = null;
+  for (const job of jobs) {
     if (!cards.has(job.id)) {
       const card = $("card").content.firstElementChild.cloneNode(true);
       card.querySelector(".words").textContent = card.title = job.prompt;
       card.onclick = () => draw(job.id);
-      $("cards").prepend(card);
+      if (previous) previous.after(card);
+      else $("cards").prepend(card);
       cards.set(job.id, card);
     }
     const card = cards.get(job.id);
@@ -92,6 +96,7 @@ function drawCards() {
       blobAt(`jobs/${job.id}/preview`).then((blob) => setSource(card.querySelector("img"), blob));
     }
     card.dataset.status = job.status;
+    previous = card;
   }
   $("earlier").hidden = jobs.length === 0;
 }
@@ -127,6 +132,7 @@ function draw(id) {
   $("empty").hidden = Boolean(job);
   $("status").textContent = job ? describe(job) : "";
   $("bar").hidden = $("cancel").hidden = !job || !isPending(job);
+  $("delete").hidden = !job || isPending(job);
   $("bar").value = job?.progress.percent ?? 0;
   drawCards();
   drawScreen(job);
@@ -135,11 +141,12 @@ function draw(id) {
 async function refresh() {
   const turn = ++refreshes;
   const offline = "The server does not answer.";
-  const answer = await call("jobs").then((answer) => answer.json()).catch(() => null);
+  const answer = await call(`jobs?limit=${listed}`).then((answer) => answer.json()).catch(() => null);
   if (turn !== refreshes || !$("login").hidden) return;
   if (!answer) complain(offline);
   else if ($("problem").textContent === offline) complain("");
   jobs = answer?.jobs ?? jobs;
+  if (answer) $("older").hidden = !answer.has_more;
   draw(selected);
   clearTimeout(timer);
   timer = setTimeout(refresh, answer && jobs.some(isPending) ? 250 : 5000);
@@ -181,6 +188,17 @@ $("order").onsubmit = attempt(async () => {
 $("cancel").onclick = attempt(async () => {
   await call(`jobs/${selected}/cancel`, { method: "POST" });
   await refresh();
+});
+
+$("delete").onclick = attempt(async () => {
+  if (!confirm("Delete this result from the server's disk?")) return;
+  await call(`jobs/${selected}`, { method: "DELETE" });
+  await refresh();
+});
+
+$("older").onclick = attempt(() => {
+  listed += pageSize;
+  return refresh();
 });
 
 $("picture").onchange = () => {
