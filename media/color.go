@@ -143,19 +143,34 @@ func iccToSRGB(data []byte, m image.Image) (transform colorTransform, err error)
 	return transform, nil
 }
 
-// iccTagsFit reports whether a profile's tag table stays inside it. The library allocates what the table claims.
+// iccTagsFit reports whether a profile's tags and curves stay inside it. The library allocates what they claim.
 func iccTagsFit(data []byte) bool {
-	const tableAt, entryBytes = 132, 12
+	const tableAt, entryBytes, maxTags = 132, 12, 100 // Little CMS reads no more
 	size := int64(len(data))
 	if size < tableAt {
 		return false
 	}
 	tableEnd := tableAt + entryBytes*int64(be.Uint32(data[tableAt-4:]))
-	if tableEnd > size {
+	if tableEnd > min(size, tableAt+entryBytes*maxTags) {
 		return false
 	}
 	for entry := range slices.Chunk(data[tableAt:tableEnd], entryBytes) {
-		if int64(be.Uint32(entry[4:]))+int64(be.Uint32(entry[8:])) > size {
+		start, length := int64(be.Uint32(entry[4:])), int64(be.Uint32(entry[8:]))
+		if start+length > size || !iccCurvesFit(data[start:start+length]) {
+			return false
+		}
+	}
+	return true
+}
+
+// iccCurvesFit checks a tag that is a curve, and the curves in a tag of the type mAB or mBA.
+func iccCurvesFit(tag []byte) bool {
+	if !slices.Contains([]string{"curv", "mAB ", "mBA "}, string(tag[:min(4, len(tag))])) {
+		return true
+	}
+	for found := true; found; {
+		_, tag, found = bytes.Cut(tag, []byte("curv"))
+		if len(tag) >= 8 && 2*int64(be.Uint32(tag[4:])) > int64(len(tag)-8) { // 4 reserved bytes, and the number of points
 			return false
 		}
 	}

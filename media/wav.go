@@ -22,19 +22,19 @@ const maxSampleRate = 1 << 22
 var errNotPlainWAV = errors.New("it is not a WAV of integers or floats")
 
 // readWAV does not seek, and reads to the end where the length is that of a stream: 0 or more than there is.
-func (reader Reader) readWAV(r io.Reader, atMost time.Duration) (*Sound, error) {
+func (r Reader) readWAV(from io.Reader, atMost time.Duration) (*Sound, error) {
 	header := make([]byte, 12)
-	if _, err := io.ReadFull(r, header); err != nil || formatOf(spanOf(header)) != "WAV" {
+	if _, err := io.ReadFull(from, header); err != nil || formatOf(spanOf(header)) != "WAV" {
 		return nil, errNotPlainWAV
 	}
 	whole := le.Uint32(header[4:])
 	var format []byte
 	for at := int64(len(header)); ; {
-		_, err := io.ReadFull(r, header[:8])
+		_, err := io.ReadFull(from, header[:8])
 		if err == nil && header[0] == 0 { // the byte that pads a chunk of odd length, which some programs leave out
 			at++
 			copy(header, header[1:8])
-			_, err = io.ReadFull(r, header[7:8])
+			_, err = io.ReadFull(from, header[7:8])
 		}
 		name, length := string(header[:4]), int64(le.Uint32(header[4:]))
 		at += 8
@@ -46,18 +46,18 @@ func (reader Reader) readWAV(r io.Reader, atMost time.Duration) (*Sound, error) 
 			if length == 0 && (int64(whole)+8 <= at || whole >= math.MaxInt32) || length == math.MaxUint32 {
 				length = math.MaxInt64
 			}
-			return reader.readSamples(io.LimitReader(r, length), format, atMost)
+			return r.readSamples(io.LimitReader(from, length), format, atMost)
 		case name == "fmt ":
-			format, _ = io.ReadAll(io.LimitReader(r, min(length, 40))) // errors show in the next header
-			_, _ = io.CopyN(io.Discard, r, length-int64(len(format)))
+			format, _ = io.ReadAll(io.LimitReader(from, min(length, 40))) // errors show in the next header
+			_, _ = io.CopyN(io.Discard, from, length-int64(len(format)))
 		default:
-			_, _ = io.CopyN(io.Discard, r, length)
+			_, _ = io.CopyN(io.Discard, from, length)
 		}
 		at += length
 	}
 }
 
-func (reader Reader) readSamples(r io.Reader, format []byte, atMost time.Duration) (*Sound, error) {
+func (r Reader) readSamples(from io.Reader, format []byte, atMost time.Duration) (*Sound, error) {
 	if len(format) < 16 {
 		return nil, errNotPlainWAV
 	}
@@ -76,9 +76,9 @@ func (reader Reader) readSamples(r io.Reader, format []byte, atMost time.Duratio
 	instants := int64(math.Ceil(atMost.Seconds()*float64(s.Rate) - 1e-6))
 	buffer := make([]byte, instant*(1<<16/instant))
 	for instants > 0 {
-		n, err := io.ReadFull(r, buffer[:min(instants, int64(len(buffer)/instant))*int64(instant)])
+		n, err := io.ReadFull(from, buffer[:min(instants, int64(len(buffer)/instant))*int64(instant)])
 		// Growing holds two copies for a moment.
-		if tooLong := reader.check(2 * 4 * (len(s.Samples) + n/width)); tooLong != nil {
+		if tooLong := r.check(2 * 4 * (len(s.Samples) + n/width)); tooLong != nil {
 			return nil, tooLong
 		}
 		capacity := cap(s.Samples)
