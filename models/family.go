@@ -6,10 +6,10 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-// Part is one of the networks of a model. A file holds one or several.
+// Part is one of the networks of a model. A file holds one or several. A family may declare others; see PartSpec.
 type Part string
 
-// The parts, named as messages speak of them.
+// The parts that many families have, named as messages speak of them.
 const (
 	Diffusion      Part = "diffusion model"
 	TextEncoder    Part = "text encoder"
@@ -18,36 +18,70 @@ const (
 	VAE            Part = "VAE"
 	TinyVAE        Part = "tiny VAE"
 	AudioVAE       Part = "audio VAE"
-
-	// Only some requests need these. Holds reports them, so that they are found in a folder, and Load ignores them.
-	Upscaler  Part = "upscaler"
-	HiresLoRA Part = "hires-lora"
+	Upscaler       Part = "upscaler"
+	HiresLoRA      Part = "hires-lora"
 )
 
-// Family recognises and loads one kind of model.
+// Family detects and loads one kind of model.
 type Family struct {
-	Name     string
-	Required []Part
-	// Holds lists the parts of this family that are among the weights, judging by their names.
-	Holds func(*weights.Set) []Part
-	// Load takes the tensors that it uses, or knows that it can do without, out of the sets.
-	// Its errors start with the path of the file at fault.
-	Load func(map[Part]*weights.Set) (Model, error)
+	Name string
+	Spec Spec
+	// Detect lists the parts of this family that are among the weights, judging by their names.
+	Detect func(*weights.Set) []Part
+	// Bind makes a model of the sets that Load has copied for it. It takes out of them the tensors that it uses, or
+	// knows that it can do without. An error about one file is a FileError.
+	Bind func(map[Part]*weights.Set) (Model, error)
 	// Tokenize gives the ids of Model.Tokenize with nothing but the text encoder's vocabulary.
-	Tokenize func(vocabulary *weights.Set, prompt string) ([]int32, error)
-	StandIns []StandIn
+	Tokenize   func(vocabulary *weights.Set, prompt string) ([]int32, error)
+	Benchmarks []Benchmark
 }
 
-// StandIn is a real model's files without their values, for benchmarks.
-type StandIn struct {
+// Load makes a model, and leaves the sets as they are. unused has the names of each set's weights that it has not taken.
+func (f Family) Load(parts map[Part]*weights.Set) (model Model, unused map[*weights.Set][]string, err error) {
+	copies, own := map[*weights.Set]*weights.Set{}, map[Part]*weights.Set{}
+	for part, set := range parts {
+		if copies[set] == nil {
+			copies[set] = set.Copy()
+		}
+		own[part] = copies[set]
+	}
+	model, err = f.Bind(own)
+	if err != nil {
+		return nil, nil, err
+	}
+	unused = map[*weights.Set][]string{}
+	for set, copied := range copies {
+		unused[set] = copied.Unused()
+	}
+	return model, unused, nil
+}
+
+// FileError is a failure to load a part from a file.
+type FileError struct {
+	Path string
+	Err  error
+}
+
+func (e *FileError) Error() string { return e.Path + ": " + e.Err.Error() }
+
+// Unwrap gives Err.
+func (e *FileError) Unwrap() error { return e.Err }
+
+// MissingPart is Load's error for a part that this checkpoint needs, though the family does not always.
+type MissingPart struct{ Part Part }
+
+func (e MissingPart) Error() string { return "the " + string(e.Part) + " is missing" }
+
+// Benchmark is a real model's files without their values.
+type Benchmark struct {
 	// Case is the benchmark that times one pass of it. The model with "step" also serves those of the other stages.
 	Case  string
 	Files func(oneBlock bool) ([]*weights.Set, error)
-	// SizeFor gives a size whose picture has that many tokens, or the usual size for 0.
+	// SizeFor gives a size whose first stream has that many tokens, or the usual size for 0.
 	SizeFor func(tokens int) Size
 }
 
-// Squarest is the size of a picture of that many tokens, as square as their number allows. side is a token's, in pixels.
+// Squarest is the size of an image of that many tokens, as square as their number allows. side is a token's, in pixels.
 func Squarest(tokens, side int) Size {
 	rows := int(math.Sqrt(float64(tokens)))
 	for tokens%rows != 0 {
@@ -55,8 +89,3 @@ func Squarest(tokens, side int) Size {
 	}
 	return Size{Width: tokens / rows * side, Height: rows * side, Frames: 1}
 }
-
-// MissingPart is Load's error for a part that this checkpoint needs, though the family does not always.
-type MissingPart struct{ Part Part }
-
-func (e MissingPart) Error() string { return "the " + string(e.Part) + " is missing" }

@@ -56,6 +56,7 @@ type Pass struct {
 
 // Model builds the graphs of a loaded checkpoint. The methods that return tensors are called inside ggml.Build.
 type Model interface {
+	Spec() Spec
 	// Presets lists the presets. The first is the one that the checkpoint suggests.
 	Presets() []Preset
 	// PresetWith gives the preset that a LoRA was distilled for, or nil for any other LoRA. Only the file's header

@@ -160,7 +160,7 @@ func settingsPastLimits(t testing.TB) map[string]setting {
 	}
 	sd, z := folder(sdData, "sd2", "sd2.json"), folder(zImageData, "miniature", "configs.json")
 	gemma := slices.Clone(ltx)
-	gemma[1] = newVictim(t, models.TextEncoder, "../models/gemma/testdata/folder", nil)
+	gemma[1] = newVictim(t, models.TextEncoder, "../models/encoders/gemma/testdata/folder", nil)
 	return map[string]setting{
 		"last position is 0":        {ltx, 0, "config", `{"transformer": {"positional_embedding_max_pos": [20]}}`},
 		"over 1048576 bytes":        {ltx, 0, "config", strings.Repeat(" ", weights.MaxConfig) + "{}"},

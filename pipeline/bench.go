@@ -11,6 +11,7 @@ import (
 
 	"github.com/reel/reel/backends/benchmark"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/families"
 	"github.com/reel/reel/weights"
@@ -46,7 +47,7 @@ func Bench(ctx context.Context, config Config, options BenchOptions) (results []
 		return nil, err
 	}
 	if options.Tokens < 0 || options.Tokens > maxBenchTokens {
-		return nil, failf(ErrRequest, "the number of tokens is %d; use 1 to %d", options.Tokens, maxBenchTokens)
+		return nil, fault.Errorf(ErrRequest, "the number of tokens is %d; use 1 to %d", options.Tokens, maxBenchTokens)
 	}
 	family, standIn := standInFor(name)
 	p, err := openWith(ctx, config, func() (*files, error) { return standInFiles(family, standIn, name == "block") })
@@ -80,7 +81,7 @@ func Bench(ctx context.Context, config Config, options BenchOptions) (results []
 
 func benchCases() (cases []string) {
 	for _, family := range families.All() {
-		for _, standIn := range family.StandIns {
+		for _, standIn := range family.Benchmarks {
 			cases = append(cases, standIn.Case)
 		}
 	}
@@ -88,9 +89,9 @@ func benchCases() (cases []string) {
 }
 
 // standInFor gives the model with that case, or else the one with the case "step".
-func standInFor(benchCase string) (models.Family, models.StandIn) {
+func standInFor(benchCase string) (models.Family, models.Benchmark) {
 	for _, family := range families.All() {
-		for _, standIn := range family.StandIns {
+		for _, standIn := range family.Benchmarks {
 			if standIn.Case == benchCase {
 				return family, standIn
 			}
@@ -100,7 +101,7 @@ func standInFor(benchCase string) (models.Family, models.StandIn) {
 }
 
 // standInFiles gives each tensor a part of one pool of its type, so that 30 GB of weights take two.
-func standInFiles(family models.Family, standIn models.StandIn, oneBlock bool) (*files, error) {
+func standInFiles(family models.Family, standIn models.Benchmark, oneBlock bool) (*files, error) {
 	sets, err := standIn.Files(oneBlock)
 	if err != nil {
 		return nil, err
@@ -130,7 +131,7 @@ func standInFiles(family models.Family, standIn models.StandIn, oneBlock bool) (
 	}
 	f := newFiles()
 	for _, set := range sets {
-		for _, part := range family.Holds(set) {
+		for _, part := range family.Detect(set) {
 			if err := f.add(namedPath{part: part, path: set.Path}, func(string) (*weights.Set, error) { return set, nil }); err != nil {
 				return nil, err
 			}

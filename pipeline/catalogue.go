@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/reel/reel/assets"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/weights"
 	"github.com/reel/reel/weights/hub"
@@ -73,7 +74,7 @@ type NamedModel struct {
 func Models() ([]NamedModel, error) {
 	client, err := hub.FromEnv()
 	if err != nil {
-		return nil, failf(ErrModel, "%w", err)
+		return nil, fault.Errorf(ErrModel, "%w", err)
 	}
 	var list []NamedModel
 	others := client.Cached()

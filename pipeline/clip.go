@@ -6,6 +6,7 @@ import (
 	"errors"
 	"image"
 
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/media"
 )
 
@@ -38,7 +39,7 @@ func (c *Clip) Save(path string) error { return c.SaveContext(context.Background
 // that the earlier one had beyond these are removed.
 func (c *Clip) SaveContext(ctx context.Context, path string) error {
 	if c == nil {
-		return failf(ErrRequest, "the clip is nil")
+		return fault.Errorf(ErrRequest, "the clip is nil")
 	}
 	if err := cmp.Or(ended(ctx), checkImages(c.Frames...), c.Sound.check()); err != nil {
 		return err
@@ -62,5 +63,5 @@ func outputError(ctx context.Context, path string, err error) error {
 	case errors.Is(err, ErrOutput):
 		return err
 	}
-	return failf(ErrOutput, "cannot write %s: %w", path, err)
+	return fault.Errorf(ErrOutput, "cannot write %s: %w", path, err)
 }

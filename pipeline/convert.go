@@ -12,6 +12,7 @@ import (
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/atomicfile"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/weights"
 )
 
@@ -47,7 +48,7 @@ func Convert(ctx context.Context, c Conversion) (err error) {
 	}
 	set, err := weights.Peek(c.Input)
 	if err != nil {
-		return failf(ErrModel, "%w", err)
+		return fault.Errorf(ErrModel, "%w", err)
 	}
 	defer func() { err = errors.Join(err, set.Close()) }()
 	if err := newInputFiles(set.Files()...).refuse(c.Output); err != nil { // such as its second shard
@@ -55,7 +56,7 @@ func Convert(ctx context.Context, c Conversion) (err error) {
 	}
 	plan, err := weights.NewConversion(set, to)
 	if err != nil {
-		return failf(ErrModel, "%w", err)
+		return fault.Errorf(ErrModel, "%w", err)
 	}
 	if err := checkRoom(c.Output, plan.Size()); err != nil {
 		return err
@@ -76,13 +77,13 @@ func Convert(ctx context.Context, c Conversion) (err error) {
 		return ctx.Err()
 	}
 	if unread := set.Resized(); unread != nil || errors.Is(err, ggml.ErrUnreadable) {
-		return failf(ErrModel, "%w", cmp.Or(unread, err))
+		return fault.Errorf(ErrModel, "%w", cmp.Or(unread, err))
 	}
 	if err == nil {
 		err = files.Commit()
 	}
 	if err != nil {
-		return failf(ErrOutput, "cannot write %s: %w", c.Output, err)
+		return fault.Errorf(ErrOutput, "cannot write %s: %w", c.Output, err)
 	}
 	c.Progress(Progress{Stage: StageConvert, Fraction: 1})
 	if len(unfit) > 0 {
@@ -99,12 +100,12 @@ func storedType(name string) (ggml.Type, error) {
 		}
 		names = append(names, strings.Replace(strings.ToLower(t.String()), "_k", "_K", 1))
 	}
-	return 0, failf(ErrRequest, "reel does not convert to the type %q; use one of %s", name, strings.Join(names, ", "))
+	return 0, fault.Errorf(ErrRequest, "reel does not convert to the type %q; use one of %s", name, strings.Join(names, ", "))
 }
 
 func (c Conversion) checkPaths() error {
 	if c.Input == "" {
-		return failf(ErrRequest, "no model to convert was given")
+		return fault.Errorf(ErrRequest, "no model to convert was given")
 	}
 	if output, err := os.Stat(c.Output); err == nil {
 		// The files of a cached folder are links. The separator has the walk enter a folder that is a link itself.
@@ -115,14 +116,14 @@ func (c Conversion) checkPaths() error {
 			return nil
 		})
 		if found {
-			return failf(ErrRequest, "the output %s is the input; give it another name", c.Output)
+			return fault.Errorf(ErrRequest, "the output %s is the input; give it another name", c.Output)
 		}
 	}
 	if !strings.EqualFold(filepath.Ext(c.Output), ".gguf") {
-		return failf(ErrRequest, "the output %q does not end in .gguf, which is the only format that reel converts to", c.Output)
+		return fault.Errorf(ErrRequest, "the output %q does not end in .gguf, which is the only format that reel converts to", c.Output)
 	}
 	if err := atomicfile.Check(c.Output); err != nil {
-		return failf(ErrOutput, "cannot write %s: %w", c.Output, err)
+		return fault.Errorf(ErrOutput, "cannot write %s: %w", c.Output, err)
 	}
 	return nil
 }
@@ -135,7 +136,7 @@ func checkRoom(path string, size int64) error {
 		return checkRoom(folder, size)
 	}
 	if err == nil && uint64(size) > free {
-		return failf(ErrOutput, "the output needs %d MiB, and %s has %d MiB free; make room, or write to another disk", size>>20+1, folder, free>>20)
+		return fault.Errorf(ErrOutput, "the output needs %d MiB, and %s has %d MiB free; make room, or write to another disk", size>>20+1, folder, free>>20)
 	}
 	return nil
 }

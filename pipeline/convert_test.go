@@ -14,7 +14,7 @@ import (
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
-	"github.com/reel/reel/models/gemma"
+	"github.com/reel/reel/models/encoders/gemma"
 )
 
 const demoVAE = "../assets/demo/video_vae.safetensors"
@@ -57,15 +57,15 @@ func TestEveryTypeGeneratesNearlyTheSame(t *testing.T) {
 
 func TestConvertedFolderKeepsItsConfigNormsAndVocabulary(t *testing.T) {
 	folder := t.TempDir()
-	if err := os.CopyFS(folder, os.DirFS("../models/gemma/testdata/folder")); err != nil {
+	if err := os.CopyFS(folder, os.DirFS("../models/encoders/gemma/testdata/folder")); err != nil {
 		t.Fatal(err)
 	}
-	vocabulary := testenv.Must(os.ReadFile("../models/tokenizer/testdata/tokenizer.json"))(t)
+	vocabulary := testenv.Must(os.ReadFile("../models/encoders/tokenizer/testdata/tokenizer.json"))(t)
 	if err := os.WriteFile(filepath.Join(folder, "tokenizer.json"), vocabulary, 0o666); err != nil {
 		t.Fatal(err)
 	}
 	path := convertTo(t, folder, "f32")
-	want := readFile(t, "../models/gemma/testdata/states.safetensors").Tensors // from transformers
+	want := readFile(t, "../models/encoders/gemma/testdata/states.safetensors").Tensors // from transformers
 	states := testenv.Must(gemma.Load(readFile(t, path)))(t).States(ggml.Reinterpret[int32](want["ids"].Data))
 	testgraph.Near(t, "states", testgraph.Run(t, states...), testgraph.Values(want["states"]), 1e-5)
 	if got, want := testenv.Must(Tokenize(path, "a fox"))(t), testenv.Must(Tokenize(folder, "a fox"))(t); !slices.Equal(got, want) {
@@ -116,7 +116,7 @@ func TestInspect(t *testing.T) {
 	if got := testenv.Must(Inspect("../assets/demo/demo-distilled.gguf"))(t); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
-	if got := testenv.Must(Inspect("../models/gemma/testdata/folder"))(t); got.Format != "Hugging Face folder" || got.Roles[0].Part != PartTextEncoder {
+	if got := testenv.Must(Inspect("../models/encoders/gemma/testdata/folder"))(t); got.Format != "Hugging Face folder" || got.Roles[0].Part != PartTextEncoder {
 		t.Errorf("got %+v", got)
 	}
 }

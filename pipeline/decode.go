@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/fault"
 )
 
 // The video decoder works on this many activations at a time, or on fewer if memory is short.
@@ -66,7 +67,7 @@ func withLatents[T any](ctx context.Context, p *Pipeline, r Request, latents *La
 	if !p.opened() {
 		return none, ErrClosed
 	}
-	foreign := failf(ErrRequest, "the latents are not of this model; call Denoise")
+	foreign := fault.Errorf(ErrRequest, "the latents are not of this model; call Denoise")
 	if latents == nil || latents.family != p.files.family.Name {
 		return none, foreign
 	}
@@ -120,19 +121,19 @@ func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *graph, latents *L
 	if j.Trace != nil {
 		traced = make([]float32, 3*size.Width*size.Height*size.Frames)
 	}
-	var fault atomic.Pointer[error]
+	var failure atomic.Pointer[error]
 	done, piece := 0, blankFrames(g.outputs[0].Dim(0), size.Width, size.Height)
 	g.scan = func(_, at int, part []byte) {
 		values := ggml.Reinterpret[float32](part)
 		if err := checkFinite(StageVideo, values); err != nil {
-			fault.Store(&err)
+			failure.Store(&err)
 		}
 		if paint(piece(), at/4, values); traced != nil {
 			copy(traced[3*size.Width*size.Height*done+at/4:], values)
 		}
 	}
 	err := p.runOnce(ctx, j, g, latents.streams[videoStream:][:1], func(output int, _ []float32) (err error) {
-		if err := fault.Load(); err != nil {
+		if err := failure.Load(); err != nil {
 			return *err
 		}
 		frames := piece()

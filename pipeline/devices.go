@@ -6,6 +6,7 @@ import (
 
 	"github.com/reel/reel/backends"
 	"github.com/reel/reel/backends/conformance"
+	"github.com/reel/reel/internal/fault"
 )
 
 // Device is a processor or a graphics card.
@@ -67,7 +68,7 @@ func Check(ctx context.Context, config Config, options CheckOptions) (err error)
 		}
 	}
 	if failed > 0 {
-		return failf(ErrDevice, "%s failed %d cases, so its results cannot be trusted; update its driver or use another back end",
+		return fault.Errorf(ErrDevice, "%s failed %d cases, so its results cannot be trusted; update its driver or use another back end",
 			device.Name, failed)
 	}
 	return ctx.Err()

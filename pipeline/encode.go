@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/media"
 	"github.com/reel/reel/models"
 )
@@ -73,7 +74,7 @@ func (p *Pipeline) checkEncoder() error {
 	size, present := p.model.Fit(models.Size{Width: 1, Height: 1, Frames: 1}), false
 	err := p.files.build(func() { present = p.model.EncodeVideo(ggml.Input("", ggml.F32, 1, size.Height, size.Width, 3)) != nil })
 	if err == nil && !present {
-		return failf(ErrModel, "the VAE's file has no encoder, so it cannot take a picture; use the whole VAE")
+		return fault.Errorf(ErrModel, "the VAE's file has no encoder, so it cannot take a picture; use the whole VAE")
 	}
 	return err
 }

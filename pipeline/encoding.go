@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/pipeline/internal/guidance"
 )
 
@@ -43,9 +44,9 @@ func (j *job) weightedLoRAs() (all []weightedPath) {
 func (e *Encoding) check(p *Pipeline, j *job) error {
 	switch {
 	case e == nil || e.pipeline != p:
-		return failf(ErrRequest, "the encoding is not from this pipeline; call EncodePrompt")
+		return fault.Errorf(ErrRequest, "the encoding is not from this pipeline; call EncodePrompt")
 	case guidance.NeedsNegative(j.rounds[0].guidance) && len(e.contexts) == 1:
-		return failf(ErrRequest, "the encoding has no negative prompt; call EncodePrompt with this CFG scale")
+		return fault.Errorf(ErrRequest, "the encoding has no negative prompt; call EncodePrompt with this CFG scale")
 	}
 	return nil
 }

@@ -7,34 +7,25 @@ import (
 	"strings"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/fault"
 )
 
 // The kinds of error, for errors.Is.
 var (
-	ErrRequest     = errors.New("invalid request")
-	ErrModel       = errors.New("unusable model file") // missing, cut off, of another kind, mismatched, or not downloaded
-	ErrOutput      = errors.New("output cannot be written")
-	ErrDevice      = errors.New("device failed or is absent")
+	ErrRequest     = fault.ErrRequest
+	ErrModel       = fault.ErrModel // missing, cut off, of another kind, mismatched, or not downloaded
+	ErrOutput      = fault.ErrOutput
+	ErrDevice      = fault.ErrDevice
 	ErrOutOfMemory = ggml.ErrOutOfMemory
-	ErrNotFinite   = errors.New("result is not finite") // a NaN or an infinity
-	ErrSoundLost   = errors.New("sound is not finite")  // and the frames were returned or saved without it
-	ErrClosed      = errors.New("pipeline is closed")   // or is not from Open
+	ErrNotFinite   = fault.ErrNotFinite                // a NaN or an infinity
+	ErrSoundLost   = errors.New("sound is not finite") // and the frames were returned or saved without it
+	ErrClosed      = errors.New("pipeline is closed")  // or is not from Open
 )
-
-// kindError is of a kind without saying so in its text.
-type kindError struct{ kind, error error }
-
-func (e kindError) Error() string   { return e.error.Error() }
-func (e kindError) Unwrap() []error { return []error{e.kind, e.error} }
-
-func failf(kind error, format string, args ...any) error {
-	return kindError{kind, fmt.Errorf(format, args...)}
-}
 
 // ended is why no work can be done under a context, if there is a reason.
 func ended(ctx context.Context) error {
 	if ctx == nil {
-		return failf(ErrRequest, "the context is nil; use context.Background()")
+		return fault.Errorf(ErrRequest, "the context is nil; use context.Background()")
 	}
 	return ctx.Err()
 }

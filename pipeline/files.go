@@ -5,11 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
 
 	"github.com/reel/reel/assets"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/families"
 	"github.com/reel/reel/weights"
@@ -23,8 +24,6 @@ type files struct {
 	sets   []*weights.Set
 	parts  map[models.Part]*weights.Set
 	source map[string]string // the path that each tensor's name came from
-	// stored has the tensors of each set as it was opened. Loading takes them out of the set.
-	stored map[*weights.Set]map[string]*ggml.Tensor
 	// find looks for a file beyond the parts, where the model came from. It is nil if there is no such place.
 	find func(context.Context, models.Part) (path string, err error)
 }
@@ -43,12 +42,16 @@ func pathOf(part models.Part, paths []namedPath) string {
 }
 
 func (c Config) paths() []namedPath {
-	return slices.DeleteFunc([]namedPath{
+	paths := []namedPath{
 		{path: c.Model}, {part: models.Diffusion, path: c.DiffusionModel},
 		{part: models.TextEncoder, path: c.TextEncoder}, {part: models.TextEncoder2, path: c.TextEncoder2},
 		{part: models.TextProjection, path: c.TextProjection},
 		{part: models.VAE, path: c.VAE}, {part: models.TinyVAE, path: c.TinyVAE}, {part: models.AudioVAE, path: c.AudioVAE},
-	}, func(p namedPath) bool { return p.path == "" })
+	}
+	for _, part := range slices.Sorted(maps.Keys(c.OtherParts)) {
+		paths = append(paths, namedPath{part: models.Part(part), path: c.OtherParts[part]})
+	}
+	return slices.DeleteFunc(paths, func(p namedPath) bool { return p.path == "" })
 }
 
 var demoFiles = Config{
@@ -65,7 +68,7 @@ func openEmbedded(path string) (*weights.Set, error) {
 }
 
 func newFiles() *files {
-	return &files{parts: map[models.Part]*weights.Set{}, source: map[string]string{}, stored: map[*weights.Set]map[string]*ggml.Tensor{}}
+	return &files{parts: map[models.Part]*weights.Set{}, source: map[string]string{}}
 }
 
 func openFiles(ctx context.Context, config Config) (*files, error) {
@@ -89,9 +92,9 @@ func openFiles(ctx context.Context, config Config) (*files, error) {
 }
 
 func (f *files) checkParts() error {
-	for _, part := range f.family.Required {
-		if f.parts[part] == nil {
-			return &PartError{Part: Part(part)}
+	for _, own := range f.family.Spec.Parts {
+		if own.Required && f.parts[own.Part] == nil {
+			return &PartError{Part: Part(own.Part)}
 		}
 	}
 	return nil
@@ -102,29 +105,28 @@ func (f *files) add(named namedPath, open func(string) (*weights.Set, error)) er
 	if at < 0 {
 		set, err := open(named.path)
 		if err != nil {
-			return failf(ErrModel, "%w", err)
+			return fault.Errorf(ErrModel, "%w", err)
 		}
 		at, f.sets = len(f.sets), append(f.sets, set)
-		f.stored[set] = set.Stored()
 	}
 	set := f.sets[at]
 	if err := set.Unfinished(); err != nil {
-		return failf(ErrModel, "%w", err)
+		return fault.Errorf(ErrModel, "%w", err)
 	}
 	for _, t := range set.Tensors {
 		f.source[t.Name] = set.Path
 	}
 	wanted := cmp.Or(named.part, models.Diffusion)
-	if f.family.Holds == nil { // the first file decides
+	if f.family.Detect == nil { // the first file decides
 		f.family = familyOf(set, wanted)
 	}
-	holds := f.family.Holds(set)
+	holds := f.family.Detect(set)
 	if !slices.Contains(holds, wanted) {
 		if err := cmp.Or(errOther(set), set.Undecodable()); err != nil {
-			return failf(ErrModel, "%w", err)
+			return fault.Errorf(ErrModel, "%w", err)
 		}
-		if other := familyOf(set, wanted); slices.Contains(other.Holds(set), wanted) {
-			return failf(ErrModel, "%s holds the %s of %s; use that of %s", set.Path, wanted, other.Name, f.family.Name)
+		if other := familyOf(set, wanted); slices.Contains(other.Detect(set), wanted) {
+			return fault.Errorf(ErrModel, "%s holds the %s of %s; use that of %s", set.Path, wanted, other.Name, f.family.Name)
 		}
 		mistake := &PartError{Part: Part(wanted), Path: set.Path}
 		for _, part := range holds {
@@ -152,7 +154,7 @@ func errOther(set *weights.Set) error {
 func familyOf(set *weights.Set, part models.Part) models.Family {
 	best := families.All()[0]
 	for _, family := range families.All() {
-		holds := family.Holds(set)
+		holds := family.Detect(set)
 		if slices.Contains(holds, part) {
 			return family
 		}
@@ -168,19 +170,17 @@ func (f *files) blame(err error) error {
 	if missing, ok := errors.AsType[models.MissingPart](err); ok {
 		return &PartError{Part: Part(missing.Part)}
 	}
-	for _, set := range f.sets {
-		if strings.HasPrefix(err.Error(), set.Path+":") {
-			err = cmp.Or(set.Undecodable(), err)
-		}
+	if inFile, ok := errors.AsType[*models.FileError](err); ok {
+		err = cmp.Or(f.setAt(inFile.Path).Undecodable(), err)
 	}
-	return failf(ErrModel, "%w", err)
+	return fault.Errorf(ErrModel, "%w", err)
 }
 
 // checkSizes makes sure that the model's files, and any others, can still be read.
 func (f *files) checkSizes(others ...*weights.Set) error {
 	for _, set := range slices.Concat(f.sets, others) {
 		if err := set.Resized(); err != nil {
-			return failf(ErrModel, "%w", err)
+			return fault.Errorf(ErrModel, "%w", err)
 		}
 	}
 	return nil
@@ -200,14 +200,16 @@ func (f *files) build(describe func()) error {
 	}
 	err := ggml.Build(describe)
 	if shape, ok := errors.AsType[*ggml.ShapeError](err); ok {
-		return failf(ErrModel, "%s does not fit the other files or is damaged (%w); use files of one and the same %s model",
+		return fault.Errorf(ErrModel, "%s does not fit the other files or is damaged (%w); use files of one and the same %s model",
 			cmp.Or(f.source[shape.Layer], f.parts[models.Diffusion].Path), err, f.family.Name)
 	}
 	return err
 }
 
 func (p *Pipeline) loadModel() (err error) {
-	if p.model, err = p.files.family.Load(p.files.parts); err != nil {
+	var unused map[*weights.Set][]string
+	p.model, unused, err = p.files.family.Load(p.files.parts)
+	if err != nil {
 		return p.files.blame(err)
 	}
 	p.animator, _ = p.model.(models.Animator)
@@ -228,7 +230,7 @@ func (p *Pipeline) loadModel() (err error) {
 		return err
 	}
 	for _, set := range p.files.sets {
-		p.reportUnused(set)
+		p.reportUnused(set.Path, unused[set])
 	}
 	if p.files.demo {
 		p.config.noticef("no model is named, so this is the small built-in demo. It knows only: %s", assets.DemoPrompts)
@@ -236,8 +238,8 @@ func (p *Pipeline) loadModel() (err error) {
 	return nil
 }
 
-func (p *Pipeline) reportUnused(set *weights.Set) {
-	if unused := set.Unused(); len(unused) > 0 {
-		p.config.noticef("%s: %d of its tensors are not used, such as %q", set.Path, len(unused), unused[0])
+func (p *Pipeline) reportUnused(path string, unused []string) {
+	if len(unused) > 0 {
+		p.config.noticef("%s: %d of its tensors are not used, such as %q", path, len(unused), unused[0])
 	}
 }

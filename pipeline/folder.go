@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/families"
 	"github.com/reel/reel/weights"
@@ -60,7 +61,7 @@ func searchFolder(ctx context.Context, root string, config Config) (*modelFolder
 		for _, path := range level {
 			next = append(next, f.visit(path)...)
 			if f.entries > maxFolderEntries {
-				return nil, failf(ErrModel, "%s has over %d files; name the folder that the models are in", root, maxFolderEntries)
+				return nil, fault.Errorf(ErrModel, "%s has over %d files; name the folder that the models are in", root, maxFolderEntries)
 			}
 			if err := ctx.Err(); err != nil {
 				return nil, err
@@ -131,7 +132,7 @@ func peekAt(path string) (candidate, error) {
 	defer func() { _ = set.Close() }() // it was only read
 	c := candidate{path, set.Name(), map[string][]models.Part{}}
 	for _, family := range families.All() {
-		c.holds[family.Name] = family.Holds(set)
+		c.holds[family.Name] = family.Detect(set)
 	}
 	if len(rolesOf(set)) == 0 && errOther(set) != nil {
 		return c, errOther(set)
@@ -169,7 +170,7 @@ func (f *modelFolder) pick(given []namedPath) (paths []namedPath, main candidate
 		}
 		if path != "" {
 			given = append(given, namedPath{part: part, path: path})
-		} else if slices.Contains(family.Required, part) {
+		} else if family.Spec.Requires(part) {
 			return nil, main, f.errLacks(part)
 		}
 	}
@@ -185,7 +186,7 @@ func misses(family models.Family, part models.Part, given []namedPath) bool {
 			return false // opening it again will say what is wrong
 		}
 	}
-	_, err := family.Load(f.parts)
+	_, _, err := family.Load(f.parts)
 	return errors.Is(err, models.MissingPart{Part: part})
 }
 

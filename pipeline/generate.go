@@ -5,6 +5,8 @@ import (
 	"errors"
 	"image"
 	"slices"
+
+	"github.com/reel/reel/internal/fault"
 )
 
 // Generate makes a clip. It plans every stage before it runs the first, so a job that cannot finish fails at once.
@@ -39,7 +41,7 @@ func (p *Pipeline) finish(ctx context.Context, j *job, all decoders, latents []*
 	sounds := make([]*Sound, len(latents))
 	for i := 0; i < len(latents) && err == nil && !j.NoSound; i++ {
 		if sounds[i], err = p.decodeAudio(ctx, j, all.audio, latents[i]); errors.Is(err, ErrNotFinite) && !j.NoFrames {
-			soundLost, err = failf(ErrSoundLost, "the picture is kept, but without sound: %s", err.Error()), nil
+			soundLost, err = fault.Errorf(ErrSoundLost, "the picture is kept, but without sound: %s", err.Error()), nil
 		}
 	}
 	done := 0

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 )
 
@@ -45,15 +46,15 @@ func (p *Pipeline) checkGiven(j *job) error {
 	}
 	switch name := p.files.family.Name; {
 	case p.animator == nil && (j.EndImage != nil || len(j.Keyframes) > 0 || j.Audio != nil || j.Continue != nil || j.ImageCRF != nil):
-		return failf(ErrRequest, "%s makes pictures; a last frame, keyframes, sound, a clip to continue and a CRF need a video model", name)
+		return fault.Errorf(ErrRequest, "%s makes pictures; a last frame, keyframes, sound, a clip to continue and a CRF need a video model", name)
 	case p.animator != nil && j.Mask != nil:
-		return failf(ErrRequest, "%s takes no mask; leave it out, or use a model of pictures", name)
+		return fault.Errorf(ErrRequest, "%s takes no mask; leave it out, or use a model of pictures", name)
 	case j.Mask != nil && (j.Image == nil || j.Hires != nil):
-		return failf(ErrRequest, "a mask needs a picture to paint in, and no second stage, which would paint over the rest")
+		return fault.Errorf(ErrRequest, "a mask needs a picture to paint in, and no second stage, which would paint over the rest")
 	case j.Continue != nil && len(j.Continue.Frames) == 0:
-		return failf(ErrRequest, "the clip to continue has no frames")
+		return fault.Errorf(ErrRequest, "the clip to continue has no frames")
 	case len(j.Keyframes) > maxKeyframes:
-		return failf(ErrRequest, "there are %d keyframes; use up to %d", len(j.Keyframes), maxKeyframes)
+		return fault.Errorf(ErrRequest, "there are %d keyframes; use up to %d", len(j.Keyframes), maxKeyframes)
 	case j.Audio != nil && p.encoderRate() == 0:
 		return &PartError{Part: PartAudioVAE, Path: p.config.AudioVAE}
 	case j.Continue != nil:
@@ -70,16 +71,16 @@ func (p *Pipeline) resolveGiven(j *job) error {
 		j.Strength, j.ImageCRF = cmp.Or(j.Strength, new(1.0)), cmp.Or(j.ImageCRF, new(p.animator.ImageCRF()))
 	}
 	if j.ImageCRF != nil && (*j.ImageCRF < 0 || *j.ImageCRF > 51) {
-		return failf(ErrRequest, "the CRF is %d; use 0 to 51", *j.ImageCRF)
+		return fault.Errorf(ErrRequest, "the CRF is %d; use 0 to 51", *j.ImageCRF)
 	}
 	taken := map[int]bool{0: j.Continue != nil}
 	for _, k := range j.keyframes() {
 		if k.Frame < -j.Frames || k.Frame >= j.Frames {
-			return failf(ErrRequest, "a keyframe is at frame %d; the clip has frames 0 to %d", k.Frame, j.Frames-1)
+			return fault.Errorf(ErrRequest, "a keyframe is at frame %d; the clip has frames 0 to %d", k.Frame, j.Frames-1)
 		}
 		frame := (k.Frame + j.Frames) % j.Frames
 		if taken[frame] {
-			return failf(ErrRequest, "two pictures are given for frame %d; leave one out", frame)
+			return fault.Errorf(ErrRequest, "two pictures are given for frame %d; leave one out", frame)
 		}
 		taken[frame] = true
 		if err := checkRange("a keyframe's strength", k.Strength, 0, 1); err != nil {
@@ -87,7 +88,7 @@ func (p *Pipeline) resolveGiven(j *job) error {
 		}
 	}
 	if j.Continue != nil && len(j.Continue.Frames) >= j.Frames {
-		return failf(ErrRequest, "the %d frames to continue from leave none of the clip's %d; ask for a longer clip, or give fewer",
+		return fault.Errorf(ErrRequest, "the %d frames to continue from leave none of the clip's %d; ask for a longer clip, or give fewer",
 			len(j.Continue.Frames), j.Frames)
 	}
 	const unnoticed = 0.5 // seconds

@@ -3,14 +3,13 @@ package pipeline
 import (
 	"cmp"
 	"context"
-	"maps"
 	"math"
 	"slices"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/pipeline/internal/schedule"
-	"github.com/reel/reel/weights"
+	"github.com/reel/reel/models/schedule"
 )
 
 func (p *Pipeline) resolveHires(j *job) error {
@@ -21,9 +20,9 @@ func (p *Pipeline) resolveHires(j *job) error {
 	j.Hires, h.Scale = h, cmp.Or(h.Scale, 2)
 	switch name := p.files.family.Name; {
 	case p.animator != nil && h.Scale != 2:
-		return failf(ErrRequest, "the second stage's scale is %v; the upscaler of %s doubles the size, so leave it out", h.Scale, name)
+		return fault.Errorf(ErrRequest, "the second stage's scale is %v; the upscaler of %s doubles the size, so leave it out", h.Scale, name)
 	case p.animator == nil && h.Upscaler != "":
-		return failf(ErrRequest, "reel enlarges the latent of %s itself, and runs no upscaler such as %q; leave it out", name, h.Upscaler)
+		return fault.Errorf(ErrRequest, "reel enlarges the latent of %s itself, and runs no upscaler such as %q; leave it out", name, h.Upscaler)
 	}
 	err := cmp.Or(checkRange("the second stage's scale", &h.Scale, 1, 8), checkRange("the second stage's strength", h.Strength, 0.01, 1),
 		checkRange("the number of the second stage's steps", new(float64(cmp.Or(h.Steps, 1))), 1, maxSteps))
@@ -107,14 +106,14 @@ func (p *Pipeline) openUpscaler(ctx context.Context, j *job) (err error) {
 	if err != nil {
 		return err
 	}
-	set := &weights.Set{Path: mapped.Path, Tensors: maps.Clone(mapped.Tensors)} // which loading empties
+	set := mapped.Copy()
 	for _, t := range set.Tensors {
 		p.files.source[t.Name] = set.Path
 	}
 	if j.upscale, err = p.animator.LoadUpscaler(set); err != nil {
-		return failf(ErrModel, "%s: %w; use the latent upscaler of %s", set.Path, err, p.files.family.Name)
+		return fault.Errorf(ErrModel, "%s: %w; use the latent upscaler of %s", set.Path, err, p.files.family.Name)
 	}
-	p.reportUnused(set)
+	p.reportUnused(set.Path, set.Unused())
 	return nil
 }
 

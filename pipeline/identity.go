@@ -25,7 +25,7 @@ func (p *Pipeline) ModelID(ctx context.Context) (string, error) {
 	add(p.model.IDLabel()) // which a file's name may decide
 	for _, part := range slices.Sorted(maps.Keys(p.files.parts)) {
 		set := p.files.parts[part]
-		tensors := p.files.stored[set]
+		tensors := set.Stored()
 		add(part, set.Meta)
 		for _, name := range slices.Sorted(maps.Keys(tensors)) {
 			if err := ctx.Err(); err != nil {

@@ -43,7 +43,7 @@ func (p *Pipeline) PartIDs(ctx context.Context) (map[Part]PartID, error) {
 func (f *files) samplePart(ctx context.Context, hash io.Writer, part models.Part) error {
 	const sampled = 256 // bytes to each side
 	set := f.parts[part]
-	tensors := f.stored[set]
+	tensors := set.Stored()
 	_, _ = fmt.Fprintln(hash, part, set.Meta)
 	for _, name := range slices.Sorted(maps.Keys(tensors)) {
 		if err := ctx.Err(); err != nil {

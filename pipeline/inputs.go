@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/media"
 )
 
@@ -49,7 +50,7 @@ func readInput[T any](ctx context.Context, r *InputReader, path string, read fun
 	}
 	left, err := availableHostMemory()
 	if err != nil {
-		return none, "", failf(ErrDevice, "the host's free memory cannot be told: %w", err)
+		return none, "", fault.Errorf(ErrDevice, "the host's free memory cannot be told: %w", err)
 	}
 	left -= slackBytes / 2 // a job that runs meanwhile may leave only the slack
 	if r.MaxRAM > 0 {
@@ -57,7 +58,7 @@ func readInput[T any](ctx context.Context, r *InputReader, path string, read fun
 	}
 	result, sum, err := readHashed(ctx, path, func() (T, error) { return read(media.Reader{MaxBytes: left}) })
 	if _, tooLarge := errors.AsType[*media.MemoryError](err); tooLarge {
-		return none, "", failf(ErrOutOfMemory, "%w, and %d MiB of the host's memory are left; use smaller or fewer inputs, or allow more memory",
+		return none, "", fault.Errorf(ErrOutOfMemory, "%w, and %d MiB of the host's memory are left; use smaller or fewer inputs, or allow more memory",
 			err, max(left, 0)>>20)
 	} else if err != nil {
 		return none, "", inputError(ctx, err)
@@ -86,13 +87,13 @@ func checkImages(pictures ...image.Image) (err error) {
 	const maxSide = 16384
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = failf(ErrRequest, "a picture is nil or empty, or lacks pixels or colours (%v)", cause)
+			err = fault.Errorf(ErrRequest, "a picture is nil or empty, or lacks pixels or colours (%v)", cause)
 		}
 	}()
 	for _, m := range pictures {
 		b := m.Bounds()
 		if min(b.Dx(), b.Dy()) < 1 || max(b.Dx(), b.Dy()) > maxSide || b.Empty() {
-			return failf(ErrRequest, "a picture covers %v; use sides from 1 to %d", b, maxSide)
+			return fault.Errorf(ErrRequest, "a picture covers %v; use sides from 1 to %d", b, maxSide)
 		}
 		if _, ok := m.(*pictureFile); ok { // it is whole, and At might decode it for good
 			continue
@@ -118,7 +119,7 @@ func ReadSound(ctx context.Context, path string) (*Sound, error) {
 // Audio is ReadSound for up to that many seconds, of five minutes at most.
 func (r *InputReader) Audio(ctx context.Context, path string, seconds float64) (*Sound, error) {
 	if !(seconds > 0) {
-		return nil, failf(ErrRequest, "%v seconds of audio cannot be read; use a positive number", seconds)
+		return nil, fault.Errorf(ErrRequest, "%v seconds of audio cannot be read; use a positive number", seconds)
 	}
 	atMost := time.Duration(min(seconds, maxAudioSeconds) * float64(time.Second))
 	sound, sum, err := readInput(ctx, r, path, func(reader media.Reader) (*media.Sound, error) { return reader.Audio(ctx, path, atMost) })
@@ -139,7 +140,7 @@ func ReadClipEnd(ctx context.Context, path string, frames int) (*Clip, error) {
 // VideoEnd is ReadClipEnd within the cap.
 func (r *InputReader) VideoEnd(ctx context.Context, path string, frames int) (*Clip, error) {
 	if frames < 1 || frames >= maxFrames {
-		return nil, failf(ErrRequest, "the number of frames to continue from is %d; use 1 to %d", frames, maxFrames-1)
+		return nil, fault.Errorf(ErrRequest, "the number of frames to continue from is %d; use 1 to %d", frames, maxFrames-1)
 	}
 	end, sum, err := readInput(ctx, r, path, func(reader media.Reader) (*media.ClipEnd, error) { return reader.VideoEnd(ctx, path, frames) })
 	if err != nil {
@@ -154,5 +155,5 @@ func inputError(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	return failf(ErrRequest, "%w", err)
+	return fault.Errorf(ErrRequest, "%w", err)
 }

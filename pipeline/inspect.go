@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models/families"
 	"github.com/reel/reel/weights"
 )
@@ -52,7 +53,7 @@ type TypeAmount struct {
 func Inspect(path string) (info *ModelInfo, err error) {
 	set, err := weights.Peek(path)
 	if err != nil {
-		return nil, failf(ErrModel, "%w", err)
+		return nil, fault.Errorf(ErrModel, "%w", err)
 	}
 	defer func() { err = errors.Join(err, set.Close()) }()
 	info = &ModelInfo{Format: formatOf(set), Roles: rolesOf(set), Types: []TypeAmount{}}
@@ -100,7 +101,7 @@ func (m *ModelInfo) add(kind string, shape []int, data []byte) {
 func rolesOf(set *weights.Set) []Role {
 	roles := []Role{}
 	for _, family := range families.All() {
-		for _, part := range family.Holds(set) {
+		for _, part := range family.Detect(set) {
 			at := slices.IndexFunc(roles, func(r Role) bool { return r.Part == Part(part) })
 			if at < 0 {
 				at, roles = len(roles), append(roles, Role{Part: Part(part)})

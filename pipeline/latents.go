@@ -10,6 +10,7 @@ import (
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/atomicfile"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/weights"
 )
@@ -68,7 +69,7 @@ func (l *Latents) Settings() *Settings {
 // Save writes a safetensors file, which ReadLatents of this and every later release can read.
 func (l *Latents) Save(path string) error {
 	if l == nil || l.streams == nil {
-		return failf(ErrRequest, "the latents are empty; call Denoise")
+		return fault.Errorf(ErrRequest, "the latents are empty; call Denoise")
 	}
 	if err := l.inputs.refuse(path); err != nil {
 		return err
@@ -108,11 +109,11 @@ func saveTensors(path string, tensors []*ggml.Tensor, meta map[string]string) er
 func ReadLatents(path string) (*Latents, error) {
 	file, err := weights.Open(path)
 	if err != nil {
-		return nil, failf(ErrRequest, "%w", err)
+		return nil, fault.Errorf(ErrRequest, "%w", err)
 	}
 	l, err := latentsIn(file)
 	if err = errors.Join(err, file.Close()); err != nil {
-		return nil, failf(ErrRequest, "%s: %w", path, err)
+		return nil, fault.Errorf(ErrRequest, "%s: %w", path, err)
 	}
 	l.inputs = newInputFiles(path)
 	return l, nil

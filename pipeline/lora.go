@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/lora"
 	"github.com/reel/reel/weights"
@@ -25,12 +26,12 @@ func ParseLoRA(text string) (LoRA, error) {
 		number := strings.TrimSpace(l.Path[at+1:])
 		weight, err := strconv.ParseFloat(strings.Replace(number, ",", ".", 1), 64)
 		if err != nil {
-			return l, failf(ErrRequest, "the weight of the LoRA %q is no number; write it as in style:0.8", text)
+			return l, fault.Errorf(ErrRequest, "the weight of the LoRA %q is no number; write it as in style:0.8", text)
 		}
 		l = LoRA{strings.TrimSpace(l.Path[:at]), &weight}
 	}
 	if l.Path == "" {
-		return l, failf(ErrRequest, "the LoRA %q has no name; write it as in style:0.8", text)
+		return l, fault.Errorf(ErrRequest, "the LoRA %q has no name; write it as in style:0.8", text)
 	}
 	return l, nil
 }
@@ -44,7 +45,7 @@ func cutLoRATags(prompt, folder string) (text string, loras []LoRA, err error) {
 		case err != nil:
 			return "", nil, err
 		case folder == "":
-			return "", nil, failf(ErrRequest, "the prompt has the tag %q, but no folder of LoRAs is given", tag[0])
+			return "", nil, fault.Errorf(ErrRequest, "the prompt has the tag %q, but no folder of LoRAs is given", tag[0])
 		case !filepath.IsAbs(l.Path):
 			l.Path = filepath.Join(folder, l.Path)
 		}
@@ -55,7 +56,7 @@ func cutLoRATags(prompt, folder string) (text string, loras []LoRA, err error) {
 
 func (p *Pipeline) openLoRAs(j *job, loras []LoRA) (all []lora.Change, err error) {
 	if len(loras) > maxLoRAs {
-		return nil, failf(ErrRequest, "there are over %d LoRAs; use fewer", maxLoRAs)
+		return nil, fault.Errorf(ErrRequest, "there are over %d LoRAs; use fewer", maxLoRAs)
 	}
 	for _, l := range loras {
 		weight := new(l.weight())
@@ -80,16 +81,16 @@ func (p *Pipeline) openLoRA(j *job, path string, weight float32) ([]lora.Change,
 	}
 	file, err := p.readLoRA(set)
 	if err != nil {
-		return nil, failf(ErrModel, "%w", err)
+		return nil, fault.Errorf(ErrModel, "%w", err)
 	}
 	changes, unmatched, err := lora.Match(file, weight, p.model.Layers())
 	switch name := p.files.family.Name; {
 	case err != nil:
-		return nil, failf(ErrModel, "%s: %w; use a LoRA that was trained for this %s model", set.Path, err, name)
+		return nil, fault.Errorf(ErrModel, "%s: %w; use a LoRA that was trained for this %s model", set.Path, err, name)
 	case len(file.Updates) == 0:
-		return nil, failf(ErrModel, "%s holds no low-rank factors and no differences; use a LoRA here, and no whole model or embedding", set.Path)
+		return nil, fault.Errorf(ErrModel, "%s holds no low-rank factors and no differences; use a LoRA here, and no whole model or embedding", set.Path)
 	case len(changes) == 0:
-		return nil, failf(ErrModel, "%s: none of its keys, such as %q, matches a layer; use a LoRA that was trained for %s",
+		return nil, fault.Errorf(ErrModel, "%s: none of its keys, such as %q, matches a layer; use a LoRA that was trained for %s",
 			set.Path, unmatched[0], name)
 	case len(unmatched) > 0:
 		j.noticef("%s: %d of its keys match nothing and are left out, such as %q", set.Path, len(unmatched), unmatched[:min(len(unmatched), 3)])

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/reel/reel/internal/fault"
 )
 
 // loraFolders are where ComfyUI and AUTOMATIC1111 keep LoRAs, seen from their folder of models or from their own.
@@ -49,7 +51,7 @@ func (p *Pipeline) FindLoRA(name string) (string, error) {
 	case 1:
 		return paths[0], nil
 	}
-	return "", failf(ErrRequest, "several LoRAs are named %s; give the path of one:\n  %s", name, strings.Join(paths, "\n  "))
+	return "", fault.Errorf(ErrRequest, "several LoRAs are named %s; give the path of one:\n  %s", name, strings.Join(paths, "\n  "))
 }
 
 // subFolders follows links and skips hidden folders. It also counts all entries.

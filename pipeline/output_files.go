@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/media"
 )
 
@@ -35,7 +36,7 @@ type outputs struct {
 func newOutputs(ctx context.Context, files Files, contents media.Contents, inputs inputFiles) (*outputs, error) {
 	count := cmp.Or(files.Count, 1)
 	if count < 1 || count > maxCount || files.First < 0 {
-		return nil, failf(ErrRequest, "there are to be %d results numbered from %d; use 1 to %d, from 0 or more", count, files.First, maxCount)
+		return nil, fault.Errorf(ErrRequest, "there are to be %d results numbered from %d; use 1 to %d, from 0 or more", count, files.First, maxCount)
 	}
 	out := &outputs{Files: files, contents: contents, inputs: inputs}
 	all, err := media.ParseOutput(files.Path)
@@ -76,7 +77,7 @@ func (o *outputs) refuseInputs(trace *Trace) error {
 	folder, name := realFolder(trace.path), filepath.Base(trace.path)
 	sameName := func(path string) bool { return filepath.Base(path) == name }
 	if folder == realFolder(o.Path) && slices.ContainsFunc(paths, sameName) {
-		return failf(ErrOutput, "the trace would replace the result %s; choose another name", trace.path)
+		return fault.Errorf(ErrOutput, "the trace would replace the result %s; choose another name", trace.path)
 	}
 	return o.inputs.refuse(append(paths, trace.path)...)
 }
@@ -117,9 +118,9 @@ func (o *outputs) check(result int, contents media.Contents) (stale []string, _ 
 		}
 		switch earlier, known := o.earlier[filepath.Base(path)]; {
 		case !known:
-			return nil, failf(ErrOutput, "%s exists, and reel did not write it as part of %s; move it, or choose another name", path, o.Path)
+			return nil, fault.Errorf(ErrOutput, "%s exists, and reel did not write it as part of %s; move it, or choose another name", path, o.Path)
 		case !earlier.describes(info):
-			return nil, failf(ErrOutput, "%s has changed since reel wrote it as part of %s; move it, or choose another name", path, o.Path)
+			return nil, fault.Errorf(ErrOutput, "%s has changed since reel wrote it as part of %s; move it, or choose another name", path, o.Path)
 		}
 	}
 	return stale, nil
@@ -164,7 +165,7 @@ func (o *outputs) save(ctx context.Context, result int, clip media.Clip) error {
 	}
 	for _, path := range stale {
 		if err := os.Remove(path); err != nil && !os.IsNotExist(err) {
-			return failf(ErrOutput, "%s is written, but an older file of it remains: %w", o.paths[result], err)
+			return fault.Errorf(ErrOutput, "%s is written, but an older file of it remains: %w", o.paths[result], err)
 		}
 		delete(o.earlier, filepath.Base(path))
 	}

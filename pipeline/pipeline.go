@@ -16,6 +16,7 @@ import (
 	"github.com/reel/reel/backends"
 	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 )
 
@@ -33,6 +34,8 @@ type Config struct {
 	VAE            string
 	TinyVAE        string // quicker and rougher than the VAE
 	AudioVAE       string // without one, clips have no sound
+	// OtherParts has the files of the parts that only one family has, such as a second expert.
+	OtherParts map[Part]string
 	// TinyVAEForPreviews keeps the VAE for the result. Otherwise a TinyVAE decodes that too.
 	TinyVAEForPreviews bool
 
@@ -110,7 +113,7 @@ func openWith(ctx context.Context, config Config, open func() (*files, error)) (
 	case PrecisionFP8:
 		p.precision = ggml.FP8
 	default:
-		return nil, failf(ErrRequest, "the precision %q is unknown; use auto, f32 or fp8", config.Precision)
+		return nil, fault.Errorf(ErrRequest, "the precision %q is unknown; use auto, f32 or fp8", config.Precision)
 	}
 	if err := ended(ctx); err != nil {
 		return nil, err
@@ -120,7 +123,7 @@ func openWith(ctx context.Context, config Config, open func() (*files, error)) (
 		return nil, err
 	}
 	if p.precision == ggml.FP8 && !p.backend.Target(ggml.FP8).FP8 {
-		err = failf(ErrRequest, "%s cannot compute in fp8, which needs CUDA on an H100 or H200; use the precision auto", p.device.Name)
+		err = fault.Errorf(ErrRequest, "%s cannot compute in fp8, which needs CUDA on an H100 or H200; use the precision auto", p.device.Name)
 	} else if p.files, err = open(); err == nil {
 		if err = p.loadModel(); err != nil {
 			err = errors.Join(err, p.files.close())
@@ -135,9 +138,9 @@ func openWith(ctx context.Context, config Config, open func() (*files, error)) (
 func openBackend(config Config) (ggml.Backend, Device, error) {
 	switch {
 	case config.MaxRAM < 0:
-		return nil, Device{}, failf(ErrRequest, "the cap on the host's memory is negative")
+		return nil, Device{}, fault.Errorf(ErrRequest, "the cap on the host's memory is negative")
 	case config.MaxBuffer != 0 && config.MaxBuffer < 1<<20:
-		return nil, Device{}, failf(ErrRequest, "the limit on a buffer is %d bytes; use 1 MiB or more", config.MaxBuffer)
+		return nil, Device{}, fault.Errorf(ErrRequest, "the limit on a buffer is %d bytes; use 1 MiB or more", config.MaxBuffer)
 	}
 	options := backends.Options{
 		Limits:       gpu.Limits{MaxBuffer: int(config.MaxBuffer), MaxMemory: int(max(config.MaxVRAM, 0))},
@@ -148,7 +151,7 @@ func openBackend(config Config) (ggml.Backend, Device, error) {
 	}
 	backend, device, err := backends.Open(config.Backend, options)
 	if err != nil {
-		return nil, Device{}, failf(ErrDevice, "%w", err)
+		return nil, Device{}, fault.Errorf(ErrDevice, "%w", err)
 	}
 	return backend, publicDevice(device), nil
 }

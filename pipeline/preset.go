@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/reel/reel/assets"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/weights"
 )
@@ -27,7 +28,7 @@ func (p *Pipeline) resolvePreset(j *job) (err error) {
 		suggested, presets[preset.Name], j.distillation = *preset, *preset, &lora
 	}
 	if j.Preset == "" && suggested.Guessed && !j.hasOwnRecipe() {
-		return failf(ErrRequest, "nothing in %s or its name says whether it is %s, and the wrong settings ruin the result; add --preset %s",
+		return fault.Errorf(ErrRequest, "nothing in %s or its name says whether it is %s, and the wrong settings ruin the result; add --preset %s",
 			p.files.parts[models.Diffusion].Path, strings.Join(names, " or "), strings.Join(names, " or --preset "))
 	}
 	j.Preset, err = choice("preset", cmp.Or(j.Preset, suggested.Name), names)

@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/reel/reel/internal/fault"
 )
 
 // inputFiles are the absolute paths of files that a job reads. Nothing that it writes may replace one of them.
@@ -54,7 +56,7 @@ func (files inputFiles) refuse(paths ...string) error {
 		}
 		at := slices.IndexFunc(inputs, func(input fs.FileInfo) bool { return os.SameFile(input, output) })
 		if at >= 0 {
-			return failf(ErrOutput, "writing %s would replace the input %s; choose another name", path, files[at])
+			return fault.Errorf(ErrOutput, "writing %s would replace the input %s; choose another name", path, files[at])
 		}
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/weights/hub"
 )
@@ -90,13 +91,13 @@ func repoNamed(name string) string {
 
 func errUnknownName(name string) error {
 	if isModelFile(name) || strings.ContainsAny(name, `/\`) {
-		return failf(ErrModel, "%s: %w; check the path", name, fs.ErrNotExist)
+		return fault.Errorf(ErrModel, "%s: %w; check the path", name, fs.ErrNotExist)
 	}
 	var names []string
 	for _, entry := range catalogue().Models {
 		names = append(names, entry.Name)
 	}
-	return failf(ErrModel, "%s: %w; check the path, or give one of the names %s", name, fs.ErrNotExist, strings.Join(names, ", "))
+	return fault.Errorf(ErrModel, "%s: %w; check the path, or give one of the names %s", name, fs.ErrNotExist, strings.Join(names, ", "))
 }
 
 // filesFor gives the entry's file for a part, or for the part "" all its files that are not given otherwise.
@@ -135,7 +136,7 @@ func (c Config) fetch(ctx context.Context, wanted []namedPath, anyPart bool) err
 		err = d.run(ctx, c)
 	}
 	if err != nil {
-		return cmp.Or(ctx.Err(), failf(ErrModel, "%w", err))
+		return cmp.Or(ctx.Err(), fault.Errorf(ErrModel, "%w", err))
 	}
 	return nil
 }

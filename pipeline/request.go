@@ -33,6 +33,8 @@ type Request struct {
 	Mask      image.Image
 	EndImage  image.Image // a clip's last frame
 	Keyframes []Keyframe
+	// References are the images that an editing model takes with the prompt, each in its own shape.
+	References []image.Image
 	// ImageCRF is the H.264 quality, up to 51, at which a clip's given pictures are compressed to look like the
 	// model's training frames. 0 leaves them as they are.
 	ImageCRF *int

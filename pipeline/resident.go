@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/weights"
 )
 
@@ -97,7 +98,7 @@ func (p *Pipeline) openExtra(j *job, path string) (*weights.Set, error) {
 	if at < 0 {
 		var err error
 		if file.set, err = weights.Open(path); err != nil {
-			return nil, failf(ErrModel, "%w", err)
+			return nil, fault.Errorf(ErrModel, "%w", err)
 		}
 		at, p.extras = len(p.extras), append(p.extras, file)
 	}

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/reel/reel/assets"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 )
 
@@ -61,7 +62,7 @@ func choice(kind, name string, known []string) (string, error) {
 			return other, nil
 		}
 	}
-	return "", failf(ErrRequest, "the %s %q is not one that reel has; use one of: %s", kind, name, strings.Join(known, ", "))
+	return "", fault.Errorf(ErrRequest, "the %s %q is not one that reel has; use one of: %s", kind, name, strings.Join(known, ", "))
 }
 
 func resolvePrompts(j *job) (err error) {
@@ -70,7 +71,7 @@ func resolvePrompts(j *job) (err error) {
 		return err
 	}
 	if loraTag.MatchString(*j.NegativePrompt) {
-		return failf(ErrRequest, "the negative prompt has a LoRA tag; put it in the prompt, with a negative weight if that is meant")
+		return fault.Errorf(ErrRequest, "the negative prompt has a LoRA tag; put it in the prompt, with a negative weight if that is meant")
 	}
 	j.text, j.tagged, err = cutLoRATags(j.Prompt, j.LoRAFolder)
 	return err
@@ -79,9 +80,9 @@ func resolvePrompts(j *job) (err error) {
 func checkPrompt(prompt string) error {
 	switch {
 	case len(prompt) > maxPromptBytes:
-		return failf(ErrRequest, "a prompt has %d bytes; shorten it to under 1 MiB", len(prompt))
+		return fault.Errorf(ErrRequest, "a prompt has %d bytes; shorten it to under 1 MiB", len(prompt))
 	case !utf8.ValidString(prompt):
-		return failf(ErrRequest, "a prompt is not valid UTF-8; save or type it in that encoding")
+		return fault.Errorf(ErrRequest, "a prompt is not valid UTF-8; save or type it in that encoding")
 	}
 	return nil
 }
@@ -113,7 +114,7 @@ func (p *Pipeline) resolveSize(j *job) error {
 		return err
 	}
 	if p.animator == nil && asked.Frames > 1 {
-		return failf(ErrRequest, "%s makes pictures, not clips of %d frames; ask for one frame, or use a video model",
+		return fault.Errorf(ErrRequest, "%s makes pictures, not clips of %d frames; ask for one frame, or use a video model",
 			p.files.family.Name, asked.Frames)
 	}
 	size := p.model.Fit(asked)
@@ -158,13 +159,13 @@ func shapedLike(picture image.Point, asked, usual models.Size) (width, height in
 func checkSize(s models.Size) error {
 	switch {
 	case min(s.Width, s.Height) < 1 || max(s.Width, s.Height) > maxSide:
-		return failf(ErrRequest, "the size is %dx%d; use sides from 1 to %d", s.Width, s.Height, maxSide)
+		return fault.Errorf(ErrRequest, "the size is %dx%d; use sides from 1 to %d", s.Width, s.Height, maxSide)
 	case s.Frames < 1 || s.Frames > maxFrames:
-		return failf(ErrRequest, "the number of frames is %d; use 1 to %d", s.Frames, maxFrames)
+		return fault.Errorf(ErrRequest, "the number of frames is %d; use 1 to %d", s.Frames, maxFrames)
 	case s.Width*s.Height*s.Frames > maxPixels:
-		return failf(ErrRequest, "%d frames of %dx%d are over 2^33 pixels; make the clip smaller or shorter", s.Frames, s.Width, s.Height)
+		return fault.Errorf(ErrRequest, "%d frames of %dx%d are over 2^33 pixels; make the clip smaller or shorter", s.Frames, s.Width, s.Height)
 	case !(s.FPS >= minFPS && s.FPS <= maxFPS):
-		return failf(ErrRequest, "the frame rate is %v; use %d to %d", s.FPS, minFPS, maxFPS)
+		return fault.Errorf(ErrRequest, "the frame rate is %v; use %d to %d", s.FPS, minFPS, maxFPS)
 	}
 	return nil
 }
@@ -172,7 +173,7 @@ func checkSize(s models.Size) error {
 // checkRange lets a value pass that is not given.
 func checkRange(name string, value *float64, low, high float64) error {
 	if value != nil && !(*value >= low && *value <= high) {
-		return failf(ErrRequest, "%s is %v; use %v to %v", name, *value, low, high)
+		return fault.Errorf(ErrRequest, "%s is %v; use %v to %v", name, *value, low, high)
 	}
 	return nil
 }

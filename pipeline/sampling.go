@@ -5,11 +5,12 @@ import (
 	"math"
 	"slices"
 
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/schedule"
 	"github.com/reel/reel/pipeline/internal/guidance"
 	"github.com/reel/reel/pipeline/internal/noise"
 	"github.com/reel/reel/pipeline/internal/sampler"
-	"github.com/reel/reel/pipeline/internal/schedule"
 )
 
 const (
@@ -35,7 +36,7 @@ func (p *Pipeline) resolveGuidance(j *job) error {
 	for _, g := range []Guidance{j.Guidance, j.AudioGuidance}[:len(p.model.Streams(j.size()))] {
 		for _, scale := range []*float64{g.CFG, g.STG, g.Modality, j.EmbeddedGuidance} {
 			if scale != nil && !(math.Abs(*scale) <= maxScale) {
-				return failf(ErrRequest, "a guidance scale is %v; usual values are 0 to 10", *scale)
+				return fault.Errorf(ErrRequest, "a guidance scale is %v; usual values are 0 to 10", *scale)
 			}
 		}
 		if err := checkRange("the guidance rescale", g.Rescale, 0, 1); err != nil {
@@ -59,9 +60,9 @@ func (p *Pipeline) resolveGuidance(j *job) error {
 	}
 	switch video := first.guidance[videoStream]; {
 	case p.animator == nil && (video.STG != 0 || video.Modality != 1 || j.STGBlocks != nil):
-		return failf(ErrRequest, "%s has no STG and no modality guidance; leave them out", p.files.family.Name)
+		return fault.Errorf(ErrRequest, "%s has no STG and no modality guidance; leave them out", p.files.family.Name)
 	case p.animator != nil && (slices.Min(j.STGBlocks) < 0 || slices.Max(j.STGBlocks) >= p.animator.Blocks()):
-		return failf(ErrRequest, "the STG blocks are %v; this model has blocks 0 to %d", j.STGBlocks, p.animator.Blocks()-1)
+		return fault.Errorf(ErrRequest, "the STG blocks are %v; this model has blocks 0 to %d", j.STGBlocks, p.animator.Blocks()-1)
 	}
 	return nil
 }
@@ -70,7 +71,7 @@ func (p *Pipeline) resolveSampling(j *job) (err error) {
 	if skipper, ok := p.model.(models.Skipper); ok {
 		err = checkRange("the CLIP skip", new(float64(cmp.Or(j.ClipSkip, 1))), 1, float64(skipper.MostClipSkip()))
 	} else if j.ClipSkip != 0 {
-		err = failf(ErrRequest, "%s has no CLIP text encoder whose layers could be skipped; leave that out", p.files.family.Name)
+		err = fault.Errorf(ErrRequest, "%s has no CLIP text encoder whose layers could be skipped; leave that out", p.files.family.Name)
 	}
 	err = cmp.Or(err, checkRange("eta", j.Eta, 0, 1), checkRange("the step cache's threshold", &j.StepCache, 0, 1),
 		checkRange("the flow shift", new(cmp.Or(j.FlowShift, 1)), 0.01, 1000),
@@ -91,7 +92,7 @@ func (p *Pipeline) resolveSampling(j *job) (err error) {
 	case err != nil:
 		return err
 	case j.FlowShift != 0 && !j.flows():
-		return failf(ErrRequest, "%s is no flow model, so it has no flow shift; leave that out", p.files.family.Name)
+		return fault.Errorf(ErrRequest, "%s is no flow model, so it has no flow shift; leave that out", p.files.family.Name)
 	case j.Eta != nil && !sampler.UsesEta(j.Sampler):
 		j.noticef("eta has no effect on the sampler %s", j.Sampler)
 	}
@@ -131,7 +132,7 @@ func (j *job) sigmaTable() schedule.Table {
 // scheduled gives the request's schedule for a number of steps.
 func (j *job) scheduled(steps int) (sigmas []float64, err error) {
 	if steps < 1 || steps > maxSteps {
-		return nil, failf(ErrRequest, "the number of steps is %d; use 1 to %d", steps, maxSteps)
+		return nil, fault.Errorf(ErrRequest, "the number of steps is %d; use 1 to %d", steps, maxSteps)
 	}
 	own, shift := j.preset.Schedule, cmp.Or(j.FlowShift, j.preset.Shift)
 	switch {
@@ -142,7 +143,7 @@ func (j *job) scheduled(steps int) (sigmas []float64, err error) {
 	}
 	sigmas, err = schedule.Named(j.scheduleName(), j.sigmaTable(), steps)
 	if err != nil {
-		return nil, failf(ErrRequest, "%w", err)
+		return nil, fault.Errorf(ErrRequest, "%w", err)
 	}
 	return sigmas, nil
 }
@@ -157,11 +158,11 @@ func (j *job) checkedSigmas(given []float64) ([]float64, error) {
 		sigmas = append(sigmas, 0)
 	}
 	if len(sigmas) > maxSteps+1 {
-		return nil, failf(ErrRequest, "there are %d sigmas; use up to %d steps", len(given), maxSteps)
+		return nil, fault.Errorf(ErrRequest, "there are %d sigmas; use up to %d steps", len(given), maxSteps)
 	}
 	for i, sigma := range sigmas[:len(sigmas)-1] {
 		if !(sigma > sigmas[i+1] && sigma >= 1e-6 && sigma <= highest) {
-			return nil, failf(ErrRequest, "sigma %d is %v and the next %v; for this model they fall from at most %v to 0",
+			return nil, fault.Errorf(ErrRequest, "sigma %d is %v and the next %v; for this model they fall from at most %v to 0",
 				i+1, sigma, sigmas[i+1], highest)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/media"
 )
 
@@ -71,7 +72,7 @@ func ReadSettings(path string) (*Settings, error) {
 func ReadStoredSettings(path string) (*Settings, error) {
 	text, err := media.ReadParameters(path)
 	if err != nil {
-		return nil, failf(ErrRequest, "%w", err)
+		return nil, fault.Errorf(ErrRequest, "%w", err)
 	}
 	return settingsIn(text), nil
 }

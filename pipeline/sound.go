@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/media"
 )
 
@@ -45,10 +46,10 @@ func (s *Sound) check() error {
 	}
 	if s.SampleRate < 1 || s.SampleRate > maxRate || s.Channels < 1 || s.Channels > maxChannels ||
 		len(s.Samples) == 0 || len(s.Samples)%s.Channels != 0 {
-		return failf(ErrRequest, "%d samples in %d channels at %d Hz are no sound", len(s.Samples), s.Channels, s.SampleRate)
+		return fault.Errorf(ErrRequest, "%d samples in %d channels at %d Hz are no sound", len(s.Samples), s.Channels, s.SampleRate)
 	}
 	if at := slices.IndexFunc(s.Samples, func(v float32) bool { return !(max(v, -v) <= loudest) }); at >= 0 {
-		return failf(ErrRequest, "sample %d of a sound is %v; scale the samples to lie from -1 to 1", at, s.Samples[at])
+		return fault.Errorf(ErrRequest, "sample %d of a sound is %v; scale the samples to lie from -1 to 1", at, s.Samples[at])
 	}
 	return nil
 }

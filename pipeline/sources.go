@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/reel/reel/internal/cache"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/weights"
 )
 
@@ -38,7 +39,7 @@ func (p *Pipeline) IndexInputs(ctx context.Context, request Request) error {
 	}
 	defer p.release()
 	if err := p.record(j).index(); err != nil {
-		return failf(ErrOutput, "cannot write the index of input files: %w", err)
+		return fault.Errorf(ErrOutput, "cannot write the index of input files: %w", err)
 	}
 	return nil
 }
@@ -107,12 +108,12 @@ func (s *Source) find(entry indexEntry) string {
 	}
 	switch {
 	case len(entry.Paths) == 0:
-		s.Err = failf(kind, "%s, which this machine does not know", what)
+		s.Err = fault.Errorf(kind, "%s, which this machine does not know", what)
 	case isAbsent(entry.Paths[0]):
-		s.Err = failf(kind, "%s, which is no longer at %s", what, entry.Paths[0])
+		s.Err = fault.Errorf(kind, "%s, which is no longer at %s", what, entry.Paths[0])
 		return entry.Paths[0]
 	default:
-		s.Err = failf(kind, "%s, but %s has changed since", what, entry.Paths[0])
+		s.Err = fault.Errorf(kind, "%s, but %s has changed since", what, entry.Paths[0])
 	}
 	return ""
 }
@@ -126,7 +127,7 @@ func (s *Settings) locateSources() {
 	for i := range s.Sources {
 		source := &s.Sources[i]
 		if i >= maxSources {
-			source.Err = failf(ErrRequest, "more files than a job can have")
+			source.Err = fault.Errorf(ErrRequest, "more files than a job can have")
 			continue
 		}
 		entry := fileIndex.Load(source.Hash)

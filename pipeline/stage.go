@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 )
 
@@ -70,13 +71,13 @@ func (p *Pipeline) deviceError(stage Stage, err error) error {
 	case err == nil, errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		return err
 	case errors.Is(err, ggml.ErrUnreadable):
-		return cmp.Or(p.files.checkSizes(), failf(ErrModel, "%s stage: %w; start again when the model and any LoRA are whole", stage, err))
+		return cmp.Or(p.files.checkSizes(), fault.Errorf(ErrModel, "%s stage: %w; start again when the model and any LoRA are whole", stage, err))
 	case errors.Is(err, ErrOutOfMemory):
-		return failf(ErrOutOfMemory, "%s, %s stage: %w; %s", p.device.Name, stage, err, memoryAdvice)
+		return fault.Errorf(ErrOutOfMemory, "%s, %s stage: %w; %s", p.device.Name, stage, err, memoryAdvice)
 	case errors.Is(err, ggml.ErrBufferLimit):
-		return failf(ErrOutOfMemory, "%s, %s stage: %w; raise the limit on buffers, or %s", p.device.Name, stage, err, memoryAdvice)
+		return fault.Errorf(ErrOutOfMemory, "%s, %s stage: %w; raise the limit on buffers, or %s", p.device.Name, stage, err, memoryAdvice)
 	}
-	return failf(ErrDevice, "%s failed in the %s stage: %w; check its driver, or use another back end", p.device.Name, stage, err)
+	return fault.Errorf(ErrDevice, "%s failed in the %s stage: %w; check its driver, or use another back end", p.device.Name, stage, err)
 }
 
 // withLoaded has the graph and its weights on the device while use runs.
@@ -160,7 +161,7 @@ func checkFinite(stage Stage, values []float32) error {
 	const exponent = 0x7f800000
 	for _, v := range values {
 		if math.Float32bits(v)&exponent == exponent {
-			return failf(ErrNotFinite, "the %s stage gave a NaN or an infinity; a model file may be damaged, "+
+			return fault.Errorf(ErrNotFinite, "the %s stage gave a NaN or an infinity; a model file may be damaged, "+
 				"so download it again, or try the precision f32", stage)
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"math"
 	"strconv"
 
-	"github.com/reel/reel/pipeline/internal/schedule"
+	"github.com/reel/reel/models/schedule"
 )
 
 // img2imgSigmas is the part of the request's schedule that its strength leaves.

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline/internal/noise"
 	"github.com/reel/reel/pipeline/internal/sampler"
@@ -52,7 +53,7 @@ func (j *job) fileNoise(r *round) (streams [][]float32, err error) {
 	}
 	file, err := weights.Open(j.NoiseFile)
 	if err != nil {
-		return nil, failf(ErrRequest, "%w", err)
+		return nil, fault.Errorf(ErrRequest, "%w", err)
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
 	for s, stream := range r.streams {
@@ -62,7 +63,7 @@ func (j *job) fileNoise(r *round) (streams [][]float32, err error) {
 		}
 		t := file.Tensors[name]
 		if t == nil || t.Type != ggml.F32 || t.Data == nil || !slices.Equal(t.Shape, shape) {
-			return nil, failf(ErrRequest, "%s is not noise for this size: it needs an F32 tensor %q of %v", j.NoiseFile, name, shape)
+			return nil, fault.Errorf(ErrRequest, "%s is not noise for this size: it needs an F32 tensor %q of %v", j.NoiseFile, name, shape)
 		}
 		streams = append(streams, slices.Clone(ggml.Reinterpret[float32](t.Data)))
 	}

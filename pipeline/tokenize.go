@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models/families"
 	"github.com/reel/reel/weights"
 )
@@ -17,7 +18,7 @@ func Tokenize(path, prompt string) (ids []int32, err error) {
 	}
 	set, err := openVocabulary(path)
 	if err != nil {
-		return nil, failf(ErrModel, "%w", err)
+		return nil, fault.Errorf(ErrModel, "%w", err)
 	}
 	defer func() { err = errors.Join(err, set.Close()) }()
 	for _, family := range families.All() {
@@ -25,7 +26,7 @@ func Tokenize(path, prompt string) (ids []int32, err error) {
 			return ids, nil
 		}
 	}
-	return nil, failf(ErrModel, "%s: %w", path, err)
+	return nil, fault.Errorf(ErrModel, "%s: %w", path, err)
 }
 
 func openVocabulary(path string) (*weights.Set, error) {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/atomicfile"
+	"github.com/reel/reel/internal/fault"
 )
 
 // Trace collects the tensors between the stages, to compare them with another implementation's. The page
@@ -18,7 +19,7 @@ type Trace struct {
 // NewTrace checks that a trace can be saved at the path.
 func NewTrace(path string) (*Trace, error) {
 	if err := atomicfile.Check(path); err != nil {
-		return nil, failf(ErrOutput, "cannot write %s: %w; choose another name or folder", path, err)
+		return nil, fault.Errorf(ErrOutput, "cannot write %s: %w; choose another name or folder", path, err)
 	}
 	return &Trace{path: path}, nil
 }
@@ -26,7 +27,7 @@ func NewTrace(path string) (*Trace, error) {
 // Save writes what has been collected as a safetensors file.
 func (t *Trace) Save() error {
 	if t == nil {
-		return failf(ErrRequest, "the trace is nil")
+		return fault.Errorf(ErrRequest, "the trace is nil")
 	}
 	if err := t.inputs.refuse(t.path); err != nil {
 		return err

@@ -168,8 +168,8 @@ def gemma_in_fp8(model: Gemma3ForConditionalGeneration, ids: torch.Tensor, folde
 if __name__ == "__main__":
     for package, write in {
         "weights": stored_types,
-        "models/tokenizer": vocabulary,
-        "models/gemma": gemma_folder,
+        "models/encoders/tokenizer": vocabulary,
+        "models/encoders/gemma": gemma_folder,
     }.items():
         testdata = Path(package) / "testdata"
         testdata.mkdir(exist_ok=True)

@@ -73,7 +73,7 @@ def main(clip_file: Path, qwen_folder: Path) -> None:
     for prompt in PROMPTS + jumbled:
         ids = {name: t.encode(prompt, add_special_tokens=False) for name, t in {"clip": clip, "qwen": qwen}.items()}
         cases.append(json.dumps({"prompt": prompt, **ids}, ensure_ascii=False, separators=(",", ":")))
-    Path("models/tokenizer/testdata/bpe.json").write_text("[\n" + ",\n".join(cases) + "\n]\n")
+    Path("models/encoders/tokenizer/testdata/bpe.json").write_text("[\n" + ",\n".join(cases) + "\n]\n")
 
     chat = [{"role": "user", "content": PROMPTS[1]}]
     options = {"add_generation_prompt": True, "enable_thinking": True, "return_dict": False}

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -88,6 +89,13 @@ func newSet(path string) *Set {
 		Path: path, Tensors: map[string]*ggml.Tensor{}, Raw: map[string]Raw{}, Meta: map[string]any{},
 		scales: map[string]*ggml.Tensor{},
 	}
+}
+
+// Copy is a set whose tensors can be renamed or taken out without a change to this one. It is not to be closed.
+func (s *Set) Copy() *Set {
+	copied := *s
+	copied.Tensors, copied.Raw = maps.Clone(s.Tensors), maps.Clone(s.Raw)
+	return &copied
 }
 
 // settle gives the tensors the form that networks know, once all files are read.

@@ -99,7 +99,7 @@ func TestDevicesAndTokenize(t *testing.T) {
 		t.Errorf("devices: %s", stdout)
 	}
 	for _, file := range []string{"tokenizer.json", "vocabulary.gguf"} {
-		line := "tokenize|--llm|../../models/tokenizer/testdata/" + file + "|-p|"
+		line := "tokenize|--llm|../../models/encoders/tokenizer/testdata/" + file + "|-p|"
 		if stdout, stderr, _ := reel(t.Context(), line+" <eos><pad> "); stdout != "2 1 0\n" {
 			t.Errorf("%s: %q %s", file, stdout, stderr)
 		}

@@ -10,5 +10,10 @@ import (
 	"github.com/reel/reel/models/zimage"
 )
 
-// All lists the families that reel runs.
-func All() []models.Family { return []models.Family{ltx.Family(), sd.Family(), zimage.Family()} }
+var all = []models.Family{ltx.Family(), sd.Family(), zimage.Family()}
+
+// All lists the families that reel runs. The caller must not change the list.
+func All() []models.Family { return all }
+
+// Register adds families to the list, as tests do with fake ones. It is called only from an init function.
+func Register(families ...models.Family) { all = append(all, families...) }

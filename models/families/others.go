@@ -29,7 +29,7 @@ var others = []struct{ name, endings string }{
 // encoder or a VAE that a family can use.
 func Other(set *weights.Set) string {
 	for _, family := range All() {
-		if slices.Contains(family.Holds(set), models.Diffusion) {
+		if slices.Contains(family.Detect(set), models.Diffusion) {
 			return ""
 		}
 	}

@@ -22,7 +22,7 @@ func TestModelsThatReelLacksAreNamedAndNotClaimed(t *testing.T) {
 			t.Errorf("%s is named %q", class, got)
 		}
 		for _, family := range All() {
-			if parts := family.Holds(set); len(parts) > 0 {
+			if parts := family.Detect(set); len(parts) > 0 {
 				t.Errorf("%s takes %s for its %v", family.Name, class, parts)
 			}
 		}

@@ -2,7 +2,7 @@ package ltx
 
 import (
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // The two streams, as indices.

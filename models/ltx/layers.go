@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 const normEps = 1e-6

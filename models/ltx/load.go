@@ -9,31 +9,13 @@ import (
 	"strings"
 
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/models/gemma"
-	"github.com/reel/reel/models/nn"
-	"github.com/reel/reel/models/tokenizer"
+	"github.com/reel/reel/models/encoders/gemma"
+	"github.com/reel/reel/models/encoders/tokenizer"
+	"github.com/reel/reel/nn"
 	"github.com/reel/reel/vae/ltxaudio"
 	"github.com/reel/reel/vae/ltxvideo"
 	"github.com/reel/reel/weights"
 )
-
-// Family describes LTX-2.3 to the pipeline.
-func Family() models.Family {
-	return models.Family{
-		Name:     "LTX-2.3",
-		Required: []models.Part{models.Diffusion, models.TextEncoder, models.TextProjection, models.VAE},
-		Holds:    holds,
-		Load:     load,
-		StandIns: []models.StandIn{{Case: "step", Files: standIn, SizeFor: sizeFor}},
-		Tokenize: func(vocabulary *weights.Set, prompt string) ([]int32, error) {
-			t, err := tokenizer.FromWeights(vocabulary)
-			if err != nil {
-				return nil, err
-			}
-			return cut(t.Encode(prompt)).IDs, nil
-		},
-	}
-}
 
 // Each network has one prefix in the official single file, and may have another in a file of its own.
 
@@ -47,7 +29,7 @@ func videoPrefix(set *weights.Set) (string, bool) {
 
 const projectionPrefix = "text_embedding_projection."
 
-func holds(set *weights.Set) (parts []models.Part) {
+func detect(set *weights.Set) (parts []models.Part) {
 	add := func(part models.Part, found bool) {
 		if found {
 			parts = append(parts, part)
@@ -57,7 +39,7 @@ func holds(set *weights.Set) (parts []models.Part) {
 	_, hasVideo := videoPrefix(set)
 	_, hasProjection := nn.Prefix(set.Tensors, "aggregate_embed.weight", projectionPrefix+"video_", projectionPrefix)
 	add(models.Diffusion, hasTransformer)
-	add(models.TextEncoder, gemma.Holds(set))
+	add(models.TextEncoder, gemma.Detect(set))
 	add(models.TextProjection, hasProjection)
 	add(models.VAE, hasVideo)
 	add(models.AudioVAE, set.Tensors["audio_vae.decoder.conv_in.conv.weight"] != nil)
@@ -85,7 +67,7 @@ func load(parts map[models.Part]*weights.Set) (models.Model, error) {
 				err = step.load(set)
 			}
 			if err != nil {
-				return nil, fmt.Errorf("%s: %w; use the %s of LTX-2.3", set.Path, err, step.part)
+				return nil, &models.FileError{Path: set.Path, Err: fmt.Errorf("%w; use the %s of LTX-2.3", err, step.part)}
 			}
 		}
 	}

@@ -17,7 +17,7 @@ import (
 
 func manifest(t testing.TB, name string) *weights.Set {
 	set := testenv.Must(weights.FromManifest(assets.Manifests, name))(t)
-	set.Meta["tokenizer.json"] = string(testenv.Must(os.ReadFile("../tokenizer/testdata/tokenizer.json"))(t))
+	set.Meta["tokenizer.json"] = string(testenv.Must(os.ReadFile("../encoders/tokenizer/testdata/tokenizer.json"))(t))
 	return set
 }
 
@@ -27,7 +27,7 @@ func manifests(t testing.TB, names []string) map[models.Part]*weights.Set {
 	parts := map[models.Part]*weights.Set{}
 	for _, name := range names {
 		set := manifest(t, name)
-		for _, part := range holds(set) {
+		for _, part := range detect(set) {
 			parts[part] = set
 		}
 	}

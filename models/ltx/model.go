@@ -10,9 +10,9 @@ import (
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/models/gemma"
-	"github.com/reel/reel/models/nn"
-	"github.com/reel/reel/models/tokenizer"
+	"github.com/reel/reel/models/encoders/gemma"
+	"github.com/reel/reel/models/encoders/tokenizer"
+	"github.com/reel/reel/nn"
 	"github.com/reel/reel/vae/ltxaudio"
 	"github.com/reel/reel/vae/ltxvideo"
 	"github.com/reel/reel/weights"

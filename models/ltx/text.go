@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // contextRows is the length of every context, and so the most tokens that a prompt can have.

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/reel/reel/internal/testenv"
-	"github.com/reel/reel/models/tokenizer"
+	"github.com/reel/reel/models/encoders/tokenizer"
 	"github.com/reel/reel/weights"
 )
 

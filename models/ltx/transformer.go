@@ -5,7 +5,7 @@ import (
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // ends is one stream's layers outside the blocks. The two structs differ only in the names of their weights.

@@ -34,7 +34,7 @@ func manifest(t testing.TB, name string) *weights.Set {
 func partsOf(sets ...*weights.Set) map[models.Part]*weights.Set {
 	parts := map[models.Part]*weights.Set{}
 	for _, set := range sets {
-		for _, part := range holds(set) {
+		for _, part := range detect(set) {
 			parts[part] = set
 		}
 	}

@@ -7,31 +7,13 @@ import (
 	"slices"
 
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/models/clip"
-	"github.com/reel/reel/models/nn"
-	"github.com/reel/reel/models/tokenizer"
+	"github.com/reel/reel/models/encoders/clip"
+	"github.com/reel/reel/models/encoders/tokenizer"
+	"github.com/reel/reel/models/imagemodel"
+	"github.com/reel/reel/nn"
 	"github.com/reel/reel/vae/kl"
-	"github.com/reel/reel/vae/still"
 	"github.com/reel/reel/weights"
 )
-
-// Family describes Stable Diffusion to the pipeline.
-func Family() models.Family {
-	return models.Family{
-		Name:     "Stable Diffusion",
-		Required: []models.Part{models.Diffusion, models.TextEncoder, models.VAE},
-		Holds:    holds,
-		Load:     load,
-		StandIns: standIns(),
-		Tokenize: func(set *weights.Set, prompt string) ([]int32, error) {
-			v, err := vocabularyOf(set)
-			if err != nil {
-				return nil, err
-			}
-			return v.Tokenize(prompt).IDs, nil
-		},
-	}
-}
 
 // The prefixes of the text encoders: in the original files, in diffusers' folders, and as stable-diffusion.cpp and
 // ComfyUI save them.
@@ -56,7 +38,7 @@ func encoderPrefix(set *weights.Set, part models.Part) (string, bool) {
 	return "", ok && width != widthG
 }
 
-func holds(set *weights.Set) (parts []models.Part) {
+func detect(set *weights.Set) (parts []models.Part) {
 	if _, ok := unetPrefix(set.Tensors); ok {
 		parts = append(parts, models.Diffusion)
 	}
@@ -65,7 +47,7 @@ func holds(set *weights.Set) (parts []models.Part) {
 			parts = append(parts, part)
 		}
 	}
-	return append(parts, still.Holds(set, latentChannels)...)
+	return append(parts, imagemodel.Detect(set, latentChannels)...)
 }
 
 // trainingState is what the original code saved beside the networks.
@@ -95,7 +77,7 @@ func load(parts map[models.Part]*weights.Set) (models.Model, error) {
 			continue
 		}
 		if err := step.load(set); err != nil {
-			return nil, fmt.Errorf("%s: %w; use the %s of %s", set.Path, err, step.part, m.version)
+			return nil, &models.FileError{Path: set.Path, Err: fmt.Errorf("%w; use the %s of %s", err, step.part, m.version)}
 		}
 	}
 	discardRest(parts)

@@ -10,8 +10,8 @@ import (
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/models/clip"
-	"github.com/reel/reel/vae/still"
+	"github.com/reel/reel/models/encoders/clip"
+	"github.com/reel/reel/models/imagemodel"
 )
 
 type version int
@@ -25,7 +25,7 @@ const (
 func (v version) String() string { return [...]string{"SD 1, SD 2 or SDXL", "SD 1", "SD 2", "SDXL"}[v] }
 
 type model struct {
-	still.Codec
+	imagemodel.Codec
 	version       version
 	training      training
 	latentSide    int // that its config names, or 0

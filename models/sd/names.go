@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // originalNames pairs parts of the UNet's original names with diffusers', which the structs use. The original

@@ -6,7 +6,7 @@ import (
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/models/clip"
+	"github.com/reel/reel/models/encoders/clip"
 )
 
 func (m *model) Tokenize(prompt string) models.Tokens { return m.vocabulary.Tokenize(prompt) }

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 	"github.com/reel/reel/weights"
 )
 

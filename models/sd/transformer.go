@@ -2,7 +2,7 @@ package sd
 
 import (
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // transformer lets a picture's cells attend to each other and to the prompt. Inside it the passes are interleaved,

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // unet halves its picture level by level and doubles it again. The slimmed models lack blocks, or the middle.

@@ -2,7 +2,7 @@ package zimage
 
 import (
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 const normEps = 1e-5

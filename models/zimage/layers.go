@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 var diffusersNames = strings.NewReplacer(

@@ -8,44 +8,26 @@ import (
 	"strings"
 
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/models/nn"
-	"github.com/reel/reel/models/qwen"
+	"github.com/reel/reel/models/encoders/qwen"
+	"github.com/reel/reel/models/imagemodel"
+	"github.com/reel/reel/nn"
 	"github.com/reel/reel/vae/kl"
-	"github.com/reel/reel/vae/still"
 	"github.com/reel/reel/weights"
 )
-
-// Family describes Z-Image to the pipeline.
-func Family() models.Family {
-	return models.Family{
-		Name:     "Z-Image",
-		Required: []models.Part{models.Diffusion, models.TextEncoder, models.VAE},
-		Holds:    holds,
-		Load:     load,
-		StandIns: []models.StandIn{{Case: "z-image", Files: standIn, SizeFor: sizeFor}},
-		Tokenize: func(vocabulary *weights.Set, prompt string) ([]int32, error) {
-			t, err := qwen.Tokenizer(vocabulary)
-			if err != nil {
-				return nil, err
-			}
-			return tokenize(t, prompt).IDs, nil
-		},
-	}
-}
 
 // transformerPrefix looks for the padding token, which tells Z-Image from Lumina 2.
 func transformerPrefix(set *weights.Set) (string, bool) {
 	return nn.Prefix(set.Tensors, "cap_pad_token", "", "transformer.", "model.diffusion_model.", "diffusion_model.")
 }
 
-func holds(set *weights.Set) (parts []models.Part) {
+func detect(set *weights.Set) (parts []models.Part) {
 	if _, ok := transformerPrefix(set); ok {
 		parts = append(parts, models.Diffusion)
 	}
-	if qwen.Holds(set) {
+	if qwen.Detect(set) {
 		parts = append(parts, models.TextEncoder)
 	}
-	return append(parts, still.Holds(set, latentChannels)...)
+	return append(parts, imagemodel.Detect(set, latentChannels)...)
 }
 
 func load(parts map[models.Part]*weights.Set) (models.Model, error) {
@@ -57,7 +39,7 @@ func load(parts map[models.Part]*weights.Set) (models.Model, error) {
 	for _, part := range []models.Part{models.Diffusion, models.TextEncoder, models.TinyVAE, models.VAE} {
 		if set := parts[part]; set != nil {
 			if err := loaders[part](set); err != nil {
-				return nil, fmt.Errorf("%s: %w; use the %s of Z-Image", set.Path, err, part)
+				return nil, &models.FileError{Path: set.Path, Err: fmt.Errorf("%w; use the %s of Z-Image", err, part)}
 			}
 		}
 	}

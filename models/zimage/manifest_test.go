@@ -12,7 +12,7 @@ import (
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 	"github.com/reel/reel/weights"
 )
 
@@ -120,7 +120,7 @@ func TestOtherFamiliesFilesAreNotClaimed(t *testing.T) {
 	fourChannels := manifests(t, "ae.safetensors")[0]
 	fourChannels.Tensors["decoder.conv_in.weight"].Shape[1] = 4
 	for _, set := range []*weights.Set{fourChannels, testenv.Must(weights.FromManifest(assets.Manifests, "gemma-3-12b-it-Q4_K_M.gguf"))(t)} {
-		if parts := holds(set); parts != nil {
+		if parts := detect(set); parts != nil {
 			t.Errorf("%s is said to hold %v", set.Path, parts)
 		}
 	}

@@ -7,9 +7,9 @@ package zimage
 import (
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/models/qwen"
-	"github.com/reel/reel/models/tokenizer"
-	"github.com/reel/reel/vae/still"
+	"github.com/reel/reel/models/encoders/qwen"
+	"github.com/reel/reel/models/encoders/tokenizer"
+	"github.com/reel/reel/models/imagemodel"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 var usualSize = models.Size{Width: 1024, Height: 1024, Frames: 1}
 
 type model struct {
-	still.Codec
+	imagemodel.Codec
 	presets     []models.Preset
 	layers      []models.Layer
 	tokenizer   *tokenizer.BPE

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 	"github.com/reel/reel/weights"
 )
 

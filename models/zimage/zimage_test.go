@@ -14,14 +14,14 @@ import (
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 	"github.com/reel/reel/weights"
 )
 
 func partsOf(sets ...*weights.Set) map[models.Part]*weights.Set {
 	parts := map[models.Part]*weights.Set{}
 	for _, set := range sets {
-		for _, part := range holds(set) {
+		for _, part := range detect(set) {
 			parts[part] = set
 		}
 	}

@@ -5,7 +5,7 @@ package kl
 
 import (
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // Scaling gives the diffusion model's latent from the autoencoder's own: (latent - Shift)·Scale.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 	"github.com/reel/reel/weights"
 )
 
@@ -27,8 +27,8 @@ func find(set *weights.Set) (prefix string, diffusers, ok bool) {
 	return prefix, false, ok
 }
 
-// Holds reports whether a KL autoencoder is among the weights.
-func Holds(set *weights.Set) bool { return Channels(set) > 0 }
+// Detect reports whether a KL autoencoder is among the weights.
+func Detect(set *weights.Set) bool { return Channels(set) > 0 }
 
 // Channels is those of the latent of the KL autoencoder among the weights, or 0 if there is none.
 func Channels(set *weights.Set) int {
@@ -49,7 +49,7 @@ var originalNames = strings.NewReplacer(
 
 // Load takes the autoencoder's tensors out of the set. The scaling is that of a file without diffusers' config.
 func Load(set *weights.Set, scaling Scaling) (*VAE, error) {
-	if !Holds(set) {
+	if !Detect(set) {
 		return nil, errors.New("it holds no KL autoencoder")
 	}
 	prefix, diffusers, _ := find(set)

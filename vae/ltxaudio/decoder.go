@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // LatentBands is the number of frequency bands in a latent frame. A token holds them for each channel in turn.

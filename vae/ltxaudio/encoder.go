@@ -2,7 +2,7 @@ package ltxaudio
 
 import (
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 type encoder struct {

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // SampleRate is that of the decoded sound. The first generator works at a third of it.

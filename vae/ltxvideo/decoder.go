@@ -2,7 +2,7 @@ package ltxvideo
 
 import (
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 type decoder struct {

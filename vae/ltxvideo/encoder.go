@@ -2,7 +2,7 @@ package ltxvideo
 
 import (
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // encoder turns frames into latents. No frame depends on a later one.

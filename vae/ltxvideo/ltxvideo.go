@@ -7,7 +7,7 @@ import (
 	"errors"
 
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // Settings is the part of a config that would make the decoder another network. The zero value is LTX-2.3.

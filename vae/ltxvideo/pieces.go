@@ -2,7 +2,7 @@ package ltxvideo
 
 import (
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // A frame depends on 13 latent frames each way, too many to recompute for overlapping tiles, and blended tiles

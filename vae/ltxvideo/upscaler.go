@@ -2,7 +2,7 @@ package ltxvideo
 
 import (
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // Upscaler doubles the rows and columns of a latent. It has a file of its own.

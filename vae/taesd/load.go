@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 	"github.com/reel/reel/weights"
 )
 
@@ -33,8 +33,8 @@ func find(set *weights.Set) (l layout, channels int) {
 	return layout{}, 0
 }
 
-// Holds reports whether a tiny autoencoder's decoder is among the weights.
-func Holds(set *weights.Set) bool { return Channels(set) > 0 }
+// Detect reports whether a tiny autoencoder's decoder is among the weights.
+func Detect(set *weights.Set) bool { return Channels(set) > 0 }
 
 // Channels is those of the latent of the tiny autoencoder among the weights, or 0 if there is none.
 func Channels(set *weights.Set) int {

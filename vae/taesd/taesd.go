@@ -6,7 +6,7 @@ package taesd
 
 import (
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // VAE is the decoder, and the encoder if the file has it.

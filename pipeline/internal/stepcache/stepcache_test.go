@@ -4,8 +4,8 @@ import (
 	"math"
 	"testing"
 
+	"github.com/reel/reel/models/schedule"
 	"github.com/reel/reel/pipeline/internal/sampler"
-	"github.com/reel/reel/pipeline/internal/schedule"
 )
 
 // end walks from 1 with a model whose direction depends on the level alone.

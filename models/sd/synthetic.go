@@ -8,16 +8,16 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-func standIns() []models.StandIn {
-	return []models.StandIn{
-		standIn("sd1", "v1-5-pruned-emaonly-fp16.safetensors", 512), standIn("sdxl", "sd_xl_base_1.0.safetensors", 1024),
+func benchmarks() []models.Benchmark {
+	return []models.Benchmark{
+		benchmark("sd1", "v1-5-pruned-emaonly-fp16.safetensors", 512), benchmark("sdxl", "sd_xl_base_1.0.safetensors", 1024),
 	}
 }
 
-// standIn counts latent cells as tokens.
-func standIn(benchCase, file string, side int) models.StandIn {
+// benchmark counts latent cells as tokens.
+func benchmark(benchCase, file string, side int) models.Benchmark {
 	const ratio = 8
-	return models.StandIn{
+	return models.Benchmark{
 		Case: benchCase,
 		Files: func(bool) ([]*weights.Set, error) {
 			set, err := weights.FromManifest(assets.Manifests, file)

@@ -7,7 +7,7 @@ import (
 	"math"
 
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/llm"
+	"github.com/reel/reel/models/encoders/llm"
 )
 
 // Model is the text part of Gemma 3, under the names that a GGUF gives it.

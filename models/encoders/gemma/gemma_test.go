@@ -23,7 +23,7 @@ func TestFolderMatchesTransformers(t *testing.T) {
 		if config != "" {
 			set.Meta["config"] = config
 		}
-		if !Holds(set) {
+		if !Detect(set) {
 			t.Fatal("the folder is not recognised")
 		}
 		model := testenv.Must(Load(set))(t)

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/models/llm"
-	"github.com/reel/reel/models/nn"
-	"github.com/reel/reel/models/tokenizer"
+	"github.com/reel/reel/models/encoders/llm"
+	"github.com/reel/reel/models/encoders/tokenizer"
+	"github.com/reel/reel/nn"
 	"github.com/reel/reel/weights"
 )
 
@@ -39,8 +39,8 @@ func find(set *weights.Set) (layout, bool) {
 	return layout{}, false
 }
 
-// Holds reports whether a Qwen3 is among the weights.
-func Holds(set *weights.Set) bool {
+// Detect reports whether a Qwen3 is among the weights.
+func Detect(set *weights.Set) bool {
 	_, ok := find(set)
 	return ok
 }
@@ -55,7 +55,7 @@ func Tokenizer(set *weights.Set) (*tokenizer.BPE, error) {
 
 var names = append([]string{"post_attention_layernorm", "ffn_norm"}, llm.GGUFNames...)
 
-// Load takes the model's tensors out of a set that Holds them, and lists the layers that a LoRA can change.
+// Load takes the model's tensors out of a set that Detect them, and lists the layers that a LoRA can change.
 // What the metadata does not say is as in Qwen3 4B.
 func Load(set *weights.Set) (*Model, []models.Layer, error) {
 	at, _ := find(set)

@@ -5,7 +5,7 @@ package clip
 
 import (
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // Encoder is a causal transformer over a chunk of tokens.

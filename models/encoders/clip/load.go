@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // wrappers are what programs have put between an encoder's prefix and its own names.

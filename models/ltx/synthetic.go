@@ -19,8 +19,8 @@ var splitFiles = []string{
 
 var laterBlock = regexp.MustCompile(`^transformer_blocks\.[1-9]`)
 
-// standIn has the demo's vocabulary, whose few ids the real table has too.
-func standIn(oneBlock bool) (sets []*weights.Set, err error) {
+// syntheticFiles has the demo's vocabulary, whose few ids the real table has too.
+func syntheticFiles(oneBlock bool) (sets []*weights.Set, err error) {
 	data, err := assets.Demo.ReadFile("demo/gemma.gguf")
 	if err != nil {
 		return nil, err

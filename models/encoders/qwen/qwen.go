@@ -5,7 +5,7 @@ package qwen
 
 import (
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/llm"
+	"github.com/reel/reel/models/encoders/llm"
 )
 
 // Model is Qwen3, under the names that a GGUF gives it.

@@ -1,8 +1,8 @@
-// Package still is the part of a models.Model that all families of still pictures have in common: a KL autoencoder or
+// Package imagemodel is the part of a models.Model that all families of still pictures have in common: a KL autoencoder or
 // the tiny one in its place, and perhaps a tiny one for sketches.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
-package still
+package imagemodel
 
 import (
 	"github.com/reel/reel/ggml"
@@ -26,8 +26,8 @@ type Codec struct {
 	tinySet    *weights.Set
 }
 
-// Holds lists the parts that the weights can be for a latent of that many channels.
-func Holds(set *weights.Set, channels int) []models.Part {
+// Detect lists the parts that the weights can be for a latent of that many channels.
+func Detect(set *weights.Set, channels int) []models.Part {
 	switch channels {
 	case kl.Channels(set):
 		return []models.Part{models.VAE}
@@ -49,7 +49,7 @@ func (c *Codec) LoadVAE(set *weights.Set, scaling kl.Scaling) (err error) {
 	switch {
 	case set == c.tinySet:
 		c.main = c.tiny
-	case taesd.Holds(set):
+	case taesd.Detect(set):
 		c.main, err = taesd.Load(set)
 	default:
 		c.main, err = kl.Load(set, scaling)
@@ -94,4 +94,18 @@ func (c *Codec) Sketch(size models.Size, latent *ggml.Tensor) *ggml.Tensor {
 
 func (c *Codec) decode(with autoencoder, size models.Size, latent *ggml.Tensor) *ggml.Tensor {
 	return with.Decode(latent.Reshape(c.Grid(size)...)).RequireShape(1, size.Height, size.Width, 3)
+}
+
+// Spec is what every such family accepts.
+func Spec() models.Spec {
+	return models.Spec{
+		Parts: []models.PartSpec{
+			{Part: models.Diffusion, Required: true}, {Part: models.TextEncoder, Required: true}, {Part: models.VAE, Required: true},
+			{Part: models.TinyVAE},
+		},
+		Streams:  []models.StreamKind{models.Image},
+		Inputs:   []models.Role{models.RoleInit, models.RoleMask},
+		Guidance: []models.GuidanceKind{models.CFG},
+		Settings: []models.Setting{models.Hires},
+	}
 }

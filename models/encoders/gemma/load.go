@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reel/reel/models/llm"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/models/encoders/llm"
+	"github.com/reel/reel/nn"
 	"github.com/reel/reel/weights"
 )
 
@@ -19,8 +19,8 @@ func huggingFacePrefix(set *weights.Set) (string, bool) {
 		"language_model.model.", "model.language_model.", "model.", "")
 }
 
-// Holds reports whether the weights are a Gemma's.
-func Holds(set *weights.Set) bool {
+// Detect reports whether the weights are a Gemma's.
+func Detect(set *weights.Set) bool {
 	_, ok := huggingFacePrefix(set)
 	return ok || set.Tensors["blk.0.post_ffw_norm.weight"] != nil
 }

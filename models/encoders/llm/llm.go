@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // GGUFNames pairs Hugging Face's names for the layers here with a GGUF's.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/models/nn"
+	"github.com/reel/reel/nn"
 )
 
 // AdapterLayers lists the weights that a LoRA can change, under transformers' names whatever the model's file has.

@@ -11,7 +11,7 @@ import (
 // splitFiles are the files that most people run.
 var splitFiles = []string{"z_image_turbo-Q4_K.gguf", "Qwen3-4B-Q6_K.gguf", "ae.safetensors"}
 
-func standIn(oneBlock bool) (sets []*weights.Set, err error) {
+func syntheticFiles(oneBlock bool) (sets []*weights.Set, err error) {
 	for _, name := range splitFiles {
 		set, err := weights.FromManifest(assets.Manifests, name)
 		if err != nil {

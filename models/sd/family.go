@@ -1,0 +1,42 @@
+package sd
+
+import (
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/imagemodel"
+	"github.com/reel/reel/weights"
+)
+
+// Family describes Stable Diffusion to the pipeline.
+func Family() models.Family {
+	return models.Family{
+		Name:       "Stable Diffusion",
+		Spec:       spec(),
+		Detect:     detect,
+		Bind:       load,
+		Benchmarks: benchmarks(),
+		Tokenize: func(set *weights.Set, prompt string) ([]int32, error) {
+			v, err := vocabularyOf(set)
+			if err != nil {
+				return nil, err
+			}
+			return v.Tokenize(prompt).IDs, nil
+		},
+	}
+}
+
+func spec() models.Spec {
+	s := imagemodel.Spec()
+	s.Parts = append(s.Parts, models.PartSpec{Part: models.TextEncoder2})
+	s.Guidance = append(s.Guidance, models.Embedded)
+	s.Settings = append(s.Settings, models.ClipSkip)
+	return s
+}
+
+func (m *model) Spec() models.Spec {
+	s := spec()
+	if m.unet.Guidance == nil {
+		s.Guidance = imagemodel.Spec().Guidance
+	}
+	s.MaxClipSkip = m.MostClipSkip()
+	return s
+}
