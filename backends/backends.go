@@ -18,7 +18,7 @@ import (
 	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/backends/opencl"
 	"github.com/reel/reel/backends/vulkan"
-	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 // Device is something that can run a job, or the reason why a back end has none.
@@ -30,7 +30,7 @@ type Device struct {
 	Err         error // why it cannot be used
 
 	kind gpu.Kind
-	open func(Options) (ggml.Backend, error)
+	open func(Options) (compiler.Backend, error)
 }
 
 // Options are a user's settings for whichever device is opened.
@@ -51,8 +51,8 @@ type api struct {
 // apis lists the back ends, fastest first.
 var apis = []api{{"cuda", cudaDevices}, {"vulkan", vulkanDevices}, {"opencl", openCLDevices}, {"cpu", cpuDevices}}
 
-func onDriver(open func(Options) (gpu.Driver, error)) func(Options) (ggml.Backend, error) {
-	return func(options Options) (ggml.Backend, error) {
+func onDriver(open func(Options) (gpu.Driver, error)) func(Options) (compiler.Backend, error) {
+	return func(options Options) (compiler.Backend, error) {
 		driver, err := open(options)
 		if err != nil {
 			return nil, err
@@ -99,7 +99,7 @@ func cpuDevices() ([]Device, error) {
 	return []Device{{
 		Name:        "cpu",
 		Description: fmt.Sprintf("%s, %d threads, %s kernels", runtime.GOARCH, runtime.GOMAXPROCS(0), backend.Kernels()),
-		open:        func(o Options) (ggml.Backend, error) { return backend.Capped(o.MaxMemory), nil },
+		open:        func(o Options) (compiler.Backend, error) { return backend.Capped(o.MaxMemory), nil },
 	}}, nil
 }
 
@@ -135,7 +135,7 @@ func devicesOf(apis []api, name string) iter.Seq[Device] {
 }
 
 // onHost is a software driver. It reports all of the host's memory as its own, whatever is free.
-type onHost struct{ ggml.Backend }
+type onHost struct{ compiler.Backend }
 
 func (b onHost) FreeMemory() (int, error) {
 	reported, err := b.Backend.FreeMemory()
@@ -147,7 +147,7 @@ var deviceName = regexp.MustCompile(`^([a-z]+):?(\d*)$`)
 
 // Open opens a device by its name, the first that works of a back end, or for "auto" and "" the first of all.
 // It gives notice of each device that is present but had to be left for another.
-func Open(name string, options Options) (ggml.Backend, Device, error) {
+func Open(name string, options Options) (compiler.Backend, Device, error) {
 	api, number := "", ""
 	if name = strings.ToLower(strings.TrimSpace(name)); name != "" && name != "auto" {
 		api = name
@@ -163,7 +163,7 @@ func Open(name string, options Options) (ggml.Backend, Device, error) {
 		if number != "" && device.Name != api+number && device.open != nil {
 			continue
 		}
-		var backend ggml.Backend
+		var backend compiler.Backend
 		if device.Err == nil {
 			backend, device.Err = device.open(options)
 		}

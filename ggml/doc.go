@@ -1,8 +1,8 @@
-// Package ggml is the graph layer that every model and back end shares.
+// Package ggml is the graph that models build: types, tensors and ops.
 //
-// A model describes a computation by calling methods on a [Tensor], which checks shapes and records the op.
-// [Compile] lowers the result to a [Plan]: a list of instructions over views of one arena, with element-wise
-// work fused into the op before it. A [Backend] loads the plan, and a [Program] replays it with new inputs.
+// A model describes a computation by calling methods on a [Tensor], which checks shapes and records the op. Package
+// compiler turns the result into a plan for a back end, and package blocks reads and writes the quantized formats.
+// Models import neither.
 //
 // Tensors are row-major, outermost first, with up to [MaxRank] dimensions.
 //

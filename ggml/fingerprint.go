@@ -35,14 +35,15 @@ func Fingerprint(inputs, outputs []*Tensor) (sum [sha256.Size]byte) {
 			text = append(text, leaf.Data...)
 		}
 	}
-	for i, t := range ancestors(slices.Concat(inputs, outputs)) {
+	for i, t := range Ancestors(slices.Concat(inputs, outputs)) {
 		numbers[t] = i
 		add(int(t.Op), int(t.Type), len(t.Data))
 		add(t.Shape...)
 		addTensors(t.Src)
 		attr := t.Attr
 		if attr.Window != nil {
-			text, attr.Window = fmt.Append(text, *attr.Window), nil
+			text = fmt.Append(text, *attr.Window)
+			attr.Window = nil // its address differs between equal graphs
 		}
 		if len(t.Src) > 0 {
 			text = fmt.Append(text, attr)

@@ -2,7 +2,7 @@ package ggml
 
 import "math"
 
-// Decode converts the first len(dst) values of src to float32. len(dst) is a multiple of BlockValues.
+// Decode converts the first len(dst) values of src to float32, for a type that is not Quantized.
 func (t Type) Decode(dst []float32, src []byte) {
 	src = src[:t.Bytes(len(dst))]
 	switch t {
@@ -10,7 +10,7 @@ func (t Type) Decode(dst []float32, src []byte) {
 		copy(dst, Reinterpret[float32](src))
 	case F16:
 		for i, bits := range Reinterpret[uint16](src) {
-			dst[i] = fromF16(bits)
+			dst[i] = FromF16(bits)
 		}
 	case BF16:
 		for i, bits := range Reinterpret[uint16](src) {
@@ -22,11 +22,11 @@ func (t Type) Decode(dst []float32, src []byte) {
 		}
 	case F8E5M2: // the upper half of an F16
 		for i, bits := range src {
-			dst[i] = fromF16(uint16(bits) << 8)
+			dst[i] = FromF16(uint16(bits) << 8)
 		}
 	case F8E8M0:
 		for i, bits := range src {
-			dst[i] = fromE8M0(bits)
+			dst[i] = FromE8M0(bits)
 		}
 	case I8:
 		for i, level := range src {
@@ -37,12 +37,7 @@ func (t Type) Decode(dst []float32, src []byte) {
 			dst[i] = float32(v)
 		}
 	default:
-		var group Unpacked
-		for at := 0; at < len(dst); at += UnpackedValues {
-			n := min(UnpackedValues, len(dst)-at)
-			t.Unpack(&group, src[t.Bytes(at):t.Bytes(at+n)])
-			group.Expand(dst[at : at+n])
-		}
+		panic("ggml: cannot decode " + t.String() + "; use blocks.Dequantize")
 	}
 }
 
@@ -54,7 +49,7 @@ func (t Type) Encode(dst []byte, src []float32) {
 	case F16:
 		halves := Reinterpret[uint16](dst)
 		for i, v := range src {
-			halves[i] = toF16(v)
+			halves[i] = ToF16(v)
 		}
 	case BF16:
 		halves := Reinterpret[uint16](dst)
@@ -66,7 +61,8 @@ func (t Type) Encode(dst []byte, src []float32) {
 	}
 }
 
-func fromF16(h uint16) float32 {
+// FromF16 upcasts the bits of an F16.
+func FromF16(h uint16) float32 {
 	sign, rest := uint32(h&0x8000)<<16, uint32(h&0x7fff)
 	switch {
 	case rest >= 0x7c00:
@@ -77,7 +73,8 @@ func fromF16(h uint16) float32 {
 	return math.Float32frombits(sign | (rest<<13 + (127-15)<<23))
 }
 
-func toF16(v float32) uint16 {
+// ToF16 rounds to the nearest even F16, and returns its bits.
+func ToF16(v float32) uint16 {
 	bits := math.Float32bits(v)
 	sign, rest := uint16(bits>>16)&0x8000, bits&0x7fffffff
 	switch {
@@ -99,8 +96,8 @@ func toBF16(v float32) uint16 {
 	return uint16((bits + 0x7fff + bits>>16&1) >> 16)
 }
 
-// fromE8M0 is 2^(bits-127), or a NaN for 255.
-func fromE8M0(bits byte) float32 {
+// FromE8M0 is 2^(bits-127), or a NaN for 255.
+func FromE8M0(bits byte) float32 {
 	switch bits {
 	case 0:
 		return 0x1p-127
@@ -109,6 +106,9 @@ func fromE8M0(bits byte) float32 {
 	}
 	return math.Float32frombits(uint32(bits) << 23)
 }
+
+// FromE4M3 upcasts the bits of an F8E4M3.
+func FromE4M3(bits byte) float32 { return e4m3[bits] }
 
 // e4m3 holds the values of the "fn" variant: bias 7, no infinities, and one NaN for each sign.
 var e4m3 = func() (table [256]float32) {

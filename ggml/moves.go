@@ -7,7 +7,7 @@ import "slices"
 
 // addressable returns t in a type whose elements can be addressed singly.
 func (t *Tensor) addressable() *Tensor {
-	if t.Type.Quantised() || t.Quant != nil {
+	if t.Type.Quantized() || t.Quant != nil {
 		return t.Cast(F32)
 	}
 	return t
@@ -80,8 +80,8 @@ func (t *Tensor) Repeat(axis, times int) *Tensor {
 	return t.repeated(axis, count(t.Shape[t.axis(axis):]), times)
 }
 
-// Stretch repeats each position of an axis in place: abc becomes aabbcc.
-func (t *Tensor) Stretch(axis, times int) *Tensor {
+// RepeatInterleave repeats each position of an axis in place: abc becomes aabbcc.
+func (t *Tensor) RepeatInterleave(axis, times int) *Tensor {
 	return t.repeated(axis, count(t.Shape[t.axis(axis)+1:]), times)
 }
 
@@ -151,14 +151,14 @@ func (t *Tensor) Cast(to Type) *Tensor {
 	return node(OpCast, to, t.Shape, Attr{}, t)
 }
 
-// Narrow lets the plan store t in the 16-bit type of its matrix inputs, if it has one. It marks the large
-// activations that tolerate that. Without it only the inputs of products narrow.
-func (t *Tensor) Narrow() *Tensor {
-	return node(OpNarrow, F32, t.Shape, Attr{}, numbers(t)...)
+// Autocast lets the plan store t in the 16-bit type of its matmul inputs, if it has one. It marks the large
+// activations that tolerate that. Without it only the inputs of matmuls, attention and convolutions are downcast.
+func (t *Tensor) Autocast() *Tensor {
+	return node(OpAutocast, F32, t.Shape, Attr{}, numbers(t)...)
 }
 
-// Rows looks up index [n] in a table [rows, width] of any stored type, giving F32 [n, width].
-// An index outside the table takes the nearest row.
+// Rows is an embedding lookup, ggml's get_rows: it picks index [n] from a table [rows, width] of any stored type,
+// giving F32 [n, width]. An index outside the table takes the nearest row.
 func (t *Tensor) Rows(index *Tensor) *Tensor {
 	if len(t.Shape) != 2 || len(index.Shape) != 1 || index.Type != I32 {
 		fail([]*Tensor{t, index}, "rows of %v cannot be looked up with %s %v", t.Shape, index.Type, index.Shape)

@@ -1,9 +1,6 @@
 package ggml
 
-import (
-	"math"
-	"slices"
-)
+import "slices"
 
 // SumRows adds up the innermost axis, which keeps size 1.
 func (t *Tensor) SumRows() *Tensor { return t.reduced(1) }
@@ -30,18 +27,19 @@ func (t *Tensor) RMSNorm(eps float32) *Tensor { return t.normed(Attr{Value: eps}
 func (t *Tensor) LayerNorm(eps float32) *Tensor { return t.normed(Attr{Value: eps, Center: true}) }
 
 func (t *Tensor) normed(attr Attr) *Tensor {
-	t.Require(len(t.Shape) > 0, "a scalar cannot be normalised")
+	t.Require(len(t.Shape) > 0, "a scalar cannot be normalized")
 	return node(OpNorm, F32, t.Shape, attr, numbers(t)...)
 }
 
-// Rotate turns element j of each head of t [tokens, heads, size] with element j + size/2:
-// (a, b) becomes (a·cos - b·sin, b·cos + a·sin). The tables are [tokens, heads or 1, size/2].
-func (t *Tensor) Rotate(cos, sin *Tensor) *Tensor {
+// RoPE applies rotary position embeddings to t [tokens, heads, size] in the rotate-half (NeoX) form: element j of a head
+// pairs with element j + size/2, and (a, b) becomes (a·cos - b·sin, b·cos + a·sin).
+// The tables are [tokens, heads or 1, size/2].
+func (t *Tensor) RoPE(cos, sin *Tensor) *Tensor {
 	if len(t.Shape) != 3 || len(cos.Shape) != 3 || !slices.Equal(cos.Shape, sin.Shape) || cos.Dim(0) != t.Dim(0) ||
 		2*cos.Dim(2) != t.Dim(2) || (cos.Dim(1) != t.Dim(1) && cos.Dim(1) != 1) {
 		fail([]*Tensor{t}, "%v cannot be rotated by tables of %v and %v", t.Shape, cos.Shape, sin.Shape)
 	}
-	return node(OpRotate, F32, t.Shape, Attr{}, numbers(t, cos, sin)...)
+	return node(OpRoPE, F32, t.Shape, Attr{}, numbers(t, cos, sin)...)
 }
 
 // MatMul multiplies t [..., in] by the transpose of w [out, in], giving [..., out]. w has any stored type.
@@ -50,17 +48,6 @@ func (t *Tensor) MatMul(w *Tensor) *Tensor {
 		fail([]*Tensor{w, t}, "a matrix of %v cannot take inputs of width %d", w.Shape, t.Dim(-1))
 	}
 	return node(OpMatMul, F32, t.shapeWith(-1, w.Dim(0)), Attr{}, numbers(t, w)...)
-}
-
-// Attention is softmax(q·kᵀ / sqrt(size))·v for each head. q is [queries, heads, size]; k and v are
-// [keys, groups, size], and consecutive heads share a group. If causal, query i sees the keys up to i.
-func Attention(q, k, v *Tensor, causal bool) *Tensor {
-	if len(q.Shape) != 3 || len(k.Shape) != 3 || !slices.Equal(k.Shape, v.Shape) || q.Dim(2) != k.Dim(2) ||
-		q.Dim(1)%k.Dim(1) != 0 || (causal && q.Dim(0) != k.Dim(0)) {
-		fail([]*Tensor{q, k, v}, "queries %v cannot attend to keys %v and values %v", q.Shape, k.Shape, v.Shape)
-	}
-	scale := float32(1 / math.Sqrt(float64(q.Dim(2))))
-	return node(OpAttention, F32, q.Shape, Attr{Value: scale, Causal: causal}, numbers(q, k, v)...)
 }
 
 // Window says how a convolution's kernel moves over time, rows and columns, in that order.

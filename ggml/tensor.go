@@ -23,7 +23,7 @@ const (
 	OpBroadcast
 	OpConcat
 	OpCast
-	OpNarrow
+	OpAutocast
 	OpOutput
 
 	OpCopy
@@ -32,17 +32,18 @@ const (
 	OpReduce
 	OpCondense
 	OpNorm
-	OpRotate
+	OpRoPE
 	OpMatMul
 	OpAttention
 	OpConv
 	OpFilter
+	OpQuantize // only in plans
 )
 
 func (op Op) String() string {
 	return [...]string{
-		"input", "weight", "reshape", "permute", "slice", "flip", "broadcast", "concat", "cast", "narrow", "output",
-		"copy", "rows", "map", "reduce", "condense", "norm", "rotate", "matmul", "attention", "conv", "filter",
+		"input", "weight", "reshape", "permute", "slice", "flip", "broadcast", "concat", "cast", "autocast", "output",
+		"copy", "rows", "map", "reduce", "condense", "norm", "rope", "matmul", "attention", "conv", "filter", "quantize",
 	}[op]
 }
 
@@ -51,12 +52,9 @@ type Attr struct {
 	Func   Func    // OpMap
 	Value  float32 // OpMap: the constant operand; OpReduce, OpAttention: the scale; OpNorm: epsilon
 	Axis   int     // OpSlice, OpFlip, OpConcat
-	Start  int     // OpSlice; OpOutput: the output's number; OpAttention: the first query's position; see Total
-	Total  int     // OpRows: if not 0, the table is a part, from row Start on, of one this long; other rows are zeros
+	Start  int     // OpSlice. For its uses in a plan, see compiler.Instr
 	Order  []int   // OpPermute
 	Center bool    // OpNorm: subtract the mean first
-	Peak   bool    // OpReduce: the largest magnitude in place of the sum; only with Target.FP8
-	NoFP8  bool    // OpMatMul: it dequantizes a weight, and so keeps 16-bit inputs under Target.FP8
 	Causal bool    // OpAttention
 	Window *Window // OpConv
 	Rate   Rate    // OpFilter

@@ -8,7 +8,7 @@ import (
 // Type is the way a tensor's values are stored.
 type Type uint8
 
-// The stored types. The quantised ones keep the spelling that GGUF gives them.
+// The stored types. The quantized ones keep the spelling that GGUF gives them.
 const (
 	F32 Type = iota
 	F16
@@ -87,19 +87,19 @@ func (t Type) String() string {
 	return typeTraits[t].name
 }
 
-// BlockValues is the number of values that are stored together: 1 unless the type is quantised.
+// BlockValues is the number of values that are stored together: 1 unless the type is quantized.
 func (t Type) BlockValues() int { return typeTraits[t].values }
 
 // Bytes is the size of n values, n being a multiple of BlockValues.
 func (t Type) Bytes(n int) int { return n / typeTraits[t].values * typeTraits[t].size }
 
-// Quantised reports whether values are stored in blocks that share a scale.
-func (t Type) Quantised() bool { return typeTraits[t].values > 1 }
+// Quantized reports whether values are stored in blocks that share a scale.
+func (t Type) Quantized() bool { return typeTraits[t].values > 1 }
 
 // Float reports whether every kernel can read and write the type directly.
 func (t Type) Float() bool { return t == F32 || t == F16 || t == BF16 }
 
-// Reinterpret views the memory of a slice as elements of another type. All supported processors are
+// Reinterpret views the memory of a slice as elements of another type. All supported CPUs are
 // little-endian, like the file formats, and accept unaligned loads.
 func Reinterpret[To, From any](s []From) []To {
 	var to To

@@ -17,7 +17,7 @@ func (n *GroupNorm) Forward(x *ggml.Tensor, groups int, eps float32) *ggml.Tenso
 	mean := members.Mean()
 	deviation := members.Sub(mean).Square().Mean().Shift(eps).Sqrt()
 	factor := Channels(n.Gain, x).Reshape(groups, size).Div(deviation).Reshape(channels)
-	return x.Sub(mean.Stretch(0, size).Reshape(channels)).Mul(factor).Add(Channels(n.Bias, x))
+	return x.Sub(mean.RepeatInterleave(0, size).Reshape(channels)).Mul(factor).Add(Channels(n.Bias, x))
 }
 
 // condensed has fewer rows than x, with the same mean and variance in each channel. Its runs of rows are as long as

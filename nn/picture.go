@@ -37,7 +37,7 @@ func (c *Conv) Upsample2D(x *ggml.Tensor) *ggml.Tensor {
 		if c.Bias != nil {
 			y = y.Add(c.Bias.RequireShape(out).Repeat(0, 2))
 		}
-		halves = append(halves, y.Narrow().Reshape(rows, 1, 2*columns+2, out).Slice(2, 1, 2*columns+1))
+		halves = append(halves, y.Autocast().Reshape(rows, 1, 2*columns+2, out).Slice(2, 1, 2*columns+1))
 	}
 	return ggml.Concat(1, halves...).Reshape(1, 2*rows, 2*columns, out)
 }

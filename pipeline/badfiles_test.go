@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/weights"
@@ -98,11 +99,11 @@ func TestFileThatShrinksInUseGivesAnError(t *testing.T) {
 
 // shrinking cuts a file short as soon as a stage is being loaded, which is after the look at its size.
 type shrinking struct {
-	ggml.Backend
+	compiler.Backend
 	path string
 }
 
-func (s shrinking) Load(ctx context.Context, plan *ggml.Plan) (ggml.Executable, error) {
+func (s shrinking) Load(ctx context.Context, plan *compiler.Plan) (compiler.Executable, error) {
 	if err := os.Truncate(s.path, 100); err != nil {
 		return nil, err
 	}

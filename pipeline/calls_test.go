@@ -15,23 +15,23 @@ import (
 	"testing"
 	"time"
 
-	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
 )
 
 // metered is a device that counts the bytes of the plans that it holds.
 type metered struct {
-	ggml.Backend
+	compiler.Backend
 	held int
 }
 
 type meteredPlan struct {
-	ggml.Executable
+	compiler.Executable
 	device *metered
 	bytes  int
 }
 
-func (m *metered) Load(ctx context.Context, plan *ggml.Plan) (ggml.Executable, error) {
+func (m *metered) Load(ctx context.Context, plan *compiler.Plan) (compiler.Executable, error) {
 	loaded, err := m.Backend.Load(ctx, plan)
 	if err != nil {
 		return nil, err

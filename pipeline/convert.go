@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
 	"github.com/reel/reel/internal/atomicfile"
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/weights"
@@ -94,7 +95,7 @@ func Convert(ctx context.Context, c Conversion) (err error) {
 
 func storedType(name string) (ggml.Type, error) {
 	var names []string
-	for _, t := range ggml.Storable() {
+	for _, t := range blocks.Quantizable() {
 		if strings.EqualFold(strings.NewReplacer("-", "_", "fp", "f").Replace(strings.ToLower(strings.TrimSpace(name))), t.String()) {
 			return t, nil
 		}

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/fault"
 )
 
@@ -160,7 +161,7 @@ func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *graph, latents *L
 
 // planAudio is always exact: the vocoder is over a hundred convolutions in a row, and 16 bits spoil its sound.
 func (p *Pipeline) planAudio(j *job) (*graph, error) {
-	return p.compile(j, stageSpec{stage: StageAudio, slot: "decoder", precision: ggml.Exact}, func(g *graph) {
+	return p.compile(j, stageSpec{stage: StageAudio, slot: "decoder", precision: compiler.Exact}, func(g *graph) {
 		g.inputs = latentInputs(j.last().streams[audioStream:][:1])
 		mel, waveform := p.animator.DecodeAudio(g.inputs[0])
 		g.outputs = []*ggml.Tensor{mel, waveform}

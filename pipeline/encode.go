@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/media"
 	"github.com/reel/reel/models"
@@ -28,7 +29,7 @@ func (p *Pipeline) encoderRate() (rate int) {
 
 // planEncoders gives none for a stream of which nothing is given.
 func (p *Pipeline) planEncoders(j *job) (encoders []encoder, err error) {
-	for stream, precision := range []ggml.Precision{videoStream: p.precision, audioStream: ggml.Exact} {
+	for stream, precision := range []compiler.Precision{videoStream: p.precision, audioStream: compiler.Exact} {
 		var e encoder
 		var inputs []*ggml.Tensor
 		for _, r := range j.rounds {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/fault"
 )
 
@@ -16,7 +16,7 @@ var (
 	ErrModel       = fault.ErrModel // missing, cut off, of another kind, mismatched, or not downloaded
 	ErrOutput      = fault.ErrOutput
 	ErrDevice      = fault.ErrDevice
-	ErrOutOfMemory = ggml.ErrOutOfMemory
+	ErrOutOfMemory = compiler.ErrOutOfMemory
 	ErrNotFinite   = fault.ErrNotFinite                // a NaN or an infinity
 	ErrSoundLost   = errors.New("sound is not finite") // and the frames were returned or saved without it
 	ErrClosed      = errors.New("pipeline is closed")  // or is not from Open

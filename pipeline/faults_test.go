@@ -7,13 +7,13 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
 )
 
 // faultyDevice fails one call, of those that allocate, copy or compute.
 type faultyDevice struct {
-	ggml.Backend
+	compiler.Backend
 	fault             error
 	countdown, loaded atomic.Int64
 }
@@ -25,7 +25,7 @@ func (d *faultyDevice) unless(call func() error) error {
 	return call()
 }
 
-func (d *faultyDevice) Load(ctx context.Context, plan *ggml.Plan) (ggml.Executable, error) {
+func (d *faultyDevice) Load(ctx context.Context, plan *compiler.Plan) (compiler.Executable, error) {
 	e := faultyExecutable{device: d}
 	if err := d.unless(func() (err error) { e.Executable, err = d.Backend.Load(ctx, plan); return err }); err != nil {
 		return nil, err
@@ -35,15 +35,15 @@ func (d *faultyDevice) Load(ctx context.Context, plan *ggml.Plan) (ggml.Executab
 }
 
 type faultyExecutable struct {
-	ggml.Executable
+	compiler.Executable
 	device *faultyDevice
 }
 
-func (e faultyExecutable) Write(b *ggml.Block, offset int, data []byte) error {
+func (e faultyExecutable) Write(b *compiler.Buffer, offset int, data []byte) error {
 	return e.device.unless(func() error { return e.Executable.Write(b, offset, data) })
 }
 
-func (e faultyExecutable) Read(b *ggml.Block, offset, size int, drain func(int, []byte)) error {
+func (e faultyExecutable) Read(b *compiler.Buffer, offset, size int, drain func(int, []byte)) error {
 	return e.device.unless(func() error { return e.Executable.Read(b, offset, size, drain) })
 }
 
@@ -68,7 +68,7 @@ func TestADeviceMayFailAtAnyCall(t *testing.T) {
 		p, sampled := open(t, config), false
 		device, kind, advice := &faultyDevice{Backend: p.backend, fault: errors.New("it was lost")}, ErrDevice, "check its driver"
 		if call%2 == 1 {
-			device.fault, kind, advice = ggml.ErrOutOfMemory, ErrOutOfMemory, memoryAdvice
+			device.fault, kind, advice = compiler.ErrOutOfMemory, ErrOutOfMemory, memoryAdvice
 		}
 		device.countdown.Store(call)
 		p.backend = device

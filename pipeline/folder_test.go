@@ -68,7 +68,7 @@ func comfyTransformer(t *testing.T) string {
 	tensors := map[string]weights.Raw{}
 	for name, stored := range readFile(t, demoOnDisk().DiffusionModel).Tensors {
 		name, values := "model.diffusion_model."+name, slices.Clone(testgraph.Values(stored))
-		if stored.Type.Quantised() {
+		if stored.Type.Quantized() {
 			for i := range values {
 				values[i] *= 2
 			}

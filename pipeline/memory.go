@@ -5,7 +5,7 @@ import (
 	"image"
 
 	"github.com/reel/reel/backends/cpu"
-	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/media"
 )
 
@@ -129,5 +129,5 @@ func (p *Pipeline) freeMemory(j *job) (int, error) {
 }
 
 func hostMemoryError(need, free int) error {
-	return fmt.Errorf("in the host's memory %w", &ggml.MemoryError{Need: need, Free: free})
+	return fmt.Errorf("in the host's memory %w", &compiler.MemoryError{Need: need, Free: free})
 }

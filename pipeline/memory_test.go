@@ -8,19 +8,20 @@ import (
 	"testing"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
 )
 
 // cramped is a device with little memory. It keeps the plans that it loads.
 type cramped struct {
-	ggml.Backend
+	compiler.Backend
 	free  int
-	plans []*ggml.Plan
+	plans []*compiler.Plan
 }
 
 func (c *cramped) FreeMemory() (int, error) { return c.free, nil }
 
-func (c *cramped) Load(ctx context.Context, plan *ggml.Plan) (ggml.Executable, error) {
+func (c *cramped) Load(ctx context.Context, plan *compiler.Plan) (compiler.Executable, error) {
 	c.plans = append(c.plans, plan)
 	return c.Backend.Load(ctx, plan)
 }
@@ -33,7 +34,7 @@ func inLeastMemory[T any](t *testing.T, p *Pipeline, stage func() (T, error)) T 
 	}
 	for c.free = 0; ; {
 		result, err := stage()
-		refusal, ok := errors.AsType[*ggml.MemoryError](err)
+		refusal, ok := errors.AsType[*compiler.MemoryError](err)
 		if !ok {
 			return testenv.Must(result, err)(t)
 		}
@@ -58,7 +59,7 @@ func TestStreamingAndSmallestPiecesMatchDiffusers(t *testing.T) {
 		if device.Name != "cpu" && (step.ResidentBytes() > step.Ring || step.Ring > 2<<20) {
 			t.Errorf("%d bytes were resident, and the ring had %d", step.ResidentBytes(), step.Ring)
 		}
-		if pieces := slices.DeleteFunc(video.Instrs, func(in *ggml.Instr) bool { return in.Op != ggml.OpOutput }); len(pieces) < 2 {
+		if pieces := slices.DeleteFunc(video.Instrs, func(in *compiler.Instr) bool { return in.Op != ggml.OpOutput }); len(pieces) < 2 {
 			t.Errorf("the frames came in %d pieces", len(pieces))
 		}
 	})

@@ -118,7 +118,7 @@ func (m mutator) changeTensor(set *weights.Set) string {
 	default:
 		shape[axis] = oneOf(m, 1, 2, 3, shape[axis]+1, shape[axis]*2, (shape[axis]+1)/2)
 	}
-	if len(shape) == 0 && kind.Quantised() || len(shape) > 0 && shape[len(shape)-1]%kind.BlockValues() != 0 {
+	if len(shape) == 0 && kind.Quantized() || len(shape) > 0 && shape[len(shape)-1]%kind.BlockValues() != 0 {
 		kind = ggml.F16
 	}
 	data := make([]byte, kind.Bytes(ggml.Input(name, kind, shape...).Len()))

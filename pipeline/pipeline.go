@@ -16,6 +16,7 @@ import (
 	"github.com/reel/reel/backends"
 	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 )
@@ -89,9 +90,9 @@ type Pipeline struct {
 	files     *files
 	model     models.Model
 	animator  models.Animator // the model again, or nil if it makes only pictures
-	backend   ggml.Backend
+	backend   compiler.Backend
 	device    Device
-	precision ggml.Precision
+	precision compiler.Precision
 
 	resident
 	turn   chan struct{} // full while a call has the device
@@ -109,9 +110,9 @@ func openWith(ctx context.Context, config Config, open func() (*files, error)) (
 	switch config.Precision {
 	case "", PrecisionAuto:
 	case PrecisionF32:
-		p.precision = ggml.Exact
+		p.precision = compiler.Exact
 	case PrecisionFP8:
-		p.precision = ggml.FP8
+		p.precision = compiler.FP8
 	default:
 		return nil, fault.Errorf(ErrRequest, "the precision %q is unknown; use auto, f32 or fp8", config.Precision)
 	}
@@ -122,7 +123,7 @@ func openWith(ctx context.Context, config Config, open func() (*files, error)) (
 	if p.backend, p.device, err = openBackend(config); err != nil { // before any download
 		return nil, err
 	}
-	if p.precision == ggml.FP8 && !p.backend.Target(ggml.FP8).FP8 {
+	if p.precision == compiler.FP8 && !p.backend.Target(compiler.FP8).Quantizes(ggml.F8E4M3) {
 		err = fault.Errorf(ErrRequest, "%s cannot compute in fp8, which needs CUDA on an H100 or H200; use the precision auto", p.device.Name)
 	} else if p.files, err = open(); err == nil {
 		if err = p.loadModel(); err != nil {
@@ -135,7 +136,7 @@ func openWith(ctx context.Context, config Config, open func() (*files, error)) (
 	return p, nil
 }
 
-func openBackend(config Config) (ggml.Backend, Device, error) {
+func openBackend(config Config) (compiler.Backend, Device, error) {
 	switch {
 	case config.MaxRAM < 0:
 		return nil, Device{}, fault.Errorf(ErrRequest, "the cap on the host's memory is negative")

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/lora"
 )
@@ -154,7 +155,7 @@ func (p *Pipeline) sizeThatFits(j *job, all jobPlan) (models.Size, bool) {
 type stageSpec struct {
 	stage     Stage
 	slot      string // under which, with the stage, the graph is kept for the next call; "" if it is not
-	precision ggml.Precision
+	precision compiler.Precision
 	allowsFP8 bool // it runs the diffusion model, which alone may have 8-bit matmuls
 	reused    bool // its weights serve many times
 	reserved  int  // bytes of the device that another graph takes meanwhile
@@ -172,10 +173,10 @@ func (p *Pipeline) compile(j *job, spec stageSpec, describe func(*graph)) (*grap
 		return nil, err
 	}
 	switch {
-	case spec.precision == ggml.FP8 && !spec.allowsFP8:
-		spec.precision = ggml.Fast
-	case spec.precision == ggml.Fast && spec.allowsFP8:
-		spec.precision = ggml.Mixed
+	case spec.precision == compiler.FP8 && !spec.allowsFP8:
+		spec.precision = compiler.Fast
+	case spec.precision == compiler.Fast && spec.allowsFP8:
+		spec.precision = compiler.Mixed
 	}
 	free, err := p.freeMemory(j)
 	if err != nil {
@@ -186,14 +187,14 @@ func (p *Pipeline) compile(j *job, spec stageSpec, describe func(*graph)) (*grap
 		// The processor reads the weights where they are, and has better uses for the rest of the memory.
 		g.fingerprint, g.stays = ggml.Fingerprint(g.inputs, g.outputs), p.device.Memory > 0
 	}
-	if old := p.graphs[slot]; old != nil && old.fingerprint == g.fingerprint && old.memory <= free && old.plan.Stepwise == (j.Profile != nil) {
+	if old := p.graphs[slot]; old != nil && old.fingerprint == g.fingerprint && old.memory <= free && old.plan.Unbatched == (j.Profile != nil) {
 		return old, nil
 	}
 	unread := ggml.ReadMapped(func() {
-		g.plan, err = ggml.Fit(p.backend, p.backend.Target(spec.precision), free, spec.reused, g.outputs...)
+		g.plan, err = compiler.Fit(p.backend, p.backend.Target(spec.precision), free, spec.reused, g.outputs...)
 	})
 	if err = cmp.Or(unread, err); err == nil {
-		g.memory, g.plan.Stepwise, g.plan.Frugal = p.backend.Memory(g.plan), j.Profile != nil, p.config.MaxRAM > 0
+		g.memory, g.plan.Unbatched, g.plan.ForgetWeights = p.backend.Memory(g.plan), j.Profile != nil, p.config.MaxRAM > 0
 		err = p.backend.Prepare(g.plan)
 	}
 	if err == nil && spec.slot != "" {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 // Profile collects the time that the device spends on each kind of op. Ops then run one at a time and are waited
@@ -31,7 +32,7 @@ func (p *Profile) Ops() []OpTime {
 	return slices.SortedStableFunc(slices.Values(p.ops), func(a, b OpTime) int { return cmp.Compare(b.Time, a.Time) })
 }
 
-func (p *Profile) add(stage Stage, in *ggml.Instr, took time.Duration) {
+func (p *Profile) add(stage Stage, in *compiler.Instr, took time.Duration) {
 	size := fmt.Sprint(in.Out.Len())
 	if in.Op != ggml.OpCopy {
 		size = fmt.Sprintf("%dx%d", in.Out.Shape[0], in.Out.Shape[1])

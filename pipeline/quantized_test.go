@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
@@ -152,11 +153,11 @@ func TestAutoPrecisionSurvivesOutliersInALongPrompt(t *testing.T) {
 			p := open(t, config)
 			c := &cramped{Backend: p.backend, free: 1 << 30}
 			p.backend = c
-			if target := c.Target(ggml.Mixed); target.Matrix == ggml.F32 && !target.Rounds && !target.Integers {
+			if target := c.Target(compiler.Mixed); target.MatrixType == ggml.F32 && !target.RoundsInputs && !target.Quantizes(ggml.I8) {
 				return // it has no fast path
 			}
 			testgraph.Near(t, "latent", latentOf(t, p, request), want, 0.015)
-			if c.plans[0].Integers {
+			if c.plans[0].Quantizes(ggml.I8) {
 				t.Error("the text encoder may run in integers")
 			}
 		})

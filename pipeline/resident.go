@@ -8,7 +8,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/weights"
 )
@@ -54,7 +54,7 @@ func (p *Pipeline) load(ctx context.Context, wanted ...*graph) (err error) {
 	}
 	for _, g := range wanted {
 		if g.program == nil && err == nil {
-			g.program, err = ggml.Load(ctx, p.backend, g.plan)
+			g.program, err = compiler.Load(ctx, p.backend, g.plan)
 		}
 	}
 	return err

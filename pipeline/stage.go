@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 )
@@ -45,15 +46,15 @@ func (j *job) report(progress Progress) {
 type graph struct {
 	stage           Stage
 	inputs, outputs []*ggml.Tensor
-	plan            *ggml.Plan
+	plan            *compiler.Plan
 	memory          int      // that it takes on the device
 	fingerprint     [32]byte // if it has a slot
 	stays           bool     // on the device after a use
 
 	skipsFiniteCheck bool // its outputs reach the caller of run with any NaNs in them
 
-	program   *ggml.Program                     // while it is on the device
-	scan      func(output, at int, part []byte) // see ggml.Program.Scan
+	program   *compiler.Program                 // while it is on the device
+	scan      func(output, at int, part []byte) // see compiler.Program.Scan
 	following *graph                            // unless nil, is loaded behind this one
 }
 
@@ -74,7 +75,7 @@ func (p *Pipeline) deviceError(stage Stage, err error) error {
 		return cmp.Or(p.files.checkSizes(), fault.Errorf(ErrModel, "%s stage: %w; start again when the model and any LoRA are whole", stage, err))
 	case errors.Is(err, ErrOutOfMemory):
 		return fault.Errorf(ErrOutOfMemory, "%s, %s stage: %w; %s", p.device.Name, stage, err, memoryAdvice)
-	case errors.Is(err, ggml.ErrBufferLimit):
+	case errors.Is(err, compiler.ErrBufferLimit):
 		return fault.Errorf(ErrOutOfMemory, "%s, %s stage: %w; raise the limit on buffers, or %s", p.device.Name, stage, err, memoryAdvice)
 	}
 	return fault.Errorf(ErrDevice, "%s failed in the %s stage: %w; check its driver, or use another back end", p.device.Name, stage, err)
@@ -108,7 +109,7 @@ func (p *Pipeline) withLoaded(ctx context.Context, j *job, g *graph, use func() 
 		return p.deviceError(g.stage, err)
 	}
 	if j.Profile != nil {
-		g.program.Timed = func(batch []*ggml.Instr, took time.Duration) { j.Profile.add(g.stage, batch[0], took) }
+		g.program.Timed = func(batch []*compiler.Instr, took time.Duration) { j.Profile.add(g.stage, batch[0], took) }
 	}
 	g.program.Scan = g.scan
 	err = use()

@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 // Address locates device memory. Adding n moves it n bytes on within one allocation.
@@ -32,7 +34,7 @@ type Matrix struct {
 	Lookup    int32 // if not 0, the number of rows, which are picked through an index
 }
 
-// Step is a ggml.Step.
+// Step is a compiler.EpilogueOp.
 type Step struct {
 	With  Matrix
 	Index Address
@@ -77,7 +79,7 @@ type Args struct {
 	// Convolution: time, rows and columns. InputSize ends with the channels; Before with 1 if frames repeat.
 	InputSize, OutputSize, KernelSize, Stride, Dilation, Before [4]int32
 
-	Steps [ggml.MaxSteps]Step
+	Steps [compiler.MaxEpilogueOps]Step
 	Axes  [ggml.MaxRank]Axis // copy: innermost first; Cols counts its units
 }
 
@@ -86,7 +88,7 @@ func declarations() string {
 	var text strings.Builder
 	for _, t := range ggml.Types() {
 		fmt.Fprintf(&text, "#define TYPE_%s %d\n", t, t)
-		if start, ok := t.CodebookStart(); ok {
+		if start, ok := blocks.CodebookStart(t); ok {
 			fmt.Fprintf(&text, "#define CODEBOOK_%s %d\n", t, start)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 // Hopper is TensorCores with the kernels that only compute capability 9.0 has.
@@ -43,8 +44,8 @@ func mapped(m Matrix, box, sizes []int) TensorMap {
 }
 
 // mappable reports whether no operand repeats a row, and all coordinates fit 32 bits.
-func mappable(in *ggml.Instr) bool {
-	return in.Out.Shape[0] < 1<<30 && !slices.ContainsFunc(in.In, func(v ggml.View) bool { return v.Shape[0] > 1 && v.Strides[0] == 0 })
+func mappable(in *compiler.Instr) bool {
+	return in.Out.Shape[0] < 1<<30 && !slices.ContainsFunc(in.In, func(v compiler.View) bool { return v.Shape[0] > 1 && v.Strides[0] == 0 })
 }
 
 func hopperProducts(op string) []*Kernel {
@@ -63,7 +64,7 @@ func hopperProduct(op string, rows, cols int) *Kernel {
 		SharedBytes: stages*stageBytes + otherBytes,
 		file:        "cuda/hopper_product.cu", defines: fmt.Sprintf("STAGES=%d CONV=%d FP8=%d", stages, flag(op == "conv"), flag(op == "fp8")),
 	}
-	k.Suits = func(in *ggml.Instr) bool {
+	k.Suits = func(in *compiler.Instr) bool {
 		if !mappable(in) || in.Out.Shape[0] <= 128 { // half of each cluster would be idle
 			return false
 		}

@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 //go:embed portable cuda vulkan opencl compiled
@@ -28,7 +28,7 @@ type Kernel struct {
 	// SharedBytes is the shared memory that a CUDA launch asks for.
 	SharedBytes int
 	// Suits, unless nil, says whether the kernel can take an instruction that its set can.
-	Suits func(*ggml.Instr) bool
+	Suits func(*compiler.Instr) bool
 	// Cluster, unless 0, says that the kernel's groups go from tile to tile, and come in sets of that many.
 	Cluster int
 	// Maps, unless nil, gives a CUDA kernel's second argument.
@@ -48,7 +48,7 @@ type MatrixKernels struct {
 	FP8 *Kernel
 	// Thin, unless nil, takes long sums whose result is no more than one of its tiles high or wide.
 	Thin *Kernel
-	// PlainNorm, unless nil, is faster than Norm at what ggml.Instr.PlainNorm describes.
+	// PlainNorm, unless nil, is faster than Norm at what compiler.Instr.PlainNorm describes.
 	PlainNorm *Kernel
 }
 
@@ -74,7 +74,7 @@ var Portable = []*Kernel{
 var (
 	Copy = portable("copy", "copy.h", "")
 	Rows = portable("rows", "rows.h", "RARE=0")
-	// RareRows takes the types from ggml.IQ1_S on, with ggml.Codebooks as its third source.
+	// RareRows takes the types from ggml.IQ1_S on, with blocks.Codebooks as its third source.
 	RareRows = portable("rare_rows", "rows.h", "RARE=1")
 	Map      = portable("map", "map.h", "")
 	Reduce   = portable("reduce_rows", "reductions.h", "NORM=0 PEAK=0")

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 // PeakParts is the number of groups of the Peaks kernel that share an operand.
@@ -45,8 +46,10 @@ func cooperative(element string, scaled int, peaks *Kernel) *MatrixKernels {
 func workgroup(op string, threads, rows, cols int, defines string) *Kernel {
 	return &Kernel{
 		Name: fmt.Sprintf("workgroup_%s_%dx%d", op, rows, cols), Threads: threads, TileRows: rows, TileCols: cols,
-		Suits: func(in *ggml.Instr) bool { return in.Out.Type != ggml.F16 && (in.Out.Offset|in.Out.Shape[1])%8 == 0 },
-		file:  "vulkan/workgroup_" + op + ".comp", defines: defines,
+		Suits: func(in *compiler.Instr) bool {
+			return in.Out.Type != ggml.F16 && (in.Out.Offset|in.Out.Shape[1])%8 == 0
+		},
+		file: "vulkan/workgroup_" + op + ".comp", defines: defines,
 	}
 }
 

@@ -1,4 +1,4 @@
-"""Writes ggml/codebooks.bin from gguf-py's tables, which define GGUF's IQ1 to IQ3 types. Run from the repository's root."""
+"""Writes ggml/blocks/codebooks.bin from gguf-py's tables, which define GGUF's IQ1 to IQ3 types. Run from the repository's root."""
 
 from pathlib import Path
 
@@ -13,4 +13,4 @@ if __name__ == "__main__":
         digits = np.searchsorted(kind.grid_map, kind.grid.reshape(kind.grid_shape))
         bits = (len(kind.grid_map) - 1).bit_length()
         entries.append((digits << bits * np.arange(digits.shape[1])).sum(axis=1))
-    Path("ggml/codebooks.bin").write_bytes(np.concatenate(entries).astype("<u2").tobytes())
+    Path("ggml/blocks/codebooks.bin").write_bytes(np.concatenate(entries).astype("<u2").tobytes())

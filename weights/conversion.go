@@ -72,12 +72,12 @@ func NewConversion(s *Set, to ggml.Type) (*Conversion, error) {
 		switch e.to = e.exact; {
 		case e.rawKind != 0 || e.from == ggml.I32 || e.values() == 0:
 		case to != ggml.F32 && !isInnerMatrix(e.name, e.shape, inBlocks):
-		case to.Quantised() && e.shape[1]%to.BlockValues() != 0:
+		case to.Quantized() && e.shape[1]%to.BlockValues() != 0:
 			c.Ragged++
 		case to != e.from || e.f64 || e.scaled != nil:
 			e.to = to
 			c.Converted++
-			if (e.from.Quantised() || e.from == ggml.I8) && to.Quantised() {
+			if (e.from.Quantized() || e.from == ggml.I8) && to.Quantized() {
 				c.Requantised++
 			}
 		}

@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
 	"github.com/reel/reel/internal/testenv"
 )
 
@@ -63,7 +64,7 @@ func converted(t *testing.T, set *Set, to ggml.Type) (out *Set, unfit []string) 
 func wantTensor(t *testing.T, set *Set, name string, kind ggml.Type, want []float32) {
 	t.Helper()
 	got := make([]float32, set.Tensors[name].Len())
-	set.Tensors[name].Type.Decode(got, set.Tensors[name].Data)
+	blocks.Dequantize(set.Tensors[name].Type, got, set.Tensors[name].Data)
 	if set.Tensors[name].Type != kind || !slices.Equal(got, want) {
 		t.Errorf("%s is %s %v, want %s %v", name, set.Tensors[name].Type, got[:min(8, len(got))], kind, want[:min(8, len(want))])
 	}
@@ -165,7 +166,7 @@ func TestGGUFWidensExactlyAndKeepsItsKeys(t *testing.T) {
 	out, _ := converted(t, in, ggml.F32)
 	for name, tensor := range in.Tensors {
 		want := make([]float32, tensor.Len())
-		tensor.Type.Decode(want, tensor.Data)
+		blocks.Dequantize(tensor.Type, want, tensor.Data)
 		wantTensor(t, out, name, ggml.F32, want)
 	}
 	got, want := out.ggufKeys(), in.ggufKeys()

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
 )
 
 const (
@@ -83,7 +84,7 @@ func (e *entry) convert(buffer []byte, first, n int) (data []byte, offset int, e
 			}
 			if dst := buffer[e.to.Bytes(at):]; e.to == e.exact {
 				e.to.Encode(dst, values)
-			} else if !e.to.Store(dst, values) {
+			} else if !blocks.Quantize(e.to, dst, values) {
 				return errDoesNotFit
 			}
 			return nil
@@ -102,8 +103,8 @@ func (e *entry) decode(values []float32, first int) {
 		return
 	}
 	if e.scaled != nil {
-		e.scaled.Decode(values, first)
+		blocks.DequantizeWeight(e.scaled, values, first)
 		return
 	}
-	e.from.Decode(values, data)
+	blocks.Dequantize(e.from, values, data)
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
 )
 
 // LoRA is the updates in an adapter file, of any of the kinds that go by that name.
@@ -192,6 +193,6 @@ func (s *Set) scalar(name string) (float64, bool) {
 		return float64(int32(binary.LittleEndian.Uint32(t.Data))), true
 	}
 	var value [1]float32
-	t.Type.Decode(value[:], t.Data)
+	blocks.Dequantize(t.Type, value[:], t.Data)
 	return float64(value[0]), true
 }

@@ -211,7 +211,7 @@ func (l listed) wantedSize() (size uint64, known bool, err error) {
 		return 0, false, err
 	case !computes:
 		return uint64(values * rawSizes[l.kind]), rawSizes[l.kind] != 0, nil
-	case t.Quantised() && (len(l.shape) == 0 || l.shape[len(l.shape)-1]%t.BlockValues() != 0):
+	case t.Quantized() && (len(l.shape) == 0 || l.shape[len(l.shape)-1]%t.BlockValues() != 0):
 		return 0, false, damaged("the rows of tensor %q %v are not whole blocks of %s", l.name, l.shape, t)
 	}
 	return uint64(t.Bytes(values)), true, nil

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 // noise repeats a few random values on the device.
@@ -38,7 +39,7 @@ func residual(rows, cols, depth int) func(ggml.Type) op {
 func attention(queries, keys, size int) func(ggml.Type) op {
 	return func(matrix ggml.Type) op {
 		q, k, v := noise(matrix, queries, 32, size), noise(matrix, keys, 32, size), noise(matrix, keys, 32, size)
-		return func() *ggml.Tensor { return ggml.Attention(q, k, v, false).Cast(matrix) }
+		return func() *ggml.Tensor { return ggml.Attention(q, k, v, ggml.AttentionOptions{}).Cast(matrix) }
 	}
 }
 
@@ -46,7 +47,7 @@ func conv(frames, rows, cols, channels int) func(ggml.Type) op {
 	return func(matrix ggml.Type) op {
 		x, w := noise(matrix, frames, rows, cols, channels), noise(matrix, channels, 3, 3, 3, channels)
 		window := ggml.Window{Before: [3]int{1, 1, 1}, After: [3]int{1, 1, 1}, RepeatFrames: true}
-		return func() *ggml.Tensor { return x.Conv(w, window).Narrow() }
+		return func() *ggml.Tensor { return x.Conv(w, window).Autocast() }
 	}
 }
 
@@ -65,7 +66,7 @@ type Result struct {
 }
 
 // Ops returns what it has measured also with an error. "copy" is the peer of the ops that are bound by memory.
-func Ops(ctx context.Context, backend ggml.Backend, precision ggml.Precision) (results []Result, err error) {
+func Ops(ctx context.Context, backend compiler.Backend, precision compiler.Precision) (results []Result, err error) {
 	type tensor = *ggml.Tensor
 	const flops, bytes = true, false
 	for _, c := range []struct {
@@ -110,16 +111,16 @@ func Ops(ctx context.Context, backend ggml.Backend, precision ggml.Precision) (r
 
 // timeOp makes the operands first, and then times only the instructions between that output and the next. It takes
 // the median of at least three runs, and of a quarter of a second's worth, in which a GPU's clock also rises.
-func timeOp(ctx context.Context, backend ggml.Backend, target ggml.Target, repeats int, prepare func(ggml.Type) op) (time.Duration, error) {
-	apply := prepare(target.Matrix)
+func timeOp(ctx context.Context, backend compiler.Backend, target compiler.Target, repeats int, prepare func(ggml.Type) op) (time.Duration, error) {
+	apply := prepare(target.MatrixType)
 	ready := ggml.Const([]float32{0}, 1)
 	var corners []*ggml.Tensor
 	for range repeats {
 		corners = append(corners, apply().Reshape(-1).Slice(0, 0, 1).Copy())
 	}
 	done := ggml.Const([]float32{0}, 1)
-	target.SideLane = false
-	program, err := ggml.Load(ctx, backend, ggml.Compile(target, ready, done, ggml.Concat(0, corners...)))
+	target.SideStream = false
+	program, err := compiler.Load(ctx, backend, compiler.Compile(target, ready, done, ggml.Concat(0, corners...)))
 	if err != nil {
 		return 0, err
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 type tensor = *ggml.Tensor
@@ -35,8 +36,8 @@ func moveCases() (c cases) {
 	for _, t := range []ggml.Type{ggml.F8E4M3, ggml.F16, ggml.BF16, ggml.F32, ggml.I32} {
 		add := func(name string, build func(r *random) tensor) { c.add(fmt.Sprint(name, " ", t), build) }
 		add("repeat", func(r *random) tensor { return r.bits(t, 3, 1, 13).Repeat(1, 24).Repeat(2, 3).Repeat(0, 2) })
-		add("repeat aligned", func(r *random) tensor { return r.bits(t, 5, 48).Repeat(0, 7).Stretch(0, 2) })
-		add("stretch", func(r *random) tensor { return r.bits(t, 7, 5).Stretch(1, 3) })
+		add("repeat aligned", func(r *random) tensor { return r.bits(t, 5, 48).Repeat(0, 7).RepeatInterleave(0, 2) })
+		add("stretch", func(r *random) tensor { return r.bits(t, 7, 5).RepeatInterleave(1, 3) })
 		add("permute", func(r *random) tensor { return r.bits(t, 3, 2, 5, 4, 7, 3).Permute(4, 0, 5, 2, 1, 3) })
 		add("transpose", func(r *random) tensor { return r.bits(t, 301, 259).Permute(1, 0) })
 		add("slice and flip", func(r *random) tensor { return r.bits(t, 9, 11, 32).Slice(2, 3, 19).Flip(1).Flip(2) })
@@ -99,13 +100,13 @@ func mapCases() (c cases) {
 	}
 	c.add("chain longer than one kernel's", func(r *random) tensor {
 		x, y := r.f32(19, 24), r.f32(19, 24)
-		for range ggml.MaxSteps {
+		for range compiler.MaxEpilogueOps {
 			y = x.Add(y.Mul(r.f32(24)).Sin().Square())
 		}
 		return y
 	})
 	c.add("flipped operands", func(r *random) tensor { return r.f32(6, 8).Flip(0).Sub(r.f32(6, 8).Flip(1)) })
-	c.add("narrow", func(r *random) tensor { return r.huge(33, 16).SiLU().Narrow().PadEdge(0, 1, 1).RMSNorm(0) })
+	c.add("narrow", func(r *random) tensor { return r.huge(33, 16).SiLU().Autocast().PadEdge(0, 1, 1).RMSNorm(0) })
 	return c
 }
 
@@ -135,21 +136,21 @@ func rowCases() (c cases) {
 	for _, s := range [][3]int{{5, 1, 16}, {67, 2, 64}, {3, 32, 128}, {4, 16, 64}, {7, 5, 48}, {3, 30, 128}} { // tokens, heads, size
 		c.add(fmt.Sprint("narrow norm ", s), func(r *random) tensor {
 			cols := s[1] * s[2]
-			return r.huge(s[0], cols+8).Slice(1, 8, cols+8).RMSNorm(1e-6).Mul(r.weight(ggml.BF16, cols)).Add(r.f32(cols)).SiLU().Narrow().Copy()
+			return r.huge(s[0], cols+8).Slice(1, 8, cols+8).RMSNorm(1e-6).Mul(r.weight(ggml.BF16, cols)).Add(r.f32(cols)).SiLU().Autocast().Copy()
 		})
 		c.add(fmt.Sprint("narrow layer norm, by token and with a residual ", s), func(r *random) tensor {
 			cols := s[1] * s[2]
 			y := r.between(ggml.BF16, 0, 2e5, s[0], cols).LayerNorm(1e-6).Add(r.weight(ggml.F16, cols)).Mul(r.f32(3, cols).Rows(r.index(s[0], 3)))
-			return y.Add(r.between(ggml.BF16, -1, 1, s[0], cols)).Narrow().Copy()
+			return y.Add(r.between(ggml.BF16, -1, 1, s[0], cols)).Autocast().Copy()
 		})
 		c.add(fmt.Sprint("narrow norm of each head, rotated ", s), func(r *random) tensor {
 			table := func() tensor { return r.between(ggml.BF16, -1, 1, s[0], 1, s[2]/2) }
-			return r.between(ggml.BF16, -2e5, 2e5, s[:]...).RMSNorm(1e-6).Mul(r.f32(s[2])).Narrow().Rotate(table(), table()).Narrow().Copy()
+			return r.between(ggml.BF16, -2e5, 2e5, s[:]...).RMSNorm(1e-6).Mul(r.f32(s[2])).Autocast().RoPE(table(), table()).Autocast().Copy()
 		})
 		c.add(fmt.Sprint("narrow norm, rotated ", s), func(r *random) tensor {
 			table := func() tensor { return r.between(ggml.BF16, -1, 1, s[0], s[1], s[2]/2) }
-			x := r.between(ggml.BF16, -2e5, 2e5, s[0], s[1]*s[2]).RMSNorm(1e-6).Mul(r.f32(s[1] * s[2])).Narrow()
-			return x.Reshape(s[:]...).Rotate(table(), table()).Narrow().Copy()
+			x := r.between(ggml.BF16, -2e5, 2e5, s[0], s[1]*s[2]).RMSNorm(1e-6).Mul(r.f32(s[1] * s[2])).Autocast()
+			return x.Reshape(s[:]...).RoPE(table(), table()).Autocast().Copy()
 		})
 	}
 	c.add("rms norm epsilon", func(r *random) tensor { return r.between(ggml.F32, -1e-4, 1e-4, 9, 16).RMSNorm(1e-8) })
@@ -162,7 +163,7 @@ func rowCases() (c cases) {
 
 	for _, shape := range [][3]int{{3, 3, 64}, {4, 1, 256}, {5, 5, 6}} { // heads, heads of the tables, size
 		c.add(fmt.Sprint("rotate ", shape), func(r *random) tensor {
-			return r.huge(23, shape[0], shape[2]).Rotate(r.f32(23, shape[1], shape[2]/2), r.f32(23, shape[1], shape[2]/2))
+			return r.huge(23, shape[0], shape[2]).RoPE(r.f32(23, shape[1], shape[2]/2), r.f32(23, shape[1], shape[2]/2))
 		})
 	}
 	for _, f := range []struct {
@@ -197,17 +198,17 @@ func productCases() (c cases) {
 	for _, cols := range []int{32, 88, 264, 320, 512} {
 		c.add(fmt.Sprint("matmul with every usual step ", cols), func(r *random) tensor {
 			y := r.f32(390, 144).MatMul(r.f32(cols, 144)).Add(r.weight(ggml.BF16, cols)).GELU().Mul(r.f32(cols))
-			return y.Add(r.between(ggml.BF16, -1, 1, 390, cols)).Narrow().Copy()
+			return y.Add(r.between(ggml.BF16, -1, 1, 390, cols)).Autocast().Copy()
 		})
 		c.add(fmt.Sprint("matmul gated by token ", cols), func(r *random) tensor {
 			y := r.f32(390, 144).MatMul(r.f32(cols, 144)).Add(r.weight(ggml.F16, cols)).SiLU().Mul(r.f32(3, cols).Rows(r.index(390, 3)))
-			return y.Add(r.between(ggml.BF16, -1, 1, 390, cols)).Narrow().Copy()
+			return y.Add(r.between(ggml.BF16, -1, 1, 390, cols)).Autocast().Copy()
 		})
 		c.add(fmt.Sprint("matmul as a gated unit ", cols), func(r *random) tensor {
-			return r.f32(259, 128).MatMul(r.f32(cols, 128)).ExactGELU().Mul(r.between(ggml.BF16, -1, 1, 259, cols)).Narrow().Copy()
+			return r.f32(259, 128).MatMul(r.f32(cols, 128)).ExactGELU().Mul(r.between(ggml.BF16, -1, 1, 259, cols)).Autocast().Copy()
 		})
 		c.add(fmt.Sprint("matmul with scales ", cols), func(r *random) tensor {
-			return r.f32(259, 128).MatMul(r.f32(cols, 128)).Mul(r.f32(259, 1)).Mul(r.f32(cols)).Narrow().Copy()
+			return r.f32(259, 128).MatMul(r.f32(cols, 128)).Mul(r.f32(259, 1)).Mul(r.f32(cols)).Autocast().Copy()
 		})
 	}
 	c.add("matmul strided", func(r *random) tensor { return r.strided(33, 64).MatMul(r.f32(64, 40).Permute(1, 0)) })
@@ -235,26 +236,26 @@ func attentionCases() (c cases) {
 	} {
 		c.add(fmt.Sprint("attention ", s), func(r *random) tensor {
 			q, k := r.between(ggml.F32, -3, 3, s.queries, s.heads, s.size), r.f32(s.keys, s.groups, s.size)
-			return ggml.Attention(q, k, r.huge(s.keys, s.groups, s.size), s.causal)
+			return ggml.Attention(q, k, r.huge(s.keys, s.groups, s.size), ggml.AttentionOptions{Causal: s.causal})
 		})
 	}
 	c.add("attention with scores that overflow exp", func(r *random) tensor {
 		q, k := r.between(ggml.BF16, 4, 6, 9, 1, 64), r.between(ggml.BF16, 3, 4, 333, 1, 64)
-		return ggml.Attention(q, k, r.f32(333, 1, 64), false)
+		return ggml.Attention(q, k, r.f32(333, 1, 64), ggml.AttentionOptions{})
 	})
 	c.add("attention with scores that keep rising", func(r *random) tensor {
-		k := r.between(ggml.BF16, 0, 1, 600, 1, 64).Add(r.literal(0, 1, 2, 5, 5.5, 9).Stretch(0, 100).Reshape(600, 1, 1)).Cast(ggml.BF16)
-		return ggml.Attention(r.between(ggml.BF16, -0.5, 1, 40, 1, 64), k, r.f32(600, 1, 64), false)
+		k := r.between(ggml.BF16, 0, 1, 600, 1, 64).Add(r.literal(0, 1, 2, 5, 5.5, 9).RepeatInterleave(0, 100).Reshape(600, 1, 1)).Cast(ggml.BF16)
+		return ggml.Attention(r.between(ggml.BF16, -0.5, 1, 40, 1, 64), k, r.f32(600, 1, 64), ggml.AttentionOptions{})
 	})
 	for _, size := range []int{40, 64, 128} {
 		c.add(fmt.Sprint("attention gated and narrowed ", size), func(r *random) tensor {
-			heads := ggml.Attention(r.f32(203, 3, size), r.f32(140, 3, size), r.f32(140, 3, size), false)
-			return heads.Mul(r.f32(203, 3, 1)).Narrow().Copy()
+			heads := ggml.Attention(r.f32(203, 3, size), r.f32(140, 3, size), r.f32(140, 3, size), ggml.AttentionOptions{})
+			return heads.Mul(r.f32(203, 3, 1)).Autocast().Copy()
 		})
 	}
 	c.add("attention strided and gated", func(r *random) tensor {
 		joint := r.between(ggml.BF16, -2, 2, 50, 3*2, 64)
-		heads := ggml.Attention(joint.Slice(1, 0, 2), joint.Slice(1, 2, 4), joint.Slice(1, 4, 6), false)
+		heads := ggml.Attention(joint.Slice(1, 0, 2), joint.Slice(1, 2, 4), joint.Slice(1, 4, 6), ggml.AttentionOptions{})
 		return heads.Mul(r.f32(50, 2, 1).Sigmoid()).Reshape(50, 128)
 	})
 	return c
@@ -295,14 +296,14 @@ func convCases() (c cases) {
 		})
 	}
 	c.add("conv in boxes with a narrow residual", func(r *random) tensor {
-		x := r.f32(1, 18, 11, 128).Narrow()
+		x := r.f32(1, 18, 11, 128).Autocast()
 		window := ggml.Window{Before: axes{0, 0, 1}, After: axes{0, 0, 1}}
-		return x.Conv(r.weight(ggml.BF16, 128, 1, 1, 3, 128), window).Add(r.f32(128)).Add(x).Narrow().Copy()
+		return x.Conv(r.weight(ggml.BF16, 128, 1, 1, 3, 128), window).Add(r.f32(128)).Add(x).Autocast().Copy()
 	})
 	for _, t := range []ggml.Type{ggml.F32, ggml.F16, ggml.Q8_0} {
 		c.add(fmt.Sprint("conv with a residual ", t), func(r *random) tensor {
-			x := r.f32(2, 6, 5, 32).Narrow()
-			return x.RMSNorm(1e-8).SiLU().Conv(r.weight(t, 32, 3, 3, 3, 32), same).Add(x).Narrow()
+			x := r.f32(2, 6, 5, 32).Autocast()
+			return x.RMSNorm(1e-8).SiLU().Conv(r.weight(t, 32, 3, 3, 3, 32), same).Add(x).Autocast()
 		})
 	}
 	return c

@@ -18,6 +18,8 @@ import (
 
 	"github.com/reel/reel/backends/oracle"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 const (
@@ -48,7 +50,7 @@ type Result struct {
 
 // Results runs the suite, with the cases of real size if large is set. Those take up to 18 GB, and minutes on
 // a processor.
-func Results(ctx context.Context, backend ggml.Backend, large bool) iter.Seq[Result] {
+func Results(ctx context.Context, backend compiler.Backend, large bool) iter.Seq[Result] {
 	cases := smallCases()
 	if large {
 		cases = append(cases, largeCases()...)
@@ -62,7 +64,7 @@ func Results(ctx context.Context, backend ggml.Backend, large bool) iter.Seq[Res
 			}
 			for _, plan := range g.plans(backend) {
 				result := Result{Name: fmt.Sprintf("%s (%s)", c.name, inputsOf(plan.Target)), Err: g.run(ctx, backend, plan)}
-				if errors.Is(result.Err, errTooLarge) || errors.Is(result.Err, ggml.ErrBufferLimit) {
+				if errors.Is(result.Err, errTooLarge) || errors.Is(result.Err, compiler.ErrBufferLimit) {
 					result.Skipped, result.Err = true, nil
 				}
 				if ctx.Err() != nil || !yield(result) {
@@ -77,7 +79,7 @@ func Results(ctx context.Context, backend ggml.Backend, large bool) iter.Seq[Res
 func Test(t interface {
 	Context() context.Context
 	Errorf(format string, args ...any)
-}, backend ggml.Backend,
+}, backend compiler.Backend,
 ) {
 	for result := range Results(t.Context(), backend, false) {
 		if result.Err != nil || result.Skipped {
@@ -102,44 +104,47 @@ func (c testCase) graph() (graph, error) {
 }
 
 // plans has one for each precision that changes the kernels or their types.
-func (g graph) plans(backend ggml.Backend) (plans []*ggml.Plan) {
-	var seen []*ggml.Plan
-	for _, precision := range []ggml.Precision{ggml.Exact, ggml.Fast, ggml.Mixed, ggml.FP8} {
+func (g graph) plans(backend compiler.Backend) (plans []*compiler.Plan) {
+	var seen []*compiler.Plan
+	for _, precision := range []compiler.Precision{compiler.Exact, compiler.Fast, compiler.Mixed, compiler.FP8} {
 		target := backend.Target(precision)
 		unsplit := target
 		unsplit.MaxBuffer, unsplit.MaxWork = 0, 0
-		this := ggml.Compile(unsplit, g.outputs...)
-		if !slices.ContainsFunc(seen, func(other *ggml.Plan) bool { return alike(other, this) }) {
+		this := compiler.Compile(unsplit, g.outputs...)
+		if !slices.ContainsFunc(seen, func(other *compiler.Plan) bool { return alike(other, this) }) {
 			target.Guard = guardBytes
-			plans, seen = append(plans, ggml.Compile(target, g.outputs...)), append(seen, this)
+			plans, seen = append(plans, compiler.Compile(target, g.outputs...)), append(seen, this)
 		}
 	}
 	return plans
 }
 
-func alike(a, b *ggml.Plan) bool {
-	hasProducts := slices.ContainsFunc(a.Instrs, func(in *ggml.Instr) bool { return in.Depth() > 0 })
-	return (a.Rounds == b.Rounds || !hasProducts) && usesIntegers(a) == usesIntegers(b) && reflect.DeepEqual(a.Instrs, b.Instrs)
+// alike reports whether two plans run the same kernels on the same types.
+func alike(a, b *compiler.Plan) bool {
+	hasMatMuls := slices.ContainsFunc(a.Instrs, func(in *compiler.Instr) bool { return in.Depth() > 0 })
+	return (a.RoundsInputs == b.RoundsInputs || !hasMatMuls) && reflect.DeepEqual(a.Instrs, b.Instrs)
 }
 
-func usesIntegers(plan *ggml.Plan) bool {
-	quantized := func(in *ggml.Instr) bool { return in.Op == ggml.OpMatMul && !in.In[1].Type.Float() }
-	return plan.Integers && slices.ContainsFunc(plan.Instrs, quantized)
+// multipliesIn reports whether one of the plan's matmuls runs on codes of the type.
+func multipliesIn(plan *compiler.Plan, codes ggml.Type) bool {
+	return slices.ContainsFunc(plan.Instrs, func(in *compiler.Instr) bool {
+		return in.Quantization != nil && in.Quantization.Type == codes
+	})
 }
 
-func inputsOf(target ggml.Target) string {
+func inputsOf(target compiler.Target) string {
 	switch {
-	case target.FP8:
+	case target.Quantizes(ggml.F8E4M3):
 		return ggml.F8E4M3.String()
-	case target.Integers:
+	case target.Quantizes(ggml.I8):
 		return "integers"
-	case target.Rounds:
+	case target.RoundsInputs:
 		return "rounded"
 	}
-	return target.Matrix.String()
+	return target.MatrixType.String()
 }
 
-func (g graph) run(ctx context.Context, backend ggml.Backend, plan *ggml.Plan) (err error) {
+func (g graph) run(ctx context.Context, backend compiler.Backend, plan *compiler.Plan) (err error) {
 	free, err := backend.FreeMemory()
 	if err != nil {
 		return err
@@ -150,7 +155,7 @@ func (g graph) run(ctx context.Context, backend ggml.Backend, plan *ggml.Plan) (
 	if err := backend.Prepare(plan); err != nil {
 		return err
 	}
-	program, err := ggml.Load(ctx, backend, plan)
+	program, err := compiler.Load(ctx, backend, plan)
 	if err != nil {
 		return err
 	}
@@ -188,11 +193,11 @@ func samples(t *ggml.Tensor) (parts []*ggml.Tensor) {
 }
 
 // whole makes a block of all of the arena, guard regions included.
-func whole(plan *ggml.Plan) *ggml.Block { return &ggml.Block{Size: plan.Arena} }
+func whole(plan *compiler.Plan) *compiler.Buffer { return &compiler.Buffer{Size: plan.Arena} }
 
-func poison(program *ggml.Program, plan *ggml.Plan) error {
+func poison(program *compiler.Program, plan *compiler.Plan) error {
 	var nans []byte
-	for _, b := range plan.Blocks {
+	for _, b := range plan.Buffers {
 		start, end := b.Offset-guardBytes, b.Offset+b.Size+guardBytes
 		n := min(end-start, poisonBytes)
 		if len(nans) < n {
@@ -207,9 +212,9 @@ func poison(program *ggml.Program, plan *ggml.Plan) error {
 	return nil
 }
 
-func checkGuards(program *ggml.Program, plan *ggml.Plan) error {
+func checkGuards(program *compiler.Program, plan *compiler.Plan) error {
 	guard := make([]byte, guardBytes)
-	for _, b := range plan.Blocks {
+	for _, b := range plan.Buffers {
 		for _, at := range []int{b.Offset - guardBytes, b.Offset + b.Size} {
 			if err := program.Read(whole(plan), at, guardBytes, func(at int, part []byte) { copy(guard[at:], part) }); err != nil {
 				return err
@@ -223,18 +228,18 @@ func checkGuards(program *ggml.Program, plan *ggml.Plan) error {
 }
 
 // limitFor is wider only if the plan rounds something that the oracle does not.
-func limitFor(plan *ggml.Plan) float64 {
-	if slices.ContainsFunc(plan.Instrs, func(in *ggml.Instr) bool { return in.Op == ggml.OpMatMul && in.In[0].Type == ggml.F8E4M3 }) {
+func limitFor(plan *compiler.Plan) float64 {
+	if multipliesIn(plan, ggml.F8E4M3) {
 		return fp8Limit
 	}
-	if usesIntegers(plan) {
+	if multipliesIn(plan, ggml.I8) {
 		return roundedLimit
 	}
 	for _, in := range plan.Instrs {
 		switch in.Op {
 		case ggml.OpOutput, ggml.OpCopy:
 		case ggml.OpMatMul, ggml.OpAttention, ggml.OpConv:
-			if in.In[0].Type != ggml.F32 || plan.Rounds {
+			if in.In[0].Type != ggml.F32 || plan.RoundsInputs {
 				return narrowLimit
 			}
 			fallthrough
@@ -260,7 +265,7 @@ func compare(want *oracle.Oracle, t *ggml.Tensor, data []byte, limit float64) er
 		limit = 0 // converting stored values has one right answer
 	}
 	got, expected := make([]float32, t.Len()), make([]float64, t.Len())
-	t.Type.Decode(got, data)
+	blocks.Dequantize(t.Type, got, data)
 	var signal, noise float64
 	for i, g := range got {
 		w := float64(float32(want.At(t, i)))

@@ -7,33 +7,34 @@ import (
 
 	"github.com/reel/reel/backends/cpu"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
 )
 
 // faulty is the CPU back end with one instruction tampered with.
 type faulty struct {
-	ggml.Backend
-	tamper func(*ggml.Instr)
+	compiler.Backend
+	tamper func(*compiler.Instr)
 }
 
-func (f faulty) Load(ctx context.Context, plan *ggml.Plan) (ggml.Executable, error) {
+func (f faulty) Load(ctx context.Context, plan *compiler.Plan) (compiler.Executable, error) {
 	f.tamper(plan.Instrs[0])
 	return f.Backend.Load(ctx, plan)
 }
 
 func TestFaultsAreCaught(t *testing.T) {
 	scale := testenv.Must(testCase{"scale", func(r *random) tensor { return r.f32(7).Broadcast(300, 7).Scale(3) }}.graph())(t)
-	for want, tamper := range map[string]func(*ggml.Instr){
-		"relative error":         func(in *ggml.Instr) { in.Steps[0].Value = 3.0001 },
-		"2093 of [300 7] is NaN": func(in *ggml.Instr) { in.Out.Shape = []int{299, 7} },
-		"is NaN": func(in *ggml.Instr) { // reads just before its input
-			block := *in.In[0].Block
+	for want, tamper := range map[string]func(*compiler.Instr){
+		"relative error":         func(in *compiler.Instr) { in.Epilogue[0].Value = 3.0001 },
+		"2093 of [300 7] is NaN": func(in *compiler.Instr) { in.Out.Shape = []int{299, 7} },
+		"is NaN": func(in *compiler.Instr) { // reads just before its input
+			block := *in.In[0].Buffer
 			block.Offset -= 4
-			in.In[0].Block = &block
+			in.In[0].Buffer = &block
 		},
-		"wrote outside": func(in *ggml.Instr) { // one more row
+		"wrote outside": func(in *compiler.Instr) { // one more row
 			in.Out.Shape = []int{301, 7}
-			in.Out.Block = &ggml.Block{Offset: in.Out.Block.Offset, Size: 301 * 28}
+			in.Out.Buffer = &compiler.Buffer{Offset: in.Out.Buffer.Offset, Size: 301 * 28}
 		},
 	} {
 		backend := faulty{cpu.New(), tamper}
@@ -45,28 +46,29 @@ func TestFaultsAreCaught(t *testing.T) {
 
 // aimed is a back end with other targets.
 type aimed struct {
-	ggml.Backend
-	targets [4]ggml.Target
+	compiler.Backend
+	targets [4]compiler.Target
 }
 
-func (a aimed) Target(precision ggml.Precision) ggml.Target { return a.targets[precision] }
+func (a aimed) Target(precision compiler.Precision) compiler.Target { return a.targets[precision] }
 
 func TestACaseRunsAtEachPrecisionThatChangesIt(t *testing.T) {
-	exact := ggml.Target{Matrix: ggml.F32, Fuses: true}
-	fast := ggml.Target{Matrix: ggml.BF16, Fuses: true, MaxWork: 256}
-	card := aimed{targets: [4]ggml.Target{ggml.Exact: exact, ggml.Fast: fast, ggml.Mixed: fast, ggml.FP8: {Matrix: ggml.BF16, Fuses: true, FP8: true}}}
-	rounding := ggml.Target{Matrix: ggml.F32, Fuses: true, Rounds: true}
+	exact := compiler.Target{MatrixType: ggml.F32, Fuses: true}
+	fast := compiler.Target{MatrixType: ggml.BF16, Fuses: true, MaxWork: 256}
+	card := aimed{targets: [4]compiler.Target{compiler.Exact: exact, compiler.Fast: fast, compiler.Mixed: fast, compiler.FP8: {MatrixType: ggml.BF16, Fuses: true, Quantizations: []compiler.Quantization{{Type: ggml.F8E4M3, MinSize: 128}}}}}
+	rounding := compiler.Target{MatrixType: ggml.F32, Fuses: true, RoundsInputs: true}
 	integers := rounding
-	integers.Integers, integers.DecodesWeights = true, true
-	processor := aimed{targets: [4]ggml.Target{ggml.Exact: exact, ggml.Fast: rounding, ggml.Mixed: integers, ggml.FP8: rounding}}
+	integers.WeightTypes = ggml.Types()
+	integers.Quantizations = []compiler.Quantization{{Type: ggml.I8, InKernel: true, QuantizedWeightsOnly: true}}
+	processor := aimed{targets: [4]compiler.Target{compiler.Exact: exact, compiler.Fast: rounding, compiler.Mixed: integers, compiler.FP8: rounding}}
 	for _, c := range []struct {
 		testCase
 		onCard, onProcessor int
 	}{
 		{testCase{"exp", func(r *random) tensor { return r.f32(7).Exp() }}, 1, 1},
-		{testCase{"narrow", func(r *random) tensor { return r.f32(8).Exp().Narrow().Mean() }}, 2, 1},
+		{testCase{"narrow", func(r *random) tensor { return r.f32(8).Exp().Autocast().Mean() }}, 2, 1},
 		{testCase{"small product", func(r *random) tensor { return r.f32(8, 8).MatMul(r.f32(8, 8)) }}, 2, 2},
-		{testCase{"attention", func(r *random) tensor { q := r.f32(8, 1, 8); return ggml.Attention(q, q, q, false) }}, 2, 2},
+		{testCase{"attention", func(r *random) tensor { q := r.f32(8, 1, 8); return ggml.Attention(q, q, q, ggml.AttentionOptions{}) }}, 2, 2},
 		{testCase{"quantized", func(r *random) tensor { return r.f32(8, 32).MatMul(r.weight(ggml.Q8_0, 8, 32)) }}, 2, 3},
 		{testCase{"large product", func(r *random) tensor { return r.f32(128, 128).MatMul(r.f32(128, 128)) }}, 3, 2},
 	} {
@@ -80,9 +82,9 @@ func TestACaseRunsAtEachPrecisionThatChangesIt(t *testing.T) {
 func TestCasesReachEveryOpFunctionAndType(t *testing.T) {
 	seen := map[any]bool{}
 	for _, c := range smallCases() {
-		for _, in := range ggml.Compile(cpu.New().Target(ggml.Exact), c.build(newRandom(c.name))).Instrs {
+		for _, in := range compiler.Compile(cpu.New().Target(compiler.Exact), c.build(newRandom(c.name))).Instrs {
 			seen[in.Op], seen[in.In[0].Type] = true, true
-			for _, step := range in.Steps {
+			for _, step := range in.Epilogue {
 				seen[step.Func] = true
 			}
 		}

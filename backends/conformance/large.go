@@ -25,7 +25,7 @@ func largeCases() (c cases) {
 		return r.between(ggml.F32, 0, 1, 4, period).Repeat(1, 4<<20/period).Mean()
 	})
 	c.add("rotate past 2^31", func(r *random) tensor {
-		return rows(r).Reshape(times, period, 128).Rotate(r.f32(times, 1, 64), r.f32(times, 1, 64)).Cast(ggml.BF16)
+		return rows(r).Reshape(times, period, 128).RoPE(r.f32(times, 1, 64), r.f32(times, 1, 64)).Cast(ggml.BF16)
 	})
 	c.add("filter past 2^31", func(r *random) tensor {
 		return rows(r).Filter(r.f32(3), ggml.Rate{Up: 1, Down: 1, Before: 1}).Cast(ggml.BF16)
@@ -38,14 +38,14 @@ func largeCases() (c cases) {
 		return rows(r).Reshape(times, period, 1, 128).Conv(r.f32(8, 2, 1, 1, 128), ggml.Window{After: [3]int{1}})
 	})
 	c.add("attention of 66,000 heads", func(r *random) tensor {
-		return ggml.Attention(r.f32(2, 66000, 16), r.f32(3, 66000, 16), r.f32(3, 66000, 16), false)
+		return ggml.Attention(r.f32(2, 66000, 16), r.f32(3, 66000, 16), r.f32(3, 66000, 16), ggml.AttentionOptions{})
 	})
 
 	c.add("feed-forward product of 6144 tokens", func(r *random) tensor {
 		return r.f32(period, 4096).Repeat(0, 7).Slice(0, 0, 6144).MatMul(r.weight(ggml.Q4_K, 4096, 4096)).GELU()
 	})
 	c.add("attention of 6144 tokens", func(r *random) tensor {
-		return ggml.Attention(r.between(ggml.F32, -4, 4, 6144, 8, 128), r.f32(6144, 8, 128), r.f32(6144, 8, 128), false)
+		return ggml.Attention(r.between(ggml.F32, -4, 4, 6144, 8, 128), r.f32(6144, 8, 128), r.f32(6144, 8, 128), ggml.AttentionOptions{})
 	})
 	c.add("conv of the decoder's last stage", func(r *random) tensor {
 		window := ggml.Window{Before: [3]int{1, 1, 1}, After: [3]int{1, 1, 1}, RepeatFrames: true}
@@ -53,8 +53,8 @@ func largeCases() (c cases) {
 	})
 	c.add("conv of the decoder's middle stage", func(r *random) tensor {
 		window := ggml.Window{Before: [3]int{1, 1, 1}, After: [3]int{1, 1, 1}, RepeatFrames: true}
-		x := r.f32(3, 68, 60, 256).Narrow()
-		return x.Conv(r.weight(ggml.BF16, 256, 3, 3, 3, 256), window).Add(x).Narrow()
+		x := r.f32(3, 68, 60, 256).Autocast()
+		return x.Conv(r.weight(ggml.BF16, 256, 3, 3, 3, 256), window).Add(x).Autocast()
 	})
 	return c
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
 )
 
 // quantCases has weights whose scales lie beside their codes.
@@ -48,7 +49,7 @@ func quantCases() (c cases) {
 
 // outlierCases plant what trained networks have: a few channels, or a few tokens, that are thousands of times larger
 // than the others. The other operand makes up for them, so the result shows whether the small values have survived.
-// They stay under the size at which Target.FP8, which makes no such promise, takes a matmul.
+// They stay under the size at which FP8, which makes no such promise, takes a matmul.
 func outlierCases() (c cases) {
 	const tokens, width, out = 300, 1024, 96
 	for _, factor := range []float32{64, 16384} {
@@ -69,7 +70,7 @@ func outlierCases() (c cases) {
 		c.add(fmt.Sprint("attention with outlier channels ", factor), func(r *random) tensor {
 			large, small := r.literal(planted(64, factor)...), r.literal(planted(64, 1/factor)...)
 			q, k, v := r.f32(tokens, 2, 64).Mul(large), r.f32(tokens, 2, 64).Mul(small), r.f32(tokens, 2, 64).Mul(large)
-			return ggml.Attention(q, k, v, true).Mul(small)
+			return ggml.Attention(q, k, v, ggml.AttentionOptions{Causal: true}).Mul(small)
 		})
 		c.add(fmt.Sprint("conv with outlier channels ", factor), func(r *random) tensor {
 			x := r.f32(1, 9, 8, 64).Mul(r.literal(planted(64, factor)...))
@@ -98,6 +99,6 @@ func (r *random) stored(t ggml.Type, magnitudes []float32, rows int) tensor {
 		values[i] = magnitudes[i%len(magnitudes)] * (2*r.numbers.Float32() - 1)
 	}
 	data := make([]byte, t.Bytes(len(values)))
-	t.Store(data, values)
+	blocks.Quantize(t, data, values)
 	return ggml.Weight("", t, data, rows, len(magnitudes))
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/reel/reel/backends/cpu/internal/simd"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 // A task takes some queries of one head over the keys, a block at a time, keeping a running softmax.
@@ -22,11 +23,11 @@ type head struct {
 	values       []float32 // [size/mix.Width, length/perWord, mix.Width]
 }
 
-func (e *executable) attention(in *ggml.Instr) {
+func (e *executable) attention(in *compiler.Instr) {
 	q, k, v := &in.In[0], in.In[1], &in.In[2]
 	queries, heads, size := q.Shape[0], q.Shape[1], q.Shape[2]
 	groups, tiles, n := k.Shape[1], e.workers[0].Tiles, 1
-	if narrow := e.workers[0].BF16; e.plan.Rounds && narrow.Narrow != nil && size%8 == 0 {
+	if narrow := e.workers[0].BF16; e.plan.RoundsInputs && narrow.Narrow != nil && size%8 == 0 {
 		tiles, n = narrow.Tiles, 2
 	}
 	length := roundUp(k.Shape[0], n)
@@ -52,7 +53,7 @@ func (e *executable) attention(in *ggml.Instr) {
 }
 
 // packValues puts the same column of perWord consecutive keys in a word.
-func (w *worker) packValues(h *head, v *ggml.View, group int) {
+func (w *worker) packValues(h *head, v *compiler.View, group int) {
 	n, width := h.perWord, h.mix.Width
 	words := w.input.sized(n * roundUp(h.size, width))
 	for key := 0; key < h.length; key += n {
@@ -69,7 +70,7 @@ func (w *worker) packValues(h *head, v *ggml.View, group int) {
 	}
 }
 
-func (w *worker) attend(in *ggml.Instr, h *head, number, first, queries int) {
+func (w *worker) attend(in *compiler.Instr, h *head, number, first, queries int) {
 	q := &in.In[0]
 	padded, stride := roundUp(queries, simd.TileRows), roundUp(h.size, h.mix.Width)
 	n, words := h.perWord, h.size/h.perWord

@@ -4,9 +4,10 @@ import (
 	"unsafe"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
-func (e *executable) copy(in *ggml.Instr) {
+func (e *executable) copy(in *compiler.Instr) {
 	switch in.Out.Type.Bytes(1) {
 	case 1:
 		copyElements[uint8](e, in)
@@ -17,11 +18,11 @@ func (e *executable) copy(in *ggml.Instr) {
 	}
 }
 
-func copyElements[T any](e *executable, in *ggml.Instr) {
+func copyElements[T any](e *executable, in *compiler.Instr) {
 	const perTask = 1 << 16
-	views := ggml.MergeAxes(in.Out, in.In[0])
+	views := compiler.MergeAxes(in.Out, in.In[0])
 	to, from := views[0], views[1]
-	dst, src := ggml.Reinterpret[T](e.block(to.Block)), ggml.Reinterpret[T](e.block(from.Block))
+	dst, src := ggml.Reinterpret[T](e.block(to.Buffer)), ggml.Reinterpret[T](e.block(from.Buffer))
 	shape, inner, total := to.Shape, len(to.Shape)-1, to.Len()
 	dstStep, srcStep := to.Strides[inner], from.Strides[inner]
 

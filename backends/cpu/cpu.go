@@ -15,6 +15,8 @@ import (
 
 	"github.com/reel/reel/backends/cpu/internal/simd"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 // Backend runs plans on all cores with one instruction set.
@@ -56,23 +58,25 @@ func (b *Backend) Kernels() string {
 	return name
 }
 
-// Target keeps activations in F32, and lets products round their inputs if the processor is faster that way.
-func (b *Backend) Target(precision ggml.Precision) ggml.Target {
-	return ggml.Target{
-		Matrix: ggml.F32, DecodesWeights: true, Fuses: true,
-		Rounds:   precision != ggml.Exact && b.set.BF16.Narrow != nil,
-		Integers: precision == ggml.Mixed && b.set.Integers.Tile != nil,
+// Target keeps activations in F32 and weights as they are stored. It lets matmuls round their inputs to BF16, or
+// quantize them, if this CPU is faster that way.
+func (b *Backend) Target(precision compiler.Precision) compiler.Target {
+	target := compiler.Target{MatrixType: ggml.F32, WeightTypes: ggml.Types(), Fuses: true}
+	target.RoundsInputs = precision != compiler.Exact && b.set.BF16.Narrow != nil
+	if precision == compiler.Mixed && b.set.Integers.Tile != nil {
+		target.Quantizations = []compiler.Quantization{integerMatMul}
 	}
+	return target
 }
 
 // Memory counts the arena and the largest copy that an op makes of its inputs. It leaves out the weights, which are
 // read where their files are mapped.
-func (*Backend) Memory(plan *ggml.Plan) int {
+func (*Backend) Memory(plan *compiler.Plan) int {
 	copied := 0
 	for _, in := range plan.Instrs {
 		if in.Op == ggml.OpAttention {
 			copied = max(copied, 2*4*in.In[1].Len())
-		} else if (plan.Rounds || plan.Integers) && in.Depth() > 0 {
+		} else if (plan.RoundsInputs || plan.Quantizes(ggml.I8)) && in.Depth() > 0 {
 			copied = max(copied, in.In[0].Len()*(2*simd.RunValues+12)/simd.RunValues) // 16 bits, and three words for each run
 		}
 	}
@@ -80,16 +84,16 @@ func (*Backend) Memory(plan *ggml.Plan) int {
 }
 
 // Prepare accepts every plan.
-func (*Backend) Prepare(*ggml.Plan) error { return nil }
+func (*Backend) Prepare(*compiler.Plan) error { return nil }
 
 // Close does nothing: all memory belongs to executables.
 func (*Backend) Close() error { return nil }
 
 // Load maps the arena outside Go's heap, so that Close returns it at once.
-func (b *Backend) Load(_ context.Context, plan *ggml.Plan) (ggml.Executable, error) {
+func (b *Backend) Load(_ context.Context, plan *compiler.Plan) (compiler.Executable, error) {
 	arena, err := mmap.MapRegion(nil, max(plan.Arena, 1), mmap.COPY, mmap.ANON, 0)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %d MiB of working memory: %w", ggml.ErrOutOfMemory, plan.Arena>>20, err)
+		return nil, fmt.Errorf("%w: %d MiB of working memory: %w", compiler.ErrOutOfMemory, plan.Arena>>20, err)
 	}
 	e := &executable{plan: plan, arena: arena}
 	for range runtime.GOMAXPROCS(0) {
@@ -99,7 +103,7 @@ func (b *Backend) Load(_ context.Context, plan *ggml.Plan) (ggml.Executable, err
 }
 
 type executable struct {
-	plan    *ggml.Plan
+	plan    *compiler.Plan
 	arena   mmap.MMap
 	workers []*worker
 	cancel  <-chan struct{} // of the current run
@@ -107,7 +111,7 @@ type executable struct {
 	packed  buffer          // keys and values, or narrowed inputs, shared by the workers
 }
 
-func (e *executable) block(b *ggml.Block) []byte {
+func (e *executable) block(b *compiler.Buffer) []byte {
 	if b.Weight != nil {
 		return b.Weight.Data
 	}
@@ -115,21 +119,21 @@ func (e *executable) block(b *ggml.Block) []byte {
 }
 
 // bytes is the storage of v from its value number at on.
-func (e *executable) bytes(v *ggml.View, at int) []byte {
-	return e.block(v.Block)[v.Type.Bytes(v.Offset+at):]
+func (e *executable) bytes(v *compiler.View, at int) []byte {
+	return e.block(v.Buffer)[v.Type.Bytes(v.Offset+at):]
 }
 
 // floats is bytes for an F32 view.
-func (e *executable) floats(v *ggml.View, at int) []float32 {
-	return ggml.Reinterpret[float32](e.block(v.Block))[v.Offset+at:]
+func (e *executable) floats(v *compiler.View, at int) []float32 {
+	return ggml.Reinterpret[float32](e.block(v.Buffer))[v.Offset+at:]
 }
 
-func (e *executable) Write(b *ggml.Block, offset int, data []byte) error {
+func (e *executable) Write(b *compiler.Buffer, offset int, data []byte) error {
 	copy(e.block(b)[offset:], data)
 	return nil
 }
 
-func (e *executable) Read(b *ggml.Block, offset, size int, drain func(at int, part []byte)) error {
+func (e *executable) Read(b *compiler.Buffer, offset, size int, drain func(at int, part []byte)) error {
 	const part = 1 << 20
 	e.cancel = nil
 	e.parallel(ceilDiv(size, part), func(_ *worker, i int) { drain(i*part, e.block(b)[offset:][i*part:min(size, (i+1)*part)]) })
@@ -138,14 +142,14 @@ func (e *executable) Read(b *ggml.Block, offset, size int, drain func(at int, pa
 
 func (e *executable) Close() error { return e.arena.Unmap() }
 
-var kernels = map[ggml.Op]func(*executable, *ggml.Instr){
+var kernels = map[ggml.Op]func(*executable, *compiler.Instr){
 	ggml.OpCopy:      (*executable).copy,
 	ggml.OpRows:      (*executable).lookup,
 	ggml.OpMap:       (*executable).elementwise,
 	ggml.OpCondense:  (*executable).condense,
 	ggml.OpReduce:    (*executable).reduce,
 	ggml.OpNorm:      (*executable).norm,
-	ggml.OpRotate:    (*executable).rotate,
+	ggml.OpRoPE:      (*executable).rotate,
 	ggml.OpMatMul:    (*executable).matMul,
 	ggml.OpAttention: (*executable).attention,
 	ggml.OpConv:      (*executable).conv,
@@ -159,8 +163,8 @@ func (e *executable) Run(ctx context.Context, first int) (int, error) {
 		if ggml.ReadMapped(func() { kernels[in.Op](e, in) }) != nil || e.lost.Swap(false) {
 			return next, ggml.ErrUnreadable
 		}
-		in.Reads(func(b *ggml.Block) {
-			if e.plan.Frugal && b.Weight != nil && b.Weight.Forget != nil {
+		in.Reads(func(b *compiler.Buffer) {
+			if e.plan.ForgetWeights && b.Weight != nil && b.Weight.Forget != nil {
 				b.Weight.Forget(b.Weight.Data)
 			}
 		})
@@ -201,7 +205,7 @@ type worker struct {
 
 	result, operand, input, panels, perRow buffer
 	pointers                               []*float32
-	group                                  ggml.Unpacked
+	group                                  blocks.Unpacked
 }
 
 // buffer is scratch space that grows to the largest size asked of it.

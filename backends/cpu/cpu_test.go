@@ -7,6 +7,7 @@ import (
 	"github.com/reel/reel/backends/conformance"
 	"github.com/reel/reel/backends/cpu"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 func TestConformance(t *testing.T) {
@@ -18,7 +19,9 @@ func TestConformance(t *testing.T) {
 // unfused asks for the core ops alone, as a new back end would.
 type unfused struct{ *cpu.Backend }
 
-func (unfused) Target(ggml.Precision) ggml.Target { return ggml.Target{Matrix: ggml.F32} }
+func (unfused) Target(compiler.Precision) compiler.Target {
+	return compiler.Target{MatrixType: ggml.F32}
+}
 
 func TestConformanceWithoutFusion(t *testing.T) { conformance.Test(t, unfused{cpu.New()}) }
 
@@ -29,8 +32,8 @@ type cramped struct {
 	work   float64
 }
 
-func (c cramped) Target(ggml.Precision) ggml.Target {
-	return ggml.Target{Matrix: ggml.F32, Fuses: true, MaxBuffer: c.buffer, MaxWork: c.work}
+func (c cramped) Target(compiler.Precision) compiler.Target {
+	return compiler.Target{MatrixType: ggml.F32, Fuses: true, MaxBuffer: c.buffer, MaxWork: c.work}
 }
 
 func TestConformanceInPieces(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/reel/reel/backends/cpu/internal/simd"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 // An integer matmul rounds runs of 256 values to a common scale. One outlier in a run, of which trained networks have
@@ -17,15 +18,14 @@ const (
 	rowNoiseLimit  = 0x1p-4
 )
 
-// suitsIntegers wants a weight that is stored in 8 bits or fewer, and enough rows to pay for quantizing it anew.
-func suitsIntegers(in *ggml.Instr) bool {
-	return in.Op == ggml.OpMatMul && !in.In[1].Type.Float() && in.Depth()%simd.RunValues == 0 &&
-		min(in.Out.Shape[0], in.Out.Shape[1]) >= 32
+// integerMatMul wants a weight that is stored in 8 bits or fewer, and enough rows to pay for quantizing it anew.
+var integerMatMul = compiler.Quantization{
+	Type: ggml.I8, InKernel: true, QuantizedWeightsOnly: true, MinSize: 32, DepthMultiple: simd.RunValues,
 }
 
 // matMulIntegers quantizes the input once, and each run of the weights as a block needs it. It reports whether the
 // result is exact enough to keep, which does not depend on the order in which the blocks run.
-func (e *executable) matMulIntegers(in *ggml.Instr) bool {
+func (e *executable) matMulIntegers(in *compiler.Instr) bool {
 	x, runWords, width := &in.In[0], e.workers[0].Integers.Words, e.workers[0].Integers.Width
 	rows, runs := x.Shape[0], x.Shape[1]/simd.RunValues
 	values, packed := e.floats(x, 0), e.packed.sized(runs*rows*(runWords+1))
@@ -104,7 +104,7 @@ func (w *worker) quietEnough(noise []float64, sums []float32, cols, stride int) 
 }
 
 // packIntegers makes panels [Words, Width] of one run of a block's weights. Columns past its end hold anything.
-func (w *worker) packIntegers(weights *ggml.View, block tile, run int) (panels []float32, all rounded) {
+func (w *worker) packIntegers(weights *compiler.View, block tile, run int) (panels []float32, all rounded) {
 	const together = 8
 	runWords, width := w.Integers.Words, w.Integers.Width
 	panels = w.panels.sized(roundUp(block.cols, width) * runWords)

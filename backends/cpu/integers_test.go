@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
 )
 
@@ -23,20 +25,20 @@ func TestIntegersAreKeptUnlessOutliersSpoilThem(t *testing.T) {
 		return values
 	}
 	for _, backend := range Variants() {
-		target := backend.Target(ggml.Mixed)
-		if !target.Integers {
+		target := backend.Target(compiler.Mixed)
+		if !target.Quantizes(ggml.I8) {
 			continue
 		}
-		if backend.Target(ggml.Fast).Integers {
+		if backend.Target(compiler.Fast).Quantizes(ggml.I8) {
 			t.Errorf("%s takes integers where 16 bits are asked for", backend.Kernels())
 		}
 		for outlier, wantKept := range map[float32]bool{1: true, 1024: false} {
 			stored := make([]byte, ggml.Q8_0.Bytes(cols*depth))
-			ggml.Q8_0.Store(stored, normal(cols*depth, 1/outlier))
+			blocks.Quantize(ggml.Q8_0, stored, normal(cols*depth, 1/outlier))
 			y := ggml.Const(normal(rows*depth, outlier), rows, depth).MatMul(ggml.Weight("", ggml.Q8_0, stored, cols, depth))
-			plan := ggml.Compile(target, y)
+			plan := compiler.Compile(target, y)
 			e := testenv.Must(backend.Load(t.Context(), plan))(t).(*executable)
-			if kept := suitsIntegers(plan.Instrs[0]) && e.matMulIntegers(plan.Instrs[0]); kept != wantKept {
+			if kept := plan.Instrs[0].Quantization != nil && e.matMulIntegers(plan.Instrs[0]); kept != wantKept {
 				t.Errorf("%s with outliers of %v: kept is %v", backend.Kernels(), outlier, kept)
 			}
 			if err := e.Close(); err != nil {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/reel/reel/backends/cpu/internal/simd"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 // A task computes one block of a product. It decodes and packs a slab of the weights, which stays in the
@@ -26,19 +27,19 @@ type product struct {
 }
 
 // suitsBF16 leaves out products with so few rows that narrowing the weights would take longer than it saves.
-func suitsBF16(set *simd.Set, in *ggml.Instr) bool {
+func suitsBF16(set *simd.Set, in *compiler.Instr) bool {
 	x := in.In[0]
 	return set.BF16.Narrow != nil && (in.Op == ggml.OpMatMul || in.Op == ggml.OpConv) && x.Shape[len(x.Shape)-1]%16 == 0 && in.Out.Shape[0] >= 8
 }
 
 // words is a product's input as rows that lie stride words apart, narrowed if the plan allows that.
-func (e *executable) words(in *ggml.Instr) (words []float32, stride, perWord int) {
+func (e *executable) words(in *compiler.Instr) (words []float32, stride, perWord int) {
 	x, last := &in.In[0], len(in.In[0].Shape)-1
 	values, cols := e.floats(x, 0), x.Shape[last]
 	if stride = cols; in.Op == ggml.OpMatMul {
 		stride = x.Strides[0]
 	}
-	if !e.plan.Rounds || !suitsBF16(e.workers[0].Set, in) {
+	if !e.plan.RoundsInputs || !suitsBF16(e.workers[0].Set, in) {
 		return values, stride, 1
 	}
 	rows, together := x.Len()/cols, ceilDiv(tilesPerTask*tileValues, cols)
@@ -51,8 +52,8 @@ func (e *executable) words(in *ggml.Instr) (words []float32, stride, perWord int
 	return words, cols / 2, 2
 }
 
-func (e *executable) matMul(in *ggml.Instr) {
-	if e.plan.Integers && suitsIntegers(in) && e.matMulIntegers(in) {
+func (e *executable) matMul(in *compiler.Instr) {
+	if in.Quantization != nil && e.matMulIntegers(in) {
 		return
 	}
 	values, stride, perWord := e.words(in)
@@ -63,7 +64,7 @@ func (e *executable) matMul(in *ggml.Instr) {
 
 var zeroRun [slabDepth]float32
 
-func (e *executable) conv(in *ggml.Instr) {
+func (e *executable) conv(in *compiler.Instr) {
 	x, kernel, window := &in.In[0], in.In[1].Shape[1:4], in.Attr.Window
 	values, channels, perWord := e.words(in)
 	frames, height, width := x.Shape[0], x.Shape[1], x.Shape[2]
@@ -94,11 +95,11 @@ func (e *executable) conv(in *ggml.Instr) {
 	e.multiply(in, product{taps: len(reach), depth: channels, perWord: perWord, locate: locate})
 }
 
-func (e *executable) multiply(in *ggml.Instr, p product) {
+func (e *executable) multiply(in *compiler.Instr, p product) {
 	e.eachBlock(in, func(w *worker, block tile) { w.multiplyBlock(in, &p, block) })
 }
 
-func (e *executable) eachBlock(in *ggml.Instr, compute func(*worker, tile)) {
+func (e *executable) eachBlock(in *compiler.Instr, compute func(*worker, tile)) {
 	rows, cols := in.Out.Shape[0], in.Out.Shape[1]
 	across := ceilDiv(cols, blockCols)
 	// Tall blocks pack the weights least often, but every core needs work.
@@ -110,7 +111,7 @@ func (e *executable) eachBlock(in *ggml.Instr, compute func(*worker, tile)) {
 	})
 }
 
-func (w *worker) multiplyBlock(in *ggml.Instr, p *product, block tile) {
+func (w *worker) multiplyBlock(in *compiler.Instr, p *product, block tile) {
 	kernel, n := simd.TileFor(w.Tiles, block.cols), p.perWord
 	if n == 2 {
 		kernel = simd.TileFor(w.BF16.Tiles, block.cols)
@@ -138,7 +139,7 @@ func (w *worker) multiplyBlock(in *ggml.Instr, p *product, block tile) {
 	w.finishBlock(in, block, sums, stride)
 }
 
-func (w *worker) finishBlock(in *ggml.Instr, block tile, sums []float32, stride int) {
+func (w *worker) finishBlock(in *compiler.Instr, block tile, sums []float32, stride int) {
 	dropPadding(sums, block.rows, block.cols, stride)
 	height := tileValues / block.cols
 	for r := 0; r < block.rows; r += height {
@@ -149,7 +150,7 @@ func (w *worker) finishBlock(in *ggml.Instr, block tile, sums []float32, stride 
 
 // pack decodes a tile of a matrix whose rows lie stride apart into panels [t.cols/perWord, width], one for each
 // width rows of the tile.
-func (w *worker) pack(panels []float32, width int, matrix *ggml.View, stride int, t tile, perWord int) {
+func (w *worker) pack(panels []float32, width int, matrix *compiler.View, stride int, t tile, perWord int) {
 	decoded, words := w.input.sized(8*t.cols), t.cols/perWord
 	clear(panels[t.rows/width*width*words : roundUp(t.rows, width)*words])
 	for r, step := 0, min(8, width); r < t.rows; r += step {

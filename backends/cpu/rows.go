@@ -6,23 +6,24 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 // The ops in this file make one pass over memory.
 
 const wholeRows = math.MaxInt
 
-func (e *executable) elementwise(in *ggml.Instr) {
+func (e *executable) elementwise(in *compiler.Instr) {
 	e.eachTile(in, tileValues, func(w *worker, t tile, values []float32) { w.load(values, &in.In[0], noIndex, t) })
 }
 
-func (e *executable) lookup(in *ggml.Instr) {
+func (e *executable) lookup(in *compiler.Instr) {
 	if len(in.In) == 1 {
 		e.elementwise(in)
 		return
 	}
 	table, index := &in.In[0], ggml.Reinterpret[int32](e.bytes(&in.In[1], 0))
-	last := cmp.Or(in.Attr.Total, table.Shape[0]) - 1
+	last := cmp.Or(in.TableRows, table.Shape[0]) - 1
 	e.eachTile(in, tileValues, func(w *worker, t tile, values []float32) {
 		for r := range t.rows {
 			out := values[r*t.cols:][:t.cols]
@@ -36,7 +37,7 @@ func (e *executable) lookup(in *ggml.Instr) {
 }
 
 // reduce sums each tile in F32, and the tiles of a long row in F64.
-func (e *executable) reduce(in *ggml.Instr) {
+func (e *executable) reduce(in *compiler.Instr) {
 	src, out := &in.In[0], e.floats(&in.Out, 0)
 	rows, cols := src.Shape[0], src.Shape[1]
 	width := min(cols, tileValues)
@@ -62,7 +63,7 @@ func (e *executable) reduce(in *ggml.Instr) {
 }
 
 // condense takes the means of columns as a filter with equal taps.
-func (e *executable) condense(in *ggml.Instr) {
+func (e *executable) condense(in *compiler.Instr) {
 	x := in.In[0]
 	bands, n, cols := x.Shape[0], x.Shape[1], x.Shape[2]
 	x.Strides = x.Strides[1:]
@@ -87,7 +88,7 @@ func (e *executable) condense(in *ggml.Instr) {
 	})
 }
 
-func (e *executable) norm(in *ggml.Instr) {
+func (e *executable) norm(in *compiler.Instr) {
 	e.eachTile(in, wholeRows, func(w *worker, t tile, values []float32) {
 		w.load(values, &in.In[0], noIndex, t)
 		perRow, n := w.perRow.sized(t.rows), float32(t.cols)
@@ -104,7 +105,7 @@ func (e *executable) norm(in *ggml.Instr) {
 	})
 }
 
-func (e *executable) rotate(in *ggml.Instr) {
+func (e *executable) rotate(in *compiler.Instr) {
 	x, cos, sin := &in.In[0], &in.In[1], &in.In[2]
 	sharing, half := x.Shape[1]/cos.Shape[1], cos.Shape[2] // heads that share a row of the tables
 	e.eachTile(in, wholeRows, func(w *worker, t tile, values []float32) {
@@ -122,7 +123,7 @@ func (e *executable) rotate(in *ggml.Instr) {
 }
 
 // filter treats every Up-th output together: those meet the same taps, Down input samples further on.
-func (e *executable) filter(in *ggml.Instr) {
+func (e *executable) filter(in *compiler.Instr) {
 	x, rate := &in.In[0], in.Attr.Rate
 	taps := e.floats(&in.In[1], 0)[:in.In[1].Len()]
 	// sample is the first input sample at or after a position at the raised rate, which may be negative.

@@ -1,6 +1,10 @@
 package cpu
 
-import "github.com/reel/reel/ggml"
+import (
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
+	"github.com/reel/reel/ggml/compiler"
+)
 
 const (
 	tileValues   = 4096 // a tile and its operand stay in the first-level cache
@@ -12,7 +16,7 @@ type tile struct{ row, rows, col, cols int }
 
 // eachTile computes an output in tiles that are at most maxCols wide. fill sets a tile's values, dense, and
 // the instruction's steps follow while they are still in the cache.
-func (e *executable) eachTile(in *ggml.Instr, maxCols int, fill func(w *worker, t tile, values []float32)) {
+func (e *executable) eachTile(in *compiler.Instr, maxCols int, fill func(w *worker, t tile, values []float32)) {
 	rows, cols := in.Out.Shape[0], in.Out.Shape[1]
 	width := min(cols, maxCols)
 	height, across := max(1, tileValues/width), ceilDiv(cols, width)
@@ -29,26 +33,26 @@ func (e *executable) eachTile(in *ggml.Instr, maxCols int, fill func(w *worker, 
 }
 
 // load reads a tile of v [rows, cols] into dst, taking the rows that index names if it has a block.
-func (w *worker) load(dst []float32, v, index *ggml.View, t tile) {
-	if index.Block == nil && v.Strides[1] == 1 && v.Strides[0] == t.cols {
+func (w *worker) load(dst []float32, v, index *compiler.View, t tile) {
+	if index.Buffer == nil && v.Strides[1] == 1 && v.Strides[0] == t.cols {
 		w.Decode(dst, w.bytes(v, t.row*t.cols+t.col), v.Type, &w.group)
 		return
 	}
 	for r := range t.rows {
 		row, out := t.row+r, dst[r*t.cols:][:t.cols]
-		if index.Block != nil {
+		if index.Buffer != nil {
 			row = min(max(0, int(ggml.Reinterpret[int32](w.bytes(index, row))[0])), v.Shape[0]-1)
 		}
 		if v.Strides[1] == 1 {
 			w.Decode(out, w.bytes(v, row*v.Strides[0]+t.col), v.Type, &w.group)
 			continue
 		}
-		v.Type.Decode(out[:1], w.bytes(v, row*v.Strides[0]))
+		blocks.Dequantize(v.Type, out[:1], w.bytes(v, row*v.Strides[0]))
 		fillWith(out, out[0])
 	}
 }
 
-var noIndex = &ggml.View{}
+var noIndex = &compiler.View{}
 
 func fillWith[T any](dst []T, value T) {
 	for i := range dst {
@@ -57,18 +61,18 @@ func fillWith[T any](dst []T, value T) {
 }
 
 // finish applies the instruction's steps to a tile's values and stores them.
-func (w *worker) finish(in *ggml.Instr, t tile, values []float32) {
-	for i := range in.Steps {
-		step := &in.Steps[i]
-		with := &step.With
+func (w *worker) finish(in *compiler.Instr, t tile, values []float32) {
+	for i := range in.Epilogue {
+		step := &in.Epilogue[i]
+		with := &step.Operand
 		switch {
 		case !step.Func.Binary():
 			w.Unary[step.Func](values)
-		case with.Block == nil:
+		case with.Buffer == nil:
 			w.withConstant(step.Func, values, step.Value)
-		case with.Type != ggml.F32 || step.Index.Block != nil:
+		case with.Type != ggml.F32 || step.Index.Buffer != nil:
 			rows, stride := t.rows, t.cols
-			if step.Index.Block == nil && with.Strides[0] == 0 { // a bias or a gain: decode it once
+			if step.Index.Buffer == nil && with.Strides[0] == 0 { // a bias or a gain: decode it once
 				rows, stride = 1, 0
 			}
 			operand := w.operand.sized(rows * t.cols)

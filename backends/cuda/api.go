@@ -6,7 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/reel/reel/backends/internal/dynlib"
-	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 // api is the part of the CUDA driver API that reel calls.
@@ -58,7 +58,7 @@ func (cu *api) call(f dynlib.Func, args ...uintptr) error {
 	case 0:
 		return nil
 	case errorOutOfMemory:
-		return ggml.ErrOutOfMemory
+		return compiler.ErrOutOfMemory
 	}
 	var text *byte
 	cu.GetErrorString.Call(uintptr(status), uintptr(unsafe.Pointer(&text)))

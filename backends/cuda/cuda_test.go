@@ -16,11 +16,12 @@ import (
 	"github.com/reel/reel/backends/conformance"
 	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/shaders"
 )
 
-func open(t *testing.T, device Device) ggml.Backend {
+func open(t *testing.T, device Device) compiler.Backend {
 	t.Helper()
 	backend := gpu.New(testenv.Must(device.Open())(t), gpu.Limits{})
 	t.Cleanup(func() {
@@ -100,8 +101,8 @@ func TestOnEmulator(t *testing.T) {
 	before, _ := backend.FreeMemory()
 	conformance.Test(t, backend)
 
-	tooLarge := ggml.Compile(backend.Target(ggml.Fast), ggml.Input("x", ggml.F32, (before+1<<30)/4).Exp())
-	if _, err := ggml.Load(t.Context(), backend, tooLarge); !errors.Is(err, ggml.ErrOutOfMemory) {
+	tooLarge := compiler.Compile(backend.Target(compiler.Fast), ggml.Input("x", ggml.F32, (before+1<<30)/4).Exp())
+	if _, err := compiler.Load(t.Context(), backend, tooLarge); !errors.Is(err, compiler.ErrOutOfMemory) {
 		t.Errorf("a plan larger than the card gave %v", err)
 	}
 	if after, _ := backend.FreeMemory(); after != before {

@@ -65,7 +65,7 @@ func (d *driver) Traits() gpu.Traits {
 	traits := gpu.Discrete.Traits(d.device.processors)
 	switch {
 	case d.image == shaders.CUDA90:
-		traits.Matrix, traits.SideLane, traits.BatchWork = shaders.Hopper, true, 4*traits.BatchWork
+		traits.Matrix, traits.SideStream, traits.BatchWork = shaders.Hopper, true, 4*traits.BatchWork
 	case d.device.TensorCores():
 		traits.Matrix = shaders.TensorCores
 	}

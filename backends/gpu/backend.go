@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/shaders"
 )
 
@@ -21,7 +22,7 @@ type Limits struct {
 	MaxMemory int // bytes in all, the driver's own included
 }
 
-// Backend is a ggml.Backend on top of a Driver.
+// Backend is a compiler.Backend on top of a Driver.
 type Backend struct {
 	driver    Driver
 	traits    Traits
@@ -43,15 +44,19 @@ func New(driver Driver, limits Limits) *Backend {
 func (b *Backend) Close() error { return b.driver.Close() }
 
 // Target narrows matrix inputs if the device has hardware for that and the precision allows it.
-func (b *Backend) Target(precision ggml.Precision) ggml.Target {
-	target := ggml.Target{
-		Matrix: ggml.F32, Fuses: true, Streams: true,
-		SideLane: b.traits.SideLane, MaxBuffer: b.traits.MaxBuffer, MaxWork: b.traits.BatchWork, MaxKeep: b.traits.MaxKeep,
+func (b *Backend) Target(precision compiler.Precision) compiler.Target {
+	target := compiler.Target{
+		MatrixType: ggml.F32, Fuses: true, StreamsWeights: true,
+		SideStream: b.traits.SideStream, MaxBuffer: b.traits.MaxBuffer, MaxWork: b.traits.BatchWork, MaxHoistBytes: b.traits.MaxHoistBytes,
 	}
-	if b.traits.Matrix != nil && precision != ggml.Exact {
-		target.Matrix, target.MaxWork = ggml.BF16, 4*target.MaxWork
-		target.RotatesInNorms = b.traits.Matrix.PlainNorm != nil
-		target.FP8 = precision == ggml.FP8 && b.traits.Matrix.FP8 != nil
+	if b.traits.Matrix != nil && precision != compiler.Exact {
+		target.MatrixType, target.MaxWork = ggml.BF16, 4*target.MaxWork
+		if norm := b.traits.Matrix.PlainNorm; norm != nil {
+			target.FusedNorm = norm.Suits
+		}
+		if precision == compiler.FP8 && b.traits.Matrix.FP8 != nil {
+			target.Quantizations = []compiler.Quantization{fp8MatMul}
+		}
 	}
 	return target
 }
@@ -67,17 +72,17 @@ func (b *Backend) FreeMemory() (int, error) {
 }
 
 // Memory counts the arena and the weights, which stay in their stored types.
-func (*Backend) Memory(plan *ggml.Plan) int {
+func (*Backend) Memory(plan *compiler.Plan) int {
 	return plan.Arena + ownBytes + plan.Ring + plan.ResidentBytes()
 }
 
 // Prepare compiles the plan's kernels.
-func (b *Backend) Prepare(plan *ggml.Plan) error {
-	if need, limit := plan.LargestBuffer(), b.traits.MaxBuffer; limit > 0 && need > limit {
-		return fmt.Errorf("%w: it needs %.1f MiB and the limit is %.1f", ggml.ErrBufferLimit, float64(need)/(1<<20), float64(limit)/(1<<20))
+func (b *Backend) Prepare(plan *compiler.Plan) error {
+	if need, limit := plan.LargestAllocation(), b.traits.MaxBuffer; limit > 0 && need > limit {
+		return fmt.Errorf("%w: it needs %.1f MiB and the limit is %.1f", compiler.ErrBufferLimit, float64(need)/(1<<20), float64(limit)/(1<<20))
 	}
 	var missing []*shaders.Kernel
-	l := launcher{Traits: b.traits, address: func(*ggml.Block) shaders.Address { return 0 }}
+	l := launcher{Traits: b.traits, address: func(*compiler.Buffer) shaders.Address { return 0 }}
 	for _, in := range plan.Instrs {
 		for _, launch := range l.launches(in) {
 			if b.kernels[launch.Kernel] == 0 && !slices.Contains(missing, launch.Kernel) {
@@ -104,7 +109,7 @@ func (b *Backend) Prepare(plan *ggml.Plan) error {
 }
 
 // Load returns while the weights are still on their way. A run waits for those that it needs next.
-func (b *Backend) Load(_ context.Context, plan *ggml.Plan) (ggml.Executable, error) {
+func (b *Backend) Load(_ context.Context, plan *compiler.Plan) (compiler.Executable, error) {
 	if err := b.Prepare(plan); err != nil {
 		return nil, err
 	}

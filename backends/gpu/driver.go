@@ -13,7 +13,7 @@ const StagingBytes = 8 << 20
 type Driver interface {
 	Traits() Traits
 	FreeMemory() (int, error)
-	// Alloc returns memory aligned to ggml.Alignment, or an error that wraps ggml.ErrOutOfMemory.
+	// Alloc returns memory aligned to compiler.Alignment, or an error that wraps compiler.ErrOutOfMemory.
 	Alloc(size int) (shaders.Address, error)
 	Free(shaders.Address) error
 	// Upload and Download lend the callback staging memory of the size, and return when the copy is complete.
@@ -39,7 +39,7 @@ type Launch struct {
 	Kernel *shaders.Kernel
 	Handle uintptr // from Compile
 	Args   shaders.Args
-	// With Traits.SideLane, a launch follows the earlier ones of its own lane, and After of the other, if not nil.
+	// With Traits.SideStream, a launch follows the earlier ones of its own lane, and After of the other, if not nil.
 	Side  bool
 	After *int // in the batch
 }
@@ -48,14 +48,14 @@ type Launch struct {
 type Traits struct {
 	Processors int // multiprocessors or compute units, to judge how many groups keep the device busy
 	Transfers  int // that can be under way at once
-	// BatchWork is the work, as ggml.Instr.Work counts it, to submit at a time in F32. It takes a slow device of
+	// BatchWork is the work, as compiler.Instr.Work counts it, to submit at a time in F32. It takes a slow device of
 	// this kind a few tenths of a second, far from the 2 s after which Windows resets a GPU.
-	BatchWork float64
-	MaxBuffer int  // bytes; 0 for no limit
-	MaxKeep   int  // see ggml.Target
-	Overhead  int  // bytes of device memory that the driver takes for itself
-	SideLane  bool // launches can go to a second queue, of lower priority
-	Matrix    *shaders.MatrixKernels
+	BatchWork     float64
+	MaxBuffer     int  // bytes; 0 for no limit
+	MaxHoistBytes int  // see compiler.Target
+	Overhead      int  // bytes of device memory that the driver takes for itself
+	SideStream    bool // launches can go to a second queue, of lower priority
+	Matrix        *shaders.MatrixKernels
 }
 
 // Largest32BitBuffer leaves a kernel whose Index has 32 bits some room to count past the end of a buffer.

@@ -8,12 +8,14 @@ import (
 	"sort"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/shaders"
 )
 
 type executable struct {
 	*Backend
-	plan      *ggml.Plan
+	plan      *compiler.Plan
 	buffers   []buffer
 	segments  []shaders.Address
 	recording Recording
@@ -52,8 +54,8 @@ func (e *executable) load() error {
 		return err
 	}
 	if slices.ContainsFunc(e.plan.Weights, usesCodebooks) {
-		fill := func(staging []byte) { copy(staging, ggml.Codebooks) }
-		if err := e.driver.Upload(scratch+scratchBytes, len(ggml.Codebooks), fill); err != nil {
+		fill := func(staging []byte) { copy(staging, blocks.Codebooks) }
+		if err := e.driver.Upload(scratch+scratchBytes, len(blocks.Codebooks), fill); err != nil {
 			return err
 		}
 	}
@@ -67,13 +69,13 @@ func (e *executable) load() error {
 	return err
 }
 
-func usesCodebooks(b *ggml.Block) bool {
-	_, uses := b.Weight.Type.CodebookStart()
+func usesCodebooks(b *compiler.Buffer) bool {
+	_, uses := blocks.CodebookStart(b.Weight.Type)
 	return uses
 }
 
 func (e *executable) launches(weights *weightLayout, scratch shaders.Address) (batches [][]Launch) {
-	l := launcher{Traits: e.traits, scratch: scratch, address: func(b *ggml.Block) shaders.Address {
+	l := launcher{Traits: e.traits, scratch: scratch, address: func(b *compiler.Buffer) shaders.Address {
 		if b.Weight != nil {
 			return weights.copies[b].address
 		}
@@ -119,13 +121,13 @@ func (e *executable) Run(ctx context.Context, first int) (int, error) {
 	return b.end, err
 }
 
-func (e *executable) Write(b *ggml.Block, offset int, data []byte) error {
+func (e *executable) Write(b *compiler.Buffer, offset int, data []byte) error {
 	return inChunks(e.traits.Transfers, len(data), func(at, size int) error {
 		return e.driver.Upload(e.inArena(b.Offset+offset+at), size, func(staging []byte) { copy(staging, data[at:]) })
 	})
 }
 
-func (e *executable) Read(b *ggml.Block, offset, size int, drain func(at int, part []byte)) error {
+func (e *executable) Read(b *compiler.Buffer, offset, size int, drain func(at int, part []byte)) error {
 	if b.Weight != nil {
 		drain(0, b.Weight.Data[offset:][:size])
 		return nil

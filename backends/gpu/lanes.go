@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 // lanes orders the two queues of a batch where, and only where, they touch the same memory.
@@ -16,12 +17,12 @@ type lanes struct {
 const trifleWork = 1 << 23
 
 type issued struct {
-	*ggml.Instr
+	*compiler.Instr
 	last int // its last launch in the batch
 }
 
 // add appends an instruction's launches to a batch.
-func (l *lanes) add(batch []Launch, in *ggml.Instr, launches []Launch) []Launch {
+func (l *lanes) add(batch []Launch, in *compiler.Instr, launches []Launch) []Launch {
 	own, other := &l.unawaited[flag(in.Side)], &l.unawaited[flag(!in.Side)]
 	for i := range launches {
 		launches[i].Side = in.Side
@@ -42,13 +43,14 @@ func (l *lanes) add(batch []Launch, in *ggml.Instr, launches []Launch) []Launch 
 }
 
 // overwrites reports whether a writes memory that b uses. Reductions may share the scratch space.
-func overwrites(a, b *ggml.Instr) bool {
-	out := a.Out.Block
+func overwrites(a, b *compiler.Instr) bool {
 	found := a.Op == ggml.OpReduce && b.Op == ggml.OpReduce
-	check := func(used *ggml.Block) {
-		found = found || (used.Weight == nil && used.Offset < out.Offset+out.Size && out.Offset < used.Offset+used.Size)
-	}
-	check(b.Out.Block)
-	b.Reads(check)
+	a.Writes(func(out *compiler.Buffer) {
+		check := func(used *compiler.Buffer) {
+			found = found || (used.Weight == nil && used.Offset < out.Offset+out.Size && out.Offset < used.Offset+used.Size)
+		}
+		b.Writes(check)
+		b.Reads(check)
+	})
 	return found
 }

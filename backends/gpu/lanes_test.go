@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 // Whatever two instructions share memory must be ordered by their lanes and waits, and no others need be.
@@ -15,7 +16,7 @@ func TestLanesOrderWhatSharesMemory(t *testing.T) {
 		large = large.MatMul(weight(512, 512)).RMSNorm(0)
 		large, small = large.Mul(small.Slice(0, 0, 1)), small.Add(large.Slice(0, 0, 16))
 	}
-	instrs := ggml.Compile(ggml.Target{Matrix: ggml.BF16, Fuses: true, SideLane: true}, ggml.Concat(0, large, small)).Instrs
+	instrs := compiler.Compile(compiler.Target{MatrixType: ggml.BF16, Fuses: true, SideStream: true}, ggml.Concat(0, large, small)).Instrs
 	instrs = instrs[:len(instrs)-1]
 	var order lanes
 	var batch []Launch
@@ -31,15 +32,15 @@ func TestLanesOrderWhatSharesMemory(t *testing.T) {
 				continue
 			}
 			overlaps++
-			for _, pair := range [][2]*ggml.Instr{{in, earlier}, {earlier, in}} {
-				written := pair[0].Out.Block
-				check := func(b *ggml.Block) {
+			for _, pair := range [][2]*compiler.Instr{{in, earlier}, {earlier, in}} {
+				written := pair[0].Out.Buffer
+				check := func(b *compiler.Buffer) {
 					if b.Weight == nil && max(b.Offset, written.Offset) < min(b.Offset+b.Size, written.Offset+written.Size) {
 						t.Errorf("instructions %d and %d race", j, i)
 					}
 				}
 				pair[1].Reads(check)
-				check(pair[1].Out.Block)
+				check(pair[1].Out.Buffer)
 			}
 		}
 	}

@@ -6,19 +6,21 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/shaders"
 )
 
 // scratchBytes is space for what one launch leaves for the next: the sums of the parts of long rows, or peaks.
 const scratchBytes = 16 << 10
 
-// ownBytes is the buffer that every executable has beside its plan's: the scratch space, then ggml.Codebooks.
-var ownBytes = scratchBytes + ggml.Aligned(len(ggml.Codebooks))
+// ownBytes is the buffer that every executable has beside its plan's: the scratch space, then blocks.Codebooks.
+var ownBytes = scratchBytes + compiler.Aligned(len(blocks.Codebooks))
 
 // launcher turns instructions into launches.
 type launcher struct {
 	Traits
-	address func(*ggml.Block) shaders.Address
+	address func(*compiler.Buffer) shaders.Address
 	scratch shaders.Address
 }
 
@@ -36,12 +38,12 @@ func launch(kernel *shaders.Kernel, args shaders.Args, groups int) []Launch {
 	return []Launch{{Kernel: kernel, Args: args}}
 }
 
-func (l *launcher) start(v ggml.View) shaders.Address {
-	return l.address(v.Block) + shaders.Address(v.Type.Bytes(v.Offset))
+func (l *launcher) start(v compiler.View) shaders.Address {
+	return l.address(v.Buffer) + shaders.Address(v.Type.Bytes(v.Offset))
 }
 
 // matrix describes v to a kernel that takes its outermost axis for the rows, and works through its innermost.
-func (l *launcher) matrix(v ggml.View) shaders.Matrix {
+func (l *launcher) matrix(v compiler.View) shaders.Matrix {
 	m := shaders.Matrix{Data: l.start(v), Type: int32(v.Type), ColStride: 1, Aligned: flag(inChunksOf(4, v))}
 	if len(v.Shape) > 1 {
 		m.Stride = shaders.Index(v.Strides[0])
@@ -53,13 +55,13 @@ func (l *launcher) matrix(v ggml.View) shaders.Matrix {
 }
 
 // inChunksOf reports whether each run of the views' innermost axis is made of whole, aligned chunks of n values.
-func inChunksOf(n int, views ...ggml.View) bool {
-	return !slices.ContainsFunc(views, func(v ggml.View) bool {
+func inChunksOf(n int, views ...compiler.View) bool {
+	return !slices.ContainsFunc(views, func(v compiler.View) bool {
 		return v.Offset%n != 0 || v.Shape[len(v.Shape)-1]%n != 0 || (v.Shape[0] > 1 && len(v.Shape) > 1 && v.Strides[0]%n != 0)
 	})
 }
 
-func (l *launcher) launches(in *ggml.Instr) []Launch {
+func (l *launcher) launches(in *compiler.Instr) []Launch {
 	switch in.Op {
 	case ggml.OpOutput:
 		return nil
@@ -69,12 +71,12 @@ func (l *launcher) launches(in *ggml.Instr) []Launch {
 	rows, cols := in.Out.Shape[0], in.Out.Shape[1]
 	args := shaders.Args{
 		Dst: l.matrix(in.Out), Rows: shaders.Index(rows), Cols: shaders.Index(cols),
-		Value: in.Attr.Value, Lead: int32(in.Attr.Start), StepCount: int32(len(in.Steps)),
+		Value: in.Attr.Value, Lead: int32(in.Attr.Start), StepCount: int32(len(in.Epilogue)),
 	}
 	for i, v := range in.In {
 		args.Src[i] = l.matrix(v)
 	}
-	for i, step := range in.Steps {
+	for i, step := range in.Epilogue {
 		args.Steps[i] = l.step(step)
 	}
 	eachQuad := func(kernel *shaders.Kernel) []Launch {
@@ -86,7 +88,7 @@ func (l *launcher) launches(in *ggml.Instr) []Launch {
 		return eachQuad(shaders.Map)
 	case ggml.OpRows:
 		if args.Depth = shaders.Index(x.Shape[0]); len(in.In) == 2 {
-			args.Src[0].Lookup = int32(cmp.Or(in.Attr.Total, x.Shape[0]))
+			args.Src[0].Lookup = int32(cmp.Or(in.TableRows, x.Shape[0]))
 		}
 		if x.Type >= ggml.IQ1_S {
 			args.Src[2].Data = l.scratch + scratchBytes
@@ -96,7 +98,7 @@ func (l *launcher) launches(in *ggml.Instr) []Launch {
 	case ggml.OpCondense:
 		args.Depth, args.Src[0].Stride = shaders.Index(x.Shape[1]), args.Cols
 		return launch(shaders.Condense, args, ceilDiv(x.Shape[0]*ceilDiv(cols, 4), shaders.Condense.Threads))
-	case ggml.OpRotate:
+	case ggml.OpRoPE:
 		args.Sharing = int32(x.Shape[1] / in.In[1].Shape[1])
 		args.Src[0].Aligned &= args.Src[1].Aligned // the second half of a head starts a table's width in
 		for i, v := range in.In {
@@ -110,7 +112,7 @@ func (l *launcher) launches(in *ggml.Instr) []Launch {
 		return eachQuad(shaders.Filter)
 	case ggml.OpNorm:
 		args.Center = flag(in.Attr.Center)
-		if l.Matrix != nil && l.Matrix.PlainNorm != nil && in.PlainNorm() {
+		if l.Matrix != nil && l.Matrix.PlainNorm != nil && l.Matrix.PlainNorm.Suits(in) {
 			lanes := 1 << bits.Len(uint(cols/16-1))
 			args.Lanes, args.Heads = int32(lanes), int32(cols/2)
 			if len(in.In) == 3 {
@@ -120,29 +122,32 @@ func (l *launcher) launches(in *ggml.Instr) []Launch {
 		}
 		return l.reduction(shaders.Norm, args, cols, 1)
 	case ggml.OpReduce:
-		if in.Attr.Peak {
-			return l.reduction(shaders.PeakRows, args, x.Shape[1], 1)
-		}
 		return l.reduce(args, x.Shape[1])
+	case ggml.OpQuantize:
+		scales := args
+		scales.Dst, scales.Cols = l.matrix(in.Aux[0]), 1
+		args.StepCount, args.Steps[0] = 1, shaders.Step{Func: int32(ggml.FuncDiv), With: scales.Dst}
+		args.Steps[0].With.ColStride = 0
+		return append(l.reduction(shaders.PeakRows, scales, cols, 1), eachQuad(shaders.Map)...)
 	case ggml.OpAttention:
 		return l.attention(in, args)
 	}
 	return l.product(in, args)
 }
 
-func (l *launcher) step(step ggml.Step) shaders.Step {
+func (l *launcher) step(step compiler.EpilogueOp) shaders.Step {
 	out := shaders.Step{Func: int32(step.Func), Value: step.Value, With: shaders.Matrix{Type: shaders.NoOperand}}
-	if step.With.Block != nil {
-		out.With = l.matrix(step.With)
+	if step.Operand.Buffer != nil {
+		out.With = l.matrix(step.Operand)
 	}
-	if step.Index.Block != nil {
-		out.Index, out.With.Lookup = l.start(step.Index), int32(step.With.Shape[0])
+	if step.Index.Buffer != nil {
+		out.Index, out.With.Lookup = l.start(step.Index), int32(step.Operand.Shape[0])
 	}
 	return out
 }
 
-func (l *launcher) copy(dst, src ggml.View) []Launch {
-	views := ggml.MergeAxes(dst, src)
+func (l *launcher) copy(dst, src compiler.View) []Launch {
+	views := compiler.MergeAxes(dst, src)
 	shape, inner := views[0].Shape, len(views[0].Shape)-1
 	together := 16 / dst.Type.Bytes(1) // elements that move as one unit
 	for _, v := range views {

@@ -4,18 +4,22 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/shaders"
 )
 
+// fp8MatMul is what MatrixKernels.FP8 takes. Smaller matmuls would not win back the time that quantizing takes.
+var fp8MatMul = compiler.Quantization{Type: ggml.F8E4M3, MinSize: 128, DepthMultiple: 16}
+
 // onMatrixHardware reports whether the operands suit the device's MatrixKernels.
-func (l *launcher) onMatrixHardware(in *ggml.Instr) bool {
-	return l.Matrix != nil && inChunksOf(8, in.In...) && !slices.ContainsFunc(in.In, func(v ggml.View) bool { return v.Type != ggml.BF16 })
+func (l *launcher) onMatrixHardware(in *compiler.Instr) bool {
+	return l.Matrix != nil && inChunksOf(8, in.In...) && !slices.ContainsFunc(in.In, func(v compiler.View) bool { return v.Type != ggml.BF16 })
 }
 
-func suits(k *shaders.Kernel, in *ggml.Instr) bool { return k.Suits == nil || k.Suits(in) }
+func suits(k *shaders.Kernel, in *compiler.Instr) bool { return k.Suits == nil || k.Suits(in) }
 
 // tiled launches a product or an attention, after the search for its operands' peaks if the kernel scales them.
-func (l *launcher) tiled(in *ggml.Instr, kernel *shaders.Kernel, args shaders.Args, groups int) []Launch {
+func (l *launcher) tiled(in *compiler.Instr, kernel *shaders.Kernel, args shaders.Args, groups int) []Launch {
 	if n := kernel.Cluster; n > 0 {
 		// As few as need no more rounds than all would, which leaves some multiprocessors to the side lane.
 		sets := ceilDiv(groups, n)
@@ -33,7 +37,7 @@ func (l *launcher) tiled(in *ggml.Instr, kernel *shaders.Kernel, args shaders.Ar
 	return append(launch(l.Matrix.Peaks, search, len(in.In)*shaders.PeakParts), launch(kernel, args, groups)...)
 }
 
-func (l *launcher) product(in *ggml.Instr, args shaders.Args) []Launch {
+func (l *launcher) product(in *compiler.Instr, args shaders.Args) []Launch {
 	x, w := in.In[0], in.In[1]
 	args.Depth = shaders.Index(w.Len() / w.Shape[0])
 	args.Src[1].Stride = args.Depth
@@ -59,12 +63,12 @@ func (l *launcher) product(in *ggml.Instr, args shaders.Args) []Launch {
 	return l.tiled(in, kernel, args, tiles(kernel, in))
 }
 
-func tiles(k *shaders.Kernel, in *ggml.Instr) int {
+func tiles(k *shaders.Kernel, in *compiler.Instr) int {
 	return ceilDiv(in.Out.Shape[0], k.TileRows) * ceilDiv(in.Out.Shape[1], k.TileCols)
 }
 
 // fastest takes large tiles if they are mostly full and fill the device. The smallest sums in blocks.
-func (l *launcher) fastest(kernels []*shaders.Kernel, in *ggml.Instr) *shaders.Kernel {
+func (l *launcher) fastest(kernels []*shaders.Kernel, in *compiler.Instr) *shaders.Kernel {
 	// Groups that stay on their multiprocessors go through the tiles in rounds, each with its arithmetic and its loads.
 	cost := func(k *shaders.Kernel) int {
 		sets := ceilDiv(in.Out.Shape[0], k.Cluster*k.TileRows) * ceilDiv(in.Out.Shape[1], k.TileCols)
@@ -87,7 +91,7 @@ func quad(values []int) (four [4]int32) {
 	return four
 }
 
-func (l *launcher) attention(in *ggml.Instr, args shaders.Args) []Launch {
+func (l *launcher) attention(in *compiler.Instr, args shaders.Args) []Launch {
 	q, k := in.In[0], in.In[1]
 	queries, heads, size := q.Shape[0], q.Shape[1], q.Shape[2]
 	args.Heads, args.Sharing = int32(heads), int32(heads/k.Shape[1])

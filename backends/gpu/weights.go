@@ -4,14 +4,14 @@ import (
 	"cmp"
 	"math"
 
-	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/shaders"
 )
 
 // weightLayout decides, batch by batch, where each weight lies and when it is uploaded. A resident weight has a
 // place of its own. A streamed one goes to the head of a ring, over those that have been there longest.
 type weightLayout struct {
-	copies map[*ggml.Block]*weightCopy
+	copies map[*compiler.Buffer]*weightCopy
 	starts map[shaders.Address]bool // of buffers, which may lie end to end but cannot share an upload
 	frugal bool
 	chunks []chunk
@@ -32,16 +32,16 @@ type weightCopy struct {
 	readers  int // the number of batches up to the last that reads it
 }
 
-func layOutWeights(plan *ggml.Plan, maxBuffer int, alloc func(size int) (shaders.Address, error)) (*weightLayout, error) {
-	w := &weightLayout{copies: map[*ggml.Block]*weightCopy{}, starts: map[shaders.Address]bool{}, frugal: plan.Frugal}
-	maxBuffer = cmp.Or(maxBuffer, math.MaxInt) / ggml.Alignment * ggml.Alignment
+func layOutWeights(plan *compiler.Plan, maxBuffer int, alloc func(size int) (shaders.Address, error)) (*weightLayout, error) {
+	w := &weightLayout{copies: map[*compiler.Buffer]*weightCopy{}, starts: map[shaders.Address]bool{}, frugal: plan.ForgetWeights}
+	maxBuffer = cmp.Or(maxBuffer, math.MaxInt) / compiler.Alignment * compiler.Alignment
 	for rest := plan.Weights; len(rest) > 0; {
 		var together []*weightCopy
 		size := 0
-		for ; len(rest) > 0 && size+ggml.Aligned(rest[0].Size) <= maxBuffer; rest = rest[1:] {
+		for ; len(rest) > 0 && size+compiler.Aligned(rest[0].Size) <= maxBuffer; rest = rest[1:] {
 			if b := rest[0]; !b.Streamed {
 				w.copies[b] = &weightCopy{address: shaders.Address(size)}
-				together, size = append(together, w.copies[b]), size+ggml.Aligned(b.Size)
+				together, size = append(together, w.copies[b]), size+compiler.Aligned(b.Size)
 			}
 		}
 		if size == 0 {
@@ -71,19 +71,19 @@ func (w *weightLayout) ringBytes() int { return len(w.ring) * w.segment }
 
 // bring schedules the weights of the batch's next instruction, unless the batch should end before it.
 //
-// An instruction takes under half of the ring (see ggml.Plan.Ring) and a batch starts one only within an eighth, so
+// An instruction takes under half of the ring (see compiler.Plan.Ring) and a batch starts one only within an eighth, so
 // a copy that lay within three eighths of the head when the batch began is not overwritten during it.
-func (w *weightLayout) bring(in *ggml.Instr, first bool) bool {
+func (w *weightLayout) bring(in *compiler.Instr, first bool) bool {
 	if !first && w.head-w.batchStart > w.ringBytes()/8 {
 		return false
 	}
-	in.Reads(func(b *ggml.Block) {
+	in.Reads(func(b *compiler.Buffer) {
 		if b.Weight == nil {
 			return
 		}
 		c := w.copies[b]
 		if b.Streamed && (c == nil || w.batchStart-c.position > w.ringBytes()/8*3) {
-			c = w.takeFromRing(ggml.Aligned(b.Size))
+			c = w.takeFromRing(compiler.Aligned(b.Size))
 			w.copies[b] = c
 		}
 		if c.readers = len(w.needs) + 1; !c.sent {
@@ -109,7 +109,7 @@ func (w *weightLayout) takeFromRing(size int) *weightCopy {
 }
 
 // send adds a weight to the last chunk as far as it goes there, and the rest to new ones.
-func (w *weightLayout) send(to shaders.Address, b *ggml.Block) {
+func (w *weightLayout) send(to shaders.Address, b *compiler.Buffer) {
 	next := chunk{resident: !b.Streamed}
 	if b.Streamed {
 		next.after = w.overwrites
@@ -137,7 +137,7 @@ func (w *weightLayout) continues(to shaders.Address, like chunk) bool {
 		return false
 	}
 	last := w.chunks[len(w.chunks)-1]
-	size := ggml.Aligned(last.size)
+	size := compiler.Aligned(last.size)
 	return size < StagingBytes && last.to+shaders.Address(size) == to && last.resident == like.resident && last.after == like.after
 }
 

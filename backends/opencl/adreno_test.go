@@ -14,6 +14,7 @@ import (
 
 	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
 )
 
@@ -48,7 +49,7 @@ func doubleManyValues(t *testing.T, device *Device, log string, large bool) (not
 	for i := range values {
 		values[i], want[i] = float32(i), float32(2*i)
 	}
-	program, err := ggml.Load(t.Context(), backend, ggml.Compile(backend.Target(ggml.Exact), ggml.Const(values, 1000, 400).Scale(2)))
+	program, err := compiler.Load(t.Context(), backend, compiler.Compile(backend.Target(compiler.Exact), ggml.Const(values, 1000, 400).Scale(2)))
 	if err == nil {
 		err = errors.Join(program.Run(t.Context(), func(_ int, data []byte) error {
 			if !slices.Equal(ggml.Reinterpret[float32](data), want) {
@@ -92,7 +93,7 @@ func TestLargeBuffersNeedSettingVendorExtensionAndEntryPoint(t *testing.T) {
 func TestFailedRetryIsOutOfMemory(t *testing.T) {
 	device, log := standIn(t, adreno, largeBufferExtension, "-DHAS_3_0", "-DRETRY_FAILS")
 	_, calls, err := doubleManyValues(t, device, log, true)
-	if calls != largeCalls || !errors.Is(err, ggml.ErrOutOfMemory) || !strings.Contains(err.Error(), "allocating 1 MiB") {
+	if calls != largeCalls || !errors.Is(err, compiler.ErrOutOfMemory) || !strings.Contains(err.Error(), "allocating 1 MiB") {
 		t.Errorf("calls %q, error %v", calls, err)
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/reel/reel/backends/internal/dynlib"
-	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 // api is the part of OpenCL that reel calls. All of it but the last function is in version 1.2.
@@ -54,7 +54,7 @@ func statusError(f dynlib.Func, status int32) error {
 	case 0:
 		return nil
 	case errorNoDeviceMemory, errorNoHostMemory, errorBufferSize:
-		return fmt.Errorf("%s: %w (OpenCL error %d)", f.Name, ggml.ErrOutOfMemory, status)
+		return fmt.Errorf("%s: %w (OpenCL error %d)", f.Name, compiler.ErrOutOfMemory, status)
 	case errorNoResources:
 		return fmt.Errorf("%s: the device ran out of resources, or its driver reset it (OpenCL error %d)", f.Name, status)
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/backends/internal/dynlib"
-	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/shaders"
 )
 
@@ -79,7 +79,7 @@ func (d *driver) Alloc(size int) (shaders.Address, error) {
 		err = call(d.Finish, d.queue)
 	}
 	if err != nil {
-		return 0, errors.Join(fmt.Errorf("%w: %w", ggml.ErrOutOfMemory, err), call(d.ReleaseMemObject, handle))
+		return 0, errors.Join(fmt.Errorf("%w: %w", compiler.ErrOutOfMemory, err), call(d.ReleaseMemObject, handle))
 	}
 	d.lock.Lock()
 	defer d.lock.Unlock()

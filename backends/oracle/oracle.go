@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
 )
 
 // Oracle evaluates graphs with given inputs.
@@ -48,7 +49,7 @@ func (o *Oracle) data(leaf *ggml.Tensor) []byte {
 func origin(t *ggml.Tensor, i int) (*ggml.Tensor, int) {
 	for {
 		switch t.Op {
-		case ggml.OpReshape, ggml.OpNarrow:
+		case ggml.OpReshape, ggml.OpAutocast:
 			t = t.Src[0]
 			continue
 		case ggml.OpPermute, ggml.OpSlice, ggml.OpFlip, ggml.OpBroadcast, ggml.OpConcat:
@@ -101,7 +102,7 @@ func (o *Oracle) At(t *ggml.Tensor, i int) float64 {
 	row, col := i/cols, i%cols
 	switch t.Op {
 	case ggml.OpInput, ggml.OpWeight:
-		if !t.Type.Quantised() && t.Quant == nil {
+		if !t.Type.Quantized() && t.Quant == nil {
 			return decode(t.Type, o.data(t)[t.Type.Bytes(i):], 1)[0]
 		}
 	case ggml.OpCast:
@@ -120,7 +121,7 @@ func (o *Oracle) At(t *ggml.Tensor, i int) float64 {
 		return sum * float64(t.Attr.Value)
 	case ggml.OpCondense:
 		return o.condensed(t.Src[0], row, col)
-	case ggml.OpRotate:
+	case ggml.OpRoPE:
 		return o.rotated(t, row, col)
 	case ggml.OpMatMul:
 		return dot(o.row(t.Src[0], row), o.row(t.Src[1], col))
@@ -144,7 +145,7 @@ func (o *Oracle) row(t *ggml.Tensor, row int) []float64 {
 		leaf := *t
 		leaf.Data = o.data(t)
 		decoded := make([]float32, cols)
-		leaf.Decode(decoded, row*cols)
+		blocks.DequantizeWeight(&leaf, decoded, row*cols)
 		for _, v := range decoded {
 			values = append(values, float64(v))
 		}

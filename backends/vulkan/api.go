@@ -8,7 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/reel/reel/backends/internal/dynlib"
-	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 )
 
 // api is an instance, and the part of Vulkan that reel calls.
@@ -103,7 +103,7 @@ func call(f dynlib.Func, args ...uintptr) error {
 	case resultTimeout:
 		return errTimeout
 	case resultNoHostMemory, resultNoDeviceMemory, resultTooManyObjects:
-		return fmt.Errorf("%s: %w", f.Name, ggml.ErrOutOfMemory)
+		return fmt.Errorf("%s: %w", f.Name, compiler.ErrOutOfMemory)
 	case resultLost:
 		return errLost
 	case resultIncompatible:

@@ -110,7 +110,7 @@ func (d *driver) createLayouts() (err error) {
 func (d *driver) Traits() gpu.Traits {
 	traits := d.device.Kind.Traits(d.device.processors)
 	traits.MaxBuffer, traits.Matrix = d.device.MaxBuffer, d.device.matrices.kernels
-	traits.MaxKeep = 4 << 30 // allocating room for a whole widened model takes longer than it saves in a job
+	traits.MaxHoistBytes = 4 << 30 // allocating room for a whole widened model takes longer than it saves in a job
 	return traits
 }
 

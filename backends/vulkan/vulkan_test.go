@@ -16,6 +16,7 @@ import (
 	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/backends/internal/dynlib"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/shaders"
 )
@@ -116,7 +117,7 @@ func TestValidationCanComplain(t *testing.T) {
 }
 
 func TestFaultsAreErrors(t *testing.T) {
-	for result, want := range map[int32]error{resultLost: errLost, resultNoDeviceMemory: ggml.ErrOutOfMemory, resultTimeout: errTimeout} {
+	for result, want := range map[int32]error{resultLost: errLost, resultNoDeviceMemory: compiler.ErrOutOfMemory, resultTimeout: errTimeout} {
 		vk, err := sharedAPI()
 		if err != nil || len(vk.devices()) == 0 {
 			testenv.Missing(t, fmt.Sprint("no Vulkan device: ", err))
@@ -125,8 +126,8 @@ func TestFaultsAreErrors(t *testing.T) {
 		device.vk = &faulty
 		backend := open(t, *device, gpu.Limits{})
 		faulty.QueueSubmit.Address = purego.NewCallback(func() uintptr { return uintptr(result) })
-		plan := ggml.Compile(backend.Target(ggml.Exact), ggml.Const([]float32{1}, 1).Exp())
-		if _, err := ggml.Load(t.Context(), backend, plan); !errors.Is(err, want) {
+		plan := compiler.Compile(backend.Target(compiler.Exact), ggml.Const([]float32{1}, 1).Exp())
+		if _, err := compiler.Load(t.Context(), backend, plan); !errors.Is(err, want) {
 			t.Errorf("result %d gave %v", result, err)
 		}
 	}

@@ -7,14 +7,17 @@ import (
 	"testing"
 
 	"github.com/reel/reel/backends/cpu"
+	"github.com/reel/reel/backends/oracle"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
+	"github.com/reel/reel/ggml/compiler"
 )
 
-// Run computes the outputs on the processor, and joins their values.
+// Run computes the outputs on the CPU, and joins their values.
 func Run(t testing.TB, outputs ...*ggml.Tensor) []float32 {
 	t.Helper()
 	backend := cpu.New()
-	program, err := ggml.Load(t.Context(), backend, ggml.Compile(backend.Target(ggml.Exact), outputs...))
+	program, err := compiler.Load(t.Context(), backend, compiler.Compile(backend.Target(compiler.Exact), outputs...))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -30,10 +33,20 @@ func Run(t testing.TB, outputs ...*ggml.Tensor) []float32 {
 	return slices.Concat(values...)
 }
 
-// Values decodes a weight.
+// Oracle computes a tensor that depends on no input by its definition, without the compiler.
+func Oracle(x *ggml.Tensor) []float32 {
+	o := oracle.New(nil)
+	values := make([]float32, x.Len())
+	for i := range values {
+		values[i] = float32(o.At(x, i))
+	}
+	return values
+}
+
+// Values dequantizes a weight.
 func Values(weight *ggml.Tensor) []float32 {
 	values := make([]float32, weight.Len())
-	weight.Decode(values, 0)
+	blocks.DequantizeWeight(weight, values, 0)
 	return values
 }
 
@@ -46,7 +59,8 @@ func Near(t testing.TB, name string, got, want []float32, limit float64) {
 	}
 	var signal, noise float64
 	for i, w := range want {
-		signal, noise = signal+float64(w)*float64(w), noise+math.Pow(float64(got[i])-float64(w), 2)
+		signal += float64(w) * float64(w)
+		noise += math.Pow(float64(got[i])-float64(w), 2)
 	}
 	if relative := math.Sqrt(noise / signal); noise != 0 && !(relative <= limit) {
 		t.Errorf("%s has a relative error of %.2g, over %.2g", name, relative, limit)

@@ -23,14 +23,14 @@ func Apply(changes []Change, outputs []*ggml.Tensor) []*ggml.Tensor {
 	return ggml.Rewrite(outputs, func(op *ggml.Tensor, src []*ggml.Tensor) *ggml.Tensor {
 		switch {
 		case op.Op == ggml.OpMatMul && allLowRank(of[op.Src[1]]) && fewRows(src[0], src[1]):
-			y := op.Redone(src...)
+			y := op.WithSources(src...)
 			for _, c := range of[op.Src[1]] {
 				down, up := c.factors()
 				y = c.scaled(src[0].MatMul(down)).MatMul(up).Add(y)
 			}
 			return y
 		case op.Op == ggml.OpRows && allLowRank(of[op.Src[0]]):
-			y := op.Redone(src...)
+			y := op.WithSources(src...)
 			for _, c := range of[op.Src[0]] {
 				down, up := c.factors()
 				y = c.scaled(up.Rows(src[1])).MatMul(down.Permute(1, 0)).Add(y)
@@ -46,7 +46,7 @@ func Apply(changes []Change, outputs []*ggml.Tensor) []*ggml.Tensor {
 			}
 			src[i] = merged[weight]
 		}
-		return op.Redone(src...)
+		return op.WithSources(src...)
 	})
 }
 
@@ -68,7 +68,7 @@ func fewRows(x, weight *ggml.Tensor) bool {
 // merge adds up differences that are each taken from the model's own weight, so their order does not matter.
 func merge(weight *ggml.Tensor, changes []Change) *ggml.Tensor {
 	layer := changes[0].layer
-	autocast := (*ggml.Tensor).Narrow
+	autocast := (*ggml.Tensor).Autocast
 	if layer.Table || len(weight.Shape) == 1 {
 		autocast = func(t *ggml.Tensor) *ggml.Tensor { return t }
 	}

@@ -27,7 +27,7 @@ func (c Change) base(weight *ggml.Tensor) *ggml.Tensor {
 	var pieces []*ggml.Tensor
 	for _, piece := range c.pieces {
 		c.layer.Weight.Require(piece != nil, "a weight that the DoRA fuses with this one is missing")
-		pieces = append(pieces, piece.Narrow().Reshape(weight.Shape...))
+		pieces = append(pieces, piece.Autocast().Reshape(weight.Shape...))
 	}
 	return ggml.Concat(0, pieces...)
 }
@@ -41,7 +41,7 @@ func (c Change) magnitudeOverNorm(direction *ggml.Tensor) *ggml.Tensor {
 	}
 	factors := magnitude.Div(squares.SumRows().Sqrt().Shift(epsilon))
 	if c.update.ByColumns {
-		return factors.Stretch(0, taps).Reshape(1, -1)
+		return factors.RepeatInterleave(0, taps).Reshape(1, -1)
 	}
 	return factors
 }

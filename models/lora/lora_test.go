@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
@@ -147,15 +148,15 @@ func adapter(name string, w matrix, dora string) (*weights.Set, matrix) {
 
 func TestStrengthsScaleEachAdaptersWholeStepAndAddUp(t *testing.T) {
 	plain := seeded.Tensor("w", 6, 32)
-	blocks := make([]byte, ggml.Q8_0.Bytes(plain.Len()))
-	ggml.Q8_0.Store(blocks, testgraph.Values(plain))
+	stored := make([]byte, ggml.Q8_0.Bytes(plain.Len()))
+	blocks.Quantize(ggml.Q8_0, stored, testgraph.Values(plain))
 	codes := make([]byte, plain.Len())
 	for i := range codes {
 		codes[i] = byte(i*37) &^ 0x40 // below 2 in magnitude, and never NaN
 	}
 	scaled := ggml.Weight("w", ggml.F8E4M3, codes, 6, 32)
 	scaled.Quant = &ggml.Quant{Scales: ggml.Const([]float32{3}, 1, 1), BlockRows: 6, BlockCols: 32}
-	quantized := ggml.Weight("w", ggml.Q8_0, blocks, 6, 32)
+	quantized := ggml.Weight("w", ggml.Q8_0, stored, 6, 32)
 	for weight, w := range map[*ggml.Tensor]matrix{
 		plain: matrixOf(plain), quantized: matrixOf(quantized),
 		scaled: matrixOf(ggml.Weight("", ggml.F8E4M3, codes, 6, 32)).mapped(func(_, _ int, code float64) float64 { return 3 * code }),

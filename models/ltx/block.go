@@ -80,7 +80,7 @@ type conditions struct {
 // add is the stream after a layer.
 func (c *conditions) add(x, update *ggml.Tensor) *ggml.Tensor {
 	if c.narrow {
-		return x.Add(update).Narrow()
+		return x.Add(update).Autocast()
 	}
 	return x.Add(update)
 }

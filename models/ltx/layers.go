@@ -37,11 +37,11 @@ func (a *attention) forward(x, y *ggml.Tensor, xRope, yRope *rope) *ggml.Tensor 
 	gates := a.gates(x) // first, while x is still in the cache
 	q := xRope.turn(a.normedHeads(a.Query.Forward(x), a.QueryGain))
 	k := yRope.turn(a.normedHeads(a.Key.Forward(y), a.KeyGain))
-	return a.output(gates, ggml.Attention(q, k, a.heads(a.Value.Forward(y)), false)).RequireShape(x.Shape...)
+	return a.output(gates, ggml.Attention(q, k, a.heads(a.Value.Forward(y)), ggml.AttentionOptions{})).RequireShape(x.Shape...)
 }
 
 func (a *attention) normedHeads(x, gain *ggml.Tensor) *ggml.Tensor {
-	return a.heads(rms(x.Narrow()).Mul(nn.Channels(gain, x)).Narrow())
+	return a.heads(rms(x.Autocast()).Mul(nn.Channels(gain, x)).Autocast())
 }
 
 // bypass is self-attention in which each token sees only itself.
@@ -81,14 +81,14 @@ func newRope(width, heads int, theta float64, ends []float32, axes ...[]float32)
 	}
 	angles := ggml.Const(fractions, tokens, 1, len(axes)).Mul(ggml.Const(frequencies, 1+n, 1)).Reshape(tokens, -1)
 	angles = angles.Slice(1, angles.Dim(1)-width/2, angles.Dim(1)).Reshape(tokens, heads, -1)
-	return &rope{angles.Cos().Narrow(), angles.Sin().Narrow()}
+	return &rope{angles.Cos().Autocast(), angles.Sin().Autocast()}
 }
 
 func (r *rope) turn(heads *ggml.Tensor) *ggml.Tensor {
 	if r == nil {
 		return heads
 	}
-	return heads.Reshape(heads.Dim(0), r.cos.Dim(1), -1).Rotate(r.cos, r.sin).Reshape(heads.Shape...)
+	return heads.Reshape(heads.Dim(0), r.cos.Dim(1), -1).RoPE(r.cos, r.sin).Reshape(heads.Shape...)
 }
 
 // timestep turns noise levels into vectors that all blocks share.

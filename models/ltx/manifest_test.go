@@ -10,6 +10,7 @@ import (
 
 	"github.com/reel/reel/assets"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/weights"
@@ -78,7 +79,7 @@ func TestPlansUseExactlyTheTensorsOfTheRealFiles(t *testing.T) {
 				}
 			}
 			used := map[string]bool{} // by name, since a plan holds the codes of a scaled weight as a tensor of their own
-			for _, block := range ggml.Compile(ggml.Target{Fuses: true}, testenv.Must(allStages(m))(t)...).Weights {
+			for _, block := range compiler.Compile(compiler.Target{Fuses: true}, testenv.Must(allStages(m))(t)...).Weights {
 				used[block.Weight.Name] = true
 			}
 			for tensor, needed := range expected {
@@ -136,6 +137,6 @@ func TestOtherVersionsAndIncompleteFilesAreRefused(t *testing.T) {
 func BenchmarkPlanning(b *testing.B) {
 	m := testenv.Must(load(manifests(b, splitFiles)))(b)
 	for b.Loop() {
-		ggml.Compile(ggml.Target{Matrix: ggml.BF16, Fuses: true}, testenv.Must(allStages(m))(b)...)
+		compiler.Compile(compiler.Target{MatrixType: ggml.BF16, Fuses: true}, testenv.Must(allStages(m))(b)...)
 	}
 }

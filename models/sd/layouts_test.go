@@ -10,6 +10,7 @@ import (
 
 	"github.com/reel/reel/assets"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/weights"
@@ -88,7 +89,7 @@ func TestGraphsUseExactlyTheTensorsOfTheRealFiles(t *testing.T) {
 			t.Errorf("%s is %v with the preset %s at %v, and heads of %d", name, m.version, p.Name, p.Size, headSize)
 		}
 		used := map[string]bool{}
-		for _, block := range ggml.Compile(ggml.Target{Fuses: true}, testenv.Must(allStages(m))(t)...).Weights {
+		for _, block := range compiler.Compile(compiler.Target{Fuses: true}, testenv.Must(allStages(m))(t)...).Weights {
 			used[block.Weight.Name] = true
 		}
 		for _, tensor := range all {

@@ -48,7 +48,7 @@ func newPrompts(passes [][]*ggml.Tensor) *prompts {
 	for i, first := range passes[0] {
 		var tables []*ggml.Tensor
 		for _, pass := range passes {
-			tables = append(tables, pass[i].Narrow().Reshape(first.Dim(0), -1, 1, first.Dim(2)))
+			tables = append(tables, pass[i].Autocast().Reshape(first.Dim(0), -1, 1, first.Dim(2)))
 		}
 		if !slices.ContainsFunc(tables, func(t *ggml.Tensor) bool { return t.Dim(1) != first.Dim(1) }) {
 			tables = []*ggml.Tensor{ggml.Concat(2, tables...)}

@@ -98,8 +98,7 @@ func (u *unet) looksLikeVelocity() bool {
 	if bias.Data == nil || bias.Type == ggml.I32 {
 		return false
 	}
-	values := make([]float32, bias.Len())
-	bias.Type.Decode(values, bias.Data)
+	values := weights.Dequantize(bias)
 	var mean, meanSquare float32
 	for _, v := range values {
 		mean, meanSquare = mean+v/float32(len(values)), meanSquare+v*v/float32(len(values))

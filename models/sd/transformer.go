@@ -39,15 +39,15 @@ func (t *transformer) forward(in pictures, groups int, prompts *prompts) picture
 	const eps = 1e-6
 	x := t.In.Forward(ggml.Concat(1, in.each(func(_ int, x *ggml.Tensor) *ggml.Tensor {
 		return t.Norm.Forward(x, groups, eps).Reshape(-1, 1, x.Dim(-1))
-	})...)).Narrow()
+	})...)).Autocast()
 	for i := range t.Blocks {
 		b := &t.Blocks[i]
 		h := b.SelfNorm.Forward(x)
 		h = t.attend(b.Self.Query.Forward(h), b.Self.Key.Forward(h), b.Self.Value.Forward(h))
-		x = b.Self.Out.Forward(h).Add(x).Narrow()
+		x = b.Self.Out.Forward(h).Add(x).Autocast()
 		h = t.attendToPrompts(b.Cross.Query.Forward(b.CrossNorm.Forward(x)), prompts.next(t.width()))
-		x = b.Cross.Out.Forward(h).Add(x).Narrow()
-		x = b.Down.Forward(gated(&b.Up, b.FeedNorm.Forward(x))).Add(x).Narrow()
+		x = b.Cross.Out.Forward(h).Add(x).Autocast()
+		x = b.Down.Forward(gated(&b.Up, b.FeedNorm.Forward(x))).Add(x).Autocast()
 	}
 	return in.each(func(pass int, in *ggml.Tensor) *ggml.Tensor {
 		return t.Out.Forward(x.Slice(1, pass, pass+1)).Reshape(in.Shape...).Add(in)
@@ -56,13 +56,13 @@ func (t *transformer) forward(in pictures, groups int, prompts *prompts) picture
 
 func (t *transformer) attend(q, k, v *ggml.Tensor) *ggml.Tensor {
 	heads := func(x *ggml.Tensor) *ggml.Tensor {
-		return x.RequireShape(x.Dim(0), q.Dim(1), t.width()).Narrow().Reshape(x.Dim(0), -1, t.headSize)
+		return x.RequireShape(x.Dim(0), q.Dim(1), t.width()).Autocast().Reshape(x.Dim(0), -1, t.headSize)
 	}
-	return ggml.Attention(heads(q), heads(k), heads(v), false).Narrow().Reshape(q.Shape...)
+	return ggml.Attention(heads(q), heads(k), heads(v), ggml.AttentionOptions{}).Autocast().Reshape(q.Shape...)
 }
 
 func (t *transformer) attendToPrompts(q *ggml.Tensor, sources []keysAndValues) *ggml.Tensor {
-	q = q.Narrow()
+	q = q.Autocast()
 	results, passes := make([]*ggml.Tensor, len(sources)), q.Dim(1)/len(sources)
 	for i, s := range sources {
 		results[i] = t.attend(q.Slice(1, i*passes, (i+1)*passes), s.keys, s.values)
@@ -77,7 +77,7 @@ func gated(l *nn.Linear, x *ggml.Tensor) *ggml.Tensor {
 	l.Weight.RequireShape(2*n, x.Dim(-1))
 	l.Bias.RequireShape(2 * n)
 	if !l.Weight.Type.Float() {
-		both := l.Forward(x).Narrow()
+		both := l.Forward(x).Autocast()
 		return both.Slice(-1, n, 2*n).ExactGELU().Mul(both.Slice(-1, 0, n))
 	}
 	half := func(first int) *ggml.Tensor {
@@ -85,6 +85,6 @@ func gated(l *nn.Linear, x *ggml.Tensor) *ggml.Tensor {
 		part.Weight, part.Bias = l.Weight.Slice(0, first, first+n), l.Bias.Slice(0, first, first+n)
 		return part.Forward(x)
 	}
-	gate := half(n).ExactGELU().Narrow()
+	gate := half(n).ExactGELU().Autocast()
 	return half(0).Mul(gate)
 }

@@ -70,7 +70,7 @@ type pictures []*ggml.Tensor
 func (p pictures) each(f func(pass int, x *ggml.Tensor) *ggml.Tensor) pictures {
 	result := make(pictures, len(p))
 	for pass, x := range p {
-		result[pass] = f(pass, x).Narrow()
+		result[pass] = f(pass, x).Autocast()
 	}
 	return result
 }
@@ -86,7 +86,7 @@ func (u *unet) forward(latent, time *ggml.Tensor, prompts *prompts) pictures {
 		return x
 	}
 
-	x := slices.Repeat(pictures{convolve(&u.In, latent, 1).Narrow()}, prompts.passes)
+	x := slices.Repeat(pictures{convolve(&u.In, latent, 1).Autocast()}, prompts.passes)
 	skips := []pictures{x}
 	for _, l := range u.Down {
 		for i := range l.Residuals {
@@ -129,7 +129,7 @@ func (u *unet) residual(r *residual, x pictures, time *ggml.Tensor) pictures {
 	})
 	return x.each(func(pass int, x *ggml.Tensor) *ggml.Tensor {
 		if r.Shortcut != nil {
-			x = r.Shortcut.Forward(x).Narrow()
+			x = r.Shortcut.Forward(x).Autocast()
 		}
 		return convolve(&r.Conv2, r.Norm2.Forward(h[pass], u.groups, u.eps).SiLU(), 1).Add(x)
 	})

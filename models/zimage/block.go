@@ -8,7 +8,7 @@ import (
 const normEps = 1e-5
 
 // block has a norm before and after each of its two layers. Their outputs overflow F16, but not the BF16 that
-// Narrow stores.
+// Autocast stores.
 type block struct {
 	Attention attention     `weight:"attention"`
 	Gate      nn.Projection `weight:"feed_forward.w1"`
@@ -52,12 +52,12 @@ func (b *block) forward(passes []sequence) {
 	for i, s := range passes {
 		x := s.x
 		h := a.forward(norm(x, b.BeforeAttention), s.cos, s.sin).RequireShape(x.Shape...)
-		x = norm(h.Narrow(), b.AfterAttention).Add(x).Narrow()
+		x = norm(h.Autocast(), b.AfterAttention).Add(x).Autocast()
 
 		h = norm(x, b.BeforeFeed)
-		gate := b.Gate.Forward(h).SiLU().Narrow()
+		gate := b.Gate.Forward(h).SiLU().Autocast()
 		h = b.Down.Forward(b.Up.Forward(h).RequireShape(gate.Shape...).Mul(gate)).RequireShape(x.Shape...)
-		passes[i].x = norm(h.Narrow(), b.AfterFeed).Add(x).Narrow()
+		passes[i].x = norm(h.Autocast(), b.AfterFeed).Add(x).Autocast()
 	}
 }
 
@@ -78,7 +78,7 @@ type attention struct {
 func (a attention) halfSplit() attention {
 	width, size := a.Out.Weight.Dim(0), a.QueryGain.Len()
 	if a.Fused != nil {
-		whole := a.Fused.Weight.RequireShape(3*width, width).Narrow()
+		whole := a.Fused.Weight.RequireShape(3*width, width).Autocast()
 		third := func(i int) *nn.Projection {
 			return &nn.Projection{Weight: whole.Slice(0, i*width, (i+1)*width)}
 		}
@@ -89,7 +89,7 @@ func (a attention) halfSplit() attention {
 		return t.Reshape(-1, size/2, 2, columns).Permute(0, 2, 1, 3).Reshape(t.Shape...)
 	}
 	rows := func(p *nn.Projection) *nn.Projection {
-		return &nn.Projection{Weight: reorder(p.Weight.RequireShape(width, width).Narrow(), width)}
+		return &nn.Projection{Weight: reorder(p.Weight.RequireShape(width, width).Autocast(), width)}
 	}
 	a.Query, a.QueryGain = rows(a.Query), reorder(a.QueryGain.Cast(ggml.F32), 1)
 	a.Key, a.KeyGain = rows(a.Key), reorder(a.KeyGain.RequireShape(size).Cast(ggml.F32), 1)
@@ -98,9 +98,9 @@ func (a attention) halfSplit() attention {
 
 func (a *attention) forward(x, cos, sin *ggml.Tensor) *ggml.Tensor {
 	heads := func(p *nn.Projection) *ggml.Tensor {
-		return p.Forward(x).Narrow().Reshape(x.Dim(0), -1, a.QueryGain.Len())
+		return p.Forward(x).Autocast().Reshape(x.Dim(0), -1, a.QueryGain.Len())
 	}
-	q := norm(heads(a.Query), a.QueryGain).Narrow().Rotate(cos, sin)
-	k := norm(heads(a.Key), a.KeyGain).Narrow().Rotate(cos, sin)
-	return a.Out.Forward(ggml.Attention(q, k, heads(a.Value), false).Reshape(x.Shape...))
+	q := norm(heads(a.Query), a.QueryGain).Autocast().RoPE(cos, sin)
+	k := norm(heads(a.Key), a.KeyGain).Autocast().RoPE(cos, sin)
+	return a.Out.Forward(ggml.Attention(q, k, heads(a.Value), ggml.AttentionOptions{}).Reshape(x.Shape...))
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/reel/reel/assets"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/nn"
@@ -54,7 +55,7 @@ func TestPlansUseExactlyTheTensorsOfTheRealFiles(t *testing.T) {
 			t.Errorf("%s has the axes %v", names[0], m.transformer.settings.Axes)
 		}
 		output := testenv.Must(allStages(m, m.Fit(models.Size{Width: 1000, Height: 1000})))(t)
-		for _, block := range ggml.Compile(ggml.Target{Fuses: true}, output).Weights {
+		for _, block := range compiler.Compile(compiler.Target{Fuses: true}, output).Weights {
 			used[block.Weight] = true
 		}
 		for tensor, needed := range expected {

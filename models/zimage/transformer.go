@@ -45,7 +45,7 @@ func padded(x, token *ggml.Tensor) *ggml.Tensor {
 	if missing := -x.Dim(0) & (padMultiple - 1); missing > 0 {
 		x = ggml.Concat(0, x, token.Broadcast(missing, x.Dim(1)))
 	}
-	return x.Narrow()
+	return x.Autocast()
 }
 
 // placed gives each token of x its rotation.
@@ -65,7 +65,7 @@ func (t *transformer) placed(x *ggml.Tensor, position func(token int) [3]int) se
 		}
 	}
 	table := ggml.Const(angles, x.Dim(0), 1, len(speeds))
-	return sequence{x, table.Cos().Narrow(), table.Sin().Narrow()}
+	return sequence{x, table.Cos().Autocast(), table.Sin().Autocast()}
 }
 
 // refineText maps the text encoder's state to the context, [padded tokens, width]. No timestep enters here.
@@ -115,7 +115,7 @@ func (t *transformer) velocities(latent, sinusoids *ggml.Tensor, contexts []*ggm
 		t.PictureBlocks[i].at(time).forward(passes)
 	}
 	for i, context := range contexts {
-		passes[i] = place(ggml.Concat(0, passes[i].x, context.Narrow()), context)
+		passes[i] = place(ggml.Concat(0, passes[i].x, context.Autocast()), context)
 	}
 	for i := range t.Blocks {
 		t.Blocks[i].at(time).forward(passes)

@@ -15,7 +15,7 @@ type Scaling struct {
 }
 
 // VAE is the two networks, under their original names. A picture passes through whole, since the norms and the
-// attention see all of it. SDXL's activations overflow F16, but not the BF16 that Narrow stores.
+// attention see all of it. SDXL's activations overflow F16, but not the BF16 that Autocast stores.
 type VAE struct {
 	Encoder *struct {
 		ends
@@ -78,7 +78,7 @@ func (v *VAE) Decode(latent *ggml.Tensor) *ggml.Tensor {
 	if v.BeforeDecoder != nil {
 		x = v.BeforeDecoder.Forward2D(x)
 	}
-	x = v.levels(d.Levels, v.middle(&d.ends, d.In.Forward2D(x).Narrow()))
+	x = v.levels(d.Levels, v.middle(&d.ends, d.In.Forward2D(x).Autocast()))
 	x = d.Out.Forward2D(v.norm(&d.Norm, x).SiLU())
 	return x.Shift(1).Scale(0.5).Clamp(0, 1).RequireShape(1, latent.Dim(1)*v.Ratio(), latent.Dim(2)*v.Ratio(), 3)
 }
@@ -86,7 +86,7 @@ func (v *VAE) Decode(latent *ggml.Tensor) *ggml.Tensor {
 // Encode is the reverse of Decode. It gives the mean of the latent's distribution.
 func (v *VAE) Encode(pixels *ggml.Tensor) *ggml.Tensor {
 	e := v.Encoder
-	x := v.middle(&e.ends, v.levels(e.Levels, e.In.Forward2D(pixels.Scale(2).Shift(-1)).Narrow()))
+	x := v.middle(&e.ends, v.levels(e.Levels, e.In.Forward2D(pixels.Scale(2).Shift(-1)).Autocast()))
 	x = e.Out.Forward2D(v.norm(&e.Norm, x).SiLU())
 	if v.AfterEncoder != nil {
 		x = v.AfterEncoder.Forward2D(x)
@@ -106,7 +106,7 @@ func (v *VAE) levels(levels []level, x *ggml.Tensor) *ggml.Tensor {
 		}
 		if l.Down != nil {
 			l.Down.Weight.RequireShape(x.Dim(3), x.Dim(3), 3, 3)
-			x = l.Down.Forward(x, ggml.Window{Stride: [3]int{1, 2, 2}, After: [3]int{0, 1, 1}}).Narrow()
+			x = l.Down.Forward(x, ggml.Window{Stride: [3]int{1, 2, 2}, After: [3]int{0, 1, 1}}).Autocast()
 		}
 		if l.Up != nil {
 			x = l.Up.Upsample2D(x)
@@ -116,11 +116,11 @@ func (v *VAE) levels(levels []level, x *ggml.Tensor) *ggml.Tensor {
 }
 
 func (v *VAE) residual(r *residual, x *ggml.Tensor) *ggml.Tensor {
-	h := r.First.Forward2D(v.norm(&r.FirstNorm, x).SiLU()).Narrow()
+	h := r.First.Forward2D(v.norm(&r.FirstNorm, x).SiLU()).Autocast()
 	if r.Shortcut != nil {
-		x = r.Shortcut.Forward2D(x).Narrow()
+		x = r.Shortcut.Forward2D(x).Autocast()
 	}
-	return r.Second.Forward2D(v.norm(&r.SecondNorm, h).SiLU()).RequireShape(x.Shape...).Add(x).Narrow()
+	return r.Second.Forward2D(v.norm(&r.SecondNorm, h).SiLU()).RequireShape(x.Shape...).Add(x).Autocast()
 }
 
 // middle has one head of attention, as wide as the picture has channels.
@@ -129,6 +129,6 @@ func (v *VAE) middle(e *ends, x *ggml.Tensor) *ggml.Tensor {
 	a := &e.Attention
 	h := v.norm(&a.Norm, x)
 	head := func(c *nn.Conv) *ggml.Tensor { return c.Forward2D(h).Reshape(-1, 1, x.Dim(3)) }
-	h = ggml.Attention(head(&a.Query), head(&a.Key), head(&a.Value), false).Reshape(x.Shape...)
-	return v.residual(&e.Second, a.Out.Forward2D(h).Add(x).Narrow())
+	h = ggml.Attention(head(&a.Query), head(&a.Key), head(&a.Value), ggml.AttentionOptions{}).Reshape(x.Shape...)
+	return v.residual(&e.Second, a.Out.Forward2D(h).Add(x).Autocast())
 }

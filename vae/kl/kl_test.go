@@ -7,6 +7,7 @@ import (
 
 	"github.com/reel/reel/assets"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
@@ -51,7 +52,7 @@ func TestRealSizeFitsThreeGiB(t *testing.T) {
 	v := testenv.Must(Load(set, flux))(t)
 	for _, output := range []*ggml.Tensor{v.Decode(ggml.Input("", ggml.F32, 1, 128, 128, 16)), v.Encode(ggml.Input("", ggml.F32, 1, 1024, 1024, 3))} {
 		for matrix, limit := range map[ggml.Type]int{ggml.F32: 3100 << 20, ggml.BF16: 1600 << 20} {
-			if arena := ggml.Compile(ggml.Target{Matrix: matrix, Fuses: true}, output).Arena; arena > limit {
+			if arena := compiler.Compile(compiler.Target{MatrixType: matrix, Fuses: true}, output).Arena; arena > limit {
 				t.Errorf("%v takes %d MiB in %s", output.Shape, arena>>20, matrix)
 			}
 		}

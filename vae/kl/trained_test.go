@@ -10,6 +10,7 @@ import (
 
 	"github.com/reel/reel/backends"
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
 	"github.com/reel/reel/media"
@@ -55,10 +56,10 @@ func TestTrainedWeightsMatchDiffusers(t *testing.T) {
 			defer func() { _ = backend.Close() }() // the results have been read
 			for _, c := range []struct {
 				name      string
-				precision ggml.Precision
+				precision compiler.Precision
 				limit     float64
-			}{{"f32", ggml.Exact, 2e-5}, {"auto", ggml.Fast, 2e-2}} {
-				if c.precision != ggml.Exact && reflect.DeepEqual(backend.Target(c.precision), backend.Target(ggml.Exact)) {
+			}{{"f32", compiler.Exact, 2e-5}, {"auto", compiler.Fast, 2e-2}} {
+				if c.precision != compiler.Exact && reflect.DeepEqual(backend.Target(c.precision), backend.Target(compiler.Exact)) {
 					t.Log("auto is f32 on this device")
 					continue
 				}
@@ -74,10 +75,10 @@ func TestTrainedWeightsMatchDiffusers(t *testing.T) {
 	}
 }
 
-func compute(t *testing.T, backend ggml.Backend, precision ggml.Precision, outputs []*ggml.Tensor) [][]float32 {
+func compute(t *testing.T, backend compiler.Backend, precision compiler.Precision, outputs []*ggml.Tensor) [][]float32 {
 	free := testenv.Must(backend.FreeMemory())(t)
-	plan := testenv.Must(ggml.Fit(backend, backend.Target(precision), free, false, outputs...))(t)
-	program := testenv.Must(ggml.Load(t.Context(), backend, plan))(t)
+	plan := testenv.Must(compiler.Fit(backend, backend.Target(precision), free, false, outputs...))(t)
+	program := testenv.Must(compiler.Load(t.Context(), backend, plan))(t)
 	defer func() { _ = program.Close() }() // the results have been read
 	values := make([][]float32, len(outputs))
 	err := program.Run(t.Context(), func(i int, data []byte) error {

@@ -59,7 +59,7 @@ func (v *VAE) Decode(tokens *ggml.Tensor) (mel, waveform *ggml.Tensor) {
 			x = level.Residuals[i].forward(x)
 		}
 		if level.Up != nil {
-			x = level.Up.forward(x.Stretch(1, 2).Stretch(2, 2))
+			x = level.Up.forward(x.RepeatInterleave(1, 2).RepeatInterleave(2, 2))
 			x = x.Slice(1, 1, x.Dim(1))
 		}
 	}

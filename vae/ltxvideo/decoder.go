@@ -32,7 +32,7 @@ func (v *VAE) Decode(latent *ggml.Tensor, pieceValues int) []*ggml.Tensor {
 	return inPieces(v.restored(latent), stages, pieceValues)
 }
 
-func activate(x *ggml.Tensor, _ bool) *ggml.Tensor { return x.RMSNorm(1e-8).SiLU().Narrow() }
+func activate(x *ggml.Tensor, _ bool) *ggml.Tensor { return x.RMSNorm(1e-8).SiLU().Autocast() }
 
 // unfold spreads channels over time, rows and columns. The clip's first latent frame stands for one frame only,
 // so doubling time drops the very first.
@@ -40,7 +40,7 @@ func unfold(by [3]int) stage {
 	drop := by[0] - 1
 	return func(x *ggml.Tensor, _ bool) *ggml.Tensor {
 		frames, rows, columns := x.Dim(0), x.Dim(1), x.Dim(2)
-		x = x.Narrow().Reshape(frames, rows, columns, -1, by[0], by[1]*by[2]).Permute(0, 4, 1, 2, 5, 3)
+		x = x.Autocast().Reshape(frames, rows, columns, -1, by[0], by[1]*by[2]).Permute(0, 4, 1, 2, 5, 3)
 		x = x.Reshape(frames*by[0], rows, columns, by[1], -1).Permute(0, 1, 3, 2, 4)
 		x = x.Reshape(frames*by[0], rows*by[1], columns*by[2], -1).Slice(0, drop, frames*by[0])
 		drop = 0

@@ -23,7 +23,7 @@ func (v *VAE) Encode(pixels *ggml.Tensor) *ggml.Tensor {
 			x = down(block.Resample, x, upFactors[len(upFactors)-1-i/2])
 		}
 		for _, r := range block.Residuals {
-			x = causal(&r.Second, activate(causal(&r.First, activate(x, true)), true)).RequireShape(x.Shape...).Add(x).Narrow()
+			x = causal(&r.Second, activate(causal(&r.First, activate(x, true)), true)).RequireShape(x.Shape...).Add(x).Autocast()
 		}
 	}
 	x = causal(&v.Encoder.Out, activate(x, true)).Slice(-1, 0, v.Mean.Len()) // the last channel is the variance
@@ -38,8 +38,8 @@ func causal(conv *nn.Conv, x *ggml.Tensor) *ggml.Tensor {
 // down shrinks time, rows and columns. Its skip path averages runs of channels.
 func down(conv *nn.Conv, x *ggml.Tensor, by [3]int) *ggml.Tensor {
 	x = x.PadEdge(0, by[0]-1, 0)
-	y := fold(causal(conv, x).Narrow(), by)
-	return y.Add(fold(x, by).Reshape(y.Len(), -1).Mean().Reshape(y.Shape...)).Narrow()
+	y := fold(causal(conv, x).Autocast(), by)
+	return y.Add(fold(x, by).Reshape(y.Len(), -1).Mean().Reshape(y.Shape...)).Autocast()
 }
 
 // fold moves each voxel's place within its cell into the channels, where it counts fastest.

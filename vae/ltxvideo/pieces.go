@@ -67,7 +67,7 @@ func convolve(conv *nn.Conv) stage {
 	before := 1
 	return func(x *ggml.Tensor, last bool) *ggml.Tensor {
 		conv.Weight.RequireShape(conv.Weight.Dim(0), x.Dim(3), 3, 3, 3)
-		x = joined(held, x.Narrow())
+		x = joined(held, x.Autocast())
 		held = tail(x, max(0, x.Dim(0)-2))
 		window := ggml.Window{Before: [3]int{before, 1, 1}, After: [3]int{0, 1, 1}, RepeatFrames: true}
 		if last {
@@ -85,12 +85,12 @@ func plusInput(inner stage) stage {
 	var held *ggml.Tensor
 	return func(x *ggml.Tensor, last bool) *ggml.Tensor {
 		y := inner(x, last)
-		held = joined(held, x.Narrow())
+		held = joined(held, x.Autocast())
 		if y == nil {
 			return nil
 		}
 		input := held.Slice(0, 0, y.Dim(0))
 		held = tail(held, y.Dim(0))
-		return y.RequireShape(input.Shape...).Add(input).Narrow()
+		return y.RequireShape(input.Shape...).Add(input).Autocast()
 	}
 }

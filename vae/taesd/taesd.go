@@ -29,7 +29,7 @@ type block struct {
 	Third  nn.Conv `weight:"conv.4"`
 }
 
-func relu(x *ggml.Tensor) *ggml.Tensor { return x.AtLeast(0).Narrow() }
+func relu(x *ggml.Tensor) *ggml.Tensor { return x.AtLeast(0).Autocast() }
 
 func (b *block) forward(x *ggml.Tensor) *ggml.Tensor {
 	return relu(b.Third.Forward2D(relu(b.Second.Forward2D(relu(b.First.Forward2D(x))))).Add(x))
@@ -75,9 +75,9 @@ func (v *VAE) Decode(latent *ggml.Tensor) *ggml.Tensor {
 
 // Encode is the reverse of Decode.
 func (v *VAE) Encode(pixels *ggml.Tensor) *ggml.Tensor {
-	x := v.encoder.rest(v.encoder.in.Forward2D(pixels).Narrow(), func(x, kernel *ggml.Tensor) *ggml.Tensor {
+	x := v.encoder.rest(v.encoder.in.Forward2D(pixels).Autocast(), func(x, kernel *ggml.Tensor) *ggml.Tensor {
 		pad := [3]int{0, 1, 1}
-		return x.Conv(nn.Kernel(kernel), ggml.Window{Stride: [3]int{1, 2, 2}, Before: pad, After: pad}).Narrow()
+		return x.Conv(nn.Kernel(kernel), ggml.Window{Stride: [3]int{1, 2, 2}, Before: pad, After: pad}).Autocast()
 	})
 	return x.RequireShape(1, pixels.Dim(1)/v.Ratio(), pixels.Dim(2)/v.Ratio(), v.Channels())
 }

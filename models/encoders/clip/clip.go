@@ -53,7 +53,7 @@ func (e *Encoder) States(chunk []int32) []*ggml.Tensor {
 func (e *Encoder) forward(l *layer, x *ggml.Tensor) *ggml.Tensor {
 	q, k, v := l.project(l.AttentionNorm.Forward(x))
 	split := func(t *ggml.Tensor) *ggml.Tensor { return t.RequireShape(x.Shape...).Reshape(x.Dim(0), e.heads, -1) }
-	x = x.Add(l.Out.Forward(ggml.Attention(split(q), split(k), split(v), true).Reshape(x.Shape...)))
+	x = x.Add(l.Out.Forward(ggml.Attention(split(q), split(k), split(v), ggml.AttentionOptions{Causal: true}).Reshape(x.Shape...)))
 	wide := l.Up.Forward(l.FeedNorm.Forward(x))
 	if e.quickGELU {
 		const slope = 1.702 // t·sigmoid(slope·t), in a form that fuses

@@ -83,10 +83,10 @@ func (a *Attention) Rotation(tokens int, base, stretch float64) Rotation {
 func (a *Attention) Forward(x *ggml.Tensor, r Rotation, norming Norming) *ggml.Tensor {
 	tokens, size := x.Dim(0), a.QueryNorm.Gain.Len()
 	h := a.Norm.Forward(x, norming)
-	q := a.QueryNorm.Forward(a.Query.Forward(h).Reshape(tokens, -1, size), norming).Rotate(r.cos, r.sin)
-	k := a.KeyNorm.Forward(a.Key.Forward(h).Reshape(tokens, -1, size), norming).Rotate(r.cos, r.sin)
+	q := a.QueryNorm.Forward(a.Query.Forward(h).Reshape(tokens, -1, size), norming).RoPE(r.cos, r.sin)
+	k := a.KeyNorm.Forward(a.Key.Forward(h).Reshape(tokens, -1, size), norming).RoPE(r.cos, r.sin)
 	v := a.Value.Forward(h).Reshape(tokens, -1, size)
-	return a.Out.Forward(ggml.Attention(q, k, v, true).Reshape(tokens, -1))
+	return a.Out.Forward(ggml.Attention(q, k, v, ggml.AttentionOptions{Causal: true}).Reshape(tokens, -1))
 }
 
 // FeedForward is a gated layer with a norm before it.

@@ -2,7 +2,10 @@
 
 package simd
 
-import "github.com/reel/reel/ggml"
+import (
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
+)
 
 func setAVX2() *Set {
 	s := plainSet()
@@ -61,7 +64,7 @@ func widenF16AVX2(dst []float32, src []byte)
 func widenBF16AVX2(dst []float32, src []byte)
 
 //go:noescape
-func expandAVX2(dst []float32, group *ggml.Unpacked)
+func expandAVX2(dst []float32, group *blocks.Unpacked)
 
 //go:noescape
 func addByValueAVX2(dst []float32, with []float32, rows int, cols int, stride int)

@@ -2,7 +2,10 @@
 
 package simd
 
-import "github.com/reel/reel/ggml"
+import (
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
+)
 
 func setAVX512() *Set {
 	s := plainSet()
@@ -69,7 +72,7 @@ func widenF16AVX512(dst []float32, src []byte)
 func widenBF16AVX512(dst []float32, src []byte)
 
 //go:noescape
-func expandAVX512(dst []float32, group *ggml.Unpacked)
+func expandAVX512(dst []float32, group *blocks.Unpacked)
 
 //go:noescape
 func addByValueAVX512(dst []float32, with []float32, rows int, cols int, stride int)

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
 )
 
 const plainWidth = 4
@@ -21,7 +22,7 @@ func plainSet() *Set {
 		Filter:     plainFilter,
 		widenF16:   ggml.F16.Decode,
 		widenBF16:  ggml.BF16.Decode,
-		expand:     func(dst []float32, group *ggml.Unpacked) { group.Expand(dst) },
+		expand:     func(dst []float32, group *blocks.Unpacked) { group.Expand(dst) },
 		transpose8: plainTranspose8,
 	}
 	for f, combine := range [...]func(a, b float32) float32{

@@ -2,7 +2,10 @@
 // The assembly checks no bounds.
 package simd
 
-import "github.com/reel/reel/ggml"
+import (
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
+)
 
 //go:generate go run ./gen
 
@@ -67,7 +70,7 @@ type Set struct {
 
 	// These take a multiple of 16 values.
 	widenF16, widenBF16 func(dst []float32, src []byte)
-	expand              func(dst []float32, group *ggml.Unpacked)
+	expand              func(dst []float32, group *blocks.Unpacked)
 	// transpose8 sets dst[k·width + r] = src[r·stride + k] for 8 rows and a multiple of 8 columns.
 	transpose8 func(dst, src []float32, cols, width, stride int)
 }
@@ -86,8 +89,8 @@ func TileFor(tiles []Tile, n int) Tile {
 	return best
 }
 
-// Decode converts the first len(dst) values of src, like ggml.Type.Decode. group is scratch space.
-func (s *Set) Decode(dst []float32, src []byte, t ggml.Type, group *ggml.Unpacked) {
+// Decode converts the first len(dst) values of src, like blocks.Dequantize. group is scratch space.
+func (s *Set) Decode(dst []float32, src []byte, t ggml.Type, group *blocks.Unpacked) {
 	done := len(dst) &^ 15
 	switch {
 	case done == 0:
@@ -99,17 +102,17 @@ func (s *Set) Decode(dst []float32, src []byte, t ggml.Type, group *ggml.Unpacke
 		for i := range group.Scale {
 			group.Scale[i], group.Offset[i] = 1, 0
 		}
-		for at := 0; at < done; at += ggml.UnpackedValues {
+		for at := 0; at < done; at += blocks.UnpackedValues {
 			n := copy(group.Level[:], src[at:done])
 			s.expand(dst[at:at+n], group)
 		}
-	case t.Quantised():
-		for full := t.Bytes(ggml.UnpackedValues); len(dst) > 0; {
-			n, size := ggml.UnpackedValues, full
+	case t.Quantized():
+		for full := t.Bytes(blocks.UnpackedValues); len(dst) > 0; {
+			n, size := blocks.UnpackedValues, full
 			if len(dst) < n {
 				n, size = len(dst), t.Bytes(len(dst))
 			}
-			t.Unpack(group, src[:size])
+			blocks.Unpack(t, group, src[:size])
 			s.expand(dst[:n], group)
 			dst, src = dst[n:], src[size:]
 		}
@@ -118,7 +121,7 @@ func (s *Set) Decode(dst []float32, src []byte, t ggml.Type, group *ggml.Unpacke
 		done = 0
 	}
 	if done < len(dst) {
-		t.Decode(dst[done:], src[t.Bytes(done):])
+		blocks.Dequantize(t, dst[done:], src[t.Bytes(done):])
 	}
 }
 

@@ -118,7 +118,7 @@ func (a *assembler) widening() {
 		a.op("VPSLLD $16, V0, V0")
 	})
 
-	a.function("expand", "dst []float32, group *ggml.Unpacked", "s.expand = %s", func() {
+	a.function("expand", "dst []float32, group *blocks.Unpacked", "s.expand = %s", func() {
 		a.arguments("dst_base", "DI", "dst_len", "CX", "group", "SI")
 		a.op("LEAQ 256(SI), BX") // the scales, with the offsets 64 bytes on
 		a.repeat("CX", 16, func() {

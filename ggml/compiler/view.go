@@ -1,31 +1,35 @@
-package ggml
+package compiler
 
-import "slices"
+import (
+	"slices"
 
-// Block is the storage behind views: a weight, or a range of a plan's arena.
-type Block struct {
-	Weight *Tensor // nil for a block in the arena
-	Offset int     // in the arena, in bytes
-	Size   int     // in bytes
+	"github.com/reel/reel/ggml"
+)
+
+// Buffer is the storage behind views: a weight, or a range of a plan's arena.
+type Buffer struct {
+	Weight *ggml.Tensor // nil for a buffer in the arena
+	Offset int          // in the arena, in bytes
+	Size   int          // in bytes
 	// Streamed says that a weight has no place of its own on the device, and is uploaded again in each run.
 	Streamed bool
 }
 
-// View reads a block as a tensor. Offset and Strides count values; a stride may be zero or negative.
-// A view of a quantised type is always dense, and made of whole blocks of a weight.
+// View reads a buffer as a tensor. Offset and Strides count values; a stride may be zero or negative.
+// A view of a quantized type is always dense, and made of whole blocks of a weight.
 type View struct {
-	Block          *Block
-	Type           Type
+	Buffer         *Buffer
+	Type           ggml.Type
 	Offset         int
 	Shape, Strides []int
 }
 
-func denseView(block *Block, t Type, shape []int) View {
+func denseView(buffer *Buffer, t ggml.Type, shape []int) View {
 	strides := make([]int, len(shape))
 	for axis := range shape {
 		strides[axis] = count(shape[axis+1:])
 	}
-	return View{Block: block, Type: t, Shape: shape, Strides: strides}
+	return View{Buffer: buffer, Type: t, Shape: shape, Strides: strides}
 }
 
 // Len is the number of values.
@@ -43,8 +47,8 @@ func (v View) dense() bool {
 	return true
 }
 
-// whole reports whether the view reads each value of its block once, in order.
-func (v View) whole() bool { return v.dense() && v.Type.Bytes(v.Len()) == v.Block.Size }
+// whole reports whether the view reads each value of its buffer once, in order.
+func (v View) whole() bool { return v.dense() && v.Type.Bytes(v.Len()) == v.Buffer.Size }
 
 // reshaped gives the view another shape, if strides can express that.
 func (v View) reshaped(shape ...int) (View, bool) {
@@ -60,7 +64,8 @@ func (v View) reshaped(shape ...int) (View, bool) {
 			return View{}, false
 		}
 		strides[axis] = stride
-		left, stride = left/size, stride*size
+		left /= size
+		stride *= size
 	}
 	v.Shape, v.Strides = shape, strides
 	return v, true
@@ -110,7 +115,8 @@ func (v View) permuted(order []int) View {
 }
 
 func (v View) sliced(axis, start int, shape []int) View {
-	v.Offset, v.Shape = v.Offset+start*v.Strides[axis], shape
+	v.Offset += start * v.Strides[axis]
+	v.Shape = shape
 	return v
 }
 
@@ -133,7 +139,7 @@ func (v View) broadcast(shape []int) View {
 	return v
 }
 
-// asOperand reshapes the view to [rows, cols] with rising rows and a column stride of 0 or 1, if it can.
+// asOperand reshapes the view to [rows, cols] with no negative row stride and a column stride of 0 or 1, if it can.
 func (v View) asOperand(rows, cols int) (View, bool) {
 	m, ok := v.reshaped(rows, cols)
 	return m, ok && m.Strides[0] >= 0 && (m.Strides[1] == 0 || m.Strides[1] == 1)
@@ -146,4 +152,13 @@ func matrixShape(shape []int) (rows, cols int) {
 	}
 	cols = shape[len(shape)-1]
 	return count(shape) / cols, cols
+}
+
+// count is the number of values in a shape.
+func count(shape []int) int {
+	n := 1
+	for _, size := range shape {
+		n *= size
+	}
+	return n
 }

@@ -1,9 +1,11 @@
-package ggml
+package compiler
 
 import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"github.com/reel/reel/ggml"
 )
 
 // MemoryError says that a plan cannot be made small enough for a device. It wraps ErrOutOfMemory.
@@ -17,23 +19,27 @@ func (*MemoryError) Unwrap() error { return ErrOutOfMemory }
 
 // Fit plans the outputs for the memory that is free. Weights that do not fit are streamed. If there is memory to
 // spare and the weights serve many times, what depends on them alone is computed once.
-func Fit(backend Backend, target Target, free int, reused bool, outputs ...*Tensor) (*Plan, error) {
+func Fit(backend Backend, target Target, free int, reused bool, outputs ...*ggml.Tensor) (*Plan, error) {
 	// A job far beyond the device would be split into millions of instructions before that showed.
-	if slices.ContainsFunc(ancestors(outputs), func(t *Tensor) bool { return t.Op > OpCopy && t.Len() > free/16 }) {
+	large := func(t *ggml.Tensor) bool { return t.Op > ggml.OpCopy && t.Len() > free/16 }
+	if slices.ContainsFunc(ggml.Ancestors(outputs), large) {
 		whole := target
 		whole.MaxBuffer, whole.MaxWork = 0, 0
-		if need := Compile(whole, outputs...).Arena; need > 2*free {
+		need := Compile(whole, outputs...).Arena
+		if need > 2*free {
 			return nil, &MemoryError{need, free}
 		}
 	}
 	plan := Compile(target, outputs...)
-	switch spare := free - backend.Memory(plan); {
-	case spare >= 0 && reused && target.Matrix != F32: // beside F32 products, widening costs next to nothing
-		target.Keep = min(spare-spare/8, cmp.Or(target.MaxKeep, spare))
-		if kept := Compile(target, outputs...); backend.Memory(kept) <= free {
-			plan = kept
+	spare := free - backend.Memory(plan)
+	switch {
+	case spare >= 0 && reused && target.MatrixType != ggml.F32: // beside F32 matmuls, dequantizing costs next to nothing
+		target.HoistBytes = min(spare-spare/8, cmp.Or(target.MaxHoistBytes, spare))
+		hoisted := Compile(target, outputs...)
+		if backend.Memory(hoisted) <= free {
+			plan = hoisted
 		}
-	case spare < 0 && target.Streams:
+	case spare < 0 && target.StreamsWeights:
 		target.MaxWeight = min(max((free-plan.Arena)/16, 64<<10), 128<<20)
 		plan = Compile(target, outputs...)
 		plan.stream(free - (backend.Memory(plan) - plan.ResidentBytes()))
@@ -44,14 +50,14 @@ func Fit(backend Backend, target Target, free int, reused bool, outputs ...*Tens
 	return plan, nil
 }
 
-// stream shares some bytes between the ring and the weights that stay. Those are spread evenly over the plan, so
+// stream divides a budget of bytes between the ring and the weights that stay. Those are spread evenly over the plan, so
 // that the upload of the others is too.
 func (p *Plan) stream(budget int) {
 	const usefulRing = 768 << 20 // holds a block of the largest model for all passes of a step
 	largest := 0
 	for _, in := range p.Instrs {
 		size := 0
-		in.Reads(func(b *Block) {
+		in.Reads(func(b *Buffer) {
 			if b.Weight != nil {
 				size += Aligned(b.Size)
 			}
@@ -59,13 +65,15 @@ func (p *Plan) stream(budget int) {
 		largest = max(largest, size)
 	}
 	p.Ring = Aligned(max(4*largest, min(usefulRing, budget/2)))
-	if limit := p.bufferLimit(); p.Ring > limit {
+	if limit := p.allocationLimit(); p.Ring > limit {
 		p.Ring = (p.Ring + limit - 1) / limit * limit
 	}
-	share, credit := float64(budget-p.Ring)/float64(p.ResidentBytes()), 0.0
+	fraction := float64(budget-p.Ring) / float64(p.ResidentBytes()) // of the weights that can stay
+	credit := 0.0
 	for _, b := range p.Weights {
 		size := float64(Aligned(b.Size))
-		if credit += share * size; credit >= size {
+		credit += fraction * size
+		if credit >= size {
 			credit -= size
 		} else {
 			b.Streamed = true

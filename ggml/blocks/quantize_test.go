@@ -1,4 +1,4 @@
-package ggml_test
+package blocks_test
 
 import (
 	"encoding/json"
@@ -9,11 +9,12 @@ import (
 	"testing"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 )
 
-// sample gives the values of tools/quantiser_errors.py.
+// sample gives the values of tools/quantizer_errors.py.
 func sample(kind string) []float32 {
 	values := ggml.Reinterpret[float32](seeded.Tensor(kind, 1<<16).Data)
 	for i, v := range values {
@@ -43,10 +44,10 @@ func sample(kind string) []float32 {
 func roundTrip(t *testing.T, kind ggml.Type, values []float32) []float32 {
 	t.Helper()
 	stored, back := slices.Repeat([]byte{0xff}, kind.Bytes(len(values))), make([]float32, len(values))
-	if !kind.Store(stored, values) {
+	if !blocks.Quantize(kind, stored, values) {
 		t.Fatalf("%s refuses %v", kind, values)
 	}
-	kind.Decode(back, stored)
+	blocks.Dequantize(kind, back, stored)
 	return back
 }
 
@@ -59,12 +60,12 @@ func rmsError(a, b []float32) (sum float64) {
 
 func TestErrorIsNoWorseThanGgmls(t *testing.T) {
 	var theirs map[string]map[string]float64
-	if err := json.Unmarshal(testenv.Must(os.ReadFile("testdata/quantiser_errors.json"))(t), &theirs); err != nil || len(theirs) == 0 {
+	if err := json.Unmarshal(testenv.Must(os.ReadFile("testdata/quantizer_errors.json"))(t), &theirs); err != nil || len(theirs) == 0 {
 		t.Fatal(err)
 	}
 	for data, errors := range theirs {
 		values := sample(data)
-		for _, kind := range slices.DeleteFunc(ggml.Storable(), ggml.Type.Float) {
+		for _, kind := range slices.DeleteFunc(blocks.Quantizable(), ggml.Type.Float) {
 			ratio := rmsError(values, roundTrip(t, kind, values)) / errors[kind.String()]
 			if t.Logf("%s %s %.3f", data, kind, ratio); !(ratio <= 1) {
 				t.Errorf("%s of %s values has %.4f times ggml's error", kind, data, ratio)
@@ -84,7 +85,7 @@ func TestOddBlocksComeBackClose(t *testing.T) {
 		for i := range values {
 			values[i] = choices[random.IntN(len(choices))]
 		}
-		for _, kind := range slices.DeleteFunc(ggml.Storable(), ggml.Type.Float) {
+		for _, kind := range slices.DeleteFunc(blocks.Quantizable(), ggml.Type.Float) {
 			if got := rmsError(values, roundTrip(t, kind, values)); !(got <= 0.2*float64(max(slices.Max(values), -slices.Min(values)))+0x1p-24) {
 				t.Fatalf("%s of %v is off by %v", kind, choices, got)
 			}
@@ -102,26 +103,26 @@ func TestWeightsTrainedForQ40StayExact(t *testing.T) {
 	}
 }
 
-func TestStoreRefusesWhatWouldNotBeFinite(t *testing.T) {
-	for _, kind := range ggml.Storable()[1:] {
+func TestQuantizeRefusesWhatWouldNotBeFinite(t *testing.T) {
+	for _, kind := range blocks.Quantizable()[1:] {
 		for _, v := range []float64{math.NaN(), math.Inf(-1), math.MaxFloat32, -1e9, 65520, 65519} {
 			values := make([]float32, 256)
 			values[100] = float32(v)
 			fits := v == 65519 || v == 65520 && kind != ggml.F16 || v == -1e9 && kind == ggml.BF16
-			if kind.Store(make([]byte, 1024), values) != fits {
+			if blocks.Quantize(kind, make([]byte, 1024), values) != fits {
 				t.Errorf("%s storing %v: want %v", kind, v, fits)
 			}
 		}
 	}
 }
 
-func BenchmarkStore(b *testing.B) {
+func BenchmarkQuantize(b *testing.B) {
 	values := sample("normal")
-	for _, kind := range ggml.Storable() {
+	for _, kind := range blocks.Quantizable() {
 		b.Run(kind.String(), func(b *testing.B) {
 			stored := make([]byte, kind.Bytes(len(values)))
 			for b.Loop() {
-				kind.Store(stored, values)
+				blocks.Quantize(kind, stored, values)
 			}
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N*len(values)), "ns/value")
 		})

@@ -1,11 +1,15 @@
-package ggml
+package blocks
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/reel/reel/ggml"
+)
 
 // UnpackedValues is the number of values that an Unpacked holds.
 const UnpackedValues = 256
 
-// Unpacked is the form that all quantised types share once their bits are sorted out:
+// Unpacked is the form that all quantized types share once their bits are sorted out:
 // value i is Scale[i/16]·Level[i] + Offset[i/16], with Level read as a signed byte.
 // The CPU kernels depend on the order of the fields.
 type Unpacked struct {
@@ -20,40 +24,40 @@ func (u *Unpacked) Expand(dst []float32) {
 	}
 }
 
-// Unpack fills u from whole blocks of a quantised type, UnpackedValues at most.
-func (t Type) Unpack(u *Unpacked, src []byte) {
+// Unpack fills u from whole blocks of a quantized type, UnpackedValues at most.
+func Unpack(t ggml.Type, u *Unpacked, src []byte) {
 	switch t {
-	case Q2_K:
+	case ggml.Q2_K:
 		u.q2k(src)
-	case Q3_K:
+	case ggml.Q3_K:
 		u.q3k(src)
-	case Q4_K:
+	case ggml.Q4_K:
 		u.q4k(src, src[16:], noBits[:])
-	case Q5_K:
+	case ggml.Q5_K:
 		u.q4k(src, src[48:], src[16:])
-	case Q6_K:
+	case ggml.Q6_K:
 		u.q6k(src)
-	case IQ4_XS:
+	case ggml.IQ4_XS:
 		u.iq4xs(src)
-	case IQ1_S:
+	case ggml.IQ1_S:
 		u.iq1s(src)
-	case IQ1_M:
+	case ggml.IQ1_M:
 		u.iq1m(src)
-	case IQ2_XXS:
+	case ggml.IQ2_XXS:
 		u.iq2xxs(src)
-	case IQ2_XS:
+	case ggml.IQ2_XS:
 		u.iq2xs(src)
-	case IQ2_S:
+	case ggml.IQ2_S:
 		u.iq2s(src)
-	case IQ3_XXS:
+	case ggml.IQ3_XXS:
 		u.iq3xxs(src)
-	case IQ3_S:
+	case ggml.IQ3_S:
 		u.iq3s(src)
-	case TQ1_0:
+	case ggml.TQ1_0:
 		u.tq10(src)
-	case TQ2_0:
+	case ggml.TQ2_0:
 		u.tq20(src)
-	case F4E2M1:
+	case ggml.F4E2M1:
 		u.e2m1(src)
 	default:
 		u.shortBlocks(t, src)
@@ -61,19 +65,19 @@ func (t Type) Unpack(u *Unpacked, src []byte) {
 }
 
 // shortBlocks unpacks the types of which several blocks fill an Unpacked.
-func (u *Unpacked) shortBlocks(t Type, src []byte) {
+func (u *Unpacked) shortBlocks(t ggml.Type, src []byte) {
 	values := t.BlockValues()
 	size := t.Bytes(values)
 	for block := range len(src) / size {
 		b := src[block*size:][:size]
 		switch t {
-		case MXFP4:
+		case ggml.MXFP4:
 			u.mxfp4(block*values, b)
-		case NVFP4:
+		case ggml.NVFP4:
 			u.nvfp4(block*values, b)
-		case Q1_0:
+		case ggml.Q1_0:
 			u.q10(block*values, b)
-		case Q2_0:
+		case ggml.Q2_0:
 			u.q20(block*values, b)
 		default:
 			u.smallBlock(t, block, b)
@@ -88,7 +92,7 @@ var noBits [32]byte
 
 func word(b []byte, at int) uint64 { return binary.LittleEndian.Uint64(b[at:]) }
 
-func half(b []byte, at int) float32 { return fromF16(binary.LittleEndian.Uint16(b[at:])) }
+func half(b []byte, at int) float32 { return ggml.FromF16(binary.LittleEndian.Uint16(b[at:])) }
 
 // put stores eight levels less a bias, without a borrow between them.
 func (u *Unpacked) put(at int, levels, bias uint64) {
@@ -104,24 +108,24 @@ func (u *Unpacked) scale32(block int, scale, offset float32) {
 
 // smallBlock unpacks the types with 32 values a block: a scale, perhaps a minimum, perhaps a fifth bit for
 // each value, and 16 bytes whose low nibbles come first.
-func (u *Unpacked) smallBlock(t Type, block int, b []byte) {
+func (u *Unpacked) smallBlock(t ggml.Type, block int, b []byte) {
 	var offset float32
 	var fifth, bias uint64
 	switch t {
-	case Q4_0:
+	case ggml.Q4_0:
 		bias = 8
-	case Q4_1:
+	case ggml.Q4_1:
 		offset = half(b, 2)
-	case Q5_0:
+	case ggml.Q5_0:
 		fifth, bias = uint64(binary.LittleEndian.Uint32(b[2:])), 16
-	case Q5_1:
+	case ggml.Q5_1:
 		fifth, offset = uint64(binary.LittleEndian.Uint32(b[4:])), half(b, 2)
 	}
 	u.scale32(block, half(b, 0), offset)
 	switch t {
-	case Q8_0:
+	case ggml.Q8_0:
 		copy(u.Level[32*block:], b[2:])
-	case IQ4_NL:
+	case ggml.IQ4_NL:
 		u.nonLinear(32*block, b[2:])
 	default:
 		for i := 0; i < 32; i += 8 {

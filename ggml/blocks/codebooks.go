@@ -1,10 +1,12 @@
-package ggml
+package blocks
 
 import (
 	_ "embed"
 	"encoding/binary"
 	"math/bits"
 	"sync"
+
+	"github.com/reel/reel/ggml"
 )
 
 // Codebooks has the lattice points that the IQ1, IQ2 and IQ3 types index, as ggml defines them (MIT license,
@@ -24,25 +26,26 @@ var (
 	iq1Magnitudes = []int8{-8, 0, 8} // in eighths, to leave room for the shift of an eighth
 	iq2Magnitudes = []int8{8, 25, 43}
 
-	codebooks = map[Type]codebook{
-		IQ2_XXS: {0, 256, iq2Magnitudes},
-		IQ2_XS:  {256, 512, iq2Magnitudes},
-		IQ2_S:   {768, 1024, iq2Magnitudes},
-		IQ3_XXS: {1792, 256, []int8{4, 12, 20, 28, 36, 44, 52, 62}},
-		IQ3_S:   {2048, 512, []int8{1, 3, 5, 7, 9, 11, 13, 15}},
-		IQ1_S:   {2560, 2048, iq1Magnitudes},
-		IQ1_M:   {2560, 2048, iq1Magnitudes},
+	codebooks = map[ggml.Type]codebook{
+		ggml.IQ2_XXS: {0, 256, iq2Magnitudes},
+		ggml.IQ2_XS:  {256, 512, iq2Magnitudes},
+		ggml.IQ2_S:   {768, 1024, iq2Magnitudes},
+		ggml.IQ3_XXS: {1792, 256, []int8{4, 12, 20, 28, 36, 44, 52, 62}},
+		ggml.IQ3_S:   {2048, 512, []int8{1, 3, 5, 7, 9, 11, 13, 15}},
+		ggml.IQ1_S:   {2560, 2048, iq1Magnitudes},
+		ggml.IQ1_M:   {2560, 2048, iq1Magnitudes},
 	}
 )
 
 // CodebookStart is the type's first entry in Codebooks, if it uses them.
-func (t Type) CodebookStart() (start int, ok bool) {
+func CodebookStart(t ggml.Type) (start int, ok bool) {
 	book, ok := codebooks[t]
 	return book.start, ok
 }
 
 // latticePoints has each type's entries with their magnitudes looked up, one in each byte of a word.
-var latticePoints = sync.OnceValue(func() (points [len(typeTraits)][]uint64) {
+var latticePoints = sync.OnceValue(func() [][]uint64 {
+	points := make([][]uint64, len(ggml.Types()))
 	for t, book := range codebooks {
 		digitBits := bits.Len(uint(len(book.magnitudes) - 1))
 		digits := 8
@@ -82,7 +85,7 @@ func evenSigns(packed uint32) byte {
 
 // iq2xxs: a scale, then for each 32 values four indices and a word of 4 x 7 sign bits and 4 scale bits.
 func (u *Unpacked) iq2xxs(b []byte) {
-	d, points := half(b, 0), latticePoints()[IQ2_XXS]
+	d, points := half(b, 0), latticePoints()[ggml.IQ2_XXS]
 	for j := range 8 {
 		group := b[2+8*j:]
 		packed := binary.LittleEndian.Uint32(group[4:])
@@ -104,7 +107,7 @@ func (u *Unpacked) iq2Scales(d float32, nibbles []byte) {
 // iq2xs: a scale, for each 8 values 9 index bits and 7 sign bits, then the scale nibbles.
 func (u *Unpacked) iq2xs(b []byte) {
 	u.iq2Scales(half(b, 0), b[66:])
-	points := latticePoints()[IQ2_XS]
+	points := latticePoints()[ggml.IQ2_XS]
 	for k := range 32 {
 		packed := uint32(binary.LittleEndian.Uint16(b[2+2*k:]))
 		u.putSigned(8*k, points[packed&511], evenSigns(packed>>9))
@@ -114,7 +117,7 @@ func (u *Unpacked) iq2xs(b []byte) {
 // iq2s: a scale, 32 low index bytes, 32 sign bytes, 32 x 2 high index bits, then the scale nibbles.
 func (u *Unpacked) iq2s(b []byte) {
 	u.iq2Scales(half(b, 0), b[74:])
-	points := latticePoints()[IQ2_S]
+	points := latticePoints()[ggml.IQ2_S]
 	for k := range 32 {
 		high := int(b[66+k/4]>>(k%4*2)) & 3
 		u.putSigned(8*k, points[int(b[2+k])|high<<8], b[34+k])
@@ -123,7 +126,7 @@ func (u *Unpacked) iq2s(b []byte) {
 
 // iq3xxs: a scale, an index for each 4 values, then for each 32 values a word of 4 x 7 sign bits and 4 scale bits.
 func (u *Unpacked) iq3xxs(b []byte) {
-	d, points := half(b, 0), latticePoints()[IQ3_XXS]
+	d, points := half(b, 0), latticePoints()[ggml.IQ3_XXS]
 	for j := range 8 {
 		packed := binary.LittleEndian.Uint32(b[66+4*j:])
 		u.scale32(j, d*(0.5+float32(packed>>28))*0.5, 0)
@@ -136,7 +139,7 @@ func (u *Unpacked) iq3xxs(b []byte) {
 
 // iq3s: a scale, 64 low index bytes, 64 high index bits, 32 sign bytes, 8 scale nibbles.
 func (u *Unpacked) iq3s(b []byte) {
-	d, points := half(b, 0), latticePoints()[IQ3_S]
+	d, points := half(b, 0), latticePoints()[ggml.IQ3_S]
 	point := func(n int) uint64 { return points[int(b[2+n])|int(b[66+n/8]>>(n%8)&1)<<8] }
 	for j := range 8 {
 		u.scale32(j, d*float32(1+2*(b[106+j/2]>>(j%2*4)&15)), 0)
@@ -159,7 +162,7 @@ func (u *Unpacked) putShifted(at int, levels uint64, down bool) {
 
 // iq1s: a scale, 32 low index bytes, then for each 32 values 4 x 3 high index bits, 3 scale bits and the shift's sign.
 func (u *Unpacked) iq1s(b []byte) {
-	d, points := half(b, 0), latticePoints()[IQ1_S]
+	d, points := half(b, 0), latticePoints()[ggml.IQ1_S]
 	for j := range 8 {
 		packed := int(binary.LittleEndian.Uint16(b[34+2*j:]))
 		u.scale32(j, d*float32(2*(packed>>12&7)+1)/8, 0)
@@ -172,8 +175,8 @@ func (u *Unpacked) iq1s(b []byte) {
 // iq1m: 32 low index bytes, 32 nibbles of 3 high index bits and the shift's sign, then four 16-bit words. Each has
 // 4 x 3 scale bits, and on top a nibble of the block's F16 scale.
 func (u *Unpacked) iq1m(b []byte) {
-	scales, points := word(b, 48), latticePoints()[IQ1_M]
-	d := fromF16(uint16(scales>>12&0xf | scales>>24&0xf0 | scales>>36&0xf00 | scales>>48&0xf000))
+	scales, points := word(b, 48), latticePoints()[ggml.IQ1_M]
+	d := ggml.FromF16(uint16(scales>>12&0xf | scales>>24&0xf0 | scales>>36&0xf00 | scales>>48&0xf000))
 	for j := range 16 {
 		u.Scale[j] = d * float32(2*(scales>>(j/4*16+j%4*3)&7)+1) / 8
 		u.Offset[j] = 0

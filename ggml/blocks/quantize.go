@@ -1,20 +1,24 @@
-package ggml
+package blocks
 
 import (
 	"encoding/binary"
 	"math"
+
+	"github.com/reel/reel/ggml"
 )
 
-// Storable lists the types that Store writes.
-func Storable() []Type { return []Type{F32, F16, BF16, Q8_0, Q6_K, Q5_K, Q4_K, Q4_0} }
+// Quantizable lists the types that Quantize writes.
+func Quantizable() []ggml.Type {
+	return []ggml.Type{ggml.F32, ggml.F16, ggml.BF16, ggml.Q8_0, ggml.Q6_K, ggml.Q5_K, ggml.Q4_K, ggml.Q4_0}
+}
 
-// Store is Encode for every Storable type, with len(src) a multiple of BlockValues. It looks for the least squared
+// Quantize stores src in a Quantizable type, with len(src) a multiple of BlockValues. It looks for the least squared
 // error. It reports false, and leaves dst unusable, if a value is not finite or is too large for the type.
-func (t Type) Store(dst []byte, src []float32) bool {
-	if t != F32 && len(src) > 0 && !(math.Abs(float64(farthest(src))) < t.limit()) {
+func Quantize(t ggml.Type, dst []byte, src []float32) bool {
+	if t != ggml.F32 && len(src) > 0 && !(math.Abs(float64(farthest(src))) < limit(t)) {
 		return false
 	}
-	if !t.Quantised() {
+	if !t.Quantized() {
 		t.Encode(dst, src)
 		return true
 	}
@@ -23,29 +27,29 @@ func (t Type) Store(dst []byte, src []float32) bool {
 		block, values := dst[t.Bytes(at):t.Bytes(at+n)], src[at:at+n]
 		clear(block)
 		switch t {
-		case Q8_0:
-			storeSmall(block, Reinterpret[int8](block[2:]), values, -127, 127, 0, -1, -2)
-		case Q4_0:
-			storeQ40(block, values)
-		case Q4_K:
-			storeQ4K(block, block[16:], nil, values, 15)
-		case Q5_K:
-			storeQ4K(block, block[48:], block[16:48], values, 31)
-		case Q6_K:
-			storeQ6K(block, values)
+		case ggml.Q8_0:
+			quantizeSmall(block, ggml.Reinterpret[int8](block[2:]), values, -127, 127, 0, -1, -2)
+		case ggml.Q4_0:
+			quantizeQ40(block, values)
+		case ggml.Q4_K:
+			quantizeQ4K(block, block[16:], nil, values, 15)
+		case ggml.Q5_K:
+			quantizeQ4K(block, block[48:], block[16:48], values, 31)
+		case ggml.Q6_K:
+			quantizeQ6K(block, values)
 		default:
-			panic("ggml: cannot store " + t.String())
+			panic("blocks: cannot quantize to " + t.String())
 		}
 	}
 	return true
 }
 
 // limit is the magnitude from which values would round to infinity or, with room to spare, their F16 scales would.
-func (t Type) limit() float64 {
+func limit(t ggml.Type) float64 {
 	switch t {
-	case BF16:
+	case ggml.BF16:
 		return 0x1.ffp127
-	case F16:
+	case ggml.F16:
 		return 65520
 	}
 	return 4 * 65504
@@ -53,7 +57,7 @@ func (t Type) limit() float64 {
 
 // putHalf stores a scale as F16 and returns what is read back.
 func putHalf(b []byte, scale float32) float32 {
-	binary.LittleEndian.PutUint16(b, toF16(scale))
+	binary.LittleEndian.PutUint16(b, ggml.ToF16(scale))
 	return half(b, 0)
 }
 
@@ -74,9 +78,9 @@ func below(value, unit float32, low, high int) int {
 	return int(min(max(math.Floor(float64(value/unit)), float64(low)), float64(high-1)))
 }
 
-// storeSmall finds the scale and levels of a block of 32. The plain choice, which puts the farthest value on the
+// quantizeSmall finds the scale and levels of a block of 32. The plain choice, which puts the farthest value on the
 // lowest level, competes too: weights that were trained for the type lie exactly on it.
-func storeSmall(block []byte, levels []int8, values []float32, low, high int32, tries ...float32) {
+func quantizeSmall(block []byte, levels []int8, values []float32, low, high int32, tries ...float32) {
 	s := newSearch(levels, values)
 	for _, scale := range [...]float32{farthest(values) / float32(low), fitSigned(levels, values, low, high, tries...).scale} {
 		s.try(grid{putUnit(block, scale), 0, low, high})
@@ -85,17 +89,17 @@ func storeSmall(block []byte, levels []int8, values []float32, low, high int32, 
 	s.best.round(levels, values)
 }
 
-func storeQ40(block []byte, values []float32) {
+func quantizeQ40(block []byte, values []float32) {
 	var levels [32]int8
-	storeSmall(block, levels[:], values, -8, 7, 0, 0.5, -0.5)
+	quantizeSmall(block, levels[:], values, -8, 7, 0, 0.5, -0.5)
 	for i := range 16 {
 		block[2+i] = byte(levels[i]+8) | byte(levels[i+16]+8)<<4
 	}
 }
 
-// storeQ4K writes the layout that Unpacked.q4k reads. Each group's best grid is found first, then the units, then the
+// quantizeQ4K writes the layout that Unpacked.q4k reads. Each group's best grid is found first, then the units, then the
 // best of the four grids around it that the units allow.
-func storeQ4K(block, nibbles, fifth []byte, values []float32, high int32) {
+func quantizeQ4K(block, nibbles, fifth []byte, values []float32, high int32) {
 	var levels [32]int8
 	var free [8]grid
 	var means [8]float32
@@ -134,8 +138,8 @@ func storeQ4K(block, nibbles, fifth []byte, values []float32, high int32) {
 	}
 }
 
-// storeQ6K writes the layout that Unpacked.q6k reads, in the same three steps.
-func storeQ6K(block []byte, values []float32) {
+// quantizeQ6K writes the layout that Unpacked.q6k reads, in the same three steps.
+func quantizeQ6K(block []byte, values []float32) {
 	var levels [16]int8
 	var free [16]float32
 	for j := range free {

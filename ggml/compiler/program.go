@@ -1,10 +1,12 @@
-package ggml
+package compiler
 
 import (
 	"context"
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/reel/reel/ggml"
 )
 
 // Program replays a plan.
@@ -45,33 +47,47 @@ func (p *Program) SetUp(ctx context.Context) (err error) {
 }
 
 // Set gives an input its values, which last until it is set again. An input that no output depends on is ignored.
-func (p *Program) Set(input *Tensor, data []byte) error {
+func (p *Program) Set(input *ggml.Tensor, data []byte) error {
 	if size := input.Type.Bytes(input.Len()); len(data) != size {
 		return fmt.Errorf("input %s takes %d bytes, not %d", input.Name, size, len(data))
 	}
 	for _, part := range p.plan.inputs[input] {
-		if err := p.Write(part.Block, 0, data[:part.Block.Size]); err != nil {
+		if err := p.Write(part.Buffer, 0, data[:part.Buffer.Size]); err != nil {
 			return err
 		}
-		data = data[part.Block.Size:]
+		data = data[part.Buffer.Size:]
 	}
 	return nil
 }
 
 // Run executes the plan. It passes each output to receive, with its position among Compile's outputs; the data
-// is valid during that call only. progress, unless nil, is told the share of the work that is done.
-func (p *Program) Run(ctx context.Context, receive func(output int, data []byte) error, progress func(float64)) (err error) {
-	instrs, err := p.plan.Instrs, p.SetUp(ctx)
-	for at := p.plan.Setup; at < len(instrs) && err == nil; {
-		if in := instrs[at]; in.Op == OpOutput {
-			if at, err = at+1, p.read(in); err == nil {
-				err = receive(in.Attr.Start, p.output)
+// is valid during that call only. progress, unless nil, is told the fraction of the work that is done.
+func (p *Program) Run(ctx context.Context, receive func(output int, data []byte) error, progress func(float64)) error {
+	if err := p.SetUp(ctx); err != nil {
+		return err
+	}
+	instrs := p.plan.Instrs
+	for at := p.plan.Setup; at < len(instrs); {
+		if in := instrs[at]; in.Op == ggml.OpOutput {
+			if err := p.read(in); err != nil {
+				return err
 			}
-		} else if at, err = p.runBatch(ctx, at); err == nil && progress != nil {
+			if err := receive(in.Attr.Start, p.output); err != nil {
+				return err
+			}
+			at++
+			continue
+		}
+		next, err := p.runBatch(ctx, at)
+		if err != nil {
+			return err
+		}
+		at = next
+		if progress != nil {
 			progress(p.work[at] / p.work[len(instrs)])
 		}
 	}
-	return err
+	return nil
 }
 
 func (p *Program) runBatch(ctx context.Context, first int) (int, error) {
@@ -96,7 +112,7 @@ func (p *Program) read(output *Instr) error {
 			p.output = slices.Grow(p.output, size)[:start+size]
 			drain = func(at int, part []byte) { copy(p.output[start+at:], part) }
 		}
-		if err := p.Read(v.Block, v.Type.Bytes(v.Offset), size, drain); err != nil {
+		if err := p.Read(v.Buffer, v.Type.Bytes(v.Offset), size, drain); err != nil {
 			return err
 		}
 		start += size
@@ -108,8 +124,9 @@ func (p *Program) read(output *Instr) error {
 // least one, and reaches neither an output nor past the setup.
 func (p *Plan) Batch(first int, limit float64) int {
 	next, work := first+1, p.Instrs[first].Work()
-	for ; !p.Stepwise && next != p.Setup && p.Instrs[next].Op != OpOutput; next++ {
-		if work += p.Instrs[next].Work(); work > limit {
+	for ; !p.Unbatched && next != p.Setup && p.Instrs[next].Op != ggml.OpOutput; next++ {
+		work += p.Instrs[next].Work()
+		if work > limit {
 			break
 		}
 	}

@@ -1,26 +1,28 @@
-package ggml
+package compiler
 
-import "slices"
+import (
+	"slices"
 
-// The functions in this file cut an instruction into pieces that compute parts of its result. They work on an
-// unfolded instruction: its output and its steps' operands have the op's own axes, not just rows and columns.
+	"github.com/reel/reel/ggml"
+)
 
-func (in *Instr) clone() *Instr {
-	copied := *in
-	copied.In, copied.Steps = slices.Clone(in.In), slices.Clone(in.Steps)
-	return &copied
-}
+// The functions in this file cut an instruction into chunks that compute parts of its result. They work on an
+// unfolded instruction: its results and its epilogue's operands have the op's own axes, not just rows and columns.
 
-// shapedLike reshapes the output, and the operands that go with it value for value.
+// shapedLike reshapes the results, and the operands that go with it value for value.
 func (in *Instr) shapedLike(shape ...int) *Instr {
 	in = in.clone()
 	in.Out, _ = in.Out.reshaped(shape...)
-	for i := range in.Steps {
-		switch step := &in.Steps[i]; {
-		case step.Index.Block != nil:
-			step.Index, _ = step.Index.reshaped(shape[:len(shape)-1]...)
-		case step.With.Block != nil:
-			step.With, _ = step.With.reshaped(shape...)
+	outer := shape[:len(shape)-1]
+	for i, v := range in.Aux {
+		in.Aux[i], _ = v.reshaped(append(slices.Clone(outer), v.Shape[len(v.Shape)-1])...)
+	}
+	for i := range in.Epilogue {
+		switch op := &in.Epilogue[i]; {
+		case op.Index.Buffer != nil:
+			op.Index, _ = op.Index.reshaped(outer...)
+		case op.Operand.Buffer != nil:
+			op.Operand, _ = op.Operand.reshaped(shape...)
 		}
 	}
 	return in
@@ -28,16 +30,16 @@ func (in *Instr) shapedLike(shape ...int) *Instr {
 
 func (in *Instr) unfolded() *Instr {
 	switch in.Op {
-	case OpCopy:
+	case ggml.OpCopy:
 		in = in.clone()
 		views := MergeAxes(in.Out, in.In[0])
 		in.Out, in.In[0] = views[0], views[1]
 		return in
-	case OpCondense:
+	case ggml.OpCondense:
 		return in.shapedLike(in.In[0].Shape[0], 2, in.Out.Shape[1])
-	case OpRotate, OpAttention:
+	case ggml.OpRoPE, ggml.OpAttention:
 		return in.shapedLike(in.In[0].Shape...)
-	case OpConv:
+	case ggml.OpConv:
 		size := in.Attr.Window.Size
 		return in.shapedLike(size[0], size[1], size[2], in.Out.Shape[1])
 	}
@@ -45,7 +47,7 @@ func (in *Instr) unfolded() *Instr {
 }
 
 func (in *Instr) folded() *Instr {
-	if in.Op == OpCopy {
+	if in.Op == ggml.OpCopy {
 		return in
 	}
 	rows, cols := matrixShape(in.Out.Shape)
@@ -57,21 +59,23 @@ func (in *Instr) middle(axis int) int {
 	size, columns := in.Out.Shape[axis], axis == len(in.Out.Shape)-1
 	unit := 1
 	switch {
-	case columns && (in.Op == OpNorm || in.Op == OpAttention), axis > 0 && in.Op == OpRotate, axis == 1 && in.Op == OpCondense:
+	case columns && (in.Op == ggml.OpNorm || in.Op == ggml.OpAttention || len(in.Aux) > 0):
 		return 0
-	case columns && in.Op == OpRows:
+	case axis > 0 && in.Op == ggml.OpRoPE, axis == 1 && in.Op == ggml.OpCondense:
+		return 0
+	case columns && in.Op == ggml.OpRows:
 		if len(in.In) == 2 || in.Out.Shape[0] > 1 { // the table must stay dense
 			return 0
 		}
 		unit = in.In[0].Type.BlockValues()
-	case in.Op == OpAttention && axis == 1 && in.In[1].Shape[1] > 1:
+	case in.Op == ggml.OpAttention && axis == 1 && in.In[1].Shape[1] > 1:
 		unit = size / in.In[1].Shape[1] // heads that share their keys stay together
-	case in.Op == OpNorm && len(in.In) == 3:
+	case in.Op == ggml.OpNorm && len(in.In) == 3:
 		unit = size / in.In[1].Shape[0] // rows that share their angles
 	case size >= 512:
 		unit = 256 // whole tiles
 	case size >= 32:
-		unit = 16 // aligned chunks
+		unit = 16 // whole vector loads
 	}
 	return size / unit / 2 * unit
 }
@@ -82,47 +86,55 @@ func (v View) between(axis, start, end int) View {
 	return v.sliced(axis, start, shape)
 }
 
-// piece computes the positions from start up to end of an axis of the output.
-func (in *Instr) piece(axis, start, end int) *Instr {
+// chunk computes the positions from start up to end of an axis of the output.
+func (in *Instr) chunk(axis, start, end int) *Instr {
 	whole, columns := in.Out.Shape[axis], axis == len(in.Out.Shape)-1
 	in = in.clone()
 	cut := func(v *View, axis int) { *v = v.between(axis, start, end) }
-	cut(&in.Out, axis)
-	for i := range in.Steps {
-		switch step := &in.Steps[i]; {
-		case step.Index.Block != nil && columns:
-			cut(&step.With, 1)
-		case step.Index.Block != nil:
-			cut(&step.Index, axis)
-		case step.With.Block != nil:
-			cut(&step.With, axis)
+	for _, v := range in.results() {
+		cut(v, axis)
+	}
+	for i := range in.Epilogue {
+		switch op := &in.Epilogue[i]; {
+		case op.Index.Buffer != nil && columns:
+			cut(&op.Operand, 1)
+		case op.Index.Buffer != nil:
+			cut(&op.Index, axis)
+		case op.Operand.Buffer != nil:
+			cut(&op.Operand, axis)
 		}
 	}
 	switch x := &in.In[0]; {
-	case columns && (in.Op == OpMatMul || in.Op == OpConv):
+	case columns && (in.Op == ggml.OpMatMul || in.Op == ggml.OpConv):
 		cut(&in.In[1], 0)
-	case in.Op == OpConv:
+	case in.Op == ggml.OpConv:
 		in.cutWindow(axis, start, end)
-	case in.Op == OpFilter && !columns:
+	case in.Op == ggml.OpFilter && !columns:
 		rate := &in.Attr.Rate
 		first, last := start*rate.Down-rate.Before, (end-1)*rate.Down-rate.Before+in.In[1].Len()-1
-		from := x.narrowTo(0, (first+rate.Up-1)/rate.Up, last/rate.Up+1)
+		from := x.keepRange(0, (first+rate.Up-1)/rate.Up, last/rate.Up+1)
 		rate.Before = from*rate.Up - first
-	case in.Op == OpRows && len(in.In) == 2:
+	case in.Op == ggml.OpRows && len(in.In) == 2:
 		cut(&in.In[1], 0)
-	case in.Op == OpRotate, in.Op == OpNorm:
+	case in.Op == ggml.OpRoPE, in.Op == ggml.OpNorm:
 		for i, v := range in.In {
 			sharing := whole / v.Shape[0]
 			in.In[i] = v.between(0, start/sharing, end/sharing)
 		}
-	case in.Op == OpAttention && axis == 1:
+	case in.Op == ggml.OpAttention && axis == 1:
 		cut(x, 1)
 		sharing := whole / in.In[1].Shape[1]
 		for i := 1; i <= 2; i++ {
 			in.In[i] = in.In[i].between(1, start/sharing, (end-1)/sharing+1)
 		}
-	case in.Op == OpAttention:
+		for i := range in.Biases() {
+			cut(&in.Biases()[i], 1)
+		}
+	case in.Op == ggml.OpAttention:
 		cut(x, 0)
+		for i := range in.Biases() {
+			cut(&in.Biases()[i], 0)
+		}
 		in.Attr.Start += start
 	default:
 		cut(x, axis)
@@ -130,8 +142,8 @@ func (in *Instr) piece(axis, start, end int) *Instr {
 	return in
 }
 
-// narrowTo keeps what exists of a range of an axis, or else the position nearest to it, and returns its start.
-func (v *View) narrowTo(axis, start, end int) int {
+// keepRange keeps what exists of a range of an axis, or else the position nearest to it, and returns its start.
+func (v *View) keepRange(axis, start, end int) int {
 	start = min(max(start, 0), v.Shape[axis]-1)
 	*v = v.between(axis, start, min(max(end, start+1), v.Shape[axis]))
 	return start
@@ -142,6 +154,8 @@ func (in *Instr) cutWindow(axis, start, end int) {
 	w := *in.Attr.Window
 	first := start*w.Stride[axis] - w.Before[axis]
 	last := (end-1)*w.Stride[axis] - w.Before[axis] + (in.In[1].Shape[axis+1]-1)*w.Dilation[axis]
-	w.Before[axis], w.Size[axis] = in.In[0].narrowTo(axis, first, last+1)-first, end-start
+	kept := in.In[0].keepRange(axis, first, last+1)
+	w.Before[axis] = kept - first
+	w.Size[axis] = end - start
 	in.Attr.Window = &w
 }

@@ -1,4 +1,4 @@
-package ggml
+package compiler
 
 import (
 	"context"
@@ -9,21 +9,21 @@ import (
 type Precision uint8
 
 const (
-	// Fast lets matrix inputs and narrowed activations have 16 bits. Sums always have 32.
+	// Fast lets matrix inputs and autocast activations have 16 bits. Sums always have 32.
 	Fast Precision = iota
 	// Exact computes everything in F32.
 	Exact
 	// Mixed is Fast, but large matmuls whose weights are stored in 8 bits or fewer may run in 8 bits, in a form that
 	// survives outlier channels.
 	Mixed
-	// FP8 is Fast with 8-bit inputs for large products, where Target.FP8 then says that the device has those.
+	// FP8 is Fast with 8-bit inputs for large matmuls, on a device whose Target.Quantizations then lists F8E4M3.
 	FP8
 )
 
 // ErrOutOfMemory is wrapped by a back end's error when the device cannot hold a plan.
 var ErrOutOfMemory = errors.New("out of memory")
 
-// ErrBufferLimit is wrapped by Prepare's error when an operand that cannot be cut is larger than a buffer.
+// ErrBufferLimit is wrapped by Prepare's error when an operand that cannot be cut is larger than one allocation.
 var ErrBufferLimit = errors.New("an operand is larger than a buffer")
 
 // Backend runs plans on one device. Its methods, and those of its executables, are called one at a time.
@@ -43,10 +43,10 @@ type Backend interface {
 
 // Executable is a plan on a device.
 type Executable interface {
-	// Write copies to a block, starting at a byte offset in it.
-	Write(b *Block, offset int, data []byte) error
-	// Read lends drain a range of a block in parts of whole values, several at once. at counts from the offset.
-	Read(b *Block, offset, size int, drain func(at int, part []byte)) error
+	// Write copies to a buffer, starting at a byte offset in it.
+	Write(b *Buffer, offset int, data []byte) error
+	// Read passes drain a range of a buffer in parts of whole values, several at once. at counts from the offset.
+	Read(b *Buffer, offset, size int, drain func(at int, part []byte)) error
 	// Run executes at most a Plan.Batch of instructions, a fraction of a second's worth, and waits for them.
 	// It returns the position of the next one.
 	Run(ctx context.Context, first int) (next int, err error)

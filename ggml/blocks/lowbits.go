@@ -1,4 +1,6 @@
-package ggml
+package blocks
+
+import "github.com/reel/reel/ggml"
 
 // This file unpacks the 4-bit floats, and the types of one or two bits a value.
 
@@ -33,7 +35,7 @@ func (u *Unpacked) e2m1(pairs []byte) {
 func (u *Unpacked) mxfp4(at int, b []byte) {
 	halved := float32(0x1p127)
 	if b[0] != 255 {
-		halved = fromE8M0(b[0]) / 2
+		halved = ggml.FromE8M0(b[0]) / 2
 	}
 	u.fillScale(at, at+32, halved)
 	u.putE2M1(at, b[1:17])
@@ -42,7 +44,7 @@ func (u *Unpacked) mxfp4(at int, b []byte) {
 // nvfp4: four unsigned E4M3 scales, then 8 bytes of nibbles for each. ggml takes a scale of NaN for 0.
 func (u *Unpacked) nvfp4(at int, b []byte) {
 	for j, bits := range b[:4] {
-		scale := e4m3[bits&127] / 2
+		scale := ggml.FromE4M3(bits&127) / 2
 		if bits&127 == 127 {
 			scale = 0
 		}

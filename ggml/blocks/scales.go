@@ -1,6 +1,10 @@
-package ggml
+package blocks
 
-import "math"
+import (
+	"math"
+
+	"github.com/reel/reel/ggml"
+)
 
 // grid is the values that a group can store: scale·level + offset, for the whole levels from low to high.
 type grid struct {
@@ -74,7 +78,7 @@ func (s *search) tryNear(g grid) {
 func farthest(values []float32) float32 {
 	var at int
 	var most uint32
-	for i, bits := range Reinterpret[uint32](values) {
+	for i, bits := range ggml.Reinterpret[uint32](values) {
 		if bits<<1 > most {
 			at, most = i, bits<<1
 		}

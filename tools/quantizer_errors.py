@@ -1,4 +1,4 @@
-"""Writes the errors of ggml's own quantiser, which reel's must not exceed.
+"""Writes the errors of ggml's own quantizer, which reel's must not exceed.
 
 Run from the repository's root, with the path of a library that exports ggml_quantize_chunk, such as libggml-base.so.
 """
@@ -47,5 +47,5 @@ if __name__ == "__main__":
         kind: {name: error(library, name, sample(kind)) for name in ["Q8_0", "Q6_K", "Q5_K", "Q4_K", "Q4_0"]}
         for kind in ["normal", "heavy-tailed", "outliers", "uneven", "uniform", "positive", "tiny"]
     }
-    Path("ggml/testdata").mkdir(exist_ok=True)
-    Path("ggml/testdata/quantiser_errors.json").write_text(json.dumps(errors, indent=1) + "\n")
+    Path("ggml/blocks/testdata").mkdir(exist_ok=True)
+    Path("ggml/blocks/testdata/quantizer_errors.json").write_text(json.dumps(errors, indent=1) + "\n")

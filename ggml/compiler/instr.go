@@ -1,0 +1,155 @@
+package compiler
+
+import (
+	"slices"
+
+	"github.com/reel/reel/ggml"
+)
+
+// MaxEpilogueOps is the longest epilogue of one instruction.
+const MaxEpilogueOps = 8
+
+// EpilogueOp applies an element-wise function to the value that an instruction is about to store.
+type EpilogueOp struct {
+	Func ggml.Func
+	// A binary function's second operand is Operand, or Value if Operand has no buffer. Operand is Float, [rows, cols]
+	// like the output, with a column stride of 0 or 1.
+	Value   float32
+	Operand View
+	// If Index has a buffer, it is dense I32 [rows] and picks the row of Operand for each row of the output.
+	Index View
+}
+
+// Instr is one kernel's work. Except for OpCopy, Out is dense [rows, cols] with cols the innermost axis of
+// the op's result, and inputs are Float with an innermost stride of 1 and no negative one:
+//
+//	OpCopy       In[0] and Out have one shape, one element size and any strides
+//	OpRows       dense table [n, cols] of any type; dense I32 [rows], or no index to take all rows
+//	OpMap        [rows, cols], whose column stride may also be 0
+//	OpReduce     [rows, n]; Out is F32 [rows, 1]
+//	OpCondense   dense [rows/2, n, cols]; Out is F32
+//	OpNorm       [rows, cols]; with Target.FusedNorm perhaps the tables of an OpRoPE that follows the epilogue
+//	OpRoPE       dense [tokens, heads, cols]; dense cos and sin [tokens, heads or 1, cols/2]
+//	OpMatMul     [rows, in] of Target.MatrixType; dense weight [cols, in]. See also Quantization
+//	OpAttention  q, k and v [tokens, heads, cols] of Target.MatrixType, each token's heads side by side; then any
+//	             biases [queries, heads, keys]. If Attr.Causal, query i sees the keys up to Attr.Start + i
+//	OpConv       dense [time, rows, columns, in] of Target.MatrixType; dense weight [cols, time, rows, columns, in]
+//	OpFilter     dense [length, cols]; dense F32 taps
+//	OpQuantize   [rows, cols]; Aux[0] is F32 [rows, 1], Attr.Value times the row's largest magnitude, and Out has
+//	             the codes of the row divided by that
+//	OpOutput     dense runs of values, which together are the output number Attr.Start
+type Instr struct {
+	Op       ggml.Op
+	Name     string // the layer
+	Attr     ggml.Attr
+	In       []View
+	Out      View
+	Epilogue []EpilogueOp
+	// Aux holds any further results. Each is dense [rows, n], and the epilogue does not apply to it.
+	Aux []View
+
+	// Quantization, unless nil, is the one of Target.Quantizations that an OpMatMul runs in.
+	Quantization *Quantization
+	// TableRows, unless 0, says that an OpRows has only a part, from row Attr.Start on, of a table that long. The rows
+	// of the other parts read as zeros.
+	TableRows int
+	// Side puts the instruction on the side stream; see Target.SideStream.
+	Side bool
+
+	hoisted bool // it belongs to the plan's setup
+}
+
+func (in *Instr) clone() *Instr {
+	copied := *in
+	copied.In = slices.Clone(in.In)
+	copied.Epilogue = slices.Clone(in.Epilogue)
+	copied.Aux = slices.Clone(in.Aux)
+	return &copied
+}
+
+// Reads calls visit for each buffer that the instruction reads, once for each operand.
+func (in *Instr) Reads(visit func(*Buffer)) {
+	for _, v := range in.In {
+		visit(v.Buffer)
+	}
+	for _, op := range in.Epilogue {
+		if op.Operand.Buffer != nil {
+			visit(op.Operand.Buffer)
+		}
+		if op.Index.Buffer != nil {
+			visit(op.Index.Buffer)
+		}
+	}
+}
+
+// Writes calls visit for the buffer of each result. An OpOutput has none.
+func (in *Instr) Writes(visit func(*Buffer)) {
+	if in.Out.Buffer != nil {
+		visit(in.Out.Buffer)
+	}
+	for _, v := range in.Aux {
+		visit(v.Buffer)
+	}
+}
+
+// operands lists the views that the instruction reads. Those that many rows of the result share, such as a weight or
+// the keys, come before In[0].
+func (in *Instr) operands() (views []*View) {
+	for i := range slices.Backward(in.In) {
+		views = append(views, &in.In[i])
+	}
+	for i := range in.Epilogue {
+		for _, v := range []*View{&in.Epilogue[i].Operand, &in.Epilogue[i].Index} {
+			if v.Buffer != nil {
+				views = append(views, v)
+			}
+		}
+	}
+	return views
+}
+
+// results lists Out and Aux.
+func (in *Instr) results() []*View {
+	views := []*View{&in.Out}
+	for i := range in.Aux {
+		views = append(views, &in.Aux[i])
+	}
+	return views
+}
+
+// Views lists all operands, those of the epilogue included, and then the results.
+func (in *Instr) Views() []*View { return append(in.operands(), in.results()...) }
+
+// Biases are the operands of an OpAttention that are added to its scores.
+func (in *Instr) Biases() []View { return in.In[3:] }
+
+func (in *Instr) reduces() bool { return in.Op == ggml.OpReduce || in.Op == ggml.OpCondense }
+
+// Depth is the length of each sum of a matmul or a convolution, or the keys of an attention; otherwise 0.
+func (in *Instr) Depth() int {
+	switch in.Op {
+	case ggml.OpMatMul, ggml.OpConv:
+		return count(in.In[1].Shape[1:])
+	case ggml.OpAttention:
+		return in.In[1].Shape[0]
+	}
+	return 0
+}
+
+// FLOPs counts the multiplications and additions of matrices.
+func (in *Instr) FLOPs() float64 {
+	flops := 2 * float64(in.Out.Len()) * float64(in.Depth())
+	if in.Op == ggml.OpAttention {
+		return 2 * flops
+	}
+	return flops
+}
+
+// Work estimates the instruction's cost in floating-point operations, for pacing and progress.
+func (in *Instr) Work() float64 {
+	const perValue = 64 // moving a value takes about as long as this much matrix arithmetic
+	if in.reduces() {
+		return float64(perValue * in.In[0].Len())
+	}
+	return float64(perValue*in.Out.Len()) + in.FLOPs()
+}
