@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -49,7 +50,7 @@ func TestDevicesShareTheJobsAndEncodePromptsTogether(t *testing.T) {
 	both := make(chan struct{})
 	b := Batch{
 		File: filepath.Join(folder, "a.csv"), Folder: folder, Defaults: Job{"height": {"32"}, "steps": {"1"}, "output": {".png"}},
-		Config: pipeline.Config{Backend: "cpu", Notice: ignore}, Report: func(Record, Count) {},
+		Config: pipeline.Config{Backend: "cpu", Notice: ignore}, Presets: func(map[string]int) {}, Report: func(Record, Count) {},
 		Progress: func(_ string, at pipeline.Progress) {
 			if at.Stage == pipeline.StageText && at.Loading {
 				textLoads.Add(1)
@@ -80,7 +81,7 @@ func TestDevicesShareTheJobsAndEncodePromptsTogether(t *testing.T) {
 }
 
 func TestTheLastDeviceKeepsItsJobs(t *testing.T) {
-	l := &line{tasks: make([]*task, 30), devices: 2, group: maxGroup}
+	l := &line{tasks: slices.Repeat([]*task{{}}, 30), devices: 2, group: maxGroup}
 	if group := l.take(); !l.giveBack(group) || len(l.tasks) != 30 || len(l.take()) != maxGroup || l.giveBack(group) {
 		t.Errorf("%d tasks wait for %d devices", len(l.tasks), l.devices)
 	}
