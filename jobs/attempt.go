@@ -65,7 +65,7 @@ func (a *attempt) note(err error) {
 		return
 	}
 	for _, latents := range unfinished.Latents {
-		if a.job.On("hires") && latents.Settings().Flags["hires"] == nil { // only the first stage's
+		if a.job.Bool("hires") && latents.Settings().Flags["hires"] == nil { // only the first stage's
 			break
 		}
 		a.sampled.latents = append(a.sampled.latents, latents)

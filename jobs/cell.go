@@ -6,6 +6,8 @@ import (
 	"unicode"
 
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/reel/reel/internal/options"
 )
 
 const byteOrderMark = "\ufeff"
@@ -15,29 +17,27 @@ func trim(text string) string {
 	return strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(byteOrderMark+"\u200b", r) })
 }
 
-func isNumberList(f Field) bool { return strings.HasSuffix(f.Name, "sigmas") || f.Name == "stg-blocks" }
-
 // setCell is Set for a value as a person or a spreadsheet wrote it. An empty one leaves the default.
-func (j Job) setCell(f Field, text string) (err error) {
+func (j Job) setCell(f options.Option, text string) (err error) {
 	switch text = trim(text); {
 	case text == "":
 		return nil
 	case strings.ContainsAny(text, "\x00\x1b"): // which JSON and a workbook can spell with escapes
 		return Refusef("%s has a NUL or a terminal's color codes; save the text without them", f.Name)
-	case f.Path:
+	case f.IsFile():
 		text = strings.ReplaceAll(text, `\`, "/")
-	case f.Kind == Text && !isNumberList(f): // what looks the same gives the same tokens
+	case f.Kind == options.Text: // what looks the same gives the same tokens
 		text = norm.NFC.String(strings.ReplaceAll(text, "\u00a0", " "))
-	case f.Kind == Whole:
+	case f.Kind == options.Int:
 		if text, err = plainWhole(f.Name, plainDigits(text)); err != nil {
 			return err
 		}
-	case f.Kind == Number: // none reaches a thousand, so a comma is a decimal one
+	case f.Kind == options.Number: // none reaches a thousand, so a comma is a decimal one
 		text = strings.Replace(plainDigits(text), ",", ".", 1)
 		if share, ok := strings.CutSuffix(text, "%"); ok {
 			text = strings.TrimSpace(share) + "e-2"
 		}
-	case isNumberList(f) && f.Name != "stg-blocks" && decimalCommas.MatchString(text):
+	case f.Kind == options.Numbers && decimalCommas.MatchString(text):
 		text = strings.ReplaceAll(strings.ReplaceAll(text, ", ", " "), ",", ".")
 	}
 	return j.Set(f.Name, text)

@@ -15,6 +15,8 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/reel/reel/internal/options"
 )
 
 // Limits on a job file.
@@ -161,7 +163,7 @@ func (p *parser) readPrompts() {
 		isHeader := len(p.rows) == 0 && strings.EqualFold(prompt, "prompt")
 		if prompt != "" && !isComment(prompt) && !isHeader {
 			job := Job{}
-			p.add(line, job.setCell(fieldsByName["prompt"], prompt))
+			p.add(line, job.setCell(options.Named("prompt"), prompt))
 			p.keep(line, job)
 		}
 	}
@@ -227,7 +229,7 @@ func jobOfJSON(object []byte) (Job, error) {
 	return job, nil
 }
 
-func (j Job) setJSON(f Field, value any) error {
+func (j Job) setJSON(f options.Option, value any) error {
 	items, isArray := value.([]any)
 	if !isArray {
 		items = []any{value}
@@ -245,9 +247,9 @@ func (j Job) setJSON(f Field, value any) error {
 	switch {
 	case value == "" && f.Name == "negative-prompt": // unlike an empty cell, this says something
 		return j.Set(f.Name, "")
-	case isNumberList(f):
+	case f.IsNumberList():
 		texts = []string{strings.Join(texts, ",")}
-	case len(texts) > 1 && f.Kind != List:
+	case len(texts) > 1 && f.Kind != options.List:
 		return Refusef("%s has %d values; write a job for each", f.Name, len(texts))
 	}
 	for _, text := range texts {
@@ -261,20 +263,20 @@ func (j Job) setJSON(f Field, value any) error {
 // isNote tells the names of a user's own columns. Any other unknown name may be a field that is misspelled.
 func isNote(name string) bool {
 	return strings.HasPrefix(trim(name), "#") ||
-		slices.Contains([]string{"id", "note", "remark", "comment"}, strings.TrimSuffix(bare(name), "s")) || bare(name) == "status"
+		slices.Contains([]string{"id", "note", "remark", "comment"}, strings.TrimSuffix(options.Normalize(name), "s")) || options.Normalize(name) == "status"
 }
 
 // column is the field that a key or a header names. It has no Name if that is a note.
-func column(name string, seen map[string]bool) (Field, error) {
-	f, known := Lookup(name)
+func column(name string, seen map[string]bool) (options.Option, error) {
+	f, known := options.Lookup(name)
 	switch {
 	case isNote(name):
-		return Field{}, nil
+		return options.Option{}, nil
 	case !known:
 		return f, Refusef("%.60q is no field; use a long flag's name from reel batch --help, or put # before a name of your own", name)
-	case !f.OfJob():
+	case !f.PerJob():
 		return f, Refusef("%s cannot differ between the jobs of a batch; leave it out of the file, and see --%[1]s", f.Name)
-	case seen[f.Name] && f.Kind != List:
+	case seen[f.Name] && f.Kind != options.List:
 		return f, Refusef("%s is given twice; leave one out", f.Name)
 	}
 	seen[f.Name] = true

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/pipeline"
 )
 
@@ -171,7 +172,7 @@ func FuzzJobFile(f *testing.F) {
 			again := Job{} // as a worker reads it
 			for name, values := range r.job {
 				for _, value := range values {
-					if field, _ := Lookup(name); again.Set(name, value) != nil || !field.OfJob() {
+					if field, _ := options.Lookup(name); again.Set(name, value) != nil || !field.PerJob() {
 						t.Fatalf("%s is %q", name, value)
 					}
 				}

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/pipeline"
 	"github.com/reel/reel/weights"
 )
@@ -154,7 +155,7 @@ func (c *checker) readRequest(ctx context.Context, t *task) (pipeline.Request, e
 			return source, err
 		}
 		id, err := c.addInput(t, field, name, source)
-		if fieldsByName[bare(field)].Kind == List { // whose values are read in order, and end with a weight or a frame
+		if options.Named(field).Kind == options.List { // whose values are read in order, and end with a weight or a frame
 			_, numbers, _ := strings.Cut(t.job[field][len(renamed[field])], name)
 			id += numbers
 		}

@@ -110,7 +110,7 @@ func (r *results) note(record Record) {
 // recordOf is a task's record before it has run.
 func (r *results) recordOf(t *task) Record {
 	return Record{
-		Version: resultsVersion, Line: t.line, Output: t.output, Status: Pending, Prompt: t.prompt, Seed: t.job.Whole("seed"),
+		Version: resultsVersion, Line: t.line, Output: t.output, Status: Pending, Prompt: t.prompt, Seed: t.job.Int("seed"),
 		Key: t.key, Files: r.records[t.output].Files, Effort: Effort{Preset: t.preset},
 	}
 }

@@ -44,11 +44,6 @@ func Run(ctx context.Context, p *pipeline.Pipeline, job Job, path string, hooks 
 	return Outcome{saved, request.Seed, watch.stop()}, err
 }
 
-// Files reads the fields that say how results are saved at a path.
-func (j Job) Files(path string) pipeline.Files {
-	return pipeline.Files{Path: path, Count: j.Whole("batch-count"), First: j.Whole("output-begin-idx"), NoParameters: j.On("disable-image-metadata")}
-}
-
 // stopwatch adds up the time between reports of progress.
 type stopwatch struct {
 	began, last time.Time

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/xuri/excelize/v2"
+
+	"github.com/reel/reel/internal/options"
 )
 
 // sheetRow is a row of a sheet that has something in it.
@@ -77,7 +79,7 @@ func (p *parser) readSheet(rows []sheetRow) (hasHeader bool) {
 }
 
 // valuesFor gives the cells as the text that CSV would have, but numbers in full, whatever their format shows.
-func (r sheetRow) valuesFor(columns []Field) ([]string, error) {
+func (r sheetRow) valuesFor(columns []options.Option) ([]string, error) {
 	values := r.texts()
 	for i, f := range columns[:min(len(columns), len(r.cells))] {
 		cell := r.cells[i]
@@ -87,17 +89,17 @@ func (r sheetRow) valuesFor(columns []Field) ([]string, error) {
 		if cell.flaw != "" {
 			return nil, Refusef("%s %s", f.Name, cell.flaw)
 		}
-		isText := (f.Kind == Text || f.Kind == List) && !isNumberList(f)
+		isText := f.Kind == options.Text || f.Kind == options.List
 		if cell.number == nil || isText {
 			continue
 		}
 		// A spreadsheet keeps 15 digits. Any after those are the noise of binary arithmetic, as in 0.1+0.2.
 		number, _ := strconv.ParseFloat(strconv.FormatFloat(*cell.number, 'g', 15, 64), 64)
 		values[i] = strconv.FormatFloat(number, 'f', -1, 64)
-		if f.Kind == Whole && number != math.Trunc(number) {
+		if f.Kind == options.Int && number != math.Trunc(number) {
 			return nil, Refusef("%s is %s; it must be a whole number", f.Name, values[i])
 		}
-		if f.Kind == Whole && math.Abs(number) >= 1e15 {
+		if f.Kind == options.Int && math.Abs(number) >= 1e15 {
 			return nil, Refusef("%s has over 15 digits, which a spreadsheet rounds; type it again in a column formatted as text", f.Name)
 		}
 	}

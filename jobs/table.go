@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/reel/reel/internal/options"
 )
 
 const (
@@ -40,7 +42,7 @@ func findHeader(text string) (best header) {
 func fieldsNamed(cells []string) (known int) {
 	filled := 0
 	for _, cell := range cells {
-		if _, ok := Lookup(cell); ok {
+		if _, ok := options.Lookup(cell); ok {
 			known++
 		}
 		if cell != "" && !isNote(cell) {
@@ -54,7 +56,7 @@ func fieldsNamed(cells []string) (known int) {
 	return known
 }
 
-func isPromptHeader(cell string) bool { return bare(cell) == "prompt" }
+func isPromptHeader(cell string) bool { return options.Normalize(cell) == "prompt" }
 
 // readRecord gives the cells at the start of a text, and their length in bytes.
 func readRecord(text string, separator rune) (cells []string, length int, err error) {
@@ -112,7 +114,7 @@ func (p *parser) readTable(head header) {
 }
 
 func (p *parser) skipTitle(line int, text string) {
-	if bare(text) != "" {
+	if options.Normalize(text) != "" {
 		p.notice(fmt.Sprintf("%s, line %d is above the header, and is left out", p.file, line))
 	}
 }
@@ -120,12 +122,12 @@ func (p *parser) skipTitle(line int, text string) {
 // table is what a header says of the rows below it.
 type table struct {
 	names     []string
-	columns   []Field // without a Name where the column is a user's own, or has no header
-	separator rune    // 0 in a workbook
+	columns   []options.Option // without a Name where the column is a user's own, or has no header
+	separator rune             // 0 in a workbook
 }
 
 func (p *parser) newTable(line int, names []string) table {
-	t := table{names: names, columns: make([]Field, len(names))}
+	t := table{names: names, columns: make([]options.Option, len(names))}
 	seen := map[string]bool{}
 	for i, name := range names {
 		if name != "" {
@@ -144,7 +146,7 @@ func (p *parser) addRow(t table, line int, cells []string, isLast bool) {
 		return
 	}
 	job, err := t.jobOf(cells)
-	if first := cmp.Or(cells...); isLast && slices.Contains(totals, bare(first)) {
+	if first := cmp.Or(cells...); isLast && slices.Contains(totals, options.Normalize(first)) {
 		err = Refusef("%q looks like a spreadsheet's row of sums; take it out, or if it is a job move it up", first)
 	}
 	p.add(line, err)

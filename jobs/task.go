@@ -19,6 +19,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/media"
 	"github.com/reel/reel/pipeline"
 )
@@ -73,7 +74,7 @@ type checker struct {
 
 func (c *checker) check(ctx context.Context, r row) (*task, error) {
 	t := &task{line: r.line, job: r.job.Over(c.Defaults), locate: c.locator(r.job), inputs: map[string]input{}, versions: map[string]string{}}
-	maps.DeleteFunc(t.job, func(name string, _ []string) bool { return !fieldsByName[bare(name)].OfJob() })
+	maps.DeleteFunc(t.job, func(name string, _ []string) bool { return !options.Named(name).PerJob() })
 	if !t.job.Has("prompt") && !t.job.Has("prompt-file") {
 		return nil, Refusef("there is no prompt; give one here, or one for all rows with -p")
 	}
@@ -104,7 +105,7 @@ func (c *checker) check(ctx context.Context, r row) (*task, error) {
 	delete(t.job, "output")
 	t.key, t.shape = digest(t.job, t.versions, t.names, c.model), shapeOf(t, request)
 	t.id, t.preset = digest(t.key, t.output), request.Preset
-	if t.job.Whole("seed") < 0 { // at random for each folder and output, but the same in every run
+	if t.job.Int("seed") < 0 { // at random for each folder and output, but the same in every run
 		request.Seed, _ = strconv.ParseInt(digest(c.folder.id, t.output)[:7], 16, 64)
 	}
 	t.job["seed"] = []string{strconv.FormatInt(request.Seed, 10)}

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/reel/reel/internal/cache"
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/internal/scratch"
 	"github.com/reel/reel/pipeline"
 )
@@ -218,7 +219,7 @@ func readOrder(data []byte) (o order, err error) {
 	}
 	job := Job{}
 	for name, values := range o.Job {
-		if f, known := Lookup(name); known && !f.OfJob() {
+		if f, known := options.Lookup(name); known && !f.PerJob() {
 			return order{}, Refusef("a job cannot set a worker's %s", f.Name)
 		}
 		for _, value := range values {

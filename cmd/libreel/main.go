@@ -14,6 +14,7 @@ import (
 	"strings"
 	"unsafe"
 
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/pipeline"
 )
@@ -53,7 +54,7 @@ func status(work func() error) (code C.int) {
 func report(err error) C.int {
 	text := err.Error()
 	if part, ok := errors.AsType[*pipeline.PartError](err); ok {
-		text += fmt.Sprintf("; see the option %q", jobs.PartFields[part.Part])
+		text += fmt.Sprintf("; see the option %q", options.ForPart(part.Part).Name)
 	}
 	message := unsafe.Slice((*byte)(unsafe.Pointer(C.reel_internal_message())), C.message_size)
 	copy(message, terminated(text[:min(len(text), len(message)-1)]))

@@ -10,7 +10,8 @@ import (
 	"runtime"
 	"sync/atomic"
 
-	"github.com/reel/reel/cmd/libreel/internal/options"
+	"github.com/reel/reel/cmd/libreel/internal/jsonjob"
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/pipeline"
 )
@@ -32,11 +33,11 @@ func (m *model) callsThisThread() bool { return m.thread.Load() == C.reel_intern
 func reel_open(control C.reel_control, text *C.const_char, handle *C.reel_pipeline) C.int {
 	return create(handle, func() (any, error) {
 		c, noControl := callOf(control)
-		job, err := options.Parse(C.GoString(text), "reel_open", jobs.Model, jobs.Device)
+		job, err := jsonjob.Parse(C.GoString(text), "reel_open", options.Model, options.Device)
 		if err := cmp.Or(noControl, err); err != nil {
 			return nil, err
 		}
-		runtime.GOMAXPROCS(min(job.Whole("threads"), runtime.NumCPU())) // which less than 1 leaves as it is
+		runtime.GOMAXPROCS(min(job.Int("threads"), runtime.NumCPU())) // which less than 1 leaves as it is
 		m, config := &model{turn: make(chan struct{}, 1), call: c}, job.Config()
 		m.maxRAM = config.MaxRAM
 		config.Notice, config.Download = func(text string) { m.call.notice(text) }, func(at pipeline.Download) { m.call.download(at) }
@@ -80,7 +81,7 @@ func withRequest(control C.reel_control, handle C.reel_pipeline, job jobs.Job, w
 //export reel_generate
 func reel_generate(control C.reel_control, handle C.reel_pipeline, text *C.const_char, clip *C.reel_clip) C.int {
 	return create(clip, func() (made any, err error) {
-		job, err := options.Parse(C.GoString(text), "reel_generate", jobs.Result)
+		job, err := jsonjob.Parse(C.GoString(text), "reel_generate", options.Result)
 		if err != nil {
 			return nil, err
 		}
@@ -98,7 +99,7 @@ func reel_generate_file(control C.reel_control, handle C.reel_pipeline, text, pa
 		if path == nil {
 			return errNull
 		}
-		job, err := options.Parse(C.GoString(text), "reel_generate_file", jobs.Result, jobs.Output)
+		job, err := jsonjob.Parse(C.GoString(text), "reel_generate_file", options.Result, options.Output)
 		if err != nil {
 			return err
 		}

@@ -13,13 +13,16 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/pipeline"
 )
 
 func batchCommand() *cli.Command {
 	const own group = "0. The batch"
-	defaults := fieldFlags(true, func(f jobs.Field) bool { return f.Name != "output" && (f.Scope != jobs.Command || f.Name == "from") })
+	defaults := optionFlags(true, func(f options.Option) bool {
+		return f.Name != "output" && (f.Scope != options.Command || f.Name == "from")
+	})
 	return &cli.Command{
 		Name:  "batch",
 		Usage: "run a file of jobs; run again, it does only what is missing or changed",

@@ -15,7 +15,7 @@ func benchCommand() *cli.Command {
 		Usage: "time real models' shapes with random weights; nothing is downloaded",
 		Flags: append(deviceOptions(), precisionFlag(),
 			group("").text("case", "`NAME`: step, block, vae, audio, text, clip or ops of LTX-2.3; sd1, sdxl or z-image (default: step)"),
-			group("").whole("tokens", "`N` tokens of the picture", "the usual size; for video 6144, which is 768x512 with 121 frames"),
+			group("").integer("tokens", "`N` tokens of the picture", "the usual size; for video 6144, which is 768x512 with 121 frames"),
 			group("").toggle("json", "print a JSON object on a line for each result")),
 		Action: bench,
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/pipeline"
 )
@@ -23,13 +24,15 @@ func decodeCommand() *cli.Command {
 		Name:      "decode",
 		Usage:     "finish a job whose latents were kept because decoding or saving failed",
 		UsageText: "reel decode reel-abcd2345.latents -o fox.mp4   (with the job's model, unless flags name another)",
-		Flags:     append(processFlags(), fieldFlags(false, isDecodeOutput)...),
+		Flags:     append(processFlags(), optionFlags(false, isDecodeOutput)...),
 		Args:      true,
 		Action:    withOperands(decode),
 	}
 }
 
-func isDecodeOutput(f jobs.Field) bool { return f.Scope == jobs.Output && f.Name != "batch-count" }
+func isDecodeOutput(f options.Option) bool {
+	return f.Scope == options.Output && f.Name != "batch-count"
+}
 
 func decode(c *cli.Context, operands []string) (err error) {
 	path, err := onePath(c, operands)
@@ -47,7 +50,7 @@ func decode(c *cli.Context, operands []string) (err error) {
 	}
 	files := job.Files(c.String("output"))
 	if !c.IsSet("output") {
-		defer reserveDefaultName(&files, jobs.Job(settings.Flags).Whole("video-frames") == 1)()
+		defer reserveDefaultName(&files, jobs.Job(settings.Flags).Int("video-frames") == 1)()
 	}
 	if err := pipeline.CheckOutput(c.Context, files.Path); err != nil {
 		return err

@@ -5,24 +5,24 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/internal/options"
 )
 
-func flagOf(f jobs.Field) cli.Flag {
+func flagOf(f options.Option) cli.Flag {
 	switch f.Kind {
-	case jobs.Text:
-		return &cli.StringFlag{Name: f.Name, Aliases: f.Aliases, Usage: f.Usage, Category: f.Section}
-	case jobs.List:
-		return &cli.StringSliceFlag{Name: f.Name, Usage: f.Usage, Category: f.Section, KeepSpace: true}
-	case jobs.Toggle:
-		return &cli.BoolFlag{Name: f.Name, Aliases: f.Aliases, Usage: f.Usage, Category: f.Section, DisableDefaultText: true}
+	case options.Text, options.Ints, options.Numbers:
+		return &cli.StringFlag{Name: f.Name, Aliases: f.Aliases, Usage: f.Help, Category: f.Section, DefaultText: f.Default}
+	case options.List:
+		return &cli.StringSliceFlag{Name: f.Name, Aliases: f.Aliases, Usage: f.Help, Category: f.Section, KeepSpace: true}
+	case options.Bool:
+		return &cli.BoolFlag{Name: f.Name, Aliases: f.Aliases, Usage: f.Help, Category: f.Section, DisableDefaultText: true}
 	}
-	return &cli.GenericFlag{Name: f.Name, Aliases: f.Aliases, Usage: f.Usage, Category: f.Section, DefaultText: f.Default, Value: &parsed{field: f}}
+	return &cli.GenericFlag{Name: f.Name, Aliases: f.Aliases, Usage: f.Help, Category: f.Section, DefaultText: f.Default, Value: &parsed{field: f}}
 }
 
 // parsed is a flag that a field reads. Unlike the usual integer flag it does not take 010 for octal.
 type parsed struct {
-	field jobs.Field
+	field options.Option
 	text  string
 }
 
@@ -41,14 +41,14 @@ func splitNames(names string) (string, []string) {
 	return all[0], all[1:]
 }
 
-func (g group) flag(kind jobs.Kind, names, usage, byDefault string) cli.Flag {
+func (g group) flag(kind options.Kind, names, usage, byDefault string) cli.Flag {
 	name, aliases := splitNames(names)
-	return flagOf(jobs.Field{Name: name, Aliases: aliases, Kind: kind, Section: string(g), Usage: usage, Default: byDefault})
+	return flagOf(options.Option{Name: name, Aliases: aliases, Kind: kind, Section: string(g), Help: usage, Default: byDefault})
 }
 
-func (g group) text(names, usage string) cli.Flag   { return g.flag(jobs.Text, names, usage, "") }
-func (g group) toggle(names, usage string) cli.Flag { return g.flag(jobs.Toggle, names, usage, "") }
+func (g group) text(names, usage string) cli.Flag   { return g.flag(options.Text, names, usage, "") }
+func (g group) toggle(names, usage string) cli.Flag { return g.flag(options.Bool, names, usage, "") }
 
-func (g group) whole(names, usage, byDefault string) cli.Flag {
-	return g.flag(jobs.Whole, names, usage, byDefault)
+func (g group) integer(names, usage, byDefault string) cli.Flag {
+	return g.flag(options.Int, names, usage, byDefault)
 }

@@ -5,16 +5,16 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/internal/options"
 )
 
 // fieldFlags makes flags of the fields that are wanted, in their sections of the help or in none.
-func fieldFlags(sections bool, wanted func(jobs.Field) bool) (flags []cli.Flag) {
-	for _, f := range jobs.Fields {
+func optionFlags(sections bool, wanted func(options.Option) bool) (flags []cli.Flag) {
+	for _, f := range options.All() {
 		if !sections {
 			f.Section = ""
 		}
-		if wanted(f) {
+		if wanted(f) && f.Supported() {
 			flags = append(flags, flagOf(f))
 		}
 	}
@@ -22,18 +22,18 @@ func fieldFlags(sections bool, wanted func(jobs.Field) bool) (flags []cli.Flag) 
 }
 
 func deviceOptions() []cli.Flag {
-	return fieldFlags(false, func(f jobs.Field) bool { return f.Scope == jobs.Device })
+	return optionFlags(false, func(f options.Option) bool { return f.Scope == options.Device })
 }
 
 func precisionFlag() cli.Flag {
-	return fieldFlags(false, func(f jobs.Field) bool { return f.Name == "precision" })[0]
+	return optionFlags(false, func(f options.Option) bool { return f.Name == "precision" })[0]
 }
 
 // processFlags are those of a command that takes its jobs from elsewhere.
 func processFlags() []cli.Flag {
-	return fieldFlags(false, func(f jobs.Field) bool { return f.Scope == jobs.Model || f.Scope == jobs.Device })
+	return optionFlags(false, func(f options.Option) bool { return f.Scope == options.Model || f.Scope == options.Device })
 }
 
 func generateFlags() []cli.Flag {
-	return slices.Concat(fieldFlags(true, func(jobs.Field) bool { return true }), sdCLIFlags())
+	return slices.Concat(optionFlags(true, func(options.Option) bool { return true }), sdCLIFlags())
 }

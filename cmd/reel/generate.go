@@ -15,21 +15,11 @@ import (
 	"github.com/reel/reel/pipeline"
 )
 
-const (
-	realModelCommand = `reel generate --model ltx-2.3-distilled -p "a fox runs through snow" -o fox.mp4`
-	firstExamples    = `reel generate -p "a red ball moving left with a high tone" -o ball.mp4` + "\n" + realModelCommand + `
-reel generate --model sd-turbo -p "a lovely cat" -o cat.png`
-	moreExamples = `
-reel generate --model ltx-2.3-distilled -i cat.png -p "the cat yawns" --hires -o cat.mp4
-reel generate --model ComfyUI/models -p "a fox sings" --audio song.wav --lora style.safetensors:0.8
-reel generate --from fox.mp4 --seed 7`
-)
-
 func generateCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "generate",
 		Usage:     "make a clip or a picture",
-		UsageText: firstExamples + moreExamples,
+		UsageText: generateExamples(),
 		Flags:     generateFlags(),
 		Action:    generate,
 	}
@@ -76,7 +66,7 @@ func generate(c *cli.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, p.Close()) }()
 	if config.Model == "" && config.DiffusionModel == "" {
-		note(c, "this downloads the real model and runs it:\n  %s", realModelCommand)
+		note(c, "this downloads the real model and runs it:\n  %s", realModelCommand())
 	}
 	presetSource := "as asked"
 	if request.Preset == "" {

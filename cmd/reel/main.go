@@ -16,6 +16,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/pipeline"
 )
@@ -34,7 +35,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (exitCode
 	app := &cli.App{
 		Name:      "reel",
 		Usage:     "turn a prompt into video with sound, or into a picture",
-		UsageText: firstExamples + "\nreel -M vid_gen --diffusion-model ...   (a command line of stable-diffusion.cpp's sd-cli)\nreel --version",
+		UsageText: firstExamples() + "\nreel -M vid_gen --diffusion-model ...   (a command line of stable-diffusion.cpp's sd-cli)\nreel --version",
 		Commands: []*cli.Command{
 			generateCommand(), batchCommand(), workerCommand(), serveCommand(), modelsCommand(), pullCommand(), inspectCommand(), convertCommand(),
 			decodeCommand(), devicesCommand(), checkCommand(), benchCommand(), tokenizeCommand(), completionCommand(),
@@ -97,9 +98,9 @@ func explain(err error) string {
 	case !isPart:
 		return err.Error()
 	case len(part.Holds) > 0:
-		return fmt.Sprintf("%v; pass it with --%s", err, jobs.PartFields[part.Holds[0]])
+		return fmt.Sprintf("%v; pass it with --%s", err, options.ForPart(part.Holds[0]).Name)
 	}
-	return fmt.Sprintf("%v; pass one with --%s", err, jobs.PartFields[part.Part])
+	return fmt.Sprintf("%v; pass one with --%s", err, options.ForPart(part.Part).Name)
 }
 
 func exitCodeFor(err error) int {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/pipeline"
 )
@@ -12,10 +13,10 @@ import (
 // jobFrom has the fields that were given as flags, which have checked their values.
 func jobFrom(c *cli.Context) jobs.Job {
 	job := jobs.Job{}
-	for _, f := range jobs.Fields {
+	for _, f := range options.All() {
 		switch {
 		case !c.IsSet(f.Name):
-		case f.Kind == jobs.List:
+		case f.Kind == options.List:
 			job[f.Name] = c.StringSlice(f.Name)
 		default:
 			job[f.Name] = []string{c.String(f.Name)}
@@ -39,7 +40,7 @@ func wholeJobFrom(c *cli.Context) (jobs.Job, error) {
 func configFrom(c *cli.Context) pipeline.Config { return configOf(c, jobFrom(c)) }
 
 func configOf(c *cli.Context, job jobs.Job) pipeline.Config {
-	runtime.GOMAXPROCS(min(job.Whole("threads"), runtime.NumCPU())) // which less than 1 leaves as it is
+	runtime.GOMAXPROCS(min(job.Int("threads"), runtime.NumCPU())) // which less than 1 leaves as it is
 	config := job.Config()
 	config.Notice, config.Download = func(text string) { note(c, "%s", text) }, showDownloads(c.App.ErrWriter)
 	return config

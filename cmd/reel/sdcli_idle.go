@@ -89,7 +89,7 @@ func checkEmbeddings(c *cli.Context, r pipeline.Request) error {
 // feature that is off. reel generate refuses both as mistakes.
 func dropSDCLIDefaults(job jobs.Job) {
 	defaults := map[string]string{"width": "-1", "height": "-1", "flow-shift": "inf", "eta": "inf", "output-begin-idx": "-1"}
-	if !job.On("hires") {
+	if !job.Bool("hires") {
 		maps.Copy(defaults, map[string]string{
 			"hires-steps": "0", "hires-scale": "2", "hires-denoising-strength": "0.7", "hires-upscaler": "Latent",
 		})
@@ -103,7 +103,7 @@ func dropSDCLIDefaults(job jobs.Job) {
 			delete(job, name)
 		}
 	}
-	if !job.On("hires") || !job.Has("hires-upscaler") {
+	if !job.Bool("hires") || !job.Has("hires-upscaler") {
 		delete(job, "hires-upscalers-dir")
 	}
 }

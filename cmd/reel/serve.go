@@ -13,6 +13,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/jobs/server"
 	"github.com/reel/reel/pipeline"
@@ -23,13 +24,13 @@ const serverFlags group = "0. Server"
 // serverDefaultFlags are those of generate, but for the prompt, the given files and the output.
 func serverDefaultFlags() (flags []cli.Flag) {
 	requestsOwn := strings.Fields("prompt prompt-file init-img end-img keyframe mask audio continue continue-frames noise")
-	for _, f := range jobs.Fields {
-		f.Usage = cmp.Or(map[string]string{
+	for _, f := range options.All() {
+		f.Help = cmp.Or(map[string]string{
 			"lora":                "`FILE:WEIGHT` of a LoRA for requests that name none; may be repeated",
 			"lora-model-dir":      "`FOLDER` with the LoRAs that requests may name (default: none)",
 			"hires-upscalers-dir": "`FOLDER` with the upscalers that requests may name (default: none)",
-		}[f.Name], f.Usage)
-		if f.Scope != jobs.Output && f.Scope != jobs.Command && !slices.Contains(requestsOwn, f.Name) {
+		}[f.Name], f.Help)
+		if f.Supported() && f.Scope != options.Output && f.Scope != options.Command && !slices.Contains(requestsOwn, f.Name) {
 			flags = append(flags, flagOf(f))
 		}
 	}
@@ -48,7 +49,7 @@ func serveCommand() *cli.Command {
 			serverFlags.text("listen-ip l", "`ADDRESS` to listen on; any but a loopback one needs an API key (default: 127.0.0.1)"),
 			limit("listen-port", "`PORT` to listen on; 0 is any free one", 1234),
 			serverFlags.text("api-key", "`KEY` that requests must carry; REEL_API_KEY keeps it out of the list of processes"),
-			serverFlags.flag(jobs.List, "allow-host", "`NAME` by which the server is reached, beside its addresses; may be repeated", ""),
+			serverFlags.flag(options.List, "allow-host", "`NAME` by which the server is reached, beside its addresses; may be repeated", ""),
 			limit("max-pixels", "`N` pixels in a frame, at most", 2048*2048),
 			limit("max-frames", "`N` frames in a clip, at most", 481),
 			limit("max-steps", "`N` steps in a stage, at most", 100),

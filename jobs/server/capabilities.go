@@ -57,7 +57,7 @@ func (s *server) nativeFeatures(kind string) object {
 func (s *server) nativeDefaults(kind, format string) object {
 	u, given := &s.usual, s.Defaults
 	hires := object{
-		"enabled": u.Hires != nil, "upscaler": "Latent", "scale": cmp.Or(given.Number("hires-scale"), 2), "steps": given.Whole("hires-steps"),
+		"enabled": u.Hires != nil, "upscaler": "Latent", "scale": cmp.Or(given.Number("hires-scale"), 2), "steps": given.Int("hires-steps"),
 		"denoising_strength": nil, "custom_sigmas": []float64{}, "target_width": 0, "target_height": 0,
 	}
 	if u.Hires != nil {
@@ -77,7 +77,7 @@ func (s *server) nativeDefaults(kind, format string) object {
 		"vae_tiling_params": object{"enabled": false}, "cache_mode": "disabled", "cache_option": "",
 		"output_format": format, "output_compression": 100,
 	}
-	if given.Whole("seed") < 0 {
+	if given.Int("seed") < 0 {
 		defaults["seed"] = -1
 	}
 	if u.StepCache > 0 {

@@ -60,7 +60,7 @@ func takeFolder(fields jobs.Job, name string) (string, error) {
 // overDefaults leaves out the defaults of a second stage unless there is one.
 func (s *server) overDefaults(fields jobs.Job) jobs.Job {
 	all := fields.Over(s.Defaults)
-	if !all.On("hires") {
+	if !all.Bool("hires") {
 		maps.DeleteFunc(all, func(name string, _ []string) bool { return strings.HasPrefix(name, "hires-") && !fields.Has(name) })
 	}
 	return all

@@ -17,7 +17,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/pipeline"
 )
 
@@ -60,7 +60,7 @@ func (s *server) readCommon(r *reading) {
 		r.keep(badParam("size", "is %.40q; write it as in 768x512, or auto", size))
 	}
 	for _, param := range slices.Sorted(maps.Keys(r.params)) {
-		if f, known := jobs.Lookup(param); known && f.Scope == jobs.Result && !f.Path {
+		if f, known := options.Lookup(param); known && f.Scope == options.Result && !f.IsFile() {
 			r.move(param, f.Name)
 		}
 	}

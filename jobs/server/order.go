@@ -16,6 +16,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/pipeline"
 )
@@ -51,7 +52,7 @@ type order struct {
 }
 
 func (o *order) output() string { return filepath.Join(o.folder, "result."+o.format) }
-func (o *order) count() int     { return cmp.Or(o.fields.Whole("batch-count"), 1) }
+func (o *order) count() int     { return cmp.Or(o.fields.Int("batch-count"), 1) }
 
 // mostBytes is the size of the results without compression, as reel writes video when it has no ffmpeg.
 func (o *order) mostBytes() uint64 {
@@ -76,11 +77,11 @@ func (r *reading) move(param, field string) {
 }
 
 func (r *reading) set(param, field, text string) {
-	f, _ := jobs.Lookup(field)
+	f, _ := options.Lookup(field)
 	switch _, err := f.Parse(text); {
 	case err != nil:
 		r.keep(badParam(param, "is %.40q; %v", text, err))
-	case r.fields.Has(field) && f.Kind != jobs.List:
+	case r.fields.Has(field) && f.Kind != options.List:
 		r.keep(badParam(param, "sets the %s a second time; leave one out", field))
 	default:
 		r.keep(r.fields.Set(field, text))
@@ -250,8 +251,8 @@ func (s *server) explain(err error, folder string) error {
 
 // withoutModelFolders leaves only the base names of the model's files in a message.
 func (s *server) withoutModelFolders(text string) string {
-	for _, f := range jobs.Fields {
-		if f.Scope != jobs.Model || !f.Path || !s.Defaults.Has(f.Name) {
+	for _, f := range options.All() {
+		if f.Scope != options.Model || !f.IsFile() || !s.Defaults.Has(f.Name) {
 			continue
 		}
 		given := s.Defaults.Text(f.Name)

@@ -50,7 +50,7 @@ type record struct {
 func writeRecord(j job) error {
 	r := record{
 		Version: recordVersion, Kind: j.kind, Status: j.status, Warning: j.warning,
-		Model: j.model, Preset: j.preset, Prompt: j.fields.Text("prompt"), Seed: j.fields.Whole("seed"), Format: j.format,
+		Model: j.model, Preset: j.preset, Prompt: j.fields.Text("prompt"), Seed: j.fields.Int("seed"), Format: j.format,
 		Width: j.size.X, Height: j.size.Y, Frames: j.frames, FPS: j.fps,
 		Created: j.created.UTC(), Started: j.started.UTC(), Ended: j.ended.UTC(), Results: []string{},
 	}

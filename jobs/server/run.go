@@ -66,7 +66,7 @@ func (s *server) generate(ctx context.Context, j *job) error {
 			return nil
 		},
 		Progress: func(report pipeline.Progress) {
-			update(func(j *job) { j.progress.advance(report, j.count(), j.fields.On("hires")) })
+			update(func(j *job) { j.progress.advance(report, j.count(), j.fields.Bool("hires")) })
 		},
 	}
 	if j.preview {

@@ -86,7 +86,7 @@ func (s *server) readNative(ctx context.Context, r *reading) {
 }
 
 func (s *server) readHires(r *reading) {
-	if r.move("hires.enabled", "hires"); r.fields.Has("hires") && !r.fields.On("hires") {
+	if r.move("hires.enabled", "hires"); r.fields.Has("hires") && !r.fields.Bool("hires") {
 		r.ignore("hires")
 	}
 	r.ignoreIf("hires.upscaler", "latent", "")
@@ -151,7 +151,7 @@ func asNative(j job) object {
 		"id": j.id, "kind": j.kind, "status": j.status, "queue_position": j.position, "result": nil, "error": j.failure(),
 		"created": j.created.Unix(), "started": unixOrNull(j.started), "completed": unixOrNull(j.ended),
 		// sd-server has none of these.
-		"progress": j.progress, "prompt": j.fields.Text("prompt"), "seed": j.fields.Whole("seed"), "output_format": j.format, "warning": j.warning,
+		"progress": j.progress, "prompt": j.fields.Text("prompt"), "seed": j.fields.Int("seed"), "output_format": j.format, "warning": j.warning,
 		"model": j.model, "preset": j.preset,
 	}
 }

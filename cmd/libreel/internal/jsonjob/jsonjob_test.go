@@ -1,4 +1,4 @@
-package options
+package jsonjob
 
 import (
 	"errors"
@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/pipeline"
 )
@@ -18,7 +19,7 @@ func TestValuesOfEveryKind(t *testing.T) {
 		"prompt": {`雨 "x"`}, "seed": {"9007199254740993"}, "video-frames": {"9"}, "hires": {"true"}, "lora": {"a:1", "b"},
 		"sigmas": {"1,0.5"}, "negative-prompt": {""},
 	}} {
-		if got, err := Parse(text, "f", jobs.Result); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := Parse(text, "f", options.Result); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s gives %q, %v", text, got, err)
 		}
 	}
@@ -31,7 +32,7 @@ func TestRefusals(t *testing.T) {
 		`{"prompt": ["a", "b"]}`: "no such array", `{"fps": [1, 2]}`: "no such array", `{"lora": [{}]}`: "no such array",
 		`{"seed": 1.5}`: "seed is",
 	} {
-		if _, err := Parse(text, "f", jobs.Result); !errors.Is(err, pipeline.ErrRequest) || !strings.Contains(err.Error(), want) {
+		if _, err := Parse(text, "f", options.Result); !errors.Is(err, pipeline.ErrRequest) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: want %q, got %v", text, want, err)
 		}
 	}
@@ -40,7 +41,7 @@ func TestRefusals(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(every)
 	f.Fuzz(func(t *testing.T, text string) {
-		if _, err := Parse(text, "f", jobs.Result); err != nil && !errors.Is(err, pipeline.ErrRequest) {
+		if _, err := Parse(text, "f", options.Result); err != nil && !errors.Is(err, pipeline.ErrRequest) {
 			t.Error(err)
 		}
 	})

@@ -1,5 +1,5 @@
-// Package options reads the JSON objects that the C library's functions take.
-package options
+// Package jsonjob reads the JSON objects that the C library's functions take.
+package jsonjob
 
 import (
 	"bytes"
@@ -10,11 +10,12 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
 )
 
 // Parse takes the fields of some scopes, for the function that it names in a refusal. "" has none.
-func Parse(text, function string, scopes ...jobs.Scope) (jobs.Job, error) {
+func Parse(text, function string, scopes ...options.Scope) (jobs.Job, error) {
 	var object map[string]json.RawMessage
 	if !utf8.ValidString(text) {
 		return nil, jobs.Refusef("the options are not valid UTF-8")
@@ -24,7 +25,7 @@ func Parse(text, function string, scopes ...jobs.Scope) (jobs.Job, error) {
 	}
 	job := jobs.Job{}
 	for _, name := range slices.Sorted(maps.Keys(object)) {
-		f, known := jobs.Lookup(name)
+		f, known := options.Lookup(name)
 		values, flat := valuesOf(object[name], f)
 		switch {
 		case !known || !slices.Contains(scopes, f.Scope):
@@ -44,7 +45,7 @@ func Parse(text, function string, scopes ...jobs.Scope) (jobs.Job, error) {
 }
 
 // valuesOf gives what would be typed after each use of the flag. Numbers keep all their digits.
-func valuesOf(valid json.RawMessage, f jobs.Field) (texts []string, flat bool) {
+func valuesOf(valid json.RawMessage, f options.Option) (texts []string, flat bool) {
 	var value any
 	decoder := json.NewDecoder(bytes.NewReader(valid))
 	decoder.UseNumber()
@@ -64,8 +65,8 @@ func valuesOf(valid json.RawMessage, f jobs.Field) (texts []string, flat bool) {
 		}
 		texts = append(texts, fmt.Sprint(item))
 	}
-	if f.Kind == jobs.List || len(texts) < 2 {
+	if f.Kind == options.List || len(texts) < 2 {
 		return texts, true
 	}
-	return []string{strings.Join(texts, ",")}, numbers && f.Kind == jobs.Text
+	return []string{strings.Join(texts, ",")}, numbers && f.IsNumberList()
 }
