@@ -25,7 +25,7 @@ import (
 type Device struct {
 	Name        string // what selects it: cuda0, cpu; or the back end's name, if it has no device
 	Description string
-	Memory      int   // bytes; 0 for the processor
+	Memory      int   // bytes; 0 for the CPU
 	MaxBuffer   int   // bytes; 0 for no limit
 	Err         error // why it cannot be used
 
@@ -104,7 +104,7 @@ func cpuDevices() ([]Device, error) {
 }
 
 // Devices lists the devices of one back end, or of all for "", in the order in which auto tries them. Software
-// drivers come last, after the processor, so that auto never gets to them. A driver is loaded only when the list
+// drivers come last, after the CPU, so that auto never gets to them. A driver is loaded only when the list
 // gets to it.
 func Devices(name string) iter.Seq[Device] { return devicesOf(apis, name) }
 
@@ -149,7 +149,8 @@ var deviceName = regexp.MustCompile(`^([a-z]+):?(\d*)$`)
 // It gives notice of each device that is present but had to be left for another.
 func Open(name string, options Options) (compiler.Backend, Device, error) {
 	api, number := "", ""
-	if name = strings.ToLower(strings.TrimSpace(name)); name != "" && name != "auto" {
+	name = strings.ToLower(strings.TrimSpace(name))
+	if name != "" && name != "auto" {
 		api = name
 		if match := deviceName.FindStringSubmatch(name); match != nil {
 			api, number = match[1], match[2]

@@ -8,7 +8,7 @@ import (
 	"github.com/reel/reel/backends/gpu"
 )
 
-func TestSoftwareDriversComeAfterTheProcessor(t *testing.T) {
+func TestSoftwareDriversComeAfterTheCPU(t *testing.T) {
 	having := func(devices ...Device) func() ([]Device, error) {
 		return func() ([]Device, error) { return devices, nil }
 	}

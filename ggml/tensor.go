@@ -56,6 +56,7 @@ type Attr struct {
 	Order  []int   // OpPermute
 	Center bool    // OpNorm: subtract the mean first
 	Causal bool    // OpAttention
+	Spans  []Span  // OpAttention
 	Window *Window // OpConv
 	Rate   Rate    // OpFilter
 }

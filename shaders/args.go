@@ -17,11 +17,18 @@ type Address uint64
 // Index is an integer that needs 64 bits on devices whose buffers can pass 2 GiB.
 type Index int64
 
-// NoOperand is the Matrix.Type of a step that has a constant or nothing for its second operand.
+// The most that Args holds of an instruction's In and Aux, and the number of addresses that it then has.
+const (
+	MaxSources   = 6
+	MaxAux       = 1
+	MaxAddresses = 1 + MaxAux + MaxSources + 2*compiler.MaxEpilogueOps
+)
+
+// NoOperand is the Matrix.Type of an epilogue op that has a constant or nothing for its second operand.
 const NoOperand = -1
 
-// QuadsPerThread is how many runs of four columns, one below the other, or units of a copy, a thread of the simple
-// kernels takes.
+// QuadsPerThread is what a thread of the simple kernels takes: that many quads (four consecutive columns), one below
+// the other, or that many units of a copy.
 const QuadsPerThread = 4
 
 // Matrix is a kernel's view of [rows, cols].
@@ -34,12 +41,12 @@ type Matrix struct {
 	Lookup    int32 // if not 0, the number of rows, which are picked through an index
 }
 
-// Step is a compiler.EpilogueOp.
-type Step struct {
-	With  Matrix
-	Index Address
-	Func  int32
-	Value float32
+// EpilogueOp is a compiler.EpilogueOp.
+type EpilogueOp struct {
+	Operand Matrix
+	Index   Address
+	Func    int32
+	Value   float32
 }
 
 // Axis is one dimension of a copy. The strides count units of Args.Unit bytes.
@@ -52,35 +59,38 @@ type Axis struct {
 // Arrays and structures start at multiples of 16 bytes, so that C and GLSL lay it out as Go does.
 type Args struct {
 	Dst Matrix
-	Src [3]Matrix
+	Aux [MaxAux]Matrix // further results
+	Src [MaxSources]Matrix
 
 	Rows, Cols Index // of Dst
 	// Depth is the length of each sum, of a filter's input or of a table, or the number of keys. A copy starts to
 	// read this many units in, so that a reversed axis gives no negative offset.
-	Depth     Index
-	Groups    int32
-	StepCount int32
+	Depth       Index
+	Groups      int32
+	EpilogueOps int32
 
 	Value  float32 // a scale, or a norm's epsilon
 	Lanes  int32   // reductions: threads that share a row
 	Parts  int32   // reductions: groups that share a row
 	Center int32
 
-	Heads, Sharing int32 // attention, rotation: heads, and how many share a key or a table
+	Heads, Sharing int32 // attention, RoPE: heads, and how many share a key or a table
 	Causal         int32
 	Unit           int32 // copy: bytes moved at once
 
 	Up, Down, Taps int32 // filter
 	Lead           int32 // filter: ggml.Rate.Before; rows, attention: ggml.Attr.Start
 
-	Peaks Address // see MatrixKernels
-	_     Index
+	AbsMax    Address // see MatrixKernels
+	BiasCount int32   // attention: the sources after the first three
+	_         int32
 
 	// Convolution: time, rows and columns. InputSize ends with the channels; Before with 1 if frames repeat.
 	InputSize, OutputSize, KernelSize, Stride, Dilation, Before [4]int32
 
-	Steps [compiler.MaxEpilogueOps]Step
-	Axes  [ggml.MaxRank]Axis // copy: innermost first; Cols counts its units
+	Epilogue [compiler.MaxEpilogueOps]EpilogueOp
+	// Copy: the axes, innermost first; Cols counts its units. Attention: Axes[i].From is the stride of the heads of Src[i].
+	Axes [ggml.MaxRank]Axis
 }
 
 // declarations gives the kernels Args and the numbers of the types and functions, in the portable dialect.
@@ -96,8 +106,9 @@ func declarations() string {
 		fmt.Fprintf(&text, "#define FUNC_%s %d\n", strings.ToUpper(f.String()), f)
 	}
 	fmt.Fprintf(&text, "#define NO_OPERAND %d\n#define MAX_RANK %d\n", NoOperand, ggml.MaxRank)
-	fmt.Fprintf(&text, "#define QUADS_PER_THREAD %d\n#define PEAK_PARTS %d\n", QuadsPerThread, PeakParts)
-	for _, value := range []any{Matrix{}, Step{}, Axis{}, Args{}} {
+	fmt.Fprintf(&text, "#define QUADS_PER_THREAD %d\n#define ABSMAX_PARTS %d\n", QuadsPerThread, AbsMaxParts)
+	fmt.Fprintf(&text, "#define MASKING_BIAS (%ef)\n", ggml.MaskingBias)
+	for _, value := range []any{Matrix{}, EpilogueOp{}, Axis{}, Args{}} {
 		t := reflect.TypeOf(value)
 		fmt.Fprintf(&text, "STRUCT(%s) {\n", t.Name())
 		for field := range t.Fields() {
@@ -125,11 +136,17 @@ func declaration(field reflect.StructField) string {
 	}
 }
 
-// Addresses lists the operands' addresses, of which those that are not in use are 0.
+// Addresses lists the MaxAddresses addresses of results and operands. Those that are not in use are 0.
 func (a *Args) Addresses() []*Address {
-	all := []*Address{&a.Dst.Data, &a.Src[0].Data, &a.Src[1].Data, &a.Src[2].Data}
-	for i := range a.Steps {
-		all = append(all, &a.Steps[i].With.Data, &a.Steps[i].Index)
+	all := []*Address{&a.Dst.Data}
+	for i := range a.Aux {
+		all = append(all, &a.Aux[i].Data)
+	}
+	for i := range a.Src {
+		all = append(all, &a.Src[i].Data)
+	}
+	for i := range a.Epilogue {
+		all = append(all, &a.Epilogue[i].Operand.Data, &a.Epilogue[i].Index)
 	}
 	return all
 }

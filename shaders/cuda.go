@@ -11,11 +11,11 @@ import (
 // TensorCores is the CUDA kernels for compute capability 8.0 and up. Each stays under the 99 KiB of shared memory
 // that all such cards have.
 var TensorCores = &MatrixKernels{
-	MatMul:    []*Kernel{tensorProduct("matmul", 64, 0), tensorProduct("matmul", 128, 0)},
-	Conv:      []*Kernel{tensorProduct("conv", 64, 1), tensorProduct("conv", 128, 1)},
-	Attention: []*Kernel{tensorAttention(128, 64), tensorAttention(128, 128), tensorAttention(64, 256)},
-	Thin:      &Kernel{Name: "thin_matmul", Threads: 256, TileRows: 32, TileCols: 32, SharedBytes: 8 * 32 * 32 * 4, file: "cuda/thin_product.cu"},
-	PlainNorm: &Kernel{Name: "plain_norm", Threads: 256, Suits: suitsFusedNorm, file: "cuda/norm.cu"},
+	MatMul:    []*Kernel{tensorMatMul("matmul", 64, 0), tensorMatMul("matmul", 128, 0)},
+	Conv:      []*Kernel{tensorMatMul("conv", 64, 1), tensorMatMul("conv", 128, 1)},
+	Attention: withBiased(tensorAttention(128, 64), tensorAttention(128, 128), tensorAttention(64, 256)),
+	Thin:      &Kernel{Name: "thin_matmul", Threads: 256, TileRows: 32, TileCols: 32, SharedBytes: 8 * 32 * 32 * 4, file: "cuda/thin_matmul.cu"},
+	FusedNorm: &Kernel{Name: "fused_norm", Threads: 256, Suits: suitsFusedNorm, file: "cuda/fused_norm.cu"},
 }
 
 // suitsFusedNorm takes a norm to BF16 of rows that hold a multiple of 16 values, up to 4096. Its epilogue may have SiLU,
@@ -43,16 +43,16 @@ func suitsFusedNorm(in *compiler.Instr) bool {
 	return !slices.ContainsFunc(in.Views(), unaligned)
 }
 
-func tensorProduct(op string, tile, conv int) *Kernel {
+func tensorMatMul(op string, tile, conv int) *Kernel {
 	const depthBytes, originBytes = 128, 16
 	stages := 3
-	if tile == 64 && conv == 0 { // serves the products that are too small to hide their waits behind other groups
+	if tile == 64 && conv == 0 { // small matmuls have too few groups on an SM to hide the latency of memory
 		stages = 6
 	}
 	return &Kernel{
 		Name: fmt.Sprintf("tensor_%s_%d", op, tile), Threads: 128, TileRows: tile, TileCols: tile,
 		SharedBytes: stages*2*tile*depthBytes + conv*tile*originBytes,
-		file:        "cuda/product.cu", defines: fmt.Sprintf("CONV=%d STAGES=%d", conv, stages),
+		file:        "cuda/matmul.cu", defines: fmt.Sprintf("CONV=%d STAGES=%d", conv, stages),
 	}
 }
 

@@ -10,15 +10,15 @@ import (
 
 // Hopper is TensorCores with the kernels that only compute capability 9.0 has.
 var Hopper = &MatrixKernels{
-	MatMul:    slices.Concat(TensorCores.MatMul, hopperProducts("matmul")),
-	Conv:      slices.Concat(TensorCores.Conv, hopperProducts("conv")),
+	MatMul:    slices.Concat(TensorCores.MatMul, hopperMatMuls("matmul")),
+	Conv:      slices.Concat(TensorCores.Conv, hopperMatMuls("conv")),
 	Attention: slices.Concat([]*Kernel{hopperAttention(64), hopperAttention(128)}, TensorCores.Attention),
 	Thin:      TensorCores.Thin,
-	PlainNorm: TensorCores.PlainNorm,
-	FP8:       hopperProduct("fp8", 128, 256),
+	FusedNorm: TensorCores.FusedNorm,
+	FP8:       hopperMatMul("fp8", 128, 256),
 }
 
-// TensorMap describes an operand to the tensor memory accelerator. Axes go innermost first.
+// TensorMap describes an operand to the tensor memory accelerator (TMA). Axes go innermost first.
 type TensorMap struct {
 	Data       Address
 	Type       ggml.Type
@@ -28,8 +28,8 @@ type TensorMap struct {
 
 const boxRowBytes = 128
 
-// mapped has strides that the accelerator accepts also for an axis of size 1, whose own may be anything.
-func mapped(m Matrix, box, sizes []int) TensorMap {
+// tensorMap describes a matrix to TMA. An outer axis of size 1 may have any stride, so it gets a dense one that TMA accepts.
+func tensorMap(m Matrix, box, sizes []int) TensorMap {
 	t := TensorMap{Data: m.Data, Type: ggml.Type(m.Type), Sizes: sizes}
 	t.Box = append([]int{boxRowBytes / t.Type.Bytes(1)}, box...)
 	stride := 1
@@ -48,21 +48,21 @@ func mappable(in *compiler.Instr) bool {
 	return in.Out.Shape[0] < 1<<30 && !slices.ContainsFunc(in.In, func(v compiler.View) bool { return v.Shape[0] > 1 && v.Strides[0] == 0 })
 }
 
-func hopperProducts(op string) []*Kernel {
+func hopperMatMuls(op string) []*Kernel {
 	return []*Kernel{
-		hopperProduct(op, 128, 64), hopperProduct(op, 128, 128), hopperProduct(op, 128, 160),
-		hopperProduct(op, 256, 128), hopperProduct(op, 128, 256),
+		hopperMatMul(op, 128, 64), hopperMatMul(op, 128, 128), hopperMatMul(op, 128, 160),
+		hopperMatMul(op, 256, 128), hopperMatMul(op, 128, 256),
 	}
 }
 
-func hopperProduct(op string, rows, cols int) *Kernel {
+func hopperMatMul(op string, rows, cols int) *Kernel {
 	const sharedBytes, barrierBytes = 227 << 10, 256
 	stageBytes, otherBytes := (rows+cols)*boxRowBytes, rows*(2*cols+16)+barrierBytes
 	stages := (sharedBytes - otherBytes) / stageBytes
 	k := &Kernel{
 		Name: fmt.Sprintf("hopper_%s_%dx%d", op, rows, cols), Threads: 384, TileRows: rows, TileCols: cols, Cluster: 2,
 		SharedBytes: stages*stageBytes + otherBytes,
-		file:        "cuda/hopper_product.cu", defines: fmt.Sprintf("STAGES=%d CONV=%d FP8=%d", stages, flag(op == "conv"), flag(op == "fp8")),
+		file:        "cuda/hopper_matmul.cu", defines: fmt.Sprintf("STAGES=%d CONV=%d FP8=%d", stages, flag(op == "conv"), flag(op == "fp8")),
 	}
 	k.Suits = func(in *compiler.Instr) bool {
 		if !mappable(in) || in.Out.Shape[0] <= 128 { // half of each cluster would be idle
@@ -71,15 +71,15 @@ func hopperProduct(op string, rows, cols int) *Kernel {
 		if op != "conv" {
 			return true
 		}
-		window := in.Attr.Window // must mostly fill its boxes
+		window := in.Attr.Window // the output must mostly fill the boxes of voxels that are the tiles
 		return in.In[0].Shape[3]%64 == 0 && window.Stride == [3]int{1, 1, 1} && window.Size[1] > rows/16 && window.Size[2] > 4
 	}
 	k.Maps = func(a *Args) []TensorMap {
-		weights := mapped(a.Src[1], []int{cols / 2}, []int{int(a.Depth), int(a.Cols)})
+		weights := tensorMap(a.Src[1], []int{cols / 2}, []int{int(a.Depth), int(a.Cols)})
 		if size := a.InputSize; op == "conv" {
-			return []TensorMap{mapped(a.Src[0], []int{8, rows / 8, 1}, []int{int(size[3]), int(size[2]), int(size[1]), int(size[0])}), weights}
+			return []TensorMap{tensorMap(a.Src[0], []int{8, rows / 8, 1}, []int{int(size[3]), int(size[2]), int(size[1]), int(size[0])}), weights}
 		}
-		return []TensorMap{mapped(a.Src[0], []int{rows}, []int{int(a.Depth), int(a.Rows)}), weights}
+		return []TensorMap{tensorMap(a.Src[0], []int{rows}, []int{int(a.Depth), int(a.Rows)}), weights}
 	}
 	return k
 }
@@ -93,8 +93,8 @@ func hopperAttention(size int) *Kernel {
 		Maps: func(a *Args) []TensorMap {
 			shared := []int{int(a.Cols), int(a.Heads / a.Sharing), int(a.Depth)}
 			return []TensorMap{
-				mapped(a.Src[0], []int{1, 64}, []int{int(a.Cols), int(a.Heads), int(a.Rows) / int(a.Heads)}),
-				mapped(a.Src[1], []int{1, keys}, shared), mapped(a.Src[2], []int{1, keys}, shared),
+				tensorMap(a.Src[0], []int{1, 64}, []int{int(a.Cols), int(a.Heads), int(a.Rows) / int(a.Heads)}),
+				tensorMap(a.Src[1], []int{1, keys}, shared), tensorMap(a.Src[2], []int{1, keys}, shared),
 			}
 		},
 	}

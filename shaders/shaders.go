@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/ggml/compiler"
 )
 
@@ -23,13 +24,16 @@ var files embed.FS
 type Kernel struct {
 	Name    string
 	Threads int // in a group
-	// A group of a product or of attention computes this many rows and columns of the output.
+	// A group of a matmul or of attention computes this many rows and columns of the output.
 	TileRows, TileCols int
 	// SharedBytes is the shared memory that a CUDA launch asks for.
 	SharedBytes int
-	// Suits, unless nil, says whether the kernel can take an instruction that its set can.
+	// Suits, unless nil, restricts the instructions that the kernel takes, beyond what MatrixKernels says of all.
 	Suits func(*compiler.Instr) bool
-	// Cluster, unless 0, says that the kernel's groups go from tile to tile, and come in sets of that many.
+	// Biased marks an attention kernel that adds biases. It takes only the instructions that have some, and the
+	// other kernels only those that have none, which keeps the cost of biases out of them.
+	Biased bool
+	// Cluster, unless 0, marks a persistent kernel, whose groups loop over the tiles. It is the groups in a cluster.
 	Cluster int
 	// Maps, unless nil, gives a CUDA kernel's second argument.
 	Maps func(*Args) []TensorMap
@@ -38,25 +42,31 @@ type Kernel struct {
 	defines string // NAME=VALUE, separated by spaces
 }
 
+// Takes reports whether the kernel's own limits let it run an instruction.
+func (k *Kernel) Takes(in *compiler.Instr) bool {
+	biased := in.Op == ggml.OpAttention && len(in.Biases()) > 0
+	return k.Biased == biased && (k.Suits == nil || k.Suits(in))
+}
+
 // MatrixKernels run on matrix hardware. They take BF16 operands in aligned chunks of eight values; other operands
-// go to the portable kernels. Products are listed smallest first. Attention takes the first that is wide enough.
+// go to the portable kernels. Matmuls are listed smallest first. Attention takes the first that is wide enough.
 type MatrixKernels struct {
 	MatMul, Conv, Attention []*Kernel
-	// Peaks, unless nil, runs before each of the others, and leaves the operands' magnitudes at Args.Peaks.
-	Peaks *Kernel
-	// FP8, unless nil, multiplies E4M3 matrices. PeakRows and Map then make those.
+	// AbsMax, unless nil, runs before each of those, and leaves the operands' largest magnitudes at Args.AbsMax.
+	AbsMax *Kernel
+	// FP8, unless nil, multiplies the E4M3 matrices that QuantizeRows makes.
 	FP8 *Kernel
 	// Thin, unless nil, takes long sums whose result is no more than one of its tiles high or wide.
 	Thin *Kernel
-	// PlainNorm, unless nil, is faster than Norm at what compiler.Instr.PlainNorm describes.
-	PlainNorm *Kernel
+	// FusedNorm, unless nil, is faster than Norm at the instructions that suit it, and can end with RoPE.
+	FusedNorm *Kernel
 }
 
 // All lists the kernels.
 func (m *MatrixKernels) All() []*Kernel {
-	all := slices.Concat(m.MatMul, m.Conv, m.Attention, []*Kernel{m.Peaks, m.Thin, m.PlainNorm})
+	all := slices.Concat(m.MatMul, m.Conv, m.Attention, []*Kernel{m.AbsMax, m.Thin, m.FusedNorm})
 	if m.FP8 != nil {
-		all = append(all, m.FP8, PeakRows)
+		all = append(all, m.FP8, QuantizeRows)
 	}
 	return slices.DeleteFunc(all, func(k *Kernel) bool { return k == nil })
 }
@@ -65,39 +75,50 @@ func (m *MatrixKernels) All() []*Kernel {
 func OpenCLSource(k *Kernel) string { return k.source("opencl/prelude.h") }
 
 // Portable is the kernels that make a complete back end, in F32 arithmetic.
-var Portable = []*Kernel{
-	Copy, Rows, RareRows, Map, Reduce, Condense, Norm, Rotate, Filter,
-	MatMul[0], MatMul[1], Conv[0], Conv[1], Attention[0], Attention[1],
-}
+var Portable = slices.Concat(
+	[]*Kernel{Copy, Dequantize, DequantizeRare, Map, Reduce, Condense, Norm, RoPE, Filter}, MatMul, Conv, Attention)
 
 // The portable kernels. Those that come in several sizes are listed smallest first.
 var (
 	Copy = portable("copy", "copy.h", "")
-	Rows = portable("rows", "rows.h", "RARE=0")
-	// RareRows takes the types from ggml.IQ1_S on, with blocks.Codebooks as its third source.
-	RareRows = portable("rare_rows", "rows.h", "RARE=1")
-	Map      = portable("map", "map.h", "")
-	Reduce   = portable("reduce_rows", "reductions.h", "NORM=0 PEAK=0")
-	Norm     = portable("norm_rows", "reductions.h", "NORM=1 PEAK=0")
-	// PeakRows is not among the Portable kernels, because only FP8 needs it.
-	PeakRows = portable("peak_rows", "reductions.h", "NORM=0 PEAK=1")
-	Condense = portable("condense_rows", "condense.h", "")
-	Rotate   = portable("rotate_heads", "rotate.h", "")
-	Filter   = portable("filter_time", "filter.h", "")
+	// Dequantize also looks up rows through an index.
+	Dequantize = portable("dequantize", "dequantize.h", "RARE=0")
+	// DequantizeRare takes the types from ggml.IQ1_S on, with blocks.Codebooks as its third source.
+	DequantizeRare = portable("dequantize_rare", "dequantize.h", "RARE=1")
+	Map            = portable("map", "map.h", "")
+	Reduce         = portable("reduce_rows", "reductions.h", "NORM=0 QUANTIZE=0")
+	Norm           = portable("norm_rows", "reductions.h", "NORM=1 QUANTIZE=0")
+	// QuantizeRows is not among the Portable kernels: it needs a prelude with PACK_E4M3, and only FP8 matmuls use it.
+	QuantizeRows = portable("quantize_rows", "reductions.h", "NORM=0 QUANTIZE=1")
+	Condense     = portable("condense_rows", "condense.h", "")
+	RoPE         = portable("rope", "rope.h", "")
+	Filter       = portable("filter_time", "filter.h", "")
 
 	MatMul = []*Kernel{
-		portable("matmul_64", "product.h", "CONV=0").tiled(64, 64),
-		portable("matmul_128", "product.h", "CONV=0").tiled(128, 128),
+		portable("matmul_64", "matmul.h", "CONV=0").tiled(64, 64),
+		portable("matmul_128", "matmul.h", "CONV=0").tiled(128, 128),
 	}
 	Conv = []*Kernel{
-		portable("conv_64", "product.h", "CONV=1").tiled(64, 64),
-		portable("conv_128", "product.h", "CONV=1").tiled(128, 128),
+		portable("conv_64", "matmul.h", "CONV=1").tiled(64, 64),
+		portable("conv_128", "matmul.h", "CONV=1").tiled(128, 128),
 	}
-	Attention = []*Kernel{
+	Attention = withBiased(
 		portable("attention_64", "attention.h", "").tiled(64, 64),
 		portable("attention_128", "attention.h", "").tiled(64, 128),
-	}
+	)
 )
+
+// withBiased lists attention kernels, and after them a Biased variant of each.
+func withBiased(kernels ...*Kernel) []*Kernel {
+	all := slices.Clone(kernels)
+	for _, k := range kernels {
+		variant := *k
+		variant.Name += "_biased"
+		variant.Biased = true
+		all = append(all, &variant)
+	}
+	return all
+}
 
 func portable(name, file, defines string) *Kernel {
 	return &Kernel{Name: name, Threads: 256, file: "portable/" + file, defines: defines}
@@ -114,7 +135,8 @@ var includeLine = regexp.MustCompile(`(?m)^#include "(.+)"$`)
 // the language's own, and "args.h", which is derived from Args.
 func (k *Kernel) source(prelude string) string {
 	var text strings.Builder
-	defines := fmt.Sprintf("NAME=%s THREADS=%d TILE_ROWS=%d TILE_COLS=%d %s", k.Name, k.Threads, k.TileRows, k.TileCols, k.defines)
+	defines := fmt.Sprintf("NAME=%s THREADS=%d TILE_ROWS=%d TILE_COLS=%d BIASED=%d %s",
+		k.Name, k.Threads, k.TileRows, k.TileCols, flag(k.Biased), k.defines)
 	for define := range strings.FieldsSeq(defines) {
 		fmt.Fprintf(&text, "#define %s\n", strings.Replace(define, "=", " ", 1))
 	}

@@ -1,7 +1,9 @@
 package shaders
 
 import (
+	"fmt"
 	"reflect"
+	"strings"
 	"testing"
 )
 
@@ -17,7 +19,7 @@ func TestCompiledKernelsAreCurrent(t *testing.T) {
 
 // Go, C and GLSL's std140 agree on a layout that needs no padding and starts aggregates at multiples of 16.
 func TestArgsHaveOneLayout(t *testing.T) {
-	for _, value := range []any{Matrix{}, Step{}, Axis{}, Args{}} {
+	for _, value := range []any{Matrix{}, EpilogueOp{}, Axis{}, Args{}} {
 		kind, end := reflect.TypeOf(value), uintptr(0)
 		for field := range kind.Fields() {
 			aggregate := field.Type.Kind() == reflect.Struct || field.Type.Kind() == reflect.Array
@@ -29,5 +31,15 @@ func TestArgsHaveOneLayout(t *testing.T) {
 		if end%16 != 0 {
 			t.Errorf("%s has %d bytes", kind.Name(), end)
 		}
+	}
+}
+
+// OpenCL has no device addresses, so its kernels take a buffer for each address in Args.
+func TestOpenCLKernelsHaveAParameterForEachAddress(t *testing.T) {
+	source := OpenCLSource(Copy)
+	last := fmt.Sprintf(" f(%d)\n", MaxAddresses-1)
+	array := fmt.Sprintf("buffers[%d];", MaxAddresses)
+	if len(new(Args).Addresses()) != MaxAddresses || !strings.Contains(source, last) || !strings.Contains(source, array) {
+		t.Errorf("opencl/prelude.h or Args.Addresses does not have %d buffers", MaxAddresses)
 	}
 }

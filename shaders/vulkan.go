@@ -8,18 +8,18 @@ import (
 	"github.com/reel/reel/ggml/compiler"
 )
 
-// PeakParts is the number of groups of the Peaks kernel that share an operand.
-const PeakParts = 128
+// AbsMaxParts is the number of groups of the AbsMax kernel that share an operand.
+const AbsMaxParts = 128
 
 // The Vulkan kernels for cooperative matrices. All take BF16 operands.
 var (
 	// CooperativeBF16 and CooperativeF16 use the KHR extension. Their groups are four subgroups, and they are
-	// specialised to the device's subgroup size and matrix shape.
+	// specialized to the device's subgroup size and matrix shape.
 	CooperativeBF16 = cooperative("bf16", 0, nil)
-	CooperativeF16  = cooperative("f16", 1, &Kernel{Name: "peaks", Threads: 256, file: "vulkan/peaks.comp"})
-	// CooperativeNV adds NVIDIA's second version, for large products and for attention.
+	CooperativeF16  = cooperative("f16", 1, &Kernel{Name: "absmax", Threads: 256, file: "vulkan/absmax.comp"})
+	// CooperativeNV adds NVIDIA's second version, for large matmuls and for attention.
 	CooperativeNV = &MatrixKernels{
-		MatMul: append(slices.Clone(CooperativeBF16.MatMul), workgroup("product", 256, 128, 256, "SLAB=64 RUN=8")),
+		MatMul: append(slices.Clone(CooperativeBF16.MatMul), workgroup("matmul", 256, 128, 256, "SLAB=64 RUN=8")),
 		Conv:   CooperativeBF16.Conv,
 		Attention: slices.Concat([]*Kernel{
 			workgroup("attention", 128, 64, 64, "KEYS=64"), workgroup("attention", 256, 128, 128, "KEYS=64"),
@@ -27,19 +27,20 @@ var (
 	}
 )
 
-func cooperative(element string, scaled int, peaks *Kernel) *MatrixKernels {
+func cooperative(element string, scaled int, absMax *Kernel) *MatrixKernels {
 	kernel := func(op, file string, rows, cols int, defines string) *Kernel {
 		return &Kernel{
 			Name: fmt.Sprintf("%s_%s_%d", op, element, cols), TileRows: rows, TileCols: cols,
 			file: "vulkan/" + file + ".comp", defines: fmt.Sprintf("SCALED=%d %s", scaled, defines),
 		}
 	}
-	set := &MatrixKernels{Peaks: peaks}
+	set := &MatrixKernels{AbsMax: absMax}
 	for _, size := range []int{64, 128} {
-		set.MatMul = append(set.MatMul, kernel("matmul", "product", size, size, fmt.Sprint("CONV=0 BATCH=", size/16)))
-		set.Conv = append(set.Conv, kernel("conv", "product", size, size, fmt.Sprint("CONV=1 BATCH=", size/16)))
+		set.MatMul = append(set.MatMul, kernel("matmul", "matmul", size, size, fmt.Sprint("CONV=0 BATCH=", size/16)))
+		set.Conv = append(set.Conv, kernel("conv", "matmul", size, size, fmt.Sprint("CONV=1 BATCH=", size/16)))
 		set.Attention = append(set.Attention, kernel("attention", "attention", 64, size, ""))
 	}
+	set.Attention = withBiased(set.Attention...)
 	return set
 }
 

@@ -22,7 +22,7 @@ func noise(t ggml.Type, shape ...int) *ggml.Tensor {
 
 type op = func() *ggml.Tensor
 
-func product(rows, cols, depth int) func(ggml.Type) op {
+func matMul(rows, cols, depth int) func(ggml.Type) op {
 	return func(matrix ggml.Type) op {
 		x, w, bias := noise(matrix, rows, depth), noise(matrix, cols, depth), noise(ggml.F32, cols)
 		return func() *ggml.Tensor { return x.MatMul(w).Add(bias).Cast(matrix) }
@@ -76,10 +76,10 @@ func Ops(ctx context.Context, backend compiler.Backend, precision compiler.Preci
 		repeats    int
 		prepare    func(matrix ggml.Type) op
 	}{
-		{"matmul_6144x4096x4096", 2 * 6144 * 4096 * 4096, flops, 4, product(6144, 4096, 4096)},
+		{"matmul_6144x4096x4096", 2 * 6144 * 4096 * 4096, flops, 4, matMul(6144, 4096, 4096)},
 		{"matmul_with_residual", 2 * 6144 * 4096 * 4096, flops, 4, residual(6144, 4096, 4096)},
-		{"matmul_6144x4096x16384", 2 * 6144 * 4096 * 16384, flops, 2, product(6144, 4096, 16384)},
-		{"matmul_126x2048x2048", 2 * 126 * 2048 * 2048, flops, 32, product(126, 2048, 2048)},
+		{"matmul_6144x4096x16384", 2 * 6144 * 4096 * 16384, flops, 2, matMul(6144, 4096, 16384)},
+		{"matmul_126x2048x2048", 2 * 126 * 2048 * 2048, flops, 32, matMul(126, 2048, 2048)},
 		{"attention_6144x6144x128", 4 * 6144 * 6144 * 32 * 128, flops, 2, attention(6144, 6144, 128)},
 		{"attention_126x6144x64", 4 * 126 * 6144 * 32 * 64, flops, 8, attention(126, 6144, 64)},
 		{"conv_128", 2 * 27 * 128 * 128 * 16 * 128 * 192, flops, 2, conv(16, 128, 192, 128)},
@@ -101,7 +101,8 @@ func Ops(ctx context.Context, backend compiler.Backend, precision compiler.Preci
 		if c.arithmetic {
 			result = Result{Name: c.name, FLOPs: c.work}
 		}
-		if result.Time, err = timeOp(ctx, backend, backend.Target(precision), c.repeats, c.prepare); err != nil {
+		result.Time, err = timeOp(ctx, backend, backend.Target(precision), c.repeats, c.prepare)
+		if err != nil {
 			return results, err
 		}
 		results = append(results, result)
@@ -134,7 +135,8 @@ func timeOp(ctx context.Context, backend compiler.Backend, target compiler.Targe
 			return nil
 		}, nil)
 	}
-	if err = errors.Join(err, program.Close()); err != nil {
+	err = errors.Join(err, program.Close())
+	if err != nil {
 		return 0, err
 	}
 	slices.Sort(times)

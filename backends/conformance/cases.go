@@ -18,7 +18,10 @@ func (c *cases) add(name string, build func(r *random) tensor) {
 }
 
 func smallCases() cases {
-	return slices.Concat(moveCases(), typeCases(), quantCases(), mapCases(), rowCases(), productCases(), outlierCases(), attentionCases(), convCases())
+	return slices.Concat(
+		moveCases(), typeCases(), quantCases(), mapCases(), rowCases(), matMulCases(), outlierCases(),
+		attentionCases(), attentionBiasCases(), attentionSpanCases(), convCases(),
+	)
 }
 
 var floatTypes = []ggml.Type{ggml.F32, ggml.F16, ggml.BF16}
@@ -37,7 +40,7 @@ func moveCases() (c cases) {
 		add := func(name string, build func(r *random) tensor) { c.add(fmt.Sprint(name, " ", t), build) }
 		add("repeat", func(r *random) tensor { return r.bits(t, 3, 1, 13).Repeat(1, 24).Repeat(2, 3).Repeat(0, 2) })
 		add("repeat aligned", func(r *random) tensor { return r.bits(t, 5, 48).Repeat(0, 7).RepeatInterleave(0, 2) })
-		add("stretch", func(r *random) tensor { return r.bits(t, 7, 5).RepeatInterleave(1, 3) })
+		add("repeat interleave", func(r *random) tensor { return r.bits(t, 7, 5).RepeatInterleave(1, 3) })
 		add("permute", func(r *random) tensor { return r.bits(t, 3, 2, 5, 4, 7, 3).Permute(4, 0, 5, 2, 1, 3) })
 		add("transpose", func(r *random) tensor { return r.bits(t, 301, 259).Permute(1, 0) })
 		add("slice and flip", func(r *random) tensor { return r.bits(t, 9, 11, 32).Slice(2, 3, 19).Flip(1).Flip(2) })
@@ -51,8 +54,8 @@ func moveCases() (c cases) {
 func typeCases() (c cases) {
 	for _, t := range weightTypes() {
 		width := 259 * t.BlockValues() // odd, and longer than a tile
-		c.add(fmt.Sprint("decode ", t), func(r *random) tensor { return r.weight(t, 3, width).Cast(ggml.F32) })
-		c.add(fmt.Sprint("decode to BF16 ", t), func(r *random) tensor { return r.weight(t, 5, 512).Cast(ggml.BF16) })
+		c.add(fmt.Sprint("dequantize ", t), func(r *random) tensor { return r.weight(t, 3, width).Cast(ggml.F32) })
+		c.add(fmt.Sprint("dequantize to BF16 ", t), func(r *random) tensor { return r.weight(t, 5, 512).Cast(ggml.BF16) })
 		c.add(fmt.Sprint("rows ", t), func(r *random) tensor { return r.weight(t, 11, 768).Rows(r.index(7, 11)).Scale(3) })
 		c.add(fmt.Sprint("add ", t), func(r *random) tensor { return r.f32(3, 256).Add(r.weight(t, 256)) })
 	}
@@ -106,7 +109,7 @@ func mapCases() (c cases) {
 		return y
 	})
 	c.add("flipped operands", func(r *random) tensor { return r.f32(6, 8).Flip(0).Sub(r.f32(6, 8).Flip(1)) })
-	c.add("narrow", func(r *random) tensor { return r.huge(33, 16).SiLU().Autocast().PadEdge(0, 1, 1).RMSNorm(0) })
+	c.add("autocast", func(r *random) tensor { return r.huge(33, 16).SiLU().Autocast().PadEdge(0, 1, 1).RMSNorm(0) })
 	return c
 }
 
@@ -134,20 +137,20 @@ func rowCases() (c cases) {
 		})
 	}
 	for _, s := range [][3]int{{5, 1, 16}, {67, 2, 64}, {3, 32, 128}, {4, 16, 64}, {7, 5, 48}, {3, 30, 128}} { // tokens, heads, size
-		c.add(fmt.Sprint("narrow norm ", s), func(r *random) tensor {
+		c.add(fmt.Sprint("autocast norm ", s), func(r *random) tensor {
 			cols := s[1] * s[2]
 			return r.huge(s[0], cols+8).Slice(1, 8, cols+8).RMSNorm(1e-6).Mul(r.weight(ggml.BF16, cols)).Add(r.f32(cols)).SiLU().Autocast().Copy()
 		})
-		c.add(fmt.Sprint("narrow layer norm, by token and with a residual ", s), func(r *random) tensor {
+		c.add(fmt.Sprint("autocast layer norm, by token and with a residual ", s), func(r *random) tensor {
 			cols := s[1] * s[2]
 			y := r.between(ggml.BF16, 0, 2e5, s[0], cols).LayerNorm(1e-6).Add(r.weight(ggml.F16, cols)).Mul(r.f32(3, cols).Rows(r.index(s[0], 3)))
 			return y.Add(r.between(ggml.BF16, -1, 1, s[0], cols)).Autocast().Copy()
 		})
-		c.add(fmt.Sprint("narrow norm of each head, rotated ", s), func(r *random) tensor {
+		c.add(fmt.Sprint("autocast norm of each head, with RoPE ", s), func(r *random) tensor {
 			table := func() tensor { return r.between(ggml.BF16, -1, 1, s[0], 1, s[2]/2) }
 			return r.between(ggml.BF16, -2e5, 2e5, s[:]...).RMSNorm(1e-6).Mul(r.f32(s[2])).Autocast().RoPE(table(), table()).Autocast().Copy()
 		})
-		c.add(fmt.Sprint("narrow norm, rotated ", s), func(r *random) tensor {
+		c.add(fmt.Sprint("autocast norm, with RoPE ", s), func(r *random) tensor {
 			table := func() tensor { return r.between(ggml.BF16, -1, 1, s[0], s[1], s[2]/2) }
 			x := r.between(ggml.BF16, -2e5, 2e5, s[0], s[1]*s[2]).RMSNorm(1e-6).Mul(r.f32(s[1] * s[2])).Autocast()
 			return x.Reshape(s[:]...).RoPE(table(), table()).Autocast().Copy()
@@ -162,7 +165,7 @@ func rowCases() (c cases) {
 	})
 
 	for _, shape := range [][3]int{{3, 3, 64}, {4, 1, 256}, {5, 5, 6}} { // heads, heads of the tables, size
-		c.add(fmt.Sprint("rotate ", shape), func(r *random) tensor {
+		c.add(fmt.Sprint("rope ", shape), func(r *random) tensor {
 			return r.huge(23, shape[0], shape[2]).RoPE(r.f32(23, shape[1], shape[2]/2), r.f32(23, shape[1], shape[2]/2))
 		})
 	}
@@ -181,7 +184,7 @@ func rowCases() (c cases) {
 	return c
 }
 
-func productCases() (c cases) {
+func matMulCases() (c cases) {
 	for _, t := range weightTypes() {
 		c.add(fmt.Sprint("matmul ", t), func(r *random) tensor { return r.f32(35, 768).MatMul(r.weight(t, 37, 768)) })
 	}
@@ -196,7 +199,7 @@ func productCases() (c cases) {
 		return y.Mul(r.f32(3, 264).Rows(r.index(390, 3))).Add(r.f32(390, 264))
 	})
 	for _, cols := range []int{32, 88, 264, 320, 512} {
-		c.add(fmt.Sprint("matmul with every usual step ", cols), func(r *random) tensor {
+		c.add(fmt.Sprint("matmul with every usual epilogue op ", cols), func(r *random) tensor {
 			y := r.f32(390, 144).MatMul(r.f32(cols, 144)).Add(r.weight(ggml.BF16, cols)).GELU().Mul(r.f32(cols))
 			return y.Add(r.between(ggml.BF16, -1, 1, 390, cols)).Autocast().Copy()
 		})
@@ -220,43 +223,6 @@ func productCases() (c cases) {
 		x := r.f32(2, 45, 64)
 		hidden := x.RMSNorm(1e-6).MatMul(r.weight(ggml.Q8_0, 256, 64)).Scale(0.1).Add(r.weight(ggml.BF16, 256)).GELU()
 		return x.Add(hidden.MatMul(r.weight(ggml.F8E4M3, 64, 256)).Mul(r.between(ggml.F32, 1e-3, 2e-3)).Mul(r.f32(64)))
-	})
-	return c
-}
-
-func attentionCases() (c cases) {
-	for _, s := range []struct {
-		queries, keys, heads, groups, size int
-		causal                             bool
-	}{
-		{1, 1, 1, 1, 64, false}, {131, 67, 3, 3, 64, false}, {70, 300, 2, 2, 128, false}, {129, 64, 2, 1, 32, false},
-		{1, 1, 2, 1, 256, true}, {101, 101, 4, 2, 256, true}, {290, 290, 1, 1, 128, true}, {135, 135, 2, 2, 64, true},
-		{33, 77, 2, 2, 40, false}, {20, 35, 1, 1, 512, false}, {9, 11, 2, 2, 7, false}, {200, 520, 3, 1, 72, false},
-		{65, 77, 2, 2, 80, false}, {64, 70, 2, 2, 160, false},
-	} {
-		c.add(fmt.Sprint("attention ", s), func(r *random) tensor {
-			q, k := r.between(ggml.F32, -3, 3, s.queries, s.heads, s.size), r.f32(s.keys, s.groups, s.size)
-			return ggml.Attention(q, k, r.huge(s.keys, s.groups, s.size), ggml.AttentionOptions{Causal: s.causal})
-		})
-	}
-	c.add("attention with scores that overflow exp", func(r *random) tensor {
-		q, k := r.between(ggml.BF16, 4, 6, 9, 1, 64), r.between(ggml.BF16, 3, 4, 333, 1, 64)
-		return ggml.Attention(q, k, r.f32(333, 1, 64), ggml.AttentionOptions{})
-	})
-	c.add("attention with scores that keep rising", func(r *random) tensor {
-		k := r.between(ggml.BF16, 0, 1, 600, 1, 64).Add(r.literal(0, 1, 2, 5, 5.5, 9).RepeatInterleave(0, 100).Reshape(600, 1, 1)).Cast(ggml.BF16)
-		return ggml.Attention(r.between(ggml.BF16, -0.5, 1, 40, 1, 64), k, r.f32(600, 1, 64), ggml.AttentionOptions{})
-	})
-	for _, size := range []int{40, 64, 128} {
-		c.add(fmt.Sprint("attention gated and narrowed ", size), func(r *random) tensor {
-			heads := ggml.Attention(r.f32(203, 3, size), r.f32(140, 3, size), r.f32(140, 3, size), ggml.AttentionOptions{})
-			return heads.Mul(r.f32(203, 3, 1)).Autocast().Copy()
-		})
-	}
-	c.add("attention strided and gated", func(r *random) tensor {
-		joint := r.between(ggml.BF16, -2, 2, 50, 3*2, 64)
-		heads := ggml.Attention(joint.Slice(1, 0, 2), joint.Slice(1, 2, 4), joint.Slice(1, 4, 6), ggml.AttentionOptions{})
-		return heads.Mul(r.f32(50, 2, 1).Sigmoid()).Reshape(50, 128)
 	})
 	return c
 }
@@ -295,7 +261,7 @@ func convCases() (c cases) {
 			return r.huge(s.input[:]...).Conv(w, s.window).Add(r.huge(s.out))
 		})
 	}
-	c.add("conv in boxes with a narrow residual", func(r *random) tensor {
+	c.add("conv in boxes with an autocast residual", func(r *random) tensor {
 		x := r.f32(1, 18, 11, 128).Autocast()
 		window := ggml.Window{Before: axes{0, 0, 1}, After: axes{0, 0, 1}}
 		return x.Conv(r.weight(ggml.BF16, 128, 1, 1, 3, 128), window).Add(r.f32(128)).Add(x).Autocast().Copy()

@@ -1,6 +1,6 @@
 // Package conformance is the one suite that every back end passes: each op and stored type against the oracle.
 //
-// Every block of a case's arena starts out as NaNs and has a guard region on each side, so a value that is not
+// Every buffer of a case's arena starts out as NaNs and has a guard region on each side, so a value that is not
 // written, a read past an input and a write past an output all show.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
@@ -25,12 +25,12 @@ import (
 const (
 	guardBytes  = 4096
 	poisonByte  = 0xff    // a NaN in every floating-point type
-	poisonBytes = 4 << 20 // of each end of a large block
+	poisonBytes = 4 << 20 // of each end of a large buffer
 
 	// Limits on the relative L2 error. No single value may be off by more than outlierFactor times as much.
 	exactLimit    = 1e-5   // F32 sums of up to a few hundred thousand terms
-	narrowLimit   = 8e-3   // twice the rounding step of BF16
-	roundedLimit  = 0x1p-6 // twice the step of 8-bit integers
+	bf16Limit     = 8e-3   // twice the rounding step of BF16
+	int8Limit     = 0x1p-6 // twice the step of 8-bit integers
 	fp8Limit      = 0x1p-4 // half the rounding step of E4M3
 	outlierFactor = 10
 )
@@ -49,7 +49,7 @@ type Result struct {
 }
 
 // Results runs the suite, with the cases of real size if large is set. Those take up to 18 GB, and minutes on
-// a processor.
+// a CPU.
 func Results(ctx context.Context, backend compiler.Backend, large bool) iter.Seq[Result] {
 	cases := smallCases()
 	if large {
@@ -111,9 +111,11 @@ func (g graph) plans(backend compiler.Backend) (plans []*compiler.Plan) {
 		unsplit := target
 		unsplit.MaxBuffer, unsplit.MaxWork = 0, 0
 		this := compiler.Compile(unsplit, g.outputs...)
-		if !slices.ContainsFunc(seen, func(other *compiler.Plan) bool { return alike(other, this) }) {
+		repeated := slices.ContainsFunc(seen, func(other *compiler.Plan) bool { return alike(other, this) })
+		if !repeated {
 			target.Guard = guardBytes
-			plans, seen = append(plans, compiler.Compile(target, g.outputs...)), append(seen, this)
+			plans = append(plans, compiler.Compile(target, g.outputs...))
+			seen = append(seen, this)
 		}
 	}
 	return plans
@@ -177,7 +179,7 @@ func (g graph) run(ctx context.Context, backend compiler.Backend, plan *compiler
 	return checkGuards(program, plan)
 }
 
-// samples is t itself or, if t is large, stretches of it: both ends, the middle, and where 32-bit offsets wrap.
+// samples is t itself or, if t is large, ranges of it: both ends, the middle, and where 32-bit offsets wrap.
 func samples(t *ggml.Tensor) (parts []*ggml.Tensor) {
 	const length = 600
 	n := t.Len()
@@ -192,7 +194,7 @@ func samples(t *ggml.Tensor) (parts []*ggml.Tensor) {
 	return parts
 }
 
-// whole makes a block of all of the arena, guard regions included.
+// whole makes a buffer of all of the arena, guard regions included.
 func whole(plan *compiler.Plan) *compiler.Buffer { return &compiler.Buffer{Size: plan.Arena} }
 
 func poison(program *compiler.Program, plan *compiler.Plan) error {
@@ -216,11 +218,12 @@ func checkGuards(program *compiler.Program, plan *compiler.Plan) error {
 	guard := make([]byte, guardBytes)
 	for _, b := range plan.Buffers {
 		for _, at := range []int{b.Offset - guardBytes, b.Offset + b.Size} {
-			if err := program.Read(whole(plan), at, guardBytes, func(at int, part []byte) { copy(guard[at:], part) }); err != nil {
+			err := program.Read(whole(plan), at, guardBytes, func(at int, part []byte) { copy(guard[at:], part) })
+			if err != nil {
 				return err
 			}
 			if bytes.Count(guard, []byte{poisonByte}) != guardBytes {
-				return fmt.Errorf("a kernel wrote outside a block of %d bytes", b.Size)
+				return fmt.Errorf("a kernel wrote outside a buffer of %d bytes", b.Size)
 			}
 		}
 	}
@@ -233,29 +236,32 @@ func limitFor(plan *compiler.Plan) float64 {
 		return fp8Limit
 	}
 	if multipliesIn(plan, ggml.I8) {
-		return roundedLimit
+		return int8Limit
 	}
 	for _, in := range plan.Instrs {
 		switch in.Op {
 		case ggml.OpOutput, ggml.OpCopy:
 		case ggml.OpMatMul, ggml.OpAttention, ggml.OpConv:
 			if in.In[0].Type != ggml.F32 || plan.RoundsInputs {
-				return narrowLimit
+				return bf16Limit
 			}
 			fallthrough
 		default:
 			if in.Out.Type != ggml.F32 {
-				return narrowLimit
+				return bf16Limit
 			}
 		}
 	}
 	return exactLimit
 }
 
+func finite(v float64) bool { return !math.IsNaN(v) && !math.IsInf(v, 0) }
+
 func compare(want *oracle.Oracle, t *ggml.Tensor, data []byte, limit float64) error {
 	if want.Bits(t, 0) != nil {
 		for i := range t.Len() {
-			if got := data[t.Type.Bytes(i):t.Type.Bytes(i+1)]; !bytes.Equal(got, want.Bits(t, i)) {
+			got := data[t.Type.Bytes(i):t.Type.Bytes(i+1)]
+			if !bytes.Equal(got, want.Bits(t, i)) {
 				return fmt.Errorf("value %d has the bits %x, not %x", i, got, want.Bits(t, i))
 			}
 		}
@@ -269,14 +275,16 @@ func compare(want *oracle.Oracle, t *ggml.Tensor, data []byte, limit float64) er
 	var signal, noise float64
 	for i, g := range got {
 		w := float64(float32(want.At(t, i)))
-		if expected[i] = w; w-w == 0 {
-			signal, noise = signal+w*w, noise+(float64(g)-w)*(float64(g)-w)
+		expected[i] = w
+		if finite(w) {
+			signal += w * w
+			noise += (float64(g) - w) * (float64(g) - w)
 		}
 	}
 	rms := math.Sqrt(signal / float64(len(got)))
 	for i, w := range expected {
 		g := float64(got[i])
-		near := w-w == 0 && math.Abs(g-w) <= outlierFactor*limit*(rms+math.Abs(w))
+		near := finite(w) && math.Abs(g-w) <= outlierFactor*limit*(rms+math.Abs(w))
 		if !near && g != w && (!math.IsNaN(g) || !math.IsNaN(w)) {
 			return fmt.Errorf("value %d of %v is %g, not %g", i, t.Shape, g, w)
 		}

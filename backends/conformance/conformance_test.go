@@ -44,37 +44,38 @@ func TestFaultsAreCaught(t *testing.T) {
 	}
 }
 
-// aimed is a back end with other targets.
-type aimed struct {
+// retargeted is a back end with other targets.
+type retargeted struct {
 	compiler.Backend
 	targets [4]compiler.Target
 }
 
-func (a aimed) Target(precision compiler.Precision) compiler.Target { return a.targets[precision] }
+func (a retargeted) Target(precision compiler.Precision) compiler.Target { return a.targets[precision] }
 
 func TestACaseRunsAtEachPrecisionThatChangesIt(t *testing.T) {
 	exact := compiler.Target{MatrixType: ggml.F32, Fuses: true}
 	fast := compiler.Target{MatrixType: ggml.BF16, Fuses: true, MaxWork: 256}
-	card := aimed{targets: [4]compiler.Target{compiler.Exact: exact, compiler.Fast: fast, compiler.Mixed: fast, compiler.FP8: {MatrixType: ggml.BF16, Fuses: true, Quantizations: []compiler.Quantization{{Type: ggml.F8E4M3, MinSize: 128}}}}}
+	card := retargeted{targets: [4]compiler.Target{compiler.Exact: exact, compiler.Fast: fast, compiler.Mixed: fast, compiler.FP8: {MatrixType: ggml.BF16, Fuses: true, Quantizations: []compiler.Quantization{{Type: ggml.F8E4M3, MinSize: 128}}}}}
 	rounding := compiler.Target{MatrixType: ggml.F32, Fuses: true, RoundsInputs: true}
 	integers := rounding
 	integers.WeightTypes = ggml.Types()
 	integers.Quantizations = []compiler.Quantization{{Type: ggml.I8, InKernel: true, QuantizedWeightsOnly: true}}
-	processor := aimed{targets: [4]compiler.Target{compiler.Exact: exact, compiler.Fast: rounding, compiler.Mixed: integers, compiler.FP8: rounding}}
+	host := retargeted{targets: [4]compiler.Target{compiler.Exact: exact, compiler.Fast: rounding, compiler.Mixed: integers, compiler.FP8: rounding}}
 	for _, c := range []struct {
 		testCase
-		onCard, onProcessor int
+		onCard, onCPU int
 	}{
 		{testCase{"exp", func(r *random) tensor { return r.f32(7).Exp() }}, 1, 1},
-		{testCase{"narrow", func(r *random) tensor { return r.f32(8).Exp().Autocast().Mean() }}, 2, 1},
-		{testCase{"small product", func(r *random) tensor { return r.f32(8, 8).MatMul(r.f32(8, 8)) }}, 2, 2},
+		{testCase{"autocast", func(r *random) tensor { return r.f32(8).Exp().Autocast().Mean() }}, 2, 1},
+		{testCase{"small matmul", func(r *random) tensor { return r.f32(8, 8).MatMul(r.f32(8, 8)) }}, 2, 2},
 		{testCase{"attention", func(r *random) tensor { q := r.f32(8, 1, 8); return ggml.Attention(q, q, q, ggml.AttentionOptions{}) }}, 2, 2},
 		{testCase{"quantized", func(r *random) tensor { return r.f32(8, 32).MatMul(r.weight(ggml.Q8_0, 8, 32)) }}, 2, 3},
-		{testCase{"large product", func(r *random) tensor { return r.f32(128, 128).MatMul(r.f32(128, 128)) }}, 3, 2},
+		{testCase{"large matmul", func(r *random) tensor { return r.f32(128, 128).MatMul(r.f32(128, 128)) }}, 3, 2},
 	} {
 		g := testenv.Must(c.graph())(t)
-		if onCard, onProcessor := len(g.plans(card)), len(g.plans(processor)); onCard != c.onCard || onProcessor != c.onProcessor {
-			t.Errorf("%s runs %d and %d times", c.name, onCard, onProcessor)
+		onCard, onCPU := len(g.plans(card)), len(g.plans(host))
+		if onCard != c.onCard || onCPU != c.onCPU {
+			t.Errorf("%s runs %d and %d times", c.name, onCard, onCPU)
 		}
 	}
 }
@@ -84,8 +85,8 @@ func TestCasesReachEveryOpFunctionAndType(t *testing.T) {
 	for _, c := range smallCases() {
 		for _, in := range compiler.Compile(cpu.New().Target(compiler.Exact), c.build(newRandom(c.name))).Instrs {
 			seen[in.Op], seen[in.In[0].Type] = true, true
-			for _, step := range in.Epilogue {
-				seen[step.Func] = true
+			for _, op := range in.Epilogue {
+				seen[op.Func] = true
 			}
 		}
 	}

@@ -14,7 +14,7 @@ func largeCases() (c cases) {
 		return r.bits(ggml.F8E4M3, period, 128).Repeat(0, times).Reshape(-1, 8, 16).Permute(0, 2, 1)
 	})
 	c.add("rows past 2^31", func(r *random) tensor { return rows(r).Rows(r.index(64, period*times)) })
-	c.add("decode past 2^31", func(r *random) tensor {
+	c.add("dequantize past 2^31", func(r *random) tensor {
 		return r.weight(ggml.Q4_K, period, 256).Rows(r.index(period, period).Repeat(0, times/2+1)).Cast(ggml.BF16)
 	})
 	c.add("map past 2^31", func(r *random) tensor { return rows(r).Mul(r.f32(128)).Cast(ggml.BF16) })
@@ -24,7 +24,7 @@ func largeCases() (c cases) {
 	c.add("mean of long rows", func(r *random) tensor {
 		return r.between(ggml.F32, 0, 1, 4, period).Repeat(1, 4<<20/period).Mean()
 	})
-	c.add("rotate past 2^31", func(r *random) tensor {
+	c.add("rope past 2^31", func(r *random) tensor {
 		return rows(r).Reshape(times, period, 128).RoPE(r.f32(times, 1, 64), r.f32(times, 1, 64)).Cast(ggml.BF16)
 	})
 	c.add("filter past 2^31", func(r *random) tensor {
@@ -41,7 +41,7 @@ func largeCases() (c cases) {
 		return ggml.Attention(r.f32(2, 66000, 16), r.f32(3, 66000, 16), r.f32(3, 66000, 16), ggml.AttentionOptions{})
 	})
 
-	c.add("feed-forward product of 6144 tokens", func(r *random) tensor {
+	c.add("feed-forward matmul of 6144 tokens", func(r *random) tensor {
 		return r.f32(period, 4096).Repeat(0, 7).Slice(0, 0, 6144).MatMul(r.weight(ggml.Q4_K, 4096, 4096)).GELU()
 	})
 	c.add("attention of 6144 tokens", func(r *random) tensor {

@@ -73,7 +73,7 @@ var scaleOffsets = map[ggml.Type][]int{
 	ggml.Q2_K: {80, 82}, ggml.Q3_K: {108}, ggml.Q6_K: {208}, ggml.TQ1_0: {52}, ggml.TQ2_0: {64},
 }
 
-// weight has finite values of any stored type. Quantised blocks are random bits with modest scales.
+// weight has finite values of any stored type. Quantized blocks are random bits with modest scales.
 func (r *random) weight(t ggml.Type, shape ...int) *ggml.Tensor {
 	var leaf *ggml.Tensor
 	if t.Float() {
@@ -84,13 +84,13 @@ func (r *random) weight(t ggml.Type, shape ...int) *ggml.Tensor {
 	data := r.inputs[leaf]
 	delete(r.inputs, leaf)
 	for at := 0; at < len(data) && !t.Float(); at += t.Bytes(t.BlockValues()) {
-		r.tame(t, data[at:])
+		r.makeModest(t, data[at:])
 	}
 	return ggml.Weight("", t, data, shape...)
 }
 
-// tame makes the values of a random block finite and modest.
-func (r *random) tame(t ggml.Type, block []byte) {
+// makeModest makes the values of a random block finite and modest.
+func (r *random) makeModest(t ggml.Type, block []byte) {
 	switch t {
 	case ggml.I8, ggml.F4E2M1, ggml.NVFP4:
 	case ggml.F8E4M3:

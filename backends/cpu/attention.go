@@ -8,13 +8,13 @@ import (
 	"github.com/reel/reel/ggml/compiler"
 )
 
-// A task takes some queries of one head over the keys, a block at a time, keeping a running softmax.
+// A task takes some queries of one head over the keys, a block at a time, keeping an online softmax.
 const (
 	blockQueries = 16 * simd.TileRows
 	blockKeys    = 256
 )
 
-// head is one head's keys and values, packed as the panels of the two products.
+// head is one head's keys and values, packed as the panels of the two matmuls.
 type head struct {
 	scores, mix  simd.Tile
 	length, size int       // the length is rounded up to whole words
@@ -23,13 +23,23 @@ type head struct {
 	values       []float32 // [size/mix.Width, length/perWord, mix.Width]
 }
 
-func (e *executable) attention(in *compiler.Instr) {
+func (e *executable) matchBF16Attention(in *compiler.Instr) bool {
+	return e.roundsToBF16() && in.Out.Shape[1]%8 == 0
+}
+
+func (e *executable) bf16Attention(in *compiler.Instr) {
+	e.attention(in, e.workers[0].BF16.Tiles, bf16PerWord)
+}
+
+func (e *executable) f32Attention(in *compiler.Instr) {
+	e.attention(in, e.workers[0].Tiles, f32PerWord)
+}
+
+// attention packs the keys and values of each group, n values to a word, and then runs each block of queries over them.
+func (e *executable) attention(in *compiler.Instr, tiles []simd.Tile, n int) {
 	q, k, v := &in.In[0], in.In[1], &in.In[2]
 	queries, heads, size := q.Shape[0], q.Shape[1], q.Shape[2]
-	groups, tiles, n := k.Shape[1], e.workers[0].Tiles, 1
-	if narrow := e.workers[0].BF16; e.plan.RoundsInputs && narrow.Narrow != nil && size%8 == 0 {
-		tiles, n = narrow.Tiles, 2
-	}
+	groups := k.Shape[1]
 	length := roundUp(k.Shape[0], n)
 	scores, mix := simd.TileFor(tiles, length), simd.TileFor(tiles, size)
 	keyLen, valueLen := roundUp(length, scores.Width)*size/n, roundUp(size, mix.Width)*length/n
@@ -70,19 +80,20 @@ func (w *worker) packValues(h *head, v *compiler.View, group int) {
 	}
 }
 
+// attend computes some queries, from first on, of the head with that number.
 func (w *worker) attend(in *compiler.Instr, h *head, number, first, queries int) {
 	q := &in.In[0]
 	padded, stride := roundUp(queries, simd.TileRows), roundUp(h.size, h.mix.Width)
 	n, words := h.perWord, h.size/h.perWord
-	own, out := w.input.sized(padded*h.size), w.result.sized(padded*stride)
+	packedQueries, out := w.input.sized(padded*h.size), w.result.sized(padded*stride)
 	for r := range padded {
-		copy(own[r*h.size:][:h.size], w.floats(q, (first+min(r, queries-1))*q.Strides[0]+number*q.Strides[1]))
+		copy(packedQueries[r*h.size:][:h.size], w.floats(q, (first+min(r, queries-1))*q.Strides[0]+number*q.Strides[1]))
 	}
-	w.toWords(own, n)
+	w.toWords(packedQueries, n)
 	clear(out)
 	running := w.perRow.sized(2 * padded)
-	peaks, totals := running[:padded], running[padded:]
-	fillWith(peaks, float32(math.Inf(-1)))
+	maxima, totals := running[:padded], running[padded:]
+	fillWith(maxima, -math.MaxFloat32) // finite, so that a block of masked scores gives no NaN
 	clear(totals)
 
 	visible := in.Depth()
@@ -101,19 +112,20 @@ func (w *worker) attend(in *compiler.Instr, h *head, number, first, queries int)
 		width := roundUp(keys, h.scores.Width)
 		scores := w.panels.sized(simd.TileRows * width)
 		for r := 0; r < queries; r += simd.TileRows {
-			rows := pointTo(own[r*words:], words)
+			rows := pointTo(packedQueries[r*words:], words)
 			for c := 0; c < keys; c += h.scores.Width {
 				h.scores.Run(rows, words, h.keys[(key+c)*words:], scores[c:], width, false)
 			}
 			w.withConstant(ggml.FuncMul, scores, in.Attr.Value)
 			for i := range simd.TileRows {
+				w.addBiases(in, scores[i*width:][:keys], first+min(r+i, queries-1), number, key)
 				seen := keys
 				if in.Attr.Causal {
 					seen = min(keys, max(0, in.Attr.Start+first+r+i+1-key))
 				}
 				fillWith(scores[i*width:][seen:width], float32(math.Inf(-1)))
 			}
-			w.softmax(scores, peaks[r:], totals[r:], out[r*stride:], stride)
+			w.softmax(scores, maxima[r:], totals[r:], out[r*stride:], stride)
 			w.toWords(scores, n)
 			rows = pointTo(scores, width/n)
 			for c := 0; c < h.size; c += h.mix.Width {
@@ -121,30 +133,56 @@ func (w *worker) attend(in *compiler.Instr, h *head, number, first, queries int)
 			}
 		}
 	}
+	for r, total := range totals {
+		if total == 0 { // the query sees no key, and its sums are zeros
+			totals[r] = 1
+		}
+	}
 	w.ByRow[ggml.FuncDiv](out, totals, queries, stride, 1)
 	for r := range queries {
-		w.finish(in, tile{(first+r)*q.Shape[1] + number, 1, 0, h.size}, out[r*stride:][:h.size])
+		w.storeTile(in, tile{(first+r)*q.Shape[1] + number, 1, 0, h.size}, out[r*stride:][:h.size])
+	}
+}
+
+// addBiases adds an attention's biases to one query's scores for the keys from firstKey on. A score that they hide
+// becomes -infinity.
+func (w *worker) addBiases(in *compiler.Instr, scores []float32, query, head, firstKey int) {
+	biases := in.Biases()
+	if len(biases) == 0 {
+		return
+	}
+	values := w.operand.sized(len(scores))
+	for i := range biases {
+		bias := &biases[i]
+		w.Decode(values, w.bytes(bias, query*bias.Strides[0]+head*bias.Strides[1]+firstKey), bias.Type, &w.group)
+		w.ByValue[ggml.FuncAdd](scores, values, 1, len(scores), 0)
+	}
+	for i, score := range scores {
+		if score <= ggml.MaskingBias {
+			scores[i] = float32(math.Inf(-1))
+		}
 	}
 }
 
 // softmax turns TileRows rows of scores into weights relative to each row's highest score so far, and scales
 // the earlier sums down to match.
-func (w *worker) softmax(scores, peaks, totals, out []float32, stride int) {
+func (w *worker) softmax(scores, maxima, totals, out []float32, stride int) {
 	const rows = simd.TileRows
 	width := len(scores) / rows
-	scratch := w.operand.sized(2 * rows)
-	found, fade := scratch[:rows], scratch[rows:]
+	both := w.operand.sized(2 * rows)
+	found, rescale := both[:rows], both[rows:]
 	w.Max(found, scores, width, width)
 	for i, highest := range found {
-		peak := max(highest, peaks[i])
-		fade[i], peaks[i] = peaks[i]-peak, peak
+		maximum := max(highest, maxima[i])
+		rescale[i] = maxima[i] - maximum
+		maxima[i] = maximum
 	}
-	w.Unary[ggml.FuncExp](fade)
-	w.ByRow[ggml.FuncSub](scores, peaks, rows, width, 1)
+	w.Unary[ggml.FuncExp](rescale)
+	w.ByRow[ggml.FuncSub](scores, maxima, rows, width, 1)
 	w.Unary[ggml.FuncExp](scores)
 	w.Sum(found, scores, width, width)
 	for i, sum := range found {
-		totals[i] = totals[i]*fade[i] + sum
+		totals[i] = totals[i]*rescale[i] + sum
 	}
-	w.ByRow[ggml.FuncMul](out, fade, rows, stride, 1)
+	w.ByRow[ggml.FuncMul](out, rescale, rows, stride, 1)
 }

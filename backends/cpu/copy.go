@@ -22,7 +22,7 @@ func copyElements[T any](e *executable, in *compiler.Instr) {
 	const perTask = 1 << 16
 	views := compiler.MergeAxes(in.Out, in.In[0])
 	to, from := views[0], views[1]
-	dst, src := ggml.Reinterpret[T](e.block(to.Buffer)), ggml.Reinterpret[T](e.block(from.Buffer))
+	dst, src := ggml.Reinterpret[T](e.memory(to.Buffer)), ggml.Reinterpret[T](e.memory(from.Buffer))
 	shape, inner, total := to.Shape, len(to.Shape)-1, to.Len()
 	dstStep, srcStep := to.Strides[inner], from.Strides[inner]
 
@@ -30,7 +30,9 @@ func copyElements[T any](e *executable, in *compiler.Instr) {
 		var index [ggml.MaxRank]int
 		d, s := to.Offset, from.Offset
 		move := func(axis, by int) {
-			index[axis], d, s = index[axis]+by, d+by*to.Strides[axis], s+by*from.Strides[axis]
+			index[axis] += by
+			d += by * to.Strides[axis]
+			s += by * from.Strides[axis]
 		}
 		for axis, rest := inner, task*perTask; axis >= 0; axis-- {
 			move(axis, rest%shape[axis])

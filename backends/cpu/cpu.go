@@ -1,4 +1,4 @@
-// Package cpu is the back end for the processor. It computes straight from weights of any stored type.
+// Package cpu is the CPU back end. It computes straight from weights of any stored type.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
 package cpu
@@ -25,7 +25,7 @@ type Backend struct {
 	maxMemory int
 }
 
-// Variants returns a back end for each instruction set of this processor, fastest first.
+// Variants returns a back end for each instruction set of this CPU, fastest first.
 func Variants() []*Backend {
 	var all []*Backend
 	for _, set := range simd.Sets() {
@@ -46,10 +46,10 @@ func (b *Backend) FreeMemory() (int, error) {
 	return min(free, cmp.Or(b.maxMemory, free)), err
 }
 
-// Kernels names the instruction set: avx512, avx2, neon or go, with its narrow products.
+// Kernels names the instruction set: avx512, avx2, neon or go, and its BF16 and integer matmuls.
 func (b *Backend) Kernels() string {
 	name := b.set.Name
-	if b.set.BF16.Narrow != nil {
+	if b.set.BF16.Downcast != nil {
 		name += "+bf16"
 	}
 	if b.set.Integers.Tile != nil {
@@ -62,9 +62,9 @@ func (b *Backend) Kernels() string {
 // quantize them, if this CPU is faster that way.
 func (b *Backend) Target(precision compiler.Precision) compiler.Target {
 	target := compiler.Target{MatrixType: ggml.F32, WeightTypes: ggml.Types(), Fuses: true}
-	target.RoundsInputs = precision != compiler.Exact && b.set.BF16.Narrow != nil
+	target.RoundsInputs = precision != compiler.Exact && b.set.BF16.Downcast != nil
 	if precision == compiler.Mixed && b.set.Integers.Tile != nil {
-		target.Quantizations = []compiler.Quantization{integerMatMul}
+		target.Quantizations = []compiler.Quantization{integerRuns}
 	}
 	return target
 }
@@ -103,15 +103,15 @@ func (b *Backend) Load(_ context.Context, plan *compiler.Plan) (compiler.Executa
 }
 
 type executable struct {
-	plan    *compiler.Plan
-	arena   mmap.MMap
-	workers []*worker
-	cancel  <-chan struct{} // of the current run
-	lost    atomic.Bool     // a weight could not be read
-	packed  buffer          // keys and values, or narrowed inputs, shared by the workers
+	plan       *compiler.Plan
+	arena      mmap.MMap
+	workers    []*worker
+	cancel     <-chan struct{} // of the current run
+	unreadable atomic.Bool     // a weight could not be read
+	packed     scratch         // keys and values, or inputs in BF16 or integers, shared by the workers
 }
 
-func (e *executable) block(b *compiler.Buffer) []byte {
+func (e *executable) memory(b *compiler.Buffer) []byte {
 	if b.Weight != nil {
 		return b.Weight.Data
 	}
@@ -120,47 +120,37 @@ func (e *executable) block(b *compiler.Buffer) []byte {
 
 // bytes is the storage of v from its value number at on.
 func (e *executable) bytes(v *compiler.View, at int) []byte {
-	return e.block(v.Buffer)[v.Type.Bytes(v.Offset+at):]
+	return e.memory(v.Buffer)[v.Type.Bytes(v.Offset+at):]
 }
 
 // floats is bytes for an F32 view.
 func (e *executable) floats(v *compiler.View, at int) []float32 {
-	return ggml.Reinterpret[float32](e.block(v.Buffer))[v.Offset+at:]
+	return ggml.Reinterpret[float32](e.memory(v.Buffer))[v.Offset+at:]
 }
 
 func (e *executable) Write(b *compiler.Buffer, offset int, data []byte) error {
-	copy(e.block(b)[offset:], data)
+	copy(e.memory(b)[offset:], data)
 	return nil
 }
 
 func (e *executable) Read(b *compiler.Buffer, offset, size int, drain func(at int, part []byte)) error {
 	const part = 1 << 20
 	e.cancel = nil
-	e.parallel(ceilDiv(size, part), func(_ *worker, i int) { drain(i*part, e.block(b)[offset:][i*part:min(size, (i+1)*part)]) })
+	data := e.memory(b)[offset:][:size]
+	e.parallel(ceilDiv(size, part), func(_ *worker, i int) {
+		drain(i*part, data[i*part:min(size, (i+1)*part)])
+	})
 	return nil
 }
 
 func (e *executable) Close() error { return e.arena.Unmap() }
 
-var kernels = map[ggml.Op]func(*executable, *compiler.Instr){
-	ggml.OpCopy:      (*executable).copy,
-	ggml.OpRows:      (*executable).lookup,
-	ggml.OpMap:       (*executable).elementwise,
-	ggml.OpCondense:  (*executable).condense,
-	ggml.OpReduce:    (*executable).reduce,
-	ggml.OpNorm:      (*executable).norm,
-	ggml.OpRoPE:      (*executable).rotate,
-	ggml.OpMatMul:    (*executable).matMul,
-	ggml.OpAttention: (*executable).attention,
-	ggml.OpConv:      (*executable).conv,
-	ggml.OpFilter:    (*executable).filter,
-}
-
 func (e *executable) Run(ctx context.Context, first int) (int, error) {
 	e.cancel = ctx.Done()
 	next := e.plan.Batch(first, 5e9)
 	for _, in := range e.plan.Instrs[first:next] {
-		if ggml.ReadMapped(func() { kernels[in.Op](e, in) }) != nil || e.lost.Swap(false) {
+		err := ggml.ReadMapped(func() { e.execute(in) })
+		if err != nil || e.unreadable.Swap(false) {
 			return next, ggml.ErrUnreadable
 		}
 		in.Reads(func(b *compiler.Buffer) {
@@ -172,7 +162,7 @@ func (e *executable) Run(ctx context.Context, first int) (int, error) {
 	return next, ctx.Err()
 }
 
-// parallel runs the tasks 0 to n-1 on all workers, and drops the rest of them if the run is cancelled.
+// parallel runs the tasks 0 to n-1 on all workers, and drops the rest of them if the run is canceled.
 func (e *executable) parallel(n int, task func(w *worker, i int)) {
 	var taken atomic.Int64
 	takeTasks := func(w *worker) {
@@ -186,8 +176,8 @@ func (e *executable) parallel(n int, task func(w *worker, i int)) {
 		}
 	}
 	work := func(w *worker) {
-		if ggml.ReadMapped(func() { takeTasks(w) }) != nil {
-			e.lost.Store(true)
+		if err := ggml.ReadMapped(func() { takeTasks(w) }); err != nil {
+			e.unreadable.Store(true)
 		}
 	}
 	var others sync.WaitGroup
@@ -203,15 +193,15 @@ type worker struct {
 	*simd.Set
 	*executable
 
-	result, operand, input, panels, perRow buffer
+	result, operand, input, panels, perRow scratch
 	pointers                               []*float32
 	group                                  blocks.Unpacked
 }
 
-// buffer is scratch space that grows to the largest size asked of it.
-type buffer []float32
+// scratch is space that grows to the largest size asked of it.
+type scratch []float32
 
-func (b *buffer) sized(n int) []float32 {
+func (b *scratch) sized(n int) []float32 {
 	if len(*b) < n {
 		*b = make([]float32, n)
 	}

@@ -25,19 +25,19 @@ func (unfused) Target(compiler.Precision) compiler.Target {
 
 func TestConformanceWithoutFusion(t *testing.T) { conformance.Test(t, unfused{cpu.New()}) }
 
-// cramped has the limits of a GPU, scaled down to the suite's small cases.
-type cramped struct {
+// limited has the limits of a GPU, scaled down to the suite's small cases.
+type limited struct {
 	*cpu.Backend
 	buffer int
 	work   float64
 }
 
-func (c cramped) Target(compiler.Precision) compiler.Target {
+func (c limited) Target(compiler.Precision) compiler.Target {
 	return compiler.Target{MatrixType: ggml.F32, Fuses: true, MaxBuffer: c.buffer, MaxWork: c.work}
 }
 
-func TestConformanceInPieces(t *testing.T) {
-	for _, backend := range []cramped{{cpu.New(), 24 << 10, 0}, {cpu.New(), 200 << 10, 3e6}} {
+func TestConformanceInChunks(t *testing.T) {
+	for _, backend := range []limited{{cpu.New(), 24 << 10, 0}, {cpu.New(), 200 << 10, 3e6}} {
 		t.Run(fmt.Sprint(backend.buffer, backend.work), func(t *testing.T) { conformance.Test(t, backend) })
 	}
 }

@@ -18,14 +18,27 @@ const (
 	rowNoiseLimit  = 0x1p-4
 )
 
-// integerMatMul wants a weight that is stored in 8 bits or fewer, and enough rows to pay for quantizing it anew.
-var integerMatMul = compiler.Quantization{
+// integerRuns wants a weight that is stored in 8 bits or fewer, and enough rows to pay for quantizing it anew.
+var integerRuns = compiler.Quantization{
 	Type: ggml.I8, InKernel: true, QuantizedWeightsOnly: true, MinSize: 32, DepthMultiple: simd.RunValues,
 }
 
-// matMulIntegers quantizes the input once, and each run of the weights as a block needs it. It reports whether the
+func (*executable) matchIntegerMatMul(in *compiler.Instr) bool { return in.Quantization != nil }
+
+// integerMatMul does the work again as any other matmul if integers turn out too noisy.
+func (e *executable) integerMatMul(in *compiler.Instr) {
+	switch {
+	case e.tryIntegers(in):
+	case e.matchBF16MatMul(in):
+		e.bf16MatMul(in)
+	default:
+		e.f32MatMul(in)
+	}
+}
+
+// tryIntegers quantizes the input once, and each run of the weights as a block needs it. It reports whether the
 // result is exact enough to keep, which does not depend on the order in which the blocks run.
-func (e *executable) matMulIntegers(in *compiler.Instr) bool {
+func (e *executable) tryIntegers(in *compiler.Instr) bool {
 	x, runWords, width := &in.In[0], e.workers[0].Integers.Words, e.workers[0].Integers.Width
 	rows, runs := x.Shape[0], x.Shape[1]/simd.RunValues
 	values, packed := e.floats(x, 0), e.packed.sized(runs*rows*(runWords+1))
@@ -35,7 +48,7 @@ func (e *executable) matMulIntegers(in *compiler.Instr) bool {
 			row := values[r*x.Strides[0]:]
 			w.SumSquares(energies[r*runs:][:runs], row, simd.RunValues, simd.RunValues)
 			for run := range runs {
-				w.Integers.Quantise(inputs[(run*rows+r)*runWords:], row[run*simd.RunValues:], 0)
+				w.Integers.Quantize(inputs[(run*rows+r)*runWords:], row[run*simd.RunValues:], 0)
 			}
 		}
 	})
@@ -70,7 +83,7 @@ func (e *executable) matMulIntegers(in *compiler.Instr) bool {
 			tooNoisy.Store(true)
 			return
 		}
-		w.finishBlock(in, block, sums, stride)
+		w.storeBlock(in, block, sums, stride)
 	})
 	return !tooNoisy.Load()
 }
@@ -114,7 +127,7 @@ func (w *worker) packIntegers(weights *compiler.View, block tile, run int) (pane
 		n := min(together, block.cols-c)
 		for i := range n {
 			w.Decode(decoded, w.bytes(weights, (block.col+c+i)*weights.Shape[1]+run*simd.RunValues), weights.Type, &w.group)
-			w.Integers.Quantise(words[i*runWords:], decoded, 0x80)
+			w.Integers.Quantize(words[i*runWords:], decoded, 0x80)
 			w.SumSquares(energy, decoded, simd.RunValues, simd.RunValues)
 			all.add(energy[0], w.Integers.Scale(words[i*runWords:]))
 		}

@@ -38,7 +38,8 @@ func TestIntegersAreKeptUnlessOutliersSpoilThem(t *testing.T) {
 			y := ggml.Const(normal(rows*depth, outlier), rows, depth).MatMul(ggml.Weight("", ggml.Q8_0, stored, cols, depth))
 			plan := compiler.Compile(target, y)
 			e := testenv.Must(backend.Load(t.Context(), plan))(t).(*executable)
-			if kept := plan.Instrs[0].Quantization != nil && e.matMulIntegers(plan.Instrs[0]); kept != wantKept {
+			kept := e.matchIntegerMatMul(plan.Instrs[0]) && e.tryIntegers(plan.Instrs[0])
+			if kept != wantKept {
 				t.Errorf("%s with outliers of %v: kept is %v", backend.Kernels(), outlier, kept)
 			}
 			if err := e.Close(); err != nil {

@@ -17,17 +17,17 @@ func (e *executable) elementwise(in *compiler.Instr) {
 	e.eachTile(in, tileValues, func(w *worker, t tile, values []float32) { w.load(values, &in.In[0], noIndex, t) })
 }
 
+// matchAllRows takes an OpRows without an index, which only dequantizes.
+func (*executable) matchAllRows(in *compiler.Instr) bool { return len(in.In) == 1 }
+
 func (e *executable) lookup(in *compiler.Instr) {
-	if len(in.In) == 1 {
-		e.elementwise(in)
-		return
-	}
 	table, index := &in.In[0], ggml.Reinterpret[int32](e.bytes(&in.In[1], 0))
 	last := cmp.Or(in.TableRows, table.Shape[0]) - 1
 	e.eachTile(in, tileValues, func(w *worker, t tile, values []float32) {
 		for r := range t.rows {
 			out := values[r*t.cols:][:t.cols]
-			if row := min(max(0, int(index[t.row+r])), last) - in.Attr.Start; row >= 0 && row < table.Shape[0] {
+			row := min(max(0, int(index[t.row+r])), last) - in.Attr.Start
+			if row >= 0 && row < table.Shape[0] {
 				w.load(out, table, noIndex, tile{row, 1, t.col, t.cols})
 			} else {
 				clear(out)
@@ -105,7 +105,7 @@ func (e *executable) norm(in *compiler.Instr) {
 	})
 }
 
-func (e *executable) rotate(in *compiler.Instr) {
+func (e *executable) rope(in *compiler.Instr) {
 	x, cos, sin := &in.In[0], &in.In[1], &in.In[2]
 	sharing, half := x.Shape[1]/cos.Shape[1], cos.Shape[2] // heads that share a row of the tables
 	e.eachTile(in, wholeRows, func(w *worker, t tile, values []float32) {
@@ -117,7 +117,7 @@ func (e *executable) rotate(in *compiler.Instr) {
 		w.Decode(tables[n:], w.bytes(sin, first*half), sin.Type, &w.group)
 		for r := range t.rows {
 			head, at := values[r*t.cols:], ((t.row+r)/sharing-first)*half
-			w.Rotate(head, head, tables[at:][:half], tables[n+at:])
+			w.RoPE(head, head, tables[at:][:half], tables[n+at:])
 		}
 	})
 }

@@ -15,7 +15,7 @@ const (
 type tile struct{ row, rows, col, cols int }
 
 // eachTile computes an output in tiles that are at most maxCols wide. fill sets a tile's values, dense, and
-// the instruction's steps follow while they are still in the cache.
+// the instruction's epilogue follows while they are still in the cache.
 func (e *executable) eachTile(in *compiler.Instr, maxCols int, fill func(w *worker, t tile, values []float32)) {
 	rows, cols := in.Out.Shape[0], in.Out.Shape[1]
 	width := min(cols, maxCols)
@@ -27,7 +27,7 @@ func (e *executable) eachTile(in *compiler.Instr, maxCols int, fill func(w *work
 			t := tile{row, min(height, rows-row), col, min(width, cols-col)}
 			values := w.result.sized(t.rows * t.cols)
 			fill(w, t, values)
-			w.finish(in, t, values)
+			w.storeTile(in, t, values)
 		}
 	})
 }
@@ -60,28 +60,28 @@ func fillWith[T any](dst []T, value T) {
 	}
 }
 
-// finish applies the instruction's steps to a tile's values and stores them.
-func (w *worker) finish(in *compiler.Instr, t tile, values []float32) {
+// storeTile applies the instruction's epilogue to a tile's values and stores them.
+func (w *worker) storeTile(in *compiler.Instr, t tile, values []float32) {
 	for i := range in.Epilogue {
-		step := &in.Epilogue[i]
-		with := &step.Operand
+		op := &in.Epilogue[i]
+		with := &op.Operand
 		switch {
-		case !step.Func.Binary():
-			w.Unary[step.Func](values)
+		case !op.Func.Binary():
+			w.Unary[op.Func](values)
 		case with.Buffer == nil:
-			w.withConstant(step.Func, values, step.Value)
-		case with.Type != ggml.F32 || step.Index.Buffer != nil:
+			w.withConstant(op.Func, values, op.Value)
+		case with.Type != ggml.F32 || op.Index.Buffer != nil:
 			rows, stride := t.rows, t.cols
-			if step.Index.Buffer == nil && with.Strides[0] == 0 { // a bias or a gain: decode it once
+			if op.Index.Buffer == nil && with.Strides[0] == 0 { // a bias or a gain: decode it once
 				rows, stride = 1, 0
 			}
 			operand := w.operand.sized(rows * t.cols)
-			w.load(operand, with, &step.Index, tile{t.row, rows, t.col, t.cols})
-			w.ByValue[step.Func](values, operand, t.rows, t.cols, stride)
+			w.load(operand, with, &op.Index, tile{t.row, rows, t.col, t.cols})
+			w.ByValue[op.Func](values, operand, t.rows, t.cols, stride)
 		case with.Strides[1] == 0:
-			w.ByRow[step.Func](values, w.floats(with, t.row*with.Strides[0]), t.rows, t.cols, with.Strides[0])
+			w.ByRow[op.Func](values, w.floats(with, t.row*with.Strides[0]), t.rows, t.cols, with.Strides[0])
 		default:
-			w.ByValue[step.Func](values, w.floats(with, t.row*with.Strides[0]+t.col), t.rows, t.cols, with.Strides[0])
+			w.ByValue[op.Func](values, w.floats(with, t.row*with.Strides[0]+t.col), t.rows, t.cols, with.Strides[0])
 		}
 	}
 	run, stride := t.cols, in.Out.Strides[0]

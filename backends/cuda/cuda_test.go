@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"unsafe"
@@ -41,10 +42,11 @@ func TestConformanceOnCards(t *testing.T) {
 	for _, device := range devices {
 		t.Run(device.Name, func(t *testing.T) { conformance.Test(t, open(t, *device)) })
 		few := *device // makes the small cases take the largest kernels, and several tiles in each group
-		few.processors = 2
-		t.Run(device.Name+" with few processors", func(t *testing.T) { conformance.Test(t, open(t, few)) })
+		few.sms = 2
+		t.Run(device.Name+" with few SMs", func(t *testing.T) { conformance.Test(t, open(t, few)) })
 		for _, major := range []int{7, 12} {
-			if posing := *device; device.TensorCores() && device.driverVersion >= oldestForPTX {
+			if device.TensorCores() && device.driverVersion >= oldestForPTX {
+				posing := *device
 				posing.Major = major
 				t.Run(fmt.Sprint(device.Name, " as ", major), func(t *testing.T) { conformance.Test(t, open(t, posing)) })
 			}
@@ -52,16 +54,18 @@ func TestConformanceOnCards(t *testing.T) {
 	}
 }
 
-// buildEmulator compiles the kernels' sources for the processor, into a stand-in for the driver.
+// buildEmulator compiles the kernels' sources for the CPU, into a mock for the driver.
 func buildEmulator(t *testing.T) string {
 	if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" {
 		t.Skip("the emulator runs on linux/amd64")
 	}
 	compiler, dir := testenv.Program(t, "g++"), t.TempDir()
 	sources, _ := filepath.Glob("testdata/emulator/*.cpp")
-	for _, kernel := range shaders.CUDA80.Kernels {
+	for _, kernel := range append(slices.Clone(shaders.CUDA80.Kernels), shaders.QuantizeRows) {
 		path := filepath.Join(dir, kernel.Name+".cpp")
-		if err := os.WriteFile(path, []byte("#include \"emulator.h\"\n"+shaders.CUDA80.Source(kernel)), 0o644); err != nil {
+		// On a card each kernel is a module. The namespace keeps the linker from merging their inline functions here.
+		source := fmt.Sprintf("#include \"emulator.h\"\nnamespace module_%s {\n%s\n}\n", kernel.Name, shaders.CUDA80.Source(kernel))
+		if err := os.WriteFile(path, []byte(source), 0o644); err != nil {
 			t.Fatal(err)
 		}
 		sources = append(sources, path)
@@ -100,6 +104,7 @@ func TestOnEmulator(t *testing.T) {
 	backend := open(t, *devices[0])
 	before, _ := backend.FreeMemory()
 	conformance.Test(t, backend)
+	t.Run("quantize", func(t *testing.T) { testQuantize(t, *devices[0]) })
 
 	tooLarge := compiler.Compile(backend.Target(compiler.Fast), ggml.Input("x", ggml.F32, (before+1<<30)/4).Exp())
 	if _, err := compiler.Load(t.Context(), backend, tooLarge); !errors.Is(err, compiler.ErrOutOfMemory) {

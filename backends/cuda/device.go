@@ -27,7 +27,7 @@ type Device struct {
 
 	cu            *api
 	handle        int32
-	processors    int
+	sms           int
 	driverVersion int
 }
 
@@ -65,7 +65,8 @@ func (d *Device) describe(ordinal int) error {
 		err = errors.Join(err, cu.call(cu.DeviceGetAttribute, uintptr(unsafe.Pointer(&value)), which, uintptr(d.handle)))
 		return int(value)
 	}
-	d.Name, d.processors = dynlib.Text(name), attribute(attributeMultiprocessorCount)
+	d.Name = dynlib.Text(name)
+	d.sms = attribute(attributeMultiprocessorCount)
 	d.Major, d.Minor = attribute(attributeComputeCapabilityMajor), attribute(attributeComputeCapabilityMinor)
 	return err
 }

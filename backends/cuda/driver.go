@@ -17,30 +17,33 @@ type driver struct {
 	device  *Device
 	image   *shaders.Image
 	context uintptr
-	streams [2]uintptr // the main lane and the side lane
-	lanes   gpu.Pool[lane]
+	streams [2]uintptr // the main stream and the side stream
+	stagers gpu.Pool[stager]
 
 	lock    sync.Mutex
 	modules []uintptr
 }
 
-// lane is pinned memory with a stream of its own, both made on first use.
-type lane struct {
+// stager is pinned memory with a stream of its own, both made on first use.
+type stager struct {
 	stream uintptr
 	pinned *byte
 }
 
-// Open takes the card into use.
+// Open opens the card.
 func (d *Device) Open() (gpu.Driver, error) {
 	image, err := d.image()
 	if err != nil {
 		return nil, err
 	}
-	dr := &driver{api: d.cu, device: d, image: image, lanes: gpu.NewPool[lane](gpu.Transfers())}
+	dr := &driver{api: d.cu, device: d, image: image, stagers: gpu.NewPool[stager](gpu.Transfers())}
 	if err := dr.call(dr.DevicePrimaryCtxRetain, uintptr(unsafe.Pointer(&dr.context)), uintptr(d.handle)); err != nil {
 		return nil, err
 	}
-	if err := dr.current(func() error { return errors.Join(dr.newStream(&dr.streams[0], -1), dr.newStream(&dr.streams[1], 0)) }); err != nil {
+	err = dr.current(func() error {
+		return errors.Join(dr.newStream(&dr.streams[0], -1), dr.newStream(&dr.streams[1], 0))
+	})
+	if err != nil {
 		return nil, errors.Join(err, dr.Close())
 	}
 	return dr, nil
@@ -62,10 +65,12 @@ func (d *driver) newStream(stream *uintptr, priority int32) error {
 }
 
 func (d *driver) Traits() gpu.Traits {
-	traits := gpu.Discrete.Traits(d.device.processors)
+	traits := gpu.Discrete.Traits(d.device.sms)
 	switch {
 	case d.image == shaders.CUDA90:
-		traits.Matrix, traits.SideStream, traits.BatchWork = shaders.Hopper, true, 4*traits.BatchWork
+		traits.Matrix = shaders.Hopper
+		traits.SideStream = true
+		traits.BatchWork *= 4
 	case d.device.TensorCores():
 		traits.Matrix = shaders.TensorCores
 	}
@@ -89,41 +94,41 @@ func (d *driver) Free(address shaders.Address) error {
 	return d.current(func() error { return d.call(d.MemFree, uintptr(address)) })
 }
 
-func (d *driver) onLane(transfer func(*lane) error) error {
-	return d.lanes.With(func(l *lane) error {
+func (d *driver) withStager(transfer func(*stager) error) error {
+	return d.stagers.With(func(s *stager) error {
 		return d.current(func() (err error) {
-			if l.stream == 0 {
-				err = d.newStream(&l.stream, 0)
+			if s.stream == 0 {
+				err = d.newStream(&s.stream, 0)
 			}
-			if err == nil && l.pinned == nil {
-				err = d.call(d.MemHostAlloc, uintptr(unsafe.Pointer(&l.pinned)), gpu.StagingBytes, 0)
+			if err == nil && s.pinned == nil {
+				err = d.call(d.MemHostAlloc, uintptr(unsafe.Pointer(&s.pinned)), gpu.StagingBytes, 0)
 			}
 			if err != nil {
 				return err
 			}
-			return transfer(l)
+			return transfer(s)
 		})
 	})
 }
 
 func (d *driver) Upload(to shaders.Address, size int, fill func([]byte)) error {
-	return d.onLane(func(l *lane) error {
-		fill(unsafe.Slice(l.pinned, size))
-		if err := d.call(d.MemcpyHtoDAsync, uintptr(to), uintptr(unsafe.Pointer(l.pinned)), uintptr(size), l.stream); err != nil {
+	return d.withStager(func(s *stager) error {
+		fill(unsafe.Slice(s.pinned, size))
+		if err := d.call(d.MemcpyHtoDAsync, uintptr(to), uintptr(unsafe.Pointer(s.pinned)), uintptr(size), s.stream); err != nil {
 			return err
 		}
-		return d.call(d.StreamSynchronize, l.stream)
+		return d.call(d.StreamSynchronize, s.stream)
 	})
 }
 
 func (d *driver) Download(from shaders.Address, size int, drain func([]byte)) error {
-	return d.onLane(func(l *lane) error {
-		err := d.call(d.MemcpyDtoHAsync, uintptr(unsafe.Pointer(l.pinned)), uintptr(from), uintptr(size), l.stream)
+	return d.withStager(func(s *stager) error {
+		err := d.call(d.MemcpyDtoHAsync, uintptr(unsafe.Pointer(s.pinned)), uintptr(from), uintptr(size), s.stream)
 		if err == nil {
-			err = d.call(d.StreamSynchronize, l.stream)
+			err = d.call(d.StreamSynchronize, s.stream)
 		}
 		if err == nil {
-			drain(unsafe.Slice(l.pinned, size))
+			drain(unsafe.Slice(s.pinned, size))
 		}
 		return err
 	})
@@ -159,9 +164,9 @@ func (d *driver) Close() error {
 				err = errors.Join(err, d.call(f, handle))
 			}
 		}
-		d.lanes.Drain(func(l *lane) {
-			release(d.StreamDestroy, l.stream)
-			release(d.MemFreeHost, uintptr(unsafe.Pointer(l.pinned)))
+		d.stagers.Drain(func(s *stager) {
+			release(d.StreamDestroy, s.stream)
+			release(d.MemFreeHost, uintptr(unsafe.Pointer(s.pinned)))
 		})
 		for _, module := range d.modules {
 			release(d.ModuleUnload, module)

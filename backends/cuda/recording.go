@@ -10,7 +10,7 @@ import (
 	"github.com/reel/reel/shaders"
 )
 
-// recording launches kernel by kernel. The host stays ahead of the device, so a graph would save nothing.
+// recording launches kernel by kernel. The host stays ahead of the device, so a CUDA graph would save nothing.
 type recording struct {
 	driver  *driver
 	batches [][]launch
@@ -47,17 +47,22 @@ func (r *recording) prepare(batch []gpu.Launch) (launches []launch, err error) {
 	d, launches := r.driver, make([]launch, len(batch))
 	for i := range batch {
 		l := &launches[i]
-		if l.Launch, l.params.args, l.stream = &batch[i], &batch[i].Args, d.streams[0]; l.Side {
+		l.Launch = &batch[i]
+		l.params.args = &batch[i].Args
+		l.stream = d.streams[0]
+		if l.Side {
 			l.stream = d.streams[1]
 		}
 		if l.After != nil {
 			if err := d.call(d.EventCreate, uintptr(unsafe.Pointer(&l.awaits)), eventDisableTiming); err != nil {
 				return nil, err
 			}
-			launches[*l.After].signals, r.events = l.awaits, append(r.events, l.awaits)
+			launches[*l.After].signals = l.awaits
+			r.events = append(r.events, l.awaits)
 		}
 		if l.Kernel.Maps != nil {
-			if l.params.maps, err = d.encode(l.Kernel.Maps(&l.Args)); err != nil {
+			l.params.maps, err = d.encode(l.Kernel.Maps(&l.Args))
+			if err != nil {
 				return nil, fmt.Errorf("describing the operands of the kernel %s: %w", l.Kernel.Name, err)
 			}
 		}
@@ -65,6 +70,7 @@ func (r *recording) prepare(batch []gpu.Launch) (launches []launch, err error) {
 	return launches, nil
 }
 
+// encode makes the CUtensorMap of each operand, aligned as CUDA asks.
 func (d *driver) encode(maps []shaders.TensorMap) (*tensorMaps, error) {
 	space := new([unsafe.Sizeof(tensorMaps{}) + mapAlignment]byte)
 	encoded := (*tensorMaps)(unsafe.Pointer(&space[-uintptr(unsafe.Pointer(space))%mapAlignment]))
@@ -73,12 +79,14 @@ func (d *driver) encode(maps []shaders.TensorMap) (*tensorMaps, error) {
 		var box [5]uint32
 		steps := [5]uint32{1, 1, 1, 1, 1}
 		for axis, size := range m.Sizes {
-			if sizes[axis], box[axis] = uint64(size), uint32(m.Box[axis]); axis > 0 {
+			sizes[axis] = uint64(size)
+			box[axis] = uint32(m.Box[axis])
+			if axis > 0 {
 				strides[axis-1] = uint64(m.Type.Bytes(m.Strides[axis-1]))
 			}
 		}
-		unsigned := uintptr(m.Type.Bytes(1) - 1) // the numbers of the 8-bit and the 16-bit type
-		err := d.call(d.TensorMapEncodeTiled, uintptr(unsafe.Pointer(&encoded[i])), unsigned, uintptr(len(m.Sizes)), uintptr(m.Data),
+		dataType := uintptr(m.Type.Bytes(1) - 1) // CU_TENSOR_MAP_DATA_TYPE_UINT8 is 0, and UINT16 is 1
+		err := d.call(d.TensorMapEncodeTiled, uintptr(unsafe.Pointer(&encoded[i])), dataType, uintptr(len(m.Sizes)), uintptr(m.Data),
 			uintptr(unsafe.Pointer(&sizes)), uintptr(unsafe.Pointer(&strides)), uintptr(unsafe.Pointer(&box)), uintptr(unsafe.Pointer(&steps)),
 			0, mapSwizzle128, mapPromoteTo256, 0)
 		if err != nil {
@@ -120,7 +128,7 @@ type launchConfig struct {
 	attributeCount uint32
 }
 
-// startEarly is a CUlaunchAttribute that allows programmatic stream serialisation; see shaders/cuda/prelude.cuh.
+// startEarly is a CUlaunchAttribute that allows programmatic stream serialization; see shaders/cuda/prelude.cuh.
 var startEarly = [9]uint64{launchEarly, 1}
 
 func (d *driver) launch(l *launch) error {

@@ -43,19 +43,20 @@ func New(driver Driver, limits Limits) *Backend {
 // Close closes the driver.
 func (b *Backend) Close() error { return b.driver.Close() }
 
-// Target narrows matrix inputs if the device has hardware for that and the precision allows it.
+// Target downcasts matmul inputs to BF16 if the device has hardware for that and the precision allows it.
 func (b *Backend) Target(precision compiler.Precision) compiler.Target {
 	target := compiler.Target{
 		MatrixType: ggml.F32, Fuses: true, StreamsWeights: true,
 		SideStream: b.traits.SideStream, MaxBuffer: b.traits.MaxBuffer, MaxWork: b.traits.BatchWork, MaxHoistBytes: b.traits.MaxHoistBytes,
 	}
 	if b.traits.Matrix != nil && precision != compiler.Exact {
-		target.MatrixType, target.MaxWork = ggml.BF16, 4*target.MaxWork
-		if norm := b.traits.Matrix.PlainNorm; norm != nil {
-			target.FusedNorm = norm.Suits
+		target.MatrixType = ggml.BF16
+		target.MaxWork *= 4
+		if norm := b.traits.Matrix.FusedNorm; norm != nil {
+			target.FusedNorm = norm.Takes
 		}
 		if precision == compiler.FP8 && b.traits.Matrix.FP8 != nil {
-			target.Quantizations = []compiler.Quantization{fp8MatMul}
+			target.Quantizations = []compiler.Quantization{fp8Rows}
 		}
 	}
 	return target
@@ -78,7 +79,8 @@ func (*Backend) Memory(plan *compiler.Plan) int {
 
 // Prepare compiles the plan's kernels.
 func (b *Backend) Prepare(plan *compiler.Plan) error {
-	if need, limit := plan.LargestAllocation(), b.traits.MaxBuffer; limit > 0 && need > limit {
+	need, limit := plan.LargestAllocation(), b.traits.MaxBuffer
+	if limit > 0 && need > limit {
 		return fmt.Errorf("%w: it needs %.1f MiB and the limit is %.1f", compiler.ErrBufferLimit, float64(need)/(1<<20), float64(limit)/(1<<20))
 	}
 	var missing []*shaders.Kernel

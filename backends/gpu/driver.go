@@ -16,7 +16,7 @@ type Driver interface {
 	// Alloc returns memory aligned to compiler.Alignment, or an error that wraps compiler.ErrOutOfMemory.
 	Alloc(size int) (shaders.Address, error)
 	Free(shaders.Address) error
-	// Upload and Download lend the callback staging memory of the size, and return when the copy is complete.
+	// Upload and Download give the callback staging memory of the size, and return when the copy is complete.
 	// Up to Traits.Transfers of them are called at once, also while a recording runs.
 	Upload(to shaders.Address, size int, fill func(staging []byte)) error
 	Download(from shaders.Address, size int, drain func(staging []byte)) error
@@ -39,22 +39,22 @@ type Launch struct {
 	Kernel *shaders.Kernel
 	Handle uintptr // from Compile
 	Args   shaders.Args
-	// With Traits.SideStream, a launch follows the earlier ones of its own lane, and After of the other, if not nil.
+	// With Traits.SideStream, a launch follows the earlier ones of its own stream, and After of the other, if not nil.
 	Side  bool
 	After *int // in the batch
 }
 
 // Traits is what the shared code needs to know of a device.
 type Traits struct {
-	Processors int // multiprocessors or compute units, to judge how many groups keep the device busy
-	Transfers  int // that can be under way at once
+	SMs       int // streaming multiprocessors or compute units, to judge how many groups keep the device busy
+	Transfers int // that can be under way at once
 	// BatchWork is the work, as compiler.Instr.Work counts it, to submit at a time in F32. It takes a slow device of
 	// this kind a few tenths of a second, far from the 2 s after which Windows resets a GPU.
 	BatchWork     float64
 	MaxBuffer     int  // bytes; 0 for no limit
 	MaxHoistBytes int  // see compiler.Target
 	Overhead      int  // bytes of device memory that the driver takes for itself
-	SideStream    bool // launches can go to a second queue, of lower priority
+	SideStream    bool // launches can go to a second stream, of lower priority
 	Matrix        *shaders.MatrixKernels
 }
 

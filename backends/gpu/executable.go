@@ -15,15 +15,15 @@ import (
 
 type executable struct {
 	*Backend
-	plan      *compiler.Plan
-	buffers   []buffer
-	segments  []shaders.Address
-	recording Recording
-	batches   map[int]batch // by their first instruction
-	feeder    *feeder
+	plan        *compiler.Plan
+	allocations []allocation
+	segments    []shaders.Address
+	recording   Recording
+	batches     map[int]batch // by their first instruction
+	uploader    *uploader
 }
 
-type buffer struct {
+type allocation struct {
 	address shaders.Address
 	size    int
 }
@@ -37,7 +37,8 @@ func (e *executable) alloc(size int) (shaders.Address, error) {
 	if err != nil {
 		return 0, fmt.Errorf("allocating %d MiB on the GPU, after %d MiB: %w", size>>20, e.allocated>>20, err)
 	}
-	e.buffers, e.allocated = append(e.buffers, buffer{address, size}), e.allocated+size
+	e.allocations = append(e.allocations, allocation{address, size})
+	e.allocated += size
 	return address, nil
 }
 
@@ -64,7 +65,7 @@ func (e *executable) load() error {
 		return err
 	}
 	batches := e.launches(weights, scratch)
-	e.feeder = startFeeder(e.driver, weights.chunks, weights.needs)
+	e.uploader = startUploader(e.driver, weights.chunks, weights.needs)
 	e.recording, err = e.driver.Record(batches)
 	return err
 }
@@ -74,6 +75,7 @@ func usesCodebooks(b *compiler.Buffer) bool {
 	return uses
 }
 
+// launches divides the plan into batches, and schedules the uploads of the weights that each needs.
 func (e *executable) launches(weights *weightLayout, scratch shaders.Address) (batches [][]Launch) {
 	l := launcher{Traits: e.traits, scratch: scratch, address: func(b *compiler.Buffer) shaders.Address {
 		if b.Weight != nil {
@@ -88,17 +90,23 @@ func (e *executable) launches(weights *weightLayout, scratch shaders.Address) (b
 			continue
 		}
 		var launches []Launch
-		var order lanes
+		var order streamOrder
 		next := first
-		for end := e.plan.Batch(first, e.plan.MaxWork); next < end && weights.bring(instrs[next], next == first); next++ {
-			launches = order.add(launches, instrs[next], l.launches(instrs[next]))
+		for _, in := range instrs[first:e.plan.Batch(first, e.plan.MaxWork)] {
+			if next > first && weights.batchIsFull() {
+				break
+			}
+			weights.schedule(in)
+			launches = order.add(launches, in, l.launches(in))
+			next++
 		}
 		weights.endBatch()
 		for i := range launches {
 			launches[i].Handle = e.kernels[launches[i].Kernel]
 		}
 		e.batches[first] = batch{len(batches), next}
-		batches, first = append(batches, launches), next
+		batches = append(batches, launches)
+		first = next
 	}
 	return batches
 }
@@ -111,12 +119,12 @@ func (e *executable) inArena(offset int) shaders.Address {
 
 func (e *executable) Run(ctx context.Context, first int) (int, error) {
 	b := e.batches[first]
-	err := e.feeder.await(ctx, b.number)
+	err := e.uploader.await(ctx, b.number)
 	if err == nil {
 		err = e.recording.Run(b.number)
 	}
 	if err == nil {
-		e.feeder.finished(b.number)
+		e.uploader.finished(b.number)
 	}
 	return b.end, err
 }
@@ -138,14 +146,15 @@ func (e *executable) Read(b *compiler.Buffer, offset, size int, drain func(at in
 }
 
 func (e *executable) Close() (err error) {
-	if e.feeder != nil {
-		e.feeder.stop()
+	if e.uploader != nil {
+		e.uploader.stop()
 	}
 	if e.recording != nil {
 		err = e.recording.Close()
 	}
-	for _, b := range e.buffers {
-		err, e.allocated = errors.Join(err, e.driver.Free(b.address)), e.allocated-b.size
+	for _, b := range e.allocations {
+		err = errors.Join(err, e.driver.Free(b.address))
+		e.allocated -= b.size
 	}
 	return err
 }

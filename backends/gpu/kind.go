@@ -9,7 +9,7 @@ import (
 // Kind is a class of device. The fastest comes first.
 type Kind int
 
-// The kinds. Software is a driver that runs on the processor, more slowly than the CPU back end does.
+// The kinds. Software is a driver that runs on the CPU, more slowly than the CPU back end does.
 const (
 	Discrete Kind = iota
 	Integrated
@@ -32,13 +32,15 @@ func (i Info) Compare(other Info) int {
 }
 
 // Traits are cautious guesses for a device of the kind, since no API tells its speed.
-func (k Kind) Traits(processors int) Traits {
-	traits := Traits{Processors: processors, Transfers: Transfers()}
+func (k Kind) Traits(sms int) Traits {
+	traits := Traits{SMs: sms, Transfers: Transfers()}
 	switch k {
 	case Discrete: // the driver's own memory grows with the threads that the card can hold
-		traits.BatchWork, traits.Overhead = 2e10*float64(processors), 256<<20+processors*4<<20
+		traits.BatchWork = 2e10 * float64(sms)
+		traits.Overhead = 256<<20 + sms*4<<20
 	case Integrated:
-		traits.BatchWork, traits.Overhead = 4e10, 256<<20
+		traits.BatchWork = 4e10
+		traits.Overhead = 256 << 20
 	case Software:
 		traits.BatchWork = 5e9
 	}
@@ -50,9 +52,9 @@ func Transfers() int { return min(runtime.GOMAXPROCS(0), 12) }
 
 // What the portable kernels need in a group.
 const (
-	LeastThreads     = 256
-	LeastSharedBytes = 25 << 10
+	MinThreads     = 256
+	MinSharedBytes = 25 << 10
 )
 
 // ErrSmallGroups says that a device lacks that.
-var ErrSmallGroups = fmt.Errorf("reel needs groups of %d threads with %d KiB of shared memory; use the CPU", LeastThreads, LeastSharedBytes>>10)
+var ErrSmallGroups = fmt.Errorf("reel needs groups of %d threads with %d KiB of shared memory; use the CPU", MinThreads, MinSharedBytes>>10)

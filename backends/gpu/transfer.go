@@ -25,20 +25,21 @@ func inChunks(together int, size int, transfer func(at, size int) error) error {
 type chunk struct {
 	to       shaders.Address
 	size     int
-	pieces   []piece
+	parts    []weightPart
 	resident bool // it is uploaded once, and not for each run
 	after    int  // the number of batches that must have finished, because they read what it overwrites
 }
 
-type piece struct {
+// weightPart is a weight, or the part of one, that a chunk holds.
+type weightPart struct {
 	offset int
 	data   []byte
 	forget func([]byte) // unless nil, called with the data when that has been copied
 }
 
-// feeder uploads chunks in order and ahead of the batches that need them, from several threads, which also spreads
+// uploader uploads chunks in order and ahead of the batches that need them, from several threads, which also spreads
 // the reading of the mapped files.
-type feeder struct {
+type uploader struct {
 	driver Driver
 	chunks []chunk
 	needs  []int // for each batch, the number of chunks that must have arrived
@@ -52,98 +53,102 @@ type feeder struct {
 	workers *errgroup.Group
 }
 
-func startFeeder(driver Driver, chunks []chunk, needs []int) *feeder {
-	f := &feeder{driver: driver, chunks: chunks, needs: needs, arrived: make([]bool, len(chunks))}
-	f.changed.L = &f.lock
-	f.start(0)
-	return f
+func startUploader(driver Driver, chunks []chunk, needs []int) *uploader {
+	u := &uploader{driver: driver, chunks: chunks, needs: needs, arrived: make([]bool, len(chunks))}
+	u.changed.L = &u.lock
+	u.start(0)
+	return u
 }
 
-func (f *feeder) update(change func()) {
-	f.lock.Lock()
-	defer f.lock.Unlock()
+func (u *uploader) update(change func()) {
+	u.lock.Lock()
+	defer u.lock.Unlock()
 	change()
-	for f.prefix < len(f.chunks) && f.arrived[f.prefix] {
-		f.prefix++
+	for u.prefix < len(u.chunks) && u.arrived[u.prefix] {
+		u.prefix++
 	}
-	f.changed.Broadcast()
+	u.changed.Broadcast()
 }
 
 // until waits for a condition or an error.
-func (f *feeder) until(holds func() bool) error {
-	f.lock.Lock()
-	defer f.lock.Unlock()
-	for f.err == nil && !holds() {
-		f.changed.Wait()
+func (u *uploader) until(holds func() bool) error {
+	u.lock.Lock()
+	defer u.lock.Unlock()
+	for u.err == nil && !holds() {
+		u.changed.Wait()
 	}
-	return f.err
+	return u.err
 }
 
-func (f *feeder) fail(err error) {
-	f.update(func() {
-		if f.err == nil {
-			f.err = err
+func (u *uploader) fail(err error) {
+	u.update(func() {
+		if u.err == nil {
+			u.err = err
 		}
 	})
 }
 
-// start begins a run at a batch. Only resident chunks count as there.
-func (f *feeder) start(batch int) {
+// start begins a run at a batch. Of the chunks that have arrived, only the resident ones stay valid.
+func (u *uploader) start(batch int) {
 	var pending []int
-	f.update(func() {
-		f.prefix, f.batches, f.err = 0, batch, nil
-		for i, c := range f.chunks {
-			if f.arrived[i] = f.arrived[i] && c.resident; !f.arrived[i] {
+	u.update(func() {
+		u.prefix, u.batches, u.err = 0, batch, nil
+		for i, c := range u.chunks {
+			u.arrived[i] = u.arrived[i] && c.resident
+			if !u.arrived[i] {
 				pending = append(pending, i)
 			}
 		}
 	})
 	workers := &errgroup.Group{}
-	workers.SetLimit(1 + f.driver.Traits().Transfers)
+	workers.SetLimit(1 + u.driver.Traits().Transfers)
 	workers.Go(func() error {
 		for _, i := range pending {
-			if err := f.until(func() bool { return f.batches >= f.chunks[i].after }); err != nil {
+			if err := u.until(func() bool { return u.batches >= u.chunks[i].after }); err != nil {
 				return err
 			}
-			workers.Go(func() error { f.upload(i); return nil })
+			workers.Go(func() error { u.upload(i); return nil })
 		}
 		return nil
 	})
-	f.workers = workers
+	u.workers = workers
 }
 
-func (f *feeder) upload(i int) {
-	c := &f.chunks[i]
+func (u *uploader) upload(i int) {
+	c := &u.chunks[i]
 	var unread error
-	err := f.driver.Upload(c.to, c.size, func(staging []byte) {
+	err := u.driver.Upload(c.to, c.size, func(staging []byte) {
 		unread = ggml.ReadMapped(func() {
-			for _, p := range c.pieces {
-				if copy(staging[p.offset:], p.data); p.forget != nil {
+			for _, p := range c.parts {
+				copy(staging[p.offset:], p.data)
+				if p.forget != nil {
 					p.forget(p.data)
 				}
 			}
 		})
 	})
-	if err = cmp.Or(unread, err); err != nil {
-		f.fail(err)
+	err = cmp.Or(unread, err)
+	if err != nil {
+		u.fail(err)
 		return
 	}
-	f.update(func() { f.arrived[i] = true })
+	u.update(func() { u.arrived[i] = true })
 }
 
-func (f *feeder) stop() {
-	f.fail(context.Canceled)
-	_ = f.workers.Wait() // its error is f.err
+func (u *uploader) stop() {
+	u.fail(context.Canceled)
+	_ = u.workers.Wait() // its error is u.err
 }
 
 // await returns when the batch has its weights. A batch out of turn begins a new run.
-func (f *feeder) await(ctx context.Context, batch int) error {
-	if batch != f.batches || f.until(func() bool { return true }) != nil {
-		f.stop()
-		f.start(batch)
+func (u *uploader) await(ctx context.Context, batch int) error {
+	failed := u.until(func() bool { return true }) != nil
+	if batch != u.batches || failed {
+		u.stop()
+		u.start(batch)
 	}
-	defer context.AfterFunc(ctx, func() { f.fail(ctx.Err()) })()
-	return f.until(func() bool { return f.prefix >= f.needs[batch] })
+	defer context.AfterFunc(ctx, func() { u.fail(ctx.Err()) })()
+	return u.until(func() bool { return u.prefix >= u.needs[batch] })
 }
 
-func (f *feeder) finished(batch int) { f.update(func() { f.batches = batch + 1 }) }
+func (u *uploader) finished(batch int) { u.update(func() { u.batches = batch + 1 }) }

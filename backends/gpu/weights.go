@@ -12,8 +12,8 @@ import (
 // place of its own. A streamed one goes to the head of a ring, over those that have been there longest.
 type weightLayout struct {
 	copies map[*compiler.Buffer]*weightCopy
-	starts map[shaders.Address]bool // of buffers, which may lie end to end but cannot share an upload
-	frugal bool
+	starts map[shaders.Address]bool // of allocations, which may lie end to end but cannot share an upload
+	forget bool                     // see compiler.Plan.ForgetWeights
 	chunks []chunk
 	needs  []int // for each finished batch, the chunks up to its last
 
@@ -32,8 +32,9 @@ type weightCopy struct {
 	readers  int // the number of batches up to the last that reads it
 }
 
+// layOutWeights allocates the resident weights, in as few allocations as maxBuffer allows, and the ring.
 func layOutWeights(plan *compiler.Plan, maxBuffer int, alloc func(size int) (shaders.Address, error)) (*weightLayout, error) {
-	w := &weightLayout{copies: map[*compiler.Buffer]*weightCopy{}, starts: map[shaders.Address]bool{}, frugal: plan.ForgetWeights}
+	w := &weightLayout{copies: map[*compiler.Buffer]*weightCopy{}, starts: map[shaders.Address]bool{}, forget: plan.ForgetWeights}
 	maxBuffer = cmp.Or(maxBuffer, math.MaxInt) / compiler.Alignment * compiler.Alignment
 	for rest := plan.Weights; len(rest) > 0; {
 		var together []*weightCopy
@@ -41,7 +42,8 @@ func layOutWeights(plan *compiler.Plan, maxBuffer int, alloc func(size int) (sha
 		for ; len(rest) > 0 && size+compiler.Aligned(rest[0].Size) <= maxBuffer; rest = rest[1:] {
 			if b := rest[0]; !b.Streamed {
 				w.copies[b] = &weightCopy{address: shaders.Address(size)}
-				together, size = append(together, w.copies[b]), size+compiler.Aligned(b.Size)
+				together = append(together, w.copies[b])
+				size += compiler.Aligned(b.Size)
 			}
 		}
 		if size == 0 {
@@ -62,21 +64,22 @@ func layOutWeights(plan *compiler.Plan, maxBuffer int, alloc func(size int) (sha
 		if err != nil {
 			return nil, err
 		}
-		w.ring, w.starts[address] = append(w.ring, address), true
+		w.ring = append(w.ring, address)
+		w.starts[address] = true
 	}
 	return w, nil
 }
 
 func (w *weightLayout) ringBytes() int { return len(w.ring) * w.segment }
 
-// bring schedules the weights of the batch's next instruction, unless the batch should end before it.
+// batchIsFull reports whether the batch has taken so much of the ring that it must end.
 //
 // An instruction takes under half of the ring (see compiler.Plan.Ring) and a batch starts one only within an eighth, so
 // a copy that lay within three eighths of the head when the batch began is not overwritten during it.
-func (w *weightLayout) bring(in *compiler.Instr, first bool) bool {
-	if !first && w.head-w.batchStart > w.ringBytes()/8 {
-		return false
-	}
+func (w *weightLayout) batchIsFull() bool { return w.head-w.batchStart > w.ringBytes()/8 }
+
+// schedule places the weights of the batch's next instruction, and queues the uploads of those that are not there.
+func (w *weightLayout) schedule(in *compiler.Instr) {
 	in.Reads(func(b *compiler.Buffer) {
 		if b.Weight == nil {
 			return
@@ -86,12 +89,12 @@ func (w *weightLayout) bring(in *compiler.Instr, first bool) bool {
 			c = w.takeFromRing(compiler.Aligned(b.Size))
 			w.copies[b] = c
 		}
-		if c.readers = len(w.needs) + 1; !c.sent {
+		c.readers = len(w.needs) + 1
+		if !c.sent {
 			c.sent = true
 			w.send(c.address, b)
 		}
 	})
-	return true
 }
 
 func (w *weightLayout) takeFromRing(size int) *weightCopy {
@@ -102,7 +105,8 @@ func (w *weightLayout) takeFromRing(size int) *weightCopy {
 	c := &weightCopy{address: w.ring[at/w.segment] + shaders.Address(at%w.segment), position: w.head}
 	w.head += size
 	for len(w.inRing) > 0 && w.inRing[0].position < w.head-w.ringBytes() {
-		w.overwrites, w.inRing = max(w.overwrites, w.inRing[0].readers), w.inRing[1:]
+		w.overwrites = max(w.overwrites, w.inRing[0].readers)
+		w.inRing = w.inRing[1:]
 	}
 	w.inRing = append(w.inRing, c)
 	return c
@@ -115,7 +119,7 @@ func (w *weightLayout) send(to shaders.Address, b *compiler.Buffer) {
 		next.after = w.overwrites
 	}
 	var forget func([]byte)
-	if w.frugal {
+	if w.forget {
 		forget = b.Weight.Forget
 	}
 	for data := b.Weight.Data[:b.Size]; len(data) > 0; {
@@ -126,8 +130,10 @@ func (w *weightLayout) send(to shaders.Address, b *compiler.Buffer) {
 		c := &w.chunks[len(w.chunks)-1]
 		offset := int(to - c.to)
 		n := min(len(data), StagingBytes-offset)
-		c.pieces, c.size = append(c.pieces, piece{offset, data[:n], forget}), offset+n
-		to, data = to+shaders.Address(n), data[n:]
+		c.parts = append(c.parts, weightPart{offset, data[:n], forget})
+		c.size = offset + n
+		to += shaders.Address(n)
+		data = data[n:]
 	}
 }
 
@@ -141,4 +147,7 @@ func (w *weightLayout) continues(to shaders.Address, like chunk) bool {
 	return size < StagingBytes && last.to+shaders.Address(size) == to && last.resident == like.resident && last.after == like.after
 }
 
-func (w *weightLayout) endBatch() { w.needs, w.batchStart = append(w.needs, len(w.chunks)), w.head }
+func (w *weightLayout) endBatch() {
+	w.needs = append(w.needs, len(w.chunks))
+	w.batchStart = w.head
+}

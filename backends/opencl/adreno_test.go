@@ -18,10 +18,10 @@ import (
 	"github.com/reel/reel/internal/testenv"
 )
 
-// standIn builds testdata/adreno.c, and returns its device and the path of its log.
-func standIn(t *testing.T, name, extensions string, flags ...string) (*Device, string) {
+// mockAdreno builds testdata/adreno.c, and returns its device and the path of its log.
+func mockAdreno(t *testing.T, name, extensions string, flags ...string) (*Device, string) {
 	if runtime.GOOS != "linux" {
-		t.Skip("the stand-in runs on Linux")
+		t.Skip("the mock runs on Linux")
 	}
 	devices(t)
 	var forwards strings.Builder
@@ -41,7 +41,7 @@ func standIn(t *testing.T, name, extensions string, flags ...string) (*Device, s
 	return testenv.Must(devicesOf(library))(t)[0], log
 }
 
-// doubleManyValues computes with tensors over the stand-in's limit, and returns the notices and the distinct calls.
+// doubleManyValues computes with tensors over the mock's limit, and returns the notices and the distinct calls.
 func doubleManyValues(t *testing.T, device *Device, log string, large bool) (notices, calls string, err error) {
 	backend := gpu.New(testenv.Must(device.Open(large, func(text string) { notices += text + "\n" }))(t), gpu.Limits{})
 	defer func() { _ = backend.Close() }()
@@ -75,7 +75,7 @@ func TestLargeBuffersNeedSettingVendorExtensionAndEntryPoint(t *testing.T) {
 		{"Mali-G715", "cl_khr_fp16", "-DHAS_3_0", "not an Adreno"},
 		{adreno, largeBufferExtension, "-UHAS_3_0", "lacks OpenCL 3.0's clCreateBufferWithProperties"},
 	} {
-		device, log := standIn(t, c.name, c.extensions, c.entryPoint)
+		device, log := mockAdreno(t, c.name, c.extensions, c.entryPoint)
 		for _, setting := range []bool{false, true} {
 			want := "built\n" // the tensors span several buffers instead
 			if setting && c.notice == "are on" {
@@ -91,7 +91,7 @@ func TestLargeBuffersNeedSettingVendorExtensionAndEntryPoint(t *testing.T) {
 }
 
 func TestFailedRetryIsOutOfMemory(t *testing.T) {
-	device, log := standIn(t, adreno, largeBufferExtension, "-DHAS_3_0", "-DRETRY_FAILS")
+	device, log := mockAdreno(t, adreno, largeBufferExtension, "-DHAS_3_0", "-DRETRY_FAILS")
 	_, calls, err := doubleManyValues(t, device, log, true)
 	if calls != largeCalls || !errors.Is(err, compiler.ErrOutOfMemory) || !strings.Contains(err.Error(), "allocating 1 MiB") {
 		t.Errorf("calls %q, error %v", calls, err)

@@ -81,11 +81,13 @@ func info(f dynlib.Func, args ...uintptr) []byte {
 	size := new(uintptr)
 	var pinned runtime.Pinner
 	defer pinned.Unpin()
-	if pinned.Pin(size); call(f, append(args, 0, 0, uintptr(unsafe.Pointer(size)))...) != nil || *size == 0 {
+	pinned.Pin(size)
+	if call(f, append(args, 0, 0, uintptr(unsafe.Pointer(size)))...) != nil || *size == 0 {
 		return nil
 	}
 	data := make([]byte, *size)
-	if pinned.Pin(&data[0]); call(f, append(args, *size, uintptr(unsafe.Pointer(&data[0])), 0)...) != nil {
+	pinned.Pin(&data[0])
+	if call(f, append(args, *size, uintptr(unsafe.Pointer(&data[0])), 0)...) != nil {
 		return nil
 	}
 	return data

@@ -66,7 +66,7 @@ func (d *Device) Usable() error {
 	switch version := d.text(deviceVersion); {
 	case versionOf(version) < 12:
 		return fmt.Errorf("%s has %s and reel needs OpenCL 1.2; update its driver", d.Name, version)
-	case d.number(deviceMaxGroupSize) < gpu.LeastThreads || d.number(deviceLocalMemory) < gpu.LeastSharedBytes:
+	case d.number(deviceMaxGroupSize) < gpu.MinThreads || d.number(deviceLocalMemory) < gpu.MinSharedBytes:
 		return fmt.Errorf("%s: %w", d.Name, gpu.ErrSmallGroups)
 	}
 	return nil

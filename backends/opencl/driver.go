@@ -19,7 +19,7 @@ type driver struct {
 	device         *Device
 	context, queue uintptr
 	largeBuffers   bool
-	lanes          gpu.Pool[lane]
+	stagers        gpu.Pool[stager]
 
 	lock      sync.Mutex
 	buffers   map[shaders.Address]buffer // by number
@@ -33,12 +33,12 @@ type buffer struct {
 	size   int
 }
 
-// Open takes the device into use. If largeBuffers asks for Adreno's, notice is told what comes of that.
+// Open opens the device. If largeBuffers asks for Adreno's, notice is told whether they are on.
 func (d *Device) Open(largeBuffers bool, notice func(string)) (gpu.Driver, error) {
 	if err := d.Usable(); err != nil {
 		return nil, err
 	}
-	dr := &driver{api: d.cl, device: d, lanes: gpu.NewPool[lane](gpu.Transfers()), buffers: map[shaders.Address]buffer{}}
+	dr := &driver{api: d.cl, device: d, stagers: gpu.NewPool[stager](gpu.Transfers()), buffers: map[shaders.Address]buffer{}}
 	switch reason := d.noLargeBuffers(); {
 	case largeBuffers && reason == "":
 		dr.largeBuffers = true
@@ -48,10 +48,12 @@ func (d *Device) Open(largeBuffers bool, notice func(string)) (gpu.Driver, error
 	}
 	properties := &[3]uintptr{contextPlatform, d.platform, 0}
 	var err error
-	if dr.context, err = create(dr.CreateContext, uintptr(unsafe.Pointer(properties)), 1, uintptr(unsafe.Pointer(&d.handle)), 0, 0); err != nil {
+	dr.context, err = create(dr.CreateContext, uintptr(unsafe.Pointer(properties)), 1, uintptr(unsafe.Pointer(&d.handle)), 0, 0)
+	if err != nil {
 		return nil, err
 	}
-	if dr.queue, err = create(dr.CreateCommandQueue, dr.context, d.handle, 0); err != nil {
+	dr.queue, err = create(dr.CreateCommandQueue, dr.context, d.handle, 0)
+	if err != nil {
 		return nil, errors.Join(err, call(dr.ReleaseContext, dr.context))
 	}
 	return dr, nil
@@ -59,7 +61,8 @@ func (d *Device) Open(largeBuffers bool, notice func(string)) (gpu.Driver, error
 
 func (d *driver) Traits() gpu.Traits {
 	traits := d.device.Kind.Traits(d.device.number(deviceComputeUnits))
-	if traits.MaxBuffer = d.device.MaxBuffer; d.largeBuffers {
+	traits.MaxBuffer = d.device.MaxBuffer
+	if d.largeBuffers {
 		traits.MaxBuffer = gpu.Largest32BitBuffer
 	}
 	return traits
@@ -84,7 +87,8 @@ func (d *driver) Alloc(size int) (shaders.Address, error) {
 	d.lock.Lock()
 	defer d.lock.Unlock()
 	d.last++
-	d.buffers[d.last], d.allocated = buffer{handle, size}, d.allocated+size
+	d.buffers[d.last] = buffer{handle, size}
+	d.allocated += size
 	return d.last << 32, nil
 }
 
@@ -103,31 +107,31 @@ func (d *driver) Free(address shaders.Address) error {
 	return call(d.ReleaseMemObject, b.handle)
 }
 
-// lane is a mapped buffer on the host, made on first use. Drivers pin such memory, and copy from it fastest.
-type lane struct {
+// stager is a mapped buffer on the host, made on first use. Drivers pin such memory, and copy from it fastest.
+type stager struct {
 	buffer uintptr
 	mapped unsafe.Pointer
 }
 
-func (d *driver) onLane(transfer func(staging unsafe.Pointer) error) error {
-	return d.lanes.With(func(l *lane) (err error) {
-		if l.buffer == 0 {
-			l.buffer, err = create(d.CreateBuffer, d.context, memReadWrite|memOnHost, gpu.StagingBytes, 0)
+func (d *driver) withStager(transfer func(staging unsafe.Pointer) error) error {
+	return d.stagers.With(func(s *stager) (err error) {
+		if s.buffer == 0 {
+			s.buffer, err = create(d.CreateBuffer, d.context, memReadWrite|memOnHost, gpu.StagingBytes, 0)
 		}
-		if err == nil && l.mapped == nil {
+		if err == nil && s.mapped == nil {
 			var address uintptr
-			address, err = create(d.EnqueueMapBuffer, d.queue, l.buffer, 1, mapReadWrite, 0, gpu.StagingBytes, 0, 0, 0)
-			l.mapped = dynlib.Pointer(address)
+			address, err = create(d.EnqueueMapBuffer, d.queue, s.buffer, 1, mapReadWrite, 0, gpu.StagingBytes, 0, 0, 0)
+			s.mapped = dynlib.Pointer(address)
 		}
 		if err != nil {
 			return err
 		}
-		return transfer(l.mapped)
+		return transfer(s.mapped)
 	})
 }
 
 func (d *driver) Upload(to shaders.Address, size int, fill func([]byte)) error {
-	return d.onLane(func(staging unsafe.Pointer) error {
+	return d.withStager(func(staging unsafe.Pointer) error {
 		fill(unsafe.Slice((*byte)(staging), size))
 		target, offset := d.locate(to)
 		// A blocking write may return before it has run, but whatever reads the buffer is queued after it.
@@ -136,7 +140,7 @@ func (d *driver) Upload(to shaders.Address, size int, fill func([]byte)) error {
 }
 
 func (d *driver) Download(from shaders.Address, size int, drain func([]byte)) error {
-	return d.onLane(func(staging unsafe.Pointer) error {
+	return d.withStager(func(staging unsafe.Pointer) error {
 		source, offset := d.locate(from)
 		err := call(d.EnqueueReadBuffer, d.queue, source, 1, offset, uintptr(size), uintptr(staging), 0, 0, 0)
 		if err == nil {
@@ -147,12 +151,12 @@ func (d *driver) Download(from shaders.Address, size int, drain func([]byte)) er
 }
 
 func (d *driver) Close() (err error) {
-	d.lanes.Drain(func(l *lane) {
-		if l.mapped != nil {
-			err = errors.Join(err, call(d.EnqueueUnmapMemObject, d.queue, l.buffer, uintptr(l.mapped), 0, 0, 0))
+	d.stagers.Drain(func(s *stager) {
+		if s.mapped != nil {
+			err = errors.Join(err, call(d.EnqueueUnmapMemObject, d.queue, s.buffer, uintptr(s.mapped), 0, 0, 0))
 		}
-		if l.buffer != 0 {
-			err = errors.Join(err, call(d.ReleaseMemObject, l.buffer))
+		if s.buffer != 0 {
+			err = errors.Join(err, call(d.ReleaseMemObject, s.buffer))
 		}
 	})
 	for _, kernel := range d.kernels {

@@ -52,8 +52,9 @@ func TestFailedBuildShowsTheLog(t *testing.T) {
 
 func TestAKernelThatCannotLaunchIsRefusedWhenItIsBuilt(t *testing.T) {
 	d := open(t, devices(t)[0])
-	narrow := *d.api
-	d.api, narrow.GetKernelWorkGroupInfo.Address = &narrow, purego.NewCallback(func(_, _, _, _ uintptr, value, size *int) uintptr {
+	limited := *d.api
+	d.api = &limited
+	limited.GetKernelWorkGroupInfo.Address = purego.NewCallback(func(_, _, _, _ uintptr, value, size *int) uintptr {
 		if value != nil {
 			*value = 128
 		} else {
@@ -78,7 +79,8 @@ func TestProgramsAreCachedOnDisk(t *testing.T) {
 		t.Fatal(err)
 	}
 	withoutSource := *d.api
-	withoutSource.CreateProgramWithSource.Address, d.api = failing(), &withoutSource
+	withoutSource.CreateProgramWithSource.Address = failing()
+	d.api = &withoutSource
 	if err := compile(); err != nil {
 		t.Errorf("the cache was not used: %v", err)
 	}
@@ -88,7 +90,7 @@ func TestProgramsAreCachedOnDisk(t *testing.T) {
 	}
 }
 
-// failing stands for clCreateProgramWithSource.
+// failing is a mock of clCreateProgramWithSource.
 func failing() uintptr {
 	return purego.NewCallback(func(_, _, _, _ uintptr, status *int32) uintptr {
 		*status = -30

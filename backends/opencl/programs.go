@@ -33,7 +33,8 @@ func (d *driver) compile(name, source string) (uintptr, error) {
 	entry := kernelcache.For("opencl", d.device.Name, d.device.text(deviceVersion), d.device.text(driverVersion), options, source)
 	program, err := d.fromBinary(entry.Load(), options)
 	if err != nil {
-		if program, err = d.fromSource(source, options); err != nil {
+		program, err = d.fromSource(source, options)
+		if err != nil {
 			return 0, err
 		}
 		d.store(program, entry)

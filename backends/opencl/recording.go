@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	bufferParameters = 20 // of every kernel; see shaders/opencl/prelude.h
+	bufferParameters = shaders.MaxAddresses // of every kernel; see shaders/opencl/prelude.h
 	// argsInList fit the 64 KiB of constant memory that every device has, with room for the compiler's own.
 	argsInList = 48 << 10 / int(unsafe.Sizeof(shaders.Args{}))
 )
@@ -74,7 +74,8 @@ func (d *driver) renumber(args *shaders.Args) (buffers [bufferParameters]uintptr
 func (r *recording) Run(batch int) (err error) {
 	for i := 0; i < len(r.batches[batch]) && err == nil; i++ {
 		l := &r.batches[batch][i]
-		if err = r.enqueue(l); err != nil {
+		err = r.enqueue(l)
+		if err != nil {
 			err = fmt.Errorf("launching the kernel %s: %w", l.kernel.Name, err)
 		}
 	}

@@ -32,7 +32,8 @@ func New(inputs map[*ggml.Tensor][]byte) *Oracle {
 
 // Bits is the stored form of value i of t, or nil unless only data moves lie between t and a leaf.
 func (o *Oracle) Bits(t *ggml.Tensor, i int) []byte {
-	if t, i = origin(t, i); len(t.Src) > 0 || t.Quant != nil {
+	t, i = origin(t, i)
+	if len(t.Src) > 0 || t.Quant != nil {
 		return nil
 	}
 	return o.data(t)[t.Type.Bytes(i):t.Type.Bytes(i+1)]
@@ -79,12 +80,13 @@ func origin(t *ggml.Tensor, i int) (*ggml.Tensor, int) {
 
 func position(shape []int, i int) (at [ggml.MaxRank]int) {
 	for axis, size := range slices.Backward(shape) {
-		at[axis], i = i%size, i/size
+		at[axis] = i % size
+		i /= size
 	}
 	return at
 }
 
-// flat numbers a position, broadcasting the shape to it.
+// flat is the row-major index of a position, in a shape that is broadcast to it.
 func flat(shape, at []int) (i int) {
 	for axis, size := range shape {
 		i = i*size + at[len(at)-len(shape)+axis]%size
@@ -122,7 +124,7 @@ func (o *Oracle) At(t *ggml.Tensor, i int) float64 {
 	case ggml.OpCondense:
 		return o.condensed(t.Src[0], row, col)
 	case ggml.OpRoPE:
-		return o.rotated(t, row, col)
+		return o.rope(t, row, col)
 	case ggml.OpMatMul:
 		return dot(o.row(t.Src[0], row), o.row(t.Src[1], col))
 	case ggml.OpConv:
@@ -133,7 +135,7 @@ func (o *Oracle) At(t *ggml.Tensor, i int) float64 {
 	return o.row(t, row)[col]
 }
 
-// row is one run of t's innermost axis, which is remembered.
+// row is one run of t's innermost axis. Rows are cached.
 func (o *Oracle) row(t *ggml.Tensor, row int) []float64 {
 	values, ok := o.rows[rowKey{t, row}]
 	if ok {
@@ -150,9 +152,9 @@ func (o *Oracle) row(t *ggml.Tensor, row int) []float64 {
 			values = append(values, float64(v))
 		}
 	case ggml.OpNorm:
-		values = normalised(o.row(t.Src[0], row), t.Attr)
+		values = normalized(o.row(t.Src[0], row), t.Attr)
 	case ggml.OpAttention:
-		values = o.attended(t, row)
+		values = o.attention(t, row)
 	default:
 		for col := range cols {
 			values = append(values, o.At(t, row*cols+col))
@@ -163,12 +165,12 @@ func (o *Oracle) row(t *ggml.Tensor, row int) []float64 {
 }
 
 func decode(t ggml.Type, data []byte, n int) []float64 {
-	narrow, wide := make([]float32, n), make([]float64, n)
-	t.Decode(narrow, data)
-	for i, v := range narrow {
-		wide[i] = float64(v)
+	singles, doubles := make([]float32, n), make([]float64, n)
+	t.Decode(singles, data)
+	for i, v := range singles {
+		doubles[i] = float64(v)
 	}
-	return wide
+	return doubles
 }
 
 func dot(a, b []float64) (sum float64) {
@@ -222,7 +224,7 @@ func (o *Oracle) mapped(t *ggml.Tensor, i int) float64 {
 	panic("oracle: no definition of " + t.Attr.Func.String())
 }
 
-func normalised(row []float64, attr ggml.Attr) []float64 {
+func normalized(row []float64, attr ggml.Attr) []float64 {
 	values, n, mean := slices.Clone(row), float64(len(row)), 0.0
 	if attr.Center {
 		for _, v := range row {
@@ -252,7 +254,7 @@ func (o *Oracle) condensed(x *ggml.Tensor, row, col int) float64 {
 	return mean + float64(row%2*2-1)*math.Sqrt(variance)
 }
 
-func (o *Oracle) rotated(t *ggml.Tensor, row, col int) float64 {
+func (o *Oracle) rope(t *ggml.Tensor, row, col int) float64 {
 	half := t.Dim(2) / 2
 	at := flat(t.Src[1].Shape, []int{row / t.Dim(1), row % t.Dim(1), col % half})
 	x, cos, sin := o.row(t.Src[0], row), o.At(t.Src[1], at), o.At(t.Src[2], at)
@@ -260,31 +262,6 @@ func (o *Oracle) rotated(t *ggml.Tensor, row, col int) float64 {
 		return x[col]*cos - x[col+half]*sin
 	}
 	return x[col]*cos + x[col-half]*sin
-}
-
-func (o *Oracle) attended(t *ggml.Tensor, row int) []float64 {
-	q, k, v := t.Src[0], t.Src[1], t.Src[2]
-	heads, groups, keys := q.Dim(1), k.Dim(1), k.Dim(0)
-	if t.Attr.Causal {
-		keys = row/heads + 1
-	}
-	group := row % heads / (heads / groups)
-	weights := make([]float64, keys)
-	for key := range weights {
-		weights[key] = dot(o.row(q, row), o.row(k, key*groups+group)) / math.Sqrt(float64(q.Dim(2)))
-	}
-	peak, total := slices.Max(weights), 0.0
-	for key := range weights {
-		weights[key] = math.Exp(weights[key] - peak)
-		total += weights[key]
-	}
-	out := make([]float64, q.Dim(2))
-	for key, weight := range weights {
-		for c, value := range o.row(v, key*groups+group) {
-			out[c] += weight / total * value
-		}
-	}
-	return out
 }
 
 func (o *Oracle) convolved(t *ggml.Tensor, i int) (sum float64) {

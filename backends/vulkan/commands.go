@@ -10,8 +10,8 @@ import (
 	"github.com/reel/reel/shaders"
 )
 
-// patience is hundreds of times what a batch should take.
-const patience = 5 * time.Minute
+// fenceTimeout is hundreds of times what a batch should take.
+const fenceTimeout = 5 * time.Minute
 
 // commands is command buffers for one queue, of which one runs at a time.
 type commands struct {
@@ -23,7 +23,8 @@ type commands struct {
 // newCommands returns what it has made, for closing, also with an error.
 func (d *driver) newCommands(q *queue, count int) (c commands, err error) {
 	c = commands{queue: q, buffers: make([]uintptr, max(count, 1))}
-	if c.pool, err = d.create(d.CreateCommandPool, &newWords(kindCommandPool, 0, q.family).header); err == nil {
+	c.pool, err = d.create(d.CreateCommandPool, &newWords(kindCommandPool, 0, q.family).header)
+	if err == nil {
 		c.fence, err = d.create(d.CreateFence, &newWords(kindFence).header)
 	}
 	if err == nil {
@@ -56,7 +57,7 @@ func (c *commands) run(d *driver, i int) error {
 	err := call(d.QueueSubmit, c.queue.handle, 1, uintptr(unsafe.Pointer(info)), c.fence)
 	c.queue.Unlock()
 	if err == nil {
-		err = call(d.WaitForFences, d.handle, 1, uintptr(unsafe.Pointer(&c.fence)), 1, uintptr(patience))
+		err = call(d.WaitForFences, d.handle, 1, uintptr(unsafe.Pointer(&c.fence)), 1, uintptr(fenceTimeout))
 	}
 	if errors.Is(err, errTimeout) {
 		d.hung.Store(true)
@@ -113,7 +114,8 @@ func (d *driver) Record(batches [][]gpu.Launch) (gpu.Recording, error) {
 }
 
 func (r *recording) uploadArgs(launches []gpu.Launch) (err error) {
-	if r.args, err = r.driver.Alloc(max(len(launches), 1) * argsPitch); err != nil {
+	r.args, err = r.driver.Alloc(max(len(launches), 1) * argsPitch)
+	if err != nil {
 		return err
 	}
 	to := r.args
@@ -134,7 +136,8 @@ func (r *recording) uploadArgs(launches []gpu.Launch) (err error) {
 func (r *recording) bindArgs() (set uintptr, err error) {
 	d := r.driver
 	pool := &descriptorPoolCreateInfo{header: header{kind: kindDescriptorPool}, maxSets: 1, sizeCount: 1, sizes: &[2]uint32{dynamicUniformKind, 1}}
-	if r.setsPool, err = d.create(d.CreateDescriptorPool, &pool.header); err != nil {
+	r.setsPool, err = d.create(d.CreateDescriptorPool, &pool.header)
+	if err != nil {
 		return 0, err
 	}
 	info := &descriptorSetAllocateInfo{header{kind: kindDescriptorSet}, r.setsPool, 1, &d.setLayout}

@@ -24,7 +24,7 @@ type Device struct {
 	memory     memoryProperties2
 	heap       int // the largest on the device
 	extensions []string
-	processors int
+	sms        int
 	matrices   matrices
 	problem    error
 }
@@ -82,10 +82,10 @@ func (d *Device) describe() error {
 	d.query(nil)
 	p := &d.properties
 	d.Name = dynlib.Text(p.name[:])
-	d.Kind, d.processors = gpu.Integrated, 8
+	d.Kind, d.sms = gpu.Integrated, 8
 	switch p.deviceType {
 	case deviceDiscrete:
-		d.Kind, d.processors = gpu.Discrete, 32
+		d.Kind, d.sms = gpu.Discrete, 32
 	case deviceSoftware:
 		d.Kind = gpu.Software
 	}
@@ -93,7 +93,7 @@ func (d *Device) describe() error {
 		return fmt.Errorf("%s has Vulkan 1.%d and reel needs 1.2; update its driver, or use OpenCL", d.Name, p.apiVersion>>12&1023)
 	}
 	if d.has("VK_NV_shader_sm_builtins") {
-		d.processors = int(d.queryWords(propertiesProcessors)[0])
+		d.sms = int(d.queryWords(propertiesSMs)[0])
 	}
 	d.memory.kind = propertiesMemory
 	d.vk.GetPhysicalDeviceMemoryProperties2.Call(d.handle, uintptr(unsafe.Pointer(&d.memory)))
@@ -104,7 +104,8 @@ func (d *Device) describe() error {
 	}
 	allocation := &maintenance3Properties{header: header{kind: propertiesMaintenance3}}
 	buffer := &maintenance4Properties{header: header{kind: propertiesMaintenance4}, maxBuffer: gpu.Largest32BitBuffer}
-	if d.query(&allocation.header); p.apiVersion >= version13 {
+	d.query(&allocation.header)
+	if p.apiVersion >= version13 {
 		d.query(&buffer.header)
 	}
 	d.MaxBuffer = int(min(allocation.maxAllocation, buffer.maxBuffer, gpu.Largest32BitBuffer))
@@ -112,7 +113,7 @@ func (d *Device) describe() error {
 	switch {
 	case !d.supports(newWords(featuresDeviceAddress, 1)) || !d.supports(newWords(featuresStorage16, 1)):
 		return fmt.Errorf("%s lacks buffer device addresses or 16-bit storage; update its driver, or use OpenCL", d.Name)
-	case min(p.groupInvocations, p.groupSize[0]) < gpu.LeastThreads || p.sharedMemory < gpu.LeastSharedBytes:
+	case min(p.groupInvocations, p.groupSize[0]) < gpu.MinThreads || p.sharedMemory < gpu.MinSharedBytes:
 		return fmt.Errorf("%s: %w", d.Name, gpu.ErrSmallGroups)
 	case d.family(queueCompute, 0) < 0:
 		return errors.New(d.Name + " has no queue for computing")

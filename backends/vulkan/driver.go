@@ -18,7 +18,7 @@ type driver struct {
 	handle            uintptr
 	compute, transfer *queue // the same, unless the device has an engine just for copies
 	setLayout, layout uintptr
-	lanes             gpu.Pool[lane]
+	stagers           gpu.Pool[stager]
 	// hung is set when the device did not answer. What it may still be using is then left alone.
 	hung atomic.Bool
 
@@ -34,12 +34,12 @@ type queue struct {
 	family uint32
 }
 
-// Open takes the device into use.
+// Open opens the device.
 func (d *Device) Open() (gpu.Driver, error) {
 	if d.problem != nil {
 		return nil, d.problem
 	}
-	dr := &driver{api: d.vk, device: d, lanes: gpu.NewPool[lane](gpu.Transfers())}
+	dr := &driver{api: d.vk, device: d, stagers: gpu.NewPool[stager](gpu.Transfers())}
 	dr.compute = &queue{family: uint32(d.family(queueCompute, 0))}
 	dr.transfer = dr.compute
 	if family := d.family(queueTransfer, queueGraphics|queueCompute); family >= 0 {
@@ -100,7 +100,8 @@ func (d *driver) destroy(f dynlib.Func, object uintptr) {
 func (d *driver) createLayouts() (err error) {
 	binding := &descriptorSetLayoutBinding{kind: dynamicUniformKind, count: 1, stages: stageCompute}
 	set := &descriptorSetLayoutCreateInfo{header: header{kind: kindSetLayout}, count: 1, bindings: binding}
-	if d.setLayout, err = d.create(d.CreateDescriptorSetLayout, &set.header); err == nil {
+	d.setLayout, err = d.create(d.CreateDescriptorSetLayout, &set.header)
+	if err == nil {
 		layout := &pipelineLayoutCreateInfo{header: header{kind: kindPipelineLayout}, setCount: 1, setLayouts: &d.setLayout}
 		d.layout, err = d.create(d.CreatePipelineLayout, &layout.header)
 	}
@@ -108,14 +109,15 @@ func (d *driver) createLayouts() (err error) {
 }
 
 func (d *driver) Traits() gpu.Traits {
-	traits := d.device.Kind.Traits(d.device.processors)
-	traits.MaxBuffer, traits.Matrix = d.device.MaxBuffer, d.device.matrices.kernels
-	traits.MaxHoistBytes = 4 << 30 // allocating room for a whole widened model takes longer than it saves in a job
+	traits := d.device.Kind.Traits(d.device.sms)
+	traits.MaxBuffer = d.device.MaxBuffer
+	traits.Matrix = d.device.matrices.kernels
+	traits.MaxHoistBytes = 4 << 30 // allocating room for a whole dequantized model takes longer than it saves in a job
 	return traits
 }
 
 func (d *driver) Close() error {
-	d.lanes.Drain(func(l *lane) { l.close(d) })
+	d.stagers.Drain(func(s *stager) { s.close(d) })
 	for _, pipeline := range d.pipelines {
 		d.destroy(d.DestroyPipeline, pipeline)
 	}

@@ -37,16 +37,18 @@ func (d *Device) findMatrices() matrices {
 	return matrices{}
 }
 
-// needing is m with more features and an extension, if the device has them.
-func (d *Device) needing(m matrices, extension string, features ...*words) (matrices, bool) {
+// requiring is m with more features and an extension, if the device has them.
+func (d *Device) requiring(m matrices, extension string, features ...*words) (matrices, bool) {
 	if extension != "" {
-		if m.extensions = append(slices.Clone(m.extensions), extension); !d.has(extension) {
+		m.extensions = append(slices.Clone(m.extensions), extension)
+		if !d.has(extension) {
 			return m, false
 		}
 	}
 	m.features = slices.Clone(m.features)
 	for _, f := range features {
-		if m.features = append(m.features, *f); !d.supports(f) {
+		m.features = append(m.features, *f)
+		if !d.supports(f) {
 			return m, false
 		}
 	}
@@ -57,7 +59,7 @@ func (d *Device) matrixChoices() (choices []matrices) {
 	if d.properties.apiVersion < version13 || d.properties.sharedMemory < 32<<10 {
 		return nil
 	}
-	base, ok := d.needing(matrices{}, "VK_KHR_cooperative_matrix",
+	base, ok := d.requiring(matrices{}, "VK_KHR_cooperative_matrix",
 		newWords(featuresMatrices, 1),         // cooperativeMatrix
 		newWords(featuresMemoryModel, 1, 1),   // vulkanMemoryModel, and its device scope, which atomics have
 		newWords(featuresMaintenance4, 1),     // maintenance4
@@ -66,18 +68,27 @@ func (d *Device) matrixChoices() (choices []matrices) {
 	if !ok || !d.pickSubgroup(&base) {
 		return nil
 	}
-	if m, ok := d.needing(base, "VK_KHR_shader_bfloat16", newWords(featuresBF16, 1, 0, 1)); ok && d.pickShape(&m, componentBF16) {
+	bf16, ok := d.requiring(base, "VK_KHR_shader_bfloat16", newWords(featuresBF16, 1, 0, 1))
+	if ok {
+		bf16, ok = d.withShape(bf16, componentBF16)
+	}
+	if ok {
 		// Workgroup scope, flexible dimensions, reductions, conversions, per-element operations, tensor addressing.
-		if nv, ok := d.needing(m, "VK_NV_cooperative_matrix2", newWords(featuresMatrices2, 1, 1, 1, 1, 1, 1)); ok && d.hasWorkgroupShapes() {
+		nv, ok := d.requiring(bf16, "VK_NV_cooperative_matrix2", newWords(featuresMatrices2, 1, 1, 1, 1, 1, 1))
+		if ok && d.hasWorkgroupShapes() {
 			nv.kernels = shaders.CooperativeNV
 			choices = append(choices, nv)
 		}
-		m.kernels = shaders.CooperativeBF16
-		choices = append(choices, m)
+		bf16.kernels = shaders.CooperativeBF16
+		choices = append(choices, bf16)
 	}
-	if m, ok := d.needing(base, "", newWords(featuresF16, 1)); ok && d.pickShape(&m, componentF16) { // shaderFloat16
-		m.kernels = shaders.CooperativeF16
-		choices = append(choices, m)
+	f16, ok := d.requiring(base, "", newWords(featuresF16, 1)) // shaderFloat16
+	if ok {
+		f16, ok = d.withShape(f16, componentF16)
+	}
+	if ok {
+		f16.kernels = shaders.CooperativeF16
+		choices = append(choices, f16)
 	}
 	return choices
 }
@@ -87,16 +98,18 @@ func (d *Device) pickSubgroup(m *matrices) bool {
 	const intel = 0x8086
 	control, subgroups := d.queryWords(propertiesSubgroupSizes), d.queryWords(propertiesSubgroups)
 	least, most, stages := control[0], control[1], control[3]
-	if m.subgroup = 32; d.properties.vendor == intel {
+	m.subgroup = 32
+	if d.properties.vendor == intel {
 		m.subgroup = 16
 	}
-	m.subgroup, m.fixedSize = min(max(m.subgroup, least), most), least == most
+	m.subgroup = min(max(m.subgroup, least), most)
+	m.fixedSize = least == most
 	return m.subgroup >= 8 && m.subgroup <= 64 && (m.fixedSize || stages&stageCompute != 0) &&
 		subgroups[2]&subgroupOperations == subgroupOperations
 }
 
-// pickShape takes the largest shape that the kernels can be specialised to.
-func (d *Device) pickShape(m *matrices, element uint32) bool {
+// withShape is m with the largest shape that the kernels can be specialized to, if the device has one.
+func (d *Device) withShape(m matrices, element uint32) (matrices, bool) {
 	for _, s := range list(d.vk.CooperativeShapes, cooperativeMatrixProperties{header: header{kind: kindMatrixShape}}, d.handle) {
 		suits := s.a == element && s.b == element && s.c == componentF32 && s.result == componentF32 && s.scope == scopeSubgroup &&
 			!slices.ContainsFunc([]uint32{s.m, s.n, s.k}, func(size uint32) bool { return size != 8 && size != 16 })
@@ -104,7 +117,7 @@ func (d *Device) pickShape(m *matrices, element uint32) bool {
 			m.m, m.n, m.k = s.m, s.n, s.k
 		}
 	}
-	return m.m != 0
+	return m, m.m != 0
 }
 
 func (d *Device) hasWorkgroupShapes() bool {
@@ -118,7 +131,7 @@ func (d *Device) hasWorkgroupShapes() bool {
 	return threads[128] && threads[256] && d.queryWords(propertiesMatrices2)[1] >= 256 // the largest dimension
 }
 
-// constants are the kernels' specialisation constants, by their ids.
+// constants are the kernels' specialization constants, by their ids.
 func (d *Device) constants() []uint32 {
 	m, room, software := d.matrices, uint32(1), uint32(0)
 	if d.properties.sharedMemory >= 48<<10 {

@@ -63,13 +63,15 @@ func (d *driver) newBuffer(size int, onHost bool) (b buffer, err error) {
 	if !onHost && d.transfer != d.compute {
 		info.concurrent, info.familyCount, info.families = sharingConcurrent, 2, &[]uint32{d.compute.family, d.transfer.family}[0]
 	}
-	if b.handle, err = d.create(d.CreateBuffer, &info.header); err != nil {
+	b.handle, err = d.create(d.CreateBuffer, &info.header)
+	if err != nil {
 		return buffer{}, err
 	}
 	var needs memoryRequirements
 	d.GetBufferMemoryRequirements.Call(d.handle, b.handle, uintptr(unsafe.Pointer(&needs)))
 	allocation.size = needs.size
-	if allocation.memoryType, err = d.memoryType(needs.types, onHost); err == nil {
+	allocation.memoryType, err = d.memoryType(needs.types, onHost)
+	if err == nil {
 		b.memory, err = d.create(d.AllocateMemory, &allocation.header)
 	}
 	if err == nil {
@@ -96,7 +98,8 @@ func (d *driver) Alloc(size int) (shaders.Address, error) {
 	b.address = shaders.Address(d.GetBufferDeviceAddress.Call(d.handle, uintptr(unsafe.Pointer(info))))
 	d.lock.Lock()
 	defer d.lock.Unlock()
-	d.buffers, d.allocated = slices.Insert(d.buffers, d.position(b.address)+1, b), d.allocated+size
+	d.buffers = slices.Insert(d.buffers, d.position(b.address)+1, b)
+	d.allocated += size
 	return b.address, nil
 }
 
@@ -123,47 +126,48 @@ func (d *driver) Free(address shaders.Address) error {
 	return nil
 }
 
-// lane is mapped staging memory with a command buffer of its own, both made on first use.
-type lane struct {
+// stager is mapped staging memory with a command buffer of its own, both made on first use.
+type stager struct {
 	commands
 	staging buffer
 	mapped  *byte
 }
 
-func (l *lane) open(d *driver) (err error) {
-	if l.commands, err = d.newCommands(d.transfer, 1); err == nil {
-		l.staging, err = d.newBuffer(gpu.StagingBytes, true)
+func (s *stager) open(d *driver) (err error) {
+	s.commands, err = d.newCommands(d.transfer, 1)
+	if err == nil {
+		s.staging, err = d.newBuffer(gpu.StagingBytes, true)
 	}
 	if err == nil {
-		err = call(d.MapMemory, d.handle, l.staging.memory, 0, gpu.StagingBytes, 0, uintptr(unsafe.Pointer(&l.mapped)))
+		err = call(d.MapMemory, d.handle, s.staging.memory, 0, gpu.StagingBytes, 0, uintptr(unsafe.Pointer(&s.mapped)))
 	}
 	if err != nil {
-		l.close(d)
+		s.close(d)
 	}
 	return err
 }
 
-func (l *lane) close(d *driver) {
-	l.commands.close(d)
-	d.release(l.staging)
-	*l = lane{}
+func (s *stager) close(d *driver) {
+	s.commands.close(d)
+	d.release(s.staging)
+	*s = stager{}
 }
 
-func (d *driver) onLane(transfer func(*lane) error) error {
-	return d.lanes.With(func(l *lane) error {
-		if l.mapped == nil {
-			if err := l.open(d); err != nil {
+func (d *driver) withStager(transfer func(*stager) error) error {
+	return d.stagers.With(func(s *stager) error {
+		if s.mapped == nil {
+			if err := s.open(d); err != nil {
 				return err
 			}
 		}
-		return transfer(l)
+		return transfer(s)
 	})
 }
 
-func (l *lane) copy(d *driver, from, to uintptr, region *bufferCopy) error {
-	err := call(d.ResetCommandPool, d.handle, l.pool, 0)
+func (s *stager) copy(d *driver, from, to uintptr, region *bufferCopy) error {
+	err := call(d.ResetCommandPool, d.handle, s.pool, 0)
 	if err == nil {
-		err = l.record(d, 0, func(commands uintptr) {
+		err = s.record(d, 0, func(commands uintptr) {
 			d.CmdCopyBuffer.Call(commands, from, to, 1, uintptr(unsafe.Pointer(region)))
 			d.barrier(commands, pipelineTransfer, pipelineHost, accessTransferWrite, accessHostRead)
 		})
@@ -171,23 +175,23 @@ func (l *lane) copy(d *driver, from, to uintptr, region *bufferCopy) error {
 	if err != nil {
 		return err
 	}
-	return l.run(d, 0)
+	return s.run(d, 0)
 }
 
 func (d *driver) Upload(to shaders.Address, size int, fill func([]byte)) error {
-	return d.onLane(func(l *lane) error {
-		fill(unsafe.Slice(l.mapped, size))
+	return d.withStager(func(s *stager) error {
+		fill(unsafe.Slice(s.mapped, size))
 		target, offset := d.locate(to)
-		return l.copy(d, l.staging.handle, target, &bufferCopy{to: offset, size: uint64(size)})
+		return s.copy(d, s.staging.handle, target, &bufferCopy{to: offset, size: uint64(size)})
 	})
 }
 
 func (d *driver) Download(from shaders.Address, size int, drain func([]byte)) error {
-	return d.onLane(func(l *lane) error {
+	return d.withStager(func(s *stager) error {
 		source, offset := d.locate(from)
-		err := l.copy(d, source, l.staging.handle, &bufferCopy{from: offset, size: uint64(size)})
+		err := s.copy(d, source, s.staging.handle, &bufferCopy{from: offset, size: uint64(size)})
 		if err == nil {
-			drain(unsafe.Slice(l.mapped, size))
+			drain(unsafe.Slice(s.mapped, size))
 		}
 		return err
 	})

@@ -56,7 +56,7 @@ func (d *driver) Compile(kernel *shaders.Kernel) (pipeline uintptr, err error) {
 	return pipeline, nil
 }
 
-// keepLoopsRolled turns SPIR-V's hints around. A software driver spells out every product of matrices, and would
+// keepLoopsRolled replaces SPIR-V's hints to unroll. A software driver expands every cooperative matmul, and would
 // take many minutes to compile them unrolled.
 func keepLoopsRolled(code []uint32) {
 	const headerWords, opLoopMerge, dontUnroll = 5, 246, 2
@@ -78,7 +78,8 @@ func (d *driver) stage(kernel *shaders.Kernel, module uintptr) pipelineShaderSta
 	if slices.Contains(shaders.Portable, kernel) {
 		return stage
 	}
-	if stage.flags = requireFullSubgroups; !d.device.matrices.fixedSize {
+	stage.flags = requireFullSubgroups
+	if !d.device.matrices.fixedSize {
 		stage.chain(&newWords(kindSubgroupSize, d.device.matrices.subgroup).header)
 	}
 	return stage

@@ -88,7 +88,8 @@ func TestConformance(t *testing.T) {
 	for _, device := range devices(t) {
 		choices := device.matrixChoices()
 		if len(choices) == 0 {
-			if choices = []matrices{{}}; os.Getenv("REEL_TEST_MATRICES") != "" {
+			choices = []matrices{{}}
+			if os.Getenv("REEL_TEST_MATRICES") != "" {
 				t.Errorf("REEL_TEST_MATRICES is set, but %s has no cooperative matrices", device.Name)
 			}
 		}
@@ -111,7 +112,8 @@ func TestValidationCanComplain(t *testing.T) {
 	d := testenv.Must(devices(t)[0].Open())(t).(*driver)
 	defer func() { _ = d.Close() }()
 	buffer, _ := d.create(d.CreateBuffer, &(&bufferCreateInfo{header: header{kind: kindBuffer}, size: 4}).header) // with no usage
-	if d.destroy(d.DestroyBuffer, buffer); len(takeComplaints()) == 0 {
+	d.destroy(d.DestroyBuffer, buffer)
+	if len(takeComplaints()) == 0 {
 		t.Error("the layer let an invalid call pass")
 	}
 }

@@ -61,7 +61,7 @@ func putHalf(b []byte, scale float32) float32 {
 	return half(b, 0)
 }
 
-// putUnit is putHalf for the unit of a block's scales. Those of small weights fall among F16's coarse subnormal
+// putUnit is putHalf for a block's super-scale, the unit of its groups' scales. Those of small weights fall among F16's coarse subnormal
 // numbers, where rounding down would clip the largest values.
 func putUnit(b []byte, unit float32) float32 {
 	if size := math.Abs(float64(unit)); size < 0x1p-14 {
@@ -111,17 +111,20 @@ func quantizeQ4K(block, nibbles, fifth []byte, values []float32, high int32) {
 	scaleUnit, offsetUnit := putUnit(block, widest/63), -putUnit(block[2:], -lowest/63)
 	for j, g := range free {
 		var scaleCode, offsetCode byte
-		s, first := newSearch(levels[:], values[32*j:][:32]), below(g.scale, scaleUnit, 0, 63)
+		s := newSearch(levels[:], values[32*j:][:32])
+		first := below(g.scale, scaleUnit, 0, 63)
 		for _, a := range [...]int{first, first + 1} {
 			scale := scaleUnit * float32(a)
 			nearest := below(g.offset+(g.scale-scale)*means[j], offsetUnit, 0, 63) // the grid turns about its middle
 			for _, b := range [...]int{nearest, nearest + 1} {
-				if s.try(grid{scale, offsetUnit * float32(b), 0, high}) {
+				better := s.try(grid{scale, offsetUnit * float32(b), 0, high})
+				if better {
 					scaleCode, offsetCode = byte(a), byte(b)
 				}
 			}
 		}
-		if codes := block[4:16]; j < 4 {
+		codes := block[4:16]
+		if j < 4 {
 			codes[j], codes[j+4] = scaleCode, offsetCode
 		} else {
 			codes[j+4] = scaleCode&15 | offsetCode<<4
@@ -147,9 +150,11 @@ func quantizeQ6K(block []byte, values []float32) {
 	}
 	unit := putUnit(block[208:], farthest(free[:])/-128)
 	for j, scale := range free {
-		s, first := newSearch(levels[:], values[16*j:][:16]), below(scale, unit, -128, 127)
+		s := newSearch(levels[:], values[16*j:][:16])
+		first := below(scale, unit, -128, 127)
 		for _, code := range [...]int{first, first + 1} {
-			if s.try(grid{unit * float32(code), 0, -32, 31}) {
+			better := s.try(grid{unit * float32(code), 0, -32, 31})
+			if better {
 				block[192+j] = byte(code)
 			}
 		}

@@ -67,7 +67,8 @@ func TestErrorIsNoWorseThanGgmls(t *testing.T) {
 		values := sample(data)
 		for _, kind := range slices.DeleteFunc(blocks.Quantizable(), ggml.Type.Float) {
 			ratio := rmsError(values, roundTrip(t, kind, values)) / errors[kind.String()]
-			if t.Logf("%s %s %.3f", data, kind, ratio); !(ratio <= 1) {
+			t.Logf("%s %s %.3f", data, kind, ratio)
+			if !(ratio <= 1) {
 				t.Errorf("%s of %s values has %.4f times ggml's error", kind, data, ratio)
 			}
 		}
@@ -86,7 +87,8 @@ func TestOddBlocksComeBackClose(t *testing.T) {
 			values[i] = choices[random.IntN(len(choices))]
 		}
 		for _, kind := range slices.DeleteFunc(blocks.Quantizable(), ggml.Type.Float) {
-			if got := rmsError(values, roundTrip(t, kind, values)); !(got <= 0.2*float64(max(slices.Max(values), -slices.Min(values)))+0x1p-24) {
+			got := rmsError(values, roundTrip(t, kind, values))
+			if !(got <= 0.2*float64(max(slices.Max(values), -slices.Min(values)))+0x1p-24) {
 				t.Fatalf("%s of %v is off by %v", kind, choices, got)
 			}
 		}

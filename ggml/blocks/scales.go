@@ -12,12 +12,12 @@ type grid struct {
 	low, high     int32
 }
 
-// misses holds the sums, over a group, that say how well a grid fits and how to move it. With q the nearest level
-// of a value and r what is left of it, they are those of q, q², r, r·q and r².
-type misses struct{ q, qq, r, rq, rr float32 }
+// residuals holds the sums, over a group, that say how well a grid fits and how to move it. With q the nearest level
+// of a value and r its rounding error, they are those of q, q², r, r·q and r².
+type residuals struct{ q, qq, r, rq, rr float32 }
 
 // round puts each value's nearest level in levels.
-func (g grid) round(levels []int8, values []float32) misses {
+func (g grid) round(levels []int8, values []float32) residuals {
 	var perStep, q, qq, r, rq, rr float32
 	if g.scale != 0 {
 		perStep = 1 / g.scale
@@ -29,9 +29,13 @@ func (g grid) round(levels []int8, values []float32) misses {
 		levels[i] = int8(whole)
 		level := float32(whole)
 		left := v - g.offset - g.scale*level
-		q, qq, r, rq, rr = q+level, qq+level*level, r+left, rq+left*level, rr+left*left
+		q += level
+		qq += level * level
+		r += left
+		rq += left * level
+		rr += left * left
 	}
-	return misses{q, qq, r, rq, rr}
+	return residuals{q, qq, r, rq, rr}
 }
 
 // search keeps the best of the grids that it is shown.
@@ -62,14 +66,17 @@ func (s *search) try(g grid) bool {
 func (s *search) tryNear(g grid) {
 	m, n := g.round(s.levels, s.values), float32(len(s.values))
 	var grow, shift float32
-	if spread := n*m.qq - m.q*m.q; g.low == 0 && spread > 0 {
+	spread := n*m.qq - m.q*m.q
+	if g.low == 0 && spread > 0 {
 		shift = min((m.qq*m.r-m.q*m.rq)/spread, -g.offset)
 	}
 	if m.qq > 0 {
 		grow = (m.rq - shift*m.q) / m.qq
 	}
-	if squares := m.rr - grow*(m.rq-shift*m.q) - shift*(2*m.r-n*shift); squares < s.squares {
-		g.scale, g.offset = g.scale+grow, g.offset+shift
+	squares := m.rr - grow*(m.rq-shift*m.q) - shift*(2*m.r-n*shift)
+	if squares < s.squares {
+		g.scale += grow
+		g.offset += shift
 		s.best, s.squares, s.mean = g, squares, m.q/n
 	}
 }

@@ -136,3 +136,82 @@ func TestSpareMemoryDequantizesEachWeightOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestSpansKeepTheEpilogueAndSkipMaskedBlocks(t *testing.T) {
+	x := ggml.Input("", ggml.BF16, 100, 2, 64)
+	spans := []ggml.Span{{Tokens: 10, Causal: true}, {Tokens: 30}, {Tokens: 60}}
+	y := ggml.Attention(x, x, x, ggml.AttentionOptions{Spans: spans}).Mul(ggml.Input("", ggml.F32, 100, 2, 1)).Cast(ggml.BF16)
+	var got []string
+	for _, in := range compiler.Compile(gpuTarget, y).Instrs {
+		got = append(got, fmt.Sprint(in.Op, " ", in.Depth(), " ", len(in.Epilogue)))
+	}
+	if want := []string{"attention 10 1", "attention 40 1", "attention 100 1", "output 0 0"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+var fp8Target = compiler.Target{
+	MatrixType: ggml.BF16, Fuses: true,
+	Quantizations: []compiler.Quantization{{Type: ggml.F8E4M3, MinSize: 128, DepthMultiple: 16}},
+}
+
+func TestAMatMulTakesTheFirstQuantizationThatAcceptsIt(t *testing.T) {
+	target := fp8Target
+	target.WeightTypes = []ggml.Type{ggml.Q8_0}
+	integers := compiler.Quantization{Type: ggml.I8, InKernel: true, QuantizedWeightsOnly: true, MinSize: 32, DepthMultiple: 256}
+	target.Quantizations = slices.Concat([]compiler.Quantization{integers}, fp8Target.Quantizations)
+	for _, c := range []struct {
+		rows, depth  int
+		stored, want ggml.Type
+	}{
+		{128, 256, ggml.Q8_0, ggml.I8},
+		{128, 256, ggml.BF16, ggml.F8E4M3},
+		{128, 160, ggml.Q8_0, ggml.F8E4M3},
+		{128, 136, ggml.BF16, ggml.BF16},
+		{31, 256, ggml.Q8_0, ggml.BF16},
+	} {
+		y := ggml.Input("", ggml.BF16, c.rows, c.depth).MatMul(ggml.Weight("", c.stored, nil, 128, c.depth))
+		instrs := compiler.Compile(target, y).Instrs
+		got := ggml.BF16
+		if q := instrs[len(instrs)-2].Quantization; q != nil {
+			got = q.Type
+		}
+		if got != c.want {
+			t.Errorf("%+v multiplies in %s", c, got)
+		}
+	}
+}
+
+// OpQuantize has two results. The test follows the plan twice over, as two runs do, and checks that every buffer that an
+// instruction reads has been written and not been overwritten since.
+func TestBothResultsOfAnInstructionLiveUntilTheyAreRead(t *testing.T) {
+	w := ggml.Weight("", ggml.BF16, nil, 256, 256)
+	x := ggml.Input("", ggml.BF16, 128, 256)
+	y := x.MatMul(w).MatMul(ggml.Weight("", ggml.BF16, nil, 256, 256)).MatMul(w)
+	const codesAndScales = 256*256 + 256*4
+	for budget, wantSetup := range map[int]int{0: 0, codesAndScales - 1: 0, codesAndScales: 1, 1 << 20: 2} {
+		target := fp8Target
+		target.HoistBytes = budget
+		plan := compiler.Compile(target, y)
+		if plan.Setup != wantSetup {
+			t.Errorf("with %d bytes the setup has %d instructions", budget, plan.Setup)
+		}
+		intact := map[*compiler.Buffer]bool{plan.Buffers[0]: true} // the input
+		write := func(b *compiler.Buffer) {
+			for other := range intact {
+				if b.Offset < other.Offset+other.Size && other.Offset < b.Offset+b.Size {
+					delete(intact, other)
+				}
+			}
+			intact[b] = true
+		}
+		for i, in := range slices.Concat(plan.Instrs, plan.Instrs[plan.Setup:]) {
+			in.Writes(write)
+			in.Reads(func(b *compiler.Buffer) {
+				if b.Weight == nil && !intact[b] {
+					t.Errorf("with %d bytes, instruction %d (%s) reads a buffer that is not intact", budget, i, in.Op)
+				}
+			})
+		}
+	}
+}

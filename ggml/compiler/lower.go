@@ -99,11 +99,7 @@ func (l *lowering) operands(t *ggml.Tensor) []View {
 	case ggml.OpConv:
 		return []View{l.dense(l.matrix(t.Src[0])), l.weight(src[1])}
 	case ggml.OpAttention:
-		for i, s := range t.Src {
-			tokens := l.reshape(l.matrix(s), s.Shape[0], s.Shape[1]*s.Shape[2])
-			src[i] = l.reshape(l.rows(tokens), s.Shape...)
-		}
-		return src
+		return l.attentionOperands(t)
 	case ggml.OpFilter:
 		return []View{l.dense(l.floats(src[0])), l.dense(l.convert(src[1], ggml.F32))}
 	}

@@ -42,6 +42,7 @@ func Compile(target Target, outputs ...*ggml.Tensor) *Plan {
 	if target.FusedNorm != nil {
 		p.Instrs = fuseRoPE(p.Instrs, target.FusedNorm)
 	}
+	p.Instrs = expandSpans(p.Instrs)
 	if target.HoistBytes > 0 {
 		p.hoist(target.HoistBytes)
 	}

@@ -1,9 +1,12 @@
 // Flash attention on tensor cores. src: queries, keys and values in BF16, with heads of up to TILE_COLS values in
 // aligned chunks of eight. Each of four warps takes a quarter of the group's queries. The values of a block of
-// keys arrive while its scores are computed, and the next keys while the values are mixed.
+// keys arrive while its scores are computed, and the next keys while the values are summed. With BIASED, biases follow in src.
 #define BATCH 8
-#include "portable/finish.h"
+#include "portable/epilogue.h"
 #include "cuda/tensor_core.cuh"
+#if BIASED
+#include "portable/bias.h"
+#endif
 #include "cuda/softmax.cuh"
 
 constexpr int Size = TILE_COLS, Down = TILE_ROWS / 64;
@@ -22,6 +25,23 @@ FN void fetch(USING int to, const Matrix &m, int head, int first, int tokens) {
   }
   commit_copies();
 }
+
+#if BIASED
+// Scales the scores of a warp's 16 queries, in the layout of mma(), and adds the biases.
+template <int Across>
+FN void add_biases(USING vec4 (&scores)[Across], int first_query, int head, int first_key) {
+  const int upper = first_query + (LANE >> 2), lower = upper + 8;
+  UNROLL for (int n = 0; n < Across; n++) scores[n] = scores[n] * args.value;
+  ROLLED for (int i = 3; i < 3 + args.biasCount; i++) {
+    UNROLL for (int n = 0; n < Across; n++) {
+      const int key = first_key + n * 8 + (LANE & 3) * 2;
+      scores[n] = scores[n] + make4(bias_at(PASS i, upper, head, key), bias_at(PASS i, upper, head, key + 1),
+                                    bias_at(PASS i, lower, head, key), bias_at(PASS i, lower, head, key + 1));
+    }
+  }
+  UNROLL for (int n = 0; n < Across; n++) scores[n] = EACH(masked_if_hidden, scores[n]);
+}
+#endif
 
 KERNEL {
   const int queries = INT(args.rows / args.heads), keys = INT(args.depth);
@@ -48,8 +68,8 @@ KERNEL {
       UNROLL for (int n = 0; n < TILE_KEYS / 8; n += 2) {
         load_matrices(k, Keys + n * 8 * Size * 2 + right_chunk<Size>(0, chunk));
         UNROLL for (int m = 0; m < Down; m++) {
-          multiply(scores[m][n], q[m], k[0], k[1]);
-          multiply(scores[m][n + 1], q[m], k[2], k[3]);
+          mma(scores[m][n], q[m], k[0], k[1]);
+          mma(scores[m][n + 1], q[m], k[2], k[3]);
         }
       }
     }
@@ -57,6 +77,9 @@ KERNEL {
     SYNC();
     if (key + TILE_KEYS < visible) fetch<TILE_KEYS>(PASS Keys, args.src[1], group, key + TILE_KEYS, keys);
 
+#if BIASED
+    UNROLL for (int m = 0; m < Down; m++) add_biases(PASS scores[m], first + own + m * 16, head, key);
+#endif
     uint weights[Down][TILE_KEYS / 16][4];
     UNROLL for (int m = 0; m < Down; m++) softmax[m].take(PASS scores[m], first + own + m * 16, key, sums[m], weights[m]);
 
@@ -65,15 +88,15 @@ KERNEL {
         uint v[4];
         load_transposed(v, Values + part * 16 * Size * 2 + left_chunk<Size>(0, n));
         UNROLL for (int m = 0; m < Down; m++) {
-          multiply(sums[m][n], weights[m][part], v[0], v[1]);
-          multiply(sums[m][n + 1], weights[m][part], v[2], v[3]);
+          mma(sums[m][n], weights[m][part], v[0], v[1]);
+          mma(sums[m][n + 1], weights[m][part], v[2], v[3]);
         }
       }
     }
   }
 
-  UNROLL for (int m = 0; m < Down; m++) softmax[m].normalise(sums[m]);
+  UNROLL for (int m = 0; m < Down; m++) softmax[m].normalize(sums[m]);
   SYNC();
-  finish_warp(PASS sums, INDEX(first + own) * args.heads + head, args.heads, 0);
+  epilogue_warp(PASS sums, INDEX(first + own) * args.heads + head, args.heads, 0);
   END_KERNEL
 }

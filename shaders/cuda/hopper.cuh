@@ -1,12 +1,12 @@
-// The instructions of compute capability 9.0: copies of whole boxes by the tensor memory accelerator, barriers in
-// shared memory that count their bytes, and products that four warps, a team, start together and wait for later.
+// The instructions of compute capability 9.0: copies of whole boxes by the tensor memory accelerator (TMA), mbarriers
+// that count their bytes, and wgmma, the asynchronous matmul of a warpgroup of four warps.
 // Shared memory is addressed by byte offsets. Every box has rows of 128 bytes, swizzled in groups of eight.
 #include "cuda/tensor_core.cuh"
 
 struct __align__(64) TensorMap { char opaque[128]; };
 struct Maps { TensorMap of[3]; };  // of args.src
 
-#define TEAM (THREAD >> 7)
+#define WARPGROUP (THREAD >> 7)
 #define HOPPER_KERNEL(...)                                                                \
   extern "C" __global__ void __VA_ARGS__ __launch_bounds__(THREADS, 1) NAME(const __grid_constant__ Args args, \
                                                                             const __grid_constant__ Maps maps)
@@ -69,8 +69,8 @@ FN Descriptor describe(int offset, int box_bytes = 16) {
   return Descriptor(shared_address(offset) >> 4 & 0x3fff) | Descriptor(box_bytes >> 4) << 16 | Descriptor(1024 >> 4) << 32 | 1ull << 62;
 }
 
-FN void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-FN void await_products() { asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+FN void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+FN void wgmma_wait() { asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory"); }
 
 // Keeps the compiler from moving arithmetic on sums across the two functions above.
 template <int Across>
@@ -78,7 +78,7 @@ FN void pin(vec4 (&sums)[Across]) {
   UNROLL for (int n = 0; n < Across; n++) asm volatile("" : "+f"(sums[n].x), "+f"(sums[n].y), "+f"(sums[n].z), "+f"(sums[n].w)::"memory");
 }
 
-// A team's sums are 64 rows, 16 for each warp, in blocks of eight columns that are laid out as for multiply().
+// A warpgroup's sums are 64 rows, 16 for each warp, in blocks of eight columns that are laid out as for mma().
 #define SUM(n) "+f"(sums[n].x), "+f"(sums[n].y), "+f"(sums[n].z), "+f"(sums[n].w)
 #define SUMS_64(n) SUM(n), SUM(n + 1), SUM(n + 2), SUM(n + 3), SUM(n + 4), SUM(n + 5), SUM(n + 6), SUM(n + 7)
 #define FIRST_32 \
@@ -93,35 +93,35 @@ FN void pin(vec4 (&sums)[Across]) {
   "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
   "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
-// Starts the product of 32 bytes of the depth. It is added to the sums, or replaces them.
+// Starts a wgmma over 32 bytes of the depth. It is added to the sums, or replaces them.
 #if FP8
-#define PRODUCT(shape, operands, adds) \
+#define WGMMA(shape, operands, adds) \
   "{ .reg .pred p; setp.ne.b32 p, " adds ", 0; wgmma.mma_async.sync.aligned." shape "k32.f32.e4m3.e4m3 " operands ", p, 1, 1; }"
 #else
-#define PRODUCT(shape, operands, adds) \
+#define WGMMA(shape, operands, adds) \
   "{ .reg .pred p; setp.ne.b32 p, " adds ", 0; wgmma.mma_async.sync.aligned." shape "k16.f32.bf16.bf16 " operands ", p, 1, 1, 0, 0; }"
 #endif
-FN void start_product(vec4 (&sums)[32], Descriptor left, Descriptor right, int adds) {
-  asm volatile(PRODUCT("m64n256", "{" FIRST_128 "}, %128, %129", "%130")
+FN void wgmma_start(vec4 (&sums)[32], Descriptor left, Descriptor right, int adds) {
+  asm volatile(WGMMA("m64n256", "{" FIRST_128 "}, %128, %129", "%130")
                : SUMS_64(0), SUMS_64(8), SUMS_64(16), SUMS_64(24) : "l"(left), "l"(right), "r"(adds));
 }
-FN void start_product(vec4 (&sums)[20], Descriptor left, Descriptor right, int adds) {
-  asm volatile(PRODUCT("m64n160", "{" FIRST_80 "}, %80, %81", "%82")
+FN void wgmma_start(vec4 (&sums)[20], Descriptor left, Descriptor right, int adds) {
+  asm volatile(WGMMA("m64n160", "{" FIRST_80 "}, %80, %81", "%82")
                : SUMS_64(0), SUMS_64(8), SUM(16), SUM(17), SUM(18), SUM(19) : "l"(left), "l"(right), "r"(adds));
 }
-FN void start_product(vec4 (&sums)[16], Descriptor left, Descriptor right, int adds) {
-  asm volatile(PRODUCT("m64n128", "{" FIRST_64 "}, %64, %65", "%66") : SUMS_64(0), SUMS_64(8) : "l"(left), "l"(right), "r"(adds));
+FN void wgmma_start(vec4 (&sums)[16], Descriptor left, Descriptor right, int adds) {
+  asm volatile(WGMMA("m64n128", "{" FIRST_64 "}, %64, %65", "%66") : SUMS_64(0), SUMS_64(8) : "l"(left), "l"(right), "r"(adds));
 }
-FN void start_product(vec4 (&sums)[8], Descriptor left, Descriptor right, int adds) {
-  asm volatile(PRODUCT("m64n64", "{" FIRST_32 "}, %32, %33", "%34") : SUMS_64(0) : "l"(left), "l"(right), "r"(adds));
+FN void wgmma_start(vec4 (&sums)[8], Descriptor left, Descriptor right, int adds) {
+  asm volatile(WGMMA("m64n64", "{" FIRST_32 "}, %32, %33", "%34") : SUMS_64(0) : "l"(left), "l"(right), "r"(adds));
 }
 
-// Adds the product of a left operand in registers, as multiply() takes it, and 16 rows of a right one.
-#define MIX(shape, operands) "wgmma.mma_async.sync.aligned." shape "k16.f32.bf16.bf16 " operands ", 1, 1, 1, 1;"
-#define MIX_OPERANDS "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right)
-FN void start_mixing(vec4 (&sums)[16], const uint (&left)[4], Descriptor right) {
-  asm volatile(MIX("m64n128", "{" FIRST_64 "}, {%64, %65, %66, %67}, %68") : SUMS_64(0), SUMS_64(8) : MIX_OPERANDS);
+// Adds the product of a left operand in registers, as mma() takes it, and 16 rows of a right one.
+#define WGMMA_REGISTERS(shape, operands) "wgmma.mma_async.sync.aligned." shape "k16.f32.bf16.bf16 " operands ", 1, 1, 1, 1;"
+#define REGISTER_OPERANDS "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right)
+FN void wgmma_from_registers(vec4 (&sums)[16], const uint (&left)[4], Descriptor right) {
+  asm volatile(WGMMA_REGISTERS("m64n128", "{" FIRST_64 "}, {%64, %65, %66, %67}, %68") : SUMS_64(0), SUMS_64(8) : REGISTER_OPERANDS);
 }
-FN void start_mixing(vec4 (&sums)[8], const uint (&left)[4], Descriptor right) {
-  asm volatile(MIX("m64n64", "{" FIRST_32 "}, {%32, %33, %34, %35}, %36") : SUMS_64(0) : MIX_OPERANDS);
+FN void wgmma_from_registers(vec4 (&sums)[8], const uint (&left)[4], Descriptor right) {
+  asm volatile(WGMMA_REGISTERS("m64n64", "{" FIRST_32 "}, {%32, %33, %34, %35}, %36") : SUMS_64(0) : REGISTER_OPERANDS);
 }

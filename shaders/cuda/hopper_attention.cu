@@ -1,17 +1,17 @@
 // Flash attention. src: queries, keys and values in BF16, with heads of up to TILE_COLS values.
-// A group stays on its multiprocessor and takes 192 queries of one head at a time. One thread copies blocks of 128
-// keys and values. Three teams have 64 queries each, so that two can multiply while one is at its softmax.
-#include "portable/finish.h"
+// A persistent kernel: each group takes 192 queries of one head at a time. One producer thread copies blocks of 128
+// keys and values. Three warpgroups have 64 queries each, so that two can multiply while one computes its softmax.
+#include "portable/epilogue.h"
 #include "cuda/hopper.cuh"
-#include "cuda/plain_steps.cuh"
+#include "cuda/fast_epilogue.cuh"
 #include "cuda/softmax.cuh"
 
-constexpr int Size = TILE_COLS, Boxes = Size / 64, Teams = 3, Block = 128;
+constexpr int Size = TILE_COLS, Boxes = Size / 64, Warpgroups = 3, Block = 128;
 constexpr int QueryBox = 64 * 128, KeyBox = Block * 128;  // bytes
-constexpr int Keys = Teams * Boxes * QueryBox, Values = Keys + 2 * Boxes * KeyBox, Result = Values + 2 * Boxes * KeyBox;
-// Barriers: for the queries of each team, and for each of the two stages of keys and of values.
-constexpr int QueriesFull = Result + TILE_ROWS * Size * 2, QueriesEmpty = QueriesFull + 8 * Teams;
-constexpr int KeysFull = QueriesEmpty + 8 * Teams, KeysEmpty = KeysFull + 16, ValuesFull = KeysEmpty + 16, ValuesEmpty = ValuesFull + 16;
+constexpr int Keys = Warpgroups * Boxes * QueryBox, Values = Keys + 2 * Boxes * KeyBox, Result = Values + 2 * Boxes * KeyBox;
+// Barriers: for the queries of each warpgroup, and for each of the two stages of keys and of values.
+constexpr int QueriesFull = Result + TILE_ROWS * Size * 2, QueriesEmpty = QueriesFull + 8 * Warpgroups;
+constexpr int KeysFull = QueriesEmpty + 8 * Warpgroups, KeysEmpty = KeysFull + 16, ValuesFull = KeysEmpty + 16, ValuesEmpty = ValuesFull + 16;
 
 struct Task {
   int first, head, visible;
@@ -33,9 +33,9 @@ FN void copy_blocks(USING const Maps &maps, int blocks) {
       const int stage = round & 1, emptied = (round >> 1 & 1) ^ 1;
       await(KeysEmpty + 8 * stage, emptied);
       copy_head(Keys + stage * Boxes * KeyBox, KeyBox, maps.of[1], KeysFull + 8 * stage, task.head / args.sharing, key);
-      ROLLED for (int team = 0; team < Teams && key == 0; team++) {
-        await(QueriesEmpty + 8 * team, parity);
-        copy_head(team * Boxes * QueryBox, QueryBox, maps.of[0], QueriesFull + 8 * team, task.head, task.first + team * 64);
+      ROLLED for (int warpgroup = 0; warpgroup < Warpgroups && key == 0; warpgroup++) {
+        await(QueriesEmpty + 8 * warpgroup, parity);
+        copy_head(warpgroup * Boxes * QueryBox, QueryBox, maps.of[0], QueriesFull + 8 * warpgroup, task.head, task.first + warpgroup * 64);
       }
       await(ValuesEmpty + 8 * stage, emptied);
       copy_head(Values + stage * Boxes * KeyBox, KeyBox, maps.of[2], ValuesFull + 8 * stage, task.head / args.sharing, key);
@@ -43,7 +43,7 @@ FN void copy_blocks(USING const Maps &maps, int blocks) {
   }
 }
 
-// Stores whole rows by way of shared memory, when the only step, if any, is a factor for each head of a token.
+// Stores whole rows by way of shared memory, when the only epilogue op, if any, is a factor for each head of a token.
 FN void store_queries(USING vec4 (&sums)[Size / 8], const Matrix &gate, int query, int head) {
   constexpr int Chunks = Size / 8;
   const int staged = Result + WARP * 16 * Size * 2;
@@ -63,8 +63,8 @@ FN void store_queries(USING vec4 (&sums)[Size / 8], const Matrix &gate, int quer
   }
 }
 
-// Neighbouring lanes trade halves, so that one has quads of the upper row and the other of the lower.
-FN void finish_queries(USING vec4 (&sums)[Size / 8], int query, int head) {
+// Neighboring lanes trade halves, so that one has quads of the upper row and the other of the lower.
+FN void epilogue_queries(USING vec4 (&sums)[Size / 8], int query, int head) {
   const bool lower = LANE & 1;
   Places p = {INDEX(query + (LANE >> 2) + 8 * lower) * args.heads + head, (LANE & 2) * 2, 0, 8, 0};
   ROLLED for (; p.col < Size; p.col += 8 * BATCH) {
@@ -75,32 +75,32 @@ FN void finish_queries(USING vec4 (&sums)[Size / 8], int query, int head) {
       b.v[i] = lower ? make4(x, y, s.z, s.w) : make4(s.x, s.y, x, y);
     }
     p.count = min(BATCH, (INT(args.cols - p.col) + 7) >> 3);
-    if (p.row < args.rows && p.count > 0) finish(PASS p, b);
+    if (p.row < args.rows && p.count > 0) run_epilogue(PASS p, b);
     UNROLL for (int i = BATCH; i < Size / 8; i++) sums[i - BATCH] = sums[i];
   }
 }
 
-FN void attend(USING int team, int blocks) {
+FN void attend(USING int warpgroup, int blocks) {
   int round = 0;
   ROLLED for (int number = GROUP, parity = 0; number < blocks * args.heads; number += gridDim.x, parity ^= 1) {
     const Task task(args, number, blocks);
     const int query = task.first + WARP * 16;
     vec4 sums[Size / 8] = {};
     Softmax softmax;
-    await(QueriesFull + 8 * team, parity);
+    await(QueriesFull + 8 * warpgroup, parity);
     ROLLED for (int key = 0; key < task.visible; key += Block, round++) {
       const int stage = round & 1, filled = round >> 1 & 1;
-      const Descriptor q = describe(team * Boxes * QueryBox), k = describe(Keys + stage * Boxes * KeyBox);
+      const Descriptor q = describe(warpgroup * Boxes * QueryBox), k = describe(Keys + stage * Boxes * KeyBox);
       vec4 scores[Block / 8];
       await(KeysFull + 8 * stage, filled);
-      begin_products();
+      wgmma_fence();
       UNROLL for (int part = 0; part < Size / 16; part++) {
-        start_product(scores, q + part / 4 * (QueryBox >> 4) + part % 4 * 2, k + part / 4 * (KeyBox >> 4) + part % 4 * 2, part > 0);
+        wgmma_start(scores, q + part / 4 * (QueryBox >> 4) + part % 4 * 2, k + part / 4 * (KeyBox >> 4) + part % 4 * 2, part > 0);
       }
-      await_products();
+      wgmma_wait();
       pin(scores);
       if (LANE == 0) arrive(KeysEmpty + 8 * stage);
-      if (LANE == 0 && key + Block >= task.visible) arrive(QueriesEmpty + 8 * team);
+      if (LANE == 0 && key + Block >= task.visible) arrive(QueriesEmpty + 8 * warpgroup);
 
       uint weights[Block / 16][4];
       softmax.take(PASS scores, query, key, sums, weights);
@@ -108,26 +108,26 @@ FN void attend(USING int team, int blocks) {
       await(ValuesFull + 8 * stage, filled);
       pin(sums);
       UNROLL for (auto &w : weights) asm volatile("" : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])::"memory");
-      begin_products();
-      UNROLL for (int part = 0; part < Block / 16; part++) start_mixing(sums, weights[part], v + part * (16 * 128 >> 4));
-      await_products();
+      wgmma_fence();
+      UNROLL for (int part = 0; part < Block / 16; part++) wgmma_from_registers(sums, weights[part], v + part * (16 * 128 >> 4));
+      wgmma_wait();
       pin(sums);
       if (LANE == 0) arrive(ValuesEmpty + 8 * stage);
     }
     if (number + gridDim.x >= blocks * args.heads) admit_next_kernel();
-    softmax.normalise(sums);
-    const PlainSteps plain(args);
-    if (plain.matches && args.stepCount == (plain.row_scale.data ? 1 : 0)) store_queries(PASS sums, plain.row_scale, query, task.head);
-    else finish_queries(PASS sums, query, task.head);
+    softmax.normalize(sums);
+    const FastEpilogue fast(args);
+    if (fast.matches && args.epilogueOps == (fast.row_scale.data ? 1 : 0)) store_queries(PASS sums, fast.row_scale, query, task.head);
+    else epilogue_queries(PASS sums, query, task.head);
   }
 }
 
 HOPPER_KERNEL() {
   if (THREAD == 0) {
-    for (int team = 0; team < Teams; team++) make_barrier(QueriesFull + 8 * team, 1), make_barrier(QueriesEmpty + 8 * team, 4);
+    for (int warpgroup = 0; warpgroup < Warpgroups; warpgroup++) make_barrier(QueriesFull + 8 * warpgroup, 1), make_barrier(QueriesEmpty + 8 * warpgroup, 4);
     for (int stage = 0; stage < 2; stage++) {
-      make_barrier(KeysFull + 8 * stage, 1), make_barrier(KeysEmpty + 8 * stage, 4 * Teams);
-      make_barrier(ValuesFull + 8 * stage, 1), make_barrier(ValuesEmpty + 8 * stage, 4 * Teams);
+      make_barrier(KeysFull + 8 * stage, 1), make_barrier(KeysEmpty + 8 * stage, 4 * Warpgroups);
+      make_barrier(ValuesFull + 8 * stage, 1), make_barrier(ValuesEmpty + 8 * stage, 4 * Warpgroups);
     }
     publish_barriers();
     for (const TensorMap &map : maps.of) prefetch(map);
@@ -135,12 +135,12 @@ HOPPER_KERNEL() {
   SYNC();
   await_earlier_kernels();
 
-  const int team = __shfl_sync(~0u, TEAM, 0), blocks = (INT(args.rows / args.heads) + TILE_ROWS - 1) / TILE_ROWS;
-  if (team == Teams) {  // gives its registers to the others
+  const int warpgroup = __shfl_sync(~0u, WARPGROUP, 0), blocks = (INT(args.rows / args.heads) + TILE_ROWS - 1) / TILE_ROWS;
+  if (warpgroup == Warpgroups) {  // gives its registers to the others
     asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
-    if (THREAD == 128 * Teams) copy_blocks(PASS maps, blocks);
+    if (THREAD == 128 * Warpgroups) copy_blocks(PASS maps, blocks);
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 160;");
-    attend(PASS team, blocks);
+    attend(PASS warpgroup, blocks);
   }
 }

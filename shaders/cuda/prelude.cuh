@@ -32,9 +32,9 @@ struct __align__(8) uvec2 { uint x, y; };
 #define __grid_constant__
 #endif
 
-// On Hopper a kernel starts while the one before it ends, which hides its launch. Its operands then change after
-// it has started, so loads cannot take the read-only path as they do elsewhere. The long kernels admit the next only
-// at their end, or it would sit waiting on the multiprocessors that they leave to the side lane.
+// Programmatic dependent launch: on Hopper a kernel starts while the one before it ends, which hides its launch. Its
+// operands then change after it has started, so loads cannot take the read-only path as they do elsewhere. Persistent
+// kernels admit the next only at their end, or it would occupy the SMs that they leave to the side stream.
 #if __CUDA_ARCH__ == 900
 FN void await_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 FN void admit_next_kernel() { asm volatile("griddepcontrol.launch_dependents;" ::: "memory"); }
@@ -52,7 +52,7 @@ FN void admit_next_kernel() {}
 #endif
 
 #ifndef RESIDENT_GROUPS
-#define RESIDENT_GROUPS 2  // on one multiprocessor, at least; this limits the registers
+#define RESIDENT_GROUPS 2  // on one SM, at least; this limits the registers
 #endif
 #define KERNEL                                                                                                    \
   extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_GROUPS) NAME(const __grid_constant__ Args args) { \
@@ -86,12 +86,12 @@ FN uint pack_bf16(float low, float high) {
 }
 #define PACK_BF16 pack_bf16
 
-FN float widen_f16(uint h) {
+FN float upcast_f16(uint h) {
   float v;
   asm("cvt.f32.f16 %0, %1;" : "=f"(v) : "h"((unsigned short)h));
   return v;
 }
-#define WIDEN_F16 widen_f16
+#define UPCAST_F16 upcast_f16
 #endif
 
 FN uint load8(Ptr p, Index at) { return LOAD((const unsigned char *)(p + at)); }

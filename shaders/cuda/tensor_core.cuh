@@ -23,9 +23,9 @@ FN void load_transposed(uint (&to)[4], int from) {
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(shared_address(from)));
 }
 
-// Adds a 16x16 by 16x8 product of BF16. A lane holds columns 2·(lane % 4) and the next, of rows lane / 4 (x, y)
+// Adds a 16x16 by 16x8 matmul of BF16. A lane holds columns 2·(lane % 4) and the next, of rows lane / 4 (x, y)
 // and lane / 4 + 8 (z, w).
-FN void multiply(vec4 &sum, const uint (&a)[4], uint b0, uint b1) {
+FN void mma(vec4 &sum, const uint (&a)[4], uint b0, uint b1) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
@@ -50,10 +50,10 @@ FN int left_chunk(int row, int chunk) { return swizzled<Width>(row + (LANE & 15)
 template <int Width>
 FN int right_chunk(int row, int chunk) { return swizzled<Width>(row + (LANE & 7) + (LANE >> 4) * 8, chunk + (LANE >> 3 & 1)); }
 
-// Sends a warp's sums [Down · 16, Across · 8] to finish() in whole runs of columns, by way of shared memory, which
+// Sends a warp's sums [Down · 16, Across · 8] to run_epilogue() in whole runs of columns, by way of shared memory, which
 // the group must be done with. The rows are first, first + pitch and so on.
 template <int Down, int Across>
-FN void finish_warp(USING vec4 (&sums)[Down][Across], Index first, int pitch, int first_col) {
+FN void epilogue_warp(USING vec4 (&sums)[Down][Across], Index first, int pitch, int first_col) {
   constexpr int Width = Across * 8 + 8, Bands = 16 / BATCH;
   float *staged = (float *)shared_memory + WARP * 16 * Width;
   ROLLED for (int m = 0; m < Down; m++) {
@@ -69,7 +69,7 @@ FN void finish_warp(USING vec4 (&sums)[Down][Across], Index first, int pitch, in
       Batch b;
       EVERY(i) b.v[i] = *(vec4 *)(staged + (r + i * Bands) * Width + c);
       const Places p = going_down(PASS first + INDEX(m * 16 + r) * pitch, first_col + c, Bands * pitch);
-      if (p.count > 0) finish(PASS p, b);
+      if (p.count > 0) run_epilogue(PASS p, b);
     }
     __syncwarp();
   }

@@ -1,4 +1,4 @@
-// Attention in F32 with a running softmax, for heads of any size. src: queries, keys, values.
+// Attention in F32 with an online softmax, for heads of any size. src: queries, keys, values, and with BIASED the biases.
 // A group takes 64 queries of one head, and TILE_COLS columns of their result, over 64 keys at a time.
 // Thread (ty, tx) holds the queries 4·ty to 4·ty + 3 in the components of its vectors, and the keys tx + 16·j.
 #define SPAN (TILE_COLS / 64)
@@ -6,16 +6,18 @@
 #define EXCHANGE (16 * PITCH)   // after queries and keys, or the weights that replace them: 16 rows of values
 #define SCRATCH_TYPE vec4
 #define SCRATCH_SIZE (EXCHANGE + 256 * SPAN)
-#include "portable/finish.h"
+#include "portable/epilogue.h"
 
-#define HIDDEN -1e30f
+#if BIASED
+#include "portable/bias.h"
+#endif
 
 FN vec4 read_head(USING Matrix m, int token, int tokens, int head, int col) {
   if (token >= tokens || col >= args.cols) return splat(0.0f);
   return read4(PASS m, INDEX(token) * m.stride + head * args.cols + col, args.cols - col);
 }
 
-// Gives the 16 threads that share four queries their highest value, or their total.
+// Gives the 16 threads that share four queries the maximum of their values, or the sum.
 FN vec4 across_keys(USING vec4 mine, bool highest) {
   SYNC();
   scratch[EXCHANGE + THREAD] = mine;
@@ -39,7 +41,7 @@ KERNEL {
   int first_col = GROUP / blocks / args.heads * TILE_COLS;
   int visible = args.causal != 0 ? min(keys, args.lead + first + 64) : keys;
 
-  vec4 peak = splat(HIDDEN);
+  vec4 row_max = splat(MASKED);
   vec4 total = splat(0.0f);
   vec4 sums[4 * SPAN];  // [quad of columns, query]
   UNROLL for (int i = 0; i < 4 * SPAN; i++) sums[i] = splat(0.0f);
@@ -71,31 +73,37 @@ KERNEL {
       }
     }
 
-    vec4 highest = peak;
+    vec4 highest = row_max;
     UNROLL for (int j = 0; j < 4; j++) {
       int mine = key + tx + 16 * j;
-      int blind = mine >= keys ? 4 : args.causal != 0 ? mine - (args.lead + first + 4 * ty) : 0;  // queries that do not see it
+      int blind_queries = mine >= keys ? 4 : args.causal != 0 ? mine - (args.lead + first + 4 * ty) : 0;  // that do not see the key
       vec4 s = scores[j] * args.value;
-      s = make4(blind > 0 ? HIDDEN : s.x, blind > 1 ? HIDDEN : s.y, blind > 2 ? HIDDEN : s.z, blind > 3 ? HIDDEN : s.w);
+#if BIASED
+      ROLLED for (int i = 0; i < 4; i++) s = make4(s.y, s.z, s.w, with_biases(PASS s.x, first + 4 * ty + i, head, mine));
+#endif
+      s = make4(blind_queries > 0 ? MASKED : s.x, blind_queries > 1 ? MASKED : s.y, blind_queries > 2 ? MASKED : s.z, blind_queries > 3 ? MASKED : s.w);
       scores[j] = s;
       highest = EACH_PAIR(max, highest, s);
     }
     highest = across_keys(PASS highest, true);
-    vec4 fade = peak - highest;
-    fade = EACH(fast_exp, fade);
-    peak = highest;
-    total = total * fade;
+    vec4 rescale = row_max - highest;
+    rescale = EACH(fast_exp, rescale);
+    row_max = highest;
+    total = total * rescale;
     UNROLL for (int j = 0; j < 4; j++) {
-      vec4 weight = scores[j] - peak;
+      vec4 weight = scores[j] - row_max;
       weight = EACH(fast_exp, weight);
+#if BIASED
+      weight = EACH_PAIR(zero_if_masked, weight, scores[j]);
+#endif
       total = total + weight;
       scratch[ty * PITCH + tx + 16 * j] = weight;
     }
     UNROLL for (int s = 0; s < SPAN; s++) {
-      sums[4 * s] = sums[4 * s] * fade.x;
-      sums[4 * s + 1] = sums[4 * s + 1] * fade.y;
-      sums[4 * s + 2] = sums[4 * s + 2] * fade.z;
-      sums[4 * s + 3] = sums[4 * s + 3] * fade.w;
+      sums[4 * s] = sums[4 * s] * rescale.x;
+      sums[4 * s + 1] = sums[4 * s + 1] * rescale.y;
+      sums[4 * s + 2] = sums[4 * s + 2] * rescale.z;
+      sums[4 * s + 3] = sums[4 * s + 3] * rescale.w;
     }
 
     ROLLED for (int part = 0; part < 64; part += 16) {
@@ -120,11 +128,14 @@ KERNEL {
   }
 
   total = across_keys(PASS total, false);
+#if BIASED
+  total = EACH(nonzero, total);
+#endif
   ROLLED for (int s = 0; s < SPAN; s++) {
     Batch b;
     EVERY(i) b.v[i] = sums[i] * (1.0f / (i == 0 ? total.x : i == 1 ? total.y : i == 2 ? total.z : total.w));
     Places p = going_down(PASS INDEX(first + 4 * ty) * args.heads + head, INDEX(first_col + 64 * s + 4 * tx), args.heads);
-    if (p.count > 0) finish(PASS p, b);
+    if (p.count > 0) run_epilogue(PASS p, b);
     UNROLL for (int i = 4; i < 4 * SPAN; i++) sums[i - 4] = sums[i];
   }
   END_KERNEL

@@ -1,5 +1,5 @@
-// Reading and writing several runs of four columns together. Their accesses are under way at the same time, and
-// the questions about an operand's type and layout are asked once for all of them.
+// Reads and writes a batch of quads, a quad being four consecutive columns. The batch's memory accesses overlap, and
+// the branches on an operand's type and layout are taken once for all of it.
 #include "portable/memory.h"
 
 #ifndef BATCH
@@ -26,15 +26,16 @@ FN Places going_down(USING Index row, Index col, int down) {
   return p;
 }
 
-// Rare cases take a batch one quad at a time, and rotate it: a variable index would take it out of registers.
-FN Batch rotated(Batch b, vec4 last) {
+// Drops the first quad and appends another. Slow paths loop over a batch this way, because a variable index would
+// move it out of registers.
+FN Batch shifted(Batch b, vec4 last) {
   UNROLL for (int i = 1; i < BATCH; i++) b.v[i - 1] = b.v[i];
   b.v[BATCH - 1] = last;
   return b;
 }
 
 // Sets b to what f(row, col) gives at places that go down from row to row.
-#define ONE_BY_ONE(b, p, f) ROLLED for (int n = 0; n < BATCH; n++) b = rotated(b, n < p.count ? f(PASS p.row + n, p.col) : b.v[0])
+#define ONE_BY_ONE(b, p, f) ROLLED for (int n = 0; n < BATCH; n++) b = shifted(b, n < p.count ? f(PASS p.row + n, p.col) : b.v[0])
 
 FN Batch all_of(vec4 v) {
   Batch b;
@@ -64,7 +65,7 @@ FN Batch read_batch(USING Matrix m, Address index, Places p, Index width) {
     EVERY(i) b.v[i] = from_bf16s(load64(data, at[i] * 2));
   } else {
     ROLLED for (int n = 0; n < BATCH; n++) {
-      b = rotated(b, read_operand(PASS m, at[0], width - p.col - (n < p.count ? n * p.across : 0)));
+      b = shifted(b, read_operand(PASS m, at[0], width - p.col - (n < p.count ? n * p.across : 0)));
       UNROLL for (int i = 1; i < BATCH; i++) at[i - 1] = at[i];
     }
   }
@@ -86,7 +87,7 @@ FN void write_batch(USING Places p, Batch b) {
   } else {
     ROLLED for (int n = 0; n < p.count; n++) {
       write4(PASS args.dst, at + n * pitch, args.cols - p.col - n * p.across, b.v[0]);
-      b = rotated(b, b.v[0]);
+      b = shifted(b, b.v[0]);
     }
   }
 }

@@ -1,4 +1,4 @@
-// Decodes the block formats that most GGUF files use. Their layouts are described in package ggml.
+// Dequantizes the block formats that most GGUF files use. Their layouts are described in package ggml/blocks.
 
 FN uint non_linear(uint q) { // the sixteen levels, plus 128
   return (q < 4u ? 0x3f2d1801u : q < 8u ? 0x766a5d4fu : q < 12u ? 0xa6998d81u : 0xf1d9c5b5u) >> (q & 3u) * 8u & 255u;

@@ -5,6 +5,6 @@ KERNEL {
   Index number = INDEX(GROUP) * THREADS + THREAD;
   Index band = number / across;
   Places p = going_down(PASS band * BATCH, (number - band * across) * 4, 1);
-  if (p.count > 0) finish(PASS p, compute(PASS p));
+  if (p.count > 0) run_epilogue(PASS p, compute(PASS p));
   END_KERNEL
 }

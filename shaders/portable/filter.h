@@ -1,5 +1,5 @@
 // Resamples src[0] [depth, cols] along its rows with the taps in src[1]. See ggml.Tensor.Filter.
-#include "portable/finish.h"
+#include "portable/epilogue.h"
 
 FN vec4 compute_quad(USING Index row, Index col) {
   Index start = row * args.down - args.lead;

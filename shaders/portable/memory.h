@@ -1,14 +1,17 @@
 // Reading and writing matrices of F32, F16 and BF16, four columns at a time.
 #include "prelude.h"
 
+// The score of a key that attention hides. It is finite, so that subtracting it from itself gives no NaN.
+#define MASKED (-1e30f)
+
 FN vec4 splat(float v) { return make4(v, v, v, v); }
 
 FN float dot_onto(float sum, vec4 a, vec4 b) { return sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
 
 // The 16-bit conversions are spelled out, because drivers differ in rounding and in flushing small values.
 FN float from_f16(uint h) {
-#ifdef WIDEN_F16
-  return WIDEN_F16(h);
+#ifdef UPCAST_F16
+  return UPCAST_F16(h);
 #else
   uint rest = h & 0x7fffu;
   uint bits = rest >= 0x7c00u  ? 0x7f800000u | rest << 13
@@ -85,7 +88,7 @@ FN void write4(USING Matrix m, Index at, Index left, vec4 v) {
   }
 }
 
-// Is read4 for an operand that may have one value for a whole row.
+// Like read4, for an operand that may broadcast one value over a whole row.
 FN vec4 read_operand(USING Matrix m, Index at, Index left) {
   if (m.colStride == 0) return splat(read1(POINTER(m.data), m.type, at));
   return read4(PASS m, at, left);

@@ -1,5 +1,5 @@
-// Decodes GGUF's codebook, 4-bit float and ternary formats. Their layouts are described in package ggml.
-// Each function gives values i to i+3 of the block at byte b. `book` is ggml.Codebooks.
+// Dequantizes GGUF's codebook, 4-bit float and ternary formats. Their layouts are described in package ggml/blocks.
+// Each function gives values i to i+3 of the block at byte b. `book` is blocks.Codebooks.
 
 // Negates value j if bit j of signs is set.
 FN vec4 with_signs(vec4 v, uint signs) {

@@ -1,12 +1,14 @@
-// The reductions over rows: sums and means, with PEAK the largest magnitude, and with NORM the two norms.
+// The reductions over rows: sums and means, with NORM the two norms, and with QUANTIZE the largest magnitude, which
+// gives the scale by which the row is then divided into 8-bit codes.
 // args.lanes threads share a row, so a group takes many short rows or one long one.
 #define SCRATCH_TYPE float
 #define SCRATCH_SIZE THREADS
 #define RESIDENT_GROUPS 4
-#include "portable/finish.h"
+#include "portable/epilogue.h"
 
-#if PEAK
+#if QUANTIZE
 #define JOIN(a, b) max(a, b)
+FN float magnitude(float x) { return float_of(bits_of(x) & 0x7fffffffu); }
 #else
 #define JOIN(a, b) ((a) + (b))
 #endif
@@ -66,8 +68,8 @@ FN float row_total(USING Index row, int part, float mean, bool squares) {
     vec4 these = splat(0.0f);
     EVERY(i) {
       vec4 v = b.v[i];
-#if PEAK
-      v = EACH(fabsf, v);
+#if QUANTIZE
+      v = EACH(magnitude, v);
       these = EACH_PAIR(max, these, v);
 #else
       these = these + (squares ? v * v : v);
@@ -93,13 +95,20 @@ KERNEL {
     Places p = going_across(PASS row, col, args.lanes * 4);
     Batch b = deviations(PASS p, mean);
     EVERY(i) b.v[i] = b.v[i] * scale;
-    finish(PASS p, b);
+    run_epilogue(PASS p, b);
+  }
+#elif QUANTIZE
+  float scale = max(row_total(PASS row, 0, 0.0f, false), 1e-30f) * args.value;  // not 0, even for a row of zeros
+  if (lane == 0 && row < args.rows) write1(POINTER(args.aux[0].data), TYPE_F32, row, scale);
+  ROLLED for (Index col = lane * 4; col < args.cols && row < args.rows; col += BATCH * args.lanes * 4) {
+    Places p = going_across(PASS row, col, args.lanes * 4);
+    Batch b = read_batch(PASS args.src[0], args.src[0].data, p, args.cols);
+    write_batch(PASS p, apply(FUNC_DIV, b, all_of(splat(scale))));
   }
 #else
   // A mean is a sum with another args.value. A few long rows are summed in parts, and the parts by a second launch.
   int part = GROUP % args.parts;
   float total = row_total(PASS row, part, 0.0f, false);
-  if (PEAK != 0) total = max(total, 1e-30f);  // it will divide
   if (lane == 0 && row < args.rows) write1(POINTER(args.dst.data), TYPE_F32, row * args.parts + part, total * args.value);
 #endif
   END_KERNEL

@@ -1,5 +1,5 @@
-// What all product kernels share: the order of their tiles, and how a convolution reads its input as the rows
-// of a matrix [voxels, taps · channels] that never exists.
+// What all matmul kernels share: the order of their tiles, and how a convolution reads its input as the rows
+// of a matrix [voxels, taps · channels] that is never stored (implicit im2col).
 
 STRUCT(Tile) {
   Index row;

@@ -16,7 +16,7 @@
 #pragma use_vulkan_memory_model
 
 layout(constant_id = 1) const int SUBGROUP = 32;  // 8 to 64
-layout(constant_id = 2) const int M = 16;         // the shape of one product; each is 8 or 16
+layout(constant_id = 2) const int M = 16;         // the shape of one matmul; each is 8 or 16
 layout(constant_id = 3) const int N = 16;
 layout(constant_id = 4) const int K = 16;
 layout(constant_id = 5) const int ROOM = 1;       // 2 with 48 KiB of shared memory, 1 with 32
@@ -27,6 +27,6 @@ layout(constant_id = 5) const int ROOM = 1;       // 2 with 48 KiB of shared mem
 #define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
 #define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 #define LANE int(gl_SubgroupInvocationID)
-#define TEAM int(gl_SubgroupID)
-#define SYNC_TEAM() controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease)
+#define SUBGROUP_ID int(gl_SubgroupID)
+#define SYNC_SUBGROUP() controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease)
 #define SCRATCH_TYPE uvec4

@@ -1,9 +1,9 @@
 // Brings operands into the type of the matrix hardware. See cooperative.glsl.
 #if SCALED
 float scale_of(int operand) {
-  uint peak = 0;
-  for (int i = LANE; i < PEAK_PARTS; i += SUBGROUP) peak = max(peak, load32(args.peaks, (operand * PEAK_PARTS + i) * 4));
-  return float_of(min(268u - (subgroupMax(peak) >> 23), 190u) << 23);
+  uint largest = 0;
+  for (int i = LANE; i < ABSMAX_PARTS; i += SUBGROUP) largest = max(largest, load32(args.absMax, (operand * ABSMAX_PARTS + i) * 4));
+  return float_of(min(268u - (subgroupMax(largest) >> 23), 190u) << 23);
 }
 
 uvec2 to_elements(vec4 v) { return uvec2(packHalf2x16(v.xy), packHalf2x16(v.zw)); }

@@ -3,7 +3,6 @@
 
 #define Scores Sum(TILE_ROWS, KEYS)
 #define Result Sum(TILE_ROWS, TILE_COLS)
-const float HIDDEN = -1e30f;
 
 float higher(const in float a, const in float b) { return max(a, b); }
 float plus(const in float a, const in float b) { return a + b; }
@@ -13,7 +12,7 @@ float power(const in uint row, const in uint col, const in float x) { return exp
 
 // Query `row` sees the keys before `end`, and those up to its own position, `diagonal` further on.
 float masked(const in uint row, const in uint col, const in float score, const in int end, const in int diagonal) {
-  return int(col) < end && int(col) <= int(row) + diagonal ? score : HIDDEN;
+  return int(col) < end && int(col) <= int(row) + diagonal ? score : MASKED;
 }
 
 KERNEL {
@@ -32,7 +31,7 @@ KERNEL {
   Layout(ZEROS_OUTSIDE) values = LAYOUT(ZEROS_OUTSIDE, args.depth, size, args.src[2].stride);
 
   Result sums = Result(0.0f);
-  Scores peak = Scores(HIDDEN);  // every column has its row's
+  Scores row_max = Scores(MASKED);  // every column has its row's
   Scores total = Scores(0.0f);
   ROLLED for (int key = 0; key < visible; key += KEYS) {
     Right(TILE_COLS, KEYS) k;
@@ -42,23 +41,23 @@ KERNEL {
       coopMatPerElementNV(scores, scores, masked, args.depth - key, args.causal != 0 ? args.lead + first - key : KEYS);
     }
 
-    Scores highest, fade, added;
+    Scores highest, rescale, added;
     coopMatReduceNV(highest, scores, gl_CooperativeMatrixReduceRowNV, higher);
-    coopMatPerElementNV(highest, highest, higher_element, peak);
-    coopMatPerElementNV(fade, peak - highest, power);
+    coopMatPerElementNV(highest, highest, higher_element, row_max);
+    coopMatPerElementNV(rescale, row_max - highest, power);
     coopMatPerElementNV(scores, scores - highest, power);
     coopMatReduceNV(added, scores, gl_CooperativeMatrixReduceRowNV, plus);
-    peak = highest;
-    total = total * fade + added;
+    row_max = highest;
+    total = total * rescale + added;
 
     Result factors;
-    coopMatReduceNV(factors, fade, gl_CooperativeMatrixReduceRowNV, either);
+    coopMatReduceNV(factors, rescale, gl_CooperativeMatrixReduceRowNV, either);
     Right(KEYS, TILE_COLS) v;
     coopMatLoadTensorNV(v, Operand(args.src[2].data).at, group_start, sliceTensorLayoutNV(values, key, KEYS, 0, TILE_COLS));
     sums = coopMatMulAdd(Left(TILE_ROWS, KEYS)(scores), v, sums * factors);
   }
   Result totals;
   coopMatReduceNV(totals, total, gl_CooperativeMatrixReduceRowNV, either);
-  finish_tile(sums / totals, first * args.heads + head, args.heads, 0);
+  epilogue_tile(sums / totals, first * args.heads + head, args.heads, 0);
   END_KERNEL
 }

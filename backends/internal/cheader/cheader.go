@@ -87,7 +87,8 @@ func (c *Claims) Struct(value any, name, members string) {
 			}
 		}
 	}
-	if walk(kind, 0); len(rest) > 0 {
+	walk(kind, 0)
+	if len(rest) > 0 {
 		c.t.Errorf("%s has no fields for %s", kind, rest)
 	}
 }

@@ -49,7 +49,8 @@ func Bind(funcs any, prefix string, lookup func(name string) uintptr) error {
 		if name, ok := field.Tag.Lookup("c"); ok {
 			f.Name = name
 		}
-		if f.Address = lookup(f.Name); f.Address == 0 && field.Tag.Get("optional") == "" {
+		f.Address = lookup(f.Name)
+		if f.Address == 0 && field.Tag.Get("optional") == "" {
 			return fmt.Errorf("the driver lacks %s; update it", f.Name)
 		}
 		value.Set(reflect.ValueOf(f))

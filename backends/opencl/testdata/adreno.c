@@ -1,4 +1,4 @@
-// A stand-in for an Adreno's OpenCL library. It passes every call on to the real one, but reports a low limit on
+// A mock for an Adreno's OpenCL library. It passes every call on to the real one, but reports a low limit on
 // buffers, which only cl_qcom_large_buffer lifts, and writes the calls that concern the extension to a log.
 //
 // It is built with NAME, EXTENSIONS and LOG, and FORWARDS, which lists the other functions. Without HAS_3_0 it

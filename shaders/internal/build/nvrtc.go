@@ -47,8 +47,9 @@ func (n *nvrtc) compile(image *shaders.Image, kernel *shaders.Kernel) ([]byte, e
 	if n.run(program, int32(len(options)), &options[0]) != 0 {
 		return nil, errors.New(string(n.fetch(program, "ProgramLog")))
 	}
-	if complaints := strings.Trim(string(n.fetch(program, "ProgramLog")), "\x00\n"); strings.Contains(complaints, "ptxas") {
-		log.Printf("%s of %s: %s", kernel.Name, image.Name, complaints) // such as products that had to be serialised
+	complaints := strings.Trim(string(n.fetch(program, "ProgramLog")), "\x00\n")
+	if strings.Contains(complaints, "ptxas") {
+		log.Printf("%s of %s: %s", kernel.Name, image.Name, complaints) // such as wgmma instructions that had to be serialized
 	}
 	if strings.HasPrefix(architecture, "compute") {
 		return n.fetch(program, "PTX"), nil // with the closing NUL that the driver needs
@@ -56,12 +57,12 @@ func (n *nvrtc) compile(image *shaders.Image, kernel *shaders.Kernel) ([]byte, e
 	return n.fetch(program, "CUBIN"), nil
 }
 
-// fetch returns one of a compiled program's products. The calls fail only for an invalid program.
-func (n *nvrtc) fetch(program uintptr, product string) []byte {
+// fetch returns one of a compiled program's outputs. The calls fail only for an invalid program.
+func (n *nvrtc) fetch(program uintptr, output string) []byte {
 	var measure func(program uintptr, size *int) int32
 	var get func(program uintptr, to []byte) int32
-	purego.RegisterLibFunc(&measure, n.library, "nvrtcGet"+product+"Size")
-	purego.RegisterLibFunc(&get, n.library, "nvrtcGet"+product)
+	purego.RegisterLibFunc(&measure, n.library, "nvrtcGet"+output+"Size")
+	purego.RegisterLibFunc(&get, n.library, "nvrtcGet"+output)
 	var size int
 	measure(program, &size)
 	data := make([]byte, size)

@@ -13,8 +13,8 @@ func setAVX2() *Set {
 	s.Tiles = append(s.Tiles, Tile{16, tile16AVX2})
 	s.Tiles = append(s.Tiles, Tile{8, tile8AVX2})
 	s.transpose8 = transpose8AVX2
-	s.widenF16 = widenF16AVX2
-	s.widenBF16 = widenBF16AVX2
+	s.upcastF16 = upcastF16AVX2
+	s.upcastBF16 = upcastBF16AVX2
 	s.expand = expandAVX2
 	s.ByValue[ggml.FuncAdd] = addByValueAVX2
 	s.ByRow[ggml.FuncAdd] = addByRowAVX2
@@ -40,10 +40,10 @@ func setAVX2() *Set {
 	s.Sum = rowSumAVX2
 	s.SumSquares = rowSumSquaresAVX2
 	s.Max = rowMaxAVX2
-	s.Rotate = rotateAVX2
+	s.RoPE = ropeAVX2
 	s.Filter = filterAVX2
 	s.Integers = Integers{Name: "int16", Words: 130, Width: 16}
-	s.Integers.Quantise = quantiseAVX2
+	s.Integers.Quantize = quantizeAVX2
 	s.Integers.Tile = tileInt16AVX2
 	return s
 }
@@ -58,10 +58,10 @@ func tile8AVX2(rows []*float32, depth int, panel []float32, c []float32, stride 
 func transpose8AVX2(dst []float32, src []float32, cols int, width int, stride int)
 
 //go:noescape
-func widenF16AVX2(dst []float32, src []byte)
+func upcastF16AVX2(dst []float32, src []byte)
 
 //go:noescape
-func widenBF16AVX2(dst []float32, src []byte)
+func upcastBF16AVX2(dst []float32, src []byte)
 
 //go:noescape
 func expandAVX2(dst []float32, group *blocks.Unpacked)
@@ -139,13 +139,13 @@ func rowSumSquaresAVX2(dst []float32, src []float32, cols int, stride int)
 func rowMaxAVX2(dst []float32, src []float32, cols int, stride int)
 
 //go:noescape
-func rotateAVX2(dst []float32, x []float32, cos []float32, sin []float32)
+func ropeAVX2(dst []float32, x []float32, cos []float32, sin []float32)
 
 //go:noescape
 func filterAVX2(dst []float32, src []float32, taps []float32, rows int, cols int, dstStride int, srcStride int)
 
 //go:noescape
-func quantiseAVX2(dst []float32, src []float32, flip int)
+func quantizeAVX2(dst []float32, src []float32, flip int)
 
 //go:noescape
 func tileInt16AVX2(rows []*float32, panel []float32, c []float32, stride int)

@@ -226,7 +226,7 @@ l1:
 	VZEROUPPER
 	RET
 
-TEXT ·widenF16AVX2(SB), NOSPLIT, $0-48
+TEXT ·upcastF16AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), DI
 	MOVQ dst_len+8(FP), CX
 	MOVQ src_base+24(FP), SI
@@ -240,7 +240,7 @@ l1:
 	VZEROUPPER
 	RET
 
-TEXT ·widenBF16AVX2(SB), NOSPLIT, $0-48
+TEXT ·upcastBF16AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), DI
 	MOVQ dst_len+8(FP), CX
 	MOVQ src_base+24(FP), SI
@@ -1534,7 +1534,7 @@ l6:
 	VZEROUPPER
 	RET
 
-TEXT ·rotateAVX2(SB), NOSPLIT, $0-96
+TEXT ·ropeAVX2(SB), NOSPLIT, $0-96
 	MOVQ dst_base+0(FP), DI
 	MOVQ x_base+24(FP), SI
 	MOVQ cos_base+48(FP), R8
@@ -1642,7 +1642,7 @@ l4:
 	VZEROUPPER
 	RET
 
-TEXT ·quantiseAVX2(SB), NOSPLIT, $0-56
+TEXT ·quantizeAVX2(SB), NOSPLIT, $0-56
 	MOVQ dst_base+0(FP), DI
 	MOVQ src_base+24(FP), SI
 	VMOVUPS constants<>+1088(SB), Y0

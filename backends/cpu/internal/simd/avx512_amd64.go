@@ -14,8 +14,8 @@ func setAVX512() *Set {
 	s.Tiles = append(s.Tiles, Tile{32, tile32AVX512})
 	s.Tiles = append(s.Tiles, Tile{16, tile16AVX512})
 	s.transpose8 = transpose8AVX512
-	s.widenF16 = widenF16AVX512
-	s.widenBF16 = widenBF16AVX512
+	s.upcastF16 = upcastF16AVX512
+	s.upcastBF16 = upcastBF16AVX512
 	s.expand = expandAVX512
 	s.ByValue[ggml.FuncAdd] = addByValueAVX512
 	s.ByRow[ggml.FuncAdd] = addByRowAVX512
@@ -41,14 +41,14 @@ func setAVX512() *Set {
 	s.Sum = rowSumAVX512
 	s.SumSquares = rowSumSquaresAVX512
 	s.Max = rowMaxAVX512
-	s.Rotate = rotateAVX512
+	s.RoPE = ropeAVX512
 	s.Filter = filterAVX512
 	s.BF16.Tiles = append(s.BF16.Tiles, Tile{64, tileBF16x64AVX512})
 	s.BF16.Tiles = append(s.BF16.Tiles, Tile{32, tileBF16x32AVX512})
 	s.BF16.Tiles = append(s.BF16.Tiles, Tile{16, tileBF16x16AVX512})
-	s.BF16.Narrow = narrowBF16AVX512
+	s.BF16.Downcast = downcastBF16AVX512
 	s.Integers = Integers{Name: "vnni", Words: 66, Width: 64}
-	s.Integers.Quantise = quantiseAVX512
+	s.Integers.Quantize = quantizeAVX512
 	s.Integers.Tile = tileInt8AVX512
 	return s
 }
@@ -66,10 +66,10 @@ func tile16AVX512(rows []*float32, depth int, panel []float32, c []float32, stri
 func transpose8AVX512(dst []float32, src []float32, cols int, width int, stride int)
 
 //go:noescape
-func widenF16AVX512(dst []float32, src []byte)
+func upcastF16AVX512(dst []float32, src []byte)
 
 //go:noescape
-func widenBF16AVX512(dst []float32, src []byte)
+func upcastBF16AVX512(dst []float32, src []byte)
 
 //go:noescape
 func expandAVX512(dst []float32, group *blocks.Unpacked)
@@ -147,7 +147,7 @@ func rowSumSquaresAVX512(dst []float32, src []float32, cols int, stride int)
 func rowMaxAVX512(dst []float32, src []float32, cols int, stride int)
 
 //go:noescape
-func rotateAVX512(dst []float32, x []float32, cos []float32, sin []float32)
+func ropeAVX512(dst []float32, x []float32, cos []float32, sin []float32)
 
 //go:noescape
 func filterAVX512(dst []float32, src []float32, taps []float32, rows int, cols int, dstStride int, srcStride int)
@@ -162,10 +162,10 @@ func tileBF16x32AVX512(rows []*float32, depth int, panel []float32, c []float32,
 func tileBF16x16AVX512(rows []*float32, depth int, panel []float32, c []float32, stride int, add bool)
 
 //go:noescape
-func narrowBF16AVX512(dst []float32, src []float32)
+func downcastBF16AVX512(dst []float32, src []float32)
 
 //go:noescape
-func quantiseAVX512(dst []float32, src []float32, flip int)
+func quantizeAVX512(dst []float32, src []float32, flip int)
 
 //go:noescape
 func tileInt8AVX512(rows []*float32, panel []float32, c []float32, stride int)

@@ -380,7 +380,7 @@ l1:
 	VZEROUPPER
 	RET
 
-TEXT ·widenF16AVX512(SB), NOSPLIT, $0-48
+TEXT ·upcastF16AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), DI
 	MOVQ dst_len+8(FP), CX
 	MOVQ src_base+24(FP), SI
@@ -394,7 +394,7 @@ l1:
 	VZEROUPPER
 	RET
 
-TEXT ·widenBF16AVX512(SB), NOSPLIT, $0-48
+TEXT ·upcastBF16AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), DI
 	MOVQ dst_len+8(FP), CX
 	MOVQ src_base+24(FP), SI
@@ -1714,7 +1714,7 @@ l6:
 	VZEROUPPER
 	RET
 
-TEXT ·rotateAVX512(SB), NOSPLIT, $0-96
+TEXT ·ropeAVX512(SB), NOSPLIT, $0-96
 	MOVQ dst_base+0(FP), DI
 	MOVQ x_base+24(FP), SI
 	MOVQ cos_base+48(FP), R8
@@ -2203,7 +2203,7 @@ l3:
 	VZEROUPPER
 	RET
 
-TEXT ·narrowBF16AVX512(SB), NOSPLIT, $0-48
+TEXT ·downcastBF16AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), DI
 	MOVQ src_base+24(FP), SI
 	MOVQ src_len+32(FP), CX
@@ -2219,7 +2219,7 @@ l1:
 	VZEROUPPER
 	RET
 
-TEXT ·quantiseAVX512(SB), NOSPLIT, $0-56
+TEXT ·quantizeAVX512(SB), NOSPLIT, $0-56
 	MOVQ dst_base+0(FP), DI
 	MOVQ src_base+24(FP), SI
 	MOVQ flip+48(FP), AX

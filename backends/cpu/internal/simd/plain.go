@@ -18,10 +18,10 @@ func plainSet() *Set {
 		Sum:        eachRow(func(row []float32) float32 { return sumOf(row, func(v float64) float64 { return v }) }),
 		SumSquares: eachRow(func(row []float32) float32 { return sumOf(row, func(v float64) float64 { return v * v }) }),
 		Max:        eachRow(slices.Max[[]float32]),
-		Rotate:     plainRotate,
+		RoPE:       plainRoPE,
 		Filter:     plainFilter,
-		widenF16:   ggml.F16.Decode,
-		widenBF16:  ggml.BF16.Decode,
+		upcastF16:  ggml.F16.Decode,
+		upcastBF16: ggml.BF16.Decode,
 		expand:     func(dst []float32, group *blocks.Unpacked) { group.Expand(dst) },
 		transpose8: plainTranspose8,
 	}
@@ -108,7 +108,7 @@ func plainTile(rows []*float32, depth int, panel, c []float32, stride int, add b
 	}
 }
 
-func plainRotate(dst, x, cos, sin []float32) {
+func plainRoPE(dst, x, cos, sin []float32) {
 	for j, c := range cos {
 		a, b := x[j], x[j+len(cos)]
 		dst[j], dst[j+len(cos)] = a*c-b*sin[j], b*c+a*sin[j]

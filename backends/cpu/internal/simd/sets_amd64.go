@@ -2,7 +2,7 @@ package simd
 
 import "golang.org/x/sys/cpu"
 
-// Every processor with AVX2 and FMA also has F16C.
+// Every CPU with AVX2 and FMA also has F16C.
 func assemblySets() (sets []*Set) {
 	if !cpu.X86.HasAVX2 || !cpu.X86.HasFMA {
 		return nil

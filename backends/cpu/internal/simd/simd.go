@@ -9,7 +9,7 @@ import (
 
 //go:generate go run ./gen
 
-// TileRows is the height of the block of a product that stays in registers.
+// TileRows is the height of the block of a matmul that stays in registers.
 const TileRows = 6
 
 // Tile multiplies TileRows rows by a packed panel [taps·depth, Width] and stores, or adds, the result in c,
@@ -20,11 +20,11 @@ type Tile struct {
 	Run   func(rows []*float32, depth int, panel, c []float32, stride int, add bool)
 }
 
-// BF16 multiplies words that hold two values each. It has no tiles unless the processor is faster that way.
+// BF16 multiplies words that hold two values each. It has no tiles unless the CPU is faster that way.
 type BF16 struct {
 	Tiles []Tile // of the same widths as the Set's
-	// Narrow rounds a multiple of 16 values to half as many words. dst may be src.
-	Narrow func(dst, src []float32)
+	// Downcast rounds a multiple of 16 values to half as many words. dst may be src.
+	Downcast func(dst, src []float32)
 }
 
 // RunValues values of a row share a scale, and make a run.
@@ -35,13 +35,13 @@ const RunValues = 256
 type Integers struct {
 	Name         string
 	Words, Width int // of a run, and the columns of a panel
-	// Quantise makes a run. VNNI takes weights unsigned, which a flip of 0x80 makes them by exclusive or.
-	Quantise func(dst, src []float32, flip int)
-	// Tile adds to c the product of TileRows runs and a panel [Words, Width] of runs of weights.
+	// Quantize makes a run. VNNI takes weights unsigned, which a flip of 0x80 makes them by exclusive or.
+	Quantize func(dst, src []float32, flip int)
+	// Tile adds to c the matmul of TileRows runs and a panel [Words, Width] of runs of weights.
 	Tile func(rows []*float32, panel, c []float32, stride int)
 }
 
-// Scale is the value of one step in a run that Quantise has made.
+// Scale is the value of one step in a run that Quantize has made.
 func (n *Integers) Scale(run []float32) float32 { return run[n.Words-2] }
 
 // Binary combines dst, dense [rows, cols], with an operand whose rows lie stride apart.
@@ -63,26 +63,27 @@ type Set struct {
 
 	Sum, SumSquares, Max Reduction
 
-	// Rotate turns the pairs (x[j], x[j+len(cos)]) into dst.
-	Rotate func(dst, x, cos, sin []float32)
+	// RoPE rotates the pairs (x[j], x[j+len(cos)]) into dst.
+	RoPE func(dst, x, cos, sin []float32)
 	// Filter sets dst[r·dstStride + c] = Σ taps[k]·src[r·srcStride + k·cols + c].
 	Filter func(dst, src, taps []float32, rows, cols, dstStride, srcStride int)
 
 	// These take a multiple of 16 values.
-	widenF16, widenBF16 func(dst []float32, src []byte)
-	expand              func(dst []float32, group *blocks.Unpacked)
+	upcastF16, upcastBF16 func(dst []float32, src []byte)
+	expand                func(dst []float32, group *blocks.Unpacked)
 	// transpose8 sets dst[k·width + r] = src[r·stride + k] for 8 rows and a multiple of 8 columns.
 	transpose8 func(dst, src []float32, cols, width, stride int)
 }
 
-// Sets lists the instruction sets that this processor has, fastest first. The last is plain Go.
+// Sets lists the instruction sets that this CPU has, fastest first. The last is plain Go.
 func Sets() []*Set { return append(assemblySets(), plainSet()) }
 
 // TileFor picks the tile that covers n columns soonest. A narrower tile spends more time on each column.
 func TileFor(tiles []Tile, n int) Tile {
 	best, least := tiles[0], 0
 	for i, tile := range tiles {
-		if cost := (n + tile.Width - 1) / tile.Width * tile.Width * (4 + i); i == 0 || cost < least {
+		cost := (n + tile.Width - 1) / tile.Width * tile.Width * (4 + i)
+		if i == 0 || cost < least {
 			best, least = tile, cost
 		}
 	}
@@ -95,9 +96,9 @@ func (s *Set) Decode(dst []float32, src []byte, t ggml.Type, group *blocks.Unpac
 	switch {
 	case done == 0:
 	case t == ggml.F16:
-		s.widenF16(dst[:done], src[:2*done])
+		s.upcastF16(dst[:done], src[:2*done])
 	case t == ggml.BF16:
-		s.widenBF16(dst[:done], src[:2*done])
+		s.upcastBF16(dst[:done], src[:2*done])
 	case t == ggml.I8:
 		for i := range group.Scale {
 			group.Scale[i], group.Offset[i] = 1, 0

@@ -1,4 +1,4 @@
-// A stand-in for libcuda with one card of compute capability 8.6, whose kernels are linked into this library.
+// A mock for libcuda with one card of compute capability 8.6, whose kernels are linked into this library.
 #include <dlfcn.h>
 
 #include <cstdio>

@@ -1,4 +1,4 @@
-// Lets a C++ compiler build reel's CUDA kernels for the processor. Each thread of a group is a fiber that runs
+// Lets a C++ compiler build reel's CUDA kernels for the CPU. Each thread of a group is a fiber that runs
 // until it meets a barrier. The warp instructions follow the register layouts in NVIDIA's PTX manual.
 #pragma once
 #include <cmath>
@@ -66,6 +66,17 @@ inline unsigned pack_bf16(float low, float high) {
   return round(__float_as_uint(low)) | round(__float_as_uint(high)) << 16;
 }
 
+// cvt.rn.satfinite.e4m3x2.f32 of finite values: the nearest code, and of two the even one.
+inline unsigned pack_e4m3(float low, float high) {
+  auto code = [](float v) {
+    const float size = std::fmin(std::fabs(v), 448.0f);
+    const int exponent = size < 0x1p-6f ? -6 : std::ilogb(size);
+    return unsigned((exponent + 6) * 8 + int(std::nearbyint(std::ldexp(size, 3 - exponent)))) | (std::signbit(v) ? 128 : 0);
+  };
+  return code(low) | code(high) << 8;
+}
+#define PACK_E4M3 pack_e4m3
+
 inline void load_matrices(unsigned (&to)[4], int from, bool transposed = false) {
   if (from % 16) fault("misaligned ldmatrix");
   auto rows = exchange({unsigned(from)});
@@ -77,7 +88,7 @@ inline void load_matrices(unsigned (&to)[4], int from, bool transposed = false) 
 }
 inline void load_transposed(unsigned (&to)[4], int from) { load_matrices(to, from, true); }
 
-void multiply_fragments(float *sum, const unsigned (&a)[4], unsigned b0, unsigned b1);
-template <class Sum> void multiply(Sum &sum, const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  multiply_fragments(&sum.x, a, b0, b1);
+void mma_fragments(float *sum, const unsigned (&a)[4], unsigned b0, unsigned b1);
+template <class Sum> void mma(Sum &sum, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  mma_fragments(&sum.x, a, b0, b1);
 }

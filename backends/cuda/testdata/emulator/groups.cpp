@@ -61,7 +61,7 @@ const unsigned (*exchange(const unsigned (&mine)[8]))[8] {
   return warp;
 }
 
-void multiply_fragments(float *sum, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+void mma_fragments(float *sum, const unsigned (&a)[4], unsigned b0, unsigned b1) {
   auto lanes = exchange({a[0], a[1], a[2], a[3], b0, b1});
   auto low = [](unsigned w) { return __uint_as_float(w << 16); };
   auto high = [](unsigned w) { return __uint_as_float(w & 0xffff0000); };

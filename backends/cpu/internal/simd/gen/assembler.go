@@ -10,7 +10,7 @@ import (
 type instructionSet struct {
 	name, prefix string
 	lanes        int   // float32 values in a vector
-	tileVectors  []int // widths of the product tiles
+	tileVectors  []int // widths of the matmul tiles
 }
 
 // assembler collects one instruction set's functions. Instructions are written in Go's operand order, sources

@@ -21,7 +21,7 @@ func (a *assembler) bf16() {
 		a.function(fmt.Sprintf("tileBF16x%d", width), tileParameters, fmt.Sprintf("s.BF16.Tiles = append(s.BF16.Tiles, Tile{%d, %%s})", width),
 			func() { a.tile(vectors, func(weights, input, sum int) { a.evex(dotProduct, sum, input, weights) }) })
 	}
-	a.function("narrowBF16", "dst []float32, src []float32", "s.BF16.Narrow = %s", func() {
+	a.function("downcastBF16", "dst []float32, src []float32", "s.BF16.Downcast = %s", func() {
 		a.arguments("dst_base", "DI", "src_base", "SI", "src_len", "CX")
 		a.repeat("CX", a.lanes, func() {
 			a.op("VMOVUPS (SI), V0")

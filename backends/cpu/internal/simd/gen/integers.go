@@ -5,7 +5,7 @@ import "fmt"
 // The functions in this file multiply runs of integers. See simd.Integers for the layout.
 
 const (
-	quantiseParameters = "dst []float32, src []float32, flip int"
+	quantizeParameters = "dst []float32, src []float32, flip int"
 	runTileParameters  = "rows []*float32, panel []float32, c []float32, stride int"
 )
 
@@ -25,7 +25,7 @@ func (a *assembler) across(instruction string) {
 	}
 }
 
-// storeScale takes a run's peaks in V0, stores the scale after its words at DI, and leaves the inverse in V2.
+// storeScale takes a run's largest magnitudes in V0, stores the scale after its words at DI, and leaves the inverse in V2.
 func (a *assembler) storeScale(highest float64, runWords int) {
 	a.across("VPMAXSD")
 	a.op("VMULPS %s, V0, V0", a.float(1/highest))
@@ -38,7 +38,7 @@ func (a *assembler) storeScale(highest float64, runWords int) {
 func (a *assembler) int8() {
 	const runWords, runVectors, vectors = 64, 16, 4
 	a.wireIntegers("vnni", runWords, vectors)
-	a.function("quantise", quantiseParameters, "s.Integers.Quantise = %s", func() {
+	a.function("quantize", quantizeParameters, "s.Integers.Quantize = %s", func() {
 		a.arguments("dst_base", "DI", "src_base", "SI", "flip", "AX")
 		a.op("VPBROADCASTB AX, V3")
 		a.op("VMOVUPS %s, V0", a.float(1e-30))
@@ -82,7 +82,7 @@ func (a *assembler) int16() {
 	const runWords, runVectors, vectors, sums = 128, 32, 2, 12
 	const highest = 2047 // the sum of a run's products fits 31 bits
 	a.wireIntegers("int16", runWords, vectors)
-	a.function("quantise", quantiseParameters, "s.Integers.Quantise = %s", func() {
+	a.function("quantize", quantizeParameters, "s.Integers.Quantize = %s", func() {
 		a.arguments("dst_base", "DI", "src_base", "SI")
 		a.op("VMOVUPS %s, V0", a.float(1e-30))
 		a.op("VMOVUPS %s, V2", a.bits(0x7fffffff))

@@ -24,11 +24,11 @@ func main() {
 		a := &assembler{instructionSet: set}
 		a.tiles()
 		a.transpose()
-		a.widening()
+		a.upcasts()
 		a.binaries()
 		a.unaries()
 		a.reductions()
-		a.rotate()
+		a.rope()
 		a.filter()
 		if a.wide() {
 			a.bf16()

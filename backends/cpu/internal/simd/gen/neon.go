@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// neon has the product tiles for arm64, which do most of the work. The other loops stay in Go there.
+// neon has the matmul tiles for arm64, which do most of the work. The other loops stay in Go there.
 func (a *assembler) neon() {
 	for _, vectors := range []int{4, 1} {
 		width := vectors * a.lanes

@@ -66,8 +66,8 @@ func (a *assembler) joinLanes(join string) {
 	}
 }
 
-func (a *assembler) rotate() {
-	a.function("rotate", "dst []float32, x []float32, cos []float32, sin []float32", "s.Rotate = %s", func() {
+func (a *assembler) rope() {
+	a.function("rope", "dst []float32, x []float32, cos []float32, sin []float32", "s.RoPE = %s", func() {
 		a.arguments("dst_base", "DI", "x_base", "SI", "cos_base", "R8", "sin_base", "R9", "cos_len", "CX")
 		a.op("LEAQ (DI)(CX*4), R10")
 		a.op("LEAQ (SI)(CX*4), R11")

@@ -1,0 +1,51 @@
+package gpu
+
+import (
+	"github.com/reel/reel/ggml/compiler"
+	"github.com/reel/reel/shaders"
+)
+
+func (l *launcher) attentionArgs(in *compiler.Instr) shaders.Args {
+	heads, groups := in.In[0].Shape[1], in.In[1].Shape[1]
+	args := l.args(in)
+	args.Heads = int32(heads)
+	args.Sharing = int32(heads / groups)
+	args.Depth = shaders.Index(in.Depth())
+	args.Causal = flag(in.Attr.Causal)
+	args.BiasCount = int32(len(in.Biases()))
+	for i, bias := range in.Biases() {
+		args.Axes[3+i].From = shaders.Index(bias.Strides[1])
+	}
+	return args
+}
+
+func attentionTiles(k *shaders.Kernel, in *compiler.Instr) int {
+	queries, heads, size := in.In[0].Shape[0], in.In[0].Shape[1], in.In[0].Shape[2]
+	return ceilDiv(queries, k.TileRows) * heads * ceilDiv(size, k.TileCols)
+}
+
+// firstWideEnough is the first of the kernels that takes the instruction with heads of a size in one tile, or nil.
+func firstWideEnough(kernels []*shaders.Kernel, in *compiler.Instr, size int) *shaders.Kernel {
+	for _, k := range kernels {
+		if k.TileCols >= size && k.Takes(in) {
+			return k
+		}
+	}
+	return nil
+}
+
+func (l *launcher) matchMatrixAttention(in *compiler.Instr) bool {
+	return l.onMatrixHardware(in) && firstWideEnough(l.Matrix.Attention, in, in.Out.Shape[1]) != nil
+}
+
+func (l *launcher) matrixAttention(in *compiler.Instr) []Launch {
+	kernel := firstWideEnough(l.Matrix.Attention, in, in.Out.Shape[1])
+	return l.matrixLaunch(in, kernel, l.attentionArgs(in), attentionTiles(kernel, in))
+}
+
+// portableAttention takes heads that are wider than the widest tile in several groups.
+func (l *launcher) portableAttention(in *compiler.Instr) []Launch {
+	widest := shaders.Attention[len(shaders.Attention)-1].TileCols
+	kernel := firstWideEnough(shaders.Attention, in, min(in.Out.Shape[1], widest))
+	return launch(kernel, l.attentionArgs(in), attentionTiles(kernel, in))
+}

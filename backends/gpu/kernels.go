@@ -1,0 +1,59 @@
+package gpu
+
+import (
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
+)
+
+// kernelChoice is one way to run instructions of an op.
+type kernelChoice struct {
+	op ggml.Op
+	// match, unless nil, says whether this device can run the instruction this way, and should.
+	match func(*launcher, *compiler.Instr) bool
+	// launch picks the kernel's variant, completes its arguments and sizes its grid.
+	launch func(*launcher, *compiler.Instr) []Launch
+}
+
+// kernelChoices is in order of preference: an instruction takes the first entry of its op that matches. The last entry
+// of each op has no match, and runs portable kernels.
+var kernelChoices = []kernelChoice{
+	{ggml.OpMatMul, (*launcher).matchFP8MatMul, (*launcher).fp8MatMul},
+	{ggml.OpMatMul, (*launcher).matchThinMatMul, (*launcher).thinMatMul},
+	{ggml.OpMatMul, (*launcher).onMatrixHardware, (*launcher).matrixMatMul},
+	{ggml.OpMatMul, nil, (*launcher).portableMatMul},
+
+	{ggml.OpConv, (*launcher).onMatrixHardware, (*launcher).matrixConv},
+	{ggml.OpConv, nil, (*launcher).portableConv},
+
+	{ggml.OpAttention, (*launcher).matchMatrixAttention, (*launcher).matrixAttention},
+	{ggml.OpAttention, nil, (*launcher).portableAttention},
+
+	{ggml.OpNorm, (*launcher).matchFusedNorm, (*launcher).fusedNorm},
+	{ggml.OpNorm, nil, (*launcher).norm},
+
+	{ggml.OpRows, (*launcher).matchRareType, (*launcher).dequantizeRare},
+	{ggml.OpRows, nil, (*launcher).dequantize},
+
+	{ggml.OpReduce, (*launcher).matchFewLongRows, (*launcher).reduceInParts},
+	{ggml.OpReduce, nil, (*launcher).reduce},
+
+	{ggml.OpQuantize, nil, (*launcher).quantize},
+	{ggml.OpCopy, nil, (*launcher).copy},
+	{ggml.OpMap, nil, (*launcher).elementwise},
+	{ggml.OpCondense, nil, (*launcher).condense},
+	{ggml.OpRoPE, nil, (*launcher).rope},
+	{ggml.OpFilter, nil, (*launcher).filter},
+}
+
+// launches gives what the device runs for an instruction.
+func (l *launcher) launches(in *compiler.Instr) []Launch {
+	if in.Op == ggml.OpOutput {
+		return nil
+	}
+	for _, choice := range kernelChoices {
+		if choice.op == in.Op && (choice.match == nil || choice.match(l, in)) {
+			return choice.launch(l, in)
+		}
+	}
+	panic("gpu: no kernel for " + in.Op.String())
+}

@@ -1,0 +1,59 @@
+package compiler
+
+import (
+	"slices"
+
+	"github.com/reel/reel/ggml"
+)
+
+// attentionOperands brings q, k, v and any biases into the layouts that Instr promises.
+func (l *lowering) attentionOperands(t *ggml.Tensor) (operands []View) {
+	for _, s := range t.Src[:3] {
+		tokens := l.reshape(l.matrix(s), s.Dim(0), s.Dim(1)*s.Dim(2))
+		operands = append(operands, l.reshape(l.rows(tokens), s.Shape...))
+	}
+	scores := []int{t.Dim(1), t.Dim(0), t.Src[1].Dim(0)} // heads, queries, keys
+	for _, s := range t.Src[3:] {
+		bias := l.floats(l.views[s])
+		if slices.Min(bias.Strides) < 0 || bias.Strides[len(bias.Strides)-1] != 1 {
+			bias = l.copied(bias)
+		}
+		operands = append(operands, bias.broadcast(scores).permuted([]int{1, 0, 2}))
+	}
+	return operands
+}
+
+// expandSpans replaces each block-causal attention by one instruction for each span, over the keys up to the span's
+// end. No kernel then needs to know of spans, and none computes a masked block. It runs after fusion, so that every
+// span has the epilogue and writes straight to its rows of the result.
+func expandSpans(instrs []*Instr) []*Instr {
+	expanded := make([]*Instr, 0, len(instrs))
+	for _, in := range instrs {
+		if len(in.Attr.Spans) == 0 {
+			expanded = append(expanded, in)
+			continue
+		}
+		whole := in.unfolded()
+		cached := in.Depth() - in.In[0].Shape[0] // the keys before the first query
+		start := 0
+		for _, span := range in.Attr.Spans {
+			end := start + span.Tokens
+			part := whole.chunk(0, start, end)
+			part.Attr = ggml.Attr{Value: in.Attr.Value, Causal: span.Causal, Start: cached + start}
+			part.keepKeys(cached + end)
+			expanded = append(expanded, part.folded())
+			start = end
+		}
+	}
+	return expanded
+}
+
+// keepKeys limits an attention to its first keys.
+func (in *Instr) keepKeys(keys int) {
+	for i := 1; i <= 2; i++ {
+		in.In[i] = in.In[i].between(0, 0, keys)
+	}
+	for i, bias := range in.Biases() {
+		in.Biases()[i] = bias.between(2, 0, keys)
+	}
+}

@@ -1,0 +1,95 @@
+// The epilogue of nearly every large matmul, without the loop in epilogue.h: (sum · row scale · column scale + bias),
+// an activation, times a gate, and plus or times a matrix, to BF16. Any of them may be absent. The gate may be picked
+// for each row through an index. A lane has eight columns, whose vectors it reads once.
+#include "cuda/upcast.cuh"
+
+struct FastEpilogue {
+  Matrix row_scale, column_scale, bias, gate, other;  // without data if absent
+  Address gate_index = 0;
+  int activation = FUNC_ADD;  // which is none
+  bool multiplies, matches;
+
+  FN bool in_chunks(const Matrix &m) { return m.colStride == 1 && m.data % 16 == 0 && m.stride % 8 == 0; }
+  FN bool is_vector(const Matrix &m) { return in_chunks(m) && m.stride == 0 && !m.lookup; }
+  FN bool is_gate(const Matrix &m) { return in_chunks(m) && (m.stride == 0 || m.lookup); }
+  FN bool is_bf16_matrix(const Matrix &m) { return in_chunks(m) && m.type == TYPE_BF16 && !m.lookup; }
+  FN bool is_column(const Matrix &m) { return m.colStride == 0 && m.type == TYPE_F32 && !m.lookup; }
+
+  // If epilogue op i is `func` with an operand that suits, advances i and returns the operand.
+  template <bool suits(const Matrix &)>
+  FN Matrix take(USING int &i, int func) {
+    if (i == args.epilogueOps) return {};
+    const Matrix operand = args.epilogue[i].operand;
+    if (args.epilogue[i].func != func || operand.type == NO_OPERAND || !suits(operand)) return {};
+    i++;
+    return operand;
+  }
+
+  __device__ __forceinline__ FastEpilogue(const Args &args) {
+    int i = 0;
+    const auto next_is = [&](int func) { return i < args.epilogueOps && args.epilogue[i].func == func; };
+    row_scale = take<is_column>(PASS i, FUNC_MUL);
+    column_scale = take<is_vector>(PASS i, FUNC_MUL);
+    bias = take<is_vector>(PASS i, FUNC_ADD);
+    if (next_is(FUNC_GELU) || next_is(FUNC_EXACT_GELU) || next_is(FUNC_SILU)) activation = args.epilogue[i++].func;
+    gate = take<is_gate>(PASS i, FUNC_MUL);
+    if (gate.lookup) gate_index = args.epilogue[i - 1].index;
+    multiplies = next_is(FUNC_MUL);
+    other = take<is_bf16_matrix>(PASS i, multiplies ? FUNC_MUL : FUNC_ADD);
+    matches = i == args.epilogueOps && is_bf16_matrix(args.dst);
+  }
+};
+
+struct Chunk {
+  vec4 low, high;
+  __device__ Chunk(uvec4 h) : low(from_bf16s(make2u(h.x, h.y))), high(from_bf16s(make2u(h.z, h.w))) {}
+
+  __device__ Chunk(const Matrix &vector, Index col, float absent) : low(splat(absent)), high(low) {
+    if (vector.data && vector.type != TYPE_F32) {
+      const uvec4 h = load128(POINTER(vector.data), col * 2);
+      low = upcast4(vector.type, h.x, h.y), high = upcast4(vector.type, h.z, h.w);
+    } else if (vector.data) {
+      low = from_f32s(load128(POINTER(vector.data), col * 4)), high = from_f32s(load128(POINTER(vector.data), col * 4 + 16));
+    }
+  }
+
+  __device__ uvec4 to_bf16() const {
+    const uvec2 a = to_bf16s(low), b = to_bf16s(high);
+    return make4u(a.x, a.y, b.x, b.y);
+  }
+};
+
+struct EpilogueColumns {
+  int col, gate_row = 0;  // the row of its table that the gate holds
+  Chunk scale, bias, gate;
+
+  __device__ EpilogueColumns(const FastEpilogue &s, int col) : col(col), scale(s.column_scale, col, 1), bias(s.bias, col, 0), gate(s.gate, col, 1) {}
+
+  // Runs the epilogue on up to eight consecutive rows, whose BF16 sums lie `pitch` bytes apart in shared memory.
+  __device__ __forceinline__ void run_epilogue(USING const FastEpilogue &s, Index row, int count, int from, int pitch) {
+    uvec4 other[8] = {};
+    float row_scale[8];
+    int gate_rows[8] = {};
+    UNROLL for (int i = 0; i < 8; i++) {
+      const Index at = row + min(i, count - 1);
+      if (s.other.data) other[i] = load128(POINTER(s.other.data), (at * s.other.stride + col) * 2);
+      row_scale[i] = s.row_scale.data ? float_of(load32(POINTER(s.row_scale.data), at * s.row_scale.stride * 4)) : 1;
+      if (s.gate_index) gate_rows[i] = INT(look_up(POINTER(s.gate_index), at, s.gate.lookup));
+    }
+    UNROLL for (int i = 0; i < 8; i++) {
+      Chunk c(*(uvec4 *)(shared_memory + from + i * pitch));
+      c.low = c.low * row_scale[i] * scale.low + bias.low, c.high = c.high * row_scale[i] * scale.high + bias.high;
+      if (s.activation == FUNC_GELU) c.low = EACH(gelu, c.low), c.high = EACH(gelu, c.high);
+      else if (s.activation == FUNC_SILU) c.low = EACH(silu, c.low), c.high = EACH(silu, c.high);
+      else if (s.activation == FUNC_EXACT_GELU) c.low = EACH(exact_gelu, c.low), c.high = EACH(exact_gelu, c.high);
+      if (gate_rows[i] != gate_row) {
+        gate_row = gate_rows[i];
+        gate = Chunk(s.gate, gate_row * s.gate.stride + col, 1);
+      }
+      const Chunk o(other[i]);
+      if (s.multiplies) c.low = c.low * gate.low * o.low, c.high = c.high * gate.high * o.high;
+      else c.low = c.low * gate.low + o.low, c.high = c.high * gate.high + o.high;
+      if (i < count) store128(POINTER(args.dst.data), ((row + i) * args.cols + col) * 2, c.to_bf16());
+    }
+  }
+};
