@@ -171,9 +171,12 @@ func (r *run) findPending(ctx context.Context) error {
 	return cmp.Or(ctx.Err(), wrong.err())
 }
 
+// maxRAM is each device's part of the cap on the host's memory, or 0.
+func (r *run) maxRAM() int64 { return r.Config.MaxRAM / int64(len(r.pipelines)) }
+
 // plan finds a LoRA that does not fit the model, and a size that does not fit the device.
 func (r *run) plan(ctx context.Context, t *task) error {
-	request, err := t.job.Request(ctx, t.locate)
+	request, err := t.job.RequestWithin(ctx, t.locate, r.maxRAM())
 	if err == nil {
 		request, err = r.pipelines[0].ResolveFor(ctx, request, filepath.Join(r.folder.work, filepath.Base(t.output)))
 	}

@@ -43,7 +43,7 @@ func newCopies(ctx context.Context, folder string, tasks []*task) *copies {
 func (c *copies) pathOf(id string) string { return filepath.Join(c.folder, id) }
 
 // request reads a task's job from the copies.
-func (c *copies) request(ctx context.Context, t *task) (pipeline.Request, error) {
+func (c *copies) request(ctx context.Context, t *task, maxRAM int64) (pipeline.Request, error) {
 	paths, sources := map[string]string{}, map[string]string{}
 	for id, in := range t.inputs {
 		if err := c.ensure(ctx, in); err != nil {
@@ -52,7 +52,7 @@ func (c *copies) request(ctx context.Context, t *task) (pipeline.Request, error)
 		paths[id] = c.pathOf(id)
 		sources[paths[id]] = in.source
 	}
-	request, err := t.sealed.Request(ctx, Attached(paths))
+	request, err := t.sealed.RequestWithin(ctx, Attached(paths), maxRAM)
 	request.LoRAFolder = c.folder
 	request.StoredName = func(path string) string { return sources[path] }
 	return request, err

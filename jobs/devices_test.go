@@ -80,6 +80,14 @@ func TestDevicesShareTheJobsAndEncodePromptsTogether(t *testing.T) {
 	}
 }
 
+func TestUnderACapOnMemoryAJobWithAnImageIsReadAlone(t *testing.T) {
+	withImage := &task{job: Job{"init-img": {"a.png"}}}
+	l := &line{tasks: []*task{{}, {}, withImage, withImage, {}}, devices: 1, group: maxGroup, capped: true}
+	if sizes := []int{len(l.take()), len(l.take()), len(l.take()), len(l.take())}; !slices.Equal(sizes, []int{2, 1, 1, 1}) {
+		t.Errorf("the groups have %v tasks", sizes)
+	}
+}
+
 func TestTheLastDeviceKeepsItsJobs(t *testing.T) {
 	l := &line{tasks: slices.Repeat([]*task{{}}, 30), devices: 2, group: maxGroup}
 	if group := l.take(); !l.giveBack(group) || len(l.tasks) != 30 || len(l.take()) != maxGroup || l.giveBack(group) {

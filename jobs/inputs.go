@@ -149,7 +149,7 @@ func (in *input) hashShards() error {
 // readRequest hashes each of a task's files before it reads it, and fills in the sealed job.
 func (c *checker) readRequest(ctx context.Context, t *task) (pipeline.Request, error) {
 	renamed := Job{}
-	request, err := t.job.Request(ctx, func(field, name string) (string, error) {
+	request, err := t.job.RequestWithin(ctx, func(field, name string) (string, error) {
 		source, err := t.locate(field, name)
 		if err != nil || field == "lora-model-dir" {
 			return source, err
@@ -161,7 +161,7 @@ func (c *checker) readRequest(ctx context.Context, t *task) (pipeline.Request, e
 		}
 		renamed[field] = append(renamed[field], id)
 		return source, err
-	})
+	}, c.maxRAM())
 	t.sealed = maps.Clone(t.job)
 	maps.Copy(t.sealed, renamed)
 	for _, name := range []string{"output", "lora-model-dir", "hires-upscalers-dir"} {

@@ -28,6 +28,7 @@ type line struct {
 	tasks   []*task
 	devices int // that still take tasks
 	group   int
+	capped  bool // the host's memory is, and a job's plan counts only its own decoded inputs
 }
 
 // take gives smaller groups towards the end if there are several devices, so that they finish together, and
@@ -43,12 +44,20 @@ func (l *line) take() []*task {
 			n = i
 			break
 		}
+		if l.capped && t.readsMedia() {
+			n = max(i, 1) // so it is alone in its group
+			break
+		}
 	}
 	group := l.tasks[:n]
 	if l.tasks = l.tasks[n:]; n == 0 {
 		l.devices--
 	}
 	return group
+}
+
+func (t *task) readsMedia() bool {
+	return slices.ContainsFunc([]string{"init-img", "end-img", "keyframe", "mask", "audio", "continue"}, t.job.Has)
 }
 
 // giveBack has other devices do some tasks, unless none is left.
@@ -64,7 +73,7 @@ func (l *line) giveBack(tasks []*task) bool {
 
 func (r *run) runHere(ctx context.Context) error {
 	r.copies = newCopies(ctx, filepath.Join(r.folder.work, "inputs"), r.pending)
-	waiting := &line{tasks: r.pending, devices: len(r.pipelines), group: maxGroup}
+	waiting := &line{tasks: r.pending, devices: len(r.pipelines), group: maxGroup, capped: r.Config.MaxRAM > 0}
 	if limit := r.Config.MaxRAM; limit > 0 { // of which the prompts get a sixteenth
 		waiting.group = min(max(int(limit/16/encodingBytes)/len(r.pipelines), 1), maxGroup)
 	}
@@ -137,7 +146,7 @@ func (r *run) encodeTogether(ctx context.Context, p *pipeline.Pipeline, tasks []
 	var requests []pipeline.Request
 	for _, t := range tasks {
 		a := &attempt{job: t.job}
-		if a.request, a.err = r.copies.request(ctx, t); a.err == nil {
+		if a.request, a.err = r.copies.request(ctx, t, r.maxRAM()); a.err == nil {
 			a.request.Progress = func(at pipeline.Progress) { r.Progress(t.output, at) }
 			a.request, a.err = p.ResolveFor(ctx, a.request, filepath.Join(r.folder.work, path.Base(t.output)))
 		}

@@ -56,6 +56,7 @@ func (w Worker) Run(ctx context.Context) (err error) {
 	w.Config.Notice(describePreset(pipelines[0]))
 	q.explainOtherJobs(ctx)
 	host, _ := os.Hostname()
+	w.Config.MaxRAM /= int64(len(pipelines))
 	var devices errgroup.Group
 	for _, p := range pipelines {
 		w.Config.Notice(fmt.Sprintf("%s (%s) takes the jobs for the model %s", p.Device().Name, p.Device().Description, model))
@@ -189,7 +190,7 @@ func (b *bench) render(ctx context.Context, d *delivery) {
 		paths, d.err = b.fetchInputs(ctx, d, o.Inputs)
 	}
 	if d.err == nil {
-		d.request, d.err = o.Job.Request(ctx, Attached(paths))
+		d.request, d.err = o.Job.RequestWithin(ctx, Attached(paths), b.Config.MaxRAM)
 		d.request.StoredName = func(string) string { return "" } // the copies do not last
 	}
 	if d.err == nil {

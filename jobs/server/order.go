@@ -1,7 +1,6 @@
 package server
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/media"
 	"github.com/reel/reel/pipeline"
 )
 
@@ -100,11 +100,12 @@ func (r *reading) movePicture(param, field string) {
 	if r.keep(err); data == nil {
 		return
 	}
-	switch config, _, err := image.DecodeConfig(bytes.NewReader(data)); {
+	size, err := media.ImageSize(data)
+	switch {
 	case err != nil:
-		r.keep(badParam(param, "cannot be read as a picture; send a PNG, JPEG or WebP"))
-	case float64(config.Width)*float64(config.Height) > maxPicturePixels:
-		r.keep(badParam(param, "has %dx%d pixels, which is over %d; scale it down", config.Width, config.Height, maxPicturePixels))
+		r.keep(badParam(param, "cannot be read as a picture; send a PNG, JPEG, WebP, AVIF or HEIC"))
+	case float64(size.X)*float64(size.Y) > maxPicturePixels:
+		r.keep(badParam(param, "has %dx%d pixels, which is over %d; scale it down", size.X, size.Y, maxPicturePixels))
 	default:
 		path := filepath.Join(r.folder, param)
 		r.keep(os.WriteFile(path, data, 0o600))

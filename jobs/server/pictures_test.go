@@ -105,3 +105,9 @@ func TestMasksAndLoRAsGiveDiffusersPictures(t *testing.T) {
 		t.Error(refused)
 	}
 }
+
+func TestAnUploadMayBeAVIF(t *testing.T) {
+	avif := testenv.Must(os.ReadFile("../../media/testdata/color/limited.avif"))(t)
+	body := formPart("prompt", "", "a") + formPart("image_crf", "", "0") + formPart("image", "a.avif", string(avif)) + formEnd
+	start(t, nil).want(http.StatusOK, "POST /v1/images/edits", body, "Content-Type", formType)
+}
