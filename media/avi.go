@@ -9,7 +9,7 @@ import (
 )
 
 // writeAVI writes AVI 1.0 with a JPEG for each frame, followed by that frame's share of the sound as 16-bit PCM.
-func writeAVI(ctx context.Context, file *os.File, clip Clip) error {
+func writeAVI(ctx context.Context, file *os.File, clip Video) error {
 	const keyFrame = 0x10
 	var index, pcm []byte
 	length, largest := 4, 0 // of the movi list, with its name; of a chunk
@@ -21,8 +21,8 @@ func writeAVI(ctx context.Context, file *os.File, clip Clip) error {
 		}
 		return err
 	}
-	if clip.Sound != nil {
-		pcm = pack(clip.Sound.pcm16())
+	if clip.Audio != nil {
+		pcm = pack(clip.Audio.pcm16())
 	}
 	if _, err := file.Seek(int64(len(aviHeader(clip, 0, 0, 0))), io.SeekStart); err != nil {
 		return err
@@ -34,8 +34,8 @@ func writeAVI(ctx context.Context, file *os.File, clip Clip) error {
 		}
 		err = errors.Join(ctx.Err(), add("00dc", frame))
 		end := len(pcm)
-		if clip.Sound != nil && i < clip.Frames {
-			end = min(end, int(float64(i)/clip.FPS*float64(clip.Sound.Rate))*2*clip.Sound.Channels)
+		if clip.Audio != nil && i < clip.Frames {
+			end = min(end, int(float64(i)/clip.FPS*float64(clip.Audio.Rate))*2*clip.Audio.Channels)
 		}
 		if err == nil && end > written {
 			err, written = add("01wb", pcm[written:end]), end
@@ -52,7 +52,7 @@ func writeAVI(ctx context.Context, file *os.File, clip Clip) error {
 }
 
 // aviHeader is all that comes before the first frame. Its structures are AVIMAINHEADER, AVISTREAMHEADER and BITMAPINFOHEADER.
-func aviHeader(clip Clip, moviLength, indexLength, largest int) []byte {
+func aviHeader(clip Video, moviLength, indexLength, largest int) []byte {
 	numbers := func(values ...int) (data []byte) {
 		for _, v := range values {
 			data = le.AppendUint32(data, uint32(v))
@@ -68,7 +68,7 @@ func aviHeader(clip Clip, moviLength, indexLength, largest int) []byte {
 	width, height := clip.Size.X, clip.Size.Y
 	streams := [][]byte{stream("vidsMJPG", frameTicks, ticks, clip.Frames, 0, height<<16|width,
 		numbers(40, width, height, 24<<16|1), []byte("MJPG"), numbers(3*width*height, 0, 0, 0, 0))}
-	if s := clip.Sound; s != nil {
+	if s := clip.Audio; s != nil {
 		streams = append(streams, stream("auds\x00\x00\x00\x00", 1, s.Rate, len(s.Samples)/s.Channels, 2*s.Channels, 0, s.waveFormat()))
 	}
 	const indexedAndInterleaved = 0x110

@@ -14,11 +14,11 @@ import (
 	"time"
 )
 
-// ClipEnd is the last frames of a clip.
-type ClipEnd struct {
+// VideoEnd is the last frames of a clip.
+type VideoEnd struct {
 	Frames []image.Image
 	FPS    float64
-	Sound  *Sound // from the start of the first of the frames to the end of the last; nil if there is none
+	Audio  *Audio // from the start of the first of the frames to the end of the last; nil if there is none
 }
 
 // exactScaling are the flags of ffmpeg's scale filter that interpolate chroma and round correctly.
@@ -26,8 +26,8 @@ const exactScaling = "bicubic+accurate_rnd+full_chroma_int"
 
 // VideoEnd has ffmpeg decode up to that many frames, at a constant rate, upright, in sRGB and with square pixels. The
 // video before them is read for its times, but hardly any of it is decoded and none is kept.
-func (r Reader) VideoEnd(ctx context.Context, path string, frames int) (*ClipEnd, error) {
-	return withFile(path, func(file span) (*ClipEnd, error) {
+func (r Reader) VideoEnd(ctx context.Context, path string, frames int) (*VideoEnd, error) {
+	return withFile(path, func(file span) (*VideoEnd, error) {
 		if frames < 1 {
 			return nil, fmt.Errorf("%d frames cannot be read", frames)
 		}
@@ -43,7 +43,7 @@ func (r Reader) VideoEnd(ctx context.Context, path string, frames int) (*ClipEnd
 	})
 }
 
-func (r Reader) readClipEnd(ctx context.Context, input []string, frames int) (*ClipEnd, error) {
+func (r Reader) readClipEnd(ctx context.Context, input []string, frames int) (*VideoEnd, error) {
 	first, err := listFrames(ctx, slices.Concat(input, words("-map 0:V:0 -vf setpts=0 -frames:v 1")), 1)
 	if err != nil {
 		return nil, err
@@ -88,7 +88,7 @@ func (r Reader) readClipEnd(ctx context.Context, input []string, frames int) (*C
 	for i, frame := range decoded {
 		decoded[i] = transform.apply(frame)
 	}
-	end := &ClipEnd{FPS: fps}
+	end := &VideoEnd{FPS: fps}
 	for _, index := range shown {
 		if i := index - (len(stored.times) - len(decoded)); i >= 0 {
 			end.Frames = append(end.Frames, decoded[i])
@@ -106,7 +106,7 @@ func (r Reader) readClipEnd(ctx context.Context, input []string, frames int) (*C
 	}
 	whole := make([]float32, max(int(math.Round(seconds*float64(sound.Rate))), 1)*sound.Channels) // silent where the sound has ended
 	copy(whole, sound.Samples)
-	sound.Samples, end.Sound = whole, sound
+	sound.Samples, end.Audio = whole, sound
 	return end, nil
 }
 

@@ -21,7 +21,7 @@ func encodeJPEG(w io.Writer, m image.Image) error {
 }
 
 // nextEncoded compresses the next frame.
-func nextEncoded(clip Clip, encode func(io.Writer, image.Image) error) ([]byte, error) {
+func nextEncoded(clip Video, encode func(io.Writer, image.Image) error) ([]byte, error) {
 	var data bytes.Buffer
 	frame, err := clip.Next()
 	if err == nil {
@@ -30,7 +30,7 @@ func nextEncoded(clip Clip, encode func(io.Writer, image.Image) error) ([]byte, 
 	return data.Bytes(), err
 }
 
-func writeStill(file *os.File, clip Clip, encode func(io.Writer, image.Image) error, at int, inserted []byte) error {
+func writeStill(file *os.File, clip Video, encode func(io.Writer, image.Image) error, at int, inserted []byte) error {
 	data, err := nextEncoded(clip, encode)
 	if err == nil {
 		_, err = file.Write(slices.Insert(data, at, inserted...))
@@ -38,18 +38,18 @@ func writeStill(file *os.File, clip Clip, encode func(io.Writer, image.Image) er
 	return err
 }
 
-func writePNG(_ context.Context, file *os.File, clip Clip) error {
+func writePNG(_ context.Context, file *os.File, clip Video) error {
 	const afterIHDR = 33
 	return writeStill(file, clip, png.Encode, afterIHDR, pngText(clip.Parameters))
 }
 
-func writeJPEG(_ context.Context, file *os.File, clip Clip) error {
+func writeJPEG(_ context.Context, file *os.File, clip Video) error {
 	const afterSOI = 2
 	return writeStill(file, clip, encodeJPEG, afterSOI, jpegExif(clip.Parameters))
 }
 
 // encodeFrames has ffmpeg write a file from frames that pixels lays out as the input's options say.
-func encodeFrames(ctx context.Context, file *os.File, clip Clip, pixels func(image.Image) []byte, input string, args []string) error {
+func encodeFrames(ctx context.Context, file *os.File, clip Video, pixels func(image.Image) []byte, input string, args []string) error {
 	ticks, frameTicks := timeBase(clip.FPS)
 	args = slices.Concat(words("-f rawvideo -video_size %dx%d -framerate %d/%d %s -i pipe:0", clip.Size.X, clip.Size.Y, ticks, frameTicks, input),
 		args, []string{"file:" + file.Name()})
@@ -74,7 +74,7 @@ func encodeFrames(ctx context.Context, file *os.File, clip Clip, pixels func(ima
 
 // encodeMovie writes frames, sound and a comment. ffmpeg is given only a blank of the comment's length, which is
 // then filled in: its own ways of taking text lose some characters.
-func encodeMovie(ctx context.Context, file *os.File, clip Clip, channels int, comment func(span) span, options string) error {
+func encodeMovie(ctx context.Context, file *os.File, clip Video, channels int, comment func(span) span, options string) error {
 	const colour = " -colorspace bt709 -color_primaries bt709 -color_trc bt709 -color_range tv"
 	var args []string
 	var scratch atomicfile.Batch // never committed
@@ -89,8 +89,8 @@ func encodeMovie(ctx context.Context, file *os.File, clip Clip, channels int, co
 		_, err := io.WriteString(w, ";FFMETADATA1\ncomment="+strings.Repeat("x", len(clip.Parameters))+"\n")
 		return err
 	})
-	if err == nil && clip.Sound != nil {
-		err = input("wav", func(w io.Writer) error { return clip.Sound.within(channels).writeWAV(w, "") })
+	if err == nil && clip.Audio != nil {
+		err = input("wav", func(w io.Writer) error { return clip.Audio.within(channels).writeWAV(w, "") })
 	}
 	if err == nil {
 		err = encodeFrames(ctx, file, clip, toYUV, "-pix_fmt yuv420p"+colour, append(args, words("-map_metadata 1 %s", options+colour)...))
@@ -103,19 +103,19 @@ func encodeMovie(ctx context.Context, file *os.File, clip Clip, channels int, co
 
 var mp4Encoders = []string{"libx264", "aac"}
 
-func writeMP4(ctx context.Context, file *os.File, clip Clip) error {
+func writeMP4(ctx context.Context, file *os.File, clip Video) error {
 	if missing := checkFFmpeg(ctx, mp4Encoders...); missing != nil {
 		return writeRawMP4(ctx, file, clip)
 	}
 	return encodeMovie(ctx, file, clip, mp4Channels, mp4Comment, "-c:a aac -b:a 192k -c:v libx264 -preset veryfast -crf 17 -movflags +faststart -f mp4")
 }
 
-func writeWebM(ctx context.Context, file *os.File, clip Clip) error {
+func writeWebM(ctx context.Context, file *os.File, clip Video) error {
 	return encodeMovie(ctx, file, clip, 2, webmComment,
 		"-c:a libopus -ar 48000 -b:a 160k -c:v libvpx-vp9 -crf 22 -b:v 0 -deadline good -cpu-used 5 -row-mt 1 -f webm")
 }
 
-func encodeAnimation(ctx context.Context, file *os.File, clip Clip, options string) error {
+func encodeAnimation(ctx context.Context, file *os.File, clip Video, options string) error {
 	frame := image.NewRGBA(image.Rectangle{Max: clip.Size})
 	return encodeFrames(ctx, file, clip, func(m image.Image) []byte {
 		overWhite(frame, m, m.Bounds().Min)
@@ -144,7 +144,7 @@ func insert(file *os.File, at int64, data []byte) error {
 const maxGIFRate = 50
 
 // writeGIF gives each frame its own palette, so that ffmpeg need not hold them all.
-func writeGIF(ctx context.Context, file *os.File, clip Clip) error {
+func writeGIF(ctx context.Context, file *os.File, clip Video) error {
 	err := encodeAnimation(ctx, file, clip, "-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1 -loop 0 -f gif")
 	if err != nil || clip.Parameters == "" {
 		return err
@@ -156,7 +156,7 @@ func writeGIF(ctx context.Context, file *os.File, clip Clip) error {
 	return insert(file, at, gifCommentBlock(clip.Parameters))
 }
 
-func writeWebP(ctx context.Context, file *os.File, clip Clip) error {
+func writeWebP(ctx context.Context, file *os.File, clip Video) error {
 	err := encodeAnimation(ctx, file, clip, "-c:v libwebp -pix_fmt bgra -quality 90 -loop 0 -f webp")
 	if err != nil || clip.Parameters == "" {
 		return err

@@ -155,9 +155,9 @@ func convert(ctx context.Context, data []byte, args []string) (result []byte, er
 	return result, err
 }
 
-// ThroughH264 gives a picture the look of a video's frame: cropped to even sides, laid over white, compressed by x264
+// H264RoundTrip gives a picture the look of a video's frame: cropped to even sides, laid over white, compressed by x264
 // and decoded again. A crf of 0, or a side of one pixel, leaves it as it is.
-func ThroughH264(ctx context.Context, m image.Image, crf int) (image.Image, error) {
+func H264RoundTrip(ctx context.Context, m image.Image, crf int) (image.Image, error) {
 	width, height := m.Bounds().Dx()&^1, m.Bounds().Dy()&^1
 	if crf == 0 || width == 0 || height == 0 {
 		return m, nil

@@ -53,8 +53,8 @@ func TestVariableFrameRateKeepsAudioInStep(t *testing.T) {
 		for _, frame := range end.Frames {
 			numbers = append(numbers, frame.(*image.NRGBA).Pix[0]/8)
 		}
-		if !slices.Equal(numbers, []uint8{25, 25, 25, 26, 27, 28}) || math.Abs(end.FPS-30) > 0.05 || math.Abs(clickAt(end.Sound)-0.1) > 0.005 {
-			t.Errorf("%s: frames %v at %v fps, with the click at %.3f s", name, numbers, end.FPS, clickAt(end.Sound))
+		if !slices.Equal(numbers, []uint8{25, 25, 25, 26, 27, 28}) || math.Abs(end.FPS-30) > 0.05 || math.Abs(clickAt(end.Audio)-0.1) > 0.005 {
+			t.Errorf("%s: frames %v at %v fps, with the click at %.3f s", name, numbers, end.FPS, clickAt(end.Audio))
 		}
 	}
 }

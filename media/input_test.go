@@ -149,7 +149,7 @@ func TestThroughH264(t *testing.T) {
 	want := Cover(m.SubImage(image.Rect(0, 0, 18, 12)), 18, 12)
 	var squares [2]float64
 	for i, crf := range []int{5, 33} {
-		got := testenv.Must(ThroughH264(t.Context(), m, crf))(t)
+		got := testenv.Must(H264RoundTrip(t.Context(), m, crf))(t)
 		if got.Bounds() != image.Rect(0, 0, 18, 12) {
 			t.Fatal(got.Bounds())
 		}
@@ -166,7 +166,7 @@ func TestThroughH264(t *testing.T) {
 func TestWithoutFFmpeg(t *testing.T) {
 	t.Setenv("PATH", "")
 	m, path := filled(color.White), written(t, "a.mp3", []byte("ID3"))
-	_, picture := ThroughH264(t.Context(), m, 33)
+	_, picture := H264RoundTrip(t.Context(), m, 33)
 	_, sound := ReadSound(t.Context(), path, time.Second)
 	_, clip := ReadClipEnd(t.Context(), path, 1)
 	for _, err := range []error{picture, sound, clip} {
@@ -174,7 +174,7 @@ func TestWithoutFFmpeg(t *testing.T) {
 			t.Error(err)
 		}
 	}
-	if got, err := ThroughH264(t.Context(), m, 0); got != m || err != nil {
+	if got, err := H264RoundTrip(t.Context(), m, 0); got != m || err != nil {
 		t.Error("CRF 0 changed the picture:", err)
 	}
 }
@@ -208,7 +208,7 @@ func waves() map[string][]byte {
 
 func TestWAVsNeedNoFFmpeg(t *testing.T) {
 	t.Setenv("PATH", "")
-	read := func(data []byte, atMost time.Duration) (*Sound, error) {
+	read := func(data []byte, atMost time.Duration) (*Audio, error) {
 		return ReadSound(t.Context(), written(t, "really-a-wav.mp3", data), atMost)
 	}
 	for name, data := range waves() {
@@ -269,14 +269,14 @@ func TestStereo(t *testing.T) {
 		{0xb, []float32{0.1, 0.2, 1}, []float32{0.1, 0.2}}, // 2.1
 		{0, slices.Repeat([]float32{1}, 20), []float32{1, 1}},
 	} {
-		s := &Sound{Rate: 1, Channels: len(c.in), Samples: c.in, Speakers: c.speakers}
+		s := &Audio{Rate: 1, Channels: len(c.in), Samples: c.in, Speakers: c.speakers}
 		testgraph.Near(t, fmt.Sprint(c.in), s.Stereo().Samples, c.want, 1e-6)
 	}
 }
 
 func TestResamplingAgreesWithTorchaudio(t *testing.T) {
 	for from, to := range map[int]int{44100: 16000, 8000: 16000, 1103: 400} {
-		s := &Sound{Rate: from, Channels: 2, Samples: floats(t, "noise")}
+		s := &Audio{Rate: from, Channels: 2, Samples: floats(t, "noise")}
 		testgraph.Near(t, fmt.Sprint(from), s.Resampled(to).Samples, floats(t, "noise-%d-%d", from, to), 1e-6)
 		if s.Resampled(from) != s {
 			t.Error("its own rate changed it")
@@ -304,10 +304,10 @@ func TestClipEnd(t *testing.T) {
 		run(t, "ffmpeg", slices.Concat([]string{"-i", source}, words("%s", c.options), []string{path})...)
 		end := testenv.Must(ReadClipEnd(t.Context(), path, c.asked))(t)
 		flash := slices.IndexFunc(end.Frames, func(m image.Image) bool { return isRed(m.At(3, 3)) })
-		if len(end.Frames) != c.frames || flash != c.frames-6 || math.Abs(end.FPS-23.976) > 0.001 || end.Sound == nil {
-			t.Errorf("%s: %d frames at %v fps, the flash in %d, sound %t", c.name, len(end.Frames), end.FPS, flash, end.Sound != nil)
-		} else if at := clickAt(end.Sound); math.Abs(at-float64(flash)/end.FPS) > 0.01 || len(end.Sound.Samples) != int(float64(c.frames)/end.FPS*16000+0.5) {
-			t.Errorf("%s: the click is at %.3f s of %d samples", c.name, at, len(end.Sound.Samples))
+		if len(end.Frames) != c.frames || flash != c.frames-6 || math.Abs(end.FPS-23.976) > 0.001 || end.Audio == nil {
+			t.Errorf("%s: %d frames at %v fps, the flash in %d, sound %t", c.name, len(end.Frames), end.FPS, flash, end.Audio != nil)
+		} else if at := clickAt(end.Audio); math.Abs(at-float64(flash)/end.FPS) > 0.01 || len(end.Audio.Samples) != int(float64(c.frames)/end.FPS*16000+0.5) {
+			t.Errorf("%s: the click is at %.3f s of %d samples", c.name, at, len(end.Audio.Samples))
 		}
 	}
 }
@@ -316,14 +316,14 @@ func TestClipEndIsUpright(t *testing.T) {
 	clip, _ := testClip() // its right half is grey
 	path := filepath.Join(t.TempDir(), "a.mp4")
 	testenv.Program(t, "ffmpeg")
-	if clip.Sound = nil; save(t.Context(), path, clip) != nil {
+	if clip.Audio = nil; save(t.Context(), path, clip) != nil {
 		t.Fatal("not saved")
 	}
 	data := sample(t, path)
 	matrix := data[bytes.Index(data, []byte("tkhd"))+44:]
 	copy(matrix, "\x00\x00\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\xff\xff\x00\x00\x00\x00\x00\x00") // a quarter turn clockwise
 	end := testenv.Must(ReadClipEnd(t.Context(), written(t, "turned.mp4", data), 4))(t)
-	if m := end.Frames[0]; m.Bounds().Size() != image.Pt(40, 72) || !isRed(m.At(20, 5)) || isRed(m.At(20, 66)) || end.Sound != nil {
+	if m := end.Frames[0]; m.Bounds().Size() != image.Pt(40, 72) || !isRed(m.At(20, 5)) || isRed(m.At(20, 66)) || end.Audio != nil {
 		t.Errorf("%v, with %v at the top", m.Bounds(), m.At(20, 5))
 	}
 }

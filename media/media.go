@@ -16,21 +16,21 @@ import (
 	"github.com/reel/reel/internal/atomicfile"
 )
 
-// Clip is frames of one size, sound, or both.
-type Clip struct {
+// Video is frames of one size, sound, or both.
+type Video struct {
 	Frames int
 	Size   image.Point
 	// Next gives the frames in turn. It may wait for one to be made.
 	Next  func() (image.Image, error)
 	FPS   float64
-	Sound *Sound
+	Audio *Audio
 	// Parameters is text that every file stores, and that ReadParameters gives back.
 	Parameters string
 }
 
-// ClipOf is a clip whose frames exist.
-func ClipOf(frames []image.Image, fps float64, sound *Sound) Clip {
-	clip := Clip{Frames: len(frames), FPS: fps, Sound: sound}
+// VideoOf is a clip whose frames exist.
+func VideoOf(frames []image.Image, fps float64, sound *Audio) Video {
+	clip := Video{Frames: len(frames), FPS: fps, Audio: sound}
 	if len(frames) > 0 {
 		clip.Size = frames[0].Bounds().Size()
 	}
@@ -49,10 +49,10 @@ type Kind int
 
 // The kinds of output.
 const (
-	Video    Kind = iota // any number of frames in one file, with the sound in or beside it
-	Picture              // one frame
-	Sequence             // a file for each frame, and one for the sound
-	Audio
+	KindVideo    Kind = iota // any number of frames in one file, with the sound in or beside it
+	KindImage                // one frame
+	KindSequence             // a file for each frame, and one for the sound
+	KindAudio
 )
 
 // Output is a path whose name has been understood.
@@ -69,22 +69,22 @@ type Output struct {
 // format is how one kind of file is written.
 type format struct {
 	kind      Kind
-	write     func(context.Context, *os.File, Clip) error
+	write     func(context.Context, *os.File, Video) error
 	encoders  []string // of ffmpeg
 	evenSides bool
 	silent    bool // its sound goes in a WAV beside it
 }
 
 var formats = map[string]format{
-	".mp4":  {kind: Video, write: writeMP4, evenSides: true},
-	".webm": {kind: Video, write: writeWebM, evenSides: true, encoders: []string{"libvpx-vp9", "libopus"}},
-	".avi":  {kind: Video, write: writeAVI},
-	".gif":  {kind: Video, write: writeGIF, silent: true, encoders: []string{"gif"}},
-	".webp": {kind: Video, write: writeWebP, silent: true, encoders: []string{"libwebp"}},
-	".png":  {kind: Picture, write: writePNG, silent: true},
-	".jpg":  {kind: Picture, write: writeJPEG, silent: true},
-	".jpeg": {kind: Picture, write: writeJPEG, silent: true},
-	".wav":  {kind: Audio, write: writeSound},
+	".mp4":  {kind: KindVideo, write: writeMP4, evenSides: true},
+	".webm": {kind: KindVideo, write: writeWebM, evenSides: true, encoders: []string{"libvpx-vp9", "libopus"}},
+	".avi":  {kind: KindVideo, write: writeAVI},
+	".gif":  {kind: KindVideo, write: writeGIF, silent: true, encoders: []string{"gif"}},
+	".webp": {kind: KindVideo, write: writeWebP, silent: true, encoders: []string{"libwebp"}},
+	".png":  {kind: KindImage, write: writePNG, silent: true},
+	".jpg":  {kind: KindImage, write: writeJPEG, silent: true},
+	".jpeg": {kind: KindImage, write: writeJPEG, silent: true},
+	".wav":  {kind: KindAudio, write: writeSound},
 }
 
 // In a sequence's name %d or %04d is the frame's number, and %% a percent sign.
@@ -99,7 +99,7 @@ func ParseOutput(path string) (*Output, error) {
 		return nil, errors.New("end the name with .mp4, .webm, .avi, .gif, .webp, .png, .jpg or .wav")
 	}
 	if o.Kind = o.format.kind; o.format.silent && o.FrameName(0) != o.FrameName(1) {
-		o.Kind = Sequence
+		o.Kind = KindSequence
 	}
 	return o, nil
 }
@@ -110,7 +110,7 @@ func (o *Output) Result(i, n, frames int) string {
 	switch extension := filepath.Ext(o.path); {
 	case n == 1:
 		return o.path
-	case o.Kind == Sequence && frames == 1:
+	case o.Kind == KindSequence && frames == 1:
 		return o.FrameName(i)
 	default:
 		return fmt.Sprintf("%s_%d%s", strings.TrimSuffix(o.path, extension), o.First+i, extension)
@@ -132,9 +132,9 @@ func (o *Output) FrameName(i int) string {
 	return o.fillIn(func(verb string) string { return fmt.Sprintf(verb, o.First+i) })
 }
 
-// SoundName is the file beside a format that holds no sound: frame.wav for frame_%04d.png, clip.wav for clip.gif.
-func (o *Output) SoundName() string {
-	if o.Kind != Sequence {
+// AudioName is the file beside a format that holds no sound: frame.wav for frame_%04d.png, clip.wav for clip.gif.
+func (o *Output) AudioName() string {
+	if o.Kind != KindSequence {
 		return strings.TrimSuffix(o.path, filepath.Ext(o.path)) + ".wav"
 	}
 	folder, name := filepath.Split(o.fillIn(func(string) string { return "" }))
@@ -146,7 +146,7 @@ func (o *Output) SoundName() string {
 
 // FramePaths are the files that hold that many frames: one, unless this is a sequence.
 func (o *Output) FramePaths(frames int) []string {
-	if o.Kind != Sequence {
+	if o.Kind != KindSequence {
 		return []string{o.path}
 	}
 	paths := make([]string, frames)
@@ -159,41 +159,41 @@ func (o *Output) FramePaths(frames int) []string {
 // Paths are all the files that Save writes for such a clip.
 func (o *Output) Paths(c Contents) []string {
 	paths := o.FramePaths(c.Frames)
-	if c.Sound && o.soundBeside() {
-		paths = append(paths, o.SoundName())
+	if c.Audio && o.soundBeside() {
+		paths = append(paths, o.AudioName())
 	}
 	return paths
 }
 
-func (o *Output) soundBeside() bool { return o.format.silent && o.Kind != Picture }
+func (o *Output) soundBeside() bool { return o.format.silent && o.Kind != KindImage }
 
 // Contents describes a clip, which need not exist yet.
 type Contents struct {
 	Frames, Width, Height int
-	Sound                 bool
+	Audio                 bool
 	FPS                   float64 // 0 if it is not known yet
 }
 
 // Contents describes the clip.
-func (c Clip) Contents() Contents {
-	return Contents{Frames: c.Frames, Width: c.Size.X, Height: c.Size.Y, Sound: c.Sound != nil, FPS: c.FPS}
+func (c Video) Contents() Contents {
+	return Contents{Frames: c.Frames, Width: c.Size.X, Height: c.Size.Y, Audio: c.Audio != nil, FPS: c.FPS}
 }
 
 // Check says whether such a clip could be saved, and returns a notice if it would not be as users expect.
 func (o *Output) Check(ctx context.Context, c Contents) (notice string, err error) {
 	paths := []string{o.path}
 	switch {
-	case o.Kind == Audio && !c.Sound:
+	case o.Kind == KindAudio && !c.Audio:
 		return "", errors.New("there is no sound to put in it; that takes an audio VAE and more than one frame")
-	case o.Kind != Audio && c.Frames == 0:
+	case o.Kind != KindAudio && c.Frames == 0:
 		return "", errors.New("there are no frames to put in it")
-	case o.Kind == Picture && c.Frames > 1:
+	case o.Kind == KindImage && c.Frames > 1:
 		return "", fmt.Errorf("one picture cannot hold %d frames; ask for one frame, or name an .mp4 or frame_%%04d.png", c.Frames)
 	case o.First < 0:
 		return "", fmt.Errorf("files cannot be numbered from %d", o.First)
 	case o.format.evenSides && (c.Width%2 != 0 || c.Height%2 != 0):
 		return "", fmt.Errorf("this format needs even sides, not %dx%d", c.Width, c.Height)
-	case o.extension() == ".gif" && o.Kind == Video && c.Frames > 1 && c.FPS > maxGIFRate:
+	case o.extension() == ".gif" && o.Kind == KindVideo && c.Frames > 1 && c.FPS > maxGIFRate:
 		return "", fmt.Errorf("players slow a GIF of over %d frames a second down; name an .mp4 or .webp", maxGIFRate)
 	case o.extension() == ".mp4":
 		if missing := checkFFmpeg(ctx, mp4Encoders...); missing != nil {
@@ -203,7 +203,7 @@ func (o *Output) Check(ctx context.Context, c Contents) (notice string, err erro
 			}
 			notice = fmt.Sprintf("%v, so the MP4 is uncompressed (%.0f MB); install ffmpeg for a small one", missing, float64(size)/1e6)
 		}
-	case o.Kind == Sequence:
+	case o.Kind == KindSequence:
 		paths = []string{o.FrameName(0), o.FrameName(c.Frames - 1)}
 	}
 	if o.format.encoders != nil {
@@ -211,8 +211,8 @@ func (o *Output) Check(ctx context.Context, c Contents) (notice string, err erro
 			return "", fmt.Errorf("%s is written by ffmpeg, and %w; install one, or name an .mp4, .avi, .png or .jpg", o.extension(), missing)
 		}
 	}
-	if c.Sound && o.soundBeside() {
-		paths = append(paths, o.SoundName())
+	if c.Audio && o.soundBeside() {
+		paths = append(paths, o.AudioName())
 	}
 	for _, path := range paths {
 		if err := atomicfile.Check(path); err != nil {
@@ -223,7 +223,7 @@ func (o *Output) Check(ctx context.Context, c Contents) (notice string, err erro
 }
 
 // Save writes the clip. No file appears, or is replaced, unless all could be written.
-func (o *Output) Save(ctx context.Context, clip Clip) error {
+func (o *Output) Save(ctx context.Context, clip Video) error {
 	if _, err := o.Check(ctx, clip.Contents()); err != nil {
 		return err
 	}
@@ -243,16 +243,16 @@ func (o *Output) Save(ctx context.Context, clip Clip) error {
 	return files.Commit()
 }
 
-func (o *Output) write(ctx context.Context, files *atomicfile.Batch, clip Clip) error {
+func (o *Output) write(ctx context.Context, files *atomicfile.Batch, clip Video) error {
 	clip.Parameters = shortened(clip.Parameters, maxParameters)
-	if o.Kind == Sequence || clip.Frames == 1 && o.format.silent {
+	if o.Kind == KindSequence || clip.Frames == 1 && o.format.silent {
 		clip.FPS = 1 // a still has none
 	}
-	if o.Kind == Video && !(clip.FPS >= 0.01 && clip.FPS <= 1000) {
+	if o.Kind == KindVideo && !(clip.FPS >= 0.01 && clip.FPS <= 1000) {
 		return fmt.Errorf("%v is no frame rate", clip.FPS)
 	}
 	paths := o.FramePaths(clip.Frames)
-	if o.Kind == Sequence {
+	if o.Kind == KindSequence {
 		clip.Frames = 1
 	}
 	for _, path := range paths {
@@ -263,12 +263,12 @@ func (o *Output) write(ctx context.Context, files *atomicfile.Batch, clip Clip) 
 			return err
 		}
 	}
-	if clip.Sound == nil || !o.soundBeside() {
+	if clip.Audio == nil || !o.soundBeside() {
 		return nil
 	}
-	return files.Fill(o.SoundName(), func(file *os.File) error { return writeSound(ctx, file, clip) })
+	return files.Fill(o.AudioName(), func(file *os.File) error { return writeSound(ctx, file, clip) })
 }
 
-func writeSound(_ context.Context, file *os.File, clip Clip) error {
-	return clip.Sound.writeWAV(file, clip.Parameters)
+func writeSound(_ context.Context, file *os.File, clip Video) error {
+	return clip.Audio.writeWAV(file, clip.Parameters)
 }

@@ -25,7 +25,7 @@ var colours = []color.RGBA{{0, 0, 0, 255}, {250, 20, 30, 255}, {20, 200, 40, 255
 type wholeClip struct {
 	Frames []image.Image
 	FPS    float64
-	Sound  *Sound
+	Audio  *Audio
 }
 
 // testClip has a frame of each colour with a grey right half, and a tone on the left channel only.
@@ -36,10 +36,10 @@ func testClip() (clip wholeClip, left []float32) {
 		draw.Draw(frame, image.Rect(36, 0, 72, 40), image.NewUniform(color.Gray{128}), image.Point{}, draw.Src)
 		clip.Frames = append(clip.Frames, frame)
 	}
-	clip.FPS, clip.Sound = 23.976, &Sound{Rate: 48000, Channels: 2}
+	clip.FPS, clip.Audio = 23.976, &Audio{Rate: 48000, Channels: 2}
 	for i := range 10000 {
 		left = append(left, float32(0.5*math.Sin(float64(i)/10)))
-		clip.Sound.Samples = append(clip.Sound.Samples, left[i], 0)
+		clip.Audio.Samples = append(clip.Audio.Samples, left[i], 0)
 	}
 	return clip, left
 }
@@ -49,7 +49,7 @@ func save(ctx context.Context, path string, clip wholeClip) error {
 	if err != nil {
 		return err
 	}
-	return output.Save(ctx, ClipOf(clip.Frames, clip.FPS, clip.Sound))
+	return output.Save(ctx, VideoOf(clip.Frames, clip.FPS, clip.Audio))
 }
 
 func filesIn(t *testing.T, folder string) (names []string) {
@@ -89,7 +89,7 @@ func TestMP4PlaysBackInFFmpeg(t *testing.T) {
 
 func TestSequenceWithSoundBesideIt(t *testing.T) {
 	clip, _ := testClip()
-	clip.Frames, clip.Sound.Samples = clip.Frames[:2], []float32{0.5, -2}
+	clip.Frames, clip.Audio.Samples = clip.Frames[:2], []float32{0.5, -2}
 	for pattern, want := range map[string][]string{
 		"frame_%04d.png": {"frame.wav", "frame_0000.png", "frame_0001.png"},
 		"%d.JPG":         {"0.JPG", "1.JPG", "sound.wav"},
@@ -120,7 +120,7 @@ func TestImpossibleOutputsAreRefused(t *testing.T) {
 		t.Fatal(err)
 	}
 	clip, _ := testClip()
-	clip.Sound = nil
+	clip.Audio = nil
 	for path, want := range map[string]string{
 		"clip.mov": "end the name with", "one.png": "cannot hold 5 frames", "sound.wav": "no sound",
 		"folder.mp4": "not an ordinary file", "file/clip.mp4": "choose another",

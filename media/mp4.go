@@ -28,7 +28,7 @@ func timeBase(fps float64) (second, frame int) {
 }
 
 // writeRawMP4 needs no codec: it stores the pictures as uncompressed H.264, and the sound as FLAC.
-func writeRawMP4(ctx context.Context, file *os.File, clip Clip) error {
+func writeRawMP4(ctx context.Context, file *os.File, clip Video) error {
 	size := clip.Size
 	ticks, frameTicks := timeBase(clip.FPS)
 	video := &pmp4.Track{ID: 1, TimeScale: uint32(ticks), Codec: &codecs.H264{SPS: sequenceParameters(size), PPS: pictureParameters()}}
@@ -45,8 +45,8 @@ func writeRawMP4(ctx context.Context, file *os.File, clip Clip) error {
 		})
 	}
 	movie := pmp4.Presentation{Tracks: []*pmp4.Track{video}}
-	if clip.Sound != nil {
-		sound, err := flacTrack(clip.Sound.within(mp4Channels))
+	if clip.Audio != nil {
+		sound, err := flacTrack(clip.Audio.within(mp4Channels))
 		if err != nil {
 			return err
 		}
@@ -67,7 +67,7 @@ func writeRawMP4(ctx context.Context, file *os.File, clip Clip) error {
 
 const mp4Channels = 8 // the most that AAC and FLAC take
 
-func flacTrack(sound *Sound) (*pmp4.Track, error) {
+func flacTrack(sound *Audio) (*pmp4.Track, error) {
 	const blockSize, bits = 4096, 16
 	if sound.Rate > math.MaxUint16 { // which neither the track's header nor a block's can always state
 		sound = sound.Resampled(48000)

@@ -22,7 +22,7 @@ import (
 const awkwardText = "-i 'a \"café\"'; x=1 #雨 🙂\r\nNegative prompt: <&> \\\n\nSteps: 8 \\"
 
 // eachOutput writes those whose names start with "plain" with no ffmpeg on PATH.
-func eachOutput(t *testing.T, names string, check func(t *testing.T, path string, write func(Clip))) {
+func eachOutput(t *testing.T, names string, check func(t *testing.T, path string, write func(Video))) {
 	for name := range strings.FieldsSeq(names) {
 		t.Run(name, func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), name)
@@ -30,7 +30,7 @@ func eachOutput(t *testing.T, names string, check func(t *testing.T, path string
 			if !plain {
 				testenv.Program(t, "ffmpeg")
 			}
-			check(t, path, func(clip Clip) {
+			check(t, path, func(clip Video) {
 				if plain {
 					defer t.Setenv("PATH", os.Getenv("PATH"))
 					t.Setenv("PATH", "")
@@ -62,21 +62,21 @@ func filled(c color.Color) image.Image {
 }
 
 // flashAndClick is dark and silent but for one red frame, and a millisecond of sound at its start.
-func flashAndClick(frames, flash int, fps float64, rate, channels int) Clip {
+func flashAndClick(frames, flash int, fps float64, rate, channels int) Video {
 	pictures := make([]image.Image, frames)
 	for i := range pictures {
 		pictures[i] = filled(color.Gray{uint8(10 + i%2*20)})
 	}
 	pictures[flash] = filled(colours[1])
-	sound := &Sound{Rate: rate, Channels: channels, Samples: make([]float32, int(float64(frames)/fps*float64(rate))*channels)}
+	sound := &Audio{Rate: rate, Channels: channels, Samples: make([]float32, int(float64(frames)/fps*float64(rate))*channels)}
 	for i := range rate / 1000 * channels {
 		sound.Samples[int(float64(flash)/fps*float64(rate))*channels+i] = 0.9
 	}
-	return ClipOf(pictures, fps, sound)
+	return VideoOf(pictures, fps, sound)
 }
 
 // clickAt is in seconds.
-func clickAt(s *Sound) float64 {
+func clickAt(s *Audio) float64 {
 	return float64(slices.IndexFunc(s.Samples, func(v float32) bool { return v > 0.3 })/s.Channels) / float64(s.Rate)
 }
 
@@ -109,7 +109,7 @@ func flashAt(t *testing.T, path string) float64 {
 }
 
 func TestFlashAndClickStayTogether(t *testing.T) {
-	eachOutput(t, "a.mp4 plain.mp4 a.webm plain.avi a.gif a.webp", func(t *testing.T, path string, write func(Clip)) {
+	eachOutput(t, "a.mp4 plain.mp4 a.webm plain.avi a.gif a.webp", func(t *testing.T, path string, write func(Video)) {
 		for _, c := range []struct {
 			fps            float64
 			rate, channels int
@@ -118,7 +118,7 @@ func TestFlashAndClickStayTogether(t *testing.T) {
 			write(flashAndClick(33, flash, c.fps, c.rate, c.channels))
 			soundPath := path
 			if output := testenv.Must(ParseOutput(path))(t); output.soundBeside() {
-				soundPath = output.SoundName()
+				soundPath = output.AudioName()
 			}
 			inputs, outputs := []string{"-y", "-copyts", "-i", soundPath}, words("-map 0:a -af pan=mono|c0=c0,aresample=8000:async=1:first_pts=0 -f f32le -")
 			if filepath.Ext(path) != ".webp" {
@@ -127,7 +127,7 @@ func TestFlashAndClickStayTogether(t *testing.T) {
 				outputs = append(outputs, path+".rgba")
 			}
 			samples := run(t, "ffmpeg", append(inputs, outputs...)...)
-			seen, heard := flashAt(t, path), clickAt(&Sound{Rate: 8000, Channels: 1, Samples: ggml.Reinterpret[float32](samples)})
+			seen, heard := flashAt(t, path), clickAt(&Audio{Rate: 8000, Channels: 1, Samples: ggml.Reinterpret[float32](samples)})
 			if want := flash / c.fps; !(math.Abs(seen-want) < 0.012 && math.Abs(heard-want) < 0.012) { // together under a frame
 				t.Errorf("%+v: the flash is at %.3f s and the click at %.3f, not %.3f", c, seen, heard, want)
 			}
@@ -137,7 +137,7 @@ func TestFlashAndClickStayTogether(t *testing.T) {
 
 const everyOutput = "plain.png plain.jpg plain.wav plain.avi plain.mp4 a.mp4 a.webm a.gif a.webp still.webp"
 
-func clipFor(path, parameters string) Clip {
+func clipFor(path, parameters string) Video {
 	frames := 2
 	if strings.HasSuffix(path, "g") || strings.HasSuffix(path, "still.webp") {
 		frames = 1
@@ -149,7 +149,7 @@ func clipFor(path, parameters string) Clip {
 
 func TestParametersComeBack(t *testing.T) {
 	longest := strings.Repeat("🙂a\nb\x00", maxParameters/8)
-	eachOutput(t, everyOutput, func(t *testing.T, path string, write func(Clip)) {
+	eachOutput(t, everyOutput, func(t *testing.T, path string, write func(Video)) {
 		for given, want := range map[string]string{"": "", "Ã© \x00": "Ã© \x00", longest + "more": longest} {
 			if filepath.Ext(path) == ".jpg" && want == longest {
 				want = strings.Repeat("🙂a\nb\x00", 5455) + "🙂a\nb" // 65,470 bytes of UTF-16
@@ -166,7 +166,7 @@ func TestParametersComeBack(t *testing.T) {
 }
 
 func TestFFprobeSeesTheParameters(t *testing.T) {
-	eachOutput(t, "plain.wav plain.avi plain.mp4 a.mp4 a.webm a.gif", func(t *testing.T, path string, write func(Clip)) {
+	eachOutput(t, "plain.wav plain.avi plain.mp4 a.mp4 a.webm a.gif", func(t *testing.T, path string, write func(Video)) {
 		write(clipFor(path, awkwardText))
 		var seen struct {
 			Format struct{ Tags struct{ Comment string } }
@@ -178,8 +178,8 @@ func TestFFprobeSeesTheParameters(t *testing.T) {
 }
 
 func TestAMissingFrameLeavesNoFile(t *testing.T) {
-	eachOutput(t, "plain.avi a.webm a.gif", func(t *testing.T, path string, _ func(Clip)) {
-		clip := ClipOf([]image.Image{filled(color.White), image.NewGray(image.Rect(0, 0, 2, 2))}, 24, clipFor(path, "").Sound)
+	eachOutput(t, "plain.avi a.webm a.gif", func(t *testing.T, path string, _ func(Video)) {
+		clip := VideoOf([]image.Image{filled(color.White), image.NewGray(image.Rect(0, 0, 2, 2))}, 24, clipFor(path, "").Audio)
 		wantError(t, testenv.Must(ParseOutput(path))(t).Save(t.Context(), clip), "frame 1 has another size")
 		if names := filesIn(t, filepath.Dir(path)); names != nil {
 			t.Error(names)
@@ -188,7 +188,7 @@ func TestAMissingFrameLeavesNoFile(t *testing.T) {
 }
 
 func TestPNGTextFollowsTheHeader(t *testing.T) {
-	eachOutput(t, "plain.png", func(t *testing.T, path string, write func(Clip)) {
+	eachOutput(t, "plain.png", func(t *testing.T, path string, write func(Video)) {
 		for text, want := range map[string]string{"café": "\x0ftEXtparameters\x00caf\xe9", "雨": "\x12iTXtparameters\x00\x00\x00\x00\x00雨"} {
 			write(clipFor(path, text))
 			if data := testenv.Must(os.ReadFile(path))(t); !strings.HasPrefix(string(data[36:]), want) {

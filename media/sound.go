@@ -10,16 +10,16 @@ import (
 	"time"
 )
 
-// Sound is samples from -1 to 1, the channels of each instant side by side.
-type Sound struct {
+// Audio is samples from -1 to 1, the channels of each instant side by side.
+type Audio struct {
 	Rate, Channels int
 	Samples        []float32
 	Speakers       uint32 // the channel mask, as WAV has it, or 0
 }
 
 // Audio reads the start of a file's audio, at its own rate and with its own channels. All but plain WAV needs ffmpeg.
-func (r Reader) Audio(ctx context.Context, path string, atMost time.Duration) (*Sound, error) {
-	return withFile(path, func(file span) (*Sound, error) {
+func (r Reader) Audio(ctx context.Context, path string, atMost time.Duration) (*Audio, error) {
+	return withFile(path, func(file span) (*Audio, error) {
 		sound, err := r.readWAV(bufio.NewReaderSize(file, 1<<16), atMost)
 		if errors.Is(err, errNotPlainWAV) {
 			sound, err = r.decodeSound(ctx, atMost, localInput(path))
@@ -32,7 +32,7 @@ func (r Reader) Audio(ctx context.Context, path string, atMost time.Duration) (*
 }
 
 // decodeSound has ffmpeg decode the first sound of its input.
-func (r Reader) decodeSound(ctx context.Context, atMost time.Duration, args []string) (sound *Sound, err error) {
+func (r Reader) decodeSound(ctx context.Context, atMost time.Duration, args []string) (sound *Audio, err error) {
 	args = append(args, words("-map 0:a:0 -t %f -map_metadata -1 -c:a pcm_f32le -f wav pipe:1", atMost.Seconds()+1)...)
 	err = readFFmpeg(ctx, args, func(wav io.Reader) (err error) {
 		sound, err = r.readWAV(wav, atMost)
@@ -58,13 +58,13 @@ var usualSpeakers = map[int]uint32{3: 0x7, 4: 0x33, 5: 0x37, 6: 0x3f, 7: 0x70f, 
 const stereoSpeakers = 0x3
 
 // NeedsDownmix reports whether there are other channels than one, or left and right.
-func (s *Sound) NeedsDownmix() bool {
+func (s *Audio) NeedsDownmix() bool {
 	const bassOrCenter = 0xc
 	return s.Channels > 2 || s.Channels == 2 && s.Speakers&stereoSpeakers != stereoSpeakers && s.Speakers&bassOrCenter != 0
 }
 
 // Stereo doubles one channel, and mixes others down by their mask, so that they cannot clip. It gives stereo back as it is.
-func (s *Sound) Stereo() *Sound {
+func (s *Audio) Stereo() *Audio {
 	if s.Channels == 2 && !s.NeedsDownmix() {
 		return s
 	}
@@ -89,11 +89,11 @@ func (s *Sound) Stereo() *Sound {
 			mixed[i] += v * gains[channel][i%2] / max(sums[0], sums[1])
 		}
 	}
-	return &Sound{Rate: s.Rate, Channels: 2, Samples: mixed}
+	return &Audio{Rate: s.Rate, Channels: 2, Samples: mixed}
 }
 
 // within mixes a sound down if it has more channels than a format takes.
-func (s *Sound) within(channels int) *Sound {
+func (s *Audio) within(channels int) *Audio {
 	if s.Channels > channels {
 		return s.Stereo()
 	}
@@ -102,7 +102,7 @@ func (s *Sound) within(channels int) *Sound {
 
 // Resampled uses a sinc under a Hann window, with torchaudio's defaults. At its own rate the sound comes back as it is.
 // The weights are computed where they are used, since a table of them is huge for rates with no common factor.
-func (s *Sound) Resampled(rate int) *Sound {
+func (s *Audio) Resampled(rate int) *Audio {
 	if rate == s.Rate {
 		return s
 	}
@@ -122,11 +122,11 @@ func (s *Sound) Resampled(rate int) *Sound {
 			}
 		}
 	}
-	return &Sound{Rate: rate, Channels: s.Channels, Samples: out, Speakers: s.Speakers}
+	return &Audio{Rate: rate, Channels: s.Channels, Samples: out, Speakers: s.Speakers}
 }
 
 // pcm16 has the scale of readWAV, so that 16-bit sound is written as it was read.
-func (s *Sound) pcm16() []int16 {
+func (s *Audio) pcm16() []int16 {
 	pcm := make([]int16, len(s.Samples))
 	for i, v := range s.Samples {
 		pcm[i] = int16(min(max(math.Round(float64(v)*(1<<15)), -math.MaxInt16), math.MaxInt16))

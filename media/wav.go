@@ -22,7 +22,7 @@ const maxSampleRate = 1 << 22
 var errNotPlainWAV = errors.New("it is not a WAV of integers or floats")
 
 // readWAV does not seek, and reads to the end where the length is that of a stream: 0 or more than there is.
-func (r Reader) readWAV(from io.Reader, atMost time.Duration) (*Sound, error) {
+func (r Reader) readWAV(from io.Reader, atMost time.Duration) (*Audio, error) {
 	header := make([]byte, 12)
 	if _, err := io.ReadFull(from, header); err != nil || formatOf(spanOf(header)) != "WAV" {
 		return nil, errNotPlainWAV
@@ -57,11 +57,11 @@ func (r Reader) readWAV(from io.Reader, atMost time.Duration) (*Sound, error) {
 	}
 }
 
-func (r Reader) readSamples(from io.Reader, format []byte, atMost time.Duration) (*Sound, error) {
+func (r Reader) readSamples(from io.Reader, format []byte, atMost time.Duration) (*Audio, error) {
 	if len(format) < 16 {
 		return nil, errNotPlainWAV
 	}
-	s := &Sound{Channels: int(le.Uint16(format[2:])), Rate: int(le.Uint32(format[4:]))}
+	s := &Audio{Channels: int(le.Uint16(format[2:])), Rate: int(le.Uint32(format[4:]))}
 	if s.Channels < 1 || s.Rate < 1 || s.Rate > maxSampleRate {
 		return nil, fmt.Errorf("this WAV is damaged: it claims %d channels at %d Hz", s.Channels, s.Rate)
 	}
@@ -131,7 +131,7 @@ func pack(values ...any) (data []byte) {
 }
 
 // waveFormat describes the sound as 16-bit integers.
-func (s *Sound) waveFormat() []byte {
+func (s *Audio) waveFormat() []byte {
 	instant := 2 * s.Channels
 	format := pack(uint16(wavIntegers), uint16(s.Channels), uint32(s.Rate), uint32(s.Rate*instant), uint16(instant), uint16(16))
 	if s.Speakers == 0 || !s.NeedsDownmix() {
@@ -142,7 +142,7 @@ func (s *Sound) waveFormat() []byte {
 	return append(format, pack(uint16(22), uint16(16), s.Speakers, []byte(pcmGUID))...)
 }
 
-func (s *Sound) writeWAV(w io.Writer, comment string) error {
+func (s *Audio) writeWAV(w io.Writer, comment string) error {
 	_, err := w.Write(riffChunk("RIFF", []byte("WAVE"), riffChunk("fmt ", s.waveFormat()), riffChunk("data", pack(s.pcm16())), riffInfo(comment)))
 	return err
 }

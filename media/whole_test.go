@@ -14,7 +14,7 @@ import (
 
 func saveBlank(t *testing.T, path string) error {
 	frames := slices.Repeat([]image.Image{image.NewRGBA(image.Rect(0, 0, 32, 32))}, 3)
-	return testenv.Must(ParseOutput(path))(t).Save(t.Context(), ClipOf(frames, 24, nil))
+	return testenv.Must(ParseOutput(path))(t).Save(t.Context(), VideoOf(frames, 24, nil))
 }
 
 var encodedNames = []string{"a.mp4", "a.webm", "a.gif", "a.webp"}

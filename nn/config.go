@@ -23,8 +23,8 @@ func ReadConfig(text string, settings any) error {
 	return json.Unmarshal([]byte(cmp.Or(text, "{}")), settings)
 }
 
-// Within is an error unless a file's values for a setting all lie from low to high.
-func Within[T int | float32 | float64](setting string, low, high T, values ...T) error {
+// CheckRange is an error unless a file's values for a setting all lie from low to high.
+func CheckRange[T int | float32 | float64](setting string, low, high T, values ...T) error {
 	for _, value := range values {
 		if value < low || value > high || math.IsNaN(float64(value)) {
 			return fmt.Errorf("its %s is %v, outside the limits of %v and %v", setting, value, low, high)
@@ -33,8 +33,10 @@ func Within[T int | float32 | float64](setting string, low, high T, values ...T)
 	return nil
 }
 
-// CheckBase is Within for the base of a rotation's frequencies.
-func CheckBase(values ...float64) error { return Within("base of the rotation", 1, 1e12, values...) }
+// CheckRoPETheta is Within for the base of a rotation's frequencies.
+func CheckRoPETheta(values ...float64) error {
+	return CheckRange("base of the rotation", 1, 1e12, values...)
+}
 
 // CheckEpsilon is Within for what a norm adds to the variance.
-func CheckEpsilon(value float32) error { return Within("epsilon", 1e-20, 0.1, value) }
+func CheckEpsilon(value float32) error { return CheckRange("epsilon", 1e-20, 0.1, value) }

@@ -11,7 +11,7 @@ type Conv struct {
 // Forward maps [time, rows, columns, in] to [time, rows, columns, out].
 func (c *Conv) Forward(x *ggml.Tensor, window ggml.Window) *ggml.Tensor {
 	y := x.Conv(Kernel(c.Weight), window)
-	return y.Add(Channels(c.Bias, y))
+	return y.Add(PerChannel(c.Bias, y))
 }
 
 // Kernel turns PyTorch's [out, in, kernel...] into [out, time, rows, columns, in].
@@ -32,7 +32,7 @@ func Conv1D(x, weight *ggml.Tensor, dilation int) *ggml.Tensor {
 // Forward1D is Conv1D with the bias.
 func (c *Conv) Forward1D(x *ggml.Tensor, dilation int) *ggml.Tensor {
 	y := Conv1D(x, c.Weight, dilation)
-	return y.Add(Channels(c.Bias, y))
+	return y.Add(PerChannel(c.Bias, y))
 }
 
 // Upsample1D is the transposed convolution, with a weight [in, out, size], that maps [length, in] to
@@ -49,5 +49,5 @@ func (c *Conv) Upsample1D(x *ggml.Tensor, stride int) *ggml.Tensor {
 		Permute(3, 1, 2, 0).Reshape(stride*out, 1, 1, taps, in)
 	y := x.Reshape(1, 1, -1, x.Dim(-1)).Conv(kernel, ggml.Window{Before: [3]int{2: reach}, After: [3]int{2: reach}})
 	y = y.Reshape(-1, out)
-	return y.Add(Channels(c.Bias, y))
+	return y.Add(PerChannel(c.Bias, y))
 }

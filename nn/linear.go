@@ -19,12 +19,12 @@ type Linear struct {
 // Forward maps [..., in] to [..., out].
 func (l *Linear) Forward(x *ggml.Tensor) *ggml.Tensor {
 	y := l.Projection.Forward(x)
-	return y.Add(Channels(l.Bias, y))
+	return y.Add(PerChannel(l.Bias, y))
 }
 
-// Channels checks that a weight has one value for each channel of x, its innermost axis, and returns it.
+// PerChannel checks that a weight has one value for each channel of x, its innermost axis, and returns it.
 // Broadcasting alone would let a weight of the wrong shape through.
-func Channels(weight, x *ggml.Tensor) *ggml.Tensor { return weight.RequireShape(x.Dim(-1)) }
+func PerChannel(weight, x *ggml.Tensor) *ggml.Tensor { return weight.RequireShape(x.Dim(-1)) }
 
 // Modulation is a few vectors that condition a layer: shifts, scales and gates.
 type Modulation struct {

@@ -12,7 +12,7 @@ import (
 func TestGroupNormOfManyValuesWithALargeMean(t *testing.T) {
 	const groups, size, channels, eps = 2, 3, 6, 0.1
 	gain, bias := []float32{1, 2, 3, -1, -2, 0.5}, []float32{0, 1, 0, 2, 0, -3}
-	n := GroupNorm{Gain: ggml.Const(gain, channels), Bias: ggml.Const(bias, channels)}
+	n := GroupNorm{Weight: ggml.Const(gain, channels), Bias: ggml.Const(bias, channels)}
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, pixels := range []int{1, 257, 13 * 19, 1 << 19} {
 		x, count := make([]float32, pixels*channels), float64(pixels*size)

@@ -15,7 +15,7 @@ func (c *Conv) Forward2D(x *ggml.Tensor) *ggml.Tensor {
 		w = w.Reshape(w.Dim(0), w.Dim(1))
 	}
 	y := x.MatMul(w)
-	return y.Add(Channels(c.Bias, y))
+	return y.Add(PerChannel(c.Bias, y))
 }
 
 // Upsample2D is Forward2D of the picture with each row and column doubled. The bias may be nil.

@@ -44,7 +44,7 @@ func (c *Clip) SaveContext(ctx context.Context, path string) error {
 	if err := cmp.Or(ended(ctx), checkImages(c.Frames...), c.Sound.check()); err != nil {
 		return err
 	}
-	clip := media.ClipOf(c.Frames, c.FPS, c.Sound.forMedia())
+	clip := media.VideoOf(c.Frames, c.FPS, c.Sound.forMedia())
 	clip.Parameters = c.Parameters
 	inputs := append(newInputFiles(c.path), c.inputs...)
 	out, err := newOutputs(ctx, Files{Path: path}, clip.Contents(), inputs)

@@ -143,8 +143,8 @@ func checkRoom(path string, size int64) error {
 }
 
 func (c Conversion) explain(plan *weights.Conversion, to ggml.Type) {
-	if plan.Requantised > 0 {
-		c.noticef("%d matrices are quantised already, and the errors add up; a BF16 or F16 file would give a better result", plan.Requantised)
+	if plan.Requantized > 0 {
+		c.noticef("%d matrices are quantised already, and the errors add up; a BF16 or F16 file would give a better result", plan.Requantized)
 	}
 	if plan.Ragged > 0 {
 		c.noticef("%d matrices keep their values, because %s needs rows that are a multiple of %d", plan.Ragged, to, to.BlockValues())

@@ -112,7 +112,7 @@ func (p *Pipeline) pixels(ctx context.Context, j *job, picture image.Image, crf 
 	if p.animator == nil {
 		return media.CoverSmooth(picture, size.X, size.Y), nil
 	}
-	compressed, err := media.ThroughH264(ctx, shrunkForH264(picture, crf), crf)
+	compressed, err := media.H264RoundTrip(ctx, shrunkForH264(picture, crf), crf)
 	if errors.Is(err, media.ErrNoFFmpeg) {
 		j.noticef("%v, so given pictures skip the H.264 pass that makes them look like video, and may move less", err)
 		compressed = picture

@@ -122,7 +122,7 @@ func (r *InputReader) Audio(ctx context.Context, path string, seconds float64) (
 		return nil, fault.Errorf(ErrRequest, "%v seconds of audio cannot be read; use a positive number", seconds)
 	}
 	atMost := time.Duration(min(seconds, maxAudioSeconds) * float64(time.Second))
-	sound, sum, err := readInput(ctx, r, path, func(reader media.Reader) (*media.Sound, error) { return reader.Audio(ctx, path, atMost) })
+	sound, sum, err := readInput(ctx, r, path, func(reader media.Reader) (*media.Audio, error) { return reader.Audio(ctx, path, atMost) })
 	if err != nil {
 		return nil, err
 	}
@@ -142,11 +142,11 @@ func (r *InputReader) VideoEnd(ctx context.Context, path string, frames int) (*C
 	if frames < 1 || frames >= maxFrames {
 		return nil, fault.Errorf(ErrRequest, "the number of frames to continue from is %d; use 1 to %d", frames, maxFrames-1)
 	}
-	end, sum, err := readInput(ctx, r, path, func(reader media.Reader) (*media.ClipEnd, error) { return reader.VideoEnd(ctx, path, frames) })
+	end, sum, err := readInput(ctx, r, path, func(reader media.Reader) (*media.VideoEnd, error) { return reader.VideoEnd(ctx, path, frames) })
 	if err != nil {
 		return nil, err
 	}
-	clip := &Clip{Frames: end.Frames, FPS: end.FPS, Sound: soundOf(end.Sound), path: path, sha256: sum}
+	clip := &Clip{Frames: end.Frames, FPS: end.FPS, Sound: soundOf(end.Audio), path: path, sha256: sum}
 	r.held += len(clip.Frames)*media.FootprintOf(clip.Frames[0]).Held + clip.Sound.bytes()
 	return clip, nil
 }

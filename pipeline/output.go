@@ -64,7 +64,7 @@ func (p *Pipeline) DecodeFile(ctx context.Context, request Request, latents *Lat
 func (p *Pipeline) DecodeFiles(ctx context.Context, request Request, latents *Latents, files Files) error {
 	files.Count = 1
 	_, err := withLatents(ctx, p, request, latents, func(j *job) (any, error) {
-		if output, err := media.ParseOutput(files.Path); err == nil && output.Kind == media.Audio {
+		if output, err := media.ParseOutput(files.Path); err == nil && output.Kind == media.KindAudio {
 			j.NoFrames = true
 		}
 		out, err := newOutputs(ctx, files, p.contents(&j.Request), slices.Concat(latents.inputs, p.inputsOf(j)))
@@ -85,7 +85,7 @@ func (p *Pipeline) DecodeFiles(ctx context.Context, request Request, latents *La
 
 func (p *Pipeline) decodeTo(ctx context.Context, j *job, all decoders, latents []*Latents, out *outputs) error {
 	err := p.finish(ctx, j, all, latents, func(i int, sound *Sound, decode decodeFunc) error {
-		clip := media.Clip{Frames: out.contents.Frames, Size: image.Pt(out.contents.Width, out.contents.Height), FPS: j.FPS, Sound: sound.forMedia()}
+		clip := media.Video{Frames: out.contents.Frames, Size: image.Pt(out.contents.Width, out.contents.Height), FPS: j.FPS, Audio: sound.forMedia()}
 		if !out.NoParameters {
 			clip.Parameters = p.decodedParameters(latents[i])
 		}
@@ -108,7 +108,7 @@ func CheckOutput(ctx context.Context, path string) error {
 	}
 	output, err := media.ParseOutput(path)
 	if err == nil {
-		_, err = output.Check(ctx, media.Contents{Frames: 1, Width: 2, Height: 2, FPS: 1, Sound: output.Kind == media.Audio})
+		_, err = output.Check(ctx, media.Contents{Frames: 1, Width: 2, Height: 2, FPS: 1, Audio: output.Kind == media.KindAudio})
 	}
 	return outputError(ctx, path, err)
 }
@@ -133,10 +133,10 @@ func (p *Pipeline) resolveFiles(ctx context.Context, request Request, files File
 	if err != nil {
 		return Request{}, nil, outputError(ctx, files.Path, err)
 	}
-	if output.Kind == media.Picture && request.Frames == 0 {
+	if output.Kind == media.KindImage && request.Frames == 0 {
 		request.Frames = 1
 	}
-	request.NoFrames = request.NoFrames || output.Kind == media.Audio
+	request.NoFrames = request.NoFrames || output.Kind == media.KindAudio
 	j, err := p.resolve(request)
 	if err != nil {
 		return Request{}, nil, err
@@ -157,7 +157,7 @@ func (p *Pipeline) resolveFiles(ctx context.Context, request Request, files File
 // contents describes the clip of a resolved request.
 func (p *Pipeline) contents(r *Request) media.Contents {
 	size := p.outputSize(r)
-	contents := media.Contents{Frames: size.Frames, Width: size.Width, Height: size.Height, FPS: size.FPS, Sound: !r.NoSound}
+	contents := media.Contents{Frames: size.Frames, Width: size.Width, Height: size.Height, FPS: size.FPS, Audio: !r.NoSound}
 	if r.NoFrames {
 		contents.Frames = 0
 	}
@@ -165,7 +165,7 @@ func (p *Pipeline) contents(r *Request) media.Contents {
 }
 
 // saveWhileDecoding decodes on the caller's goroutine, which callbacks are promised, and saves on another.
-func saveWhileDecoding(ctx context.Context, out *outputs, result int, clip media.Clip, decode decodeFunc) error {
+func saveWhileDecoding(ctx context.Context, out *outputs, result int, clip media.Video, decode decodeFunc) error {
 	frames, saved := make(chan image.Image, clip.Frames), make(chan error, 1)
 	saving, abandon := context.WithCancel(ctx)
 	var saver sync.WaitGroup

@@ -147,7 +147,7 @@ func (o *outputs) leftOver(result int, paths []string) (stale []string) {
 }
 
 // save writes one result. The rules are applied again when it is whole, since the job may have taken hours.
-func (o *outputs) save(ctx context.Context, result int, clip media.Clip) error {
+func (o *outputs) save(ctx context.Context, result int, clip media.Video) error {
 	var stale []string
 	output := o.each[result]
 	output.BeforeCommit = func() (err error) {

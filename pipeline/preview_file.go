@@ -28,7 +28,7 @@ func (p *Pipeline) PreviewFile(ctx context.Context, request Request, path string
 		}
 	}
 	oneFrame := p.contents(&j.Request)
-	oneFrame.Frames, oneFrame.Sound = 1, false
+	oneFrame.Frames, oneFrame.Audio = 1, false
 	if _, err := newOutputs(ctx, Files{Path: path}, oneFrame, inputs); err != nil {
 		return nil, "", err
 	}

@@ -180,7 +180,7 @@ func (d *download) run(ctx context.Context, config Config) error {
 	config.noticef("downloading %s into %s", hub.Bytes(d.client.Missing(d.files...)), d.client.Cache)
 	var lines []string
 	for _, repo := range d.repos {
-		lines = append(lines, fmt.Sprintf("%s/%s has the licence: %s", d.client.Endpoint, repo.Name, cmp.Or(repo.Licence, "not stated; see its page")))
+		lines = append(lines, fmt.Sprintf("%s/%s has the licence: %s", d.client.Endpoint, repo.Name, cmp.Or(repo.License, "not stated; see its page")))
 	}
 	for _, line := range slices.Sorted(slices.Values(lines)) {
 		config.noticef("%s", line)

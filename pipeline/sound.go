@@ -20,18 +20,18 @@ type Sound struct {
 	sha256          string // of that file, in hex
 }
 
-func soundOf(s *media.Sound) *Sound {
+func soundOf(s *media.Audio) *Sound {
 	if s == nil {
 		return nil
 	}
 	return &Sound{SampleRate: s.Rate, Channels: s.Channels, Samples: s.Samples, speakers: s.Speakers, speakerChannels: s.Channels}
 }
 
-func (s *Sound) forMedia() *media.Sound {
+func (s *Sound) forMedia() *media.Audio {
 	if s == nil {
 		return nil
 	}
-	sound := &media.Sound{Rate: s.SampleRate, Channels: s.Channels, Samples: s.Samples}
+	sound := &media.Audio{Rate: s.SampleRate, Channels: s.Channels, Samples: s.Samples}
 	if s.Channels == s.speakerChannels { // a program may have mixed them anew
 		sound.Speakers = s.speakers
 	}

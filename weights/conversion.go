@@ -19,7 +19,7 @@ const ConvertedFrom = "reel.converted_from"
 type Conversion struct {
 	// Converted counts the tensors that change to the wanted type, Requantised those of them that were quantised
 	// before, and Ragged the matrices that stay because their rows are not whole blocks.
-	Converted, Requantised, Ragged int
+	Converted, Requantized, Ragged int
 
 	keys    ggufKeys
 	entries []entry
@@ -78,7 +78,7 @@ func NewConversion(s *Set, to ggml.Type) (*Conversion, error) {
 			e.to = to
 			c.Converted++
 			if (e.from.Quantized() || e.from == ggml.I8) && to.Quantized() {
-				c.Requantised++
+				c.Requantized++
 			}
 		}
 	}

@@ -45,7 +45,7 @@ type Update struct {
 
 // Matrix is stored either whole or as Up·Down. A kernel's axes are folded into its columns.
 type Matrix struct {
-	Whole    *ggml.Tensor
+	Full     *ggml.Tensor
 	Down, Up *ggml.Tensor // [rank, in, kernel...] and [out, rank, ones...]
 	// Core, unless nil, is the [rank, rank, kernel...] of a Tucker decomposition. Down then has no kernel.
 	Core       *ggml.Tensor
@@ -54,8 +54,8 @@ type Matrix struct {
 
 // Size gives the rows and columns of the matrix.
 func (m Matrix) Size() (rows, columns int) {
-	if m.Whole != nil {
-		return m.Whole.Dim(0), m.Whole.Len() / m.Whole.Dim(0)
+	if m.Full != nil {
+		return m.Full.Dim(0), m.Full.Len() / m.Full.Dim(0)
 	}
 	rank := m.Rank()
 	rows, columns = m.Up.Len()/rank, m.Down.Len()/rank
@@ -67,7 +67,7 @@ func (m Matrix) Size() (rows, columns int) {
 
 // Rank is that of the factors, or the most that a whole matrix can have.
 func (m Matrix) Rank() int {
-	if m.Whole != nil {
+	if m.Full != nil {
 		return min(m.Size())
 	}
 	return m.Down.Dim(0)

@@ -36,7 +36,7 @@ func (r roles) update(layer string) (u Update, err error) {
 		u.Second, second = r.lycoris("hada_w2", "hada_t2")
 		second = first && second && sameSize(u.Matrix, u.Second)
 	case r["diff"] != nil:
-		u.Kind, u.Whole = OneMatrix, r.take("diff")
+		u.Kind, u.Full = OneMatrix, r.take("diff")
 	case len(r) > 1 || r["diff_b"] == nil:
 		u.Kind = OneMatrix
 		u.Matrix, first = factored(Matrix{Down: r.take("down"), Up: r.take("up"), Core: r.take("mid")})
@@ -66,7 +66,7 @@ func sameSize(a, b Matrix) bool {
 // lycoris takes a matrix that is stored as NAME, or as NAME_a and NAME_b with perhaps a Tucker core.
 func (r roles) lycoris(name, core string) (Matrix, bool) {
 	if whole := r.take(name); whole != nil {
-		return Matrix{Whole: atLeast2D(whole)}, true
+		return Matrix{Full: atLeast2D(whole)}, true
 	}
 	m := Matrix{Up: r.take(name + "_a"), Down: r.take(name + "_b"), Core: r.take(core)}
 	m.Transposed = m.Core != nil

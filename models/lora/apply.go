@@ -53,7 +53,7 @@ func Apply(changes []Change, outputs []*ggml.Tensor) []*ggml.Tensor {
 // lowRank reports whether the change is nothing but a product of two factors.
 func (c Change) lowRank() bool {
 	u := c.update
-	return u.Kind == weights.OneMatrix && u.Whole == nil && u.Magnitude == nil && !c.layer.Transposed
+	return u.Kind == weights.OneMatrix && u.Full == nil && u.Magnitude == nil && !c.layer.Transposed
 }
 
 func allLowRank(changes []Change) bool {

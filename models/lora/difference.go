@@ -66,8 +66,8 @@ func kronecker(a, b *ggml.Tensor) *ggml.Tensor {
 
 // whole is [rows, columns].
 func whole(m weights.Matrix) *ggml.Tensor {
-	if m.Whole != nil {
-		return m.Whole.Reshape(m.Size())
+	if m.Full != nil {
+		return m.Full.Reshape(m.Size())
 	}
 	down, up := factorsOf(m)
 	return up.MatMul(down.Permute(1, 0))

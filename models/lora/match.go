@@ -63,7 +63,7 @@ func Match(file *weights.LoRA, strength float32, layers []models.Layer) (changes
 
 func biasChange(layer models.Layer, update weights.Update, strength float32) Change {
 	layer.Weight, layer.Transposed = layer.Bias, false
-	difference := weights.Update{Kind: weights.OneMatrix, Matrix: weights.Matrix{Whole: update.Bias}, Scale: update.BiasScale}
+	difference := weights.Update{Kind: weights.OneMatrix, Matrix: weights.Matrix{Full: update.Bias}, Scale: update.BiasScale}
 	return Change{layer: layer, update: difference, strength: strength}
 }
 
@@ -80,9 +80,9 @@ func check(u weights.Update, layer models.Layer) error {
 	}
 	switch itsRows, itsColumns := u.Size(); {
 	case itsRows == rows && itsColumns == columns:
-	case u.Kind == weights.OneMatrix && u.Whole == nil:
+	case u.Kind == weights.OneMatrix && u.Full == nil:
 		return fmt.Errorf("has the factors %v and %v, where the model's weight is [%d %d]", u.Up.Shape, u.Down.Shape, rows, columns)
-	case u.Kind == weights.OneMatrix && rows == 1 && u.Whole.Len() == columns: // GGUFs drop an outer axis of 1
+	case u.Kind == weights.OneMatrix && rows == 1 && u.Full.Len() == columns: // GGUFs drop an outer axis of 1
 	default:
 		return fmt.Errorf("is [%d %d], where the model's weight is [%d %d]", itsRows, itsColumns, rows, columns)
 	}

@@ -41,7 +41,7 @@ func (a *attention) forward(x, y *ggml.Tensor, xRope, yRope *rope) *ggml.Tensor 
 }
 
 func (a *attention) normedHeads(x, gain *ggml.Tensor) *ggml.Tensor {
-	return a.heads(rms(x.Autocast()).Mul(nn.Channels(gain, x)).Autocast())
+	return a.heads(rms(x.Autocast()).Mul(nn.PerChannel(gain, x)).Autocast())
 }
 
 // bypass is self-attention in which each token sees only itself.

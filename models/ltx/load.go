@@ -137,9 +137,9 @@ func (m *model) loadTransformer(set *weights.Set) error {
 	}
 	s := &t.settings
 	return cmp.Or(
-		nn.CheckBase(s.Theta),
-		nn.Within("last position", 1, 1e6, slices.Concat(s.VideoEnds[:], s.AudioEnds[:], s.ConnectorEnds[:])...),
-		nn.Within("timestep scale", 1e-3, 1e6, s.TimestepScale, s.GateTimestepScale),
+		nn.CheckRoPETheta(s.Theta),
+		nn.CheckRange("last position", 1, 1e6, slices.Concat(s.VideoEnds[:], s.AudioEnds[:], s.ConnectorEnds[:])...),
+		nn.CheckRange("timestep scale", 1e-3, 1e6, s.TimestepScale, s.GateTimestepScale),
 	)
 }
 

@@ -125,7 +125,7 @@ func (u *unet) residual(r *residual, x pictures, time *ggml.Tensor) pictures {
 	h := x.each(func(pass int, x *ggml.Tensor) *ggml.Tensor {
 		h := convolve(&r.Conv1, r.Norm1.Forward(x, u.groups, u.eps).SiLU(), 1)
 		row := min(pass, shifts.Dim(0)-1)
-		return h.Add(nn.Channels(shifts.Slice(0, row, row+1).Reshape(-1), h))
+		return h.Add(nn.PerChannel(shifts.Slice(0, row, row+1).Reshape(-1), h))
 	})
 	return x.each(func(pass int, x *ggml.Tensor) *ggml.Tensor {
 		if r.Shortcut != nil {

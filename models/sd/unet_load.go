@@ -58,7 +58,7 @@ func readUNetConfig(config string) (unetSettings, error) {
 			return s, fmt.Errorf("the UNet's %s is %v, which reel does not run", key, all[key])
 		}
 	}
-	return s, cmp.Or(nn.CheckEpsilon(s.Eps), nn.Within("number of groups", 1, 1024, s.Groups), nn.Within("sample_size", 1, 1024, s.Side...))
+	return s, cmp.Or(nn.CheckEpsilon(s.Eps), nn.CheckRange("number of groups", 1, 1024, s.Groups), nn.CheckRange("sample_size", 1, 1024, s.Side...))
 }
 
 func (m *model) loadUNet(set *weights.Set) error {

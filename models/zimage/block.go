@@ -36,7 +36,7 @@ func (m *modulatedBlock) at(time *ggml.Tensor) *block {
 		} else {
 			factor = factor.Scale(2).Sigmoid().Scale(2).Shift(-1) // tanh
 		}
-		*gain = factor.Mul(nn.Channels(*gain, factor))
+		*gain = factor.Mul(nn.PerChannel(*gain, factor))
 	}
 	return &b
 }
@@ -44,7 +44,7 @@ func (m *modulatedBlock) at(time *ggml.Tensor) *block {
 // sequence is the tokens of one pass, [tokens, width], with the tables that turn them, [tokens, 1, head size/2].
 type sequence struct{ x, cos, sin *ggml.Tensor }
 
-func norm(x, gain *ggml.Tensor) *ggml.Tensor { return x.RMSNorm(normEps).Mul(nn.Channels(gain, x)) }
+func norm(x, gain *ggml.Tensor) *ggml.Tensor { return x.RMSNorm(normEps).Mul(nn.PerChannel(gain, x)) }
 
 // forward takes each pass through the block.
 func (b *block) forward(passes []sequence) {

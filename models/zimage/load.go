@@ -76,7 +76,7 @@ func (m *model) loadTransformer(set *weights.Set) (err error) {
 		return fmt.Errorf("its axes_dims of %v do not fit heads of %d", s.Axes, size)
 	}
 	m.presets, err = presets(set)
-	return cmp.Or(err, nn.CheckBase(t.settings.Theta), nn.Within("timestep scale", 1e-3, 1e6, t.settings.TimeScale))
+	return cmp.Or(err, nn.CheckRoPETheta(t.settings.Theta), nn.CheckRange("timestep scale", 1e-3, 1e6, t.settings.TimeScale))
 }
 
 func (m *model) loadQwen(set *weights.Set) (err error) {
@@ -86,7 +86,7 @@ func (m *model) loadQwen(set *weights.Set) (err error) {
 	}
 	m.layers = slices.Concat(m.layers, layers, []models.Layer{
 		{Part: models.TextEncoder, Names: []string{"embed_tokens"}, Weight: m.qwen.Embedding.Table},
-		{Part: models.TextEncoder, Names: []string{"norm"}, Weight: m.qwen.FinalNorm.Gain},
+		{Part: models.TextEncoder, Names: []string{"norm"}, Weight: m.qwen.FinalNorm.Weight},
 	})
 	if len(m.qwen.Embedding.Table.Shape) == 2 && m.qwen.Width() != m.transformer.TextGain.Len() {
 		return fmt.Errorf("this Qwen3 has a width of %d, and the diffusion model needs %d (Qwen3 4B has 2560)", m.qwen.Width(), m.transformer.TextGain.Len())

@@ -32,7 +32,7 @@ func presets(set *weights.Set) ([]models.Preset, error) {
 		slices.Reverse(both)
 	}
 	both[0].Shift = cmp.Or(scheduler.Shift, both[0].Shift)
-	return both, nn.Within("schedule's shift", 0.01, 100, both[0].Shift)
+	return both, nn.CheckRange("schedule's shift", 0.01, 100, both[0].Shift)
 }
 
 func (m *model) Presets() []models.Preset { return m.presets }

@@ -73,7 +73,7 @@ func Load(set *weights.Set, scaling Scaling) (*VAE, error) {
 	}
 	nn.Discard(set.Tensors, prefix+"loss.", prefix+"model_ema.") // left from training
 	return v, cmp.Or(
-		nn.Within("number of levels", 1, nn.MaxLevels, len(v.Decoder.Levels)), nn.Within("number of groups", 1, 1024, v.settings.Groups),
-		nn.Within("scaling_factor", 1e-3, 1e3, v.settings.Scale), nn.Within("shift_factor", -1e3, 1e3, v.settings.Shift),
+		nn.CheckRange("number of levels", 1, nn.MaxLevels, len(v.Decoder.Levels)), nn.CheckRange("number of groups", 1, 1024, v.settings.Groups),
+		nn.CheckRange("scaling_factor", 1e-3, 1e3, v.settings.Scale), nn.CheckRange("shift_factor", -1e3, 1e3, v.settings.Shift),
 	)
 }

@@ -44,14 +44,14 @@ func Load(tensors nn.Tensors, settings Settings) (*VAE, error) {
 	if v.Encoder != nil {
 		levels = append(levels, len(v.Encoder.Levels))
 	}
-	return v, cmp.Or(nn.Within("number of levels", 1, nn.MaxLevels, levels...), v.Vocoder.check())
+	return v, cmp.Or(nn.CheckRange("number of levels", 1, nn.MaxLevels, levels...), v.Vocoder.check())
 }
 
 // Decode maps normalised tokens [T, channels] to a log-mel spectrogram [4T-3, bands, 2] at 100 frames a second,
 // and that to a stereo waveform [samples, 2] at SampleRate.
 func (v *VAE) Decode(tokens *ggml.Tensor) (mel, waveform *ggml.Tensor) {
 	d := &v.Decoder
-	x := tokens.Mul(nn.Channels(v.Std, tokens)).Add(nn.Channels(v.Mean, tokens))
+	x := tokens.Mul(nn.PerChannel(v.Std, tokens)).Add(nn.PerChannel(v.Mean, tokens))
 	x = d.In.forward(x.Reshape(1, x.Dim(0), -1, LatentBands).Permute(0, 1, 3, 2))
 	x = d.Second.forward(d.First.forward(x))
 	for _, level := range slices.Backward(d.Levels) {

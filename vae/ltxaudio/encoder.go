@@ -31,5 +31,5 @@ func (v *VAE) Encode(mel *ggml.Tensor) *ggml.Tensor {
 	}
 	x = e.Out.forward(activate(e.Second.forward(e.First.forward(x))))
 	tokens := x.Slice(-1, 0, x.Dim(-1)/2).Permute(0, 1, 3, 2).Reshape((mel.Dim(0)+3)/4, -1) // the other half is the variance
-	return tokens.Sub(nn.Channels(v.Mean, tokens)).Div(nn.Channels(v.Std, tokens))
+	return tokens.Sub(nn.PerChannel(v.Mean, tokens)).Div(nn.PerChannel(v.Std, tokens))
 }

@@ -55,8 +55,8 @@ func (s generatorSettings) check() error {
 		product *= float64(stride)
 	}
 	return cmp.Or(
-		nn.Within("vocoder's stride", 1, 64, s.Strides...), nn.Within("product of the vocoder's strides", 1, 4096, product),
-		nn.Within("vocoder's dilation", 1, 1024, slices.Concat(s.Dilations...)...),
+		nn.CheckRange("vocoder's stride", 1, 64, s.Strides...), nn.CheckRange("product of the vocoder's strides", 1, 4096, product),
+		nn.CheckRange("vocoder's dilation", 1, 1024, slices.Concat(s.Dilations...)...),
 	)
 }
 
@@ -155,7 +155,7 @@ type snake struct {
 
 func (s *snake) forward(x *ggml.Tensor) *ggml.Tensor {
 	const taps = 12
-	alpha, beta := nn.Channels(s.LogAlpha, x).Exp(), nn.Channels(s.LogBeta, x).Exp().Shift(1e-9)
+	alpha, beta := nn.PerChannel(s.LogAlpha, x).Exp(), nn.PerChannel(s.LogBeta, x).Exp().Shift(1e-9)
 	x = x.Filter(s.Up.Reshape(taps).Flip(0).Scale(2), ggml.Rate{Up: 2, Down: 1, Before: taps / 2})
 	x = x.Mul(alpha).Sin().Square().Div(beta).Add(x)
 	return x.Filter(s.Down.Reshape(taps), ggml.Rate{Up: 1, Down: 2, Before: taps/2 - 1})

@@ -67,9 +67,9 @@ func alternate(blocks []block) bool {
 }
 
 func (v *VAE) normalised(x *ggml.Tensor) *ggml.Tensor {
-	return x.Sub(nn.Channels(v.Mean, x)).Div(nn.Channels(v.Std, x))
+	return x.Sub(nn.PerChannel(v.Mean, x)).Div(nn.PerChannel(v.Std, x))
 }
 
 func (v *VAE) restored(latent *ggml.Tensor) *ggml.Tensor {
-	return latent.Mul(nn.Channels(v.Std, latent)).Add(nn.Channels(v.Mean, latent))
+	return latent.Mul(nn.PerChannel(v.Std, latent)).Add(nn.PerChannel(v.Mean, latent))
 }

@@ -282,8 +282,8 @@ func TestUnsafeNamesAreNotListed(t *testing.T) {
 		h.Repos[repo][name] = "x"
 	}
 	listed := testenv.Must(c.List(t.Context(), repo))(t)
-	if got := slices.Sorted(maps.Keys(listed.Files)); !slices.Equal(got, slices.Sorted(maps.Keys(contents))) || listed.Licence != "test-licence" {
-		t.Errorf("got %q under %q", got, listed.Licence)
+	if got := slices.Sorted(maps.Keys(listed.Files)); !slices.Equal(got, slices.Sorted(maps.Keys(contents))) || listed.License != "test-licence" {
+		t.Errorf("got %q under %q", got, listed.License)
 	}
 }
 
@@ -315,8 +315,8 @@ func TestRealHub(t *testing.T) {
 	c := testenv.Must(FromEnv())(t)
 	listed := testenv.Must(c.List(t.Context(), "sentence-transformers/all-MiniLM-L6-v2"))(t)
 	files := []File{listed.Files["config.json"], listed.Files[large]}
-	if err := c.Fetch(t.Context(), files, quiet); err != nil || listed.Licence != "apache-2.0" {
-		t.Fatal(listed.Licence, err)
+	if err := c.Fetch(t.Context(), files, quiet); err != nil || listed.License != "apache-2.0" {
+		t.Fatal(listed.License, err)
 	}
 	if err := errors.Join(os.Truncate(c.blob(files[1]), 80e6), os.Rename(c.blob(files[1]), c.partial(files[1]))); err != nil {
 		t.Fatal(err)

@@ -14,7 +14,7 @@ import (
 // Repo is the main branch of a repository, as the hub lists it.
 type Repo struct {
 	Name    string // as the hub spells it
-	Licence string // from its model card, or ""
+	License string // from its model card, or ""
 	Files   map[string]File
 	commit  string
 }
@@ -65,7 +65,7 @@ func (c *Client) List(ctx context.Context, name string) (*Repo, error) {
 	}
 	for _, key := range []string{"license", "license_name"} { // the second explains "other"
 		if licence := info.Card[key]; licence != nil {
-			repo.Licence = licenceName.FindString(strings.Trim(fmt.Sprint(licence), "[]")) // it may be a list
+			repo.License = licenceName.FindString(strings.Trim(fmt.Sprint(licence), "[]")) // it may be a list
 		}
 	}
 	const maxPages = 100 // of 1000 files

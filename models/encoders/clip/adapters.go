@@ -14,7 +14,7 @@ func (e *Encoder) AdapterLayers(part models.Part) (layers []models.Layer) {
 		layers = append(layers, layer)
 	}
 	linear := func(l *nn.Linear) models.Layer { return models.Layer{Weight: l.Weight, Bias: l.Bias} }
-	norm := func(n nn.LayerNorm) models.Layer { return models.Layer{Weight: n.Gain, Bias: n.Bias} }
+	norm := func(n nn.LayerNorm) models.Layer { return models.Layer{Weight: n.Weight, Bias: n.Bias} }
 	for i := range e.Layers {
 		l, at := &e.Layers[i], fmt.Sprintf("encoder.layers.%d.", i)
 		for j, projection := range []*nn.Linear{l.Query, l.Key, l.Value, &l.Out} {
@@ -31,7 +31,7 @@ func (e *Encoder) AdapterLayers(part models.Part) (layers []models.Layer) {
 		add(linear(&l.Up), at+"mlp.fc1")
 		add(linear(&l.Down), at+"mlp.fc2")
 		add(norm(l.AttentionNorm), at+"layer_norm1")
-		add(norm(l.FeedNorm), at+"layer_norm2")
+		add(norm(l.MLPNorm), at+"layer_norm2")
 	}
 	add(norm(e.Norm), "final_layer_norm")
 	add(models.Layer{Weight: e.Tokens, Table: true}, "embeddings.token_embedding")

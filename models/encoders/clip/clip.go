@@ -31,9 +31,9 @@ type layer struct {
 	Value *nn.Linear `weight:"self_attn.v_proj"`
 	Out   nn.Linear  `weight:"self_attn.out_proj"`
 
-	FeedNorm nn.LayerNorm `weight:"layer_norm2"`
-	Up       nn.Linear    `weight:"mlp.fc1"`
-	Down     nn.Linear    `weight:"mlp.fc2"`
+	MLPNorm nn.LayerNorm `weight:"layer_norm2"`
+	Up      nn.Linear    `weight:"mlp.fc1"`
+	Down    nn.Linear    `weight:"mlp.fc2"`
 }
 
 // Width is the number of values in a token's state.
@@ -54,7 +54,7 @@ func (e *Encoder) forward(l *layer, x *ggml.Tensor) *ggml.Tensor {
 	q, k, v := l.project(l.AttentionNorm.Forward(x))
 	split := func(t *ggml.Tensor) *ggml.Tensor { return t.RequireShape(x.Shape...).Reshape(x.Dim(0), e.heads, -1) }
 	x = x.Add(l.Out.Forward(ggml.Attention(split(q), split(k), split(v), ggml.AttentionOptions{Causal: true}).Reshape(x.Shape...)))
-	wide := l.Up.Forward(l.FeedNorm.Forward(x))
+	wide := l.Up.Forward(l.MLPNorm.Forward(x))
 	if e.quickGELU {
 		const slope = 1.702 // t·sigmoid(slope·t), in a form that fuses
 		return x.Add(l.Down.Forward(wide.Scale(slope).SiLU().Scale(1 / slope)))

@@ -14,13 +14,13 @@ import (
 type Model struct {
 	Embedding llm.Embedding `weight:"token_embd"`
 	Layers    []layer       `weight:"blk"`
-	FinalNorm llm.Norm      `weight:"output_norm"`
+	FinalNorm llm.RMSNorm   `weight:"output_norm"`
 
 	settings settings
 }
 
 type settings struct {
-	llm.Norming
+	llm.NormConfig
 	localBase, globalBase float64 // of the rotation's frequencies
 	globalStretch         float64 // global layers divide positions by this
 	globalEvery           int
@@ -29,12 +29,12 @@ type settings struct {
 
 type layer struct {
 	Attention   llm.Attention   `weight:""`
-	OutNorm     llm.Norm        `weight:"post_attention_norm"`
+	OutNorm     llm.RMSNorm     `weight:"post_attention_norm"`
 	FeedForward llm.FeedForward `weight:""`
-	DownNorm    llm.Norm        `weight:"post_ffw_norm"`
+	DownNorm    llm.RMSNorm     `weight:"post_ffw_norm"`
 }
 
-func (l *layer) forward(x *ggml.Tensor, rotation llm.Rotation, norming llm.Norming) *ggml.Tensor {
+func (l *layer) forward(x *ggml.Tensor, rotation llm.RoPE, norming llm.NormConfig) *ggml.Tensor {
 	x = x.Add(l.OutNorm.Forward(l.Attention.Forward(x, rotation, norming), norming))
 	return x.Add(l.DownNorm.Forward(l.FeedForward.Forward(x, (*ggml.Tensor).GELU, norming), norming))
 }
@@ -47,16 +47,16 @@ func (m *Model) States(ids []int32) []*ggml.Tensor {
 	x := m.Embedding.Forward(ids)
 	x = x.Scale(float32(math.Sqrt(float64(x.Dim(1)))))
 
-	local := m.Layers[0].Attention.Rotation(len(ids), m.settings.localBase, 1)
-	global := m.Layers[0].Attention.Rotation(len(ids), m.settings.globalBase, m.settings.globalStretch)
+	local := m.Layers[0].Attention.RoPE(len(ids), m.settings.localBase, 1)
+	global := m.Layers[0].Attention.RoPE(len(ids), m.settings.globalBase, m.settings.globalStretch)
 	var states []*ggml.Tensor
 	for i := range m.Layers {
 		states = append(states, x)
 		if (i+1)%m.settings.globalEvery == 0 {
-			x = m.Layers[i].forward(x, global, m.settings.Norming)
+			x = m.Layers[i].forward(x, global, m.settings.NormConfig)
 		} else {
-			x = m.Layers[i].forward(x, local, m.settings.Norming)
+			x = m.Layers[i].forward(x, local, m.settings.NormConfig)
 		}
 	}
-	return append(states, m.FinalNorm.Forward(x, m.settings.Norming))
+	return append(states, m.FinalNorm.Forward(x, m.settings.NormConfig))
 }

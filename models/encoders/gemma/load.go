@@ -31,7 +31,7 @@ func Load(set *weights.Set) (*Model, error) {
 		return nil, fmt.Errorf("it is %s, not Gemma 3", name)
 	}
 	m := &Model{settings: settings{
-		Norming: llm.Norming{Eps: float32(set.Number("gemma3.attention.layer_norm_rms_epsilon", 1e-6))}, globalEvery: 6,
+		NormConfig: llm.NormConfig{Eps: float32(set.Number("gemma3.attention.layer_norm_rms_epsilon", 1e-6))}, globalEvery: 6,
 		localBase: set.Number("gemma3.rope.freq_base_swa", 1e4), globalBase: set.Number("gemma3.rope.freq_base", 1e6),
 		globalStretch: set.Number("gemma3.rope.scaling.factor", 8), window: int(set.Number("gemma3.attention.sliding_window", 1024)),
 	}}
@@ -47,7 +47,7 @@ func Load(set *weights.Set) (*Model, error) {
 		if layers, err = m.settings.readConfig(set.Text("config")); err != nil {
 			return nil, err
 		}
-		m.settings.GainOffset = 1 // Hugging Face stores each gain less 1
+		m.settings.WeightOffset = 1 // Hugging Face stores each gain less 1
 		rename(set.Tensors, prefix)
 	}
 	nn.Discard(set.Tensors, "output.weight", "lm_head.", "language_model.lm_head.",
@@ -60,8 +60,8 @@ func Load(set *weights.Set) (*Model, error) {
 	}
 	s := &m.settings
 	return m, cmp.Or(
-		nn.CheckEpsilon(s.Eps), nn.CheckBase(s.localBase, s.globalBase), nn.Within("scaling of positions", 1, 1e6, s.globalStretch),
-		nn.Within("sliding window", 1, 1<<24, s.window), nn.Within("pattern of layers", 1, nn.MaxDepth, s.globalEvery),
+		nn.CheckEpsilon(s.Eps), nn.CheckRoPETheta(s.localBase, s.globalBase), nn.CheckRange("scaling of positions", 1, 1e6, s.globalStretch),
+		nn.CheckRange("sliding window", 1, 1<<24, s.window), nn.CheckRange("pattern of layers", 1, nn.MaxDepth, s.globalEvery),
 	)
 }
 

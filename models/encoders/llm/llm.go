@@ -31,43 +31,43 @@ func (e Embedding) Forward(ids []int32) *ggml.Tensor {
 	return e.Table.Rows(ggml.Weight("", ggml.I32, ggml.Reinterpret[byte](ids), len(ids)))
 }
 
-// Norming is what all the norms of a model have in common.
-type Norming struct {
-	Eps        float32
-	GainOffset float32 // is added to the stored gains
+// NormConfig is what all the norms of a model have in common.
+type NormConfig struct {
+	Eps          float32
+	WeightOffset float32 // is added to the stored gains
 }
 
-// Norm is an RMS norm with a gain.
-type Norm struct {
-	Gain *ggml.Tensor `weight:"weight"`
+// RMSNorm is an RMS norm with a gain.
+type RMSNorm struct {
+	Weight *ggml.Tensor `weight:"weight"`
 }
 
 // Forward normalises the innermost axis.
-func (n Norm) Forward(x *ggml.Tensor, norming Norming) *ggml.Tensor {
-	gain := nn.Channels(n.Gain, x)
-	if norming.GainOffset != 0 {
-		gain = gain.Shift(norming.GainOffset)
+func (n RMSNorm) Forward(x *ggml.Tensor, norming NormConfig) *ggml.Tensor {
+	gain := nn.PerChannel(n.Weight, x)
+	if norming.WeightOffset != 0 {
+		gain = gain.Shift(norming.WeightOffset)
 	}
 	return x.RMSNorm(norming.Eps).Mul(gain)
 }
 
 // Attention is causal self-attention with a norm before it, and one on each head of the queries and keys.
 type Attention struct {
-	Norm      Norm          `weight:"attn_norm"`
+	Norm      RMSNorm       `weight:"attn_norm"`
 	Query     nn.Projection `weight:"attn_q"`
 	Key       nn.Projection `weight:"attn_k"`
 	Value     nn.Projection `weight:"attn_v"`
-	QueryNorm Norm          `weight:"attn_q_norm"`
-	KeyNorm   Norm          `weight:"attn_k_norm"`
+	QueryNorm RMSNorm       `weight:"attn_q_norm"`
+	KeyNorm   RMSNorm       `weight:"attn_k_norm"`
 	Out       nn.Projection `weight:"attn_output"`
 }
 
-// Rotation is tables [tokens, 1, head size/2].
-type Rotation struct{ cos, sin *ggml.Tensor }
+// RoPE is tables [tokens, 1, head size/2].
+type RoPE struct{ cos, sin *ggml.Tensor }
 
-// Rotation gives the tables for this layer's heads. Positions are divided by stretch.
-func (a *Attention) Rotation(tokens int, base, stretch float64) Rotation {
-	half := a.QueryNorm.Gain.Len() / 2
+// RoPE gives the tables for this layer's heads. Positions are divided by stretch.
+func (a *Attention) RoPE(tokens int, base, stretch float64) RoPE {
+	half := a.QueryNorm.Weight.Len() / 2
 	angles := make([]float32, tokens*half)
 	for i := range half {
 		frequency := float32(math.Pow(base, -float64(i)/float64(half)) / stretch)
@@ -76,12 +76,12 @@ func (a *Attention) Rotation(tokens int, base, stretch float64) Rotation {
 		}
 	}
 	table := ggml.Const(angles, tokens, 1, half)
-	return Rotation{table.Cos(), table.Sin()}
+	return RoPE{table.Cos(), table.Sin()}
 }
 
 // Forward maps [tokens, width] to the same shape.
-func (a *Attention) Forward(x *ggml.Tensor, r Rotation, norming Norming) *ggml.Tensor {
-	tokens, size := x.Dim(0), a.QueryNorm.Gain.Len()
+func (a *Attention) Forward(x *ggml.Tensor, r RoPE, norming NormConfig) *ggml.Tensor {
+	tokens, size := x.Dim(0), a.QueryNorm.Weight.Len()
 	h := a.Norm.Forward(x, norming)
 	q := a.QueryNorm.Forward(a.Query.Forward(h).Reshape(tokens, -1, size), norming).RoPE(r.cos, r.sin)
 	k := a.KeyNorm.Forward(a.Key.Forward(h).Reshape(tokens, -1, size), norming).RoPE(r.cos, r.sin)
@@ -91,14 +91,14 @@ func (a *Attention) Forward(x *ggml.Tensor, r Rotation, norming Norming) *ggml.T
 
 // FeedForward is a gated layer with a norm before it.
 type FeedForward struct {
-	Norm Norm          `weight:"ffn_norm"`
+	Norm RMSNorm       `weight:"ffn_norm"`
 	Gate nn.Projection `weight:"ffn_gate"`
 	Up   nn.Projection `weight:"ffn_up"`
 	Down nn.Projection `weight:"ffn_down"`
 }
 
 // Forward maps [tokens, width] to the same shape.
-func (f *FeedForward) Forward(x *ggml.Tensor, activate func(*ggml.Tensor) *ggml.Tensor, norming Norming) *ggml.Tensor {
+func (f *FeedForward) Forward(x *ggml.Tensor, activate func(*ggml.Tensor) *ggml.Tensor, norming NormConfig) *ggml.Tensor {
 	h := f.Norm.Forward(x, norming)
 	return f.Down.Forward(activate(f.Gate.Forward(h)).Mul(f.Up.Forward(h)))
 }

@@ -88,12 +88,12 @@ func Load(set *weights.Set) (*Model, []models.Layer, error) {
 		name = "layers." + huggingFace.Replace(name)
 		return []string{name, "model." + name}
 	})
-	m := &Model{norming: llm.Norming{Eps: config.Eps}, base: cmp.Or(config.Rope.Theta, config.Theta)}
+	m := &Model{norming: llm.NormConfig{Eps: config.Eps}, base: cmp.Or(config.Rope.Theta, config.Theta)}
 	if err := nn.Bind(set.Tensors, at.body, m); err != nil {
 		return nil, nil, err
 	}
 	if config.Layers != 0 && config.Layers != len(m.Layers) {
 		return nil, nil, fmt.Errorf("it has %d of its %d layers", len(m.Layers), config.Layers)
 	}
-	return m, layers, cmp.Or(nn.CheckEpsilon(config.Eps), nn.CheckBase(m.base))
+	return m, layers, cmp.Or(nn.CheckEpsilon(config.Eps), nn.CheckRoPETheta(m.base))
 }

@@ -15,9 +15,9 @@ type Model struct {
 		Attention   llm.Attention   `weight:""`
 		FeedForward llm.FeedForward `weight:""`
 	} `weight:"blk"`
-	FinalNorm llm.Norm `weight:"output_norm"` // never used, but a file without it is incomplete
+	FinalNorm llm.RMSNorm `weight:"output_norm"` // never used, but a file without it is incomplete
 
-	norming llm.Norming
+	norming llm.NormConfig
 	base    float64 // of the rotation's frequencies
 }
 
@@ -29,7 +29,7 @@ func (m *Model) Width() int { return m.Embedding.Table.Dim(-1) }
 // others' updates are small, so the state is never narrowed.
 func (m *Model) Penultimate(ids []int32) *ggml.Tensor {
 	x := m.Embedding.Forward(ids)
-	rotation := m.Layers[0].Attention.Rotation(len(ids), m.base, 1)
+	rotation := m.Layers[0].Attention.RoPE(len(ids), m.base, 1)
 	for i := range len(m.Layers) - 1 {
 		l := &m.Layers[i]
 		x = x.Add(l.Attention.Forward(x, rotation, m.norming).RequireShape(x.Shape...))
