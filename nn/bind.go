@@ -14,11 +14,11 @@ import (
 	"github.com/reel/reel/ggml"
 )
 
-// Tensors is weights by name.
+// Tensors is a state dict: weights by name.
 type Tensors = map[string]*ggml.Tensor
 
-// Bind fills the struct that network points to, and removes what it takes from tensors, so that whatever is left
-// in the end is known to be unused.
+// Bind fills the struct that network points to, and removes the weights that it binds from tensors, so that
+// those left in the end can be reported as unused.
 //
 // A field's `weight` tag extends the name, which starts with prefix; an embedded struct adds nothing to it.
 // A slice takes the entries 0, 1 and so on while they exist, and needs the first. A pointer to a struct, and a
@@ -33,7 +33,7 @@ type binder struct {
 	names   []string // sorted
 }
 
-// exists reports whether a name is a tensor's, or the beginning of one up to a dot.
+// exists reports whether name is that of a tensor, or of a module that has tensors.
 func (b binder) exists(name string) bool {
 	at, _ := slices.BinarySearch(b.names, name+".")
 	return b.tensors[name] != nil || at < len(b.names) && strings.HasPrefix(b.names[at], name+".")
@@ -79,7 +79,7 @@ func (b binder) bind(v reflect.Value, name string, optional bool) error {
 	return nil
 }
 
-// Prefix returns the first of the prefixes under which the tensors have the name.
+// Prefix returns the first of the prefixes under which a tensor of that name exists.
 func Prefix(tensors Tensors, name string, prefixes ...string) (string, bool) {
 	for _, prefix := range prefixes {
 		if tensors[prefix+name] != nil {
@@ -89,7 +89,7 @@ func Prefix(tensors Tensors, name string, prefixes ...string) (string, bool) {
 	return "", false
 }
 
-// Discard removes the tensors whose names start with a prefix, which a model knows that it does not need.
+// Discard removes the tensors under any of the prefixes, so that they are not reported as unused.
 func Discard(tensors Tensors, prefixes ...string) {
 	for name := range tensors {
 		for _, prefix := range prefixes {

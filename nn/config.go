@@ -12,10 +12,10 @@ import (
 // Limits on a network, far above any real one's. docs/models.md lists them.
 const (
 	MaxDepth  = 256 // entries of a list of layers
-	MaxLevels = 8   // sizes that a picture or a spectrogram passes through
+	MaxLevels = 8   // resolutions of a UNet or a VAE
 )
 
-// ReadConfig overwrites those of the settings that a JSON text has. The text may be "".
+// ReadConfig decodes a JSON config over the defaults in settings. The text may be "".
 func ReadConfig(text string, settings any) error {
 	if len(text) > weights.MaxConfig {
 		return fmt.Errorf("it has over %d bytes", weights.MaxConfig)
@@ -23,7 +23,7 @@ func ReadConfig(text string, settings any) error {
 	return json.Unmarshal([]byte(cmp.Or(text, "{}")), settings)
 }
 
-// CheckRange is an error unless a file's values for a setting all lie from low to high.
+// CheckRange returns an error that names the setting unless all its values lie from low to high.
 func CheckRange[T int | float32 | float64](setting string, low, high T, values ...T) error {
 	for _, value := range values {
 		if value < low || value > high || math.IsNaN(float64(value)) {
@@ -33,10 +33,10 @@ func CheckRange[T int | float32 | float64](setting string, low, high T, values .
 	return nil
 }
 
-// CheckRoPETheta is Within for the base of a rotation's frequencies.
+// CheckRoPETheta is CheckRange for the base of RoPE's frequencies.
 func CheckRoPETheta(values ...float64) error {
-	return CheckRange("base of the rotation", 1, 1e12, values...)
+	return CheckRange("RoPE theta", 1, 1e12, values...)
 }
 
-// CheckEpsilon is Within for what a norm adds to the variance.
+// CheckEpsilon is CheckRange for a norm's epsilon.
 func CheckEpsilon(value float32) error { return CheckRange("epsilon", 1e-20, 0.1, value) }

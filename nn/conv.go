@@ -22,10 +22,11 @@ func Kernel(w *ggml.Tensor) *ggml.Tensor {
 	return w.Reshape(shape...).Permute(0, 2, 3, 4, 1)
 }
 
-// Conv1D convolves [length, in] with a PyTorch weight of an odd size, and keeps the length.
+// Conv1D convolves [length, in] with a PyTorch weight [out, in, odd size], with "same" padding.
 func Conv1D(x, weight *ggml.Tensor, dilation int) *ggml.Tensor {
 	pad := [3]int{2: (weight.Dim(-1) - 1) / 2 * dilation}
-	y := x.Reshape(1, 1, -1, x.Dim(-1)).Conv(Kernel(weight), ggml.Window{Dilation: [3]int{2: dilation}, Before: pad, After: pad})
+	window := ggml.Window{Dilation: [3]int{2: dilation}, Before: pad, After: pad}
+	y := x.Reshape(1, 1, -1, x.Dim(-1)).Conv(Kernel(weight), window)
 	return y.Reshape(y.Dim(2), -1).RequireShape(x.Dim(0), weight.Dim(0))
 }
 
@@ -35,9 +36,9 @@ func (c *Conv) Forward1D(x *ggml.Tensor, dilation int) *ggml.Tensor {
 	return y.Add(PerChannel(c.Bias, y))
 }
 
-// Upsample1D is the transposed convolution, with a weight [in, out, size], that maps [length, in] to
-// [length·stride, out]. Each of the stride positions within an input sample meets its own few taps, so it is
-// an ordinary convolution with stride·out channels.
+// Upsample1D is PyTorch's ConvTranspose1d with a weight [in, out, size]. It maps [length, in] to [length·stride, out].
+// Each of the stride output phases reads its own few taps, so it runs as an ordinary convolution with stride·out
+// channels.
 func (c *Conv) Upsample1D(x *ggml.Tensor, stride int) *ggml.Tensor {
 	w := c.Weight
 	in, out, size := w.Dim(0), w.Dim(1), w.Dim(2)
@@ -45,9 +46,10 @@ func (c *Conv) Upsample1D(x *ggml.Tensor, stride int) *ggml.Tensor {
 	pad := (size - stride) / 2
 	reach := (stride - 1 + pad) / stride // input samples on each side
 	taps := 2*reach + 1
-	kernel := w.Pad(2, reach*stride-pad, reach*stride-pad).Reshape(in, out, taps, stride).Flip(2).
-		Permute(3, 1, 2, 0).Reshape(stride*out, 1, 1, taps, in)
-	y := x.Reshape(1, 1, -1, x.Dim(-1)).Conv(kernel, ggml.Window{Before: [3]int{2: reach}, After: [3]int{2: reach}})
+	kernel := w.Pad(2, reach*stride-pad, reach*stride-pad).Reshape(in, out, taps, stride).Flip(2)
+	kernel = kernel.Permute(3, 1, 2, 0).Reshape(stride*out, 1, 1, taps, in)
+	window := ggml.Window{Before: [3]int{2: reach}, After: [3]int{2: reach}}
+	y := x.Reshape(1, 1, -1, x.Dim(-1)).Conv(kernel, window)
 	y = y.Reshape(-1, out)
 	return y.Add(PerChannel(c.Bias, y))
 }

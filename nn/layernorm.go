@@ -2,7 +2,7 @@ package nn
 
 import "github.com/reel/reel/ggml"
 
-// LayerNorm gives each token zero mean and unit variance, and then a gain and a bias.
+// LayerNorm is PyTorch's LayerNorm over the channels, with an affine weight and bias.
 type LayerNorm struct {
 	Weight *ggml.Tensor `weight:"weight"`
 	Bias   *ggml.Tensor `weight:"bias"`

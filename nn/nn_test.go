@@ -20,9 +20,9 @@ func TestLinear(t *testing.T) {
 	testgraph.Near(t, "y", testgraph.Run(t, l.Forward(ggml.Const([]float32{3, 5}, 1, 2))), []float32{13 + 10, -3 + 20}, 1e-7)
 }
 
-func TestModulationFollowsEachTokensLevel(t *testing.T) {
-	level := ggml.Weight("", ggml.I32, ggml.Reinterpret[byte]([]int32{1, 0, 1}), 3)
-	m := NewModulation(ggml.Const([]float32{10, 1, 2, 20, 3, -1}, 2, 3, 1), level) // shift, scale, gate of two levels
+func TestModulationFollowsEachTokensTimestep(t *testing.T) {
+	index := ggml.Weight("", ggml.I32, ggml.Reinterpret[byte]([]int32{1, 0, 1}), 3)
+	m := NewModulation(ggml.Const([]float32{10, 1, 2, 20, 3, -1}, 2, 3, 1), index) // shift, scale, gate of two timesteps
 	got := testgraph.Run(t, m.Gate(m.Apply(ggml.Const([]float32{1, 2, 3}, 3, 1), 0, 1), 2))
 	testgraph.Near(t, "y", got, []float32{-24, 28, -32}, 1e-7)
 }

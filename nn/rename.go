@@ -5,12 +5,12 @@ import (
 	"strings"
 )
 
-// Rename respells what follows the prefix in the names that have it, so that one struct can bind several layouts.
-func Rename(tensors Tensors, prefix string, spelling *strings.Replacer) {
+// Rename applies a replacer to the rest of every name that has the prefix, so that one struct can bind several layouts.
+func Rename(tensors Tensors, prefix string, replacer *strings.Replacer) {
 	renamed := Tensors{}
 	for name, t := range tensors {
 		if rest, ok := strings.CutPrefix(name, prefix); ok {
-			renamed[prefix+spelling.Replace(rest)] = t
+			renamed[prefix+replacer.Replace(rest)] = t
 			delete(tensors, name)
 		}
 	}

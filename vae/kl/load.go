@@ -11,16 +11,17 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-type settings struct {
+type config struct {
 	Scaling
 	Groups int       `json:"norm_num_groups"`
 	Means  []float32 `json:"latents_mean"`
 }
 
-// find gives the prefix of the autoencoder's names, and whether those are diffusers' or the original ones.
+// find returns the prefix of the VAE's tensor names, and whether they are diffusers' names or the original ones.
 func find(set *weights.Set) (prefix string, diffusers, ok bool) {
 	prefixes := []string{"", "vae.", "first_stage_model."}
-	if prefix, ok = nn.Prefix(set.Tensors, "decoder.mid_block.attentions.0.group_norm.weight", prefixes...); ok {
+	prefix, ok = nn.Prefix(set.Tensors, "decoder.mid_block.attentions.0.group_norm.weight", prefixes...)
+	if ok {
 		return prefix, true, true
 	}
 	prefix, ok = nn.Prefix(set.Tensors, "decoder.mid.attn_1.norm.weight", prefixes...)
@@ -30,7 +31,7 @@ func find(set *weights.Set) (prefix string, diffusers, ok bool) {
 // Detect reports whether a KL autoencoder is among the weights.
 func Detect(set *weights.Set) bool { return Channels(set) > 0 }
 
-// Channels is those of the latent of the KL autoencoder among the weights, or 0 if there is none.
+// Channels returns the latent channels of the KL autoencoder in the set, or 0 if there is none.
 func Channels(set *weights.Set) int {
 	prefix, _, ok := find(set)
 	if in := set.Tensors[prefix+"decoder.conv_in.weight"]; ok && in != nil && len(in.Shape) == 4 {
@@ -47,18 +48,18 @@ var originalNames = strings.NewReplacer(
 	"query", "q", "key", "k", "value", "v", "proj_attn", "proj_out", // as diffusers first named them
 )
 
-// Load takes the autoencoder's tensors out of the set. The scaling is that of a file without diffusers' config.
+// Load binds the VAE's tensors and removes them from the set. scaling applies if the file has no diffusers config.
 func Load(set *weights.Set, scaling Scaling) (*VAE, error) {
 	if !Detect(set) {
 		return nil, errors.New("it holds no KL autoencoder")
 	}
 	prefix, diffusers, _ := find(set)
-	v := &VAE{settings: settings{Scaling: scaling, Groups: 32}}
-	config := set.Text(strings.Replace(prefix, ".", "/", 1) + "config.json")
-	if err := nn.ReadConfig(config, &v.settings); err != nil {
+	v := &VAE{config: config{Scaling: scaling, Groups: 32}}
+	text := set.Text(strings.Replace(prefix, ".", "/", 1) + "config.json")
+	if err := nn.ReadConfig(text, &v.config); err != nil {
 		return nil, fmt.Errorf("its VAE's config.json cannot be read (%w)", err)
 	}
-	if v.settings.Means != nil {
+	if v.config.Means != nil {
 		return nil, errors.New("its VAE has a latents_mean, which reel does not apply")
 	}
 	if diffusers {
@@ -73,7 +74,9 @@ func Load(set *weights.Set, scaling Scaling) (*VAE, error) {
 	}
 	nn.Discard(set.Tensors, prefix+"loss.", prefix+"model_ema.") // left from training
 	return v, cmp.Or(
-		nn.CheckRange("number of levels", 1, nn.MaxLevels, len(v.Decoder.Levels)), nn.CheckRange("number of groups", 1, 1024, v.settings.Groups),
-		nn.CheckRange("scaling_factor", 1e-3, 1e3, v.settings.Scale), nn.CheckRange("shift_factor", -1e3, 1e3, v.settings.Shift),
+		nn.CheckRange("number of levels", 1, nn.MaxLevels, len(v.Decoder.Levels)),
+		nn.CheckRange("number of groups", 1, 1024, v.config.Groups),
+		nn.CheckRange("scaling_factor", 1e-3, 1e3, v.config.Scale),
+		nn.CheckRange("shift_factor", -1e3, 1e3, v.config.Shift),
 	)
 }

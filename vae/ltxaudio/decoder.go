@@ -11,10 +11,11 @@ import (
 	"github.com/reel/reel/nn"
 )
 
-// LatentBands is the number of frequency bands in a latent frame. A token holds them for each channel in turn.
+// LatentBands is the number of frequency bands in a latent frame. A token is one frame, flattened from [channels,
+// bands].
 const LatentBands = 16
 
-// VAE maps between sound and latent tokens.
+// VAE encodes audio to latent tokens, and decodes them.
 type VAE struct {
 	Mean    *ggml.Tensor `weight:"audio_vae.per_channel_statistics.mean-of-means"`
 	Std     *ggml.Tensor `weight:"audio_vae.per_channel_statistics.std-of-means"`
@@ -24,17 +25,17 @@ type VAE struct {
 }
 
 type decoder struct {
-	In     conv     `weight:"conv_in"`
-	First  residual `weight:"mid.block_1"`
-	Second residual `weight:"mid.block_2"`
-	Levels []struct {
-		Residuals []residual `weight:"block"`
-		Up        *conv      `weight:"upsample.conv"`
-	} `weight:"up"` // the last runs first
-	Out conv `weight:"conv_out"`
+	ConvIn    causalConv  `weight:"conv_in"`
+	MidBlock1 resnetBlock `weight:"mid.block_1"`
+	MidBlock2 resnetBlock `weight:"mid.block_2"`
+	Levels    []struct {
+		Resnets  []resnetBlock `weight:"block"`
+		Upsample *causalConv   `weight:"upsample.conv"`
+	} `weight:"up"` // run in reverse order
+	ConvOut causalConv `weight:"conv_out"`
 }
 
-// Load takes the weights of the VAE and the vocoder out of the tensors.
+// Load binds the weights of the VAE and the vocoder, and removes them from tensors.
 func Load(tensors nn.Tensors, settings Settings) (*VAE, error) {
 	v := &VAE{Vocoder: vocoder{settings: settings}}
 	if err := nn.Bind(tensors, "", v); err != nil {
@@ -52,42 +53,45 @@ func Load(tensors nn.Tensors, settings Settings) (*VAE, error) {
 func (v *VAE) Decode(tokens *ggml.Tensor) (mel, waveform *ggml.Tensor) {
 	d := &v.Decoder
 	x := tokens.Mul(nn.PerChannel(v.Std, tokens)).Add(nn.PerChannel(v.Mean, tokens))
-	x = d.In.forward(x.Reshape(1, x.Dim(0), -1, LatentBands).Permute(0, 1, 3, 2))
-	x = d.Second.forward(d.First.forward(x))
+	x = x.Reshape(1, x.Dim(0), -1, LatentBands).Permute(0, 1, 3, 2) // [1, time, bands, channels]
+	x = d.ConvIn.forward(x)
+	x = d.MidBlock1.forward(x)
+	x = d.MidBlock2.forward(x)
 	for _, level := range slices.Backward(d.Levels) {
-		for i := range level.Residuals {
-			x = level.Residuals[i].forward(x)
+		for i := range level.Resnets {
+			x = level.Resnets[i].forward(x)
 		}
-		if level.Up != nil {
-			x = level.Up.forward(x.RepeatInterleave(1, 2).RepeatInterleave(2, 2))
-			x = x.Slice(1, 1, x.Dim(1))
+		if level.Upsample != nil {
+			x = level.Upsample.forward(x.RepeatInterleave(1, 2).RepeatInterleave(2, 2))
+			x = x.Slice(1, 1, x.Dim(1)) // the first frame is not doubled
 		}
 	}
-	mel = d.Out.forward(activate(x)).Reshape(4*tokens.Dim(0)-3, melBands, 2)
+	mel = d.ConvOut.forward(normSiLU(x)).Reshape(4*tokens.Dim(0)-3, melBands, 2)
 	return mel, v.Vocoder.forward(mel)
 }
 
-// conv works on [1, time, frequency, channels], and sees no later time.
-type conv struct {
+// causalConv is a 2-D convolution over [1, time, frequency, channels] that is causal in time.
+type causalConv struct {
 	Conv nn.Conv `weight:"conv"`
 }
 
-func (c *conv) forward(x *ggml.Tensor) *ggml.Tensor {
-	reach := c.Conv.Weight.Dim(-1) - 1
-	y := c.Conv.Forward(x, ggml.Window{Before: [3]int{0, reach, reach / 2}, After: [3]int{0, 0, reach / 2}})
+func (c *causalConv) forward(x *ggml.Tensor) *ggml.Tensor {
+	pad := c.Conv.Weight.Dim(-1) - 1
+	y := c.Conv.Forward(x, ggml.Window{Before: [3]int{0, pad, pad / 2}, After: [3]int{0, 0, pad / 2}})
 	return y.RequireShape(1, x.Dim(1), x.Dim(2), y.Dim(3))
 }
 
-func activate(x *ggml.Tensor) *ggml.Tensor { return x.RMSNorm(1e-6).SiLU() }
+func normSiLU(x *ggml.Tensor) *ggml.Tensor { return x.RMSNorm(1e-6).SiLU() }
 
-type residual struct {
-	First    conv  `weight:"conv1"`
-	Second   conv  `weight:"conv2"`
-	Shortcut *conv `weight:"nin_shortcut"` // where the width changes
+type resnetBlock struct {
+	Conv1    causalConv  `weight:"conv1"`
+	Conv2    causalConv  `weight:"conv2"`
+	Shortcut *causalConv `weight:"nin_shortcut"` // where the width changes
 }
 
-func (r *residual) forward(x *ggml.Tensor) *ggml.Tensor {
-	y := r.Second.forward(activate(r.First.forward(activate(x))))
+func (r *resnetBlock) forward(x *ggml.Tensor) *ggml.Tensor {
+	y := r.Conv1.forward(normSiLU(x))
+	y = r.Conv2.forward(normSiLU(y))
 	if r.Shortcut != nil {
 		x = r.Shortcut.forward(x)
 	}

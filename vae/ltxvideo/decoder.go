@@ -3,54 +3,79 @@ package ltxvideo
 import (
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/nn"
+	"github.com/reel/reel/vae/chunked"
 )
 
+// decoder is not causal: an output frame depends on 13 latent frames in each direction.
 type decoder struct {
-	In     nn.Conv `weight:"conv_in.conv"`
-	Blocks []block `weight:"up_blocks"`
-	Out    nn.Conv `weight:"conv_out.conv"`
+	ConvIn  nn.Conv `weight:"conv_in.conv"`
+	Blocks  []block `weight:"up_blocks"`
+	ConvOut nn.Conv `weight:"conv_out.conv"`
 }
 
-// Decode maps a normalised latent [frames, rows, columns, channels] to consecutive runs of frames
-// [n, height, width, 3] in 0..1. A block gets about pieceValues activations at a time, and at least one frame.
-func (v *VAE) Decode(latent *ggml.Tensor, pieceValues int) []*ggml.Tensor {
+// Decode maps a normalized latent [frames, rows, columns, channels] to consecutive chunks of video frames
+// [n, height, width, 3] in 0..1. Each block gets about chunkValues activations at a time, and at least one frame.
+func (v *VAE) Decode(latent *ggml.Tensor, chunkValues int) []*ggml.Tensor {
 	d := &v.Decoder
-	stages := []stage{convolve(&d.In)}
+	stages := []chunked.Stage{convStage(&d.ConvIn)}
 	for i, block := range d.Blocks {
 		if block.Resample != nil {
-			stages = append(stages, chain(convolve(block.Resample), unfold(upFactors[i/2])))
+			stages = append(stages, upsampleStage(block.Resample, upFactors[i/2]))
 			continue
 		}
-		var residuals []stage
-		for j := range block.Residuals {
-			r := &block.Residuals[j]
-			residuals = append(residuals, plusInput(chain(activate, convolve(&r.First), activate, convolve(&r.Second))))
+		var resnets []chunked.Stage
+		for j := range block.Resnets {
+			resnets = append(resnets, block.Resnets[j].stage())
 		}
-		stages = append(stages, chain(residuals...))
+		stages = append(stages, chunked.Chain(resnets...))
 	}
-	stages = append(stages, chain(activate, convolve(&d.Out), toPixels))
-	return inPieces(v.restored(latent), stages, pieceValues)
+	stages = append(stages, chunked.Chain(chunked.PerFrame(normSiLU), convStage(&d.ConvOut), chunked.PerFrame(unpatchify)))
+	return chunked.Run(v.denormalize(latent), chunkValues, stages...)
 }
 
-func activate(x *ggml.Tensor, _ bool) *ggml.Tensor { return x.RMSNorm(1e-8).SiLU().Autocast() }
-
-// unfold spreads channels over time, rows and columns. The clip's first latent frame stands for one frame only,
-// so doubling time drops the very first.
-func unfold(by [3]int) stage {
-	drop := by[0] - 1
-	return func(x *ggml.Tensor, _ bool) *ggml.Tensor {
-		frames, rows, columns := x.Dim(0), x.Dim(1), x.Dim(2)
-		x = x.Autocast().Reshape(frames, rows, columns, -1, by[0], by[1]*by[2]).Permute(0, 4, 1, 2, 5, 3)
-		x = x.Reshape(frames*by[0], rows, columns, by[1], -1).Permute(0, 1, 3, 2, 4)
-		x = x.Reshape(frames*by[0], rows*by[1], columns*by[2], -1).Slice(0, drop, frames*by[0])
-		drop = 0
+// convStage is a 3x3x3 convolution that pads space with zeros, and time by replicating the first and last frame.
+func convStage(conv *nn.Conv) chunked.Stage {
+	checkKernel := func(x *ggml.Tensor) *ggml.Tensor {
+		conv.Weight.RequireShape(conv.Weight.Dim(0), x.Dim(3), 3, 3, 3)
 		return x
 	}
+	conv.Weight.Require(len(conv.Weight.Shape) == 5, "%v is not the shape of a 3-D convolution", conv.Weight.Shape)
+	window := ggml.Window{Before: [3]int{1, 1, 1}, After: [3]int{1, 1, 1}, RepeatFrames: true}
+	return chunked.Chain(chunked.PerFrame(checkKernel), chunked.Conv(conv, window))
 }
 
-// toPixels undoes the patches, whose channels count columns before rows.
-func toPixels(x *ggml.Tensor, _ bool) *ggml.Tensor {
+func (r *resnetBlock) stage() chunked.Stage {
+	activation := chunked.PerFrame(normSiLU)
+	autocast := chunked.PerFrame((*ggml.Tensor).Autocast)
+	branch := chunked.Chain(activation, convStage(&r.Conv1), activation, convStage(&r.Conv2))
+	return chunked.Chain(chunked.Residual(branch, autocast), autocast)
+}
+
+// upsampleStage multiplies time, rows and columns by the factors. The first latent frame encodes a single video
+// frame, so doubling time drops the first output frame.
+func upsampleStage(conv *nn.Conv, factors [3]int) chunked.Stage {
+	shuffle := func(x *ggml.Tensor) *ggml.Tensor { return depthToSpace(x, factors) }
+	return chunked.Chain(convStage(conv), chunked.PerFrame(shuffle), chunked.DropFirst(factors[0]-1))
+}
+
+// normSiLU is the pixel norm and the activation before each convolution.
+func normSiLU(x *ggml.Tensor) *ggml.Tensor { return x.RMSNorm(1e-8).SiLU().Autocast() }
+
+// depthToSpace is a 3-D pixel shuffle. For factors (t, h, w) it maps [frames, rows, columns, channels·t·h·w] to
+// [frames·t, rows·h, columns·w, channels].
+func depthToSpace(x *ggml.Tensor, factors [3]int) *ggml.Tensor {
 	frames, rows, columns := x.Dim(0), x.Dim(1), x.Dim(2)
-	x = x.Shift(1).Scale(0.5).Clamp(0, 1).Reshape(frames, rows, columns, 3, patch, patch)
-	return x.Permute(0, 1, 5, 2, 4, 3).Reshape(frames, rows*patch, columns*patch, 3)
+	t, h, w := factors[0], factors[1], factors[2]
+	x = x.Autocast().Reshape(frames, rows, columns, -1, t, h*w).Permute(0, 4, 1, 2, 5, 3)
+	x = x.Reshape(frames*t, rows, columns, h, -1).Permute(0, 1, 3, 2, 4)
+	return x.Reshape(frames*t, rows*h, columns*w, -1)
+}
+
+// unpatchify maps patches [frames, rows, columns, 3·4·4] in -1..1 to pixels [frames, height, width, 3] in 0..1.
+// A patch's channels are ordered as color, column, row.
+func unpatchify(x *ggml.Tensor) *ggml.Tensor {
+	frames, rows, columns := x.Dim(0), x.Dim(1), x.Dim(2)
+	x = x.Shift(1).Scale(0.5).Clamp(0, 1)
+	x = x.Reshape(frames, rows, columns, 3, patchSize, patchSize).Permute(0, 1, 5, 2, 4, 3)
+	return x.Reshape(frames, rows*patchSize, columns*patchSize, 3)
 }

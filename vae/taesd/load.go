@@ -8,7 +8,7 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-// layout is where a file has the numbered layers of the two networks.
+// layout holds the prefixes of the numbered layers of the encoder and the decoder, as one program saves them.
 type layout struct {
 	encoder, decoder string
 	first            int // the number of the decoder's first convolution: the original counts the tanh before it
@@ -36,20 +36,21 @@ func find(set *weights.Set) (l layout, channels int) {
 // Detect reports whether a tiny autoencoder's decoder is among the weights.
 func Detect(set *weights.Set) bool { return Channels(set) > 0 }
 
-// Channels is those of the latent of the tiny autoencoder among the weights, or 0 if there is none.
+// Channels returns the latent channels of the tiny autoencoder in the set, or 0 if there is none.
 func Channels(set *weights.Set) int {
 	_, channels := find(set)
 	return channels
 }
 
-// Load takes the autoencoder's tensors out of the set.
+// Load binds the autoencoder's tensors and removes them from the set.
 func Load(set *weights.Set) (v *VAE, err error) {
 	l, channels := find(set)
 	if channels == 0 {
 		return nil, errors.New("it holds no TAESD decoder")
 	}
 	v = &VAE{}
-	if v.decoder, err = bind(set.Tensors, l.decoder, l.first, 1); err != nil {
+	v.decoder, err = bind(set.Tensors, l.decoder, l.first, 1)
+	if err != nil {
 		return nil, err
 	}
 	if set.Tensors[l.encoder+"0.weight"] != nil {
@@ -59,22 +60,25 @@ func Load(set *weights.Set) (v *VAE, err error) {
 	return v, err
 }
 
-// bind walks the layers from the number at. The decoder has a gap of one in the numbers for its first activation, and
-// for each doubling.
+// bind binds the layers of an nn.Sequential, starting at index at. gap is the number of indices that a layer without
+// weights takes: 1 in the decoder, for its first activation and each upsampling, and 0 in the encoder.
 func bind(tensors nn.Tensors, prefix string, at, gap int) (*network, error) {
 	n := &network{}
 	name := func(number int, rest string) string { return fmt.Sprint(prefix, number, ".", rest) }
 	err := nn.Bind(tensors, name(at, ""), &n.in)
 	levels := 1
 	for at += 1 + gap; err == nil; at++ {
-		switch kernel := tensors[name(at+gap, "weight")]; {
+		kernel := tensors[name(at+gap, "weight")]
+		switch {
 		case len(n.layers) > nn.MaxDepth || levels > nn.MaxLevels:
 			return nil, fmt.Errorf("it has over %d layers or %d levels", nn.MaxDepth, nn.MaxLevels)
 		case tensors[name(at, "conv.0.weight")] != nil:
 			b := &block{}
-			n.layers, err = append(n.layers, layer{block: b}), nn.Bind(tensors, name(at, ""), b)
+			n.layers = append(n.layers, layer{block: b})
+			err = nn.Bind(tensors, name(at, ""), b)
 		case kernel != nil && tensors[name(at+gap, "bias")] == nil:
-			at, levels = at+gap, levels+1
+			at += gap
+			levels++
 			n.layers = append(n.layers, layer{resize: kernel})
 			delete(tensors, name(at, "weight"))
 		default:

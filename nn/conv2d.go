@@ -4,7 +4,7 @@ import "github.com/reel/reel/ggml"
 
 // The layers here take one picture, [1, rows, columns, channels].
 
-// Forward2D keeps the size. The kernel is 3x3, or 1x1, which may be stored as a matrix.
+// Forward2D convolves with "same" padding. The kernel is 3x3 or 1x1, and a 1x1 kernel may be stored as a matrix.
 func (c *Conv) Forward2D(x *ggml.Tensor) *ggml.Tensor {
 	w := c.Weight
 	if w.Len() != w.Dim(0)*x.Dim(-1) {
@@ -18,14 +18,16 @@ func (c *Conv) Forward2D(x *ggml.Tensor) *ggml.Tensor {
 	return y.Add(PerChannel(c.Bias, y))
 }
 
-// Upsample2D is Forward2D of the picture with each row and column doubled. The bias may be nil.
+// Upsample2D is a nearest-neighbor upsampling by 2 followed by Forward2D. The bias may be nil.
 //
-// Each output then meets only 2x2 different pixels, so adding up the taps that meet the same one leaves 4/9 of the
-// work. The even and the odd rows are one convolution each, whose channels hold an odd column and the even one after.
+// Each output pixel reads only 2x2 distinct input pixels, so summing the taps that read the same one leaves 4/9 of the
+// work. The even and the odd output rows are one convolution each, whose channels hold an odd column and the even
+// column after it.
 func (c *Conv) Upsample2D(x *ggml.Tensor) *ggml.Tensor {
 	rows, columns, in, out := x.Dim(1), x.Dim(2), x.Dim(3), c.Weight.Dim(0)
 	taps := c.Weight.RequireShape(out, in, 3, 3).Permute(0, 2, 3, 1)
-	for axis := 1; axis <= 2; axis++ { // a, b, c become a, a+b, b+c, c: the even outputs' taps alternate with the odd ones'
+	// Taps a, b, c become a, a+b, b+c, c, in which those of the even outputs alternate with those of the odd ones.
+	for axis := 1; axis <= 2; axis++ {
 		first, middle, last := taps.Slice(axis, 0, 1), taps.Slice(axis, 1, 2), taps.Slice(axis, 2, 3)
 		taps = ggml.Concat(axis, first, first.Add(middle), middle.Add(last), last)
 	}
