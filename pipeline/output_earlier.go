@@ -105,7 +105,7 @@ func filesOfOneResult(output *media.Output) []string {
 	}
 	same := func(path string) bool { return maps.EqualFunc(storedFlags(path), first, slices.Equal) }
 	frames, _ := strconv.Atoi(firstValue(first, "video-frames"))
-	if output.Kind == media.KindSequence && (frames < 2 || same(output.FrameName(-1))) {
+	if output.Kind == media.Sequence && (frames < 2 || same(output.FrameName(-1))) {
 		return nil // a single image, which may have been given its name, or the middle of a sequence
 	}
 	return filtered(output.Paths(media.Contents{Frames: min(frames, maxFrames), Audio: true}), same)
