@@ -153,8 +153,8 @@ func (s setting) open(ctx context.Context, text string) error {
 func settingsPastLimits(t testing.TB) map[string]setting {
 	c := demoOnDisk()
 	var ltx []victim
-	for _, named := range c.paths() {
-		ltx = append(ltx, newVictim(t, named.part, named.path, nil))
+	for _, named := range c.modelFiles().Paths {
+		ltx = append(ltx, newVictim(t, named.Part, named.Path, nil))
 	}
 	folder := func(data, name, configs string) []victim {
 		return []victim{newVictim(t, "", seeded.Folder(t, seeded.Set(t, data, name).Tensors, data+configs), nil)}

@@ -12,18 +12,17 @@ import (
 	"github.com/reel/reel/backends/benchmark"
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/fault"
-	"github.com/reel/reel/models"
-	"github.com/reel/reel/models/families"
-	"github.com/reel/reel/weights"
+	"github.com/reel/reel/pipeline/internal/modelfiles"
+	"github.com/reel/reel/pipeline/internal/tools"
 )
 
 // BenchOptions says what Bench times.
 type BenchOptions struct {
 	// Case is "step" (the default), "block" (a step with one transformer block), "vae", "audio", "text", "clip" (all
-	// stages with their loading), or "ops" (single ops), all of LTX-2.3; or one pass of a model of pictures: "sd1",
+	// stages with their loading), or "ops" (single ops), all of LTX-2.3; or one pass of an image model: "sd1",
 	// "sdxl" or "z-image".
 	Case string
-	// Tokens is the number of the picture's tokens; 0 is the model's usual size, such as 768x512 with 121 frames.
+	// Tokens is the number of image or video tokens; 0 is the model's usual size, such as 768x512 with 121 frames.
 	Tokens int
 }
 
@@ -49,8 +48,8 @@ func Bench(ctx context.Context, config Config, options BenchOptions) (results []
 	if options.Tokens < 0 || options.Tokens > maxBenchTokens {
 		return nil, fault.Errorf(ErrRequest, "the number of tokens is %d; use 1 to %d", options.Tokens, maxBenchTokens)
 	}
-	family, standIn := standInFor(name)
-	p, err := openWith(ctx, config, func() (*files, error) { return standInFiles(family, standIn, name == "block") })
+	synthetic := tools.SyntheticFor(name)
+	p, err := openWith(ctx, config, func() (*modelfiles.Files, error) { return synthetic.Open(name == "block") })
 	if err != nil {
 		return nil, err
 	}
@@ -62,14 +61,14 @@ func Bench(ctx context.Context, config Config, options BenchOptions) (results []
 		}
 		return results, p.deviceError("ops", err)
 	}
-	size := standIn.SizeFor(options.Tokens)
+	size := synthetic.SizeFor(options.Tokens)
 	request := Request{
 		Prompt: strings.Repeat("a red ball rising ", 32), Width: size.Width, Height: size.Height, Frames: size.Frames,
 		Sampler: "euler", Guidance: Guidance{CFG: new(1.0)},
 	}
 	result := BenchResult{Name: name, Device: p.device, Tokens: p.model.Streams(size)[videoStream].Tokens}
 	if name == "clip" {
-		err = p.benchClip(ctx, request, &result)
+		err = p.benchGenerate(ctx, request, &result)
 	} else {
 		_, err = withJob(ctx, p, request, func(j *job) (any, error) { return nil, p.benchStage(ctx, j, &result) })
 	}
@@ -80,67 +79,13 @@ func Bench(ctx context.Context, config Config, options BenchOptions) (results []
 }
 
 func benchCases() (cases []string) {
-	for _, family := range families.All() {
-		for _, standIn := range family.Benchmarks {
-			cases = append(cases, standIn.Case)
-		}
+	for _, synthetic := range tools.Synthetics() {
+		cases = append(cases, synthetic.Case)
 	}
 	return append(cases, "block", "vae", "audio", "text", "clip", "ops")
 }
 
-// standInFor gives the model with that case, or else the one with the case "step".
-func standInFor(benchCase string) (models.Family, models.Benchmark) {
-	for _, family := range families.All() {
-		for _, standIn := range family.Benchmarks {
-			if standIn.Case == benchCase {
-				return family, standIn
-			}
-		}
-	}
-	return standInFor("step")
-}
-
-// standInFiles gives each tensor a part of one pool of its type, so that 30 GB of weights take two.
-func standInFiles(family models.Family, standIn models.Benchmark, oneBlock bool) (*files, error) {
-	sets, err := standIn.Files(oneBlock)
-	if err != nil {
-		return nil, err
-	}
-	type poolKey struct {
-		ggml.Type
-		gain bool // of a norm, which is near 1 where other weights are small
-	}
-	members := map[poolKey][]*ggml.Tensor{}
-	for _, set := range sets {
-		for name, t := range set.Tensors {
-			key := poolKey{t.Type, strings.Contains(name, "norm") || strings.Contains(name, "std")}
-			members[key] = append(members[key], t)
-		}
-	}
-	for key, tensors := range members {
-		largest := slices.MaxFunc(tensors, func(a, b *ggml.Tensor) int { return cmp.Compare(a.Len(), b.Len()) })
-		scale, at := map[bool]float32{true: 1, false: 0.015}[key.gain], 0
-		pool := benchmark.Random(key.Type, largest.Len(), scale)
-		for _, t := range tensors {
-			size := t.Type.Bytes(t.Len())
-			if at+size > len(pool) {
-				at = 0
-			}
-			t.Data, at = pool[at:][:size], at+size
-		}
-	}
-	f := newFiles()
-	for _, set := range sets {
-		for _, part := range family.Detect(set) {
-			if err := f.add(namedPath{part: part, path: set.Path}, func(string) (*weights.Set, error) { return set, nil }); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return f, nil
-}
-
-func (p *Pipeline) benchClip(ctx context.Context, request Request, result *BenchResult) error {
+func (p *Pipeline) benchGenerate(ctx context.Context, request Request, result *BenchResult) error {
 	stages, err := p.Plan(ctx, request)
 	if err != nil {
 		return err
@@ -198,7 +143,7 @@ func (p *Pipeline) planBench(ctx context.Context, j *job, name string, steps int
 		return text.graph, func() error { _, err := p.encodeText(ctx, text); return err }, err
 	}
 	var context []*ggml.Tensor
-	err = p.files.build(func() {
+	err = p.files.Build(func() {
 		for _, c := range p.model.Encode(p.model.Tokenize("a"), 0) {
 			context = append(context, ggml.Weight("", ggml.F32, benchmark.Random(ggml.F32, c.Len(), 1), c.Shape...))
 		}
@@ -207,7 +152,7 @@ func (p *Pipeline) planBench(ctx context.Context, j *job, name string, steps int
 		r.sigmas, err = j.scheduled(steps)
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("the stand-in model: %w", err)
+		return nil, nil, fmt.Errorf("the synthetic model: %w", err)
 	}
 	j.Encoding = &Encoding{pipeline: p, contexts: [][]*ggml.Tensor{context}}
 	step, err := p.planDenoise(j, r, j.Encoding.contexts)

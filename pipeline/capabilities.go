@@ -20,7 +20,7 @@ func (p *Pipeline) Capabilities() Capabilities {
 	}
 	spec := p.model.Spec()
 	c := Capabilities{
-		Family: p.files.family.Name, Outputs: namesOf(spec.Streams), Inputs: namesOf(spec.Inputs),
+		Family: p.files.Family.Name, Outputs: namesOf(spec.Streams), Inputs: namesOf(spec.Inputs),
 		Guidance: namesOf(spec.Guidance), Settings: namesOf(spec.Settings),
 	}
 	for _, preset := range p.model.Presets() {

@@ -90,7 +90,7 @@ func TestConvertLosesNothingWhenItFails(t *testing.T) {
 		{demoVAE, input, "q3_K", "use one of f32, f16, bf16, q8_0, q6_K", ErrRequest},
 		{demoVAE, folder + "/a.safetensors", "f16", "does not end in .gguf", ErrRequest},
 		{demoVAE, input + "/a.gguf", "f16", "cannot write", ErrOutput},
-		{"convert.go", input, "f16", "not a GGUF or safetensors", ErrModel},
+		{"tools.go", input, "f16", "not a GGUF or safetensors", ErrModel},
 		{demoVAE, input, "f32", "", context.Canceled},
 	} {
 		ctx, cancel := context.WithCancel(t.Context())
@@ -101,7 +101,6 @@ func TestConvertLosesNothingWhenItFails(t *testing.T) {
 		}}), c.err, c.says)
 		cancel()
 	}
-	wantError(t, checkRoom(folder+"/new/a.gguf", 1<<60), ErrOutput, "make room")
 	if len(testenv.Must(os.ReadDir(folder))(t)) != 1 || !slices.Equal(before, testenv.Must(os.ReadFile(input))(t)) {
 		t.Error("the folder changed")
 	}

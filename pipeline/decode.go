@@ -69,7 +69,7 @@ func withLatents[T any](ctx context.Context, p *Pipeline, r Request, latents *La
 		return none, ErrClosed
 	}
 	foreign := fault.Errorf(ErrRequest, "the latents are not of this model; call Denoise")
-	if latents == nil || latents.family != p.files.family.Name {
+	if latents == nil || latents.family != p.files.Family.Name {
 		return none, foreign
 	}
 	size := latents.size

@@ -11,6 +11,7 @@ import (
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/media"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/input"
 )
 
 // encoder is the graph that turns the given pictures, or the given sound, of all rounds into latents.
@@ -73,7 +74,7 @@ func (p *Pipeline) encoded(g *given, input *ggml.Tensor) *ggml.Tensor {
 // checkEncoder says whether the VAE's file can encode pictures.
 func (p *Pipeline) checkEncoder() error {
 	size, present := p.model.Fit(models.Size{Width: 1, Height: 1, Frames: 1}), false
-	err := p.files.build(func() { present = p.model.EncodeVideo(ggml.Input("", ggml.F32, 1, size.Height, size.Width, 3)) != nil })
+	err := p.files.Build(func() { present = p.model.EncodeVideo(ggml.Input("", ggml.F32, 1, size.Height, size.Width, 3)) != nil })
 	if err == nil && !present {
 		return fault.Errorf(ErrModel, "the VAE's file has no encoder, so it cannot take a picture; use the whole VAE")
 	}
@@ -105,7 +106,7 @@ func (p *Pipeline) runEncoder(ctx context.Context, j *job, e encoder) error {
 
 // pixels prepares a picture as the model's makers do, as [height, width, 3].
 func (p *Pipeline) pixels(ctx context.Context, j *job, picture image.Image, crf int, size image.Point) ([]float32, error) {
-	picture, _ = unwrapped(picture)
+	picture, _ = input.Unwrap(picture)
 	if j.framing.content != j.framing.output {
 		picture = stretched(picture, picture.Bounds(), size)
 	}
@@ -118,7 +119,7 @@ func (p *Pipeline) pixels(ctx context.Context, j *job, picture image.Image, crf 
 		compressed = picture
 		j.ImageCRF = new(0) // as the result's settings must say
 	} else if err != nil {
-		return nil, inputError(ctx, err)
+		return nil, input.Error(ctx, err)
 	}
 	return media.Cover(compressed, size.X, size.Y), nil
 }

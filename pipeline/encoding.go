@@ -7,6 +7,7 @@ import (
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/pipeline/internal/guidance"
+	"github.com/reel/reel/pipeline/internal/settings"
 )
 
 // Encoding is a request's prompts as the diffusion model takes them. It depends on the LoRAs, but not on size or
@@ -62,10 +63,10 @@ func (p *Pipeline) adoptEncoding(j *job) error {
 	if j.Prompt == "" {
 		j.Prompt, j.LoRAFolder = e.prompt, e.loraFolder
 	}
-	text := loraTag.ReplaceAllString(e.prompt, "")
-	if loraTag.ReplaceAllString(j.Prompt, "") != text {
+	text := settings.WithoutTags(e.prompt)
+	if settings.WithoutTags(j.Prompt) != text {
 		j.noticef("the request's encoding is of another prompt, and the result follows the encoding")
-		j.Prompt = text + strings.Join(loraTag.FindAllString(j.Prompt, -1), "")
+		j.Prompt = text + strings.Join(settings.Tags(j.Prompt), "")
 	}
 	return nil
 }

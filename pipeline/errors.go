@@ -3,8 +3,6 @@ package pipeline
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 
 	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/fault"
@@ -70,18 +68,7 @@ type PartError struct {
 	Candidates []string
 }
 
-func (e *PartError) Error() string {
-	switch {
-	case e.Path == "":
-		return fmt.Sprintf("the model's %s was not given", e.Part)
-	case len(e.Candidates) > 0:
-		return fmt.Sprintf("%s has several files that could be the %s:\n  %s\nTheir names do not tell which is meant",
-			e.Path, e.Part, strings.Join(e.Candidates, "\n  "))
-	case len(e.Holds) == 0:
-		return fmt.Sprintf("%s holds no %s that reel knows", e.Path, e.Part)
-	}
-	return fmt.Sprintf("%s holds the %s, not the %s", e.Path, e.Holds[0], e.Part)
-}
+func (e *PartError) Error() string { return e.internal().Error() }
 
 // Unwrap gives ErrModel.
 func (*PartError) Unwrap() error { return ErrModel }

@@ -22,6 +22,7 @@ import (
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
 	"github.com/reel/reel/nn"
+	"github.com/reel/reel/pipeline/internal/modelfiles"
 	"github.com/reel/reel/weights"
 )
 
@@ -165,15 +166,15 @@ func TestSeveralCandidatesInAFolder(t *testing.T) {
 			}
 		}
 		short := strings.NewReplacer(root+string(filepath.Separator), "", ".safetensors", "").Replace
-		f, err := openFiles(t.Context(), config)
-		if mistake, ok := errors.AsType[*PartError](err); ok {
+		f, err := modelfiles.Open(t.Context(), config.modelFiles())
+		if mistake, ok := errors.AsType[*modelfiles.PartError](err); ok {
 			return short(fmt.Sprint(mistake.Part, "? ", mistake.Candidates))
 		} else if err != nil {
 			t.Fatal(err)
 		}
-		defer func() { _ = f.close() }()
-		return short(fmt.Sprint([]string{f.parts["VAE"].Path, f.parts["text projection"].Path,
-			testenv.Must(f.optional(t.Context(), "upscaler"))(t), testenv.Must(f.optional(t.Context(), "hires-lora"))(t)}))
+		defer func() { _ = f.Close() }()
+		return short(fmt.Sprint([]string{f.Parts["VAE"].Path, f.Parts["text projection"].Path,
+			testenv.Must(f.OnDemand(t.Context(), "upscaler"))(t), testenv.Must(f.OnDemand(t.Context(), "hires-lora"))(t)}))
 	}
 	for given, want := range map[[2]string]string{
 		{}:                              "diffusion model? [full ltx-2.3_tuned ltx-DEV-Q4_K_M ltx-distilled-Q4_K_M tuned-Q4_K_M]",
@@ -211,7 +212,7 @@ func TestFamiliesShareAFolder(t *testing.T) {
 		write("z", z, "transformer."):                                        "qwen sixteen z",
 	} {
 		var got []string
-		for _, set := range open(t, Config{Model: root, DiffusionModel: diffusion, Backend: "cpu"}).files.sets {
+		for _, set := range open(t, Config{Model: root, DiffusionModel: diffusion, Backend: "cpu"}).files.Sets {
 			got = append(got, strings.TrimSuffix(set.Name(), ".safetensors"))
 		}
 		if slices.Sort(got); strings.Join(got, " ") != want {
@@ -220,7 +221,7 @@ func TestFamiliesShareAFolder(t *testing.T) {
 	}
 	// The family of a part that is given decides among the diffusion models.
 	p := open(t, Config{Model: root, VAE: filepath.Join(root, "vae", "sixteen.safetensors"), Backend: "cpu"})
-	if name := p.files.sets[0].Name(); name != "z.safetensors" {
+	if name := p.files.Sets[0].Name(); name != "z.safetensors" {
 		t.Errorf("it took %s", name)
 	}
 }

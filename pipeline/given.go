@@ -8,6 +8,7 @@ import (
 
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/input"
 )
 
 // This file decides where given pictures and sound go in the latents.
@@ -41,10 +42,10 @@ func (p *Pipeline) checkGiven(j *job) error {
 	if j.Mask != nil {
 		pictures = append(pictures, j.Mask)
 	}
-	if err := checkImages(pictures...); err != nil {
+	if err := input.CheckImages(pictures...); err != nil {
 		return err
 	}
-	switch name := p.files.family.Name; {
+	switch name := p.files.Family.Name; {
 	case p.animator == nil && (j.EndImage != nil || len(j.Keyframes) > 0 || j.Audio != nil || j.Continue != nil || j.ImageCRF != nil):
 		return fault.Errorf(ErrRequest, "%s makes pictures; a last frame, keyframes, sound, a clip to continue and a CRF need a video model", name)
 	case p.animator != nil && j.Mask != nil:

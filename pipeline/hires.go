@@ -18,7 +18,7 @@ func (p *Pipeline) resolveHires(j *job) error {
 	}
 	h := new(*j.Hires)
 	j.Hires, h.Scale = h, cmp.Or(h.Scale, 2)
-	switch name := p.files.family.Name; {
+	switch name := p.files.Family.Name; {
 	case p.animator != nil && h.Scale != 2:
 		return fault.Errorf(ErrRequest, "the second stage's scale is %v; the upscaler of %s doubles the size, so leave it out", h.Scale, name)
 	case p.animator == nil && h.Upscaler != "":
@@ -88,7 +88,7 @@ func (p *Pipeline) refiningLoRAs(ctx context.Context, j *job) ([]LoRA, error) {
 	if first := j.distillation; first != nil {
 		return []LoRA{{first.Path, new(max(1-first.weight(), 0))}}, nil
 	}
-	path, err := p.files.optional(ctx, models.HiresLoRA)
+	path, err := p.onDemand(ctx, models.HiresLoRA)
 	if path == "" {
 		return nil, err
 	}
@@ -98,7 +98,7 @@ func (p *Pipeline) refiningLoRAs(ctx context.Context, j *job) ([]LoRA, error) {
 func (p *Pipeline) openUpscaler(ctx context.Context, j *job) (err error) {
 	path := j.Hires.Upscaler
 	if path == "" {
-		if path, err = p.files.optional(ctx, models.Upscaler); path == "" {
+		if path, err = p.onDemand(ctx, models.Upscaler); path == "" {
 			return cmp.Or[error](err, &PartError{Part: PartUpscaler})
 		}
 	}
@@ -107,13 +107,11 @@ func (p *Pipeline) openUpscaler(ctx context.Context, j *job) (err error) {
 		return err
 	}
 	set := mapped.Copy()
-	for _, t := range set.Tensors {
-		p.files.source[t.Name] = set.Path
-	}
+	p.files.NoteTensors(set)
 	if j.upscale, err = p.animator.LoadUpscaler(set); err != nil {
-		return fault.Errorf(ErrModel, "%s: %w; use the latent upscaler of %s", set.Path, err, p.files.family.Name)
+		return fault.Errorf(ErrModel, "%s: %w; use the latent upscaler of %s", set.Path, err, p.files.Family.Name)
 	}
-	p.reportUnused(set.Path, set.Unused())
+	p.files.ReportUnused(set.Path, set.Unused())
 	return nil
 }
 

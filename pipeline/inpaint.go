@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/media"
+	"github.com/reel/reel/pipeline/internal/input"
 	"github.com/reel/reel/pipeline/internal/mask"
 )
 
@@ -31,7 +32,7 @@ func (j *job) newInpainting() inpainting {
 	if j.framing != (framing{}) {
 		grid.Image, grid.Content = j.framing.output, j.framing.content
 	}
-	maskImage, _ := unwrapped(j.Mask)
+	maskImage, _ := input.Unwrap(j.Mask)
 	selection := mask.Read(maskImage)
 	if reading := maskReadings[selection.Kind]; reading != "" {
 		j.noticef("%s", reading)
@@ -41,7 +42,7 @@ func (j *job) newInpainting() inpainting {
 		j.noticef("the mask selects nothing, so the image stays as it is; make it white where to paint")
 	}
 
-	source, _ := unwrapped(j.Image)
+	source, _ := input.Unwrap(j.Image)
 	overlay := opaqueAt(source, grid.Image)
 	for y := range grid.Image.Y {
 		for x := range grid.Image.X {

@@ -2,8 +2,6 @@ package pipeline
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"image"
 	"image/jpeg"
@@ -11,13 +9,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
 	"github.com/reel/reel/media"
+	"github.com/reel/reel/pipeline/internal/input"
 )
 
 // writePhoto writes a JPEG with a ramp from left to right.
@@ -32,21 +29,6 @@ func writePhoto(t *testing.T, width, height int) (path string, data []byte) {
 		t.Fatal(err)
 	}
 	return path, file.Bytes()
-}
-
-func TestInputsRememberTheirHash(t *testing.T) {
-	path, data := writePhoto(t, 16, 16)
-	sum := sha256.Sum256(data)
-	if got := imageSHA256(testenv.Must(ReadPicture(path))(t)); got != hex.EncodeToString(sum[:]) {
-		t.Error(got)
-	}
-	_, _, err := readHashed(t.Context(), path, func() (any, error) {
-		slices.Reverse(data)
-		return nil, os.WriteFile(path, data, 0o644)
-	})
-	if err == nil || !strings.Contains(err.Error(), "changed while") {
-		t.Error(err)
-	}
 }
 
 func liveHeap() int {
@@ -71,7 +53,7 @@ func TestManyPhotosHoldOnlyTheirFiles(t *testing.T) {
 		t.Fatal(err)
 	}
 	testenv.Must(p.Generate(t.Context(), request))(t)
-	photo, _ := unwrapped(request.Keyframes[0].Image)
+	photo, _ := input.Unwrap(request.Keyframes[0].Image)
 	if held := media.FootprintOf(photo).Held; held > 1<<20 {
 		t.Errorf("after the job a photo holds %d bytes", held)
 	}

@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/reel/reel/internal/testenv"
-	"github.com/reel/reel/weights"
 )
 
 func TestSavedLatentsDecodeToTheSameClip(t *testing.T) {
@@ -89,13 +88,18 @@ func FuzzLatents(f *testing.F) {
 	f.Add(firstLatentsFile())
 	f.Add(firstLatentsFile(`"given_sound":{"dtype":"F32"`, `"overlay":{"dtype":"I32"`, `\"frames\":9`, `\"frames\":1`,
 		`\"sample_rate\":200`, `\"content_width\":60,\"content_height\":30`))
+	path := filepath.Join(f.TempDir(), "kept.safetensors")
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if file, err := weights.Parse("kept.safetensors", data); err == nil {
-			if l, err := latentsIn(file); err == nil && (len(l.streams) == 0 || l.sound.check() != nil) {
-				t.Errorf("%+v is accepted", l)
-			} else if err == nil && l.overlay != nil && len(l.overlay.Pix) != 4*l.overlay.Rect.Dx()*l.overlay.Rect.Dy() {
-				t.Errorf("an overlay of %v has %d bytes", l.overlay.Rect, len(l.overlay.Pix))
-			}
+		noError(t, os.WriteFile(path, data, 0o644))
+		l, err := ReadLatents(path)
+		if err != nil {
+			return
+		}
+		if len(l.streams) == 0 || l.sound.check() != nil {
+			t.Errorf("%+v is accepted", l)
+		}
+		if l.overlay != nil && len(l.overlay.Pix) != 4*l.overlay.Rect.Dx()*l.overlay.Rect.Dy() {
+			t.Errorf("an overlay of %v has %d bytes", l.overlay.Rect, len(l.overlay.Pix))
 		}
 	})
 }

@@ -1,116 +1,101 @@
 package pipeline
 
 import (
-	"cmp"
-	"fmt"
-	"path/filepath"
-	"regexp"
-	"strconv"
-	"strings"
+	"slices"
 
 	"github.com/reel/reel/internal/fault"
-	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/lora"
+	"github.com/reel/reel/pipeline/internal/modelfiles"
+	"github.com/reel/reel/pipeline/internal/settings"
 	"github.com/reel/reel/weights"
 )
 
-const maxLoRAs = 64
-
-var loraTag = regexp.MustCompile(`(?i)<\s*lora\s*:([^<>]*)>`)
-
 // ParseLoRA reads FILE:WEIGHT, or FILE alone for a weight of 1.
 func ParseLoRA(text string) (LoRA, error) {
-	l := LoRA{Path: strings.TrimSpace(text)}
-	at := strings.LastIndexByte(l.Path, ':')
-	if at >= 0 && !strings.ContainsAny(l.Path[at:], `/\`) { // not the colon of C:\
-		number := strings.TrimSpace(l.Path[at+1:])
-		weight, err := strconv.ParseFloat(strings.Replace(number, ",", ".", 1), 64)
-		if err != nil {
-			return l, fault.Errorf(ErrRequest, "the weight of the LoRA %q is no number; write it as in style:0.8", text)
-		}
-		l = LoRA{strings.TrimSpace(l.Path[:at]), &weight}
-	}
-	if l.Path == "" {
-		return l, fault.Errorf(ErrRequest, "the LoRA %q has no name; write it as in style:0.8", text)
-	}
-	return l, nil
+	l, err := settings.ParseLoRA(text)
+	return LoRA(l), err
 }
 
-func (l LoRA) weight() float64 { return *cmp.Or(l.Weight, new(1.0)) }
+func (l LoRA) weight() float64 { return settings.LoRA(l).Strength() }
 
+func asLoRAs[To, From LoRA | settings.LoRA](from []From) (to []To) {
+	for _, l := range from {
+		to = append(to, To(l))
+	}
+	return to
+}
+
+// cutLoRATags takes the tags <lora:NAME:WEIGHT> out of a prompt.
 func cutLoRATags(prompt, folder string) (text string, loras []LoRA, err error) {
-	for _, tag := range loraTag.FindAllStringSubmatch(prompt, maxLoRAs+1) {
-		l, err := ParseLoRA(tag[1])
-		switch {
-		case err != nil:
-			return "", nil, err
-		case folder == "":
-			return "", nil, fault.Errorf(ErrRequest, "the prompt has the tag %q, but no folder of LoRAs is given", tag[0])
-		case !filepath.IsAbs(l.Path):
-			l.Path = filepath.Join(folder, l.Path)
-		}
-		loras = append(loras, l)
-	}
-	return loraTag.ReplaceAllString(prompt, ""), loras, nil
+	text, tagged, err := settings.CutTags(prompt, folder)
+	return text, asLoRAs[LoRA](tagged), err
 }
 
-func (p *Pipeline) openLoRAs(j *job, loras []LoRA) (all []lora.Change, err error) {
-	if len(loras) > maxLoRAs {
-		return nil, fault.Errorf(ErrRequest, "there are over %d LoRAs; use fewer", maxLoRAs)
+// FindLoRA returns the file that a LoRA's Path stands for. A path that exists is returned as it is. If Config.Model is
+// a folder, any other relative path is looked for in its "loras" folder, and then in that one's subfolders. A name
+// that is not there either is returned as it is, and one that several files have is an ErrRequest.
+func (p *Pipeline) FindLoRA(name string) (string, error) {
+	if !p.opened() {
+		return "", ErrClosed
 	}
-	for _, l := range loras {
-		weight := new(l.weight())
-		if err := checkRange("the weight of a LoRA", weight, -maxScale, maxScale); err != nil {
-			return nil, err
-		}
-		changes, err := p.openLoRA(j, l.Path, float32(*weight))
+	return modelfiles.FindLoRA(p.config.Model, name)
+}
+
+// findLoRAs replaces the names of the job's LoRAs with their paths. The caller's slices and Hires stay as they are.
+func (p *Pipeline) findLoRAs(j *job) (err error) {
+	j.LoRAs, err = p.withPaths(j.LoRAs)
+	if err != nil || j.Hires == nil {
+		return err
+	}
+	j.Hires = new(*j.Hires)
+	j.Hires.LoRAs, err = p.withPaths(j.Hires.LoRAs)
+	return err
+}
+
+func (p *Pipeline) withPaths(loras []LoRA) ([]LoRA, error) {
+	loras = slices.Clone(loras)
+	for i := range min(len(loras), settings.MaxLoRAs) { // openLoRAs refuses more
+		path, err := p.FindLoRA(loras[i].Path)
 		if err != nil {
 			return nil, err
 		}
-		if *weight != 0 {
+		loras[i].Path = path
+	}
+	return loras, nil
+}
+
+// openLoRAs returns the changes that LoRAs make to the model. One with a weight of 0 is checked, and changes nothing.
+func (p *Pipeline) openLoRAs(j *job, loras []LoRA) (all []lora.Change, err error) {
+	if len(loras) > settings.MaxLoRAs {
+		return nil, fault.Errorf(ErrRequest, "there are over %d LoRAs; use fewer", settings.MaxLoRAs)
+	}
+	notice := func(text string) { j.noticef("%s", text) }
+	for _, l := range loras {
+		weight := l.weight()
+		if err := checkRange("the weight of a LoRA", &weight, -maxScale, maxScale); err != nil {
+			return nil, err
+		}
+		set, err := p.openExtra(j, l.Path)
+		if err != nil {
+			return nil, err
+		}
+		changes, err := p.files.MatchLoRA(p.model, set, float32(weight), notice)
+		if err != nil {
+			return nil, err
+		}
+		if weight != 0 {
 			all = append(all, changes...)
 		}
 	}
 	return all, nil
 }
 
-func (p *Pipeline) openLoRA(j *job, path string, weight float32) ([]lora.Change, error) {
-	set, err := p.openExtra(j, path)
+// openExtra maps a LoRA or an upscaler, and notes that the job uses it.
+func (p *Pipeline) openExtra(j *job, path string) (*weights.Set, error) {
+	set, err := p.extras.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	file, err := p.readLoRA(set)
-	if err != nil {
-		return nil, fault.Errorf(ErrModel, "%w", err)
-	}
-	changes, unmatched, err := lora.Match(file, weight, p.model.Layers())
-	switch name := p.files.family.Name; {
-	case err != nil:
-		return nil, fault.Errorf(ErrModel, "%s: %w; use a LoRA that was trained for this %s model", set.Path, err, name)
-	case len(file.Updates) == 0:
-		return nil, fault.Errorf(ErrModel, "%s holds no low-rank factors and no differences; use a LoRA here, and no whole model or embedding", set.Path)
-	case len(changes) == 0:
-		return nil, fault.Errorf(ErrModel, "%s: none of its keys, such as %q, matches a layer; use a LoRA that was trained for %s",
-			set.Path, unmatched[0], name)
-	case len(unmatched) > 0:
-		j.noticef("%s: %d of its keys match nothing and are left out, such as %q", set.Path, len(unmatched), unmatched[:min(len(unmatched), 3)])
-	}
-	return changes, nil
-}
-
-// readLoRA refuses a file that can be applied only in part, or that needs an input which the job cannot have.
-func (p *Pipeline) readLoRA(set *weights.Set) (*weights.LoRA, error) {
-	if err := set.Undecodable(); err != nil {
-		return nil, err
-	}
-	if checker, ok := p.model.(models.LoRAChecker); ok {
-		if err := checker.CheckLoRA(set); err != nil {
-			return nil, fmt.Errorf("%s: %w", set.Path, err)
-		}
-	}
-	file, err := set.LoRA()
-	if err != nil {
-		return nil, err
-	}
-	return file, set.UnsupportedAdapter(file)
+	j.opened = append(j.opened, set)
+	return set, nil
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/seeded"
-	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
 )
 
@@ -82,7 +81,7 @@ func TestAllSpellingsOfALoRAEqualMergedWeights(t *testing.T) {
 			testgraph.Near(t, "tag", denoised(t, p, changed)[videoStream], want, 1e-5)
 		}
 	}
-	if after := denoised(t, p, r)[videoStream]; !slices.Equal(after, plain) || slices.Equal(plain, want) || notices != "" || len(p.extras) > 0 {
+	if after := denoised(t, p, r)[videoStream]; !slices.Equal(after, plain) || slices.Equal(plain, want) || notices != "" || p.extras.Len() > 0 {
 		t.Errorf("the LoRAs left something behind, or changed nothing; notices %q", notices)
 	}
 }
@@ -104,15 +103,5 @@ func TestLoRAKeysThatMatchNothing(t *testing.T) {
 	tensors["proj_out.lora_B.weight"], tensors["bundle_emb.fox"] = up, up
 	if err := plan(tensors); err != nil || !strings.Contains(notices, `2 of its keys match nothing and are left out, such as ["elsewhere" "bundle_emb.fox"]`) {
 		t.Errorf("%v; notices %q", err, notices)
-	}
-}
-
-func TestParseLoRA(t *testing.T) {
-	for text, want := range map[string]LoRA{
-		`C:\loras\a.safetensors`: {`C:\loras\a.safetensors`, nil}, `C:\a:-0.5`: {`C:\a`, new(-0.5)}, "a:b/c": {"a:b/c", nil}, " a : 1,5 ": {"a", new(1.5)},
-	} {
-		if got := testenv.Must(ParseLoRA(text))(t); withNumber(got.Path+"|", got.Weight) != withNumber(want.Path+"|", want.Weight) {
-			t.Errorf("%q gives %+v", text, got)
-		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/reel/reel/backends/cpu"
 	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/media"
+	"github.com/reel/reel/pipeline/internal/input"
 )
 
 // What reel itself takes of the host's memory, besides a job's inputs, frames and graphs.
@@ -41,7 +42,7 @@ func (p *Pipeline) hostBudget(j *job) hostBudget {
 		images = append(images, j.Mask)
 	}
 	for _, m := range images {
-		m, _ = unwrapped(m)
+		m, _ = input.Unwrap(m)
 		footprint := media.FootprintOf(m)
 		use.held += footprint.Held
 		if j.Mask != nil { // inpainting reads both images pixel by pixel
@@ -72,7 +73,7 @@ func shrunkForH264(m image.Image, crf int) image.Image {
 // h264Bytes bounds the memory of an image's H.264 pass.
 func h264Bytes(m image.Image) int {
 	const pixelBytes = 28 // measured: ffmpeg with x264 takes 16, and the frame is in reel up to three times
-	m, _ = unwrapped(m)
+	m, _ = input.Unwrap(m)
 	pixels := m.Bounds().Dx() * m.Bounds().Dy()
 	if pixels > maxH264Pixels {
 		pixels = shrunkH264Pixels

@@ -18,12 +18,14 @@ import (
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/modelfiles"
 	"github.com/reel/reel/weights"
 )
 
 // victim is a file of a model, and the calls that read its weights.
 type victim struct {
-	namedPath
+	part models.Part
+	path string
 	set  *weights.Set
 	data []byte // none for a folder
 	use  func(context.Context, *Pipeline) error
@@ -33,7 +35,7 @@ func newVictim(t testing.TB, part models.Part, path string, use func(context.Con
 	set := testenv.Must(weights.Open(path))(t)
 	t.Cleanup(func() { _ = set.Close() })
 	data, _ := os.ReadFile(path)
-	return victim{namedPath{part: part, path: path}, set, data, use}
+	return victim{part, path, set, data, use}
 }
 
 func (v victim) intact() *weights.Set {
@@ -54,19 +56,15 @@ func (v victim) mutated(m mutator) (set *weights.Set, what string, err error) {
 
 // useModel opens the victims' files, one of which is replaced by a set, and runs what reads that one.
 func useModel(ctx context.Context, victims []victim, changed victim, set *weights.Set) error {
-	p, err := openWith(ctx, Config{Backend: "cpu"}, func() (*files, error) {
-		f := newFiles()
-		for _, v := range victims {
-			if err := f.add(v.namedPath, func(path string) (*weights.Set, error) {
-				if path == changed.path {
-					return set, nil
-				}
-				return v.intact(), nil
-			}); err != nil {
-				return nil, err
-			}
-		}
-		return f, f.checkParts()
+	var paths []modelfiles.Path
+	sets := map[string]*weights.Set{}
+	for _, v := range victims {
+		paths = append(paths, modelfiles.Path{Part: v.part, Path: v.path})
+		sets[v.path] = v.intact()
+	}
+	sets[changed.path] = set
+	p, err := openWith(ctx, Config{Backend: "cpu"}, func() (*modelfiles.Files, error) {
+		return modelfiles.OpenWith(paths, func(path string) (*weights.Set, error) { return sets[path], nil })
 	})
 	if err != nil {
 		return err
@@ -195,12 +193,11 @@ func TestMutationsOfALoRAEndCleanly(t *testing.T) {
 		&split: seeded.Write(t, filepath.Join(t.TempDir(), "fused.safetensors"), seeded.Set(t, zImageData, "fused-lora").Tensors, ""),
 	} {
 		p, v := open(t, *config), newVictim(t, "", path, nil)
-		info := testenv.Must(os.Stat(path))(t)
 		mutate(t, 3, []victim{v}, func(ctx context.Context, _ victim, set *weights.Set) error {
-			if err := p.closeExtras(nil); err != nil {
+			if err := p.extras.CloseExcept(nil, p.forgetGraphs); err != nil {
 				return err
 			}
-			p.extras = []extraFile{{set, info}} // as if it had been read from the path
+			p.extras.Opener = func(string) (*weights.Set, error) { return set, nil }
 			return errorOf(p.Generate(ctx, Request{Prompt: "a cat", Width: 16, Height: 16, Steps: 1, LoRAs: []LoRA{{Path: path}}}))
 		})
 	}

@@ -1,76 +1,113 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"image"
 	"slices"
-	"sync"
 
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/media"
+	"github.com/reel/reel/pipeline/internal/input"
+	"github.com/reel/reel/pipeline/internal/output"
 )
 
-// GenerateFile makes a clip and saves it as Clip.SaveContext does, writing frames while later ones decode.
-// It fits the request to the file as ResolveFor does.
-func (p *Pipeline) GenerateFile(ctx context.Context, request Request, path string) error {
-	_, err := p.GenerateFiles(ctx, request, Files{Path: path})
-	return err
+// Clip is a result: an image, or a video with its audio. A program may also make or change one, and save that.
+type Clip struct {
+	Frames []image.Image
+	FPS    float64
+	Sound  *Sound // nil if there is none
+	// Parameters is saved in the file, for ReadSettings and for other programs. Generate fills it in.
+	Parameters string
+
+	origin input.Origin     // if it was read from a file
+	inputs output.Protected // that it was made from
+}
+
+// Save is SaveContext that cannot be canceled.
+func (c *Clip) Save(path string) error { return c.SaveContext(context.Background(), path) }
+
+// SaveContext writes the result in the format that the path's extension names:
+//
+//	video.mp4, .webm, .avi  frames and audio; an MP4 is compressed only if ffmpeg is on PATH
+//	video.gif, .webp        frames, and the audio in video.wav
+//	image.png, .jpg         a result of one frame
+//	frame_%04d.png          a file for each frame, counted from 0, and the audio in frame.wav
+//	audio.wav               the audio
+//
+// Missing folders are made. A file appears, or replaces another, only when it is whole. It never replaces a file that
+// the result was made from. A WAV or a frame replaces only what an earlier save to the same path wrote, and the frames
+// that the earlier one had beyond these are removed.
+func (c *Clip) SaveContext(ctx context.Context, path string) error {
+	if c == nil {
+		return fault.Errorf(ErrRequest, "the Clip is nil")
+	}
+	if err := cmp.Or(ended(ctx), input.CheckImages(c.Frames...), c.Sound.check()); err != nil {
+		return err
+	}
+	video := media.VideoOf(c.Frames, c.FPS, c.Sound.forMedia())
+	video.Parameters = c.Parameters
+	return output.Save(ctx, path, video, slices.Concat(output.Protect(c.origin.Path), c.inputs))
 }
 
 // Files says where the results of a request go.
 type Files struct {
 	Path string
-	// Count, if above 1, is a number of results whose seeds count up from the request's. They are named name_0.png
-	// and so on; single pictures take the place of a %d in the path instead.
+	// Count, if above 1, is the size of a batch whose seeds count up from the request's. Its results are named
+	// name_0.png and so on; for single images the number takes the place of a %d in the path, if it has one.
 	Count int
-	First int // the first of those numbers, or of a sequence's
+	First int // the first of those numbers, or of an image sequence's
 	// NoParameters leaves the settings out of the files.
 	NoParameters bool
 	// NoReplace refuses to replace any file, as suits a Path that the program chose and not its user.
 	NoReplace bool
 }
 
-// GenerateFiles is GenerateFile for several results, each stage of which is loaded once. It returns the paths of
-// those that it has saved, also with an error. A numbered result replaces only what an earlier call with the same
-// Path and First wrote.
+// GenerateFile generates a result and saves it as Clip.SaveContext does, writing frames while later ones decode.
+// It fits the request to the file as ResolveFor does.
+func (p *Pipeline) GenerateFile(ctx context.Context, request Request, path string) error {
+	_, err := p.GenerateFiles(ctx, request, Files{Path: path})
+	return err
+}
+
+// GenerateFiles is GenerateFile for a batch, for which each stage is loaded once. It returns the paths of the results
+// that it has saved, also with an error. A numbered result replaces only what an earlier call with the same Path and
+// First wrote.
 func (p *Pipeline) GenerateFiles(ctx context.Context, request Request, files Files) (saved []string, err error) {
-	request, out, err := p.resolveFiles(ctx, request, files)
+	request, results, err := p.resolveFiles(ctx, request, files)
 	if err != nil {
 		return nil, err
 	}
 	_, err = withJob(ctx, p, request, func(j *job) (any, error) {
-		out.inputs = p.inputsOf(j) // now with the files that the model has brought along
-		if err := out.refuseInputs(j.Trace); err != nil {
+		// The job's inputs now include the upscaler and the LoRA that the model has supplied.
+		if err := results.Guard(p.inputsOf(j), j.Trace.file()); err != nil {
 			return nil, err
 		}
-		all, latents, err := p.planAndSample(ctx, j, len(out.paths))
-		if unfinished, ok := errors.AsType[*UnfinishedError](err); ok {
-			unfinished.Paths = out.paths[:len(unfinished.Latents)]
-		}
+		all, latents, err := p.planAndSample(ctx, j, len(results.Unsaved()))
 		if err != nil {
 			return nil, err
 		}
-		return nil, p.decodeTo(ctx, j, all, latents, out)
+		return nil, p.decodeTo(ctx, j, all, latents, results, files)
 	})
-	return out.paths[:out.saved], err
+	return results.Saved(), withUnsavedPaths(err, results)
 }
 
-// DecodeFile is Decode that saves the clip as GenerateFile does.
+// DecodeFile is Decode that saves the result as GenerateFile does.
 func (p *Pipeline) DecodeFile(ctx context.Context, request Request, latents *Latents, path string) error {
 	return p.DecodeFiles(ctx, request, latents, Files{Path: path})
 }
 
-// DecodeFiles is DecodeFile with the options of Files, but for Count. It finishes one of an UnfinishedError's results.
+// DecodeFiles is DecodeFile with the options of Files, except Count. It finishes one of an UnfinishedError's results.
 func (p *Pipeline) DecodeFiles(ctx context.Context, request Request, latents *Latents, files Files) error {
 	files.Count = 1
 	_, err := withLatents(ctx, p, request, latents, func(j *job) (any, error) {
-		if output, err := media.ParseOutput(files.Path); err == nil && output.Kind == media.KindAudio {
-			j.NoFrames = true
+		kind, err := output.KindOf(ctx, files.Path)
+		if err != nil {
+			return nil, err
 		}
-		out, err := newOutputs(ctx, files, p.contents(&j.Request), slices.Concat(latents.inputs, p.inputsOf(j)))
-		if err == nil {
-			err = out.refuseInputs(j.Trace)
-		}
+		j.NoFrames = j.NoFrames || kind == media.KindAudio
+		results, err := p.prepareResults(ctx, j, files, latents.inputs)
 		if err != nil {
 			return nil, err
 		}
@@ -78,25 +115,28 @@ func (p *Pipeline) DecodeFiles(ctx context.Context, request Request, latents *La
 		if err != nil {
 			return nil, err
 		}
-		return nil, p.decodeTo(ctx, j, all, []*Latents{latents}, out)
+		err = p.decodeTo(ctx, j, all, []*Latents{latents}, results, files)
+		return nil, withUnsavedPaths(err, results)
 	})
 	return err
 }
 
-func (p *Pipeline) decodeTo(ctx context.Context, j *job, all decoders, latents []*Latents, out *outputs) error {
-	err := p.finish(ctx, j, all, latents, func(i int, sound *Sound, decode decodeFunc) error {
-		clip := media.Video{Frames: out.contents.Frames, Size: image.Pt(out.contents.Width, out.contents.Height), FPS: j.FPS, Audio: sound.forMedia()}
-		if !out.NoParameters {
-			clip.Parameters = p.decodedParameters(latents[i])
+// decodeTo decodes the latents of a batch, and saves each result while it decodes.
+func (p *Pipeline) decodeTo(ctx context.Context, j *job, all decoders, latents []*Latents, results *output.Results, files Files) error {
+	return p.finish(ctx, j, all, latents, func(item int, audio *Sound, decode decodeFunc) error {
+		parameters := ""
+		if !files.NoParameters {
+			parameters = p.decodedParameters(latents[item])
 		}
-		err := saveWhileDecoding(ctx, out, i, clip, decode)
-		if err == nil {
-			out.saved++
-		}
-		return err
+		return results.SaveNext(ctx, audio.forMedia(), parameters, decode)
 	})
+}
+
+// withUnsavedPaths tells an UnfinishedError where its latents were to be saved.
+func withUnsavedPaths(err error, results *output.Results) error {
 	if unfinished, ok := errors.AsType[*UnfinishedError](err); ok {
-		unfinished.Paths = out.paths[out.saved:]
+		unsaved := results.Unsaved()
+		unfinished.Paths = unsaved[:min(len(unsaved), len(unfinished.Latents))]
 	}
 	return err
 }
@@ -106,15 +146,11 @@ func CheckOutput(ctx context.Context, path string) error {
 	if err := ended(ctx); err != nil {
 		return err
 	}
-	output, err := media.ParseOutput(path)
-	if err == nil {
-		_, err = output.Check(ctx, media.Contents{Frames: 1, Width: 2, Height: 2, FPS: 1, Audio: output.Kind == media.KindAudio})
-	}
-	return outputError(ctx, path, err)
+	return output.CheckPath(ctx, path)
 }
 
-// ResolveFor is Resolve for a clip that is to be saved at a path. It checks that saving will work, before the
-// costly part, and fits the request to the file: one frame by default for a picture, no frames for a WAV.
+// ResolveFor is Resolve for a result that is to be saved at a path. It checks that saving will work, before the
+// costly part, and fits the request to the file: one frame by default for an image, no frames for a WAV.
 func (p *Pipeline) ResolveFor(ctx context.Context, request Request, path string) (Request, error) {
 	return p.ResolveForFiles(ctx, request, Files{Path: path})
 }
@@ -125,36 +161,43 @@ func (p *Pipeline) ResolveForFiles(ctx context.Context, request Request, files F
 	return request, err
 }
 
-func (p *Pipeline) resolveFiles(ctx context.Context, request Request, files Files) (Request, *outputs, error) {
+func (p *Pipeline) resolveFiles(ctx context.Context, request Request, files Files) (Request, *output.Results, error) {
 	if err := ended(ctx); err != nil {
 		return Request{}, nil, err
 	}
-	output, err := media.ParseOutput(files.Path)
+	kind, err := output.KindOf(ctx, files.Path)
 	if err != nil {
-		return Request{}, nil, outputError(ctx, files.Path, err)
+		return Request{}, nil, err
 	}
-	if output.Kind == media.KindImage && request.Frames == 0 {
+	if kind == media.KindImage && request.Frames == 0 {
 		request.Frames = 1
 	}
-	request.NoFrames = request.NoFrames || output.Kind == media.KindAudio
+	request.NoFrames = request.NoFrames || kind == media.KindAudio
 	j, err := p.resolve(request)
 	if err != nil {
 		return Request{}, nil, err
 	}
-	out, err := newOutputs(ctx, files, p.contents(&j.Request), p.inputsOf(j))
-	if err == nil {
-		err = out.refuseInputs(j.Trace)
-	}
+	results, err := p.prepareResults(ctx, j, files, nil)
 	if err != nil {
 		return Request{}, nil, err
 	}
-	if out.notice != "" {
-		j.noticef("%s", out.notice)
+	if results.Notice != "" {
+		j.noticef("%s", results.Notice)
 	}
-	return j.Request, out, nil
+	return j.Request, results, nil
 }
 
-// contents describes the clip of a resolved request.
+// prepareResults checks that a job's results and its trace can be written, and replace none of its inputs or the others.
+func (p *Pipeline) prepareResults(ctx context.Context, j *job, files Files, others output.Protected) (*output.Results, error) {
+	protected := slices.Concat(others, p.inputsOf(j))
+	results, err := output.Prepare(ctx, output.Files(files), p.contents(&j.Request), protected)
+	if err != nil {
+		return nil, err
+	}
+	return results, results.Guard(protected, j.Trace.file())
+}
+
+// contents describes the result of a resolved request.
 func (p *Pipeline) contents(r *Request) media.Contents {
 	size := p.outputSize(r)
 	contents := media.Contents{Frames: size.Frames, Width: size.Width, Height: size.Height, FPS: size.FPS, Audio: !r.NoSound}
@@ -164,39 +207,40 @@ func (p *Pipeline) contents(r *Request) media.Contents {
 	return contents
 }
 
-// saveWhileDecoding decodes on the caller's goroutine, which callbacks are promised, and saves on another.
-func saveWhileDecoding(ctx context.Context, out *outputs, result int, clip media.Video, decode decodeFunc) error {
-	frames, saved := make(chan image.Image, clip.Frames), make(chan error, 1)
-	saving, abandon := context.WithCancel(ctx)
-	var saver sync.WaitGroup
-	defer saver.Wait() // until it has removed its temporary file, also if a callback panics
-	defer abandon()
-	clip.Next = func() (image.Image, error) {
-		select {
-		case frame := <-frames:
-			return frame, nil
-		case <-saving.Done():
-			return nil, saving.Err()
-		}
-	}
-	saver.Go(func() {
-		saved <- out.save(saving, result, clip)
-		abandon()
-	})
-	// The last frame is held back, so that no file appears unless all of the decoding succeeds.
-	var held image.Image
-	err := decode(func(frame image.Image) error {
-		if held != nil {
-			frames <- held
-		}
-		held = frame
-		return saving.Err()
-	})
-	if err != nil && !errors.Is(err, saving.Err()) {
+// inputsOf lists the files that a job reads: the model's, the LoRAs and the input media.
+func (p *Pipeline) inputsOf(j *job) output.Protected {
+	return output.Protect(slices.Concat(p.describe(j).Reads(), j.OtherInputs)...)
+}
+
+// CheckInputs is an ErrOutput if writing at one of the paths would replace a file that the request reads, or one of the
+// model's. GenerateFiles and the Save methods check this themselves; it is for programs that write or move files.
+func (p *Pipeline) CheckInputs(request Request, paths ...string) error {
+	j, err := p.resolve(request)
+	if err != nil {
 		return err
 	}
-	if err == nil && held != nil {
-		frames <- held
+	return p.inputsOf(j).Check(paths...)
+}
+
+// PreviewFile returns a Request.OnPreview that keeps an image file up to date, and the file's path. For the path "" that
+// is preview.png, or preview-2.png and so on if a file of that name is an input or no preview.
+func (p *Pipeline) PreviewFile(ctx context.Context, request Request, path string) (save func(image.Image) error, _ string, _ error) {
+	if err := ended(ctx); err != nil {
+		return nil, "", err
 	}
-	return outputError(ctx, out.paths[result], <-saved)
+	j, err := p.resolve(request)
+	if err != nil {
+		return nil, "", err
+	}
+	preview, err := output.NewPreview(ctx, path, p.contents(&j.Request), p.inputsOf(j))
+	if err != nil {
+		return nil, "", err
+	}
+	save = func(m image.Image) error {
+		if err := cmp.Or(ctx.Err(), input.CheckImages(m)); err != nil {
+			return err
+		}
+		return preview.Save(ctx, m)
+	}
+	return save, preview.Path, nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
+	"github.com/reel/reel/pipeline/internal/output"
 )
 
 // inEmptyFolder also gives the test a cache of its own.
@@ -169,7 +170,7 @@ func TestAShorterSequenceLeavesNoOlderFrames(t *testing.T) {
 	noError(t, os.WriteFile("f_9.png", []byte("a stranger's"), 0o666))
 
 	usesOldFrame := blankClip(2, nil)
-	usesOldFrame.inputs = newInputFiles("f_4.png")
+	usesOldFrame.inputs = output.Protect("f_4.png")
 	wantRefusal(t, "would replace the input", func() error { return usesOldFrame.Save("f_%d.png") })
 
 	noError(t, blankClip(2, nil).Save("f_%d.png"))

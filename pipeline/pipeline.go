@@ -11,7 +11,6 @@ package pipeline
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/reel/reel/backends"
 	"github.com/reel/reel/backends/gpu"
@@ -19,6 +18,7 @@ import (
 	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/modelfiles"
 )
 
 // Config says which model to load and where to run it. With no file named, it is the embedded demo model.
@@ -63,12 +63,6 @@ type Config struct {
 	Download func(Download)
 }
 
-func (c Config) noticef(format string, args ...any) {
-	if c.Notice != nil {
-		c.Notice(fmt.Sprintf(format, args...))
-	}
-}
-
 // Precision chooses between speed and exactness.
 type Precision string
 
@@ -87,7 +81,7 @@ const (
 // On a GPU the weights stay between calls, as far as they fit, until Close.
 type Pipeline struct {
 	config    Config
-	files     *files
+	files     *modelfiles.Files
 	model     models.Model
 	animator  models.Animator // the model again, or nil if it makes only pictures
 	backend   compiler.Backend
@@ -102,10 +96,10 @@ type Pipeline struct {
 // Open maps the model's files, after any download, and checks that they fit together. Weights are read when their
 // stage runs.
 func Open(ctx context.Context, config Config) (*Pipeline, error) {
-	return openWith(ctx, config, func() (*files, error) { return openFiles(ctx, config) })
+	return openWith(ctx, config, func() (*modelfiles.Files, error) { return modelfiles.Open(ctx, config.modelFiles()) })
 }
 
-func openWith(ctx context.Context, config Config, open func() (*files, error)) (*Pipeline, error) {
+func openWith(ctx context.Context, config Config, open func() (*modelfiles.Files, error)) (*Pipeline, error) {
 	p := &Pipeline{config: config, resident: resident{graphs: map[string]*graph{}}, turn: make(chan struct{}, 1)}
 	switch config.Precision {
 	case "", PrecisionAuto:
@@ -125,10 +119,8 @@ func openWith(ctx context.Context, config Config, open func() (*files, error)) (
 	}
 	if p.precision == compiler.FP8 && !p.backend.Target(compiler.FP8).Quantizes(ggml.F8E4M3) {
 		err = fault.Errorf(ErrRequest, "%s cannot compute in fp8, which needs CUDA on an H100 or H200; use the precision auto", p.device.Name)
-	} else if p.files, err = open(); err == nil {
-		if err = p.loadModel(); err != nil {
-			err = errors.Join(err, p.files.close())
-		}
+	} else {
+		err = p.openModel(open)
 	}
 	if err != nil {
 		return nil, errors.Join(err, p.backend.Close())
@@ -168,7 +160,7 @@ func (p *Pipeline) Close() error {
 		return nil
 	}
 	p.closed = true
-	return errors.Join(p.forgetGraphs(), p.closeExtras(nil), p.backend.Close(), p.files.close())
+	return errors.Join(p.forgetGraphs(), p.extras.CloseExcept(nil, p.forgetGraphs), p.backend.Close(), p.files.Close())
 }
 
 // Device is the one that the pipeline runs on.

@@ -109,7 +109,7 @@ func (p *Pipeline) planClip(j *job, all *jobPlan) (err error) {
 }
 
 func (p *Pipeline) planSampling(j *job, all *jobPlan, contexts [][]*ggml.Tensor) (err error) {
-	if err = p.closeExtras(j.opened); err == nil && len(j.pictures()) > 0 {
+	if err = p.extras.CloseExcept(j.opened, p.forgetGraphs); err == nil && len(j.pictures()) > 0 {
 		err = p.checkEncoder()
 	}
 	if err == nil {
@@ -165,7 +165,7 @@ type stageSpec struct {
 // compile plans the graph that describe fills in, and checks that the device can run it.
 func (p *Pipeline) compile(j *job, spec stageSpec, describe func(*graph)) (*graph, error) {
 	g := &graph{stage: spec.stage}
-	err := p.files.build(func() {
+	err := p.files.Build(func() {
 		describe(g)
 		g.outputs = lora.Apply(spec.changes, g.outputs)
 	})

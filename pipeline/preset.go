@@ -2,16 +2,14 @@ package pipeline
 
 import (
 	"cmp"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/reel/reel/assets"
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/weights"
+	"github.com/reel/reel/pipeline/internal/settings"
 )
 
 // resolvePreset takes the preset that is asked for, else that of a distillation LoRA, else the checkpoint's.
@@ -29,11 +27,11 @@ func (p *Pipeline) resolvePreset(j *job) (err error) {
 	}
 	if j.Preset == "" && suggested.Guessed && !j.hasOwnRecipe() {
 		return fault.Errorf(ErrRequest, "nothing in %s or its name says whether it is %s, and the wrong settings ruin the result; add --preset %s",
-			p.files.parts[models.Diffusion].Path, strings.Join(names, " or "), strings.Join(names, " or --preset "))
+			p.files.Parts[models.Diffusion].Path, strings.Join(names, " or "), strings.Join(names, " or --preset "))
 	}
 	j.Preset, err = choice("preset", cmp.Or(j.Preset, suggested.Name), names)
 	j.preset = presets[j.Preset]
-	if p.files.demo {
+	if p.files.Demo {
 		j.preset.Size.Width, j.preset.Size.Height, j.preset.Size.Frames = assets.DemoSide, assets.DemoSide, assets.DemoFrames
 	}
 	return err
@@ -49,13 +47,13 @@ func (r *Request) hasOwnRecipe() bool {
 func (p *Pipeline) distillationOf(j *job) (preset *models.Preset, lora LoRA) {
 	_, tagged, _ := cutLoRATags(j.Prompt, j.LoRAFolder) // resolvePrompts reports a bad tag
 	loras := slices.Concat(j.LoRAs, tagged)
-	loras = loras[:min(len(loras), maxLoRAs)]
+	loras = loras[:min(len(loras), settings.MaxLoRAs)]
 	presets, totals := make([]*models.Preset, len(loras)), map[string]float64{}
 	for i, l := range loras {
 		if l.weight() == 0 {
 			continue
 		}
-		presets[i] = p.loraPresets.of(p.model, l.Path)
+		presets[i] = p.loraPresets.Of(p.model, l.Path)
 		if presets[i] != nil {
 			totals[presets[i].Name] += l.weight()
 		}
@@ -68,40 +66,4 @@ func (p *Pipeline) distillationOf(j *job) (preset *models.Preset, lora LoRA) {
 		}
 	}
 	return preset, lora
-}
-
-// presetCache remembers what LoRAs ask for, so that a batch reads each one's header once and not for every job.
-// It has a lock of its own because requests are resolved while another has the device.
-type presetCache struct {
-	mutex  sync.Mutex
-	byPath map[string]cachedPreset
-}
-
-type cachedPreset struct {
-	file   os.FileInfo
-	preset *models.Preset
-}
-
-// of gives nil for an ordinary LoRA, and for a file that cannot be read: opening it will say what is wrong.
-func (c *presetCache) of(model models.Model, path string) *models.Preset {
-	const mostCached = 1024
-	path, file := findExtra(path)
-	if file == nil {
-		return nil
-	}
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if cached := c.byPath[path]; unchanged(cached.file, file) {
-		return cached.preset
-	}
-	set, err := weights.Peek(path)
-	if err != nil {
-		return nil
-	}
-	defer func() { _ = set.Close() }() // it was only read
-	if c.byPath == nil || len(c.byPath) >= mostCached {
-		c.byPath = map[string]cachedPreset{}
-	}
-	c.byPath[path] = cachedPreset{file, model.PresetWith(set)}
-	return c.byPath[path].preset
 }

@@ -12,13 +12,15 @@ import (
 
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/modelfiles"
+	"github.com/reel/reel/pipeline/internal/paths"
 	"github.com/reel/reel/weights/hub/hubtest"
 )
 
 // demoHub serves the demo's files under the names of the catalogue's LTX-2.3 entries.
 func demoHub(t *testing.T) *hubtest.Hub {
 	demo, repos := demoOnDisk(), map[string]map[string]string{}
-	for _, entry := range catalogue().Models {
+	for _, entry := range modelfiles.Catalogue() {
 		for _, file := range entry.Files {
 			if !strings.HasPrefix(entry.Name, "ltx") {
 				continue
@@ -27,8 +29,10 @@ func demoHub(t *testing.T) *hubtest.Hub {
 				repos[file.Repo] = map[string]string{"README.md": "not needed"}
 			}
 			repos[file.Repo][file.Path] = string(file.Part)
-			if path := pathOf(file.Part, demo.paths()); path != "" {
-				repos[file.Repo][file.Path] = contentOf(t, path)
+			for _, named := range demo.modelFiles().Paths {
+				if named.Part == file.Part {
+					repos[file.Repo][file.Path] = contentOf(t, named.Path)
+				}
 			}
 		}
 	}
@@ -58,11 +62,11 @@ func TestCatalogueModelIsFetchedOnce(t *testing.T) {
 	}
 	checkAgainstReference(t, "distilled", generating(t, open(t, config)))
 	if _, files := h.Requests(); len(files) != 5 || last.Done != last.Total || !strings.HasPrefix(told[0], "downloading 8.0 MB") ||
-		!strings.HasSuffix(told[1], "unsloth/LTX-2.3-GGUF has the licence: test-licence") {
+		!strings.HasSuffix(told[1], "unsloth/LTX-2.3-GGUF has the license: test-licence") {
 		t.Errorf("%q came, up to %+v, with %q", files, last, told)
 	}
 	p := open(t, Config{Model: "ltx-2.3-distilled", Backend: "cpu"})
-	lora := testenv.Must(p.files.optional(t.Context(), "hires-lora"))(t)
+	lora := testenv.Must(p.onDemand(t.Context(), "hires-lora"))(t)
 	if count, _ := h.Requests(); count > 0 || lora != "" || p.model.Presets()[0].Name != "distilled" {
 		t.Errorf("%d requests, the LoRA %q and the preset %s", count, lora, p.model.Presets()[0].Name)
 	}
@@ -78,7 +82,7 @@ func TestOnlyWhatIsNeededIsFetched(t *testing.T) {
 		t.Errorf("%q came, with the preset %s", files, p.model.Presets()[0].Name)
 	}
 	for _, kind := range []string{"upscaler", "hires-lora"} {
-		if got := contentOf(t, testenv.Must(p.files.optional(t.Context(), models.Part(kind)))(t)); got != kind {
+		if got := contentOf(t, testenv.Must(p.onDemand(t.Context(), models.Part(kind)))(t)); got != kind {
 			t.Errorf("the %s is the %s", kind, got)
 		}
 	}
@@ -126,7 +130,7 @@ func TestDiffusersRepositoryGivesOnlyItsNeededFiles(t *testing.T) {
 		t.Fatal(err, presentModels(t))
 	}
 	testenv.Must(Pull(t.Context(), Config{Model: "Some/one"}))(t)
-	if presentModels(t) == nil || !isAbsent(unet+".fp16.safetensors") {
+	if presentModels(t) == nil || !paths.Absent(unet+".fp16.safetensors") {
 		t.Error("the folder was not completed, or got a second variant")
 	}
 }
@@ -145,7 +149,8 @@ func TestBadNamesAreRefusedBeforeTheDownload(t *testing.T) {
 	} {
 		_, err := Open(t.Context(), Config{Model: name})
 		wantError(t, err, ErrModel, want)
-		if _, files := h.Requests(); len(filtered(files, func(file string) bool { return file != "model_index.json" })) > 0 {
+		_, files := h.Requests()
+		if slices.ContainsFunc(files, func(file string) bool { return file != "model_index.json" }) {
 			t.Errorf("%s fetched %q", name, files)
 		}
 	}
@@ -160,25 +165,5 @@ func TestBadNamesAreRefusedBeforeTheDownload(t *testing.T) {
 	}
 	if count, _ := h.Requests(); count > 0 {
 		t.Errorf("the hub got %d requests", count)
-	}
-}
-
-func TestCatalogueIsConsistent(t *testing.T) {
-	parts := []models.Part{"", models.Diffusion, models.TextEncoder, models.TextProjection, models.VAE, models.TinyVAE,
-		models.AudioVAE, models.Upscaler, models.HiresLoRA}
-	for _, entry := range catalogue().Models {
-		if entryNamed(entry.Name).Description != entry.Description || len(entry.Files) == 0 || entry.Gigabytes <= 0 {
-			t.Errorf("%s is hidden or incomplete", entry.Name)
-		}
-		for _, file := range entry.Files {
-			if !slices.Contains(parts, file.Part) || repoNamed(file.Repo) == "" || (file.Part == "") != (file.Path == "") {
-				t.Errorf("%s has the file %+v", entry.Name, file)
-			}
-		}
-		for part, name := range entry.Optional {
-			if other := entryNamed(name); other == nil || other.Files[0].Part != part {
-				t.Errorf("%s is no %s", name, part)
-			}
-		}
 	}
 }

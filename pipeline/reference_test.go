@@ -108,8 +108,8 @@ const demoFolder = "../assets/"
 
 func demoOnDisk() Config {
 	return Config{
-		DiffusionModel: demoFolder + demoFiles.DiffusionModel, TextEncoder: demoFolder + demoFiles.TextEncoder,
-		TextProjection: demoFolder + demoFiles.TextProjection, VAE: demoFolder + demoFiles.VAE, AudioVAE: demoFolder + demoFiles.AudioVAE,
+		DiffusionModel: demoFolder + "demo/demo-distilled.gguf", TextEncoder: demoFolder + "demo/gemma.gguf",
+		TextProjection: demoFolder + "demo/projections.safetensors", VAE: demoFolder + "demo/video_vae.safetensors", AudioVAE: demoFolder + "demo/audio_vae.safetensors",
 		Backend: "cpu", Precision: PrecisionF32,
 	}
 }

@@ -75,7 +75,7 @@ func TestAChangedLoRAIsReadAgain(t *testing.T) {
 	if err := os.Chtimes(zeros, time.Time{}, time.Unix(1, 0)); err != nil || os.Rename(zeros, r.LoRAs[0].Path) != nil {
 		t.Skip("a mapped file cannot be replaced here")
 	}
-	if after := denoised(t, p, r); reflect.DeepEqual(after, before) || len(p.extras) != 1 {
-		t.Errorf("%d files are open", len(p.extras))
+	if after := denoised(t, p, r); reflect.DeepEqual(after, before) || p.extras.Len() != 1 {
+		t.Errorf("%d files are open", p.extras.Len())
 	}
 }

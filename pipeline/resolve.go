@@ -10,6 +10,7 @@ import (
 	"github.com/reel/reel/assets"
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/settings"
 )
 
 // Limits on a request, far above what any device can make in reasonable time.
@@ -70,7 +71,7 @@ func resolvePrompts(j *job) (err error) {
 	if err := cmp.Or(checkPrompt(j.Prompt), checkPrompt(*j.NegativePrompt)); err != nil {
 		return err
 	}
-	if loraTag.MatchString(*j.NegativePrompt) {
+	if len(settings.Tags(*j.NegativePrompt)) > 0 {
 		return fault.Errorf(ErrRequest, "the negative prompt has a LoRA tag; put it in the prompt, with a negative weight if that is meant")
 	}
 	j.text, j.tagged, err = cutLoRATags(j.Prompt, j.LoRAFolder)
@@ -115,7 +116,7 @@ func (p *Pipeline) resolveSize(j *job) error {
 	}
 	if p.animator == nil && asked.Frames > 1 {
 		return fault.Errorf(ErrRequest, "%s makes pictures, not clips of %d frames; ask for one frame, or use a video model",
-			p.files.family.Name, asked.Frames)
+			p.files.Family.Name, asked.Frames)
 	}
 	size := p.model.Fit(asked)
 	made := size
@@ -126,7 +127,7 @@ func (p *Pipeline) resolveSize(j *job) error {
 		j.noticef("the model cannot make %dx%dx%d (width, height, frames); using %dx%dx%d",
 			asked.Width, asked.Height, asked.Frames, made.Width, made.Height, made.Frames)
 	}
-	if p.files.demo && (size.Width != assets.DemoSide || size.Height != assets.DemoSide) {
+	if p.files.Demo && (size.Width != assets.DemoSide || size.Height != assets.DemoSide) {
 		j.noticef("the demo was trained only at %dx%d, not at %dx%d. With a side under %d or over %d it draws broken shapes, or nothing",
 			assets.DemoSide, assets.DemoSide, size.Width, size.Height, demoSmallestSide, demoLargestSide)
 	}

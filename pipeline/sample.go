@@ -92,7 +92,7 @@ func (j *job) through(phase int) *job {
 // latentsOf is the result of a batch item that has finished the job's last phase.
 func (p *Pipeline) latentsOf(j *job, index int, item *take) *Latents {
 	l := &Latents{
-		family: p.files.family.Name, size: j.last().size, parameters: p.parameters(j, index),
+		family: p.files.Family.Name, size: j.last().size, parameters: p.parameters(j, index),
 		layout: j.last().streams, streams: slices.Clone(item.latents), inputs: p.inputsOf(j),
 		framing: j.framing, overlay: j.inpainting.overlay,
 	}

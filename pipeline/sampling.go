@@ -60,7 +60,7 @@ func (p *Pipeline) resolveGuidance(j *job) error {
 	}
 	switch video := first.guidance[videoStream]; {
 	case p.animator == nil && (video.STG != 0 || video.Modality != 1 || j.STGBlocks != nil):
-		return fault.Errorf(ErrRequest, "%s has no STG and no modality guidance; leave them out", p.files.family.Name)
+		return fault.Errorf(ErrRequest, "%s has no STG and no modality guidance; leave them out", p.files.Family.Name)
 	case p.animator != nil && (slices.Min(j.STGBlocks) < 0 || slices.Max(j.STGBlocks) >= p.animator.Blocks()):
 		return fault.Errorf(ErrRequest, "the STG blocks are %v; this model has blocks 0 to %d", j.STGBlocks, p.animator.Blocks()-1)
 	}
@@ -71,7 +71,7 @@ func (p *Pipeline) resolveSampling(j *job) (err error) {
 	if skipper, ok := p.model.(models.Skipper); ok {
 		err = checkRange("the CLIP skip", new(float64(cmp.Or(j.ClipSkip, 1))), 1, float64(skipper.MostClipSkip()))
 	} else if j.ClipSkip != 0 {
-		err = fault.Errorf(ErrRequest, "%s has no CLIP text encoder whose layers could be skipped; leave that out", p.files.family.Name)
+		err = fault.Errorf(ErrRequest, "%s has no CLIP text encoder whose layers could be skipped; leave that out", p.files.Family.Name)
 	}
 	err = cmp.Or(err, checkRange("eta", j.Eta, 0, 1), checkRange("the step cache's threshold", &j.StepCache, 0, 1),
 		checkRange("the flow shift", new(cmp.Or(j.FlowShift, 1)), 0.01, 1000),
@@ -92,7 +92,7 @@ func (p *Pipeline) resolveSampling(j *job) (err error) {
 	case err != nil:
 		return err
 	case j.FlowShift != 0 && !j.flows():
-		return fault.Errorf(ErrRequest, "%s is no flow model, so it has no flow shift; leave that out", p.files.family.Name)
+		return fault.Errorf(ErrRequest, "%s is no flow model, so it has no flow shift; leave that out", p.files.Family.Name)
 	case j.Eta != nil && !sampler.UsesEta(j.Sampler):
 		j.noticef("eta has no effect on the sampler %s", j.Sampler)
 	}

@@ -1,35 +1,24 @@
 package pipeline
 
 import (
-	"encoding/json"
-	"os"
-	"path/filepath"
-	"strings"
+	"context"
+	"image"
+	"strconv"
 
 	"github.com/reel/reel/internal/fault"
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/media"
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/input"
+	"github.com/reel/reel/pipeline/internal/settings"
 )
 
-// A result's parameters are text in the form that AUTOMATIC1111 began: the prompt, the negative prompt, and a last
-// line of "Key: value" pairs. The last pair's value is JSON in a quoted string, which is all that reel reads back.
-// Version 1 had paths among its flags. Version 2 has base names and hashes there, and lists them as sources.
-const (
-	settingsKey     = ", Reel: "
-	settingsVersion = 2
-)
-
-type storedSettings struct {
-	Version int                 `json:"version"`
-	Flags   map[string][]string `json:"flags"`
-	Sources []Source            `json:"sources,omitempty"`
-}
-
-// Settings is what a picture, a clip or a sound tells of how it was made.
+// Settings is what an image, a video or an audio file tells of how it was made.
 type Settings struct {
 	// Parameters is the text as it is stored, also by other programs; "" if there is none.
 	Parameters string `json:"parameters"`
 	// Flags has the values that make the file again, by the long flags of reel generate; nil unless reel wrote it.
-	// Only a flag that may be repeated has several. An input that a program gave from memory is "".
+	// Only a flag that may be repeated has several. An input that a program passed in memory is "".
 	//
 	// A result stores no paths. Those here come from this machine's index of the files that it has used, so do not
 	// pass them on to others. A source that is not found keeps its stored name or hash, and has an Err.
@@ -60,63 +49,147 @@ var ErrNotMedia = media.ErrNotMedia
 
 // ReadSettings reads a file's settings, and looks for their sources on this machine. It needs no ffmpeg.
 func ReadSettings(path string) (*Settings, error) {
-	s, err := ReadStoredSettings(path)
+	text, err := settings.Read(path)
 	if err != nil {
 		return nil, err
 	}
-	s.locateSources()
-	return s, nil
+	return parseSettings(text), nil
 }
 
-// ReadStoredSettings gives just what the file holds, as anyone who gets it can see. It opens no other file.
+// ReadStoredSettings returns just what the file holds, as anyone who gets it can see. It opens no other file.
 func ReadStoredSettings(path string) (*Settings, error) {
-	text, err := media.ReadParameters(path)
+	text, err := settings.Read(path)
 	if err != nil {
-		return nil, fault.Errorf(ErrRequest, "%w", err)
+		return nil, err
 	}
-	return settingsIn(text), nil
+	return publicSettings(text, settings.Parse(text)), nil
 }
 
 // parseSettings is ReadSettings for a text.
 func parseSettings(text string) *Settings {
-	s := settingsIn(text)
-	s.locateSources()
+	stored := settings.Parse(text)
+	stored.Locate()
+	return publicSettings(text, stored)
+}
+
+func publicSettings(text string, stored settings.Stored) *Settings {
+	s := &Settings{Parameters: text, Flags: stored.Flags}
+	for _, source := range stored.Sources {
+		s.Sources = append(s.Sources, Source(source))
+	}
 	return s
 }
 
-func settingsIn(text string) *Settings {
-	_, stored := splitParameters(text)
-	return &Settings{Parameters: text, Flags: stored.Flags, Sources: stored.Sources}
-}
-
-// splitParameters gives the text for other programs, and reel's own settings, whose Flags are nil if there are none.
-func splitParameters(text string) (head string, stored storedSettings) {
-	lastLine := strings.LastIndexByte(text, '\n') + 1
-	pairs, quoted, _ := strings.Cut(text[lastLine:], settingsKey)
-	if json.Unmarshal([]byte(quoted), &quoted) != nil || json.Unmarshal([]byte(quoted), &stored) != nil {
-		return text, storedSettings{}
+// IndexInputs notes where this machine has the files of a request and of the model, so that ReadSettings finds them
+// for a result that another machine makes. Generating a result does so by itself.
+func (p *Pipeline) IndexInputs(ctx context.Context, request Request) error {
+	j, err := p.resolve(request)
+	if err != nil {
+		return err
 	}
-	if stored.Version == 1 {
-		expandHome(stored.Flags)
-		upgradeStrengths(stored.Flags)
+	if err := p.acquire(ctx); err != nil {
+		return err
 	}
-	return text[:lastLine] + pairs, stored
+	defer p.release()
+	if err := p.describe(j).Index(); err != nil {
+		return fault.Errorf(ErrOutput, "cannot write the index of input files: %w", err)
+	}
+	return nil
 }
 
-func joinParameters(head string, stored storedSettings) string {
-	text, _ := json.Marshal(stored)
-	quoted, _ := json.Marshal(string(text))
-	return head + settingsKey + string(quoted)
+// parameters is the stored text of a job's batch item, counted from 0.
+func (p *Pipeline) parameters(j *job, item int) string {
+	text, err := p.describe(j).Text(j.Seed + int64(item))
+	if err != nil {
+		j.noticef("--from will need this job's files named again, because the cache cannot be written: %v", err)
+	}
+	return text
 }
 
-// expandHome reads version 1's ~ for the home folder.
-func expandHome(flags map[string][]string) {
-	home, _ := os.UserHomeDir()
-	for name, values := range flags {
-		for i, value := range values {
-			if inside, ok := strings.CutPrefix(value, "~/"); ok && !strings.HasSuffix(name, "prompt") {
-				values[i] = filepath.Join(home, inside)
+// decodedParameters is the stored text of a result that this pipeline decodes from latents.
+func (p *Pipeline) decodedParameters(l *Latents) string {
+	return p.describeModel().Decoded(l.parameters)
+}
+
+func (p *Pipeline) describeModel() settings.Model {
+	return settings.Model{Files: p.files, TinyVAEForPreviews: p.config.TinyVAEForPreviews}
+}
+
+// describe gives package settings all that it needs of a resolved job.
+func (p *Pipeline) describe(j *job) *settings.Job {
+	stored := j.Request
+	sides := j.storedSides()
+	stored.Width, stored.Height = sides.X, sides.Y
+	d := &settings.Job{
+		Model: p.describeModel(), Flags: options.Stored(p.model.Spec(), &stored, &p.config), Infotext: p.infotextOf(j),
+		Prompt: j.Prompt, LoRAFolder: j.LoRAFolder, LoRAs: asLoRAs[settings.LoRA](j.LoRAs),
+		Inputs: j.mediaInputs(), NoiseFile: j.NoiseFile, Opened: j.opened, StoredName: j.StoredName,
+	}
+	if j.Hires != nil {
+		d.Hires = &settings.Hires{Upscaler: j.Hires.Upscaler, LoRAs: asLoRAs[settings.LoRA](j.Hires.LoRAs)}
+	}
+	if j.Continue != nil {
+		d.Flags.Set("continue-frames", strconv.Itoa(len(j.Continue.Frames)))
+	}
+	return d
+}
+
+// infotextOf has what other programs are told of a job beyond its options.
+func (p *Pipeline) infotextOf(j *job) settings.Infotext {
+	spec := p.model.Spec()
+	info := settings.Infotext{PromptWeights: spec.Has(models.ClipSkip)} // only CLIP's tokenizer reads weights
+
+	// A preset's own negative prompt has no effect without CFG, so it is not worth showing.
+	if j.rounds[0].guidance[videoStream].CFG != 1 || *j.NegativePrompt != j.preset.NegativePrompt {
+		info.NegativePrompt = *j.NegativePrompt
+	}
+	distilledSchedule := j.preset.Sigmas != nil && j.Schedule == "" && j.FlowShift == 0
+	if !distilledSchedule {
+		info.Schedule = j.scheduleName()
+	}
+	if j.preset.Embedded != 0 {
+		info.EmbeddedGuidance = j.EmbeddedGuidance
+	}
+	if j.Hires == nil {
+		size := p.outputSize(&j.Request)
+		info.Size = image.Pt(size.Width, size.Height)
+		if j.Image != nil && spec.Has(models.RoleInit) {
+			info.DenoisingStrength = j.Strength
+		}
+		return info
+	}
+	info.Size = image.Pt(j.Width, j.Height)
+	info.DenoisingStrength = j.Hires.Strength
+	if j.Hires.Strength == nil && len(j.Hires.Sigmas) == 0 && j.preset.Refining == nil {
+		info.DenoisingStrength = new(0.7)
+	}
+	return info
+}
+
+// mediaInputs lists a request's images, audio and video, in the order of the option table.
+func (r *Request) mediaInputs() (inputs []settings.Input) {
+	for _, option := range options.All() {
+		if !option.File.IsMedia() {
+			continue
+		}
+		for _, value := range option.Values(r) {
+			in := settings.Input{Flag: option.Name}
+			switch value := value.(type) {
+			case image.Image:
+				_, in.Origin = input.Unwrap(value)
+			case Keyframe:
+				_, in.Origin = input.Unwrap(value.Image)
+				in.Suffix = ":" + strconv.Itoa(value.Frame)
+				if value.Strength != nil {
+					in.Suffix += settings.NumberSuffix(*value.Strength)
+				}
+			case *Sound:
+				in.Origin = input.Origin{Path: value.path, SHA256: value.sha256}
+			case *Clip:
+				in.Origin = value.origin
 			}
+			inputs = append(inputs, in)
 		}
 	}
+	return inputs
 }

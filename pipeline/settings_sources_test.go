@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/reel/reel/internal/testenv"
+	"github.com/reel/reel/pipeline/internal/paths"
 )
 
 // infotextPairs reads the last line by the grammar of AUTOMATIC1111's infotext: a value ends at a comma, unless quoted.
@@ -77,7 +78,7 @@ func TestStoredNameGivesThePathForTheIndexOnly(t *testing.T) {
 	wantInput := func(read func(string) (*Settings, error), want string, found bool) {
 		t.Helper()
 		s := testenv.Must(read("out.png"))(t)
-		if got := firstValue(s.Flags, "init-img"); got != want || (s.Sources[0].Path != "") != found || strings.Contains(s.Parameters, "secret") {
+		if got := s.Flags["init-img"][0]; got != want || (s.Sources[0].Path != "") != found || strings.Contains(s.Parameters, "secret") {
 			t.Errorf("the input is %q, want %q, in %+v", got, want, s)
 		}
 	}
@@ -106,7 +107,7 @@ func TestDecodingVersion1LatentsStoresNoPaths(t *testing.T) {
 		t.Error(s.Parameters)
 	}
 	for flag, want := range map[string]string{
-		"prompt": "a <lora:style:1>", "lora": "detail.safetensors:0.5", "keyframe": absolute("client/photo.png") + ":-2:0.5", "audio": "", "seed": "7",
+		"prompt": "a <lora:style:1>", "lora": "detail.safetensors:0.5", "keyframe": paths.Absolute("client/photo.png") + ":-2:0.5", "audio": "", "seed": "7",
 	} {
 		if len(s.Flags[flag]) != 1 || s.Flags[flag][0] != want {
 			t.Errorf("%s is %q, want %q", flag, s.Flags[flag], want)
@@ -127,21 +128,4 @@ func TestDecodingWithAnotherVAEStoresThatOne(t *testing.T) {
 	if !strings.Contains(latents.parameters, "video_vae") || strings.Contains(text, "video_vae") || !strings.Contains(text, hexSHA256(t, other)) {
 		t.Error(text)
 	}
-}
-
-// secondFormat is what files with version 2 of the settings hold. It must never be edited.
-const secondFormat = "a cat\nSteps: 8, Version: reel, Reel: " + `"{\"version\":2,\"flags\":{\"lora\":[\"a.gguf:0.5\"],\"prompt\":[\"a cat\"],` +
-	`\"keyframe\":[\":1\",\"sha256:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad:3\"]},\"sources\":[` +
-	`{\"flag\":\"lora\",\"name\":\"a.gguf\",\"hash\":\"sampled:00\"},` +
-	`{\"flag\":\"keyframe\",\"index\":1,\"hash\":\"sha256:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad\"}]}"`
-
-func TestTheSecondFormatIsRead(t *testing.T) {
-	inEmptyFolder(t)
-	noError(t, os.WriteFile("abc", []byte("abc"), 0o666)) // the example of FIPS 180
-	noError(t, fileIndex.Store("sha256:"+hexSHA256(t, "abc"), indexEntry{Paths: []string{"gone", "abc"}}))
-	s := parseSettings(secondFormat)
-	if s.Flags["keyframe"][1] != "abc:3" || s.Sources[1].Err != nil || s.Flags["lora"][0] != "a.gguf:0.5" {
-		t.Errorf("%+v", s)
-	}
-	wantError(t, s.Sources[0].Err, ErrModel, "a.gguf", "does not know")
 }

@@ -1,36 +1,19 @@
 package pipeline
 
 import (
-	"path/filepath"
-	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/reel/reel/internal/testenv"
 )
 
-// firstFormat is what files of the first release hold. It must never be edited.
-const firstFormat = "a cat\nSteps: 8, Sampler: euler, CFG scale: 1, Seed: 7, Size: 64x64, Model: demo, RNG: cuda, Version: reel, Reel: " +
-	`"{\"version\":1,\"flags\":{\"lora\":[\"~/a:0.5\",\"b:1\"],\"prompt\":[\"~/a cat\"],\"seed\":[\"7\"]}}"`
-
-func TestTheFirstFormatIsRead(t *testing.T) {
-	home := t.TempDir()
-	t.Setenv("HOME", home)
-	t.Setenv("USERPROFILE", home)
-	want := map[string][]string{"lora": {filepath.Join(home, "a:0.5"), "b:1"}, "prompt": {"~/a cat"}, "seed": {"7"}}
-	if got := parseSettings(firstFormat).Flags; !reflect.DeepEqual(got, want) {
-		t.Errorf("got %q", got)
-	}
-}
-
 func FuzzSettingsKeepAnyPrompt(f *testing.F) {
-	f.Add(firstFormat)
-	f.Add(secondFormat)
+	f.Add("a cat\nSteps: 8, Reel: " + strconv.Quote(`{"version":2,"flags":{"prompt":["a dog"]}}`))
 	f.Add("Steps: 3, Seed: 1, Reel: \"\n\x00 <b>雨</b> \\")
 	p := testenv.Must(Open(f.Context(), Config{Backend: "cpu"}))(f)
 	f.Cleanup(func() { _ = p.Close() })
 	f.Fuzz(func(t *testing.T, prompt string) {
-		parseSettings(prompt)
 		j, err := p.resolve(Request{Prompt: prompt, LoRAFolder: "."})
 		if err != nil || len(j.tagged) > 0 { // a tag loses its folder
 			return

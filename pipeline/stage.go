@@ -72,7 +72,7 @@ func (p *Pipeline) deviceError(stage Stage, err error) error {
 	case err == nil, errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		return err
 	case errors.Is(err, ggml.ErrUnreadable):
-		return cmp.Or(p.files.checkSizes(), fault.Errorf(ErrModel, "%s stage: %w; start again when the model and any LoRA are whole", stage, err))
+		return cmp.Or(p.files.CheckSizes(), fault.Errorf(ErrModel, "%s stage: %w; start again when the model and any LoRA are whole", stage, err))
 	case errors.Is(err, ErrOutOfMemory):
 		return fault.Errorf(ErrOutOfMemory, "%s, %s stage: %w; %s", p.device.Name, stage, err, memoryAdvice)
 	case errors.Is(err, compiler.ErrBufferLimit):
@@ -87,7 +87,7 @@ func (p *Pipeline) withLoaded(ctx context.Context, j *job, g *graph, use func() 
 		return err
 	}
 	j.report(Progress{Stage: g.stage, Loading: true})
-	if err := p.files.checkSizes(j.opened...); err != nil {
+	if err := p.files.CheckSizes(j.opened...); err != nil {
 		return err
 	}
 	wanted, finished := []*graph{g}, false

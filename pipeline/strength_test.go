@@ -42,7 +42,7 @@ func TestStrengthIsContinuousForEveryPreset(t *testing.T) {
 		for _, preset := range p.model.Presets() {
 			for _, steps := range []int{1, 2, 4, 9} {
 				r := Request{Preset: preset.Name, Steps: steps}
-				name := fmt.Sprintf("%s %s in %d steps", p.files.family.Name, preset.Name, steps)
+				name := fmt.Sprintf("%s %s in %d steps", p.files.Family.Name, preset.Name, steps)
 				j := testenv.Must(p.resolve(r))(t)
 				checkContinuous(t, "hires of "+name, func(strength float64) []float64 {
 					return testenv.Must(j.hiresSigmas(steps, strength))(t)
@@ -100,7 +100,7 @@ func TestSettingsOfVersion1KeepTheirSigmas(t *testing.T) {
 		whole, last int // and for hires, of how many it ran the last
 	}{{20, "0.7", 14, 28, 20}, {10, "0.75", 7, 13, 10}, {4, "0.1", 1, 40, 5}, {2, "0.5", 1, 4, 3}, {1, "0.75", 1, 1, 1}} {
 		flags := fmt.Sprintf(`{"steps":["%d"],"init-img":["a.png"],"strength":[%[2]q],"hires":["true"],"hires-denoising-strength":[%[2]q]}`, c.steps, c.strength)
-		upgraded := parseSettings("a cat\nSteps: 1" + settingsKey + strconv.Quote(`{"version":1,"flags":`+flags+"}")).Flags
+		upgraded := parseSettings("a cat\nSteps: 1, Reel: " + strconv.Quote(`{"version":1,"flags":`+flags+"}")).Flags
 		number := func(name string) float64 { return testenv.Must(strconv.ParseFloat(upgraded[name][0], 64))(t) }
 		j := testenv.Must(p.resolve(Request{Steps: c.steps, Image: gradient(16, 16), Strength: new(number("strength"))}))(t)
 		if want := testenv.Must(j.scheduled(c.steps))(t)[c.steps-c.img2img:]; !slices.Equal(j.rounds[0].sigmas, want) {

@@ -6,6 +6,7 @@ import (
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/atomicfile"
 	"github.com/reel/reel/internal/fault"
+	"github.com/reel/reel/pipeline/internal/output"
 )
 
 // Trace collects the tensors between the stages, to compare them with another implementation's. The page
@@ -13,7 +14,7 @@ import (
 type Trace struct {
 	path    string
 	tensors []*ggml.Tensor
-	inputs  inputFiles // of the last call
+	inputs  output.Protected // of the last call
 }
 
 // NewTrace checks that a trace can be saved at the path.
@@ -29,20 +30,27 @@ func (t *Trace) Save() error {
 	if t == nil {
 		return fault.Errorf(ErrRequest, "the trace is nil")
 	}
-	if err := t.inputs.refuse(t.path); err != nil {
-		return err
-	}
-	return saveTensors(t.path, t.tensors, nil)
+	return output.SaveTensors(t.path, t.tensors, nil, t.inputs)
 }
 
-func (t *Trace) protect(inputs inputFiles) {
+// file is the path that Save writes, or "". A job without a trace calls this and the add methods on nil.
+func (t *Trace) file() string {
+	if t == nil {
+		return ""
+	}
+	return t.path
+}
+
+func (t *Trace) protect(inputs output.Protected) {
 	if t != nil {
 		t.inputs = inputs
 	}
 }
 
+// put replaces any earlier tensor of the same name. t must not be nil.
 func (t *Trace) put(tensor *ggml.Tensor) {
-	t.tensors = append(slices.DeleteFunc(t.tensors, func(old *ggml.Tensor) bool { return old.Name == tensor.Name }), tensor)
+	t.tensors = slices.DeleteFunc(t.tensors, func(old *ggml.Tensor) bool { return old.Name == tensor.Name })
+	t.tensors = append(t.tensors, tensor)
 }
 
 func (t *Trace) addTokens(ids []int32) {
@@ -74,24 +82,26 @@ func (t *Trace) add(name string, values []float32, shape, order []int) {
 
 // permuted makes axis order[i] the new axis i.
 func permuted(values []float32, shape, order []int) (moved []float32, sizes []int) {
-	sizes, strides := make([]int, len(order)), make([]int, len(order))
+	sizes = make([]int, len(order))
+	strides := make([]int, len(order))
 	for i, axis := range order {
-		sizes[i], strides[i] = shape[axis], 1
+		sizes[i] = shape[axis]
+		strides[i] = 1
 		for _, inner := range shape[axis+1:] {
 			strides[i] *= inner
 		}
 	}
 	moved = make([]float32, 0, len(values))
-	var walk func(axis, at int)
-	walk = func(axis, at int) {
+	var visit func(axis, at int)
+	visit = func(axis, at int) {
 		for i := range sizes[axis] {
 			if axis == len(sizes)-1 {
 				moved = append(moved, values[at+i*strides[axis]])
 			} else {
-				walk(axis+1, at+i*strides[axis])
+				visit(axis+1, at+i*strides[axis])
 			}
 		}
 	}
-	walk(0, 0)
+	visit(0, 0)
 	return moved, sizes
 }

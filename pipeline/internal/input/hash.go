@@ -1,4 +1,4 @@
-package pipeline
+package input
 
 import (
 	"cmp"
@@ -12,44 +12,52 @@ import (
 	"time"
 )
 
+// SHA256 hashes a file as it is now, in hex. It returns "" unless the path leads to a regular file that can be read.
+func SHA256(path string) string {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	sum, _ := hashFile(context.Background(), path)
+	return sum
+}
+
 // readHashed calls read, which reads the file at path, and returns the SHA-256 of the bytes that it saw, in hex.
 // ffmpeg opens the file by itself, so the hash is a pass of its own, and a file that changes meanwhile is refused.
-func readHashed[T any](ctx context.Context, path string, read func() (T, error)) (result T, sum string, err error) {
+func readHashed(ctx context.Context, path string, read func() error) (string, error) {
 	before, err := os.Stat(path)
 	if err != nil || !before.Mode().IsRegular() {
-		_, readErr := read() // which words the error
-		return result, "", cmp.Or(readErr, errChangedWhileRead(path))
+		return "", cmp.Or(read(), errChangedWhileRead(path)) // read has the better message
 	}
 	// A second write within one tick of the file system's clock (2 s on FAT) leaves the modification time as it is.
 	fresh := time.Since(before.ModTime()).Abs() < 2*time.Second
-	var first string
+	var sumBefore string
 	if fresh {
-		first, _ = hashInput(ctx, path) // an error shows again below
+		sumBefore, _ = hashFile(ctx, path) // an error shows again below
 	}
-	result, err = read()
-	if err != nil {
-		return result, "", err
+	if err := read(); err != nil {
+		return "", err
 	}
-	sum, err = hashInput(ctx, path)
+	sum, err := hashFile(ctx, path)
 	if err != nil {
-		return result, "", err
+		return "", err
 	}
 	after, err := os.Stat(path)
 	if err != nil {
-		return result, "", err
+		return "", err
 	}
 	same := os.SameFile(before, after) && before.Size() == after.Size() && before.ModTime().Equal(after.ModTime())
-	if !same || fresh && first != sum {
-		return result, "", errChangedWhileRead(path)
+	if !same || (fresh && sumBefore != sum) {
+		return "", errChangedWhileRead(path)
 	}
-	return result, sum, nil
+	return sum, nil
 }
 
 func errChangedWhileRead(path string) error {
 	return fmt.Errorf("%s: it changed while it was read; try again when it is complete", path)
 }
 
-func hashInput(ctx context.Context, path string) (string, error) {
+func hashFile(ctx context.Context, path string) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return "", err
@@ -60,7 +68,8 @@ func hashInput(ctx context.Context, path string) (string, error) {
 		_, err := io.CopyN(hash, file, 16<<20)
 		if errors.Is(err, io.EOF) {
 			return hex.EncodeToString(hash.Sum(nil)), nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return "", err
 		}
 	}

@@ -1,0 +1,159 @@
+package modelfiles
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/reel/reel/internal/fault"
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/lora"
+	"github.com/reel/reel/weights"
+)
+
+// loraFolders are where ComfyUI and AUTOMATIC1111 keep LoRAs, relative to their folder of models or to their root.
+var loraFolders = []string{"loras", "Lora", "models/loras", "models/Lora"}
+
+// FindLoRA looks for a LoRA by its name under a folder of models, as pipeline.Pipeline.FindLoRA describes.
+func FindLoRA(modelFolder, name string) (string, error) {
+	_, existing := FindExtra(name)
+	if existing != nil || !filepath.IsLocal(name) || !needsSearch(modelFolder) {
+		return name, nil
+	}
+	found := searchLoRAs(modelFolder, name)
+	switch len(found) {
+	case 0:
+		return name, nil
+	case 1:
+		return found[0], nil
+	}
+	return "", fault.Errorf(fault.ErrRequest, "several LoRAs are named %s; give the path of one:\n  %s", name, strings.Join(found, "\n  "))
+}
+
+// searchLoRAs returns one path for each distinct file of that name.
+func searchLoRAs(modelFolder, name string) (found []string) {
+	var current []string
+	for _, folder := range loraFolders {
+		current = append(current, filepath.Join(modelFolder, folder))
+	}
+	var seen []os.FileInfo
+	entries := 0
+	for depth := 0; depth < maxFolderDepth && entries < maxFolderEntries; depth++ {
+		var next []string
+		for _, folder := range current {
+			path, info := FindExtra(filepath.Join(folder, name))
+			isSeen := slices.ContainsFunc(seen, func(other os.FileInfo) bool { return os.SameFile(info, other) })
+			if info != nil && !isSeen {
+				found = append(found, path)
+				seen = append(seen, info)
+			}
+			if entries < maxFolderEntries {
+				inside, count := subfolders(folder)
+				next = append(next, inside...)
+				entries += count
+			}
+		}
+		if depth == 0 && len(found) > 0 { // the name is as ComfyUI lists it, so namesakes in subfolders do not count
+			break
+		}
+		current = next
+	}
+	return found
+}
+
+// subfolders follows links and skips hidden folders. count is the number of entries of any kind.
+func subfolders(folder string) (inside []string, count int) {
+	entries, _ := os.ReadDir(folder) // most of loraFolders do not exist
+	for _, entry := range entries {
+		if entry.Type().IsRegular() || strings.HasPrefix(entry.Name(), ".") {
+			continue
+		}
+		path := filepath.Join(folder, entry.Name())
+		info, err := os.Stat(path)
+		if err == nil && info.IsDir() {
+			inside = append(inside, path)
+		}
+	}
+	return inside, len(entries)
+}
+
+// MatchLoRA returns the changes that a LoRA makes to the layers of the model that was loaded from these files.
+func (f *Files) MatchLoRA(model models.Model, set *weights.Set, weight float32, notice Notice) ([]lora.Change, error) {
+	adapter, err := readLoRA(model, set)
+	if err != nil {
+		return nil, modelError(err)
+	}
+	changes, unmatched, err := lora.Match(adapter, weight, model.Layers())
+	switch {
+	case err != nil:
+		return nil, fault.Errorf(fault.ErrModel, "%s: %w; use a LoRA that was trained for this %s model", set.Path, err, f.Family.Name)
+	case len(adapter.Updates) == 0:
+		return nil, fault.Errorf(fault.ErrModel,
+			"%s holds no low-rank factors and no differences; use a LoRA here, and no whole model or embedding", set.Path)
+	case len(changes) == 0:
+		return nil, fault.Errorf(fault.ErrModel, "%s: none of its keys, such as %q, matches a layer; use a LoRA that was trained for %s",
+			set.Path, unmatched[0], f.Family.Name)
+	case len(unmatched) > 0:
+		examples := unmatched[:min(len(unmatched), 3)]
+		notice.Printf("%s: %d of its keys match nothing and are left out, such as %q", set.Path, len(unmatched), examples)
+	}
+	return changes, nil
+}
+
+// readLoRA refuses a file that could be applied only in part, or that needs an input which the model does not accept.
+func readLoRA(model models.Model, set *weights.Set) (*weights.LoRA, error) {
+	if err := set.Undecodable(); err != nil {
+		return nil, err
+	}
+	if checker, ok := model.(models.LoRAChecker); ok {
+		if err := checker.CheckLoRA(set); err != nil {
+			return nil, fmt.Errorf("%s: %w", set.Path, err)
+		}
+	}
+	adapter, err := set.LoRA()
+	if err != nil {
+		return nil, err
+	}
+	return adapter, set.UnsupportedAdapter(adapter)
+}
+
+// PresetCache remembers which preset each LoRA calls for with one model, so that a batch reads a LoRA's header once and
+// not for every job. The zero value is ready for use, and it is safe for concurrent use.
+type PresetCache struct {
+	mutex  sync.Mutex
+	byPath map[string]cachedPreset
+}
+
+type cachedPreset struct {
+	info   os.FileInfo
+	preset *models.Preset
+}
+
+// Of returns a distillation LoRA's preset. It returns nil for an ordinary LoRA, and for a file that cannot be read:
+// opening that will say what is wrong.
+func (c *PresetCache) Of(model models.Model, path string) *models.Preset {
+	const maxCached = 1024
+	path, info := FindExtra(path)
+	if info == nil {
+		return nil
+	}
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if cached := c.byPath[path]; unchanged(cached.info, info) {
+		return cached.preset
+	}
+	set, err := weights.Peek(path)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = set.Close() }() // it was only read
+	if c.byPath == nil || len(c.byPath) >= maxCached {
+		c.byPath = map[string]cachedPreset{}
+	}
+	preset := model.PresetWith(set)
+	c.byPath[path] = cachedPreset{info, preset}
+	return preset
+}

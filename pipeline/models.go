@@ -1,0 +1,167 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/modelfiles"
+)
+
+// NamedModel describes a name that Config takes in place of a path.
+type NamedModel struct {
+	Name        string
+	Description string
+	Size        int64 // roughly, in bytes; 0 if it is not known
+	Present     bool  // all of its files are in the cache
+}
+
+// Models lists the catalogue, and then the other diffusers repositories in the cache that reel can run. It works offline.
+func Models() ([]NamedModel, error) {
+	listed, err := modelfiles.List()
+	var list []NamedModel
+	for _, model := range listed {
+		list = append(list, NamedModel(model))
+	}
+	return list, err
+}
+
+// Download is the progress of downloading a model's files.
+type Download struct {
+	File        string // the one that is being fetched
+	Done, Total int64  // bytes of all the files, including what an interrupted download left
+}
+
+// Pull downloads the models that the config names, as Open would, and returns the paths of their files or folders.
+// It loads nothing. Notice is told the size and the licenses before the download starts.
+func Pull(ctx context.Context, config Config) (paths []string, err error) {
+	if err := ended(ctx); err != nil {
+		return nil, err
+	}
+	local, err := modelfiles.Pull(ctx, config.modelFiles())
+	for _, file := range local {
+		paths = append(paths, file.Path)
+	}
+	return paths, publicError(err)
+}
+
+// modelFiles is the part of a config that names the model.
+func (c Config) modelFiles() modelfiles.Config {
+	files := modelfiles.Config{Notice: c.Notice}
+	add := func(part models.Part, path string) {
+		if path != "" {
+			files.Paths = append(files.Paths, modelfiles.Path{Part: part, Path: path})
+		}
+	}
+	add(modelfiles.Whole, c.Model)
+	add(models.Diffusion, c.DiffusionModel)
+	add(models.TextEncoder, c.TextEncoder)
+	add(models.TextEncoder2, c.TextEncoder2)
+	add(models.TextProjection, c.TextProjection)
+	add(models.VAE, c.VAE)
+	add(models.TinyVAE, c.TinyVAE)
+	add(models.AudioVAE, c.AudioVAE)
+	for _, part := range slices.Sorted(maps.Keys(c.OtherParts)) {
+		add(models.Part(part), c.OtherParts[part])
+	}
+	if c.Download != nil {
+		files.Download = func(file string, done, total int64) { c.Download(Download{file, done, total}) }
+	}
+	return files
+}
+
+// openModel opens the model's files and loads it. After an error none of them is open.
+func (p *Pipeline) openModel(open func() (*modelfiles.Files, error)) (err error) {
+	p.files, err = open()
+	if err != nil {
+		return publicError(err)
+	}
+	p.model, err = p.files.Load(buildSmallestJob)
+	if err != nil {
+		return errors.Join(publicError(err), p.files.Close())
+	}
+	p.animator, _ = p.model.(models.Animator)
+	return nil
+}
+
+// buildSmallestJob builds the graphs of one tiny frame. They reach every weight, so any shape that does not fit shows.
+func buildSmallestJob(model models.Model) {
+	size := model.Fit(models.Size{Width: 1, Height: 1, Frames: 1, FPS: 24})
+	latents := latentInputs(model.Streams(size))
+	preset := model.Presets()[0]
+	timestep := ggml.Input("", ggml.F32, len(model.Level(preset.Name, 1)))
+	embeddings := model.Encode(model.Tokenize(""), 0)
+	model.Denoise(models.Step{
+		Size: size, Preset: preset.Name, Embedded: preset.Embedded, Latents: latents, Level: timestep,
+		Passes: []models.Pass{{Context: embeddings}},
+	})
+	model.DecodeVideo(size, latents[videoStream], largestPiece)
+	if animator, ok := model.(models.Animator); ok {
+		if _, rate := animator.SampleRates(); rate != 0 {
+			animator.DecodeAudio(latents[audioStream])
+		}
+	}
+}
+
+// onDemand returns the path of a part that only some requests need, or "" if the model comes with none.
+func (p *Pipeline) onDemand(ctx context.Context, part models.Part) (string, error) {
+	path, err := p.files.OnDemand(ctx, part)
+	return path, publicError(err)
+}
+
+// publicError turns a modelfiles.PartError into the PartError that programs look for, and passes other errors on.
+func publicError(err error) error {
+	internal, ok := errors.AsType[*modelfiles.PartError](err)
+	if !ok {
+		return err
+	}
+	return &PartError{Part: Part(internal.Part), Path: internal.Path, Holds: asParts[Part](internal.Holds), Candidates: internal.Candidates}
+}
+
+func (e *PartError) internal() *modelfiles.PartError {
+	return &modelfiles.PartError{Part: models.Part(e.Part), Path: e.Path, Holds: asParts[models.Part](e.Holds), Candidates: e.Candidates}
+}
+
+func asParts[To, From ~string](from []From) (to []To) {
+	for _, part := range from {
+		to = append(to, To(part))
+	}
+	return to
+}
+
+// ModelID is the same for the same model wherever its files are. It is a hash of their metadata, and of each tensor's
+// name, type, shape and middle bytes, so it tells fine-tunes and quantizations apart but does not find damage.
+func (p *Pipeline) ModelID(ctx context.Context) (string, error) {
+	if err := p.acquire(ctx); err != nil {
+		return "", err
+	}
+	defer p.release()
+	return p.files.ModelID(ctx, p.model.IDLabel())
+}
+
+// PartID tells one part of a model from others of its kind.
+type PartID struct {
+	File string `json:"file"` // its base name, which is not in the hash
+	Hash string `json:"hash"`
+}
+
+// PartIDs is ModelID for each part, and so shows where two models differ.
+func (p *Pipeline) PartIDs(ctx context.Context) (map[Part]PartID, error) {
+	if err := p.acquire(ctx); err != nil {
+		return nil, err
+	}
+	defer p.release()
+	ids := map[Part]PartID{}
+	for part, set := range p.files.Parts {
+		hash, err := p.files.PartID(ctx, part)
+		if err != nil {
+			return nil, err
+		}
+		ids[Part(part)] = PartID{File: filepath.Base(set.Path), Hash: hash}
+	}
+	return ids, nil
+}
