@@ -3,22 +3,37 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/reel/reel/internal/options"
+	"github.com/reel/reel/models/families"
 	"github.com/reel/reel/pipeline"
 )
 
 func benchCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "bench",
-		Usage: "time real models' shapes with random weights; nothing is downloaded",
-		Flags: append(deviceOptions(), precisionFlag(),
-			group("").text("case", "`NAME`: step, block, vae, audio, text, clip or ops of LTX-2.3; sd1, sdxl or z-image (default: step)"),
-			group("").integer("tokens", "`N` tokens of the picture", "the usual size; for video 6144, which is 768x512 with 121 frames"),
-			group("").toggle("json", "print a JSON object on a line for each result")),
+		Usage: "benchmark a device on real models' shapes with synthetic weights; nothing is downloaded",
+		Flags: append(deviceOptions(),
+			optionFlags(false, func(o options.Option) bool { return o.Name == "precision" })[0],
+			group("").flag(options.Text, "case", benchCaseHelp(), "step"),
+			group("").integer("tokens", "`number` of image or video tokens", "that of the model's usual size"),
+			group("").toggle("json", "print each result as a line of JSON")),
 		Action: bench,
 	}
+}
+
+func benchCaseHelp() string {
+	var passes []string
+	for _, family := range families.All() {
+		for _, benchmark := range family.Benchmarks {
+			passes = append(passes, fmt.Sprintf("%s [%s]", benchmark.Case, family.Name))
+		}
+	}
+	return "`case` to time. One pass of a diffusion model: " + strings.Join(passes, ", ") +
+		". With the model of step: block, vae, audio, text, clip (a whole video) or ops"
 }
 
 type benchLine struct {

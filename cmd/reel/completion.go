@@ -6,8 +6,6 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
-
-	"github.com/reel/reel/pipeline"
 )
 
 func completionCommand() *cli.Command {
@@ -46,7 +44,7 @@ func bashCompletion(app *cli.App) string {
 			names = append(names, "--"+flag.Names()[0])
 		}
 		commands = append(commands, command.Name)
-		pattern := strings.Replace(command.Name, "generate", "generate|-*", 1)
+		pattern := strings.Replace(command.Name, "generate", "generate|-*", 1) // an sd-cli line has no command
 		flags += fmt.Sprintf("      %s) words='%s' ;;\n", pattern, strings.Join(names, " "))
 	}
 	return fmt.Sprintf(`_reel() {
@@ -63,5 +61,5 @@ func bashCompletion(app *cli.App) string {
   COMPREPLY=($(compgen -W "$words" -- "$word"))
 }
 complete -o default -F _reel reel
-`, strings.Join(pipeline.Samplers(), " "), strings.Join(pipeline.Schedules(), " "), flags, strings.Join(commands, " "))
+`, strings.Join(choicesOf("sampling-method"), " "), strings.Join(choicesOf("scheduler"), " "), flags, strings.Join(commands, " "))
 }

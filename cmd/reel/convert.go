@@ -8,27 +8,29 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/reel/reel/internal/atomicfile"
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/pipeline"
 )
 
-// convertInputs are sd-cli's ways to name the input. reel needs no telling which part it is.
+// convertInputs are sd-cli's ways to name the input. reel detects which part the file holds.
 var convertInputs = []string{"diffusion-model", "vae", "llm", "clip_l", "clip_g", "t5xxl"}
 
 func convertCommand() *cli.Command {
 	flags := []cli.Flag{
-		group("").text("type", "`NAME` of the type for the matrices: f32, f16, bf16, q8_0, q6_K, q5_K, q4_K or q4_0"),
-		group("").text("output o", "`FILE` to write, ending in .gguf (default: output.gguf, if that is free)"),
-		group("").text("model m", "the input `FILE`, in place of the operand; --diffusion-model, --vae and the like do the same"),
+		group("").text("type", "quantization `type` of the weight matrices: f32, f16, bf16, q8_0, q6_K, q5_K, q4_K or q4_0"),
+		group("").flag(options.Text, "output o", "output `file`, ending in .gguf", "output.gguf, if that is free"),
+		group("").text("model m", "input `file`, in place of the operand; --diffusion-model, --vae and the like do the same"),
+		// These flags of sd-cli change nothing in the file.
 		&cli.BoolFlag{Name: "verbose", Aliases: []string{"v"}, Hidden: true},
+		&cli.StringFlag{Name: "threads", Aliases: []string{"t"}, Hidden: true},
+		&cli.BoolFlag{Name: "mmap", Hidden: true},
 	}
 	for _, name := range convertInputs {
 		flags = append(flags, &cli.StringFlag{Name: name, Hidden: true})
 	}
-	flags = append(flags, // sd-cli's, which change nothing in the file
-		&cli.StringFlag{Name: "threads", Aliases: []string{"t"}, Hidden: true}, &cli.BoolFlag{Name: "mmap", Hidden: true})
 	return &cli.Command{
 		Name:      "convert",
-		Usage:     "write a model's file or folder as GGUF, quantised or not",
+		Usage:     "convert a checkpoint or a model folder to GGUF, and quantize it",
 		UsageText: "reel convert model.safetensors --type q8_0 -o model-q8_0.gguf",
 		Flags:     flags,
 		Args:      true,
@@ -55,7 +57,8 @@ func convert(c *cli.Context, operands []string) error {
 			defer release()
 		}
 	}
-	started, log := time.Now(), c.App.ErrWriter
+	started := time.Now()
+	log := c.App.ErrWriter
 	display := newProgress(log)
 	err = pipeline.Convert(c.Context, pipeline.Conversion{
 		Input: input, Output: output, Type: c.String("type"),
@@ -64,9 +67,13 @@ func convert(c *cli.Context, operands []string) error {
 				display.show(at)
 			}
 		},
-		Notice: func(text string) { display.clear(); say(log, "note: %s", text) },
+		Notice: func(text string) {
+			display.clear()
+			say(log, "note: %s", text)
+		},
 	})
-	if display.clear(); err == nil {
+	display.clear()
+	if err == nil {
 		say(log, "wrote %s in %s", output, seconds(time.Since(started)))
 	}
 	return err

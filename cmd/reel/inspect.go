@@ -20,12 +20,12 @@ import (
 func inspectCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "inspect",
-		Usage:     "say what a model's file or folder holds, or how a picture or clip was made",
+		Usage:     "show what a model file or folder holds, or the prompt and settings in an image or video",
 		UsageText: "reel inspect FILE [--json]",
 		Flags: []cli.Flag{
 			group("").toggle("json", "print JSON"),
-			group("").text("image", "the `FILE`, in place of the operand, as in sd-cli"),
-			group("").text("metadata-format", "`NAME`: text or json, as in sd-cli"),
+			group("").text("image", "`file` to inspect, in place of the operand, as in sd-cli"),
+			group("").text("metadata-format", "output `format`, as in sd-cli: text (the default) or json"),
 		},
 		Args:   true,
 		Action: withOperands(inspect),
@@ -47,29 +47,34 @@ func inspect(c *cli.Context, operands []string) error {
 	}
 	if c.Bool("json") || format == "json" {
 		data, err := json.MarshalIndent(info, "", "  ")
-		if text = string(data); err != nil {
+		if err != nil {
 			return err
 		}
+		text = string(data)
 	}
 	_, err = io.WriteString(c.App.Writer, harmless(strings.TrimRight(text, "\n"))+"\n")
 	return err
 }
 
-// contentsOf tells a picture, a clip or a sound from a model by its content. The model comes first, because a
+// contentsOf tells an image, a video or audio from a model by its content. It tries the model first, because a
 // safetensors file starts with a length, which may look like any signature.
 func contentsOf(path string) (info any, text string, err error) {
-	model, err := pipeline.Inspect(path)
-	if err == nil {
+	model, modelErr := pipeline.Inspect(path)
+	if modelErr == nil {
 		return model, describeModel(model), nil
 	}
-	if file, err := os.Stat(path); err == nil && !file.IsDir() {
-		if settings, err := pipeline.ReadStoredSettings(path); err == nil {
-			return settings, describeSettings(settings), nil
-		} else if !errors.Is(err, pipeline.ErrNotMedia) {
-			return nil, "", err
-		}
+	file, err := os.Stat(path)
+	if err != nil || file.IsDir() {
+		return nil, "", modelErr
 	}
-	return nil, "", err
+	settings, err := pipeline.ReadStoredSettings(path)
+	switch {
+	case errors.Is(err, pipeline.ErrNotMedia):
+		return nil, "", modelErr
+	case err != nil:
+		return nil, "", err
+	}
+	return settings, describeSettings(settings), nil
 }
 
 func describeModel(m *pipeline.ModelInfo) string {

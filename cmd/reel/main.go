@@ -1,23 +1,18 @@
-// Command reel turns a prompt into video with sound, or into a picture.
+// Command reel generates video with audio, and images, from a prompt.
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
-	"runtime"
-	"runtime/debug"
-	"strings"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/reel/reel/internal/options"
-	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/pipeline"
 )
 
@@ -28,31 +23,47 @@ func main() {
 }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) (exitCode int) {
-	if len(args) == 2 && args[1] == "--version" { // the parser's own flag would take sd-cli's -v
-		say(stdout, "reel %s", version())
-		return 0
+	err := runApp(ctx, newApp(stdout, stderr), withCommand(args))
+	if err != nil {
+		say(stderr, "reel: %s", harmless(explain(err)))
 	}
+	return exitCodeFor(err)
+}
+
+func runApp(ctx context.Context, app *cli.App, args []string) error {
+	if len(args) > 1 && app.Command(args[1]) != nil {
+		if err := checkFlagNames(app.Command(args[1]), args[2:]); err != nil {
+			return err
+		}
+	}
+	return app.RunContext(ctx, args)
+}
+
+func newApp(stdout, stderr io.Writer) *cli.App {
 	app := &cli.App{
 		Name:      "reel",
-		Usage:     "turn a prompt into video with sound, or into a picture",
-		UsageText: firstExamples() + "\nreel -M vid_gen --diffusion-model ...   (a command line of stable-diffusion.cpp's sd-cli)\nreel --version",
+		Usage:     "generate video with audio, and images: text-to-video, image-to-video, text-to-image, img2img and inpainting",
+		UsageText: firstExamples() + "\nreel -M vid_gen --diffusion-model ...   # with the flags of stable-diffusion.cpp's sd-cli\nreel help COMMAND",
 		Commands: []*cli.Command{
 			generateCommand(), batchCommand(), workerCommand(), serveCommand(), modelsCommand(), pullCommand(), inspectCommand(), convertCommand(),
-			decodeCommand(), devicesCommand(), checkCommand(), benchCommand(), tokenizeCommand(), completionCommand(),
+			decodeCommand(), devicesCommand(), checkCommand(), benchCommand(), tokenizeCommand(), completionCommand(), helpCommand(), versionCommand(),
 		},
-		Writer: stdout, ErrWriter: stderr,
-		HideHelpCommand: true, DisableSliceFlagSeparator: true,
-		OnUsageError:   flagError,
-		ExitErrHandler: func(*cli.Context, error) {},
+		Writer:                    stdout,
+		ErrWriter:                 stderr,
+		HideHelpCommand:           true, // the parser's own would end an unknown topic with exit code 1, and no suggestion
+		DisableSliceFlagSeparator: true,
+		OnUsageError:              flagError,
+		ExitErrHandler:            func(*cli.Context, error) {},
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {
-				return usagef("%q is not a command; see reel --help", c.Args().First())
+				return unknownCommand(c.App, c.Args().First())
 			}
 			return cli.ShowAppHelp(c)
 		},
 	}
 	for _, command := range app.Commands {
-		command.OnUsageError, command.HideHelpCommand = flagError, true
+		command.OnUsageError = flagError
+		command.HideHelpCommand = true
 		// The parser stops at the first bare word and would silently take all flags after it for arguments.
 		command.Before = func(c *cli.Context) error {
 			if c.Args().Present() && !command.Args {
@@ -61,24 +72,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (exitCode
 			return nil
 		}
 	}
-	err := app.RunContext(ctx, withCommand(args))
-	if err != nil {
-		say(stderr, "reel: %s", harmless(explain(err)))
-	}
-	return exitCodeFor(err)
-}
-
-// version is that of the module, which has the commit unless it is a release.
-func version() string {
-	build, _ := debug.ReadBuildInfo()
-	return fmt.Sprintf("%s, built with %s for %s/%s", build.Main.Version, build.GoVersion, runtime.GOOS, runtime.GOARCH)
-}
-
-func usagef(format string, args ...any) error { return jobs.Refusef(format, args...) }
-
-func flagError(c *cli.Context, err error, _ bool) error {
-	unknown, _ := strings.CutPrefix(err.Error(), "flag provided but not defined: -")
-	return cmp.Or(explainLacking(unknown), usagef("%w; see %s --help", err, c.Command.HelpName))
+	return app
 }
 
 // explain adds what only the command line knows: the names of flags and commands.
@@ -103,17 +97,26 @@ func explain(err error) string {
 	return fmt.Sprintf("%v; pass one with --%s", err, options.ForPart(part.Part).Name)
 }
 
+// exitCodes is in order of precedence, for an error of several kinds.
+var exitCodes = []struct {
+	err  error
+	code int
+}{
+	{context.Canceled, 130},
+	{pipeline.ErrRequest, 2},
+	{pipeline.ErrModel, 3},
+	{pipeline.ErrOutput, 4},
+	{pipeline.ErrOutOfMemory, 5},
+	{pipeline.ErrDevice, 6},
+	{pipeline.ErrNotFinite, 7},
+	{pipeline.ErrSoundLost, 8},
+}
+
 func exitCodeFor(err error) int {
 	if err == nil {
 		return 0
 	}
-	for _, kind := range []struct {
-		err  error
-		code int
-	}{
-		{context.Canceled, 130}, {pipeline.ErrRequest, 2}, {pipeline.ErrModel, 3}, {pipeline.ErrOutput, 4},
-		{pipeline.ErrOutOfMemory, 5}, {pipeline.ErrDevice, 6}, {pipeline.ErrNotFinite, 7}, {pipeline.ErrSoundLost, 8},
-	} {
+	for _, kind := range exitCodes {
 		if errors.Is(err, kind.err) {
 			return kind.code
 		}

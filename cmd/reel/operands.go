@@ -8,8 +8,8 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
-// withOperands is the action of a command with Args. It gives the bare words, and reads the flags after them, at which
-// the parser stopped.
+// withOperands wraps the action of a command with Args. The parser stops at the first bare word, so this collects the
+// bare words and parses the flags that follow them.
 func withOperands(action func(c *cli.Context, operands []string) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
 		late := flag.NewFlagSet("", flag.ContinueOnError)
@@ -42,7 +42,8 @@ func onePath(c *cli.Context, operands []string, flags ...string) (string, error)
 	for _, name := range flags {
 		operands = append(operands, c.String(name))
 	}
-	if operands = slices.DeleteFunc(operands, func(path string) bool { return path == "" }); len(operands) != 1 {
+	operands = slices.DeleteFunc(operands, func(path string) bool { return path == "" })
+	if len(operands) != 1 {
 		return "", usagef("%s takes one file or folder, and was given %d; as in:\n%s", c.Command.Name, len(operands), c.Command.UsageText)
 	}
 	return operands[0], nil

@@ -36,7 +36,8 @@ func grouped(ops []pipeline.OpTime, key func(pipeline.OpTime) string) (groups []
 	position := map[string]int{}
 	for _, o := range ops {
 		if _, ok := position[key(o)]; !ok {
-			position[key(o)], groups = len(groups), append(groups, nil)
+			position[key(o)] = len(groups)
+			groups = append(groups, nil)
 		}
 		groups[position[key(o)]] = append(groups[position[key(o)]], o)
 	}
@@ -45,7 +46,9 @@ func grouped(ops []pipeline.OpTime, key func(pipeline.OpTime) string) (groups []
 
 func total(ops []pipeline.OpTime) (sum pipeline.OpTime) {
 	for _, o := range ops {
-		sum.Calls, sum.Time, sum.FLOPs = sum.Calls+o.Calls, sum.Time+o.Time, sum.FLOPs+o.FLOPs
+		sum.Calls += o.Calls
+		sum.Time += o.Time
+		sum.FLOPs += o.FLOPs
 	}
 	return sum
 }

@@ -24,8 +24,10 @@ type progress struct {
 	now      func() time.Time
 	bar      *progressbar.ProgressBar
 
-	last                             pipeline.Progress
-	began, loaded, stepBegan, saidAt time.Time
+	last          pipeline.Progress
+	began, loaded time.Time // of the running stage
+	stepBegan     time.Time
+	saidAt        time.Time // when the last plain line was written
 }
 
 func newProgress(out io.Writer) *progress {
@@ -34,7 +36,8 @@ func newProgress(out io.Writer) *progress {
 }
 
 func (p *progress) show(at pipeline.Progress) {
-	now, last := p.now(), p.last
+	now := p.now()
+	last := p.last
 	p.last = at
 	if at.Loading {
 		p.began = now
@@ -44,8 +47,9 @@ func (p *progress) show(at pipeline.Progress) {
 	if last.Loading {
 		p.loaded, p.stepBegan, p.saidAt = now, now, now
 	}
-	text, stepped := fmt.Sprintf("%s: %.0f%%", at.Stage, 100*at.Fraction), at.Step > last.Step
-	if p.terminal { // the bar has the share
+	stepped := at.Step > last.Step
+	text := fmt.Sprintf("%s: %.0f%%", at.Stage, 100*at.Fraction)
+	if p.terminal { // the bar shows the fraction
 		text = string(at.Stage)
 	}
 	if stepped {
@@ -53,7 +57,8 @@ func (p *progress) show(at pipeline.Progress) {
 		p.stepBegan = now
 	}
 	if at.Fraction > 0 && at.Fraction < 1 {
-		text += ", " + seconds(time.Duration(float64(now.Sub(p.loaded))*(1/at.Fraction-1))) + " left"
+		remaining := time.Duration(float64(now.Sub(p.loaded)) * (1/at.Fraction - 1))
+		text += ", " + seconds(remaining) + " left"
 	}
 	p.draw(text, at.Fraction)
 	if !p.terminal && (stepped || now.Sub(p.saidAt) >= lineInterval) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline"
 	"github.com/reel/reel/weights/hub"
 )
@@ -25,7 +26,7 @@ func pullCommand() *cli.Command {
 		Args: true,
 		Action: withOperands(func(c *cli.Context, names []string) error {
 			if len(names) == 0 || slices.Contains(names, "") {
-				return usagef("name a model, as in: reel pull ltx-2.3-distilled; reel models lists them")
+				return usagef("name a model, as in: reel pull %s; reel models lists them", exampleModel(models.Video))
 			}
 			for _, name := range names {
 				config := configFrom(c)
@@ -44,15 +45,15 @@ func pullCommand() *cli.Command {
 func modelsCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "models",
-		Usage: "list the models that can be named, and say which are downloaded",
+		Usage: "list the models that --model takes by name, and which of them are downloaded",
 		Action: func(c *cli.Context) error {
-			models, err := pipeline.Models()
+			named, err := pipeline.Models()
 			if err != nil {
 				return err
 			}
 			table := tabwriter.NewWriter(c.App.Writer, 0, 0, 2, ' ', 0)
 			say(table, "NAME\tSIZE\tPRESENT\tDESCRIPTION")
-			for _, model := range models {
+			for _, model := range named {
 				size, present := "", "no"
 				if model.Size > 0 {
 					size = hub.Bytes(model.Size)
@@ -72,28 +73,33 @@ func showDownloads(out io.Writer) func(pipeline.Download) {
 	const window = 3 * time.Second // over which the speed is measured
 	p := newProgress(out)
 	var last pipeline.Download
-	var since time.Time
-	var came int64
+	var windowBegan time.Time
+	var received int64 // bytes in this window
 	var speed string
 	return func(at pipeline.Download) {
 		now := p.now()
-		if since.IsZero() {
-			since, p.saidAt = now, now
+		if windowBegan.IsZero() {
+			windowBegan, p.saidAt = now, now
 		}
 		if at.File == last.File { // a new file may start with what an earlier download left
-			came += max(at.Done-last.Done, 0)
+			received += max(at.Done-last.Done, 0)
 		}
-		if elapsed := now.Sub(since); elapsed >= window && came > 0 {
-			rate := float64(came) / elapsed.Seconds()
-			speed = fmt.Sprintf(", %.1f MB/s, %s left", rate/1e6, seconds(time.Duration(float64(at.Total-at.Done)/rate*1e9)))
-			since, came = now, 0
+		elapsed := now.Sub(windowBegan)
+		if elapsed >= window && received > 0 {
+			rate := float64(received) / elapsed.Seconds()
+			remaining := time.Duration(float64(at.Total-at.Done) / rate * float64(time.Second))
+			speed = fmt.Sprintf(", %.1f MB/s, %s left", rate/1e6, seconds(remaining))
+			windowBegan = now
+			received = 0
 		}
 		text := fmt.Sprintf("%s of %s%s", hub.Bytes(at.Done), hub.Bytes(at.Total), speed)
 		switch {
 		case at.Done == at.Total && at != last:
 			p.clear()
 			say(out, "download: done, %s", hub.Bytes(at.Total))
-			since, came, speed = time.Time{}, 0, ""
+			windowBegan = time.Time{}
+			received = 0
+			speed = ""
 		case at.Done == at.Total:
 		case p.terminal:
 			p.draw(text, float64(at.Done)/float64(at.Total))

@@ -14,7 +14,7 @@ import (
 func devicesCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "devices",
-		Usage: "list the devices, fastest first, and say why a back end is absent",
+		Usage: "list the GPUs with their VRAM and the CPU, fastest first, and say why a back end is absent",
 		Action: func(c *cli.Context) error {
 			for _, device := range pipeline.Devices() {
 				text := device.Description
@@ -37,9 +37,9 @@ func devicesCommand() *cli.Command {
 func checkCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "check",
-		Usage: "test every op and stored type on a device against a plain implementation",
+		Usage: "test every op and weight type on a device against a reference implementation",
 		Flags: append(deviceOptions(),
-			group("").toggle("quick", "leave out the cases of real size"),
+			group("").toggle("quick", "skip the cases that have real models' sizes"),
 			group("").toggle("verbose v", "list the cases that pass too")),
 		Action: func(c *cli.Context) error {
 			var passed, failed, skipped int
@@ -55,7 +55,8 @@ func checkCommand() *cli.Command {
 					skipped++
 					say(c.App.Writer, "skip %s: too large for the free memory or for a buffer", result.Name)
 				default:
-					if passed++; c.Bool("verbose") {
+					passed++
+					if c.Bool("verbose") {
 						say(c.App.Writer, "ok   %s", result.Name)
 					}
 				}
@@ -72,10 +73,10 @@ func checkCommand() *cli.Command {
 func tokenizeCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "tokenize",
-		Usage: "print the ids that the text encoder would get",
+		Usage: "print the token ids of a prompt",
 		Flags: []cli.Flag{
-			group("").text("llm", "the text encoder's GGUF `FILE`, folder or tokenizer.json (default: the demo's)"),
-			group("").text("prompt p", "the `TEXT`"),
+			group("").text("llm", "text encoder's GGUF `file`, folder or tokenizer.json (default: the demo's)"),
+			group("").text("prompt p", "`text` to tokenize"),
 		},
 		Action: func(c *cli.Context) error {
 			if !c.IsSet("prompt") {

@@ -10,16 +10,16 @@ import (
 	"github.com/reel/reel/pipeline"
 )
 
-// jobFrom has the fields that were given as flags, which have checked their values.
+// jobFrom has the options that were given as flags. The flags have checked their values.
 func jobFrom(c *cli.Context) jobs.Job {
 	job := jobs.Job{}
-	for _, f := range options.All() {
+	for _, o := range options.All() {
 		switch {
-		case !c.IsSet(f.Name):
-		case f.Kind == options.List:
-			job[f.Name] = c.StringSlice(f.Name)
+		case !o.Supported() || !c.IsSet(o.Name):
+		case o.Kind == options.List:
+			job[o.Name] = c.StringSlice(o.Name)
 		default:
-			job[f.Name] = []string{c.String(f.Name)}
+			job[o.Name] = []string{c.String(o.Name)}
 		}
 	}
 	return job
@@ -40,8 +40,9 @@ func wholeJobFrom(c *cli.Context) (jobs.Job, error) {
 func configFrom(c *cli.Context) pipeline.Config { return configOf(c, jobFrom(c)) }
 
 func configOf(c *cli.Context, job jobs.Job) pipeline.Config {
-	runtime.GOMAXPROCS(min(job.Int("threads"), runtime.NumCPU())) // which less than 1 leaves as it is
+	runtime.GOMAXPROCS(min(job.Int("threads"), runtime.NumCPU())) // a value under 1 changes nothing
 	config := job.Config()
-	config.Notice, config.Download = func(text string) { note(c, "%s", text) }, showDownloads(c.App.ErrWriter)
+	config.Notice = func(text string) { note(c, "%s", text) }
+	config.Download = showDownloads(c.App.ErrWriter)
 	return config
 }

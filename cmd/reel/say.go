@@ -17,7 +17,7 @@ func note(c *cli.Context, format string, args ...any) {
 	say(c.App.ErrWriter, "note: %s", harmless(fmt.Sprintf(format, args...)))
 }
 
-// harmless spells out the characters that would steer a terminal, in a way that keeps the meaning of JSON.
+// harmless escapes the characters that would control a terminal, as \uXXXX, so that JSON keeps its meaning.
 func harmless(text string) string {
 	var b strings.Builder
 	for _, r := range text {

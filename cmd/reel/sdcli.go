@@ -9,30 +9,35 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline"
 )
 
-// This file lets the command lines of stable-diffusion.cpp's sd-cli run as they are.
+// This file translates the flags of stable-diffusion.cpp's sd-cli into reel's.
 
-// withCommand puts the command that -M stands for before a line that starts with a flag.
+// sdCLICommands has the modes of sd-cli that are other commands than generate.
+var sdCLICommands = map[string]string{"convert": "convert", "metadata": "inspect"}
+
+// withCommand gives a line that starts with a flag the command that it stands for.
 func withCommand(args []string) []string {
-	if len(args) < 2 || !strings.HasPrefix(args[1], "-") || slices.Contains([]string{"-h", "-help", "--help", "--version"}, args[1]) {
+	switch {
+	case len(args) < 2 || !strings.HasPrefix(args[1], "-") || slices.Contains([]string{"-h", "-help", "--help"}, args[1]):
 		return args
-	}
-	if slices.Contains(args, "--list-devices") {
+	case args[1] == "--version": // the parser's own flag for this would take sd-cli's -v
+		return []string{args[0], "version"}
+	case slices.Contains(args, "--list-devices"):
 		return []string{args[0], "devices"}
 	}
-	command, flags := "generate", slices.Clone(args[1:])
-	if at := slices.IndexFunc(flags, func(arg string) bool { return arg == "-M" || arg == "--mode" }); at >= 0 && at+1 < len(flags) {
-		if other, ok := map[string]string{"convert": "convert", "metadata": "inspect"}[flags[at+1]]; ok {
-			command, flags = other, slices.Delete(flags, at, at+2)
-			flags = slices.DeleteFunc(flags, func(arg string) bool { return arg == "-v" || arg == "--verbose" || arg == "--color" })
-		}
+	flags := slices.Clone(args[1:])
+	mode := slices.IndexFunc(flags, func(arg string) bool { return arg == "-M" || arg == "--mode" }) + 1
+	if mode == 0 || mode == len(flags) || sdCLICommands[flags[mode]] == "" {
+		return slices.Concat([]string{args[0], "generate", "--" + sdCLILine}, withOneVRAMLimit(flags))
 	}
-	if command == "generate" {
-		flags = append([]string{"--" + sdCLILine}, withOneVRAMLimit(flags)...)
-	}
-	return slices.Concat(args[:1], []string{command}, flags)
+	command := sdCLICommands[flags[mode]]
+	flags = slices.Delete(flags, mode-1, mode+1)
+	flags = slices.DeleteFunc(flags, func(arg string) bool { return arg == "-v" || arg == "--verbose" || arg == "--color" })
+	return slices.Concat([]string{args[0], command}, flags)
 }
 
 // sdCLILine is a hidden flag that marks a line without a command.
@@ -48,14 +53,16 @@ func withOneVRAMLimit(flags []string) []string {
 	}
 	var limits []float64
 	for assignment := range strings.SplitSeq(flags[at], ",") {
-		limit, err := strconv.ParseFloat(strings.TrimSpace(assignment[strings.IndexByte(assignment, '=')+1:]), 64)
+		value := assignment[strings.IndexByte(assignment, '=')+1:]
+		limit, err := strconv.ParseFloat(strings.TrimSpace(value), 64)
 		if err != nil {
 			return flags // the flag's parser will say what is wrong
 		}
 		limits = append(limits, limit)
 	}
-	if caps := slices.DeleteFunc(slices.Clone(limits), func(limit float64) bool { return limit <= 0 }); len(caps) > 0 {
-		limits = caps
+	positive := slices.DeleteFunc(slices.Clone(limits), func(limit float64) bool { return limit <= 0 })
+	if len(positive) > 0 { // the others mean "all that is free", or that less a reserve
+		limits = positive
 	}
 	flags[at] = strconv.FormatFloat(slices.Min(limits), 'f', -1, 64)
 	return flags
@@ -63,12 +70,14 @@ func withOneVRAMLimit(flags []string) []string {
 
 // keepInputSize gives an sd-cli line that names no size that of its input image, as sd-cli does.
 func keepInputSize(c *cli.Context, r *pipeline.Request) {
-	if input := cmp.Or(r.Image, r.EndImage); input != nil && isSDCLILine(c) && r.Width == 0 && r.Height == 0 {
+	input := cmp.Or(r.Image, r.EndImage)
+	if input != nil && isSDCLILine(c) && r.Width == 0 && r.Height == 0 {
 		r.Width, r.Height = input.Bounds().Dx(), input.Bounds().Dy()
 	}
 }
 
-// needless are the flags that place weights, tile and pick kernels, all of which reel plans itself, and those of its log.
+// The needless flags offload weights, tile the VAE and pick kernels, all of which reel plans itself, or set sd-cli's log.
+// A comma separates a flag's short name from its long one.
 var (
 	needlessToggles = strings.Fields(`verbose,v color offload-to-cpu mmap eager-load auto-fit stream-layers clip-on-cpu vae-on-cpu
 		control-net-cpu diffusion-fa fa diffusion-conv-direct vae-conv-direct vae-tiling temporal-tiling force-sdxl-vae-conv-scale`)
@@ -78,46 +87,25 @@ var (
 		hires-width hires-height img-cfg-scale embd-dir`)
 )
 
+// sdCLIFlags are hidden from the help.
 func sdCLIFlags() (flags []cli.Flag) {
-	for _, names := range slices.Concat(needlessToggles, dependentToggles, []string{sdCLILine}) {
-		name, aliases := splitNames(strings.ReplaceAll(names, ",", " "))
-		flags = append(flags, &cli.BoolFlag{Name: name, Aliases: aliases, Hidden: true})
+	toggles := slices.Concat(needlessToggles, []string{sdCLILine})
+	for _, flag := range dependentToggles {
+		toggles = append(toggles, flag.name)
 	}
-	for _, names := range slices.Concat(needlessValues, translated, dependentValues, slices.Sorted(maps.Keys(idleValues))) {
-		name, aliases := splitNames(strings.ReplaceAll(names, ",", " "))
-		flags = append(flags, &cli.StringFlag{Name: name, Aliases: aliases, Hidden: true})
+	values := slices.Concat(needlessValues, translated, slices.Sorted(maps.Keys(idleValues)))
+	for _, flag := range dependentValues {
+		values = append(values, flag.name)
+	}
+	for _, both := range slices.DeleteFunc(toggles, isOwnFlag) {
+		names := strings.Split(both, ",")
+		flags = append(flags, &cli.BoolFlag{Name: names[0], Aliases: names[1:], Hidden: true})
+	}
+	for _, both := range slices.DeleteFunc(values, isOwnFlag) {
+		names := strings.Split(both, ",")
+		flags = append(flags, &cli.StringFlag{Name: names[0], Aliases: names[1:], Hidden: true})
 	}
 	return flags
-}
-
-// lacking has, by the beginnings of their names, sd-cli's flags for what reel cannot do.
-var lacking = []struct{ flags, what string }{
-	{"control- canny vace-", "ControlNet or control video"},
-	{"high-noise- moe-boundary t5xxl clip_vision llm_vision qwen uncond-diffusion-model motion-module", "model that takes it; see reel models"},
-	{"r ref- increase-ref-index disable-auto-resize-ref-image img-cfg-scale", "reference pictures; -i starts from one"},
-	{"photo-maker pm- pulid- ip-adapter", "identity adapters"},
-	{"upscale- hires-upscale-tile-size", "ESRGAN; --hires enlarges a result"},
-	{"hires-width hires-height", "second stage of another shape; give -W and -H in the same proportions, or use --hires-scale"},
-	{"ad- extra-ad-args", "ADetailer"},
-	{"embd-dir", "textual inversion"},
-	{"slg-scale skip-layer", "skip-layer guidance; --stg-scale is its kin"},
-	{"extra-sample-args timestep-shift", "such settings; use --flow-shift or --sigmas"},
-	{"circular", "seamless tiling"},
-	{"rpc-servers split-mode", "way to share one model between devices"},
-	{"preview-noisy", "previews of the noisy latent"},
-	{"scm- model-args vae-format imat- convert-name metadata-", "such setting"},
-}
-
-// explainLacking gives the refusal of an unknown flag if that is one of sd-cli's, or else nil.
-func explainLacking(name string) error {
-	for _, kind := range lacking {
-		for start := range strings.FieldsSeq(kind.flags) {
-			if name == start || (len(start) > 1 && strings.HasPrefix(name, start)) {
-				return usagef("sd-cli's %s%s cannot be used: reel has no %s", "--"[:min(len(name), 2)], name, kind.what)
-			}
-		}
-	}
-	return nil
 }
 
 // translateSDCLI sets reel's flags from those of sd-cli that mean the same.
@@ -134,19 +122,28 @@ func translateSDCLI(c *cli.Context) error {
 	if c.IsSet("type") || c.IsSet("tensor-type-rules") {
 		note(c, "--type and --tensor-type-rules are not needed: weights run as they are stored, and stream if they do not fit")
 	}
-	if places := c.String("backend"); strings.Contains(places, "=") {
-		device := "auto"
-		for place := range strings.SplitSeq(places, ",") {
-			if part, name, assigned := strings.Cut(strings.TrimSpace(place), "="); !assigned && device == "auto" {
-				device = part
-			} else if part == "diffusion" {
-				device = name
-			}
-		}
-		note(c, "all stages run on one device, by turns; using %s", device)
+	if strings.Contains(c.String("backend"), "=") {
+		device := diffusionDevice(c.String("backend"))
+		note(c, "all stages run on one device, one after the other; using %s", device)
 		_ = c.Set("backend", device)
 	}
 	return cmp.Or(checkIdle(c), translatePrediction(c), translateHiresSize(c), translateCache(c))
+}
+
+// diffusionDevice picks the diffusion model's device from a list such as te=cpu,diffusion=cuda0. An entry without a
+// part is the device for all that have none.
+func diffusionDevice(assignments string) string {
+	device := "auto"
+	for assignment := range strings.SplitSeq(assignments, ",") {
+		part, name, assigned := strings.Cut(strings.TrimSpace(assignment), "=")
+		switch {
+		case !assigned && device == "auto":
+			device = part
+		case part == "diffusion":
+			device = name
+		}
+	}
+	return device
 }
 
 var flowPredictions = []string{"flow", "sd3_flow", "flux_flow"}
@@ -166,13 +163,10 @@ func translatePrediction(c *cli.Context) error {
 	return c.Set("preset", preset)
 }
 
-// checkPrediction refuses a flow prediction for a model that takes no flow shift. The request has been resolved.
-func checkPrediction(c *cli.Context, p *pipeline.Pipeline, r pipeline.Request) error {
-	if !slices.Contains(flowPredictions, strings.ToLower(c.String("prediction"))) {
-		return nil
-	}
-	r.FlowShift = cmp.Or(r.FlowShift, 1)
-	if _, err := p.Resolve(r); err != nil {
+// checkPrediction refuses a flow prediction for a model that is no flow model, as its lack of a flow shift shows.
+func checkPrediction(c *cli.Context, p *pipeline.Pipeline, _ pipeline.Request) error {
+	wantsFlow := slices.Contains(flowPredictions, strings.ToLower(c.String("prediction")))
+	if wantsFlow && !slices.Contains(p.Capabilities().Settings, string(models.FlowShift)) {
 		return usagef("--prediction %s needs a flow model, which this is not; leave it out", c.String("prediction"))
 	}
 	return nil
@@ -203,9 +197,36 @@ func translateCache(c *cli.Context) error {
 		return nil
 	}
 	threshold, known := strings.CutPrefix(cmp.Or(c.String("cache-option"), "threshold=0.05"), "threshold=")
-	if mode := c.String("cache-mode"); (mode != "easycache" && mode != "ucache") || !known || c.Set("step-cache", threshold) != nil {
-		return usagef("of sd-cli's caches reel takes --cache-mode easycache or ucache, with --cache-option threshold=N alone; or use --step-cache")
+	refusal := usagef("of sd-cli's caches reel takes --cache-mode easycache or ucache, with --cache-option threshold=N alone; or use --step-cache")
+	if !known || !slices.Contains([]string{"easycache", "ucache"}, c.String("cache-mode")) {
+		return refusal
+	}
+	if err := c.Set("step-cache", threshold); err != nil {
+		return refusal
 	}
 	note(c, "--cache-mode stands for reel's own step cache: --step-cache %s", threshold)
 	return nil
+}
+
+// dropSDCLIDefaults removes the values of reel's own flags by which sd-cli means "not set", and the defaults of a
+// feature that is off. reel generate refuses both as mistakes.
+func dropSDCLIDefaults(job jobs.Job) {
+	defaults := map[string]string{"width": "-1", "height": "-1", "flow-shift": "inf", "eta": "inf", "output-begin-idx": "-1"}
+	if !job.Bool("hires") {
+		maps.Copy(defaults, map[string]string{
+			"hires-steps": "0", "hires-scale": "2", "hires-denoising-strength": "0.7", "hires-upscaler": "Latent",
+		})
+	}
+	if !job.Has("preview") {
+		defaults["preview-interval"] = "1"
+		delete(job, "preview-path")
+	}
+	for name, value := range defaults {
+		if sameValue(job.Text(name), value) {
+			delete(job, name)
+		}
+	}
+	if !job.Bool("hires") || !job.Has("hires-upscaler") {
+		delete(job, "hires-upscalers-dir")
+	}
 }

@@ -1,6 +1,7 @@
 package options
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -74,7 +75,18 @@ func Named(name string) Option {
 	return o
 }
 
-// Hint is " (did you mean NAME?)" for a mistyped name of an option, or "".
+// Meant is the name of the option that is spelled another way, or is KnownAs that name. It is "" if there is none.
+func Meant(name string) string {
+	isName := func(other string) bool { return Normalize(other) == Normalize(name) }
+	for _, o := range All() {
+		if o.Supported() && (isName(o.Name) || slices.ContainsFunc(o.KnownAs, isName) || slices.Contains(o.Aliases, name)) {
+			return o.Name
+		}
+	}
+	return ""
+}
+
+// Hint is " (did you mean NAME?)" for a name that is no option's, or "".
 func Hint(mistyped string) string {
 	var names []string
 	for _, o := range All() {
@@ -82,7 +94,8 @@ func Hint(mistyped string) string {
 			names = append(names, o.Name)
 		}
 	}
-	return suggest.Hint(strings.NewReplacer("_", "-", " ", "-").Replace(mistyped), names)
+	dashed := strings.NewReplacer("_", "-", " ", "-").Replace(mistyped)
+	return suggest.Hint(cmp.Or(Meant(mistyped), dashed), names)
 }
 
 // ForPart is the option that names the file of a part, or the zero Option. The part "" stands for the whole model.

@@ -16,9 +16,12 @@ import (
 type Option struct {
 	Name    string
 	Aliases []string // other flags for it, on the command line only
-	Kind    Kind
-	Scope   Scope
-	File    FileKind
+	// KnownAs has its names in ComfyUI, diffusers or AUTOMATIC1111. They are not accepted, but get it as their suggestion.
+	KnownAs []string
+
+	Kind  Kind
+	Scope Scope
+	File  FileKind
 
 	// Field is the path of the field that the option fills. It starts with Request, Config or Files, which are structs
 	// of package pipeline. An option without one is read by its name.

@@ -33,10 +33,12 @@ var sections = []struct {
 			Help: "output height in `pixels`, rounded up to what the model can make", Default: "the model's, at an input image's aspect ratio",
 		}, {
 			Name: "video-frames", Kind: Int, Field: "Request.Frames", NonZero: true,
-			Help: "video length in `frames`, rounded down to what the model can make; 1 gives an image", Default: fromModel,
+			KnownAs: []string{"frames", "num_frames", "length"},
+			Help:    "video length in `frames`, rounded down to what the model can make; 1 gives an image", Default: fromModel,
 		}, {
 			Name: "fps", Kind: Number, Field: "Request.FPS", NonZero: true,
-			Help: "frame `rate` of a video, in frames per second", Default: fromModel,
+			KnownAs: []string{"frame_rate"},
+			Help:    "frame `rate` of a video, in frames per second", Default: fromModel,
 		}, {
 			Name: "seed", Aliases: []string{"s"}, Kind: Int, Field: "Request.Seed", Storage: ByPipeline,
 			Help: "`seed` of the noise; a negative one picks a random seed", Default: "42",
@@ -49,7 +51,8 @@ var sections = []struct {
 			Help: "output `file`: .mp4, .webm, .avi, .gif, .webp, .png, .jpg, .wav or frame_%04d.png", Default: "a new output.mp4 or output.png",
 		}, {
 			Name: "batch-count", Aliases: []string{"b"}, Kind: Int, Scope: Output, Field: "Files.Count", NonZero: true,
-			Help: "`number` of results, with seeds that count up, saved as name_0, name_1 and so on", Default: "1",
+			KnownAs: []string{"batch_size", "num_images_per_prompt", "n_iter"},
+			Help:    "`number` of results, with seeds that count up, saved as name_0, name_1 and so on", Default: "1",
 		}, {
 			Name: "output-begin-idx", Kind: Int, Scope: Output, Field: "Files.First",
 			Help: "first `number` in the names of a batch or of an image sequence", Default: "0",
@@ -83,7 +86,8 @@ var sections = []struct {
 	{modelSection, []Option{
 		{
 			Name: "model", Aliases: []string{"m"}, Scope: Model, File: ModelFile, Field: "Config.Model",
-			Help: "`model` to run: a name from reel models, a checkpoint, a folder, or OWNER/REPO on Hugging Face", Default: "the built-in demo",
+			KnownAs: []string{"checkpoint", "ckpt_name"},
+			Help:    "`model` to run: a name from reel models, a checkpoint, a folder, or OWNER/REPO on Hugging Face", Default: "the built-in demo",
 		},
 		partOption("diffusion-model", models.Diffusion, "Config.DiffusionModel", "diffusion model `file`: the transformer (DiT) or UNet"),
 		partOption("llm", models.TextEncoder, "Config.TextEncoder", "text encoder `file` or Hugging Face folder", "clip_l"),
@@ -110,13 +114,16 @@ var sections = []struct {
 	{"4. Input images, audio and video", []Option{
 		{
 			Name: "init-img", Aliases: []string{"i"}, File: ImageFile, Field: "Request.Image", NeedsOneOf: features{models.RoleInit, models.RoleFirstFrame},
-			Help: "input image `file`: the first frame for image-to-video, or the init image for img2img",
+			KnownAs: []string{"image", "input_image", "start_image"},
+			Help:    "input image `file`: the first frame for image-to-video, or the init image for img2img",
 		}, {
 			Name: "end-img", File: ImageFile, Field: "Request.EndImage", Needs: features{models.RoleLastFrame},
-			Help: "image `file` for the last frame of a video",
+			KnownAs: []string{"end_image", "last_image"},
+			Help:    "image `file` for the last frame of a video",
 		}, {
 			Name: "mask", File: ImageFile, Field: "Request.Mask", Needs: features{models.RoleMask},
-			Help: "mask `file` for inpainting: white is regenerated, black is kept",
+			KnownAs: []string{"mask_image"},
+			Help:    "mask `file` for inpainting: white is regenerated, black is kept",
 		}, {
 			Name: "keyframe", Kind: List, File: KeyframeFile, Field: "Request.Keyframes", Needs: features{models.RoleKeyframe},
 			Help: "image that the video passes through, as `FILE:FRAME` or FILE:FRAME:STRENGTH",
@@ -125,7 +132,8 @@ var sections = []struct {
 			Help: "reference image `file` for an image editing model",
 		}, {
 			Name: "strength", Kind: Number, Field: "Request.Strength",
-			Help: "`strength` from 0 to 1: the denoise of img2img, or how closely a video keeps its input frames", Default: "0.75 for img2img, 1 for video",
+			KnownAs: []string{"denoise", "denoising_strength"},
+			Help:    "`strength` from 0 to 1: the denoise of img2img, or how closely a video keeps its input frames", Default: "0.75 for img2img, 1 for video",
 		}, {
 			Name: "image-crf", Kind: Int, Field: "Request.ImageCRF", Needs: features{models.ImageCRF},
 			Help: "H.264 `CRF` at which input frames are compressed to look like video; 0 is off", Default: fromModel,
@@ -173,13 +181,15 @@ var sections = []struct {
 	{"6. Guidance", []Option{
 		{
 			Name: "negative-prompt", Aliases: []string{"n"}, Field: "Request.NegativePrompt", ReplacedBy: []string{"negative-prompt-file"},
-			Help: "negative prompt: `text` that CFG steers away from", Default: fromPreset,
+			KnownAs: []string{"negative"},
+			Help:    "negative prompt: `text` that CFG steers away from", Default: fromPreset,
 		}, {
 			Name: "negative-prompt-file", File: PromptFile, Field: "Request.NegativePrompt", ReplacedBy: []string{"negative-prompt"},
 			Help: "read the negative prompt from a text `file`",
 		}, {
 			Name: "cfg-scale", Kind: Number, Field: "Request.Guidance.CFG",
-			Help: "CFG `scale` (classifier-free guidance) of the image or video; 1 is off", Default: fromPreset,
+			KnownAs: []string{"cfg", "guidance_scale"},
+			Help:    "CFG `scale` (classifier-free guidance) of the image or video; 1 is off", Default: fromPreset,
 		}, {
 			Name: "stg-scale", Kind: Number, Field: "Request.Guidance.STG", Needs: features{models.STG}, Storage: IfTaken,
 			Help: "STG `scale` (spatio-temporal guidance); 0 is off", Default: fromPreset,
@@ -191,7 +201,8 @@ var sections = []struct {
 			Help: "modality guidance `scale`, which keeps audio and video in sync; 1 is off", Default: fromPreset,
 		}, {
 			Name: "guidance-rescale", Kind: Number, Field: "Request.Guidance.Rescale",
-			Help: "CFG rescale `factor` from 0 to 1, which counters the oversaturation of strong guidance", Default: fromPreset,
+			KnownAs: []string{"rescale_cfg"},
+			Help:    "CFG rescale `factor` from 0 to 1, which counters the oversaturation of strong guidance", Default: fromPreset,
 		}, {
 			Name: "audio-cfg-scale", Kind: Number, Field: "Request.AudioGuidance.CFG", Needs: features{models.Audio}, Storage: IfTaken,
 			Help: "CFG `scale` of the audio", Default: fromPreset,
@@ -222,10 +233,12 @@ var sections = []struct {
 			Help: "`name` of the steps, sampler and guidance that the checkpoint was made for", Default: "detected from the model's files",
 		}, {
 			Name: "steps", Kind: Int, Field: "Request.Steps", NonZero: true,
-			Help: "number of sampling `steps`", Default: fromPreset,
+			KnownAs: []string{"num_inference_steps"},
+			Help:    "number of sampling `steps`", Default: fromPreset,
 		}, {
 			Name: "sampling-method", Field: "Request.Sampler",
-			Help: "`sampler` to denoise with", Default: fromPreset,
+			KnownAs: []string{"sampler", "sampler_name"},
+			Help:    "`sampler` to denoise with", Default: fromPreset,
 		}, {
 			Name: "eta", Kind: Number, Field: "Request.Eta",
 			Help: "`fraction` of the noise that an ancestral sampler replaces in each step", Default: "the sampler's",
@@ -234,7 +247,8 @@ var sections = []struct {
 			Help: "`scheduler` that spaces the sigmas", Default: fromPreset,
 		}, {
 			Name: "flow-shift", Kind: Number, Field: "Request.FlowShift", Needs: features{models.FlowShift}, NonZero: true,
-			Help: "timestep `shift` of a flow model; a higher one spends more steps at high noise", Default: fromPreset,
+			KnownAs: []string{"shift"},
+			Help:    "timestep `shift` of a flow model; a higher one spends more steps at high noise", Default: fromPreset,
 		}, {
 			Name: "sigmas", Kind: Numbers, Field: "Request.Sigmas", ReplacedBy: []string{"steps", "scheduler", "flow-shift"},
 			Help: "custom `sigmas` in falling order, such as 1,0.5,0, in place of the steps and the scheduler",
@@ -256,10 +270,12 @@ var sections = []struct {
 	{"8. Device", []Option{
 		{
 			Name: "backend", Scope: Device, Field: "Config.Backend",
-			Help: "`device` to run on: a GPU or the CPU from reel devices, such as cuda1, vulkan or cpu", Default: "auto, the fastest that works",
+			KnownAs: []string{"device"},
+			Help:    "`device` to run on: a GPU or the CPU from reel devices, such as cuda1, vulkan or cpu", Default: "auto, the fastest that works",
 		}, {
 			Name: "max-vram", Kind: Size, Scope: Device, Field: "Config.MaxVRAM", unit: gibibyte,
-			Help: "VRAM `limit`, such as 7 (GiB) or 7500MiB; -2 leaves 2 GiB free; weights that do not fit are offloaded", Default: "all free VRAM",
+			KnownAs: []string{"vram", "lowvram"},
+			Help:    "VRAM `limit`, such as 7 (GiB) or 7500MiB; -2 leaves 2 GiB free; weights that do not fit are offloaded", Default: "all free VRAM",
 		}, {
 			Name: "max-ram", Kind: Size, Scope: Device, Field: "Config.MaxRAM", unit: gibibyte,
 			Help: "RAM `limit`, such as 16 (GiB) or 7500MiB", Default: "none",
