@@ -207,15 +207,15 @@ func fileNames(files pipeline.Files, r pipeline.Request) (names []string, _ erro
 		if err != nil {
 			return nil, Refusef("%s: %w", name, err)
 		}
-		if one.First = files.First; one.Kind != media.Sequence {
+		if one.First = files.First; one.Kind != media.KindSequence {
 			names = append(names, name)
 		}
-		for frame := 0; one.Kind == media.Sequence && frame < r.Frames; frame++ {
+		for frame := 0; one.Kind == media.KindSequence && frame < r.Frames; frame++ {
 			names = append(names, one.Result(frame, 2, 1)) // frames are numbered as several single pictures are
 		}
-		silent := one.Kind == media.Sequence || slices.Contains([]string{".gif", ".webp"}, strings.ToLower(path.Ext(name)))
+		silent := one.Kind == media.KindSequence || slices.Contains([]string{".gif", ".webp"}, strings.ToLower(path.Ext(name)))
 		if silent && !r.NoSound {
-			names = append(names, one.SoundName())
+			names = append(names, one.AudioName())
 		}
 	}
 	return names, nil

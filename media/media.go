@@ -49,9 +49,9 @@ type Kind int
 
 // The kinds of output.
 const (
-	KindVideo Kind = iota // any number of frames in one file, with the sound in or beside it
-	KindImage             // one frame
-	Sequence              // a file for each frame, and one for the sound
+	KindVideo    Kind = iota // any number of frames in one file, with the sound in or beside it
+	KindImage                // one frame
+	KindSequence             // a file for each frame, and one for the sound
 	KindAudio
 )
 
@@ -99,7 +99,7 @@ func ParseOutput(path string) (*Output, error) {
 		return nil, errors.New("end the name with .mp4, .webm, .avi, .gif, .webp, .png, .jpg or .wav")
 	}
 	if o.Kind = o.format.kind; o.format.silent && o.FrameName(0) != o.FrameName(1) {
-		o.Kind = Sequence
+		o.Kind = KindSequence
 	}
 	return o, nil
 }
@@ -110,7 +110,7 @@ func (o *Output) Result(i, n, frames int) string {
 	switch extension := filepath.Ext(o.path); {
 	case n == 1:
 		return o.path
-	case o.Kind == Sequence && frames == 1:
+	case o.Kind == KindSequence && frames == 1:
 		return o.FrameName(i)
 	default:
 		return fmt.Sprintf("%s_%d%s", strings.TrimSuffix(o.path, extension), o.First+i, extension)
@@ -132,9 +132,9 @@ func (o *Output) FrameName(i int) string {
 	return o.fillIn(func(verb string) string { return fmt.Sprintf(verb, o.First+i) })
 }
 
-// SoundName is the file beside a format that holds no sound: frame.wav for frame_%04d.png, clip.wav for clip.gif.
-func (o *Output) SoundName() string {
-	if o.Kind != Sequence {
+// AudioName is the file beside a format that holds no sound: frame.wav for frame_%04d.png, clip.wav for clip.gif.
+func (o *Output) AudioName() string {
+	if o.Kind != KindSequence {
 		return strings.TrimSuffix(o.path, filepath.Ext(o.path)) + ".wav"
 	}
 	folder, name := filepath.Split(o.fillIn(func(string) string { return "" }))
@@ -146,7 +146,7 @@ func (o *Output) SoundName() string {
 
 // FramePaths are the files that hold that many frames: one, unless this is a sequence.
 func (o *Output) FramePaths(frames int) []string {
-	if o.Kind != Sequence {
+	if o.Kind != KindSequence {
 		return []string{o.path}
 	}
 	paths := make([]string, frames)
@@ -160,7 +160,7 @@ func (o *Output) FramePaths(frames int) []string {
 func (o *Output) Paths(c Contents) []string {
 	paths := o.FramePaths(c.Frames)
 	if c.Audio && o.soundBeside() {
-		paths = append(paths, o.SoundName())
+		paths = append(paths, o.AudioName())
 	}
 	return paths
 }
@@ -203,7 +203,7 @@ func (o *Output) Check(ctx context.Context, c Contents) (notice string, err erro
 			}
 			notice = fmt.Sprintf("%v, so the MP4 is uncompressed (%.0f MB); install ffmpeg for a small one", missing, float64(size)/1e6)
 		}
-	case o.Kind == Sequence:
+	case o.Kind == KindSequence:
 		paths = []string{o.FrameName(0), o.FrameName(c.Frames - 1)}
 	}
 	if o.format.encoders != nil {
@@ -212,7 +212,7 @@ func (o *Output) Check(ctx context.Context, c Contents) (notice string, err erro
 		}
 	}
 	if c.Audio && o.soundBeside() {
-		paths = append(paths, o.SoundName())
+		paths = append(paths, o.AudioName())
 	}
 	for _, path := range paths {
 		if err := atomicfile.Check(path); err != nil {
@@ -245,14 +245,14 @@ func (o *Output) Save(ctx context.Context, clip Video) error {
 
 func (o *Output) write(ctx context.Context, files *atomicfile.Batch, clip Video) error {
 	clip.Parameters = shortened(clip.Parameters, maxParameters)
-	if o.Kind == Sequence || clip.Frames == 1 && o.format.silent {
+	if o.Kind == KindSequence || clip.Frames == 1 && o.format.silent {
 		clip.FPS = 1 // a still has none
 	}
 	if o.Kind == KindVideo && !(clip.FPS >= 0.01 && clip.FPS <= 1000) {
 		return fmt.Errorf("%v is no frame rate", clip.FPS)
 	}
 	paths := o.FramePaths(clip.Frames)
-	if o.Kind == Sequence {
+	if o.Kind == KindSequence {
 		clip.Frames = 1
 	}
 	for _, path := range paths {
@@ -266,7 +266,7 @@ func (o *Output) write(ctx context.Context, files *atomicfile.Batch, clip Video)
 	if clip.Audio == nil || !o.soundBeside() {
 		return nil
 	}
-	return files.Fill(o.SoundName(), func(file *os.File) error { return writeSound(ctx, file, clip) })
+	return files.Fill(o.AudioName(), func(file *os.File) error { return writeSound(ctx, file, clip) })
 }
 
 func writeSound(_ context.Context, file *os.File, clip Video) error {

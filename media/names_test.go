@@ -19,7 +19,7 @@ func FuzzOutputNames(f *testing.F) {
 				t.Errorf("%q gives %q and %q", path, first, second)
 			}
 		}
-		if sound := o.SoundName(); filepath.Ext(sound) != ".wav" {
+		if sound := o.AudioName(); filepath.Ext(sound) != ".wav" {
 			t.Errorf("%q has its sound in %q", path, sound)
 		}
 	})

@@ -118,7 +118,7 @@ func TestFlashAndClickStayTogether(t *testing.T) {
 			write(flashAndClick(33, flash, c.fps, c.rate, c.channels))
 			soundPath := path
 			if output := testenv.Must(ParseOutput(path))(t); output.soundBeside() {
-				soundPath = output.SoundName()
+				soundPath = output.AudioName()
 			}
 			inputs, outputs := []string{"-y", "-copyts", "-i", soundPath}, words("-map 0:a -af pan=mono|c0=c0,aresample=8000:async=1:first_pts=0 -f f32le -")
 			if filepath.Ext(path) != ".webp" {

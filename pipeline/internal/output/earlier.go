@@ -120,7 +120,7 @@ func filesOfOneResult(output *media.Output) []string {
 	}
 	differs := func(path string) bool { return !maps.EqualFunc(storedFlags(path), first, slices.Equal) }
 	frames, _ := strconv.Atoi(first.First("video-frames"))
-	if output.Kind == media.Sequence && (frames < 2 || !differs(output.FrameName(-1))) {
+	if output.Kind == media.KindSequence && (frames < 2 || !differs(output.FrameName(-1))) {
 		return nil // it is a single image, whose name the user may have chosen, or in the middle of another sequence
 	}
 	possible := output.Paths(media.Contents{Frames: min(frames, maxFrames), Audio: true})
