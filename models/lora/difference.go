@@ -12,14 +12,14 @@ import (
 func (c Change) difference(weight *ggml.Tensor) *ggml.Tensor {
 	u := c.update
 	if u.Magnitude == nil {
-		return product(u, u.Scale*c.strength).Reshape(rowsOf(c.layer)*max(c.layer.Pieces, 1), -1)
+		return delta(u, u.Scale*c.strength).Reshape(rowsOf(c.layer)*max(c.layer.Pieces, 1), -1)
 	}
 	base := c.base(weight)
-	direction := product(u, u.Scale).Add(base)
+	direction := delta(u, u.Scale).Add(base)
 	return direction.Mul(c.magnitudeOverNorm(direction)).Sub(base).Scale(c.strength)
 }
 
-// base is the weight as the update's trainer had it: some of its rows, or fused with the other pieces.
+// base returns the weight as the update's trainer saw it: some of its rows, or fused with the weights beside it.
 func (c Change) base(weight *ggml.Tensor) *ggml.Tensor {
 	if c.layer.Pieces == 0 {
 		return weight.Slice(0, c.layer.First, c.layer.First+rowsOf(c.layer))
@@ -35,7 +35,9 @@ func (c Change) base(weight *ggml.Tensor) *ggml.Tensor {
 // magnitudeOverNorm gives DoRA's factors for a changed weight: [rows, 1], or [1, in·kernel] if they are by columns.
 func (c Change) magnitudeOverNorm(direction *ggml.Tensor) *ggml.Tensor {
 	const epsilon = 0x1p-23 // LyCORIS's, which keeps a row of zeros finite
-	magnitude, squares, taps := c.update.Magnitude.Reshape(-1, 1), direction.Square(), kernelSize(c.layer.Weight)
+	magnitude := c.update.Magnitude.Reshape(-1, 1)
+	squares := direction.Square()
+	taps := kernelSize(c.layer.Weight)
 	if c.update.ByColumns {
 		squares = squares.Reshape(direction.Dim(0), -1, taps).Permute(1, 0, 2).Reshape(magnitude.Len(), -1)
 	}
@@ -46,14 +48,14 @@ func (c Change) magnitudeOverNorm(direction *ggml.Tensor) *ggml.Tensor {
 	return factors
 }
 
-// product multiplies an update out, and scales it.
-func product(u weights.Update, scale float32) *ggml.Tensor {
-	first := whole(u.Matrix).Scale(scale)
+// delta returns an update as one dense matrix [rows, columns], times scale.
+func delta(u weights.Update, scale float32) *ggml.Tensor {
+	first := dense(u.Matrix).Scale(scale)
 	switch u.Kind {
 	case weights.Hadamard:
-		return first.Mul(whole(u.Second))
+		return first.Mul(dense(u.Second))
 	case weights.Kronecker:
-		return kronecker(first, whole(u.Second))
+		return kronecker(first, dense(u.Second))
 	}
 	return first
 }
@@ -64,8 +66,8 @@ func kronecker(a, b *ggml.Tensor) *ggml.Tensor {
 	return outer.Reshape(a.Dim(0), a.Dim(1), b.Dim(0), b.Dim(1)).Permute(0, 2, 1, 3).Reshape(a.Dim(0)*b.Dim(0), -1)
 }
 
-// whole is [rows, columns].
-func whole(m weights.Matrix) *ggml.Tensor {
+// dense returns a matrix as [rows, columns], multiplying its factors if it has any.
+func dense(m weights.Matrix) *ggml.Tensor {
 	if m.Full != nil {
 		return m.Full.Reshape(m.Size())
 	}

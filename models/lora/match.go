@@ -13,7 +13,7 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-// Change is an update that has found the tensor that it changes, layer.Weight. A bias is changed as a layer of its own.
+// Change is an update matched to the tensor that it changes, layer.Weight. A bias is changed as a layer of its own.
 type Change struct {
 	layer    models.Layer
 	update   weights.Update
@@ -22,15 +22,19 @@ type Change struct {
 	pieces []*ggml.Tensor
 }
 
-// Match pairs a file's updates with layers. It also lists the names in the file that it has no use for: those of
-// layers that this model lacks, as a slimmed one does.
+// Match pairs a file's updates with layers. It also returns the file's unused names, such as those of layers that a
+// slimmed model lacks.
 func Match(file *weights.LoRA, strength float32, layers []models.Layer) (changes []Change, unmatched []string, err error) {
-	names, left := newIndex(file), maps.Clone(file.Updates)
-	changed, pieces := map[*ggml.Tensor][]models.Layer{}, map[string][]*ggml.Tensor{}
+	names := newIndex(file)
+	left := maps.Clone(file.Updates)
+	changed := map[*ggml.Tensor][]models.Layer{}
+	pieces := map[string][]*ggml.Tensor{}
 	add := func(c Change) {
+		// A file may hold the same update under a second name, which must not apply twice.
 		done := changed[c.layer.Weight]
-		if !slices.ContainsFunc(done, func(other models.Layer) bool { return overlap(c.layer, other) }) { // under a second name
-			changes, changed[c.layer.Weight] = append(changes, c), append(done, c.layer)
+		if !slices.ContainsFunc(done, func(other models.Layer) bool { return overlap(c.layer, other) }) {
+			changes = append(changes, c)
+			changed[c.layer.Weight] = append(done, c.layer)
 		}
 	}
 	for _, layer := range layers {
@@ -62,14 +66,16 @@ func Match(file *weights.LoRA, strength float32, layers []models.Layer) (changes
 }
 
 func biasChange(layer models.Layer, update weights.Update, strength float32) Change {
-	layer.Weight, layer.Transposed = layer.Bias, false
+	layer.Weight = layer.Bias
+	layer.Transposed = false
 	difference := weights.Update{Kind: weights.OneMatrix, Matrix: weights.Matrix{Full: update.Bias}, Scale: update.BiasScale}
 	return Change{layer: layer, update: difference, strength: strength}
 }
 
-// check says how an update does not fit its layer, as the rest of a sentence.
+// check returns an error if an update does not fit its layer. Its text continues "its update of NAME".
 func check(u weights.Update, layer models.Layer) error {
-	rows, columns := rowsOf(layer)*max(layer.Pieces, 1), layer.Weight.Len()/allRows(layer)
+	rows := rowsOf(layer) * max(layer.Pieces, 1)
+	columns := layer.Weight.Len() / allRows(layer)
 	switch {
 	case u.Bias != nil && layer.Bias == nil:
 		return fmt.Errorf("changes a bias of %v, where the model has none", u.Bias.Shape)
@@ -78,7 +84,8 @@ func check(u weights.Update, layer models.Layer) error {
 	case u.Kind == 0:
 		return nil
 	}
-	switch itsRows, itsColumns := u.Size(); {
+	itsRows, itsColumns := u.Size()
+	switch {
 	case itsRows == rows && itsColumns == columns:
 	case u.Kind == weights.OneMatrix && u.Full == nil:
 		return fmt.Errorf("has the factors %v and %v, where the model's weight is [%d %d]", u.Up.Shape, u.Down.Shape, rows, columns)
@@ -108,7 +115,7 @@ func allRows(layer models.Layer) int {
 	return layer.Weight.Dim(0)
 }
 
-// rowsOf is the number of those that the layer's names stand for.
+// rowsOf is the number of outputs that the layer's names refer to, which is fewer for a part of a fused weight.
 func rowsOf(layer models.Layer) int {
 	if layer.Rows == 0 {
 		return allRows(layer)

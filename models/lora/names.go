@@ -12,7 +12,7 @@ import (
 
 // wrappers are the words that trainers and loaders put before a layer's name, in any order: kohya's and musubi's
 // "lora_unet_model_", SimpleTuner's "lycoris_", PEFT's "base_model.model.", ComfyUI's "text_encoders.clip_l.transformer."
-// and so on. Some tell the part. Of two that start alike, the longer comes first.
+// and so on. Some name the part. Of two that start alike, the longer comes first.
 var wrappers = []struct {
 	word string
 	part models.Part
@@ -29,10 +29,10 @@ var wrappers = []struct {
 	{"text_encoders_", ""}, {"text_model_", ""}, {"language_model_", ""}, {"_", ""},
 }
 
-const mostWrappers = 8
+const maxWrappers = 8
 
-// flat spells a name with underscores, as kohya does, and without what diffusers and torch.compile put inside it.
-var flat = strings.NewReplacer(
+// flatten spells a name with underscores, as kohya does, and without what diffusers and torch.compile put inside it.
+var flatten = strings.NewReplacer(
 	"_orig_mod.", "", "_orig_mod_", "", ".processor.to_out", "_to_out_0", ".processor.", "_", ".", "_",
 ).Replace
 
@@ -44,13 +44,14 @@ type entry struct {
 	part models.Part // "" if the name does not tell
 }
 
-// newIndex enters each name with none, one and more of its wrappers taken off, since a layer's own name may start
+// newIndex indexes each name after stripping none, one and more of its wrappers, since a layer's own name may start
 // with such a word too, as "transformer_blocks" does.
 func newIndex(file *weights.LoRA) index {
 	all := index{}
 	for _, name := range slices.Sorted(maps.Keys(file.Updates)) {
-		rest, e := flat(name), entry{name: name}
-		for range mostWrappers + 1 {
+		rest := flatten(name)
+		e := entry{name: name}
+		for range maxWrappers + 1 {
 			all[rest] = append(all[rest], e)
 			word, part := wrapperOf(rest)
 			if word == "" {
@@ -74,11 +75,11 @@ func wrapperOf(name string) (word string, part models.Part) {
 	return "", ""
 }
 
-// of lists the file's names for a layer. One that tells no part is the diffusion model's or the first text encoder's,
-// whose layers have no name in common.
+// of returns the file's names for a layer. A name without a part belongs to the diffusion model or the first text
+// encoder, which have no layer name in common.
 func (all index) of(layer models.Layer) (names []string) {
 	for _, name := range layer.Names {
-		for _, e := range all[flat(name)] {
+		for _, e := range all[flatten(name)] {
 			if e.part == layer.Part || (e.part == "" && layer.Part != models.TextEncoder2) {
 				names = append(names, e.name)
 			}
@@ -96,12 +97,12 @@ func underUnknownPrefix(unmatched []string, layers []models.Layer) string {
 	known := map[string]bool{}
 	for _, layer := range layers {
 		for _, name := range layer.Names {
-			known[flat(name)] = numbered.MatchString(name)
+			known[flatten(name)] = numbered.MatchString(name)
 		}
 	}
 	for _, name := range unmatched {
-		rest := flat(name)
-		for range 2 * mostWrappers {
+		rest := flatten(name)
+		for range 2 * maxWrappers {
 			if known[rest] && !strings.Contains(name, "vision") {
 				return name
 			}

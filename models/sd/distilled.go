@@ -9,8 +9,8 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-// distillation is how a checkpoint or a LoRA was distilled for few steps. The weights do not show it, so it comes
-// from names.
+// distillation describes how a checkpoint or a LoRA was distilled for few steps. The weights do not show it, so it is
+// detected from names.
 type distillation struct {
 	preset string // "" if it was not distilled
 	steps  int    // that the name asks for, or 0
@@ -36,8 +36,9 @@ func isStabilitysTurbo(name string) bool {
 	return strings.Contains(name, "turbo") && isPlain(name) && (strings.Contains(name, "sd") || strings.Contains(name, "stable"))
 }
 
-// checkpointDistillation takes the preset that the configs show, or "". Only SD-Turbo and SDXL-Turbo themselves make
-// an image in one step; fine-tunes and merges with "turbo" in their names need several, at the model's usual size.
+// checkpointDistillation detects a checkpoint's distillation. configured is the preset that its configs imply, or "".
+// Only SD-Turbo and SDXL-Turbo themselves make an image in one step; fine-tunes and merges with "turbo" in their names
+// need several, at the model's usual size.
 func checkpointDistillation(set *weights.Set, configured string) distillation {
 	name := set.Name()
 	d := distillation{preset: configured, steps: models.StepsIn(name)}
@@ -45,7 +46,8 @@ func checkpointDistillation(set *weights.Set, configured string) distillation {
 	case dmd2Name.MatchString(name):
 		d.preset = dmd2
 	case hyperName.MatchString(name):
-		d.preset, d.guided = hyper, strings.Contains(name, "cfg") && d.steps >= 8
+		d.preset = hyper
+		d.guided = strings.Contains(name, "cfg") && d.steps >= 8
 	case configured == lcm, lcmName.MatchString(name):
 		d.preset = lcm
 	case isStabilitysTurbo(cmp.Or(set.Text(weights.ConvertedFrom), name)):
@@ -56,7 +58,8 @@ func checkpointDistillation(set *weights.Set, configured string) distillation {
 	return d
 }
 
-// loraDistillation asks more of a name than checkpointDistillation, since a LoRA may draw lightning or turbochargers.
+// loraDistillation is stricter about names than checkpointDistillation, since a style LoRA may be about lightning or
+// turbochargers.
 func loraDistillation(name string) distillation {
 	d := distillation{steps: models.StepsIn(name), isLoRA: true}
 	speedWord := strings.Contains(name, "lightning") || strings.Contains(name, "turbo")
@@ -64,7 +67,8 @@ func loraDistillation(name string) distillation {
 	case dmd2Name.MatchString(name):
 		d.preset = dmd2
 	case hyperSDName.MatchString(name), hyperName.MatchString(name) && d.steps > 0:
-		d.preset, d.guided = hyper, strings.Contains(name, "cfg")
+		d.preset = hyper
+		d.guided = strings.Contains(name, "cfg")
 	case lcmName.MatchString(name):
 		d.preset = lcm
 	case speedWord && (d.steps > 0 || (isPlain(name) && strings.Contains(name, "sd") && strings.Contains(name, "lora"))):

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/encoders/clip"
@@ -50,7 +49,7 @@ func detect(set *weights.Set) (parts []models.Part) {
 	return append(parts, imagemodel.Detect(set, latentChannels)...)
 }
 
-// trainingState is what the original code saved beside the networks.
+// trainingState lists the buffers that the original training code saved beside the networks.
 var trainingState = []string{
 	"model_ema.", "betas", "alphas_cumprod", "sqrt_", "log_one_minus_alphas_cumprod", "posterior_", "logvar", "lvlb_weights",
 	"denoiser.sigmas", "model_sampling.", "embedding_manager.", "v_pred", "ztsnr",
@@ -64,7 +63,7 @@ func load(parts map[models.Part]*weights.Set) (models.Model, error) {
 	}{
 		{models.Diffusion, m.loadUNet},
 		{models.Diffusion, m.loadTraining},
-		{models.TextEncoder2, m.loadSecondEncoder}, // whose prefix may lie within the first's
+		{models.TextEncoder2, m.loadSecondEncoder}, // first, because its prefix may start with the other encoder's
 		{models.TextEncoder, m.loadFirstEncoder},
 		{models.TinyVAE, m.LoadTinyVAE},
 		{models.VAE, m.loadVAE},
@@ -84,7 +83,7 @@ func load(parts map[models.Part]*weights.Set) (models.Model, error) {
 	return m, nil
 }
 
-// discardRest drops what the diffusion model's file holds of training, and of parts that come from other files.
+// discardRest removes the training state from the diffusion model's set, and the parts that other files replace.
 func discardRest(parts map[models.Part]*weights.Set) {
 	set := parts[models.Diffusion]
 	nn.Discard(set.Tensors, trainingState...)
@@ -111,21 +110,30 @@ func (m *model) loadSecondEncoder(set *weights.Set) (err error) {
 	if m.version != xl {
 		return errors.New("only SDXL has a second text encoder, so leave it out")
 	}
-	if m.second, err = m.loadEncoder(set, models.TextEncoder2, false); err == nil && !m.second.CanPool() {
-		err = errors.New("its text encoder has no text_projection")
+	m.second, err = m.loadEncoder(set, models.TextEncoder2, false)
+	if err != nil {
+		return err
 	}
-	return err
+	if !m.second.CanPool() {
+		return errors.New("its text encoder has no text_projection")
+	}
+	return nil
 }
 
 func (m *model) loadFirstEncoder(set *weights.Set) (err error) {
-	if m.first, err = m.loadEncoder(set, models.TextEncoder, m.version != v2); err != nil {
+	m.first, err = m.loadEncoder(set, models.TextEncoder, m.version != v2)
+	if err != nil {
 		return err
 	}
-	if m.vocabulary, err = vocabularyOf(set); err != nil {
+	m.vocabulary, err = vocabularyOf(set)
+	if err != nil {
 		return err
 	}
 	width := 0
-	for _, e := range slices.DeleteFunc([]*clip.Encoder{m.first, m.second}, func(e *clip.Encoder) bool { return e == nil }) {
+	for _, e := range []*clip.Encoder{m.first, m.second} {
+		if e == nil {
+			continue
+		}
 		width += e.Width()
 		if rows := e.Tokens.Shape[0]; int(max(m.vocabulary.Start, m.vocabulary.End)) >= rows {
 			return fmt.Errorf("its vocabulary has more than the text encoder's %d tokens", rows)

@@ -8,11 +8,11 @@ import (
 	"github.com/reel/reel/nn"
 )
 
-// originalNames pairs parts of the UNet's original names with diffusers', which the structs use. The original
-// numbers its blocks in one run, three to a level; the slimmed models leave gaps in it.
+// originalNames returns replacer pairs from the UNet's original names to diffusers', which the structs use. The
+// original layout numbers its blocks consecutively, three to a level, and the slimmed models leave gaps.
 func originalNames() []string {
 	pairs := []string{
-		"to_out.", "to_out.", // which is not "out."
+		"to_out.", "to_out.", // keeps the rules for "out." from matching here
 		"time_embed.0.", "time_embedding.linear_1.", "time_embed.2.", "time_embedding.linear_2.",
 		"time_embed.cond_proj.", "time_embedding.cond_proj.",
 		"label_emb.0.0.", "add_embedding.linear_1.", "label_emb.0.2.", "add_embedding.linear_2.",
@@ -42,7 +42,7 @@ func originalNames() []string {
 	return pairs
 }
 
-// unetPrefix finds a UNet that attends to a prompt, in either naming. A ControlNet has no output convolution.
+// unetPrefix finds a text-conditioned UNet in either layout. It skips a ControlNet, which has no output convolution.
 func unetPrefix(tensors nn.Tensors) (string, bool) {
 	for _, prefix := range []string{"model.diffusion_model.", "unet.", "diffusion_model.", ""} {
 		has := func(name string) bool { return tensors[prefix+name+".weight"] != nil }
@@ -60,7 +60,7 @@ func loraNames() func(name string) []string {
 	slices.Reverse(pairs)
 	toOriginal := strings.NewReplacer(pairs...)
 	return func(name string) []string {
-		outer, _, _ := strings.Cut(name, ".transformer_blocks.") // within those, "norm1" is not a residual block's
+		outer, _, _ := strings.Cut(name, ".transformer_blocks.") // within those, "norm1" is not a resnet's
 		original := strings.TrimSuffix(toOriginal.Replace(outer+"."), ".") + name[len(outer):]
 		return slices.Compact([]string{name, original, strings.Replace(original, ".1.conv", ".2.conv", 1)})
 	}

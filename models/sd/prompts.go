@@ -6,11 +6,11 @@ import (
 	"github.com/reel/reel/ggml"
 )
 
-// The keys and values of a prompt are the same at every step, so the text stage computes them, and their weights
-// (an eighth of SDXL's) need not be on the device while it denoises.
+// A prompt's cross-attention keys and values are the same at every step, so the text stage computes them. Their
+// weights, an eighth of SDXL's, then need not be in VRAM during denoising.
 
-// project gives the keys and values of all blocks for the states [tokens, width] of a prompt. Those of one width
-// make a table [2·blocks, tokens, width], in the order of their use.
+// project returns the cross-attention keys and values of all blocks for the hidden states [tokens, width] of a prompt.
+// Those of one width form a table [2·blocks, tokens, width], in the order in which the blocks run.
 func (u *unet) project(states *ggml.Tensor) (tables []*ggml.Tensor) {
 	var widths []int
 	parts := map[int][]*ggml.Tensor{}
@@ -21,7 +21,8 @@ func (u *unet) project(states *ggml.Tensor) (tables []*ggml.Tensor) {
 				widths = append(widths, n)
 			}
 			for _, b := range t.Blocks {
-				keys, values := b.Cross.Key.Forward(states), b.Cross.Value.Forward(states)
+				keys := b.CrossAttention.Key.Forward(states)
+				values := b.CrossAttention.Value.Forward(states)
 				parts[n] = append(parts[n], keys.Reshape(1, states.Dim(0), n), values.Reshape(1, states.Dim(0), n))
 			}
 		}
@@ -32,8 +33,8 @@ func (u *unet) project(states *ggml.Tensor) (tables []*ggml.Tensor) {
 	return tables
 }
 
-// prompts hands out the tables of the passes, block by block.
-type prompts struct {
+// crossAttentionCache holds the keys and values of all guidance passes, and hands them out block by block.
+type crossAttentionCache struct {
 	passes int
 	// tables has, for each width, one [2·blocks, tokens, passes, width], or one for each pass if their lengths differ.
 	tables map[int][]*ggml.Tensor
@@ -42,9 +43,9 @@ type prompts struct {
 
 type keysAndValues struct{ keys, values *ggml.Tensor } // [tokens, passes, width]
 
-// newPrompts takes what project gave for each pass.
-func newPrompts(passes [][]*ggml.Tensor) *prompts {
-	p := &prompts{passes: len(passes), tables: map[int][]*ggml.Tensor{}, taken: map[int]int{}}
+// newPrompts takes the tables that project returned for each pass.
+func newPrompts(passes [][]*ggml.Tensor) *crossAttentionCache {
+	p := &crossAttentionCache{passes: len(passes), tables: map[int][]*ggml.Tensor{}, taken: map[int]int{}}
 	for i, first := range passes[0] {
 		var tables []*ggml.Tensor
 		for _, pass := range passes {
@@ -58,7 +59,8 @@ func newPrompts(passes [][]*ggml.Tensor) *prompts {
 	return p
 }
 
-func (p *prompts) next(width int) (sources []keysAndValues) {
+// next returns the keys and values of the next block of that width.
+func (p *crossAttentionCache) next(width int) (sources []keysAndValues) {
 	at := p.taken[width]
 	p.taken[width] += 2
 	for _, t := range p.tables[width] {

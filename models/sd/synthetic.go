@@ -14,7 +14,7 @@ func benchmarks() []models.Benchmark {
 	}
 }
 
-// benchmark counts latent cells as tokens.
+// benchmark counts latent pixels as tokens.
 func benchmark(benchCase, file string, side int) models.Benchmark {
 	const ratio = 8
 	return models.Benchmark{

@@ -14,7 +14,7 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-// training is how a checkpoint was trained, which its shapes do not tell.
+// training holds a checkpoint's noise schedule and parameterization, which its shapes do not show.
 type training struct {
 	sigmas     []float64 // of each timestep
 	prediction string    // epsilon, velocity or x0
@@ -35,6 +35,7 @@ type scheduler struct {
 	ZeroSNR    bool      `json:"rescale_betas_zero_snr"`
 }
 
+// marked reports whether the set has a marker tensor, which may be empty.
 func marked(set *weights.Set, name string) bool {
 	_, empty := set.Raw[name]
 	return empty || set.Tensors[name] != nil
@@ -52,7 +53,7 @@ func (m *model) loadTraining(set *weights.Set) error {
 		return fmt.Errorf("its scheduler's config cannot be read (%w)", err)
 	}
 	if strings.HasPrefix(s.Class, "EDM") || marked(set, "edm_mean") || marked(set, "edm_vpred.sigma_max") {
-		return errors.New("it was trained with EDM's noise levels, like Playground 2.5 and CosXL, which reel does not run")
+		return errors.New("it was trained with EDM's sigmas, like Playground 2.5 and CosXL, which reel does not run")
 	}
 	name := set.Name()
 
@@ -81,14 +82,16 @@ func (m *model) loadTraining(set *weights.Set) error {
 	case s.Spacing == "trailing" && t.prediction != velocity && m.version != v1 && m.latentSide == 64:
 		configured = turbo
 	}
-	t.distilled, t.idLabel = checkpointDistillation(set, configured), idLabel(name, configured, t.prediction)
+	t.distilled = checkpointDistillation(set, configured)
+	t.idLabel = idLabel(name, configured, t.prediction)
 	var err error
 	t.sigmas, err = s.sigmas()
 	return err
 }
 
-// looksLikeVelocity tells SD 2's models for 768 pixels from those for 512, whose files say nothing of it. The rule
-// is ComfyUI's: training for v spread the biases of the last transformer's first norm.
+// looksLikeVelocity tells SD 2's 768-pixel v-prediction models from its 512-pixel ones, whose files do not say. The
+// heuristic is ComfyUI's: v-prediction training left a larger variance in the biases of the last transformer's first
+// norm.
 func (u *unet) looksLikeVelocity() bool {
 	last := u.Up[len(u.Up)-1].Transformers
 	if len(last) == 0 {
@@ -101,34 +104,39 @@ func (u *unet) looksLikeVelocity() bool {
 	values := weights.Dequantize(bias)
 	var mean, meanSquare float32
 	for _, v := range values {
-		mean, meanSquare = mean+v/float32(len(values)), meanSquare+v*v/float32(len(values))
+		mean += v / float32(len(values))
+		meanSquare += v * v / float32(len(values))
 	}
 	return meanSquare-mean*mean > 0.09*0.09
 }
 
+// sigmas returns the sigma of each training timestep, in rising order.
 func (s scheduler) sigmas() ([]float64, error) {
 	power, known := map[string]float64{"linear": 1, "scaled_linear": 2}[s.Betas]
-	if !known || s.Table != nil || s.Timesteps < 50 || s.Timesteps > 10000 || !(s.FirstBeta >= 1e-8 && s.FirstBeta <= s.LastBeta && s.LastBeta < 0.05) {
+	validTimesteps := s.Timesteps >= 50 && s.Timesteps <= 10000
+	validBetas := s.FirstBeta >= 1e-8 && s.FirstBeta <= s.LastBeta && s.LastBeta < 0.05
+	if !known || s.Table != nil || !validTimesteps || !validBetas {
 		return nil, fmt.Errorf("its scheduler has %d %s betas from %v to %v, or a table of them, which reel does not run",
 			s.Timesteps, s.Betas, s.FirstBeta, s.LastBeta)
 	}
 	first, last := math.Pow(s.FirstBeta, 1/power), math.Pow(s.LastBeta, 1/power)
-	signal, left := make([]float64, s.Timesteps), 1.0 // the amplitude of the clean latent
+	signal := make([]float64, s.Timesteps) // sqrt(alphas_cumprod)
+	remaining := 1.0
 	for t := range signal {
-		left *= math.Sqrt(1 - math.Pow(first+(last-first)*float64(t)/float64(s.Timesteps-1), power))
-		signal[t] = left
+		remaining *= math.Sqrt(1 - math.Pow(first+(last-first)*float64(t)/float64(s.Timesteps-1), power))
+		signal[t] = remaining
 	}
 	sigmas := make([]float64, s.Timesteps)
 	for t, a := range signal {
-		if s.ZeroSNR { // stretched to end in noise alone, or as near to it as diffusers goes
-			a = max((a-left)*signal[0]/(signal[0]-left), 0x1p-12)
+		if s.ZeroSNR { // zero terminal SNR, with diffusers' floor
+			a = max((a-remaining)*signal[0]/(signal[0]-remaining), 0x1p-12)
 		}
 		sigmas[t] = math.Sqrt(1-a*a) / a
 	}
 	return sigmas, nil
 }
 
-// timestep finds a level among the trained ones, between which its logarithm runs straight.
+// timestep converts a sigma to a fractional timestep, by interpolating log sigma between the trained ones.
 func (t *training) timestep(sigma float64) float64 {
 	above, _ := slices.BinarySearch(t.sigmas, sigma)
 	if above == 0 || above == len(t.sigmas) {

@@ -5,8 +5,9 @@ import (
 	"github.com/reel/reel/nn"
 )
 
-// transformer lets a picture's cells attend to each other and to the prompt. Inside it the passes are interleaved,
-// as [cells, passes, width]: a product then takes them all at once, and to attention they are just more heads.
+// transformer is diffusers' Transformer2DModel: self-attention over the pixels, and cross-attention to the prompt.
+// Inside it the guidance passes are interleaved as [pixels, passes, width], so one matmul serves them all, and
+// attention treats them as more heads.
 type transformer struct {
 	Norm   nn.GroupNorm `weight:"norm"`
 	In     nn.Linear    `weight:"proj_in"`
@@ -17,13 +18,13 @@ type transformer struct {
 }
 
 type block struct {
-	SelfNorm  nn.LayerNorm `weight:"norm1"`
-	Self      attention    `weight:"attn1"`
-	CrossNorm nn.LayerNorm `weight:"norm2"`
-	Cross     attention    `weight:"attn2"`
-	FeedNorm  nn.LayerNorm `weight:"norm3"`
-	Up        nn.Linear    `weight:"ff.net.0.proj"` // the values, then their gates
-	Down      nn.Linear    `weight:"ff.net.2"`
+	SelfNorm       nn.LayerNorm `weight:"norm1"`
+	SelfAttention  attention    `weight:"attn1"`
+	CrossNorm      nn.LayerNorm `weight:"norm2"`
+	CrossAttention attention    `weight:"attn2"`
+	FFNorm         nn.LayerNorm `weight:"norm3"`
+	Up             nn.Linear    `weight:"ff.net.0.proj"` // GEGLU's values, then its gates
+	Down           nn.Linear    `weight:"ff.net.2"`
 }
 
 type attention struct {
@@ -35,25 +36,33 @@ type attention struct {
 
 func (t *transformer) width() int { return t.In.Bias.Len() }
 
-func (t *transformer) forward(in pictures, groups int, prompts *prompts) pictures {
+func (t *transformer) forward(in batch, groups int, prompts *crossAttentionCache) batch {
 	const eps = 1e-6
-	x := t.In.Forward(ggml.Concat(1, in.each(func(_ int, x *ggml.Tensor) *ggml.Tensor {
+	normed := in.each(func(_ int, x *ggml.Tensor) *ggml.Tensor {
 		return t.Norm.Forward(x, groups, eps).Reshape(-1, 1, x.Dim(-1))
-	})...)).Autocast()
+	})
+	x := t.In.Forward(ggml.Concat(1, normed...)).Autocast()
 	for i := range t.Blocks {
 		b := &t.Blocks[i]
 		h := b.SelfNorm.Forward(x)
-		h = t.attend(b.Self.Query.Forward(h), b.Self.Key.Forward(h), b.Self.Value.Forward(h))
-		x = b.Self.Out.Forward(h).Add(x).Autocast()
-		h = t.attendToPrompts(b.Cross.Query.Forward(b.CrossNorm.Forward(x)), prompts.next(t.width()))
-		x = b.Cross.Out.Forward(h).Add(x).Autocast()
-		x = b.Down.Forward(gated(&b.Up, b.FeedNorm.Forward(x))).Add(x).Autocast()
+		q := b.SelfAttention.Query.Forward(h)
+		k := b.SelfAttention.Key.Forward(h)
+		v := b.SelfAttention.Value.Forward(h)
+		x = b.SelfAttention.Out.Forward(t.attend(q, k, v)).Add(x).Autocast()
+
+		q = b.CrossAttention.Query.Forward(b.CrossNorm.Forward(x))
+		h = t.attendToPrompts(q, prompts.next(t.width()))
+		x = b.CrossAttention.Out.Forward(h).Add(x).Autocast()
+
+		h = geglu(&b.Up, b.FFNorm.Forward(x))
+		x = b.Down.Forward(h).Add(x).Autocast()
 	}
 	return in.each(func(pass int, in *ggml.Tensor) *ggml.Tensor {
 		return t.Out.Forward(x.Slice(1, pass, pass+1)).Reshape(in.Shape...).Add(in)
 	})
 }
 
+// attend takes queries, keys and values as [tokens, passes, width], and returns the shape of q.
 func (t *transformer) attend(q, k, v *ggml.Tensor) *ggml.Tensor {
 	heads := func(x *ggml.Tensor) *ggml.Tensor {
 		return x.RequireShape(x.Dim(0), q.Dim(1), t.width()).Autocast().Reshape(x.Dim(0), -1, t.headSize)
@@ -61,18 +70,20 @@ func (t *transformer) attend(q, k, v *ggml.Tensor) *ggml.Tensor {
 	return ggml.Attention(heads(q), heads(k), heads(v), ggml.AttentionOptions{}).Autocast().Reshape(q.Shape...)
 }
 
+// attendToPrompts is cross-attention. There is one source for all passes, or one for each.
 func (t *transformer) attendToPrompts(q *ggml.Tensor, sources []keysAndValues) *ggml.Tensor {
 	q = q.Autocast()
-	results, passes := make([]*ggml.Tensor, len(sources)), q.Dim(1)/len(sources)
+	results := make([]*ggml.Tensor, len(sources))
+	passes := q.Dim(1) / len(sources)
 	for i, s := range sources {
 		results[i] = t.attend(q.Slice(1, i*passes, (i+1)*passes), s.keys, s.values)
 	}
 	return ggml.Concat(1, results...)
 }
 
-// gated is GEGLU. As two products, the gate is applied as the second one ends, and nothing of twice the width is
-// stored. Slicing would widen quantised or FP8 weights, so they make one product.
-func gated(l *nn.Linear, x *ggml.Tensor) *ggml.Tensor {
+// geglu runs as two matmuls where it can: the gate then fuses into the second one's epilogue, and nothing of twice the
+// width is stored. Slicing would dequantize a quantized or FP8 weight, so those run as one matmul.
+func geglu(l *nn.Linear, x *ggml.Tensor) *ggml.Tensor {
 	n := l.Bias.Len() / 2
 	l.Weight.RequireShape(2*n, x.Dim(-1))
 	l.Bias.RequireShape(2 * n)

@@ -7,12 +7,11 @@ import (
 	"github.com/reel/reel/nn"
 )
 
-// unet halves its picture level by level and doubles it again. The slimmed models lack blocks, or the middle.
-// Pictures are [1, rows, columns, channels], and there is one for each guidance pass.
+// unet is diffusers' UNet2DConditionModel. The slimmed models lack some blocks, or the mid block.
 type unet struct {
-	Time     embedder       `weight:"time_embedding"`
-	Guidance *nn.Projection `weight:"time_embedding.cond_proj"` // of an LCM
-	Added    *embedder      `weight:"add_embedding"`            // of SDXL: the pooled prompt and the picture's size
+	Time     timestepEmbedding  `weight:"time_embedding"`
+	Guidance *nn.Projection     `weight:"time_embedding.cond_proj"` // embeds an LCM's guidance scale
+	Added    *timestepEmbedding `weight:"add_embedding"`            // embeds SDXL's pooled prompt and image size
 
 	In      nn.Conv      `weight:"conv_in"`
 	Down    []level      `weight:"down_blocks"`
@@ -25,24 +24,25 @@ type unet struct {
 	eps    float32
 }
 
-type embedder struct {
+// timestepEmbedding is diffusers' TimestepEmbedding: an MLP over sinusoids.
+type timestepEmbedding struct {
 	First  nn.Linear `weight:"linear_1"`
 	Second nn.Linear `weight:"linear_2"`
 }
 
-func (e *embedder) forward(x *ggml.Tensor) *ggml.Tensor {
+func (e *timestepEmbedding) forward(x *ggml.Tensor) *ggml.Tensor {
 	return e.Second.Forward(e.First.Forward(x).SiLU())
 }
 
-// level is the blocks of one resolution. Each residual block may be followed by a transformer.
+// level holds the blocks of one resolution. Each resnet may be followed by a transformer.
 type level struct {
-	Residuals    []residual    `weight:"resnets"`
+	Resnets      []resnetBlock `weight:"resnets"`
 	Transformers []transformer `weight:"attentions,optional"`
-	Halve        *nn.Conv      `weight:"downsamplers.0.conv"`
-	Double       *nn.Conv      `weight:"upsamplers.0.conv"`
+	Downsample   *nn.Conv      `weight:"downsamplers.0.conv"`
+	Upsample     *nn.Conv      `weight:"upsamplers.0.conv"`
 }
 
-type residual struct {
+type resnetBlock struct {
 	Norm1    nn.GroupNorm `weight:"norm1"`
 	Conv1    nn.Conv      `weight:"conv1"`
 	Time     nn.Linear    `weight:"time_emb_proj"`
@@ -59,71 +59,75 @@ func (u *unet) levels() []level {
 	return slices.Concat(u.Down, []level{*u.Middle}, u.Up)
 }
 
-// convolve applies a 3x3 kernel.
-func convolve(c *nn.Conv, x *ggml.Tensor, stride int) *ggml.Tensor {
+// conv3x3 applies a 3x3 kernel with a padding of 1.
+func conv3x3(c *nn.Conv, x *ggml.Tensor, stride int) *ggml.Tensor {
 	c.Weight.RequireShape(c.Bias.Len(), x.Dim(-1), 3, 3)
 	return c.Forward(x, ggml.Window{Stride: [3]int{1, stride, stride}, Before: [3]int{0, 1, 1}, After: [3]int{0, 1, 1}})
 }
 
-type pictures []*ggml.Tensor
+// batch has one feature map [1, rows, columns, channels] for each guidance pass.
+type batch []*ggml.Tensor
 
-func (p pictures) each(f func(pass int, x *ggml.Tensor) *ggml.Tensor) pictures {
-	result := make(pictures, len(p))
+// each applies f to every pass, and autocasts the results.
+func (p batch) each(f func(pass int, x *ggml.Tensor) *ggml.Tensor) batch {
+	result := make(batch, len(p))
 	for pass, x := range p {
 		result[pass] = f(pass, x).Autocast()
 	}
 	return result
 }
 
-// forward predicts noise or velocity for each pass. time is [passes or 1, width].
-func (u *unet) forward(latent, time *ggml.Tensor, prompts *prompts) pictures {
+// forward returns the model's prediction for each guidance pass. time is the timestep embedding, [passes or 1, width].
+func (u *unet) forward(latent, time *ggml.Tensor, prompts *crossAttentionCache) batch {
 	time = time.SiLU()
-	block := func(l *level, i int, x pictures) pictures {
-		x = u.residual(&l.Residuals[i], x, time)
+	block := func(l *level, i int, x batch) batch {
+		x = u.resnet(&l.Resnets[i], x, time)
 		if i < len(l.Transformers) {
 			x = l.Transformers[i].forward(x, u.groups, prompts)
 		}
 		return x
 	}
 
-	x := slices.Repeat(pictures{convolve(&u.In, latent, 1).Autocast()}, prompts.passes)
-	skips := []pictures{x}
+	x := slices.Repeat(batch{conv3x3(&u.In, latent, 1).Autocast()}, prompts.passes)
+	skips := []batch{x}
 	for _, l := range u.Down {
-		for i := range l.Residuals {
+		for i := range l.Resnets {
 			x = block(&l, i, x)
 			skips = append(skips, x)
 		}
-		if l.Halve != nil {
-			x = x.each(func(_ int, x *ggml.Tensor) *ggml.Tensor { return convolve(l.Halve, x, 2) })
+		if l.Downsample != nil {
+			x = x.each(func(_ int, x *ggml.Tensor) *ggml.Tensor { return conv3x3(l.Downsample, x, 2) })
 			skips = append(skips, x)
 		}
 	}
 	if u.Middle != nil {
-		for i := range u.Middle.Residuals {
+		for i := range u.Middle.Resnets {
 			x = block(u.Middle, i, x)
 		}
 	}
 	for _, l := range u.Up {
-		for i := range l.Residuals {
+		for i := range l.Resnets {
 			skip := skips[len(skips)-1]
 			skips = skips[:len(skips)-1]
-			x = block(&l, i, x.each(func(pass int, x *ggml.Tensor) *ggml.Tensor { return ggml.Concat(-1, x, skip[pass]) }))
+			x = x.each(func(pass int, x *ggml.Tensor) *ggml.Tensor { return ggml.Concat(-1, x, skip[pass]) })
+			x = block(&l, i, x)
 		}
-		if l.Double != nil {
-			next := skips[len(skips)-1][0] // whose sides may be odd
-			x = x.each(func(_ int, x *ggml.Tensor) *ggml.Tensor { return double(l.Double, x, next.Dim(1), next.Dim(2)) })
+		if l.Upsample != nil {
+			next := skips[len(skips)-1][0] // the next skip connection sets the size, which may be odd
+			x = x.each(func(_ int, x *ggml.Tensor) *ggml.Tensor { return upsample(l.Upsample, x, next.Dim(1), next.Dim(2)) })
 		}
 	}
 	for pass := range x {
-		x[pass] = convolve(&u.Out, u.OutNorm.Forward(x[pass], u.groups, u.eps).SiLU(), 1).RequireShape(latent.Shape...)
+		h := u.OutNorm.Forward(x[pass], u.groups, u.eps).SiLU()
+		x[pass] = conv3x3(&u.Out, h, 1).RequireShape(latent.Shape...)
 	}
 	return x
 }
 
-func (u *unet) residual(r *residual, x pictures, time *ggml.Tensor) pictures {
+func (u *unet) resnet(r *resnetBlock, x batch, time *ggml.Tensor) batch {
 	shifts := r.Time.Forward(time)
 	h := x.each(func(pass int, x *ggml.Tensor) *ggml.Tensor {
-		h := convolve(&r.Conv1, r.Norm1.Forward(x, u.groups, u.eps).SiLU(), 1)
+		h := conv3x3(&r.Conv1, r.Norm1.Forward(x, u.groups, u.eps).SiLU(), 1)
 		row := min(pass, shifts.Dim(0)-1)
 		return h.Add(nn.PerChannel(shifts.Slice(0, row, row+1).Reshape(-1), h))
 	})
@@ -131,13 +135,13 @@ func (u *unet) residual(r *residual, x pictures, time *ggml.Tensor) pictures {
 		if r.Shortcut != nil {
 			x = r.Shortcut.Forward(x).Autocast()
 		}
-		return convolve(&r.Conv2, r.Norm2.Forward(h[pass], u.groups, u.eps).SiLU(), 1).Add(x)
+		return conv3x3(&r.Conv2, r.Norm2.Forward(h[pass], u.groups, u.eps).SiLU(), 1).Add(x)
 	})
 }
 
-// double repeats each cell twice down and across, up to the given sides, and convolves.
-func double(c *nn.Conv, x *ggml.Tensor, rows, columns int) *ggml.Tensor {
+// upsample doubles x by nearest neighbor, crops it to rows and columns, and convolves it.
+func upsample(c *nn.Conv, x *ggml.Tensor, rows, columns int) *ggml.Tensor {
 	r, w, n := x.Dim(1), x.Dim(2), x.Dim(3)
 	x = x.Reshape(r, 1, w, 1, n).Broadcast(r, 2, w, 2, n).Reshape(1, 2*r, 2*w, n)
-	return convolve(c, x.Slice(1, 0, rows).Slice(2, 0, columns), 1)
+	return conv3x3(c, x.Slice(1, 0, rows).Slice(2, 0, columns), 1)
 }

@@ -31,12 +31,12 @@ func (p *perLevel) UnmarshalJSON(text []byte) error {
 	return json.Unmarshal(text, (*[]int)(p))
 }
 
-// unetSettings is what the shapes do not tell.
+// unetSettings holds the hyperparameters that the shapes do not show.
 type unetSettings struct {
-	Heads  perLevel `json:"attention_head_dim"` // which, despite its name, is their number
+	Heads  perLevel `json:"attention_head_dim"` // the number of heads, despite its name
 	Groups int      `json:"norm_num_groups"`
 	Eps    float32  `json:"norm_eps"`
-	Side   perLevel `json:"sample_size"` // in latent cells
+	Side   perLevel `json:"sample_size"` // in latent pixels
 }
 
 // fixedSettings change what diffusers computes without changing a shape. No Stable Diffusion sets them otherwise.
@@ -68,9 +68,11 @@ func (m *model) loadUNet(set *weights.Set) error {
 		return err
 	}
 	nn.Rename(set.Tensors, prefix, strings.NewReplacer(originalNames()...))
-	convolves := false // SD 1 enters its transformers through 1x1 kernels, and later models through matrices
+	usesConvProjection := false // SD 1's proj_in is a 1x1 convolution, and later models' a linear layer
 	for name, t := range set.Tensors {
-		convolves = convolves || (strings.HasPrefix(name, prefix+"up_blocks") && strings.HasSuffix(name, "proj_in.weight") && len(t.Shape) == 4)
+		if strings.HasPrefix(name, prefix+"up_blocks") && strings.HasSuffix(name, "proj_in.weight") && len(t.Shape) == 4 {
+			usesConvProjection = true
+		}
 	}
 	shapeKernels(set, prefix)
 	m.layers = models.LayersOf(models.Diffusion, set.Tensors, prefix, loraNames())
@@ -84,7 +86,7 @@ func (m *model) loadUNet(set *weights.Set) error {
 	switch width := u.promptWidth(); {
 	case u.Added != nil:
 		m.version = xl
-	case width == 768, width != 1024 && convolves:
+	case width == 768, width != 1024 && usesConvProjection:
 		m.version = v1
 	default:
 		m.version = v2
@@ -101,7 +103,8 @@ func (m *model) loadUNet(set *weights.Set) error {
 
 const latentChannels = 4
 
-// check refuses the relatives of Stable Diffusion, and a UNet whose way up does not mirror its way down.
+// check refuses the variants of Stable Diffusion that reel does not run, and a UNet whose up blocks do not mirror its
+// down blocks.
 func (u *unet) check() error {
 	const refinerInputs = 2560
 	switch in := u.In.Weight; {
@@ -119,27 +122,28 @@ func (u *unet) check() error {
 		return errors.New("its UNet takes no prompt")
 	}
 	for i, down := range u.Down {
-		up, lowest := u.Up[len(u.Up)-1-i], i == len(u.Down)-1
-		whole := func(l level) bool { return l.Transformers == nil || len(l.Transformers) == len(l.Residuals) }
-		if len(up.Residuals) != len(down.Residuals)+1 || (down.Halve == nil) != lowest || (up.Double == nil) != (i == 0) ||
-			!whole(down) || !whole(up) {
+		up := u.Up[len(u.Up)-1-i]
+		lowest := i == len(u.Down)-1
+		complete := func(l level) bool { return l.Transformers == nil || len(l.Transformers) == len(l.Resnets) }
+		resamples := (down.Downsample == nil) == lowest && (up.Upsample == nil) == (i == 0)
+		if len(up.Resnets) != len(down.Resnets)+1 || !resamples || !complete(down) || !complete(up) {
 			return fmt.Errorf("blocks are missing at level %d of its UNet", i)
 		}
 	}
 	return nil
 }
 
-// promptWidth is that of the text states, or 0 without a transformer.
+// promptWidth returns the cross-attention dimension, or 0 for a UNet without transformers.
 func (u *unet) promptWidth() int {
 	for _, l := range u.levels() {
 		for _, t := range l.Transformers {
-			return t.Blocks[0].Cross.Key.Weight.Len() / t.width()
+			return t.Blocks[0].CrossAttention.Key.Weight.Len() / t.width()
 		}
 	}
 	return 0
 }
 
-// setHeads takes their number at each level, or nil for the heads of SD 2 and SDXL.
+// setHeads takes the number of heads at each level, or nil for the 64-channel heads of SD 2 and SDXL.
 func (u *unet) setHeads(heads perLevel) error {
 	const usualSize = 64
 	for i, l := range u.levels() {

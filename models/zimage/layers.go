@@ -13,26 +13,27 @@ var diffusersNames = strings.NewReplacer(
 	"q_norm", "norm_q", "k_norm", "norm_k",
 )
 
-var thirds = []string{"to_q", "to_k", "to_v"}
+var qkvNames = []string{"to_q", "to_k", "to_v"}
 
-// layersOf gives each weight diffusers' name and the original one, whichever the file had. Some LoRAs hold one update
-// under both, and then diffusers' counts.
+// layersOf lists the layers that a LoRA can change, each under diffusers' name and the original one, and both fused and
+// split. If a LoRA holds one update under both names, diffusers' is used.
 func layersOf(tensors nn.Tensors, prefix string) (layers []models.Layer) {
-	for _, layer := range models.LayersOf(models.Diffusion, tensors, prefix, func(name string) []string {
-		return slices.Compact([]string{diffusersNames.Replace(name), name})
-	}) {
+	bothNames := func(name string) []string { return slices.Compact([]string{diffusersNames.Replace(name), name}) }
+	for _, layer := range models.LayersOf(models.Diffusion, tensors, prefix, bothNames) {
 		block, name, _ := strings.Cut(layer.Names[0], "attention.")
 		if name == "qkv" {
-			for i, third := range thirds {
+			for i, projection := range qkvNames {
 				rows := layer
-				rows.Names, rows.Rows = []string{block + "attention." + third}, layer.Weight.Dim(0)/len(thirds)
+				rows.Names = []string{block + "attention." + projection}
+				rows.Rows = layer.Weight.Dim(0) / len(qkvNames)
 				rows.First = i * rows.Rows
 				layers = append(layers, rows)
 			}
 		}
 		layers = append(layers, layer)
-		if i := slices.Index(thirds, name); i >= 0 {
-			layer.Names, layer.Piece, layer.Pieces = []string{block + "attention.qkv"}, i, len(thirds)
+		if i := slices.Index(qkvNames, name); i >= 0 {
+			layer.Names = []string{block + "attention.qkv"}
+			layer.Piece, layer.Pieces = i, len(qkvNames)
 			layers = append(layers, layer)
 		}
 	}

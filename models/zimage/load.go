@@ -37,10 +37,12 @@ func load(parts map[models.Part]*weights.Set) (models.Model, error) {
 		models.VAE: func(set *weights.Set) error { return m.LoadVAE(set, kl.Scaling{Scale: 0.3611, Shift: 0.1159}) },
 	}
 	for _, part := range []models.Part{models.Diffusion, models.TextEncoder, models.TinyVAE, models.VAE} {
-		if set := parts[part]; set != nil {
-			if err := loaders[part](set); err != nil {
-				return nil, &models.FileError{Path: set.Path, Err: fmt.Errorf("%w; use the %s of Z-Image", err, part)}
-			}
+		set := parts[part]
+		if set == nil {
+			continue
+		}
+		if err := loaders[part](set); err != nil {
+			return nil, &models.FileError{Path: set.Path, Err: fmt.Errorf("%w; use the %s of Z-Image", err, part)}
 		}
 	}
 	for part, prefix := range map[models.Part]string{models.TextEncoder: "text_encoder", models.VAE: "vae."} {
@@ -64,12 +66,14 @@ func (m *model) loadTransformer(set *weights.Set) (err error) {
 	if err := nn.Bind(set.Tensors, prefix, t); err != nil {
 		return err
 	}
-	size := t.Blocks[0].Block.Attention.QueryGain.Len()
+	size := t.Blocks[0].Block.Attention.QueryNorm.Len()
 	t.settings = settings{Layers: len(t.Blocks), Axes: [3]int{size / 4, size * 3 / 8, size * 3 / 8}, Theta: 256, TimeScale: 1000}
 	config := set.Text(strings.Replace(prefix, ".", "/", 1) + "config.json")
-	switch s := &t.settings; {
-	case nn.ReadConfig(config, s) != nil:
+	s := &t.settings
+	if err := nn.ReadConfig(config, s); err != nil {
 		return errors.New("its transformer's config.json cannot be read")
+	}
+	switch {
 	case s.Layers != len(t.Blocks):
 		return fmt.Errorf("it has %d of its %d blocks", len(t.Blocks), s.Layers)
 	case s.Axes[0]+s.Axes[1]+s.Axes[2] != size || slices.Min(s.Axes[:]) < 0 || slices.Max(s.Axes[:]) > size:
@@ -81,15 +85,17 @@ func (m *model) loadTransformer(set *weights.Set) (err error) {
 
 func (m *model) loadQwen(set *weights.Set) (err error) {
 	var layers []models.Layer
-	if m.qwen, layers, err = qwen.Load(set); err != nil {
+	m.qwen, layers, err = qwen.Load(set)
+	if err != nil {
 		return err
 	}
 	m.layers = slices.Concat(m.layers, layers, []models.Layer{
 		{Part: models.TextEncoder, Names: []string{"embed_tokens"}, Weight: m.qwen.Embedding.Table},
 		{Part: models.TextEncoder, Names: []string{"norm"}, Weight: m.qwen.FinalNorm.Weight},
 	})
-	if len(m.qwen.Embedding.Table.Shape) == 2 && m.qwen.Width() != m.transformer.TextGain.Len() {
-		return fmt.Errorf("this Qwen3 has a width of %d, and the diffusion model needs %d (Qwen3 4B has 2560)", m.qwen.Width(), m.transformer.TextGain.Len())
+	want := m.transformer.TextNorm.Len()
+	if len(m.qwen.Embedding.Table.Shape) == 2 && m.qwen.Width() != want {
+		return fmt.Errorf("this Qwen3 has a width of %d, and the diffusion model needs %d (Qwen3 4B has 2560)", m.qwen.Width(), want)
 	}
 	m.tokenizer, err = qwen.Tokenizer(set)
 	return err

@@ -16,7 +16,8 @@ func (e *Encoder) AdapterLayers(part models.Part) (layers []models.Layer) {
 	linear := func(l *nn.Linear) models.Layer { return models.Layer{Weight: l.Weight, Bias: l.Bias} }
 	norm := func(n nn.LayerNorm) models.Layer { return models.Layer{Weight: n.Weight, Bias: n.Bias} }
 	for i := range e.Layers {
-		l, at := &e.Layers[i], fmt.Sprintf("encoder.layers.%d.", i)
+		l := &e.Layers[i]
+		at := fmt.Sprintf("encoder.layers.%d.", i)
 		for j, projection := range []*nn.Linear{l.Query, l.Key, l.Value, &l.Out} {
 			role := []string{"q", "k", "v", "out"}[j]
 			var layer models.Layer

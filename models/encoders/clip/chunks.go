@@ -22,7 +22,8 @@ type Vocabulary struct {
 // Tokenize gives one or more whole chunks, each padded with the end token.
 func (v Vocabulary) Tokenize(prompt string) (tokens models.Tokens) {
 	add := func(id int32, weight float32) {
-		tokens.IDs, tokens.Weights = append(tokens.IDs, id), append(tokens.Weights, weight)
+		tokens.IDs = append(tokens.IDs, id)
+		tokens.Weights = append(tokens.Weights, weight)
 	}
 	finishChunk := func() {
 		for len(tokens.IDs)%ChunkLength != 0 {
@@ -64,8 +65,9 @@ func PadWithZeros(chunk []int32) []int32 {
 	return padded
 }
 
-// Weigh scales each token's state in a chunk [ChunkLength, width]. The other tokens stay as they are. Restoring
-// the chunk's mean, as AUTOMATIC1111 does by default, would divide by a sum that can be near 0 or of either sign.
+// Weigh applies prompt weighting: it scales each token's hidden state in a chunk [ChunkLength, width]. It does not
+// restore the chunk's mean, as AUTOMATIC1111 does by default, because that divides by a sum that can be near 0 or of
+// either sign.
 func Weigh(states *ggml.Tensor, weights []float32) *ggml.Tensor {
 	if !slices.ContainsFunc(weights, func(w float32) bool { return w != 1 }) {
 		return states

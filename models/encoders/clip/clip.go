@@ -36,7 +36,7 @@ type layer struct {
 	Down    nn.Linear    `weight:"mlp.fc2"`
 }
 
-// Width is the number of values in a token's state.
+// Width returns the hidden size.
 func (e *Encoder) Width() int { return e.Tokens.Shape[1] }
 
 // States gives the hidden states [ChunkLength, width] before the first layer and after each. The first token's
@@ -53,13 +53,14 @@ func (e *Encoder) States(chunk []int32) []*ggml.Tensor {
 func (e *Encoder) forward(l *layer, x *ggml.Tensor) *ggml.Tensor {
 	q, k, v := l.project(l.AttentionNorm.Forward(x))
 	split := func(t *ggml.Tensor) *ggml.Tensor { return t.RequireShape(x.Shape...).Reshape(x.Dim(0), e.heads, -1) }
-	x = x.Add(l.Out.Forward(ggml.Attention(split(q), split(k), split(v), ggml.AttentionOptions{Causal: true}).Reshape(x.Shape...)))
-	wide := l.Up.Forward(l.MLPNorm.Forward(x))
+	h := ggml.Attention(split(q), split(k), split(v), ggml.AttentionOptions{Causal: true})
+	x = x.Add(l.Out.Forward(h.Reshape(x.Shape...)))
+	hidden := l.Up.Forward(l.MLPNorm.Forward(x))
 	if e.quickGELU {
 		const slope = 1.702 // t·sigmoid(slope·t), in a form that fuses
-		return x.Add(l.Down.Forward(wide.Scale(slope).SiLU().Scale(1 / slope)))
+		return x.Add(l.Down.Forward(hidden.Scale(slope).SiLU().Scale(1 / slope)))
 	}
-	return x.Add(l.Down.Forward(wide.ExactGELU()))
+	return x.Add(l.Down.Forward(hidden.ExactGELU()))
 }
 
 func (l *layer) project(x *ggml.Tensor) (q, k, v *ggml.Tensor) {
@@ -74,7 +75,7 @@ func (l *layer) project(x *ggml.Tensor) (q, k, v *ggml.Tensor) {
 // CanPool reports whether the file had the projection that Pool needs.
 func (e *Encoder) CanPool() bool { return e.Projection != nil || e.Transposed != nil }
 
-// Pool sums a chunk up as [1, width], from the last of its States and the position of its end token.
+// Pool returns a chunk's pooled embedding [1, width], from the last of its States and the position of its end token.
 func (e *Encoder) Pool(last *ggml.Tensor, end int) *ggml.Tensor {
 	x := e.Norm.Forward(last.Slice(0, end, end+1))
 	if e.Projection != nil {

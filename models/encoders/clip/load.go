@@ -8,14 +8,15 @@ import (
 	"github.com/reel/reel/nn"
 )
 
-// wrappers are what programs have put between an encoder's prefix and its own names.
+// wrappers are the module names that programs put between an encoder's prefix and its own names.
 var wrappers = []string{"transformer.text_model.", "text_model.", "transformer.", "model.", ""}
 
 // Find reports whether an encoder lies under the prefix, and gives its width.
 func Find(tensors nn.Tensors, prefix string) (width int, ok bool) {
 	for _, wrapper := range wrappers {
 		at := prefix + wrapper
-		if t := cmp.Or(tensors[at+"embeddings.position_embedding.weight"], tensors[at+"positional_embedding"]); t != nil && t.Len()%ChunkLength == 0 {
+		t := cmp.Or(tensors[at+"embeddings.position_embedding.weight"], tensors[at+"positional_embedding"])
+		if t != nil && t.Len()%ChunkLength == 0 {
 			return t.Len() / ChunkLength, true
 		}
 	}
@@ -39,8 +40,8 @@ type settings struct {
 
 const usualHeadSize = 64 // of every published CLIP
 
-// Load takes the encoder that Find found out of the tensors. config is transformers' config.json, or "". Without
-// one, nothing in a file tells OpenAI's quick GELU from OpenCLIP's exact one, so the caller does.
+// Load binds the encoder under the prefix, and removes its weights from tensors. config is transformers' config.json,
+// or "". Without one, nothing in a file tells OpenAI's quick GELU from OpenCLIP's exact one, so quickGELU decides.
 func Load(tensors nn.Tensors, prefix, config string, quickGELU bool) (*Encoder, error) {
 	e := &Encoder{}
 	nn.Rename(tensors, prefix, ownNames)
@@ -52,9 +53,10 @@ func Load(tensors nn.Tensors, prefix, config string, quickGELU bool) (*Encoder, 
 		return nil, fmt.Errorf("%s has the shape %v", e.Tokens.Name, e.Tokens.Shape)
 	}
 	s := settings{Heads: max(1, e.Width()/usualHeadSize), Layers: len(e.Layers)}
-	switch err := nn.ReadConfig(config, &s); {
-	case err != nil:
+	if err := nn.ReadConfig(config, &s); err != nil {
 		return nil, fmt.Errorf("the text encoder's config cannot be read (%w)", err)
+	}
+	switch {
 	case s.Layers != len(e.Layers):
 		return nil, fmt.Errorf("the text encoder has %d of its %d layers", len(e.Layers), s.Layers)
 	case s.Heads < 1 || e.Width()%s.Heads != 0:
@@ -67,6 +69,7 @@ func Load(tensors nn.Tensors, prefix, config string, quickGELU bool) (*Encoder, 
 			return nil, fmt.Errorf("layer %d of the text encoder lacks its queries, keys or values", i)
 		}
 	}
-	e.heads, e.quickGELU = s.Heads, s.Activation == "quick_gelu" || (s.Activation == "" && quickGELU)
+	e.heads = s.Heads
+	e.quickGELU = s.Activation == "quick_gelu" || (s.Activation == "" && quickGELU)
 	return e, nil
 }

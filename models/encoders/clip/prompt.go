@@ -21,7 +21,8 @@ const (
 	maxWeight = 1000 // far past any use, and far from an overflow
 )
 
-// brackets is the groups of one kind of bracket. The kinds nest independently. Group 0 is the whole prompt.
+// brackets is the tree of the groups that one kind of bracket encloses. The two kinds nest independently. Group 0 is
+// the whole prompt.
 type brackets struct {
 	factors []float64
 	parents []int
@@ -29,7 +30,9 @@ type brackets struct {
 }
 
 func (b *brackets) open(factor float64) {
-	b.factors, b.parents, b.current = append(b.factors, factor), append(b.parents, b.current), len(b.factors)
+	b.factors = append(b.factors, factor)
+	b.parents = append(b.parents, b.current)
+	b.current = len(b.factors) - 1
 }
 
 func (b *brackets) close() { b.current = b.parents[b.current] }
@@ -41,21 +44,21 @@ func (b *brackets) multiply() {
 	}
 }
 
-// parse reads (more), [less], (a factor:1.5), \( and BREAK. A bracket that is never closed runs to the end, and
-// one that closes nothing is text.
+// parse reads AUTOMATIC1111's prompt weighting: (more), [less], (a factor:1.5), \( and BREAK. A bracket that is never
+// closed runs to the end, and one that closes nothing is text.
 func parse(prompt string) (phrases []phrase) {
-	type piece struct {
+	type span struct {
 		text          string
 		round, square int
 		breaks        bool
 	}
-	var pieces []piece
+	var spans []span
 	var round, square brackets
 	round.open(1)
 	square.open(1)
 	add := func(text string, breaks bool) {
 		if text != "" || breaks {
-			pieces = append(pieces, piece{text, round.current, square.current, breaks})
+			spans = append(spans, span{text, round.current, square.current, breaks})
 		}
 	}
 	at := 0
@@ -88,7 +91,7 @@ func parse(prompt string) (phrases []phrase) {
 	round.multiply()
 	square.multiply()
 	var text strings.Builder
-	for _, p := range pieces { // neighbours of one weight are joined, since they may be parts of a word
+	for _, p := range spans { // neighbours of one weight are joined, since they may be parts of a word
 		weight := float32(round.factors[p.round] * square.factors[p.square])
 		if len(phrases) == 0 || p.breaks || weight != phrases[len(phrases)-1].weight {
 			phrases = append(phrases, phrase{weight: weight, breaks: p.breaks})

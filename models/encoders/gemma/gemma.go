@@ -21,10 +21,10 @@ type Model struct {
 
 type settings struct {
 	llm.NormConfig
-	localBase, globalBase float64 // of the rotation's frequencies
-	globalStretch         float64 // global layers divide positions by this
-	globalEvery           int
-	window                int // of the local layers, in tokens
+	localTheta, globalTheta float64 // RoPE's base, in the sliding-window and the global layers
+	globalScale             float64 // global layers divide positions by this
+	globalEvery             int
+	window                  int // of the local layers, in tokens
 }
 
 type layer struct {
@@ -34,21 +34,24 @@ type layer struct {
 	DownNorm    llm.RMSNorm     `weight:"post_ffw_norm"`
 }
 
-func (l *layer) forward(x *ggml.Tensor, rotation llm.RoPE, norming llm.NormConfig) *ggml.Tensor {
-	x = x.Add(l.OutNorm.Forward(l.Attention.Forward(x, rotation, norming), norming))
-	return x.Add(l.DownNorm.Forward(l.FeedForward.Forward(x, (*ggml.Tensor).GELU, norming), norming))
+func (l *layer) forward(x *ggml.Tensor, rope llm.RoPE, config llm.NormConfig) *ggml.Tensor {
+	h := l.Attention.Forward(x, rope, config)
+	x = x.Add(l.OutNorm.Forward(h, config))
+	h = l.FeedForward.Forward(x, (*ggml.Tensor).GELU, config)
+	return x.Add(l.DownNorm.Forward(h, config))
 }
 
-// States gives one more [tokens, width] than there are layers: the embedding, then each layer's output, the last
-// of them normalised. Attention is causal and positions are relative, so the padding that a batch would put in
-// front changes nothing and is left out. The states pass 1e5, and are never narrowed.
+// States returns the hidden states, each [tokens, width]: the embedding, then each layer's output, the last one
+// normalized. Attention is causal and positions are relative, so the left padding of a batch changes nothing and is
+// left out. The states exceed 1e5, and are never autocast.
 func (m *Model) States(ids []int32) []*ggml.Tensor {
-	m.Embedding.Table.Require(len(ids) <= m.settings.window, "the prompt has %d tokens, more than this model's window of %d", len(ids), m.settings.window)
+	m.Embedding.Table.Require(len(ids) <= m.settings.window,
+		"the prompt has %d tokens, more than this model's window of %d", len(ids), m.settings.window)
 	x := m.Embedding.Forward(ids)
 	x = x.Scale(float32(math.Sqrt(float64(x.Dim(1)))))
 
-	local := m.Layers[0].Attention.RoPE(len(ids), m.settings.localBase, 1)
-	global := m.Layers[0].Attention.RoPE(len(ids), m.settings.globalBase, m.settings.globalStretch)
+	local := m.Layers[0].Attention.RoPE(len(ids), m.settings.localTheta, 1)
+	global := m.Layers[0].Attention.RoPE(len(ids), m.settings.globalTheta, m.settings.globalScale)
 	var states []*ggml.Tensor
 	for i := range m.Layers {
 		states = append(states, x)

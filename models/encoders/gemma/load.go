@@ -25,18 +25,21 @@ func Detect(set *weights.Set) bool {
 	return ok || set.Tensors["blk.0.post_ffw_norm.weight"] != nil
 }
 
-// Load takes the model's tensors out of the set. What the metadata does not say is as in Gemma 3 12B.
+// Load binds the model's tensors and removes them from the set. Settings that the metadata lacks are Gemma 3 12B's.
 func Load(set *weights.Set) (*Model, error) {
 	if name := set.Text("general.architecture"); name != "" && name != "gemma3" {
 		return nil, fmt.Errorf("it is %s, not Gemma 3", name)
 	}
 	m := &Model{settings: settings{
-		NormConfig: llm.NormConfig{Eps: float32(set.Number("gemma3.attention.layer_norm_rms_epsilon", 1e-6))}, globalEvery: 6,
-		localBase: set.Number("gemma3.rope.freq_base_swa", 1e4), globalBase: set.Number("gemma3.rope.freq_base", 1e6),
-		globalStretch: set.Number("gemma3.rope.scaling.factor", 8), window: int(set.Number("gemma3.attention.sliding_window", 1024)),
+		NormConfig:  llm.NormConfig{Eps: float32(set.Number("gemma3.attention.layer_norm_rms_epsilon", 1e-6))},
+		globalEvery: 6,
+		localTheta:  set.Number("gemma3.rope.freq_base_swa", 1e4),
+		globalTheta: set.Number("gemma3.rope.freq_base", 1e6),
+		globalScale: set.Number("gemma3.rope.scaling.factor", 8),
+		window:      int(set.Number("gemma3.attention.sliding_window", 1024)),
 	}}
 	if set.Meta["gemma3.rope.freq_base"] != nil && set.Meta["gemma3.rope.scaling.factor"] == nil {
-		m.settings.globalStretch = 1 // the file describes its rotation, and the smallest models have no scaling
+		m.settings.globalScale = 1 // the file describes its RoPE, and the smallest models have no scaling
 	}
 	layers := int(set.Number("gemma3.block_count", 0))
 	if prefix, ok := huggingFacePrefix(set); ok {
@@ -44,10 +47,11 @@ func Load(set *weights.Set) (*Model, error) {
 			return nil, errors.New("it is Gemma 4, as LTX-2.5 has it, and not Gemma 3")
 		}
 		var err error
-		if layers, err = m.settings.readConfig(set.Text("config")); err != nil {
+		layers, err = m.settings.readConfig(set.Text("config"))
+		if err != nil {
 			return nil, err
 		}
-		m.settings.WeightOffset = 1 // Hugging Face stores each gain less 1
+		m.settings.WeightOffset = 1 // Hugging Face stores each norm's weight minus 1
 		rename(set.Tensors, prefix)
 	}
 	nn.Discard(set.Tensors, "output.weight", "lm_head.", "language_model.lm_head.",
@@ -60,8 +64,11 @@ func Load(set *weights.Set) (*Model, error) {
 	}
 	s := &m.settings
 	return m, cmp.Or(
-		nn.CheckEpsilon(s.Eps), nn.CheckRoPETheta(s.localBase, s.globalBase), nn.CheckRange("scaling of positions", 1, 1e6, s.globalStretch),
-		nn.CheckRange("sliding window", 1, 1<<24, s.window), nn.CheckRange("pattern of layers", 1, nn.MaxDepth, s.globalEvery),
+		nn.CheckEpsilon(s.Eps),
+		nn.CheckRoPETheta(s.localTheta, s.globalTheta),
+		nn.CheckRange("RoPE scaling factor", 1, 1e6, s.globalScale),
+		nn.CheckRange("sliding window", 1, 1<<24, s.window),
+		nn.CheckRange("pattern of layers", 1, nn.MaxDepth, s.globalEvery),
 	)
 }
 
@@ -114,10 +121,11 @@ func (s *settings) readConfig(text string) (int, error) {
 		return 0, fmt.Errorf("its config.json cannot be read: %w", err)
 	}
 	c = cmp.Or(c.Text, c)
-	s.Eps, s.window = cmp.Or(c.Eps, s.Eps), cmp.Or(c.Window, s.window)
+	s.Eps = cmp.Or(c.Eps, s.Eps)
+	s.window = cmp.Or(c.Window, s.window)
 	s.globalEvery = cmp.Or(slices.Index(c.LayerTypes, "full_attention")+1, c.Pattern, s.globalEvery)
-	s.localBase = cmp.Or(c.Rope.Local.Theta, c.LocalTheta, s.localBase)
-	s.globalBase = cmp.Or(c.Rope.Global.Theta, c.Theta, s.globalBase)
-	s.globalStretch = cmp.Or(c.Rope.Global.Factor, c.Scaling.Factor, 1)
+	s.localTheta = cmp.Or(c.Rope.Local.Theta, c.LocalTheta, s.localTheta)
+	s.globalTheta = cmp.Or(c.Rope.Global.Theta, c.Theta, s.globalTheta)
+	s.globalScale = cmp.Or(c.Rope.Global.Factor, c.Scaling.Factor, 1)
 	return c.Layers, nil
 }

@@ -31,27 +31,28 @@ func (e Embedding) Forward(ids []int32) *ggml.Tensor {
 	return e.Table.Rows(ggml.Weight("", ggml.I32, ggml.Reinterpret[byte](ids), len(ids)))
 }
 
-// NormConfig is what all the norms of a model have in common.
+// NormConfig holds what all the norms of a model share.
 type NormConfig struct {
 	Eps          float32
-	WeightOffset float32 // is added to the stored gains
+	WeightOffset float32 // is added to the stored weights
 }
 
-// RMSNorm is an RMS norm with a gain.
+// RMSNorm has a learned weight.
 type RMSNorm struct {
 	Weight *ggml.Tensor `weight:"weight"`
 }
 
 // Forward normalises the innermost axis.
-func (n RMSNorm) Forward(x *ggml.Tensor, norming NormConfig) *ggml.Tensor {
-	gain := nn.PerChannel(n.Weight, x)
-	if norming.WeightOffset != 0 {
-		gain = gain.Shift(norming.WeightOffset)
+func (n RMSNorm) Forward(x *ggml.Tensor, config NormConfig) *ggml.Tensor {
+	weight := nn.PerChannel(n.Weight, x)
+	if config.WeightOffset != 0 {
+		weight = weight.Shift(config.WeightOffset)
 	}
-	return x.RMSNorm(norming.Eps).Mul(gain)
+	return x.RMSNorm(config.Eps).Mul(weight)
 }
 
-// Attention is causal self-attention with a norm before it, and one on each head of the queries and keys.
+// Attention is pre-norm causal self-attention with a QKNorm for each head. It may have fewer key heads than query
+// heads.
 type Attention struct {
 	Norm      RMSNorm       `weight:"attn_norm"`
 	Query     nn.Projection `weight:"attn_q"`
@@ -62,15 +63,16 @@ type Attention struct {
 	Out       nn.Projection `weight:"attn_output"`
 }
 
-// RoPE is tables [tokens, 1, head size/2].
+// RoPE holds the rotary tables, [tokens, 1, head size/2].
 type RoPE struct{ cos, sin *ggml.Tensor }
 
-// RoPE gives the tables for this layer's heads. Positions are divided by stretch.
-func (a *Attention) RoPE(tokens int, base, stretch float64) RoPE {
+// RoPE returns the tables for this layer's head size. Positions are divided by positionScale, which is linear RoPE
+// scaling.
+func (a *Attention) RoPE(tokens int, theta, positionScale float64) RoPE {
 	half := a.QueryNorm.Weight.Len() / 2
 	angles := make([]float32, tokens*half)
 	for i := range half {
-		frequency := float32(math.Pow(base, -float64(i)/float64(half)) / stretch)
+		frequency := float32(math.Pow(theta, -float64(i)/float64(half)) / positionScale)
 		for position := range tokens {
 			angles[position*half+i] = float32(position) * frequency
 		}
@@ -80,16 +82,19 @@ func (a *Attention) RoPE(tokens int, base, stretch float64) RoPE {
 }
 
 // Forward maps [tokens, width] to the same shape.
-func (a *Attention) Forward(x *ggml.Tensor, r RoPE, norming NormConfig) *ggml.Tensor {
+func (a *Attention) Forward(x *ggml.Tensor, r RoPE, config NormConfig) *ggml.Tensor {
 	tokens, size := x.Dim(0), a.QueryNorm.Weight.Len()
-	h := a.Norm.Forward(x, norming)
-	q := a.QueryNorm.Forward(a.Query.Forward(h).Reshape(tokens, -1, size), norming).RoPE(r.cos, r.sin)
-	k := a.KeyNorm.Forward(a.Key.Forward(h).Reshape(tokens, -1, size), norming).RoPE(r.cos, r.sin)
+	h := a.Norm.Forward(x, config)
+	q := a.Query.Forward(h).Reshape(tokens, -1, size)
+	q = a.QueryNorm.Forward(q, config).RoPE(r.cos, r.sin)
+	k := a.Key.Forward(h).Reshape(tokens, -1, size)
+	k = a.KeyNorm.Forward(k, config).RoPE(r.cos, r.sin)
 	v := a.Value.Forward(h).Reshape(tokens, -1, size)
-	return a.Out.Forward(ggml.Attention(q, k, v, ggml.AttentionOptions{Causal: true}).Reshape(tokens, -1))
+	h = ggml.Attention(q, k, v, ggml.AttentionOptions{Causal: true})
+	return a.Out.Forward(h.Reshape(tokens, -1))
 }
 
-// FeedForward is a gated layer with a norm before it.
+// FeedForward is a pre-norm gated MLP: SwiGLU or GEGLU, by its activation.
 type FeedForward struct {
 	Norm RMSNorm       `weight:"ffn_norm"`
 	Gate nn.Projection `weight:"ffn_gate"`
@@ -98,7 +103,7 @@ type FeedForward struct {
 }
 
 // Forward maps [tokens, width] to the same shape.
-func (f *FeedForward) Forward(x *ggml.Tensor, activate func(*ggml.Tensor) *ggml.Tensor, norming NormConfig) *ggml.Tensor {
-	h := f.Norm.Forward(x, norming)
+func (f *FeedForward) Forward(x *ggml.Tensor, activate func(*ggml.Tensor) *ggml.Tensor, config NormConfig) *ggml.Tensor {
+	h := f.Norm.Forward(x, config)
 	return f.Down.Forward(activate(f.Gate.Forward(h)).Mul(f.Up.Forward(h)))
 }

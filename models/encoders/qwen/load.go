@@ -13,10 +13,10 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-// layout is where a set has the model.
+// layout describes where and under which names a set holds the model.
 type layout struct {
-	root   string // what all its names start with
-	body   string // what those of its layers start with
+	root   string // the prefix of all its tensors
+	body   string // the prefix of its embedding, layers and final norm
 	folder string // of its config.json
 	isGGUF bool   // it has a GGUF's names, and not Hugging Face's
 }
@@ -24,7 +24,7 @@ type layout struct {
 // The model is alone, in a diffusers folder, in ComfyUI's single file, or in one by stable-diffusion.cpp.
 var roots = []string{"", "text_encoder.", "text_encoders.qwen3_4b.transformer.", "text_encoders.llm."}
 
-// find tells Qwen3 from Qwen2 by its norm of the queries, and from Gemma by the norms that it lacks.
+// find tells Qwen3 from Qwen2 by its QKNorm, and from Gemma by the norms that it lacks.
 func find(set *weights.Set) (layout, bool) {
 	has := func(name string) bool { return set.Tensors[name] != nil }
 	if has("blk.0.attn_q_norm.weight") && !has("blk.0.post_ffw_norm.weight") {
@@ -45,7 +45,7 @@ func Detect(set *weights.Set) bool {
 	return ok
 }
 
-// Tokenizer reads the vocabulary that comes with the model, which may be none.
+// Tokenizer reads the vocabulary that comes with the model, or returns the built-in one.
 func Tokenizer(set *weights.Set) (*tokenizer.BPE, error) {
 	if set.Text("model_index.json") != "" {
 		return tokenizer.Qwen(set, "tokenizer/")
@@ -55,8 +55,8 @@ func Tokenizer(set *weights.Set) (*tokenizer.BPE, error) {
 
 var names = append([]string{"post_attention_layernorm", "ffn_norm"}, llm.GGUFNames...)
 
-// Load takes the model's tensors out of a set that Detect them, and lists the layers that a LoRA can change.
-// What the metadata does not say is as in Qwen3 4B.
+// Load binds the Qwen3 that Detect found, removes its tensors from the set, and lists the layers that a LoRA can
+// change. Settings that the metadata lacks are Qwen3 4B's.
 func Load(set *weights.Set) (*Model, []models.Layer, error) {
 	at, _ := find(set)
 	config := struct {
@@ -67,8 +67,9 @@ func Load(set *weights.Set) (*Model, []models.Layer, error) {
 			Theta float64 `json:"rope_theta"`
 		} `json:"rope_parameters"` // since transformers 5
 	}{
-		Layers: int(set.Number("qwen3.block_count", 0)), Theta: set.Number("qwen3.rope.freq_base", 1e6),
-		Eps: float32(set.Number("qwen3.attention.layer_norm_rms_epsilon", 1e-6)),
+		Layers: int(set.Number("qwen3.block_count", 0)),
+		Theta:  set.Number("qwen3.rope.freq_base", 1e6),
+		Eps:    float32(set.Number("qwen3.attention.layer_norm_rms_epsilon", 1e-6)),
 	}
 	if err := nn.ReadConfig(set.Text(at.folder+"config.json"), &config); err != nil {
 		return nil, nil, fmt.Errorf("its config.json cannot be read (%w)", err)
@@ -88,12 +89,12 @@ func Load(set *weights.Set) (*Model, []models.Layer, error) {
 		name = "layers." + huggingFace.Replace(name)
 		return []string{name, "model." + name}
 	})
-	m := &Model{norming: llm.NormConfig{Eps: config.Eps}, base: cmp.Or(config.Rope.Theta, config.Theta)}
+	m := &Model{normConfig: llm.NormConfig{Eps: config.Eps}, ropeTheta: cmp.Or(config.Rope.Theta, config.Theta)}
 	if err := nn.Bind(set.Tensors, at.body, m); err != nil {
 		return nil, nil, err
 	}
 	if config.Layers != 0 && config.Layers != len(m.Layers) {
 		return nil, nil, fmt.Errorf("it has %d of its %d layers", len(m.Layers), config.Layers)
 	}
-	return m, layers, cmp.Or(nn.CheckEpsilon(config.Eps), nn.CheckRoPETheta(m.base))
+	return m, layers, cmp.Or(nn.CheckEpsilon(config.Eps), nn.CheckRoPETheta(m.ropeTheta))
 }

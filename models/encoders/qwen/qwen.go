@@ -17,23 +17,23 @@ type Model struct {
 	} `weight:"blk"`
 	FinalNorm llm.RMSNorm `weight:"output_norm"` // never used, but a file without it is incomplete
 
-	norming llm.NormConfig
-	base    float64 // of the rotation's frequencies
+	normConfig llm.NormConfig
+	ropeTheta  float64
 }
 
-// Width is that of a token's state.
+// Width returns the hidden size.
 func (m *Model) Width() int { return m.Embedding.Table.Dim(-1) }
 
-// Penultimate gives the state [tokens, width] that enters the last layer. Attention is causal, so the padding that
-// a batch would put behind changes nothing and is left out. The first token's values are in the thousands and the
-// others' updates are small, so the state is never narrowed.
+// Penultimate returns the hidden state [tokens, width] that enters the last layer. Attention is causal, so the right
+// padding of a batch changes nothing and is left out. The first token's values are in the thousands while the other
+// tokens' updates are small, so the state is never autocast.
 func (m *Model) Penultimate(ids []int32) *ggml.Tensor {
 	x := m.Embedding.Forward(ids)
-	rotation := m.Layers[0].Attention.RoPE(len(ids), m.base, 1)
+	rope := m.Layers[0].Attention.RoPE(len(ids), m.ropeTheta, 1)
 	for i := range len(m.Layers) - 1 {
 		l := &m.Layers[i]
-		x = x.Add(l.Attention.Forward(x, rotation, m.norming).RequireShape(x.Shape...))
-		x = x.Add(l.FeedForward.Forward(x, (*ggml.Tensor).SiLU, m.norming).RequireShape(x.Shape...))
+		x = x.Add(l.Attention.Forward(x, rope, m.normConfig).RequireShape(x.Shape...))
+		x = x.Add(l.FeedForward.Forward(x, (*ggml.Tensor).SiLU, m.normConfig).RequireShape(x.Shape...))
 	}
 	return x
 }

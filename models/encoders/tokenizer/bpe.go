@@ -16,24 +16,25 @@ type BPE struct {
 	bytes    [2][256]int32 // the id of each byte: inside a word, and at its end
 	merges   map[[2]int32]merged
 	specials map[string]int32
-	special  *regexp.Regexp // finds the next of those
+	special  *regexp.Regexp // matches any special token
 }
 
 type merged struct{ rank, id int32 }
 
-// dialect is what a vocabulary's files do not say, or say in a form that only their own library reads.
+// dialect holds the pre-tokenizer and the normalizer of a kind of vocabulary. Its files omit them, or state them in a
+// form that only their own library reads.
 type dialect struct {
 	name      string
 	endOfWord string
 	specials  []string // in the order of their ids, which follow those of the merges
 	needs     []string // the specials that a vocabulary of this kind cannot lack
-	fold      func(string) string
-	// word finds the text's first word, as its first group, or skips what belongs to none. Its second group is a
-	// run of spaces, which leaves its last to the next word.
+	normalize func(string) string
+	// word matches at the start of a text. Group 1 is the word, and is unset where the match is to be skipped. Group 2
+	// is a run of spaces, whose last space belongs to the next word.
 	word *regexp.Regexp
 }
 
-// wordPattern reads ␣ as the members of Unicode's white space.
+// wordPattern compiles a pattern in which ␣ stands for Unicode's white space characters.
 func wordPattern(pattern string) *regexp.Regexp {
 	return regexp.MustCompile(strings.ReplaceAll(pattern, "␣", `\t-\r\x{85}\p{Z}`))
 }
@@ -41,7 +42,7 @@ func wordPattern(pattern string) *regexp.Regexp {
 var clip = &dialect{
 	name: "CLIP", endOfWord: "</w>",
 	specials: []string{"<|startoftext|>", "<|endoftext|>"}, needs: []string{"<|startoftext|>", "<|endoftext|>"},
-	fold: func(text string) string { // İ is the one letter whose lower case is two
+	normalize: func(text string) string { // İ is the one letter whose lower case is two
 		return strings.ToLower(strings.ReplaceAll(norm.NFC.String(text), "İ", "i\u0307"))
 	},
 	word: wordPattern(`^(?:('(?:[stmd]|re|ve|ll)|\p{L}+|\p{N}|[^␣\p{L}\p{N}]+)|[␣]+)`),
@@ -53,13 +54,13 @@ var qwen = &dialect{
 		<|box_end|> <|quad_start|> <|quad_end|> <|vision_start|> <|vision_end|> <|vision_pad|> <|image_pad|> <|video_pad|>
 		<tool_call> </tool_call> <|fim_prefix|> <|fim_middle|> <|fim_suffix|> <|fim_pad|> <|repo_name|> <|file_sep|>
 		<tool_response> </tool_response> <think> </think>`),
-	needs: []string{"<|im_start|>", "<|im_end|>"},
-	fold:  norm.NFC.String,
+	needs:     []string{"<|im_start|>", "<|im_end|>"},
+	normalize: norm.NFC.String,
 	word: wordPattern(`^((?i:'(?:[stmd]|re|ve|ll))|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^␣\p{L}\p{N}]+[\r\n]*|` +
 		`[␣]*[\r\n]+|([␣]+))`),
 }
 
-// ID is that of a special token such as <|endoftext|>, or -1.
+// ID returns the id of a special token such as <|endoftext|>, or -1.
 func (b *BPE) ID(special string) int32 {
 	if id, ok := b.specials[special]; ok {
 		return id
@@ -67,21 +68,25 @@ func (b *BPE) ID(special string) int32 {
 	return -1
 }
 
-// Encode gives the ids of the text, and adds none. A special token that is spelt out in it gets its own id.
+// Encode returns the ids of the text, without start or end tokens. A special token that is spelled out in it gets its
+// own id.
 func (b *BPE) Encode(text string) (ids []int32) {
 	at := 0
 	for _, found := range b.special.FindAllStringIndex(text, -1) {
-		ids = append(b.appendPlain(ids, text[at:found[0]]), b.specials[text[found[0]:found[1]]])
+		ids = b.appendPlain(ids, text[at:found[0]])
+		ids = append(ids, b.specials[text[found[0]:found[1]]])
 		at = found[1]
 	}
 	return b.appendPlain(ids, text[at:])
 }
 
 func (b *BPE) appendPlain(ids []int32, text string) []int32 {
-	for text = b.dialect.fold(text); text != ""; {
+	text = b.dialect.normalize(text)
+	for text != "" {
 		groups := b.dialect.word.FindStringSubmatchIndex(text)
 		end := groups[1]
-		if spaces := len(groups) > 4 && groups[4] == 0; spaces && end < len(text) {
+		isSpaces := len(groups) > 4 && groups[4] == 0
+		if isSpaces && end < len(text) {
 			if _, last := utf8.DecodeLastRuneInString(text[:end]); last < end {
 				end -= last
 			}
@@ -120,12 +125,16 @@ func (b *BPE) appendWord(ids []int32, word string) []int32 {
 		offer(at)
 	}
 	for len(queue) > 0 {
-		if c := heap.Pop(&queue).(candidate); symbols[c.left].end == c.right && symbols[c.right].end == c.end {
-			symbols[c.left].id = b.merges[pair(c.left)].id
-			symbols[c.left].end, symbols[c.right].end, symbols[c.end].before = c.end, 0, c.left
-			offer(symbols[c.left].before)
-			offer(c.left)
+		c := heap.Pop(&queue).(candidate)
+		if symbols[c.left].end != c.right || symbols[c.right].end != c.end {
+			continue // one of the two has been merged since
 		}
+		symbols[c.left].id = b.merges[pair(c.left)].id
+		symbols[c.left].end = c.end
+		symbols[c.right].end = 0
+		symbols[c.end].before = c.left
+		offer(symbols[c.left].before)
+		offer(c.left)
 	}
 	for at := 0; at < len(word); at = symbols[at].end {
 		ids = append(ids, symbols[at].id)
@@ -138,7 +147,8 @@ func (b *BPE) appendWord(ids []int32, word string) []int32 {
 func byteLetters() (letters [256]rune) {
 	next := rune(0x100)
 	for b := range rune(256) {
-		if letters[b] = b; b == ' ' || !unicode.IsPrint(b) {
+		letters[b] = b
+		if b == ' ' || !unicode.IsPrint(b) {
 			letters[b] = next
 			next++
 		}

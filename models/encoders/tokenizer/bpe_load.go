@@ -19,7 +19,7 @@ import (
 // one gets the vocabulary that all of OpenAI's and OpenCLIP's models share.
 func CLIP(set *weights.Set, folder string) (*BPE, error) { return clip.load(set, folder, builtInCLIP) }
 
-// Qwen is as CLIP, for Qwen2 and Qwen3.
+// Qwen is like CLIP, for the vocabulary of Qwen2 and Qwen3.
 func Qwen(set *weights.Set, folder string) (*BPE, error) { return qwen.load(set, folder, builtInQwen) }
 
 var builtInCLIP, builtInQwen = sync.OnceValues(clip.builtIn), sync.OnceValues(qwen.builtIn)
@@ -33,9 +33,11 @@ type vocabulary struct {
 
 func (d *dialect) load(set *weights.Set, folder string, builtIn func() (*BPE, error)) (b *BPE, err error) {
 	v := vocabulary{specials: map[string]int32{}}
-	switch whole, tokens := set.Text(folder+"tokenizer.json"), set.Text(folder+"vocab.json"); {
-	case whole != "":
-		err = v.readJSON(whole)
+	tokenizerJSON := set.Text(folder + "tokenizer.json")
+	tokens := set.Text(folder + "vocab.json")
+	switch {
+	case tokenizerJSON != "":
+		err = v.readJSON(tokenizerJSON)
 	case tokens != "":
 		err = v.readPair(tokens, set.Text(folder+"merges.txt"))
 	case set.Meta["tokenizer.ggml.tokens"] != nil:
@@ -113,7 +115,8 @@ func (v *vocabulary) readGGUF(set *weights.Set) error {
 	return nil
 }
 
-// builtIn numbers the bytes in the order of their letters, then those that end a word, then the merges.
+// builtIn builds the vocabulary from an embedded list of merges. Ids go to the bytes in the order of their letters,
+// then to the bytes that end a word, then to the merges.
 func (d *dialect) builtIn() (*BPE, error) {
 	file, err := assets.Vocabularies.Open("vocabularies/" + strings.ToLower(d.name) + ".txt.gz")
 	if err != nil {
@@ -154,7 +157,8 @@ func (d *dialect) build(v vocabulary) (*BPE, error) {
 		return id
 	}
 	for i, letter := range byteLetters() {
-		b.bytes[0][i], b.bytes[1][i] = id(string(letter)), id(string(letter)+d.endOfWord)
+		b.bytes[0][i] = id(string(letter))
+		b.bytes[1][i] = id(string(letter) + d.endOfWord)
 	}
 	for rank, merge := range v.merges {
 		left, right, _ := strings.Cut(merge, " ")
@@ -163,7 +167,7 @@ func (d *dialect) build(v vocabulary) (*BPE, error) {
 	b.specials = d.specialsOf(v)
 	for _, special := range d.needs {
 		if b.ID(special) < 0 {
-			id(special)
+			id(special) // records that it is missing
 		}
 	}
 	if missing == nil && len(v.merges) == 0 && len(v.ids) > 512+len(b.specials) {
@@ -181,7 +185,7 @@ func (d *dialect) build(v vocabulary) (*BPE, error) {
 	return b, err
 }
 
-// specialsOf numbers the usual special tokens itself if the vocabulary names none.
+// specialsOf returns the special tokens. If the vocabulary names none, the usual ones get the ids after its last.
 func (d *dialect) specialsOf(v vocabulary) map[string]int32 {
 	// OpenCLIP's folders list "!" because they pad with it. The model was trained with it as ordinary text.
 	maps.DeleteFunc(v.specials, func(special string, _ int32) bool { return len(special) < 2 })

@@ -16,7 +16,8 @@ const (
 
 var errTooManyTokens = fmt.Errorf("its vocabulary has over %d tokens", maxTokens)
 
-// readJSON counts the values first, by the marks that come before them, since each costs far more than its bytes.
+// readJSON refuses a text with too many values before decoding it, since each takes far more memory than its bytes. It
+// counts the commas and brackets that precede them.
 func readJSON(text string, value any) error {
 	if strings.Count(text, ",")+strings.Count(text, "[")+strings.Count(text, "{") > maxJSONValues {
 		return fmt.Errorf("it has over %d values", maxJSONValues)

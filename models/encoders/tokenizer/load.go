@@ -21,7 +21,8 @@ func FromWeights(set *weights.Set) (*SentencePiece, error) {
 	if text := set.Text("tokenizer.json"); text != "" {
 		return fromJSON([]byte(text))
 	}
-	if model := cmp.Or(string(set.Raw["spiece_model"].Data), set.Text("tokenizer.model")); model != "" { // the first is ComfyUI's
+	model := cmp.Or(string(set.Raw["spiece_model"].Data), set.Text("tokenizer.model")) // the first is ComfyUI's
+	if model != "" {
 		return fromProto([]byte(model))
 	}
 	tokens, _ := set.Meta["tokenizer.ggml.tokens"].([]string)
@@ -44,7 +45,7 @@ func (s *SentencePiece) add(text string, id int32, score float32, kind int) {
 	switch kind {
 	case kindUnused:
 	case kindUnknown, kindControl, kindUserDefined:
-		s.addWhole(text, id)
+		s.addSpecial(text, id)
 	default:
 		s.pieces[text] = piece{id, score}
 	}
@@ -68,7 +69,7 @@ func fromJSON(data []byte) (*SentencePiece, error) {
 		s.pieces[text] = piece{id, -float32(id)}
 	}
 	for _, added := range file.Added {
-		s.addWhole(added.Content, added.ID)
+		s.addSpecial(added.Content, added.ID)
 	}
 	return s.complete()
 }

@@ -21,11 +21,16 @@ var errProto = errors.New("its SentencePiece model is damaged; download it again
 // fromProto reads SentencePiece's own format, that of a tokenizer.model.
 func fromProto(data []byte) (*SentencePiece, error) {
 	count := 0
-	if fields(data, func(protowire.Number, []byte) bool { count++; return count <= maxTokens }); count > maxTokens {
+	fields(data, func(protowire.Number, []byte) bool {
+		count++
+		return count <= maxTokens
+	})
+	if count > maxTokens {
 		return nil, errTooManyTokens
 	}
-	s, id := newSentencePiece(count), int32(0)
-	whole := fields(data, func(number protowire.Number, value []byte) bool {
+	s := newSentencePiece(count)
+	id := int32(0)
+	valid := fields(data, func(number protowire.Number, value []byte) bool {
 		if number != modelPiece {
 			return true
 		}
@@ -33,7 +38,7 @@ func fromProto(data []byte) (*SentencePiece, error) {
 		var score uint32
 		var kind uint64
 		message, _ := protowire.ConsumeBytes(value)
-		whole := fields(message, func(number protowire.Number, value []byte) bool {
+		valid := fields(message, func(number protowire.Number, value []byte) bool {
 			length := 0
 			switch number {
 			case pieceText:
@@ -47,9 +52,9 @@ func fromProto(data []byte) (*SentencePiece, error) {
 		})
 		s.add(string(text), id, math.Float32frombits(score), int(kind))
 		id++
-		return whole
+		return valid
 	})
-	if !whole {
+	if !valid {
 		return nil, errProto
 	}
 	return s.complete()

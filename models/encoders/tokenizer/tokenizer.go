@@ -16,11 +16,11 @@ const spaceMark = "\u2581"
 
 // SentencePiece is a SentencePiece BPE vocabulary with byte fall-back, as Gemma has it.
 type SentencePiece struct {
-	pieces  map[string]piece // that merging can give
-	whole   map[string]int32 // that are matched before merging
-	lengths [256][]int       // of the whole pieces that start with a byte, rising
-	bytes   [256]int32
-	begin   int32
+	pieces   map[string]piece // the pieces that merging can produce
+	specials map[string]int32 // the special tokens, which are matched before merging
+	lengths  [256][]int       // the lengths of the special tokens that start with each byte, in rising order
+	bytes    [256]int32
+	begin    int32
 }
 
 type piece struct {
@@ -29,23 +29,23 @@ type piece struct {
 }
 
 func newSentencePiece(size int) *SentencePiece {
-	return &SentencePiece{pieces: make(map[string]piece, size), whole: map[string]int32{}}
+	return &SentencePiece{pieces: make(map[string]piece, size), specials: map[string]int32{}}
 }
 
-func (s *SentencePiece) addWhole(text string, id int32) {
+func (s *SentencePiece) addSpecial(text string, id int32) {
 	if text == "" {
 		return
 	}
 	text = strings.ReplaceAll(text, " ", spaceMark) // converters spell runs of spaces either way
-	s.whole[text] = id
+	s.specials[text] = id
 	if at, found := slices.BinarySearch(s.lengths[text[0]], len(text)); !found {
 		s.lengths[text[0]] = slices.Insert(s.lengths[text[0]], at, len(text))
 	}
 }
 
-// complete moves the byte pieces out of the reach of merging, and finds the piece that begins a prompt.
+// complete separates the byte fallback pieces, which merging must not produce, and finds <bos>.
 func (s *SentencePiece) complete() (*SentencePiece, error) {
-	if err := checkSpecials(s.whole); err != nil {
+	if err := checkSpecials(s.specials); err != nil {
 		return nil, err
 	}
 	for b := range s.bytes {
@@ -56,22 +56,24 @@ func (s *SentencePiece) complete() (*SentencePiece, error) {
 		}
 		s.bytes[b] = p.id
 		delete(s.pieces, name)
-		delete(s.whole, name)
+		delete(s.specials, name)
 	}
 	var ok bool
-	if s.begin, ok = s.whole["<bos>"]; !ok {
+	s.begin, ok = s.specials["<bos>"]
+	if !ok {
 		return nil, fmt.Errorf("the vocabulary lacks <bos>, so it is not Gemma's")
 	}
 	return s, nil
 }
 
-// Encode gives <bos> and the ids of the text, less the white space at its ends.
+// Encode returns <bos> and the ids of the text, without the white space at its ends.
 func (s *SentencePiece) Encode(text string) []int32 {
 	text = strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || (r >= 0x1c && r <= 0x1f) }) // as Python does
 	text = strings.ReplaceAll(text, " ", spaceMark)
-	ids, plain := []int32{s.begin}, 0
+	ids := []int32{s.begin}
+	plain := 0 // the start of the text after the last special token
 	for at := 0; at < len(text); {
-		id, length := s.wholeAt(text[at:])
+		id, length := s.specialAt(text[at:])
 		if length == 0 {
 			at++
 			continue
@@ -83,10 +85,10 @@ func (s *SentencePiece) Encode(text string) []int32 {
 	return s.merge(ids, text[plain:])
 }
 
-// wholeAt finds the longest whole piece that starts the text.
-func (s *SentencePiece) wholeAt(text string) (id int32, length int) {
+// specialAt returns the longest special token at the start of the text, or a length of 0.
+func (s *SentencePiece) specialAt(text string) (id int32, length int) {
 	for _, n := range slices.Backward(s.lengths[text[0]]) {
-		if id, ok := s.whole[text[:min(n, len(text))]]; ok {
+		if id, ok := s.specials[text[:min(n, len(text))]]; ok {
 			return id, min(n, len(text))
 		}
 	}
@@ -99,7 +101,8 @@ func (s *SentencePiece) merge(ids []int32, text string) []int32 {
 	end, before := make([]int, len(text)+1), make([]int, len(text)+1)
 	for at := 0; at < len(text); at = end[at] {
 		_, size := utf8.DecodeRuneInString(text[at:])
-		end[at], before[at+size] = at+size, at
+		end[at] = at + size
+		before[at+size] = at
 	}
 	var queue candidates
 	consider := func(left int) {
@@ -117,7 +120,9 @@ func (s *SentencePiece) merge(ids []int32, text string) []int32 {
 		if end[c.left] != c.right || end[c.right] != c.end {
 			continue // one of the two has changed since
 		}
-		end[c.left], end[c.right], before[c.end] = c.end, 0, c.left
+		end[c.left] = c.end
+		end[c.right] = 0
+		before[c.end] = c.left
 		consider(c.left)
 		if c.left > 0 {
 			consider(before[c.left])
