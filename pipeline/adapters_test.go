@@ -36,7 +36,8 @@ func fineTuned(tensors, adapter map[string]*ggml.Tensor, prefixes map[string]str
 			if !ok {
 				continue
 			}
-			values, difference := testgraph.Values(old), testgraph.Values(seeded.Tensor(name+"!", old.Shape...))
+			values := testgraph.Values(old)
+			difference := testgraph.Values(seeded.Tensor(name+"!", old.Shape...))
 			for i := range values {
 				difference[i] /= 8
 				values[i] += difference[i] / 2
@@ -45,7 +46,8 @@ func fineTuned(tensors, adapter map[string]*ggml.Tensor, prefixes map[string]str
 			if layer, isBias := strings.CutSuffix(rest, ".bias"); isBias {
 				key = layer + ".diff_b"
 			}
-			changed[name], adapter[inAdapter+key] = ggml.Const(values, old.Shape...), ggml.Const(difference, old.Shape...)
+			changed[name] = ggml.Const(values, old.Shape...)
+			adapter[inAdapter+key] = ggml.Const(difference, old.Shape...)
 		}
 	}
 	return changed
@@ -58,7 +60,8 @@ func TestDifferencesReachEveryTensorOfEveryFamily(t *testing.T) {
 			tune := func(path, prefix string) string {
 				return saved(t, "distilled.safetensors", fineTuned(readFile(t, path).Tensors, adapter, map[string]string{"": prefix}))
 			}
-			tuned.DiffusionModel, tuned.TextProjection = tune(base.DiffusionModel, "diffusion_model."), tune(base.TextProjection, "text_encoders.")
+			tuned.DiffusionModel = tune(base.DiffusionModel, "diffusion_model.")
+			tuned.TextProjection = tune(base.TextProjection, "text_encoders.")
 			return base, tuned
 		},
 		"SD 2": func(adapter map[string]*ggml.Tensor) (base, tuned Config) {
@@ -84,7 +87,9 @@ func TestDifferencesReachEveryTensorOfEveryFamily(t *testing.T) {
 		adapter := map[string]*ggml.Tensor{}
 		base, tuned := prepare(adapter)
 		result := func(config Config, loras ...LoRA) []float32 {
-			config.Backend, config.Precision, config.Notice = "cpu", PrecisionF32, func(text string) { t.Errorf("%s: %s", family, text) }
+			config.Backend = "cpu"
+			config.Precision = PrecisionF32
+			config.Notice = func(text string) { t.Errorf("%s: %s", family, text) }
 			r := Request{Prompt: "a red ball", Width: 64, Height: 64, Frames: 1, Steps: 1, LoRAs: loras}
 			return denoised(t, open(t, config), r)[videoStream]
 		}

@@ -20,7 +20,8 @@ import (
 
 func TestUnfinishedAndForeignFilesAreNamed(t *testing.T) {
 	demo := demoOnDisk()
-	vae, scaled := contentOf(t, demo.VAE), readFile(t, demo.VAE).Tensors
+	vae := contentOf(t, demo.VAE)
+	scaled := readFile(t, demo.VAE).Tensors
 	scaled["decoder.conv_in.conv.weight_scale"] = ggml.Const([]float32{2, 3, 4}, 3)
 	root := writeTree(t, map[string]string{
 		"blank": vae[:len(vae)/2] + strings.Repeat("\x00", len(vae)-len(vae)/2),
@@ -47,12 +48,13 @@ func TestUnfinishedAndForeignFilesAreNamed(t *testing.T) {
 	}
 	var notices string
 	_, err := Open(t.Context(), Config{Model: root + "/folder", Backend: "cpu", Notice: func(text string) { notices += text }})
-	if wantError(t, err, ErrModel); !strings.Contains(notices, "this is Wan") {
+	wantError(t, err, ErrModel)
+	if !strings.Contains(notices, "this is Wan") {
 		t.Errorf("the notices are %q", notices)
 	}
 }
 
-// A ratio of 2^70 would overflow to 0.
+// A VAE with 71 levels would scale by 2^70, which overflows to 0.
 func TestNetworksPastTheLimitsAreRefused(t *testing.T) {
 	for want, c := range map[string]struct {
 		list  string
@@ -78,7 +80,8 @@ func TestFileThatShrinksInUseGivesAnError(t *testing.T) {
 			t.Skip(err) // Windows does not let a mapped file shrink
 		}
 	}
-	config, r := demoOnDisk(), smallest()
+	config := demoOnDisk()
+	r := smallest()
 	root := writeTree(t, map[string]string{"gemma": contentOf(t, config.TextEncoder)})
 	config.TextEncoder = root + "/gemma"
 	p := open(t, config)
@@ -97,7 +100,7 @@ func TestFileThatShrinksInUseGivesAnError(t *testing.T) {
 	wantError(t, errorOf(p.Generate(t.Context(), Request{Prompt: "a blue ball"})), ErrModel, "gemma", "100 bytes while in use")
 }
 
-// shrinking cuts a file short as soon as a stage is being loaded, which is after the look at its size.
+// shrinking cuts a file short as soon as a stage is being loaded, which is after its size has been checked.
 type shrinking struct {
 	compiler.Backend
 	path string
@@ -119,7 +122,8 @@ func TestFileThatShrinksWhileItIsReadGivesAnError(t *testing.T) {
 	}
 	onEveryDevice(t, func(t *testing.T, device Device) {
 		config := demoOnDisk()
-		config.Backend, config.TextEncoder = device.Name, copied(t)
+		config.Backend = device.Name
+		config.TextEncoder = copied(t)
 		p := open(t, config)
 		p.backend = shrinking{p.backend, config.TextEncoder}
 		wantError(t, errorOf(p.Generate(t.Context(), smallest())), ErrModel, "gemma", "100 bytes while in use")
@@ -145,11 +149,12 @@ type setting struct {
 func (s setting) open(ctx context.Context, text string) error {
 	v := s.victims[s.which]
 	set := v.intact()
-	set.Meta[s.key], v.use = text, func(context.Context, *Pipeline) error { return nil }
+	set.Meta[s.key] = text
+	v.use = func(context.Context, *Pipeline) error { return nil }
 	return useModel(ctx, s.victims, v, set)
 }
 
-// settingsPastLimits has a config of each kind, under what its refusal says.
+// settingsPastLimits has a config of each kind, keyed by what its refusal says.
 func settingsPastLimits(t testing.TB) map[string]setting {
 	c := demoOnDisk()
 	var ltx []victim
@@ -159,24 +164,25 @@ func settingsPastLimits(t testing.TB) map[string]setting {
 	folder := func(data, name, configs string) []victim {
 		return []victim{newVictim(t, "", seeded.Folder(t, seeded.Set(t, data, name).Tensors, data+configs), nil)}
 	}
-	sd, z := folder(sdData, "sd2", "sd2.json"), folder(zImageData, "miniature", "configs.json")
+	sd := folder(sdData, "sd2", "sd2.json")
+	z := folder(zImageData, "miniature", "configs.json")
 	gemma := slices.Clone(ltx)
 	gemma[1] = newVictim(t, models.TextEncoder, "../models/encoders/gemma/testdata/folder", nil)
 	return map[string]setting{
-		"last position is 0":        {ltx, 0, "config", `{"transformer": {"positional_embedding_max_pos": [20]}}`},
-		"over 1048576 bytes":        {ltx, 0, "config", strings.Repeat(" ", weights.MaxConfig) + "{}"},
-		"LTX-2.5":                   {ltx, 3, "model_version", "2.5.0"},
-		"another LTX version":       {ltx, 3, "config", `{"vae": {"causal_decoder": true}}`},
-		"stride is 0":               {ltx, 4, "config", `{"vocoder": {"bwe": {"upsample_rates": [6, 5, 2, 2, 0]}}}`},
-		"pattern of layers is -1":   {gemma, 1, "config", `{"sliding_window_pattern": -1}`},
-		"number of groups is 0":     {sd, 0, "unet/config.json", `{"norm_num_groups": 0}`},
-		"sample_size is 99999":      {sd, 0, "unet/config.json", `{"sample_size": 99999}`},
-		"scaling_factor is 0":       {sd, 0, "vae/config.json", `{"scaling_factor": 0}`},
-		"does not make -1 heads":    {sd, 0, "text_encoder/config.json", `{"num_attention_heads": -1}`},
-		"has 2000000000 scaled":     {sd, 0, "scheduler/scheduler_config.json", `{"num_train_timesteps": 2000000000}`},
-		"base of the rotation is 0": {z, 0, "transformer/config.json", `{"rope_theta": 0}`},
-		"epsilon is -1":             {z, 0, "text_encoder/config.json", `{"rms_norm_eps": -1}`},
-		"shift is -3":               {z, 0, "scheduler/scheduler_config.json", `{"shift": -3}`},
+		"last position is 0":      {ltx, 0, "config", `{"transformer": {"positional_embedding_max_pos": [20]}}`},
+		"over 1048576 bytes":      {ltx, 0, "config", strings.Repeat(" ", weights.MaxConfig) + "{}"},
+		"LTX-2.5":                 {ltx, 3, "model_version", "2.5.0"},
+		"another LTX version":     {ltx, 3, "config", `{"vae": {"causal_decoder": true}}`},
+		"stride is 0":             {ltx, 4, "config", `{"vocoder": {"bwe": {"upsample_rates": [6, 5, 2, 2, 0]}}}`},
+		"pattern of layers is -1": {gemma, 1, "config", `{"sliding_window_pattern": -1}`},
+		"number of groups is 0":   {sd, 0, "unet/config.json", `{"norm_num_groups": 0}`},
+		"sample_size is 99999":    {sd, 0, "unet/config.json", `{"sample_size": 99999}`},
+		"scaling_factor is 0":     {sd, 0, "vae/config.json", `{"scaling_factor": 0}`},
+		"does not make -1 heads":  {sd, 0, "text_encoder/config.json", `{"num_attention_heads": -1}`},
+		"has 2000000000 scaled":   {sd, 0, "scheduler/scheduler_config.json", `{"num_train_timesteps": 2000000000}`},
+		"RoPE theta is 0":         {z, 0, "transformer/config.json", `{"rope_theta": 0}`},
+		"epsilon is -1":           {z, 0, "text_encoder/config.json", `{"rms_norm_eps": -1}`},
+		"shift is -3":             {z, 0, "scheduler/scheduler_config.json", `{"shift": -3}`},
 	}
 }
 
@@ -194,7 +200,8 @@ func FuzzNetworkConfigs(f *testing.F) {
 		f.Add(uint8(i), settings[name].text)
 	}
 	f.Fuzz(func(t *testing.T, which uint8, text string) {
-		if err := settings[names[int(which)%len(names)]].open(t.Context(), text); err != nil {
+		name := names[int(which)%len(names)]
+		if err := settings[name].open(t.Context(), text); err != nil {
 			wantError(t, err, ErrModel)
 		}
 	})

@@ -49,7 +49,8 @@ func TestEveryTypeGeneratesNearlyTheSame(t *testing.T) {
 	for kind, bits := range map[string]float64{"fp16": 11, "BF16": 8, " q6_k": 6, "Q5_K": 5, "q4-k": 4, "q4_0": 4} {
 		path := convertTo(t, original, kind)
 		got := latent(path)
-		if testgraph.Near(t, kind, got, want, math.Exp2(2-bits)); slices.Equal(got, want) {
+		testgraph.Near(t, kind, got, want, math.Exp2(2-bits))
+		if slices.Equal(got, want) {
 			t.Errorf("%s changed nothing", kind)
 		}
 	}
@@ -68,14 +69,17 @@ func TestConvertedFolderKeepsItsConfigNormsAndVocabulary(t *testing.T) {
 	want := readFile(t, "../models/encoders/gemma/testdata/states.safetensors").Tensors // from transformers
 	states := testenv.Must(gemma.Load(readFile(t, path)))(t).States(ggml.Reinterpret[int32](want["ids"].Data))
 	testgraph.Near(t, "states", testgraph.Run(t, states...), testgraph.Values(want["states"]), 1e-5)
-	if got, want := testenv.Must(Tokenize(path, "a fox"))(t), testenv.Must(Tokenize(folder, "a fox"))(t); !slices.Equal(got, want) {
-		t.Errorf("the ids are %v, not %v", got, want)
+	ids := testenv.Must(Tokenize(path, "a fox"))(t)
+	wantIDs := testenv.Must(Tokenize(folder, "a fox"))(t)
+	if !slices.Equal(ids, wantIDs) {
+		t.Errorf("the ids are %v, not %v", ids, wantIDs)
 	}
 }
 
 func TestConvertLosesNothingWhenItFails(t *testing.T) {
 	input := convertTo(t, demoVAE, "f16")
-	folder, before := filepath.Dir(input), testenv.Must(os.ReadFile(input))(t)
+	folder := filepath.Dir(input)
+	before := testenv.Must(os.ReadFile(input))(t)
 	shard := filepath.Join(t.TempDir(), "model.safetensors")
 	if err := os.Link(input, shard); err != nil {
 		t.Fatal(err)
@@ -112,10 +116,12 @@ func TestInspect(t *testing.T) {
 		Format: "GGUF", Amount: Amount{608, 3247974, 3718064}, Roles: []Role{{PartDiffusionModel, []string{"LTX-2.3"}}},
 		Types: []TypeAmount{{"Q8_0", Amount{242, 3123584, 3318808}}, {"F32", Amount{362, 75238, 300952}}, {"F16", Amount{4, 49152, 98304}}},
 	}
-	if got := testenv.Must(Inspect("../assets/demo/demo-distilled.gguf"))(t); !reflect.DeepEqual(got, want) {
+	got := testenv.Must(Inspect("../assets/demo/demo-distilled.gguf"))(t)
+	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
-	if got := testenv.Must(Inspect("../models/encoders/gemma/testdata/folder"))(t); got.Format != "Hugging Face folder" || got.Roles[0].Part != PartTextEncoder {
+	got = testenv.Must(Inspect("../models/encoders/gemma/testdata/folder"))(t)
+	if got.Format != "Hugging Face folder" || got.Roles[0].Part != PartTextEncoder {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -133,26 +139,29 @@ func TestALoRAKeepsItsRanksAndAlpha(t *testing.T) {
 		t.Fatal(err)
 	}
 	path := convertTo(t, input, "q4_0")
-	if info := testenv.Must(Inspect(path))(t); *info.LoRA != (LoRAInfo{2, 2, 4, 0}) || len(info.Types) != 1 {
+	info := testenv.Must(Inspect(path))(t)
+	if *info.LoRA != (LoRAInfo{2, 2, 4, 0}) || len(info.Types) != 1 {
 		t.Errorf("got %+v and %+v", info, info.LoRA)
 	}
-	if scale := testenv.Must(readFile(t, path).LoRA())(t).Updates["blocks.0.k"].Scale; scale != 3 {
+	scale := testenv.Must(readFile(t, path).LoRA())(t).Updates["blocks.0.k"].Scale
+	if scale != 3 {
 		t.Errorf("the scale is %v", scale)
 	}
 }
 
-// These networks read slices of their weights, which blocks of quantised values could make impossible.
-func TestQuantisedPictureModelsGenerateNearlyTheSame(t *testing.T) {
+// These networks read slices of their weights, which blocks of quantized values could make impossible.
+func TestQuantizedImageModelsGenerateNearlyTheSame(t *testing.T) {
 	folder, _ := zImageFiles(t)
 	single := seeded.Write(t, filepath.Join(t.TempDir(), "xl.safetensors"), seeded.Set(t, "../models/sd/testdata", "sdxl").Tensors, "")
 	for _, path := range []string{folder.Model, single} {
-		picture := func(model string) image.Image {
+		generate := func(model string) image.Image {
 			p := open(t, Config{Model: model, Backend: "cpu", Precision: PrecisionF32, Notice: func(text string) { t.Error(text) }})
 			request := Request{Prompt: "a cat", Width: 64, Height: 64, Steps: 2, Guidance: Guidance{CFG: new(1.0)}}
 			return testenv.Must(p.Generate(t.Context(), request))(t).Frames[0]
 		}
-		quality := psnr(t, picture(convertTo(t, path, "q8_0")), picture(path))
-		if t.Logf("%.1f dB", quality); quality < 35 || math.IsInf(quality, 1) {
+		quality := psnr(t, generate(convertTo(t, path, "q8_0")), generate(path))
+		t.Logf("%.1f dB", quality)
+		if quality < 35 || math.IsInf(quality, 1) {
 			t.Errorf("%s at q8_0 is not close to the original, or is the same", path)
 		}
 	}

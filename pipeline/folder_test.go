@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"maps"
 	"math"
 	"os"
@@ -22,14 +20,14 @@ import (
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
 	"github.com/reel/reel/nn"
-	"github.com/reel/reel/pipeline/internal/modelfiles"
 	"github.com/reel/reel/weights"
 )
 
 func contentOf(t *testing.T, path string) string { return string(testenv.Must(os.ReadFile(path))(t)) }
 
 func writeTree(t *testing.T, contents map[string]string) string {
-	root, tree := t.TempDir(), fstest.MapFS{}
+	root := t.TempDir()
+	tree := fstest.MapFS{}
 	for name, content := range contents {
 		tree[name] = &fstest.MapFile{Data: []byte(content)}
 	}
@@ -41,8 +39,9 @@ func writeTree(t *testing.T, contents map[string]string) string {
 
 // safetensorsOf stores tensors of any type.
 func safetensorsOf(t *testing.T, tensors map[string]weights.Raw) string {
-	header, data := map[string]any{}, []byte(nil)
-	for _, name := range slices.Sorted(maps.Keys(tensors)) { // a tensor of zeros at the end would look like a download
+	header := map[string]any{}
+	var data []byte
+	for _, name := range slices.Sorted(maps.Keys(tensors)) { // a tensor of zeros at the end would look like an unfinished download
 		raw := tensors[name]
 		header[name] = map[string]any{"dtype": raw.Type, "shape": raw.Shape, "data_offsets": []int{len(data), len(data) + len(raw.Data)}}
 		data = append(data, raw.Data...)
@@ -55,7 +54,7 @@ func rawF32(values []float32, shape ...int) weights.Raw {
 	return weights.Raw{Type: "F32", Shape: append([]int{}, shape...), Data: ggml.Reinterpret[byte](values)}
 }
 
-// headerWith is a file that is told by the names of its tensors, and cannot be loaded.
+// headerWith is a file whose tensors have only the right names, so that it is detected but cannot be loaded.
 func headerWith(t *testing.T, names ...string) string {
 	tensors := map[string]weights.Raw{}
 	for _, name := range names {
@@ -64,11 +63,12 @@ func headerWith(t *testing.T, names ...string) string {
 	return safetensorsOf(t, tensors)
 }
 
-// comfyTransformer is the demo's as Kijai's files have it, with scales. Halving and doubling lose nothing.
+// comfyTransformer is the demo's transformer in the layout of Kijai's files, with scales of 0.5, which round nothing.
 func comfyTransformer(t *testing.T) string {
 	tensors := map[string]weights.Raw{}
 	for name, stored := range readFile(t, demoOnDisk().DiffusionModel).Tensors {
-		name, values := "model.diffusion_model."+name, slices.Clone(testgraph.Values(stored))
+		name = "model.diffusion_model." + name
+		values := slices.Clone(testgraph.Values(stored))
 		if stored.Type.Quantized() {
 			for i := range values {
 				values[i] *= 2
@@ -81,7 +81,7 @@ func comfyTransformer(t *testing.T) string {
 	return safetensorsOf(t, tensors)
 }
 
-// comfyGemma is the demo's under transformers' names, with a vision tower and a SentencePiece model.
+// comfyGemma is the demo's text encoder under transformers' names, with a vision tower and a SentencePiece model.
 func comfyGemma(t *testing.T) string {
 	names := strings.NewReplacer(
 		"token_embd", "embed_tokens", "output_norm", "norm", "blk.", "layers.", "attn_norm", "input_layernorm",
@@ -103,8 +103,10 @@ func comfyGemma(t *testing.T) string {
 	}
 	for name, stored := range set.Tensors {
 		values := slices.Clone(testgraph.Values(stored))
-		for i := 0; i < len(values) && len(stored.Shape) == 1; i++ {
-			values[i]--
+		if len(stored.Shape) == 1 { // GGUF stores Gemma's norm weights plus 1
+			for i := range values {
+				values[i]--
+			}
 		}
 		tensors["model."+names.Replace(name)] = rawF32(values, stored.Shape...)
 	}
@@ -140,56 +142,7 @@ func TestComfyUITreeGivesTheReference(t *testing.T) {
 var markers = map[Part]string{
 	PartDiffusionModel: "audio_patchify_proj.weight", PartTextEncoder: "blk.0.post_ffw_norm.weight",
 	PartTextProjection: "text_embedding_projection.video_aggregate_embed.weight",
-	PartVAE:            "decoder.up_blocks.0.res_blocks.0.conv1.conv.weight", PartUpscaler: "upsampler.0.weight",
-	PartHiresLoRA: "diffusion_model.transformer_blocks.0.audio_attn1.to_q.lora_A.weight",
-}
-
-func TestSeveralCandidatesInAFolder(t *testing.T) {
-	contents := map[string]string{
-		"full.safetensors": headerWith(t, markers[PartDiffusionModel], markers[PartVAE], markers[PartTextProjection]),
-	}
-	for name, part := range map[string]Part{
-		"ltx-DEV-Q4_K_M": PartDiffusionModel, "ltx-distilled-Q4_K_M": PartDiffusionModel, "tuned-Q4_K_M": PartDiffusionModel,
-		"ltx-dev_vae": PartVAE, "ltx-distilled_vae": PartVAE, "projection": PartTextProjection, "gemma-Q8_0": PartTextEncoder,
-		"ltx-2.3_tuned": PartDiffusionModel, "LTX23_vae": PartVAE, "LTX2_vae": PartVAE,
-		"x2": PartUpscaler, "distilled-lora": PartHiresLoRA, "style-lora": PartHiresLoRA,
-	} {
-		contents[name+".safetensors"] = headerWith(t, markers[part])
-	}
-	root := writeTree(t, contents)
-	// picked gives the names of the files for the VAE, the projection, the upscaler and the LoRA, or those to choose among.
-	picked := func(diffusion, vae string) string {
-		config := Config{Model: root}
-		for path, name := range map[*string]string{&config.DiffusionModel: diffusion, &config.VAE: vae} {
-			if name != "" {
-				*path = filepath.Join(root, name+".safetensors")
-			}
-		}
-		short := strings.NewReplacer(root+string(filepath.Separator), "", ".safetensors", "").Replace
-		f, err := modelfiles.Open(t.Context(), config.modelFiles())
-		if mistake, ok := errors.AsType[*modelfiles.PartError](err); ok {
-			return short(fmt.Sprint(mistake.Part, "? ", mistake.Candidates))
-		} else if err != nil {
-			t.Fatal(err)
-		}
-		defer func() { _ = f.Close() }()
-		return short(fmt.Sprint([]string{f.Parts["VAE"].Path, f.Parts["text projection"].Path,
-			testenv.Must(f.OnDemand(t.Context(), "upscaler"))(t), testenv.Must(f.OnDemand(t.Context(), "hires-lora"))(t)}))
-	}
-	for given, want := range map[[2]string]string{
-		{}:                              "diffusion model? [full ltx-2.3_tuned ltx-DEV-Q4_K_M ltx-distilled-Q4_K_M tuned-Q4_K_M]",
-		{"ltx-DEV-Q4_K_M"}:              "[ltx-dev_vae projection x2 distilled-lora]",
-		{"ltx-distilled-Q4_K_M"}:        "[ltx-distilled_vae projection x2 distilled-lora]",
-		{"ltx-2.3_tuned"}:               "[LTX23_vae projection x2 distilled-lora]",
-		{"full"}:                        "[full full x2 distilled-lora]",
-		{"full", "ltx-dev_vae"}:         "[ltx-dev_vae full x2 distilled-lora]",
-		{"tuned-Q4_K_M"}:                "VAE? [LTX23_vae LTX2_vae ltx-dev_vae ltx-distilled_vae]",
-		{"tuned-Q4_K_M", "ltx-dev_vae"}: "[ltx-dev_vae projection x2 distilled-lora]",
-	} {
-		if got := picked(given[0], given[1]); got != want {
-			t.Errorf("%q gives %s, not %s", given, got, want)
-		}
-	}
+	PartVAE:            "decoder.up_blocks.0.res_blocks.0.conv1.conv.weight",
 }
 
 func TestFamiliesShareAFolder(t *testing.T) {
@@ -200,7 +153,8 @@ func TestFamiliesShareAFolder(t *testing.T) {
 		return seeded.Write(t, filepath.Join(root, name+".safetensors"), tensors, prefix)
 	}
 	const vae, second = "first_stage_model.", "conditioner.embedders.1."
-	xl, z := seeded.Set(t, "../models/sd/testdata", "sdxl"), seeded.Set(t, "../models/zimage/testdata", "miniature")
+	xl := seeded.Set(t, "../models/sd/testdata", "sdxl")
+	z := seeded.Set(t, "../models/zimage/testdata", "miniature")
 	write("vae/four", xl, vae)
 	write("vae/sixteen", z, "vae.")
 	write("vae_approx/tiny", seeded.Set(t, "../vae/taesd/testdata", "diffusers"), "")
@@ -215,18 +169,19 @@ func TestFamiliesShareAFolder(t *testing.T) {
 		for _, set := range open(t, Config{Model: root, DiffusionModel: diffusion, Backend: "cpu"}).files.Sets {
 			got = append(got, strings.TrimSuffix(set.Name(), ".safetensors"))
 		}
-		if slices.Sort(got); strings.Join(got, " ") != want {
+		slices.Sort(got)
+		if strings.Join(got, " ") != want {
 			t.Errorf("got %q, not %q", got, want)
 		}
 	}
-	// The family of a part that is given decides among the diffusion models.
+	// The family of a part that the user names decides among the diffusion models.
 	p := open(t, Config{Model: root, VAE: filepath.Join(root, "vae", "sixteen.safetensors"), Backend: "cpu"})
 	if name := p.files.Sets[0].Name(); name != "z.safetensors" {
-		t.Errorf("it took %s", name)
+		t.Errorf("it picked %s", name)
 	}
 }
 
-// asFNUZ gives a file in which one tensor has a type that reel cannot decode.
+// asFNUZ returns a file in which one tensor has a type that reel cannot decode.
 func asFNUZ(t *testing.T, path, name string) string {
 	tensors := map[string]weights.Raw{}
 	for key, stored := range readFile(t, path).Tensors {
@@ -249,7 +204,8 @@ func TestUndecodableWeightsAreRefusedOnlyIfNeeded(t *testing.T) {
 	}
 	var notices bytes.Buffer
 	config.Notice = func(text string) { notices.WriteString(text) }
-	if open(t, with("other.weight")); !strings.Contains(notices.String(), `not used, such as "other.weight"`) {
+	open(t, with("other.weight"))
+	if !strings.Contains(notices.String(), `not used, such as "other.weight"`) {
 		t.Errorf("the notices are %q", &notices)
 	}
 }

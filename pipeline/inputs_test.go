@@ -57,7 +57,8 @@ func TestManyPhotosHoldOnlyTheirFiles(t *testing.T) {
 	if held := media.FootprintOf(photo).Held; held > 1<<20 {
 		t.Errorf("after the job a photo holds %d bytes", held)
 	}
-	if _, green, _, _ := photo.At(1599, 0).RGBA(); green < 0xf000 || media.FootprintOf(photo).Held < 4*1600*1200 {
+	_, green, _, _ := photo.At(1599, 0).RGBA()
+	if green < 0xf000 || media.FootprintOf(photo).Held < 4*1600*1200 {
 		t.Errorf("its bright side has the green %#x, in %+v", green, media.FootprintOf(photo))
 	}
 }
@@ -143,7 +144,9 @@ func TestSurroundIsMixedByItsChannelMask(t *testing.T) {
 			}
 			for _, audio := range []*Sound{audio, testenv.Must(ReadSound(t.Context(), saved))(t)} {
 				mixed := audio.during(0, 1, 10).Samples
-				if mixed[0] > 0.1 != c.left || mixed[1] > 0.1 != c.right || c.left == c.right && mixed[0] != mixed[1] {
+				left, right := mixed[0] > 0.1, mixed[1] > 0.1
+				offCenter := c.left == c.right && mixed[0] != mixed[1]
+				if left != c.left || right != c.right || offCenter {
 					t.Errorf("%s in %s gives %v", c.layout, name, mixed[:2])
 				}
 			}

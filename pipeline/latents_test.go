@@ -11,28 +11,35 @@ import (
 	"testing"
 
 	"github.com/reel/reel/internal/testenv"
+	"github.com/reel/reel/models"
 )
 
-func TestSavedLatentsDecodeToTheSameClip(t *testing.T) {
+func TestSavedLatentsDecodeToTheSameResult(t *testing.T) {
 	forClipsAndPictures(t, "cpu", func(t *testing.T, config Config, full func() Request) {
-		p, other, ctx := open(t, config), open(t, config), t.Context()
-		requests, path := []Request{full()}, filepath.Join(t.TempDir(), "kept.safetensors")
-		if p.animator != nil {
+		p, other := open(t, config), open(t, config)
+		ctx := t.Context()
+		path := filepath.Join(t.TempDir(), "kept.safetensors")
+		requests := []Request{full()}
+		if p.model.Spec().Has(models.Audio) {
 			requests = append(requests, Request{Width: 32, Height: 32, Frames: 9, Steps: 1, Audio: hum(1)}, Request{Width: 32, Frames: 1, Steps: 1})
 		}
 		for _, r := range requests {
 			want := testenv.Must(p.Generate(ctx, r))(t)
-			if err := testenv.Must(p.Denoise(ctx, r, testenv.Must(p.EncodePrompt(ctx, r))(t)))(t).Save(path); err != nil {
-				t.Fatal(err)
-			}
-			latents, streamed := testenv.Must(ReadLatents(path))(t), 0
-			if r.Audio != nil {
+			encoding := testenv.Must(p.EncodePrompt(ctx, r))(t)
+			noError(t, testenv.Must(p.Denoise(ctx, r, encoding))(t).Save(path))
+			latents := testenv.Must(ReadLatents(path))(t)
+			if r.Audio != nil { // changing decoded audio must not change the latents' own
 				clear(testenv.Must(other.DecodeAudio(ctx, Request{}, latents))(t).Samples)
 			}
-			got := testenv.Must(other.Decode(ctx, Request{OnFrame: func(int, image.Image) error { streamed++; return nil }}, latents))(t)
+			streamed := 0
+			count := func(int, image.Image) error {
+				streamed++
+				return nil
+			}
+			got := testenv.Must(other.Decode(ctx, Request{OnFrame: count}, latents))(t)
 			got.inputs, want.inputs = nil, nil // one was read from a file
 			if !reflect.DeepEqual(got, want) || streamed != len(want.Frames) {
-				t.Errorf("the clips of %d frames differ", len(want.Frames))
+				t.Errorf("the results of %d frames differ", len(want.Frames))
 			}
 		}
 	})
@@ -50,7 +57,8 @@ func firstLatentsFile(changes ...string) []byte {
 }
 
 func TestStoredLatentsStayReadableAndOthersAreRefused(t *testing.T) {
-	p, path := open(t, Config{Backend: "cpu"}), filepath.Join(t.TempDir(), "kept.safetensors")
+	p := open(t, Config{Backend: "cpu"})
+	path := filepath.Join(t.TempDir(), "kept.safetensors")
 	decode := func(data []byte) (*Clip, error) {
 		if err := os.WriteFile(path, data, 0o644); err != nil {
 			t.Fatal(err)
@@ -61,10 +69,10 @@ func TestStoredLatentsStayReadableAndOthersAreRefused(t *testing.T) {
 		}
 		return p.Decode(t.Context(), Request{}, latents)
 	}
-	clip := testenv.Must(decode(firstLatentsFile()))(t)
-	if len(clip.Frames) != 9 || clip.Frames[0].Bounds().Dx() != 64 || clip.FPS != 200 || clip.Parameters != "a ball" ||
-		!reflect.DeepEqual(clip.Sound, &Sound{SampleRate: 200, Channels: 2, Samples: make([]float32, 18)}) {
-		t.Errorf("got %+v", clip)
+	video := testenv.Must(decode(firstLatentsFile()))(t)
+	if len(video.Frames) != 9 || video.Frames[0].Bounds().Dx() != 64 || video.FPS != 200 || video.Parameters != "a ball" ||
+		!reflect.DeepEqual(video.Sound, &Sound{SampleRate: 200, Channels: 2, Samples: make([]float32, 18)}) {
+		t.Errorf("got %+v", video)
 	}
 	whole, withNaN := firstLatentsFile(), firstLatentsFile()
 	copy(withNaN[len(withNaN)-1000:], "\xff\xff\xff\xff") // in the video

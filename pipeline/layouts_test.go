@@ -18,8 +18,8 @@ import (
 
 type tensorMap = map[string]*ggml.Tensor
 
-// inFP8 gives a weight rounded to FP8 at a scale, and the values that this stands for.
-func inFP8(w *ggml.Tensor, scale float32) (stored, meant *ggml.Tensor) {
+// inFP8 returns a weight quantized to FP8 at a scale, and its dequantized values.
+func inFP8(w *ggml.Tensor, scale float32) (stored, dequantized *ggml.Tensor) {
 	codes, levels := make([]byte, 127), make([]float32, 127)
 	for i := range codes {
 		codes[i] = byte(i)
@@ -39,12 +39,16 @@ var linearInBlock = regexp.MustCompile(`(blocks|layers|refiner)\.\d.*\.weight$`)
 // oddAndPlain stores a file's tensors in an odd way, and the same values in F32. Its linear layers go into FP8, with
 // both spellings of the scale, the rest into a type of 16 bits, and the whole into two shards.
 func oddAndPlain(t *testing.T, path string, half ggml.Type) (odd, plain string) {
-	set, shards, exact := readFile(t, path), [2]tensorMap{{}, {}}, tensorMap{}
+	set := readFile(t, path)
+	shards := [2]tensorMap{{}, {}}
+	exact := tensorMap{}
 	for i, name := range slices.Sorted(maps.Keys(set.Tensors)) {
-		w, shard := set.Tensors[name], shards[i%2]
+		w := set.Tensors[name]
+		shard := shards[i%2]
 		if len(w.Shape) == 2 && linearInBlock.MatchString(name) && !strings.Contains(name, "coder.mid") {
 			shard[name], exact[name] = inFP8(w, 1.0/64)
-			shard[strings.TrimSuffix(name, "weight")+[]string{"weight_scale", "scale_weight"}[len(name)%2]] = ggml.Const([]float32{1.0 / 64}, 1)
+			spelling := []string{"weight_scale", "scale_weight"}[len(name)%2]
+			shard[strings.TrimSuffix(name, "weight")+spelling] = ggml.Const([]float32{1.0 / 64}, 1)
 			continue
 		}
 		shard[name] = ggml.Weight("", half, make([]byte, half.Bytes(w.Len())), w.Shape...)
@@ -63,8 +67,11 @@ func TestEveryFamilyReadsShardsHalvesAndScaledFP8(t *testing.T) {
 	for name, plain := range map[string]Config{
 		"ltx": demoOnDisk(), "z-image": zImage, "sd1": {Model: sdMiniature(t, "sd1")}, "sdxl": {Model: sdMiniature(t, "sdxl")},
 	} {
-		plain.Backend, plain.Precision, plain.Notice = "cpu", PrecisionF32, func(text string) { t.Error(text) }
-		odd, halves := plain, []ggml.Type{ggml.F16, ggml.BF16}
+		plain.Backend = "cpu"
+		plain.Precision = PrecisionF32
+		plain.Notice = func(text string) { t.Error(text) }
+		odd := plain
+		halves := []ggml.Type{ggml.F16, ggml.BF16}
 		paths := func(c *Config) []*string {
 			return []*string{&c.Model, &c.DiffusionModel, &c.TextEncoder, &c.TextProjection, &c.VAE, &c.AudioVAE}
 		}
@@ -77,11 +84,11 @@ func TestEveryFamilyReadsShardsHalvesAndScaledFP8(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "trace.safetensors")
 			r := Request{Prompt: "a red ball", Width: 32, Height: 32, Steps: 1, Trace: testenv.Must(NewTrace(path))(t)}
 			if name == "ltx" {
-				r.Frames, r.Preset = 9, "distilled"
+				r.Frames = 9
+				r.Preset = "distilled"
 			}
-			if generating(t, open(t, config))(r); r.Trace.Save() != nil {
-				t.Fatal("the trace was not saved")
-			}
+			generating(t, open(t, config))(r)
+			noError(t, r.Trace.Save())
 			return readFile(t, path).Tensors
 		}
 		got := traced(odd)

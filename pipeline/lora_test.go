@@ -9,10 +9,11 @@ import (
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/seeded"
+	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
 )
 
-// With 8 tokens the first two layers get a low-rank term; the third meets the context, and is merged.
+// With 8 tokens the first two layers get a low-rank term; the third is applied to the prompt embeddings, and is merged.
 var loraLayers = map[string]string{
 	"patchify_proj": "proj_in", "transformer_blocks.2.ff.net.0.proj": "", "transformer_blocks.1.attn2.to_v": "",
 }
@@ -26,7 +27,9 @@ func mergedDemo(t *testing.T, strength float32) Config {
 			return
 		}
 		d, u := loraFactors(t, layer)
-		values, down, up, in := ggml.Reinterpret[float32](w.Data), testgraph.Values(d), testgraph.Values(u), w.Dim(1)
+		down, up := testgraph.Values(d), testgraph.Values(u)
+		values := ggml.Reinterpret[float32](w.Data)
+		in := w.Dim(1)
 		for i := range values {
 			for r := range 4 {
 				values[i] += strength * up[i/in*4+r] * down[r*in+i%in]
@@ -37,8 +40,10 @@ func mergedDemo(t *testing.T, strength float32) Config {
 }
 
 func TestAllSpellingsOfALoRAEqualMergedWeights(t *testing.T) {
-	r, notices := small(), ""
-	r.Preset, r.Steps = "distilled", 1
+	var notices string
+	r := small()
+	r.Preset = "distilled"
+	r.Steps = 1
 	want := denoised(t, open(t, mergedDemo(t, 0.5)), r)[videoStream]
 	config := demoOnDisk()
 	config.Notice = func(text string) { notices += text }
@@ -77,11 +82,14 @@ func TestAllSpellingsOfALoRAEqualMergedWeights(t *testing.T) {
 		}
 		testgraph.Near(t, c.name, denoised(t, p, changed)[videoStream], want, 1e-5)
 		if c.name == "official" {
-			changed.Prompt, changed.LoRAs, changed.LoRAFolder = r.Prompt+" <LoRA: official : 0,5>", nil, filepath.Dir(path)
+			changed.LoRAs = nil
+			changed.Prompt += " <LoRA: official : 0,5>"
+			changed.LoRAFolder = filepath.Dir(path)
 			testgraph.Near(t, "tag", denoised(t, p, changed)[videoStream], want, 1e-5)
 		}
 	}
-	if after := denoised(t, p, r)[videoStream]; !slices.Equal(after, plain) || slices.Equal(plain, want) || notices != "" || p.extras.Len() > 0 {
+	after := denoised(t, p, r)[videoStream]
+	if !slices.Equal(after, plain) || slices.Equal(plain, want) || notices != "" || p.extras.Len() > 0 {
 		t.Errorf("the LoRAs left something behind, or changed nothing; notices %q", notices)
 	}
 }
@@ -101,7 +109,35 @@ func TestLoRAKeysThatMatchNothing(t *testing.T) {
 	tensors["proj_out.lora_B.weight"] = seeded.Tensor("", 7, 4)
 	wantError(t, plan(tensors), ErrModel, "[7 4]", "trained for this")
 	tensors["proj_out.lora_B.weight"], tensors["bundle_emb.fox"] = up, up
-	if err := plan(tensors); err != nil || !strings.Contains(notices, `2 of its keys match nothing and are left out, such as ["elsewhere" "bundle_emb.fox"]`) {
+	err := plan(tensors)
+	if err != nil || !strings.Contains(notices, `2 of its keys match nothing and are left out, such as ["elsewhere" "bundle_emb.fox"]`) {
 		t.Errorf("%v; notices %q", err, notices)
 	}
+}
+
+func TestALoRAIsFoundByNameInTheModelsFolder(t *testing.T) {
+	config := demoOnDisk()
+	lora := testenv.Must(os.ReadFile(demoLoRA(t, "l.safetensors", "proj_out", nil)))(t)
+	config.Model = t.TempDir()
+	at := func(name string) string { return filepath.Join(config.Model, "loras", name+".safetensors") }
+	for _, name := range []string{"top", "a/top", "a/b/deep", "a/twice", "c/twice"} {
+		if err := os.MkdirAll(filepath.Dir(at(name)), 0o777); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(at(name), lora, 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	p := open(t, config)
+	for name, want := range map[string]string{
+		"top.safetensors": at("top"), "deep": at("a/b/deep"), "c/twice": at("c/twice"), "absent": "absent", "../loras/top": "../loras/top",
+	} {
+		r := Request{LoRAs: []LoRA{{Path: name}}, Hires: &Hires{LoRAs: []LoRA{{Path: name}}}}
+		got := testenv.Must(p.Resolve(r))(t)
+		if got.LoRAs[0].Path != want || got.Hires.LoRAs[0].Path != want || r.LoRAs[0].Path != name || r.Hires.LoRAs[0].Path != name {
+			t.Errorf("%s gives %s and %s, or the caller's request has changed", name, got.LoRAs[0].Path, got.Hires.LoRAs[0].Path)
+		}
+	}
+	testenv.Must(p.Plan(t.Context(), Request{LoRAs: []LoRA{{Path: "deep"}}}))(t)
+	wantError(t, errorOf(p.Resolve(Request{LoRAs: []LoRA{{Path: "twice"}}})), ErrRequest, at("a/twice"), at("c/twice"))
 }

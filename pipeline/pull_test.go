@@ -19,7 +19,8 @@ import (
 
 // demoHub serves the demo's files under the names of the catalogue's LTX-2.3 entries.
 func demoHub(t *testing.T) *hubtest.Hub {
-	demo, repos := demoOnDisk(), map[string]map[string]string{}
+	demo := demoOnDisk()
+	repos := map[string]map[string]string{}
 	for _, entry := range modelfiles.Catalogue() {
 		for _, file := range entry.Files {
 			if !strings.HasPrefix(entry.Name, "ltx") {
@@ -61,13 +62,15 @@ func TestCatalogueModelIsFetchedOnce(t *testing.T) {
 		last = now
 	}
 	checkAgainstReference(t, "distilled", generating(t, open(t, config)))
-	if _, files := h.Requests(); len(files) != 5 || last.Done != last.Total || !strings.HasPrefix(told[0], "downloading 8.0 MB") ||
+	_, files := h.Requests()
+	if len(files) != 5 || last.Done != last.Total || !strings.HasPrefix(told[0], "downloading 8.0 MB") ||
 		!strings.HasSuffix(told[1], "unsloth/LTX-2.3-GGUF has the license: test-licence") {
 		t.Errorf("%q came, up to %+v, with %q", files, last, told)
 	}
 	p := open(t, Config{Model: "ltx-2.3-distilled", Backend: "cpu"})
 	lora := testenv.Must(p.onDemand(t.Context(), "hires-lora"))(t)
-	if count, _ := h.Requests(); count > 0 || lora != "" || p.model.Presets()[0].Name != "distilled" {
+	count, _ := h.Requests()
+	if count > 0 || lora != "" || p.model.Presets()[0].Name != "distilled" {
 		t.Errorf("%d requests, the LoRA %q and the preset %s", count, lora, p.model.Presets()[0].Name)
 	}
 	if got := presentModels(t); !slices.Equal(got, []string{"ltx-2.3-distilled"}) {
@@ -78,11 +81,13 @@ func TestCatalogueModelIsFetchedOnce(t *testing.T) {
 func TestOnlyWhatIsNeededIsFetched(t *testing.T) {
 	h := demoHub(t)
 	p := open(t, Config{Model: "ltx-2.3-dev", TextEncoder: demoOnDisk().TextEncoder, Backend: "cpu"})
-	if _, files := h.Requests(); len(files) != 4 || p.model.Presets()[0].Name != "dev" {
+	_, files := h.Requests()
+	if len(files) != 4 || p.model.Presets()[0].Name != "dev" {
 		t.Errorf("%q came, with the preset %s", files, p.model.Presets()[0].Name)
 	}
 	for _, kind := range []string{"upscaler", "hires-lora"} {
-		if got := contentOf(t, testenv.Must(p.onDemand(t.Context(), models.Part(kind)))(t)); got != kind {
+		path := testenv.Must(p.onDemand(t.Context(), models.Part(kind)))(t)
+		if got := contentOf(t, path); got != kind {
 			t.Errorf("the %s is the %s", kind, got)
 		}
 	}
@@ -113,10 +118,12 @@ func TestDiffusersRepositoryGivesOnlyItsNeededFiles(t *testing.T) {
 	h := hubtest.Start(t, map[string]map[string]string{"Some/one": repo})
 	for _, name := range []string{"Some/one", "some/ONE", "https://huggingface.co/Some/one/tree/main"} {
 		folder := testenv.Must(Pull(t.Context(), Config{Model: name}))(t)[0]
-		if _, files := h.Requests(); !slices.Equal(slices.Sorted(slices.Values(files)), needed) || testenv.Must(Inspect(folder))(t).Tensors != 2 {
+		info := testenv.Must(Inspect(folder))(t)
+		_, files := h.Requests()
+		if !slices.Equal(slices.Sorted(slices.Values(files)), needed) || info.Tensors != 2 {
 			t.Errorf("%s fetched %q", name, files)
 		}
-		needed = nil
+		needed = nil // the other spellings find it in the cache
 	}
 	if got := presentModels(t); !slices.Equal(got, []string{"Some/one"}) {
 		t.Errorf("%q are present", got)

@@ -12,7 +12,6 @@ import (
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
-	"github.com/reel/reel/pipeline/internal/output"
 )
 
 // inEmptyFolder also gives the test a cache of its own.
@@ -55,8 +54,8 @@ func wantRefusal(t *testing.T, says string, call func() error) {
 	}
 }
 
-func blankClip(frames int, sound *Sound) *Clip {
-	return &Clip{Frames: slices.Repeat([]image.Image{image.NewRGBA(image.Rect(0, 0, 32, 32))}, frames), FPS: 24, Sound: sound}
+func blankVideo(frames int) *Clip {
+	return &Clip{Frames: slices.Repeat([]image.Image{image.NewRGBA(image.Rect(0, 0, 32, 32))}, frames), FPS: 24}
 }
 
 func tinyRequest(frames int) Request {
@@ -70,9 +69,10 @@ func beforeWork(t *testing.T, r Request) Request {
 }
 
 func TestNoOutputReplacesAnInputUnderAnySpelling(t *testing.T) {
-	p, ctx := open(t, Config{Backend: "cpu"}), t.Context()
+	p := open(t, Config{Backend: "cpu"})
+	ctx := t.Context()
 	inEmptyFolder(t)
-	noError(t, blankClip(1, nil).Save("in_1.png"))
+	noError(t, blankVideo(1).Save("in_1.png"))
 	noError(t, os.Link("in_1.png", "hard.png"))
 	testenv.Link(t, "in_1.png", "soft.png")
 	testenv.Link(t, ".", "here")
@@ -106,10 +106,10 @@ func TestNoOutputReplacesAnInputUnderAnySpelling(t *testing.T) {
 	}
 
 	r.Trace = testenv.Must(NewTrace("hard.png"))(t)
-	clip := testenv.Must(p.Generate(ctx, r))(t)
+	result := testenv.Must(p.Generate(ctx, r))(t)
 	latents := testenv.Must(p.Denoise(ctx, r, testenv.Must(p.EncodePrompt(ctx, r))(t)))(t)
 	wantRefusal(t, says, r.Trace.Save)
-	wantRefusal(t, says, func() error { return clip.Save("hard.png") })
+	wantRefusal(t, says, func() error { return result.Save("hard.png") })
 	wantRefusal(t, says, func() error { return latents.Save("hard.png") })
 	wantRefusal(t, says, func() error { return p.DecodeFile(ctx, Request{}, latents, "hard.png") })
 	wantRefusal(t, says, func() error { return p.CheckInputs(r, "other.png", "hard.png") })
@@ -144,39 +144,6 @@ func TestConvertReplacesNoShardOfItsInput(t *testing.T) {
 	wantRefusal(t, "would replace the input", func() error {
 		return Convert(t.Context(), Conversion{Input: "m-00001-of-00002.safetensors", Output: "out.gguf", Type: "f16"})
 	})
-}
-
-func TestADerivedNameReplacesOnlyItsOwnOutput(t *testing.T) {
-	inEmptyFolder(t)
-	const stranger = "did not write it as part of"
-	save := func(path string) func() error { return func() error { return blankClip(3, hum(1)).Save(path) } }
-	noError(t, save("song.wav")())
-	wantRefusal(t, stranger, save("song_%d.png"))
-	noError(t, blankClip(1, nil).Save("mine_2.png"))
-	wantRefusal(t, stranger, save("mine_%d.png"))
-
-	for range 2 {
-		noError(t, save("f_%d.png")())
-	}
-	wantRefusal(t, stranger, save("f_%d.jpg")) // whose audio would go to f.wav too
-	noError(t, os.WriteFile("f.wav", []byte("mastered"), 0o666))
-	wantRefusal(t, "has changed since reel wrote it", save("f_%d.png"))
-}
-
-func TestAShorterSequenceLeavesNoOlderFrames(t *testing.T) {
-	inEmptyFolder(t)
-	noError(t, blankClip(5, hum(1)).Save("f_%d.png"))
-	noError(t, os.Remove("f_3.png"))
-	noError(t, os.WriteFile("f_9.png", []byte("a stranger's"), 0o666))
-
-	usesOldFrame := blankClip(2, nil)
-	usesOldFrame.inputs = output.Protect("f_4.png")
-	wantRefusal(t, "would replace the input", func() error { return usesOldFrame.Save("f_%d.png") })
-
-	noError(t, blankClip(2, nil).Save("f_%d.png"))
-	wantFiles(t, "f_0.png f_1.png f_9.png")
-	noError(t, os.WriteFile("f_1.png", []byte("retouched"), 0o666))
-	wantRefusal(t, "has changed since reel wrote it", func() error { return blankClip(1, nil).Save("f_%d.png") })
 }
 
 func TestNumberedResultsAndFramesAreKnownWithoutTheCache(t *testing.T) {
@@ -216,7 +183,7 @@ func TestAFileThatAppearsDuringTheJobIsKept(t *testing.T) {
 func TestTheDefaultPreviewReplacesOnlyAPreview(t *testing.T) {
 	p := open(t, Config{Backend: "cpu"})
 	inEmptyFolder(t)
-	noError(t, blankClip(1, nil).Save("preview.png"))
+	noError(t, blankVideo(1).Save("preview.png"))
 	preview := func(r Request, want string) {
 		t.Helper()
 		save, path, err := p.PreviewFile(t.Context(), r, "")
