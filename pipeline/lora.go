@@ -77,11 +77,11 @@ func (p *Pipeline) openLoRAs(j *job, loras []LoRA) (all []lora.Change, err error
 		}
 		set, err := p.openExtra(j, l.Path)
 		if err != nil {
-			return nil, err
+			return nil, fault.InFile(l.Path, err)
 		}
 		changes, err := p.files.MatchLoRA(p.model, set, float32(weight), notice)
 		if err != nil {
-			return nil, err
+			return nil, fault.InFile(l.Path, err)
 		}
 		if weight != 0 {
 			all = append(all, changes...)

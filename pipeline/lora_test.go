@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
@@ -140,4 +142,17 @@ func TestALoRAIsFoundByNameInTheModelsFolder(t *testing.T) {
 	}
 	testenv.Must(p.Plan(t.Context(), Request{LoRAs: []LoRA{{Path: "deep"}}}))(t)
 	wantError(t, errorOf(p.Resolve(Request{LoRAs: []LoRA{{Path: "twice"}}})), ErrRequest, at("a/twice"), at("c/twice"))
+}
+
+func TestAnErrorInALoRASaysWhichFile(t *testing.T) {
+	p := open(t, Config{Backend: "cpu"})
+	good := demoLoRA(t, "good.safetensors", "proj_out", nil)
+	for _, bad := range []string{"absent.safetensors", demoVAE} {
+		_, err := p.Plan(t.Context(), Request{LoRAs: []LoRA{{Path: good}, {Path: bad}}})
+		wantError(t, err, ErrModel)
+		inFile, ok := errors.AsType[*fault.FileError](err)
+		if !ok || inFile.Path != bad {
+			t.Errorf("%s gives %#v", bad, err)
+		}
+	}
 }
