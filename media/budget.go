@@ -11,7 +11,7 @@ import (
 
 // Reader reads inputs within a budget of memory.
 type Reader struct {
-	MaxBytes int // that reading one input may take at its peak
+	MaxBytes int // the peak memory that reading one input may take
 }
 
 // MemoryError says that reading an input would take more bytes than the Reader may use.
@@ -28,7 +28,7 @@ func (r Reader) check(need int) error {
 	return nil
 }
 
-// reclaim returns garbage to the system after work that took many bytes. Left alone, the collector would let the
+// reclaim returns garbage to the system after work that allocated many bytes. Otherwise the collector would let the
 // heap double first.
 func reclaim(bytes int) {
 	if bytes > 32<<20 {
@@ -37,7 +37,7 @@ func reclaim(bytes int) {
 }
 
 // compressedImage is a large image that is kept as its file's bytes, so that many photos take little memory. This
-// package decodes it for each use. A caller that reads its pixels has them decoded for good.
+// package decodes it for each use. Calling At decodes it, and keeps the pixels.
 type compressedImage struct {
 	bounds      image.Rectangle
 	fileBytes   int
@@ -82,11 +82,11 @@ func withPixels(m image.Image, use func(image.Image)) {
 type Footprint struct {
 	Held int
 	// These are 0 unless the image is kept compressed.
-	Decoded int // what it holds besides once At has been called
-	Peak    int // what decoding it takes besides, for a moment
+	Decoded int // the extra memory that it holds once At has been called
+	Peak    int // the extra memory that it takes while it is decoded
 }
 
-// FootprintOf takes an image of an unknown type for 8-bit RGBA.
+// FootprintOf returns the memory of an image. It counts an unknown image type as 8-bit RGBA.
 func FootprintOf(m image.Image) Footprint {
 	pixelBytes := 4
 	switch m := m.(type) {

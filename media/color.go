@@ -34,7 +34,8 @@ const (
 
 var errColorProfile = errors.New("its color profile is damaged or of a rare kind; save it again in sRGB")
 
-// toSRGB takes the curves of SDR video for sRGB's, and the primaries of SD video for BT.709's, as players do.
+// toSRGB returns the transform to sRGB, or nil if none is needed. As players do, it treats the transfer functions of
+// SDR video as sRGB's, and the primaries of SD video as BT.709's.
 func (c cicp) toSRGB() (colorTransform, error) {
 	if slices.Contains([]uint8{0, 2, 5, 6, 7}, c.primaries) {
 		c.primaries = primariesBT709
@@ -91,7 +92,7 @@ func adobeRGBToSRGB() colorTransform {
 		Red: meta.XY{X: 0.64, Y: 0.33}, Green: meta.XY{X: 0.21, Y: 0.71}, Blue: meta.XY{X: 0.15, Y: 0.06}, White: meta.XY{X: 0.3127, Y: 0.3290},
 	}
 	toXYZ := space.CalculateRGBtoXYZMatrix()
-	space.Green = meta.XY{X: 0.30, Y: 0.60} // and now it is sRGB
+	space.Green = meta.XY{X: 0.30, Y: 0.60} // sRGB differs only in its green primary
 	srgbToXYZ := space.CalculateRGBtoXYZMatrix()
 	fromXYZ, _ := srgbToXYZ.Inverted() // it is not singular
 	fromLinear := linearSRGB.PipelineToSRGB()
@@ -101,8 +102,8 @@ func adobeRGBToSRGB() colorTransform {
 	}
 }
 
-// iccToSRGB uses the perceptual intent and clips to the gamut, as browsers do. Like them it ignores a profile for
-// other channels than the image has, which converters leave behind.
+// iccToSRGB uses the perceptual intent and clips to the gamut, as browsers do. Like them it ignores a profile whose
+// channels do not match the image's, which converters leave behind.
 func iccToSRGB(data []byte, m image.Image) (transform colorTransform, err error) {
 	defer func() { // the library trusts a profile's tables
 		if recover() != nil {
@@ -116,9 +117,9 @@ func iccToSRGB(data []byte, m image.Image) (transform colorTransform, err error)
 	if err != nil {
 		return nil, errColorProfile
 	}
-	_, inks := m.(*image.CMYK)
+	_, isCMYK := m.(*image.CMYK)
 	channels := len(profile.Header.DataColorSpace.BlackPoint())
-	if inks != (channels == 4) || channels == 1 && !isGray(m) || profile.IsSRGB() {
+	if isCMYK != (channels == 4) || channels == 1 && !isGray(m) || profile.IsSRGB() {
 		return nil, nil
 	}
 	const blackPointCompensation, clamp, mapGamut, optimize = true, true, false, true
@@ -133,7 +134,7 @@ func iccToSRGB(data []byte, m image.Image) (transform colorTransform, err error)
 			stages.TransformGeneral(rgb[:], samples[:])
 		}
 	}
-	for corner := range 16 { // a table that is too short fails here, and not among the pixels
+	for corner := range 16 { // a table that is too short fails here, under recover, and not later in apply
 		var samples, rgb [4]float64
 		for i := range samples {
 			samples[i] = float64(corner >> i & 1)
@@ -235,7 +236,8 @@ func (t colorTransform) applyToBand(out *image.NRGBA, m image.Image, band image.
 					in[i] = float64(v) / 0xffff
 				}
 				t(&in, &rgb)
-				entry.samples, entry.color = samples, color.NRGBA{toByte(rgb[0]), toByte(rgb[1]), toByte(rgb[2]), 0xff}
+				entry.samples = samples
+				entry.color = color.NRGBA{toByte(rgb[0]), toByte(rgb[1]), toByte(rgb[2]), 0xff}
 			}
 			out.SetNRGBA(x, y, color.NRGBA{entry.color.R, entry.color.G, entry.color.B, alpha})
 		}
@@ -244,14 +246,14 @@ func (t colorTransform) applyToBand(out *image.NRGBA, m image.Image, band image.
 
 // samplesAt is a pixel's RGB or CMYK in 16 bits, not premultiplied.
 func samplesAt(m image.Image, x, y int) (samples [4]uint16, alpha uint8) {
-	const widen = 0x101
+	const to16Bits = 0x101
 	switch m := m.(type) {
 	case *image.CMYK:
 		c := m.CMYKAt(x, y)
-		return [4]uint16{widen * uint16(c.C), widen * uint16(c.M), widen * uint16(c.Y), widen * uint16(c.K)}, 0xff
+		return [4]uint16{to16Bits * uint16(c.C), to16Bits * uint16(c.M), to16Bits * uint16(c.Y), to16Bits * uint16(c.K)}, 0xff
 	case *image.NRGBA:
 		c := m.NRGBAAt(x, y)
-		return [4]uint16{widen * uint16(c.R), widen * uint16(c.G), widen * uint16(c.B)}, c.A
+		return [4]uint16{to16Bits * uint16(c.R), to16Bits * uint16(c.G), to16Bits * uint16(c.B)}, c.A
 	}
 	c := m.(image.RGBA64Image).RGBA64At(x, y)
 	straight := func(v uint16) uint16 { return uint16(min(uint32(v)*0xffff/max(uint32(c.A), 1), 0xffff)) }

@@ -45,7 +45,7 @@ func TestColorsMatchLittleCMS(t *testing.T) {
 					testenv.Program(t, "ffmpeg")
 				}
 			}
-			got := testenv.Must(ReadPicture(path))(t)
+			got := testenv.Must(ReadImage(path))(t)
 			want := testenv.Must(png.Decode(bytes.NewReader(sample(t, wantPath))))(t)
 			if got.Bounds() != want.Bounds() {
 				t.Fatalf("it covers %v, not %v", got.Bounds(), want.Bounds())
@@ -59,7 +59,7 @@ func TestColorsMatchLittleCMS(t *testing.T) {
 
 func TestHEICWithoutFFmpegSaysSo(t *testing.T) {
 	t.Setenv("PATH", "")
-	_, err := ReadPicture("testdata/color/grid.heic")
+	_, err := ReadImage("testdata/color/grid.heic")
 	wantError(t, err, "HEIC is decoded by ffmpeg")
 	if !errors.Is(err, ErrNoFFmpeg) {
 		t.Error(err)
@@ -70,7 +70,7 @@ func TestHEIFThatIsCutOffIsRefused(t *testing.T) {
 	testenv.Program(t, "ffmpeg")
 	for _, name := range []string{"grid.heic", "nclx.heic", "limited.avif"} {
 		data := sample(t, "testdata/color/"+name)
-		_, err := decodePicture(spanOf(data[:len(data)-60]))
+		_, err := decodeImage(spanOf(data[:len(data)-60]))
 		wantError(t, err, "is damaged")
 	}
 }
@@ -91,7 +91,7 @@ func TestDamagedProfileIsRefused(t *testing.T) {
 	for _, at := range []int{36, 128, 140} { // its signature, its number of tags, and a tag's length
 		data := sample(t, "testdata/color/p3.jpg")
 		data[bytes.Index(data, []byte("acsp"))-36+at] = 0x7f
-		_, err := decodePicture(spanOf(data))
+		_, err := decodeImage(spanOf(data))
 		wantError(t, err, "color profile is damaged")
 	}
 }
@@ -124,7 +124,7 @@ func TestVideoColorsFollowTheTags(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "a.mp4")
 		run(t, "ffmpeg", append(words("-f lavfi -i color=0xc86432:s=32x16:d=0.2,format=rgb24 -vf %s", options+h264), path)...)
-		got := testenv.Must(ReadClipEnd(t.Context(), path, 1))(t).Frames[0].(*image.NRGBA)
+		got := testenv.Must(ReadVideoEnd(t.Context(), path, 1))(t).Frames[0].(*image.NRGBA)
 		if off := furthest(premultiplied(got), premultiplied(filled(want))); off > 3.01 {
 			t.Errorf("%s: %v, not %v", options, got.At(0, 0), want)
 		}

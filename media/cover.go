@@ -7,8 +7,8 @@ import (
 	"slices"
 )
 
-// Cover scales a picture until it covers the size, and keeps the centre. The filter is bilinear with half-pixel centres
-// and no anti-aliasing, as PyTorch's. The result is [height, width, 3] from 0 to 1, with white behind what is transparent.
+// Cover resizes an image until it covers the size, and crops the center. The filter is PyTorch's bilinear: half-pixel
+// centers and no antialiasing. The result is [height, width, 3] in 0..1, composited over white.
 func Cover(m image.Image, width, height int) []float32 { return cover(m, width, height, bilinear) }
 
 // CoverSmooth is Cover with an anti-aliased Lanczos filter, as Pillow's.
@@ -20,11 +20,11 @@ type taps struct {
 	weights []float32
 }
 
-// A filter gives the taps at a place on a source axis of some size. step is the source pixels in one of the result.
-type filter func(centre, step float64, size int) taps
+// filter returns the taps around a position on a source axis of that size. step is the source pixels per output pixel.
+type filter func(center, step float64, size int) taps
 
-func bilinear(centre, _ float64, size int) taps {
-	first, part := math.Modf(max(centre-0.5, 0))
+func bilinear(center, _ float64, size int) taps {
+	first, part := math.Modf(max(center-0.5, 0))
 	if int(first) >= size-1 {
 		return taps{size - 1, []float32{1}}
 	}
@@ -38,15 +38,16 @@ func sinc(x float64) float64 {
 	return math.Sin(math.Pi*x) / (math.Pi * x)
 }
 
-func lanczos(centre, step float64, size int) taps {
+func lanczos(center, step float64, size int) taps {
 	const lobes = 3
 	step = max(step, 1)
-	t := taps{first: max(int(centre-lobes*step+0.5), 0)}
+	t := taps{first: max(int(center-lobes*step+0.5), 0)}
 	var sum float32
-	for i := t.first; i < min(int(centre+lobes*step+0.5), size); i++ {
-		x := (float64(i) + 0.5 - centre) / step
+	for i := t.first; i < min(int(center+lobes*step+0.5), size); i++ {
+		x := (float64(i) + 0.5 - center) / step
 		weight := float32(sinc(x) * sinc(x/lobes))
-		t.weights, sum = append(t.weights, weight), sum+weight
+		t.weights = append(t.weights, weight)
+		sum += weight
 	}
 	for i := range t.weights {
 		t.weights[i] /= sum
@@ -54,10 +55,11 @@ func lanczos(centre, step float64, size int) taps {
 	return t
 }
 
-// centreTaps covers only the pixels that are kept, so a picture's shape does not matter to the cost.
-func centreTaps(f filter, size int, scale float64, kept int) []taps {
+// centerTaps returns the taps of only the pixels that the crop keeps, so the cost does not depend on the aspect ratio.
+func centerTaps(f filter, size int, scale float64, kept int) []taps {
 	scaled := math.Ceil(float64(size) * scale)
-	step, offset := float64(size)/scaled, math.Floor((scaled-float64(kept))/2)
+	step := float64(size) / scaled
+	offset := math.Floor((scaled - float64(kept)) / 2)
 	all := make([]taps, kept)
 	for i := range all {
 		all[i] = f((offset+float64(i)+0.5)*step, step, size)
@@ -77,12 +79,17 @@ func cover(m image.Image, width, height int, f filter) []float32 {
 func Shrink(m image.Image, pixels int) image.Image {
 	size := m.Bounds().Size()
 	scale := min(math.Sqrt(float64(pixels)/float64(size.X*size.Y)), 1)
-	out := image.NewRGBA(image.Rect(0, 0, max(int(scale*float64(size.X)), 1), max(int(scale*float64(size.Y)), 1)))
+	width := max(int(scale*float64(size.X)), 1)
+	height := max(int(scale*float64(size.Y)), 1)
+	out := image.NewRGBA(image.Rect(0, 0, width, height))
 	rest := out.Pix
 	withPixels(m, func(m image.Image) {
-		coverRows(m, out.Rect.Dx(), out.Rect.Dy(), bilinear, func(row []float32) {
+		coverRows(m, width, height, bilinear, func(row []float32) {
 			for rgb := range slices.Chunk(row, 3) {
-				rest[0], rest[1], rest[2], rest[3] = uint8(255*rgb[0]+0.5), uint8(255*rgb[1]+0.5), uint8(255*rgb[2]+0.5), 255
+				for c, value := range rgb {
+					rest[c] = uint8(255*value + 0.5)
+				}
+				rest[3] = 255
 				rest = rest[4:]
 			}
 		})
@@ -90,17 +97,18 @@ func Shrink(m image.Image, pixels int) image.Image {
 	return out
 }
 
-// coverRows gives put each row of the result, as [width, 3], in a buffer that it uses again.
+// coverRows calls put with each row of the result, as [width, 3], in a buffer that it reuses.
 func coverRows(m image.Image, width, height int, f filter, put func([]float32)) {
 	bounds := m.Bounds()
 	scale := max(float64(height)/float64(bounds.Dy()), float64(width)/float64(bounds.Dx()))
-	columns := centreTaps(f, bounds.Dx(), scale, width)
+	columns := centerTaps(f, bounds.Dx(), scale, width)
 	last := columns[width-1]
 	line := image.NewRGBA64(image.Rect(columns[0].first, 0, last.first+len(last.weights), 1))
 	scaleRow := func(y int, row []float32) []float32 {
 		overWhite(line, m, bounds.Min.Add(image.Pt(line.Rect.Min.X, y)))
 		for i := range row {
-			t, sum := columns[i/3], float32(0)
+			t := columns[i/3]
+			var sum float32
 			samples := line.Pix[line.PixOffset(t.first, 0)+i%3*2:]
 			for j, weight := range t.weights {
 				sum += weight * float32(be.Uint16(samples[8*j:]))
@@ -109,9 +117,10 @@ func coverRows(m image.Image, width, height int, f filter, put func([]float32)) 
 		}
 		return row
 	}
-	sums, rows := make([]float32, width*3), map[int][]float32{}
+	sums := make([]float32, width*3)
+	rows := map[int][]float32{} // source rows that are already scaled horizontally
 	var spare [][]float32
-	for _, t := range centreTaps(f, bounds.Dy(), scale, height) {
+	for _, t := range centerTaps(f, bounds.Dy(), scale, height) {
 		for source, row := range rows {
 			if source < t.first {
 				spare = append(spare, row)

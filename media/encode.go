@@ -21,61 +21,66 @@ func encodeJPEG(w io.Writer, m image.Image) error {
 }
 
 // nextEncoded compresses the next frame.
-func nextEncoded(clip Video, encode func(io.Writer, image.Image) error) ([]byte, error) {
+func nextEncoded(video Video, encode func(io.Writer, image.Image) error) ([]byte, error) {
 	var data bytes.Buffer
-	frame, err := clip.Next()
+	frame, err := video.Next()
 	if err == nil {
 		err = encode(&data, frame)
 	}
 	return data.Bytes(), err
 }
 
-func writeStill(file *os.File, clip Video, encode func(io.Writer, image.Image) error, at int, inserted []byte) error {
-	data, err := nextEncoded(clip, encode)
+func writeStill(file *os.File, video Video, encode func(io.Writer, image.Image) error, at int, inserted []byte) error {
+	data, err := nextEncoded(video, encode)
 	if err == nil {
 		_, err = file.Write(slices.Insert(data, at, inserted...))
 	}
 	return err
 }
 
-func writePNG(_ context.Context, file *os.File, clip Video) error {
+func writePNG(_ context.Context, file *os.File, video Video) error {
 	const afterIHDR = 33
-	return writeStill(file, clip, png.Encode, afterIHDR, pngText(clip.Parameters))
+	return writeStill(file, video, png.Encode, afterIHDR, pngText(video.Parameters))
 }
 
-func writeJPEG(_ context.Context, file *os.File, clip Video) error {
+func writeJPEG(_ context.Context, file *os.File, video Video) error {
 	const afterSOI = 2
-	return writeStill(file, clip, encodeJPEG, afterSOI, jpegExif(clip.Parameters))
+	return writeStill(file, video, encodeJPEG, afterSOI, jpegExif(video.Parameters))
 }
 
-// encodeFrames has ffmpeg write a file from frames that pixels lays out as the input's options say.
-func encodeFrames(ctx context.Context, file *os.File, clip Video, pixels func(image.Image) []byte, input string, args []string) error {
-	ticks, frameTicks := timeBase(clip.FPS)
-	args = slices.Concat(words("-f rawvideo -video_size %dx%d -framerate %d/%d %s -i pipe:0", clip.Size.X, clip.Size.Y, ticks, frameTicks, input),
+// encodeFrames pipes the video's frames to ffmpeg, which writes the file. pixels converts a frame to the raw format
+// that the options in input describe.
+func encodeFrames(ctx context.Context, file *os.File, video Video, pixels func(image.Image) []byte, input string, args []string) error {
+	ticks, frameTicks := timeBase(video.FPS)
+	args = slices.Concat(words("-f rawvideo -video_size %dx%d -framerate %d/%d %s -i pipe:0", video.Size.X, video.Size.Y, ticks, frameTicks, input),
 		args, []string{"file:" + file.Name()})
-	var missing error
-	err := runEncoder(ctx, args, func(w io.WriteCloser, _ io.Reader) (err error) {
-		for i := 0; i < clip.Frames && err == nil && missing == nil; i++ {
+	var frameErr error
+	err := runEncoder(ctx, args, func(w io.WriteCloser, _ io.Reader) error {
+		for range video.Frames {
 			var frame image.Image
-			if frame, missing = clip.Next(); missing == nil {
-				_, err = w.Write(pixels(frame))
+			frame, frameErr = video.Next()
+			if frameErr != nil {
+				return nil
+			}
+			if _, err := w.Write(pixels(frame)); err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	})
-	if missing != nil && ctx.Err() == nil {
-		return missing
+	if frameErr != nil && ctx.Err() == nil {
+		return frameErr
 	}
-	if err == nil && !isWhole(writtenTo(file)) {
+	if err == nil && !isComplete(writtenTo(file)) {
 		return errors.New("ffmpeg left the file unfinished; check that the disk has room")
 	}
 	return err
 }
 
-// encodeMovie writes frames, sound and a comment. ffmpeg is given only a blank of the comment's length, which is
-// then filled in: its own ways of taking text lose some characters.
-func encodeMovie(ctx context.Context, file *os.File, clip Video, channels int, comment func(span) span, options string) error {
-	const colour = " -colorspace bt709 -color_primaries bt709 -color_trc bt709 -color_range tv"
+// encodeMovie writes frames, audio and a comment. ffmpeg gets only a placeholder of the comment's length, which is
+// overwritten afterwards, because its own ways of taking text lose some characters.
+func encodeMovie(ctx context.Context, file *os.File, video Video, channels int, comment func(span) span, options string) error {
+	const color = " -colorspace bt709 -color_primaries bt709 -color_trc bt709 -color_range tv"
 	var args []string
 	var scratch atomicfile.Batch // never committed
 	defer scratch.Abandon()
@@ -86,49 +91,51 @@ func encodeMovie(ctx context.Context, file *os.File, clip Video, channels int, c
 		})
 	}
 	err := input("ffmetadata", func(w io.Writer) error {
-		_, err := io.WriteString(w, ";FFMETADATA1\ncomment="+strings.Repeat("x", len(clip.Parameters))+"\n")
+		_, err := io.WriteString(w, ";FFMETADATA1\ncomment="+strings.Repeat("x", len(video.Parameters))+"\n")
 		return err
 	})
-	if err == nil && clip.Audio != nil {
-		err = input("wav", func(w io.Writer) error { return clip.Audio.within(channels).writeWAV(w, "") })
+	if err == nil && video.Audio != nil {
+		err = input("wav", func(w io.Writer) error { return video.Audio.withMaxChannels(channels).writeWAV(w, "") })
 	}
 	if err == nil {
-		err = encodeFrames(ctx, file, clip, toYUV, "-pix_fmt yuv420p"+colour, append(args, words("-map_metadata 1 %s", options+colour)...))
+		args = append(args, words("-map_metadata 1 %s", options+color)...)
+		err = encodeFrames(ctx, file, video, toYUV, "-pix_fmt yuv420p"+color, args)
 	}
-	if err != nil || clip.Parameters == "" {
+	if err != nil || video.Parameters == "" {
 		return err
 	}
-	return overwrite(file, comment(writtenTo(file)), 0, clip.Parameters)
+	return overwrite(file, comment(writtenTo(file)), 0, video.Parameters)
 }
 
 var mp4Encoders = []string{"libx264", "aac"}
 
-func writeMP4(ctx context.Context, file *os.File, clip Video) error {
+func writeMP4(ctx context.Context, file *os.File, video Video) error {
 	if missing := checkFFmpeg(ctx, mp4Encoders...); missing != nil {
-		return writeRawMP4(ctx, file, clip)
+		return writeRawMP4(ctx, file, video)
 	}
-	return encodeMovie(ctx, file, clip, mp4Channels, mp4Comment, "-c:a aac -b:a 192k -c:v libx264 -preset veryfast -crf 17 -movflags +faststart -f mp4")
+	return encodeMovie(ctx, file, video, mp4Channels, mp4Comment,
+		"-c:a aac -b:a 192k -c:v libx264 -preset veryfast -crf 17 -movflags +faststart -f mp4")
 }
 
-func writeWebM(ctx context.Context, file *os.File, clip Video) error {
-	return encodeMovie(ctx, file, clip, 2, webmComment,
+func writeWebM(ctx context.Context, file *os.File, video Video) error {
+	return encodeMovie(ctx, file, video, 2, webmComment,
 		"-c:a libopus -ar 48000 -b:a 160k -c:v libvpx-vp9 -crf 22 -b:v 0 -deadline good -cpu-used 5 -row-mt 1 -f webm")
 }
 
-func encodeAnimation(ctx context.Context, file *os.File, clip Video, options string) error {
-	frame := image.NewRGBA(image.Rectangle{Max: clip.Size})
-	return encodeFrames(ctx, file, clip, func(m image.Image) []byte {
+func encodeAnimation(ctx context.Context, file *os.File, video Video, options string) error {
+	frame := image.NewRGBA(image.Rectangle{Max: video.Size})
+	return encodeFrames(ctx, file, video, func(m image.Image) []byte {
 		overWhite(frame, m, m.Bounds().Min)
 		return frame.Pix
 	}, "-pix_fmt rgba", words("%s", options))
 }
 
-// insert moves the rest of the file back to make room, last bytes first.
+// insert inserts data at an offset. It moves the rest of the file in chunks, starting from the end.
 func insert(file *os.File, at int64, data []byte) error {
-	const piece = 1 << 20
-	buffer := make([]byte, piece)
-	for end := writtenTo(file).Size(); end > at; end -= piece {
-		start := max(end-piece, at)
+	const chunk = 1 << 20
+	buffer := make([]byte, chunk)
+	for end := writtenTo(file).Size(); end > at; end -= chunk {
+		start := max(end-chunk, at)
 		if _, err := file.ReadAt(buffer[:end-start], start); err != nil {
 			return err
 		}
@@ -140,38 +147,43 @@ func insert(file *os.File, at int64, data []byte) error {
 	return err
 }
 
-// maxGIFRate is a delay of two hundredths of a second. Players take a shorter one for a tenth.
+// maxGIFRate is the frame rate of a 20 ms delay. Players treat a shorter delay as 100 ms.
 const maxGIFRate = 50
 
 // writeGIF gives each frame its own palette, so that ffmpeg need not hold them all.
-func writeGIF(ctx context.Context, file *os.File, clip Video) error {
-	err := encodeAnimation(ctx, file, clip, "-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1 -loop 0 -f gif")
-	if err != nil || clip.Parameters == "" {
+func writeGIF(ctx context.Context, file *os.File, video Video) error {
+	err := encodeAnimation(ctx, file, video, "-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1 -loop 0 -f gif")
+	if err != nil || video.Parameters == "" {
 		return err
 	}
 	at := gifHeaderLength(writtenTo(file))
 	if hasAt(writtenTo(file), at, "\x21\xff\x0bNETSCAPE2.0\x03") { // the looping block must come first
 		at += 19
 	}
-	return insert(file, at, gifCommentBlock(clip.Parameters))
+	return insert(file, at, gifCommentBlock(video.Parameters))
 }
 
-func writeWebP(ctx context.Context, file *os.File, clip Video) error {
-	err := encodeAnimation(ctx, file, clip, "-c:v libwebp -pix_fmt bgra -quality 90 -loop 0 -f webp")
-	if err != nil || clip.Parameters == "" {
+func writeWebP(ctx context.Context, file *os.File, video Video) error {
+	err := encodeAnimation(ctx, file, video, "-c:v libwebp -pix_fmt bgra -quality 90 -loop 0 -f webp")
+	if err != nil || video.Parameters == "" {
 		return err
 	}
 	if !hasAt(writtenTo(file), 12, "VP8X") { // a still, in the simple form that cannot hold EXIF
-		header := slices.Concat(make([]byte, 4), pack(uint32(clip.Size.X - 1))[:3], pack(uint32(clip.Size.Y - 1))[:3])
+		header := slices.Concat(make([]byte, 4), pack(uint32(video.Size.X - 1))[:3], pack(uint32(video.Size.Y - 1))[:3])
 		if err := insert(file, 12, riffChunk("VP8X", header)); err != nil {
 			return err
 		}
 	}
-	webp, exif := writtenTo(file), riffChunk("EXIF", exifWithComment(clip.Parameters, 2*maxParameters))
+	webp := writtenTo(file)
+	exif := riffChunk("EXIF", exifWithComment(video.Parameters, 2*maxParameters))
 	flags := peek(webp, 20, 1)
 	if len(flags) == 0 {
 		return errors.New("ffmpeg wrote no WebP")
 	}
-	return errors.Join(insert(file, webp.Size(), exif), overwrite(file, webp, 20, string([]byte{flags[0] | webpEXIF})),
-		overwrite(file, webp, 4, string(pack(uint32(webp.Size()-8+int64(len(exif)))))))
+	riffLength := uint32(webp.Size() - 8 + int64(len(exif)))
+	return errors.Join(
+		insert(file, webp.Size(), exif),
+		overwrite(file, webp, 20, string([]byte{flags[0] | webpEXIF})),
+		overwrite(file, webp, 4, string(pack(riffLength))),
+	)
 }

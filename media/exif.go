@@ -21,7 +21,7 @@ const (
 
 const exifPrefix = "Exif\x00\x00"
 
-// exifOf finds a picture's EXIF data, which is laid out as a TIFF file. It is empty if there is none.
+// exifOf finds an image's EXIF data, which is laid out as a TIFF file. It is empty if there is none.
 func exifOf(file span, format string) span {
 	exif := cut(file, 0, 0)
 	switch format {
@@ -93,7 +93,7 @@ func (d directory) number(tag uint16) int64 {
 	}
 }
 
-// bytes gives up to limit of a tag whose values have one byte each, or nil for a missing tag.
+// bytes returns up to limit bytes of a tag whose values have one byte each, or nil for a missing tag.
 func (d directory) bytes(tag uint16, limit int64) []byte {
 	entry := d.entries[tag]
 	if entry == nil {
@@ -107,6 +107,8 @@ func (d directory) bytes(tag uint16, limit int64) []byte {
 }
 
 func (d directory) setShort(tag, value uint16) {
-	entry := d.order.AppendUint32(d.order.AppendUint16(d.order.AppendUint16(nil, tag), typeShort), 1)
+	entry := d.order.AppendUint16(nil, tag)
+	entry = d.order.AppendUint16(entry, typeShort)
+	entry = d.order.AppendUint32(entry, 1) // the count
 	d.entries[tag] = append(d.order.AppendUint16(entry, value), 0, 0)
 }

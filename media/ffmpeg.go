@@ -26,10 +26,10 @@ func lookForFFmpeg() (string, error) {
 	return path, nil
 }
 
-// encodersSeen saves starting ffmpeg again. It holds only what was found, so that one installed later is noticed.
+// encodersSeen caches the successes of checkFFmpeg. Failures are not cached, so an ffmpeg installed later is noticed.
 var encodersSeen sync.Map
 
-// checkFFmpeg says what is wrong, unless there is an ffmpeg with the encoders.
+// checkFFmpeg returns an error unless there is an ffmpeg with all the encoders.
 func checkFFmpeg(ctx context.Context, encoders ...string) error {
 	path, err := lookForFFmpeg()
 	if err != nil {
@@ -52,37 +52,37 @@ func checkFFmpeg(ctx context.Context, encoders ...string) error {
 	return nil
 }
 
-// words makes arguments of our own text and numbers. Users' text never goes through it.
+// words formats reel's own text and numbers, and splits them into arguments. Users' text never goes through it.
 func words(format string, values ...any) []string {
 	return strings.Fields(fmt.Sprintf(format, values...))
 }
 
-// localInput holds ffmpeg to the one file: to formats that cannot name another, and off the network.
+// localInput restricts ffmpeg to one file: no format that can name another file, and no network.
 // The prefix file: keeps it from taking the path for an option or a URL.
 func localInput(path string) []string {
 	const formats = "aac,ac3,aiff,amr,ape,apng,asf,au,avi,caf,dts,eac3,flac,flv,gif,ivf,matroska,mov,mp3,mpeg,mpegts,mxf,nut,ogg,w64,wav,wv,yuv4mpegpipe"
 	return []string{"-protocol_whitelist", "file", "-format_whitelist", formats, "-i", "file:" + path}
 }
 
-// complaints keeps the start of what ffmpeg prints, which names the cause.
-type complaints struct {
+// ffmpegLog keeps the start of what ffmpeg prints, which names the cause.
+type ffmpegLog struct {
 	text   []byte
 	logged bool // a message had one of the errorLevels
 }
 
-func (c *complaints) Write(p []byte) (int, error) {
+func (c *ffmpegLog) Write(p []byte) (int, error) {
 	c.text = append(c.text, p[:min(len(p), 600-len(c.text))]...)
 	c.logged = c.logged || errorLevels.Match(p)
 	return len(p), nil
 }
 
-func (c *complaints) String() string {
+func (c *ffmpegLog) String() string {
 	return strings.Join(strings.Fields(errorLevels.ReplaceAllString(string(c.text), "")), " ")
 }
 
-// runFFmpeg gives use the program's input and output, and waits for it to end.
+// runFFmpeg starts ffmpeg, calls use with its standard input and output, and waits for it to exit.
 func runFFmpeg(ctx context.Context, args []string, use func(io.WriteCloser, io.Reader) error) error {
-	return runWithLog(ctx, "error", &complaints{}, args, use)
+	return runWithLog(ctx, "error", &ffmpegLog{}, args, use)
 }
 
 // errorLevels are the prefixes that the log level "level+error" gives to ffmpeg's own messages.
@@ -91,21 +91,21 @@ var errorLevels = regexp.MustCompile(`\[(error|fatal|panic)\] ?`)
 // runEncoder is runFFmpeg for writing a file. ffmpeg 5 exits with 0 when it cannot write the end of
 // a file, so any error that it logs is a failure. Other text, such as a linker's warning, is not.
 func runEncoder(ctx context.Context, args []string, use func(io.WriteCloser, io.Reader) error) error {
-	var said complaints
-	err := runWithLog(ctx, "level+error", &said, args, use)
-	if err == nil && said.logged {
-		return fmt.Errorf("ffmpeg failed: %s", &said)
+	var log ffmpegLog
+	err := runWithLog(ctx, "level+error", &log, args, use)
+	if err == nil && log.logged {
+		return fmt.Errorf("ffmpeg failed: %s", &log)
 	}
 	return err
 }
 
-func runWithLog(ctx context.Context, level string, said *complaints, args []string, use func(io.WriteCloser, io.Reader) error) error {
+func runWithLog(ctx context.Context, level string, log *ffmpegLog, args []string, use func(io.WriteCloser, io.Reader) error) error {
 	path, err := lookForFFmpeg()
 	if err != nil {
 		return fmt.Errorf("this needs ffmpeg, and %w", err)
 	}
 	command := exec.CommandContext(ctx, path, append(words("-hide_banner -loglevel %s -nostdin -y", level), args...)...)
-	command.Stderr = said
+	command.Stderr = log
 	input, err := command.StdinPipe()
 	if err != nil {
 		return err
@@ -120,17 +120,18 @@ func runWithLog(ctx context.Context, level string, said *complaints, args []stri
 	err = use(input, bufio.NewReaderSize(output, 1<<16))
 	_ = input.Close()                  // a broken pipe shows in a write or in the exit status
 	_, _ = io.Copy(io.Discard, output) // likewise
-	switch exit := command.Wait(); {
+	exit := command.Wait()
+	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case exit == nil:
 		return err
-	case bytes.Contains(said.text, []byte("not on whitelist")):
-		return errors.New("it is not sound or a clip in a format that is read, as stills and playlists are not; convert it to MP4 or WAV")
-	case bytes.Contains(said.text, []byte("matches no streams")):
+	case bytes.Contains(log.text, []byte("not on whitelist")):
+		return errors.New("it is not audio or a video in a format that is read, as stills and playlists are not; convert it to MP4 or WAV")
+	case bytes.Contains(log.text, []byte("matches no streams")):
 		return errNoStream
 	default:
-		return fmt.Errorf("ffmpeg failed (%w): %s", exit, said)
+		return fmt.Errorf("ffmpeg failed (%w): %s", exit, log)
 	}
 }
 
@@ -155,8 +156,8 @@ func convert(ctx context.Context, data []byte, args []string) (result []byte, er
 	return result, err
 }
 
-// H264RoundTrip gives a picture the look of a video's frame: cropped to even sides, laid over white, compressed by x264
-// and decoded again. A crf of 0, or a side of one pixel, leaves it as it is.
+// H264RoundTrip gives an image the artifacts of a video frame: it is cropped to even sides, composited over white,
+// compressed by x264 and decoded again. A crf of 0, or a side of one pixel, leaves it unchanged.
 func H264RoundTrip(ctx context.Context, m image.Image, crf int) (image.Image, error) {
 	width, height := m.Bounds().Dx()&^1, m.Bounds().Dy()&^1
 	if crf == 0 || width == 0 || height == 0 {
@@ -174,7 +175,7 @@ func H264RoundTrip(ctx context.Context, m image.Image, crf int) (image.Image, er
 		frame.Pix, err = convert(ctx, stream, words("-f h264 -i pipe:0 -sws_flags bilinear -pix_fmt rgba -f rawvideo pipe:1"))
 	}
 	if err == nil && len(frame.Pix) != 4*width*height {
-		err = fmt.Errorf("ffmpeg gave %d bytes for a picture of %dx%d", len(frame.Pix), width, height)
+		err = fmt.Errorf("ffmpeg gave %d bytes for an image of %dx%d", len(frame.Pix), width, height)
 	}
 	if err != nil {
 		return nil, err

@@ -2,7 +2,7 @@ package media
 
 import "regexp"
 
-// signatures tell a file's format from its first bytes, in which a byte is matched as the rune of its value.
+// signatures detect a file's format from its first bytes, in which a byte is matched as the rune of its value.
 var signatures = []struct {
 	format string
 	start  *regexp.Regexp

@@ -29,7 +29,7 @@ func constantRate(times []float64, stated float64, count int) (fps float64, show
 	return fps, shown
 }
 
-// usualRate is the rate at which the frames come when nothing interrupts them.
+// usualRate estimates the frame rate from the intervals near the median, which leaves out pauses and bursts.
 func usualRate(times []float64, stated float64) float64 {
 	// Outside this range, an uneven rate tells how often a screen changed and not how fast the video plays.
 	const slowest, fastest, otherwise = 5, 120, 24

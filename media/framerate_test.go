@@ -48,7 +48,7 @@ func TestVariableFrameRateKeepsAudioInStep(t *testing.T) {
 	for _, name := range []string{"screen.mov", "screen.mkv"} {
 		path := filepath.Join(t.TempDir(), name)
 		run(t, "ffmpeg", append(words("-f lavfi -i %s -f lavfi -i %s -fps_mode vfr -c:v png -c:a pcm_s16le", video, audio), path)...)
-		end := testenv.Must(ReadClipEnd(t.Context(), path, 6))(t)
+		end := testenv.Must(ReadVideoEnd(t.Context(), path, 6))(t)
 		var numbers []uint8
 		for _, frame := range end.Frames {
 			numbers = append(numbers, frame.(*image.NRGBA).Pix[0]/8)

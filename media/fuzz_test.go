@@ -10,15 +10,15 @@ import (
 	"unicode/utf8"
 )
 
-func FuzzDecodePicture(f *testing.F) {
-	for _, path := range matching(f, "pictures/*[^b]") {
+func FuzzDecodeImage(f *testing.F) {
+	for _, path := range matching(f, "images/*[^b]") {
 		f.Add(sample(f, path))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if config, _, err := image.DecodeConfig(bytes.NewReader(data)); err == nil && config.Width*config.Height > 1<<16 {
 			t.Skip("it would only be slow")
 		}
-		if m, err := decodePicture(spanOf(data)); err == nil {
+		if m, err := decodeImage(spanOf(data)); err == nil {
 			if pixels := CoverSmooth(m, 3, 2); !(slices.Min(pixels) >= 0 && slices.Max(pixels) <= 1) {
 				t.Error(pixels)
 			}

@@ -18,7 +18,8 @@ type bitWriter struct {
 func (w *bitWriter) bits(value, n int) {
 	for n--; n >= 0; n-- {
 		if w.free == 0 {
-			w.data, w.free = append(w.data, 0), 8
+			w.data = append(w.data, 0)
+			w.free = 8
 		}
 		w.free--
 		w.data[len(w.data)-1] |= byte(value >> n & 1 << w.free)
@@ -39,8 +40,10 @@ func (w *bitWriter) end() []byte {
 
 func macroblocks(pixels int) int { return (pixels + 15) / 16 }
 
-func sequenceParameters(size image.Point) []byte {
-	across, down, level := macroblocks(size.X), macroblocks(size.Y), 52
+// spsNAL returns the sequence parameter set.
+func spsNAL(size image.Point) []byte {
+	across, down := macroblocks(size.X), macroblocks(size.Y)
+	level := 52
 	if across*down > 36864 {
 		level = 62
 	}
@@ -51,19 +54,20 @@ func sequenceParameters(size image.Point) []byte {
 	w.bits(0b111, 3) // frame_mbs_only_flag, direct_8x8_inference_flag, frame_cropping_flag
 	w.golomb(0, (16*across-size.X)/2, 0, (16*down-size.Y)/2)
 	w.bits(0b1001, 4)    // VUI present: no aspect ratio, no overscan, a video signal type
-	w.bits(0b101_0_1, 5) // format unspecified, limited range, colours described
+	w.bits(0b101_0_1, 5) // format unspecified, limited range, colors described
 	w.bits(0x010101, 24) // as BT.709
 	w.bits(0, 6)         // no chroma location, timing, HRDs, picture structure or restrictions
 	return w.end()
 }
 
-func pictureParameters() []byte {
+// ppsNAL returns the picture parameter set.
+func ppsNAL() []byte {
 	w := bitWriter{data: []byte{0x68}}
 	w.golomb(0, 0)    // its id and the sequence's
 	w.bits(0, 2)      // CAVLC, no bottom field order
 	w.golomb(0, 0, 0) // one slice group, default reference counts
 	w.bits(0, 3)      // no weighted prediction
-	w.golomb(0, 0, 0) // quantiser offsets
+	w.golomb(0, 0, 0) // quantizer offsets
 	w.bits(0b100, 3)  // slices control the deblocking filter
 	return w.end()
 }
@@ -81,7 +85,7 @@ func rawFrame(planes []byte, size image.Point, number int) []byte {
 	w := bitWriter{data: append(binary.BigEndian.AppendUint32(make([]byte, 0, length), uint32(length-4)), 0x65)}
 	w.golomb(0, 7, 0)      // first_mb_in_slice, slice_type I, pic_parameter_set_id
 	w.bits(0, 4)           // frame_num
-	w.golomb(1 + number%2) // idr_pic_id differs between neighbours; 1 and 2 have codes of one length
+	w.golomb(1 + number%2) // idr_pic_id differs between neighbors; 1 and 2 have codes of one length
 	w.bits(0, 2)           // dec_ref_pic_marking
 	w.golomb(0, 1)         // slice_qp_delta, disable_deblocking_filter_idc
 	area := size.X * size.Y

@@ -63,10 +63,13 @@ func (r *boxReader) number(bytes int) (v int64) {
 	return v
 }
 
-// fullBox reads a box that starts with a version and flags. idBytes is the size of an item's ID, which grows at a version.
+// fullBox reads a box that starts with a version and flags. idBytes is the size of an item's ID: 2, or 4 from the
+// version wideFrom on.
 func fullBox(box span, wideFrom int64) (r boxReader, version, flags int64, idBytes int) {
 	r = peek(box, 0, box.Size())
-	version, flags, idBytes = r.number(1), r.number(3), 2
+	version = r.number(1)
+	flags = r.number(3)
+	idBytes = 2
 	if version >= wideFrom {
 		idBytes = 4
 	}
@@ -139,9 +142,13 @@ func locateItems(items map[int64]*heifItem, file, meta span) {
 		indexBytes = 0
 	}
 	for count := r.number(idBytes); count > 0 && len(r) > 0; count-- {
-		item, source := items[r.number(idBytes)], file
-		if version > 0 && r.number(2)&15 == 1 { // the construction method
-			source = inline
+		item := items[r.number(idBytes)]
+		source := file
+		if version > 0 {
+			constructionMethod := r.number(2) & 15
+			if constructionMethod == 1 {
+				source = inline
+			}
 		}
 		r.take(2) // the data reference
 		base := r.number(baseBytes)
@@ -149,7 +156,8 @@ func locateItems(items map[int64]*heifItem, file, meta span) {
 		cutOff := false
 		for range min(r.number(2), maxExtents) {
 			r.take(indexBytes)
-			offset, length := r.number(offsetBytes), r.number(lengthBytes)
+			offset := r.number(offsetBytes)
+			length := r.number(lengthBytes)
 			extent := cut(source, base+offset, cmp.Or(length, source.Size()))
 			extents = append(extents, extent)
 			cutOff = cutOff || extent.Size() < length
@@ -189,7 +197,8 @@ func addReferences(items map[int64]*heifItem, iref span) {
 		r := boxReader(peek(box, 0, box.Size()))
 		from := items[r.number(idBytes)]
 		for count := r.number(2); count > 0 && len(r) > 0; count-- {
-			if to := items[r.number(idBytes)]; from != nil && to != nil {
+			to := items[r.number(idBytes)]
+			if from != nil && to != nil {
 				from.references[name] = append(from.references[name], to)
 			}
 		}
@@ -225,7 +234,8 @@ func (item *heifItem) layer() (*heifLayer, error) {
 	rows := 1
 	if item.kind == "grid" && len(item.extents) > 0 {
 		r := boxReader(peek(item.extents[0], 2, 2))
-		rows, l.columns = int(r.number(1))+1, int(r.number(1))+1
+		rows = int(r.number(1)) + 1
+		l.columns = int(r.number(1)) + 1
 		l.tiles = item.references["dimg"]
 	}
 	if len(l.tiles) != rows*l.columns {
@@ -255,7 +265,8 @@ func (item *heifItem) layer() (*heifLayer, error) {
 // geometry reads the clean aperture, the rotation and the mirror.
 func (item *heifItem) geometry(size image.Point) (crop image.Rectangle, orientation int64) {
 	crop = image.Rectangle{Max: size}
-	turns, mirrored := int64(0), false // quarter turns counterclockwise, and then a swap of left and right
+	var turns int64   // quarter turns counterclockwise
+	mirrored := false // left and right are swapped after the turns
 	for _, p := range item.properties {
 		r := boxReader(p.data)
 		switch p.name {
@@ -274,7 +285,8 @@ func (item *heifItem) geometry(size image.Point) (crop image.Rectangle, orientat
 			turns += angle
 		case "imir":
 			mirrored = !mirrored
-			if r.number(1)&1 == 0 { // top and bottom
+			axis := r.number(1) & 1
+			if axis == 0 { // top and bottom are swapped
 				turns += 2
 			}
 		}

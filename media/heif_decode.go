@@ -48,14 +48,17 @@ func (h *heifImage) decodeBytes() int {
 
 func (h *heifImage) decodeWithFFmpeg(ctx context.Context, fileBytes int64) (image.Image, error) {
 	m := image.NewNRGBA(image.Rectangle{Max: h.color.size})
-	err := h.color.decode(ctx, fileBytes, h.color.toRGBA(), 4, func(x, y int, row []byte) { copy(m.Pix[m.PixOffset(x, y):], row) })
+	err := h.color.decode(ctx, fileBytes, h.color.toRGBA(), 4, func(x, y int, row []byte) {
+		copy(m.Pix[m.PixOffset(x, y):], row)
+	})
 	if err != nil || h.alpha == nil {
 		return m, err
 	}
 	if h.alpha.size != h.color.size {
 		return nil, errors.New("its alpha has another size than its colors")
 	}
-	err = h.alpha.decode(ctx, fileBytes, "extractplanes=y,scale=in_range=pc:out_range=pc,format=gray", 1, func(x, y int, row []byte) {
+	const alphaFilter = "extractplanes=y,scale=in_range=pc:out_range=pc,format=gray"
+	err = h.alpha.decode(ctx, fileBytes, alphaFilter, 1, func(x, y int, row []byte) {
 		for i, alpha := range row {
 			pixel := m.Pix[m.PixOffset(x+i, y):][:4]
 			pixel[3] = alpha
@@ -67,7 +70,8 @@ func (h *heifImage) decodeWithFFmpeg(ctx context.Context, fileBytes int64) (imag
 	return m, err
 }
 
-// toRGBA is a filter of ffmpeg. The container's matrix and range take precedence over the stream's.
+// toRGBA returns the ffmpeg filter that converts the layer. The container's matrix and range take precedence over the
+// stream's.
 func (l *heifLayer) toRGBA() string {
 	options := "flags=" + exactScaling
 	if l.nclx != nil {

@@ -26,15 +26,15 @@ import (
 var (
 	unlimited = Reader{MaxBytes: math.MaxInt}
 
-	ReadSound   = unlimited.Audio
-	ReadClipEnd = unlimited.VideoEnd
+	ReadAudio    = unlimited.Audio
+	ReadVideoEnd = unlimited.VideoEnd
 )
 
-func ReadPicture(path string) (image.Image, error) {
+func ReadImage(path string) (image.Image, error) {
 	return unlimited.Image(context.Background(), path)
 }
 
-func decodePicture(file span) (image.Image, error) {
+func decodeImage(file span) (image.Image, error) {
 	return unlimited.image(context.Background(), file)
 }
 
@@ -75,10 +75,10 @@ func furthest(a, b []float32) (most float64) {
 	return most
 }
 
-func TestPicturesAreAsPillowSeesThem(t *testing.T) {
-	for _, values := range matching(t, "pictures/*.rgb") {
+func TestImagesAreAsPillowSeesThem(t *testing.T) {
+	for _, values := range matching(t, "images/*.rgb") {
 		path, seen := strings.TrimSuffix(values, ".rgb"), sample(t, values)
-		m, err := ReadPicture(path)
+		m, err := ReadImage(path)
 		if err != nil || m.Bounds() != image.Rect(0, 0, int(seen[0]), int(seen[1])) {
 			t.Errorf("%s: wrong size, or %v", path, err)
 			continue
@@ -97,27 +97,27 @@ func TestPicturesAreAsPillowSeesThem(t *testing.T) {
 	}
 }
 
-func TestBadPicturesAreRefusedByName(t *testing.T) {
-	huge := sample(t, "testdata/pictures/rgb.bmp")
+func TestBadImagesAreRefusedByName(t *testing.T) {
+	huge := sample(t, "testdata/images/rgb.bmp")
 	le.PutUint32(huge[18:], maxSide+1)
 	for data, want := range map[string]string{
-		"\x00\x00\x00\x0cJXL \r\n\x87\n":                       "JPEG XL files",
-		"\x00\x00\x00\x18ftypheic\x00\x00\x00\x00mif1heic":     "HEIC is damaged",
-		string(sample(t, "testdata/pictures/alpha.png")[:100]): "PNG is damaged",
-		string(huge): "16385x13 pixels", "": "not a picture", "<svg/>": "not a picture",
+		"\x00\x00\x00\x0cJXL \r\n\x87\n":                     "JPEG XL files",
+		"\x00\x00\x00\x18ftypheic\x00\x00\x00\x00mif1heic":   "HEIC is damaged",
+		string(sample(t, "testdata/images/alpha.png")[:100]): "PNG is damaged",
+		string(huge): "16385x13 pixels", "": "not an image", "<svg/>": "not an image",
 	} {
-		_, err := decodePicture(spanOf([]byte(data)))
+		_, err := decodeImage(spanOf([]byte(data)))
 		wantError(t, err, want)
 	}
-	_, err := ReadPicture("testdata")
+	_, err := ReadImage("testdata")
 	wantError(t, err, "testdata: it is not an ordinary file")
-	if _, err := ReadPicture("absent.png"); !errors.Is(err, os.ErrNotExist) {
+	if _, err := ReadImage("absent.png"); !errors.Is(err, os.ErrNotExist) {
 		t.Error(err)
 	}
 }
 
 func TestCoverAgreesWithPyTorchAndPillow(t *testing.T) {
-	m := testenv.Must(ReadPicture("testdata/pictures/really-a-png.jpg"))(t)
+	m := testenv.Must(ReadImage("testdata/images/really-a-png.jpg"))(t)
 	for _, size := range []image.Point{{7, 7}, {24, 6}, {12, 30}} {
 		testgraph.Near(t, "bilinear", Cover(m, size.X, size.Y), floats(t, "bilinear-%dx%d", size.X, size.Y), 1e-6)
 		if off := furthest(CoverSmooth(m, size.X, size.Y), floats(t, "lanczos-%dx%d", size.X, size.Y)); off > 1.2 { // Pillow rounds twice
@@ -136,7 +136,7 @@ func TestCoverOfASliverMakesOnlyWhatItKeeps(t *testing.T) {
 		runtime.ReadMemStats(&before)
 		got := append(Cover(m, 96, 64), CoverSmooth(m, 96, 64)...)
 		runtime.ReadMemStats(&after)
-		testgraph.Near(t, "the centre", got, slices.Repeat([]float32{1000.0 / 0xffff}, 2*96*64*3), 1e-6)
+		testgraph.Near(t, "the center", got, slices.Repeat([]float32{1000.0 / 0xffff}, 2*96*64*3), 1e-6)
 		if used := after.TotalAlloc - before.TotalAlloc; used > 1<<20 {
 			t.Errorf("%v took %d bytes", bounds, used)
 		}
@@ -145,7 +145,7 @@ func TestCoverOfASliverMakesOnlyWhatItKeeps(t *testing.T) {
 
 func TestThroughH264(t *testing.T) {
 	testenv.Program(t, "ffmpeg")
-	m := testenv.Must(ReadPicture("testdata/pictures/alpha.png"))(t).(*image.NRGBA)
+	m := testenv.Must(ReadImage("testdata/images/alpha.png"))(t).(*image.NRGBA)
 	want := Cover(m.SubImage(image.Rect(0, 0, 18, 12)), 18, 12)
 	var squares [2]float64
 	for i, crf := range []int{5, 33} {
@@ -153,7 +153,7 @@ func TestThroughH264(t *testing.T) {
 		if got.Bounds() != image.Rect(0, 0, 18, 12) {
 			t.Fatal(got.Bounds())
 		}
-		testgraph.Near(t, "the picture", Cover(got, 18, 12), want, 0.12)
+		testgraph.Near(t, "the image", Cover(got, 18, 12), want, 0.12)
 		for j, v := range Cover(got, 18, 12) {
 			squares[i] += math.Pow(float64(v-want[j]), 2)
 		}
@@ -166,16 +166,16 @@ func TestThroughH264(t *testing.T) {
 func TestWithoutFFmpeg(t *testing.T) {
 	t.Setenv("PATH", "")
 	m, path := filled(color.White), written(t, "a.mp3", []byte("ID3"))
-	_, picture := H264RoundTrip(t.Context(), m, 33)
-	_, sound := ReadSound(t.Context(), path, time.Second)
-	_, clip := ReadClipEnd(t.Context(), path, 1)
-	for _, err := range []error{picture, sound, clip} {
+	_, img := H264RoundTrip(t.Context(), m, 33)
+	_, audio := ReadAudio(t.Context(), path, time.Second)
+	_, video := ReadVideoEnd(t.Context(), path, 1)
+	for _, err := range []error{img, audio, video} {
 		if !errors.Is(err, ErrNoFFmpeg) {
 			t.Error(err)
 		}
 	}
 	if got, err := H264RoundTrip(t.Context(), m, 0); got != m || err != nil {
-		t.Error("CRF 0 changed the picture:", err)
+		t.Error("CRF 0 changed the image:", err)
 	}
 }
 
@@ -209,7 +209,7 @@ func waves() map[string][]byte {
 func TestWAVsNeedNoFFmpeg(t *testing.T) {
 	t.Setenv("PATH", "")
 	read := func(data []byte, atMost time.Duration) (*Audio, error) {
-		return ReadSound(t.Context(), written(t, "really-a-wav.mp3", data), atMost)
+		return ReadAudio(t.Context(), written(t, "really-a-wav.mp3", data), atMost)
 	}
 	for name, data := range waves() {
 		if s, err := read(data, time.Hour); err != nil || s.Rate != 1000 || !slices.Equal(s.Samples, []float32{-1, 0.5, 0}) {
@@ -220,7 +220,7 @@ func TestWAVsNeedNoFFmpeg(t *testing.T) {
 		t.Error("2 ms are", s)
 	}
 	for want, data := range map[string][]byte{
-		"holds no sound":  wave(waveFormat(1, 1, 8000, 16), riffChunk("data"), riffInfo("text")),
+		"holds no audio":  wave(waveFormat(1, 1, 8000, 16), riffChunk("data"), riffInfo("text")),
 		"0 channels":      wave(waveFormat(1, 0, 8000, 16), riffChunk("data", []byte{1, 2})),
 		"ends before":     waves()["16"][:30],
 		"not a finite":    wave(waveFormat(3, 1, 8000, 32), riffChunk("data", pack(float32(math.Inf(1))))),
@@ -231,7 +231,7 @@ func TestWAVsNeedNoFFmpeg(t *testing.T) {
 	}
 }
 
-func TestOtherSoundGoesThroughFFmpeg(t *testing.T) {
+func TestOtherAudioGoesThroughFFmpeg(t *testing.T) {
 	testenv.Program(t, "ffmpeg")
 	t.Chdir(t.TempDir())
 	run(t, "ffmpeg", words("-f lavfi -i aevalsrc=0.5*sin(n/9)|0:s=22050:d=1 file:-a:%%d.flac -c:a pcm_mulaw mu.wav -c:a aac a.ts")...)
@@ -240,10 +240,10 @@ func TestOtherSoundGoesThroughFFmpeg(t *testing.T) {
 		want = append(want, float32(0.5*math.Sin(float64(i)/9)), 0)
 	}
 	for name, limit := range map[string]float64{"-a:%d.flac": 1e-4, "mu.wav": 0.03} {
-		s := testenv.Must(ReadSound(t.Context(), name, time.Second/2))(t)
+		s := testenv.Must(ReadAudio(t.Context(), name, time.Second/2))(t)
 		testgraph.Near(t, name, s.Samples, want, limit)
 	}
-	_, err := ReadClipEnd(t.Context(), "mu.wav", 1)
+	_, err := ReadVideoEnd(t.Context(), "mu.wav", 1)
 	wantError(t, err, "holds no video")
 	for name, list := range map[string]string{
 		"list.m3u8": "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXT-X-MEDIA-SEQUENCE:0\n#EXTINF:1,\na.ts\n#EXT-X-ENDLIST\n",
@@ -252,7 +252,7 @@ func TestOtherSoundGoesThroughFFmpeg(t *testing.T) {
 		if err := os.WriteFile(name, []byte(list), 0o644); err != nil {
 			t.Fatal(err)
 		}
-		_, err := ReadSound(t.Context(), name, time.Second)
+		_, err := ReadAudio(t.Context(), name, time.Second)
 		wantError(t, err, "playlists are not")
 	}
 }
@@ -284,7 +284,7 @@ func TestResamplingAgreesWithTorchaudio(t *testing.T) {
 	}
 }
 
-func TestClipEnd(t *testing.T) {
+func TestVideoEnd(t *testing.T) {
 	source := filepath.Join(t.TempDir(), "source.avi")
 	if err := testenv.Must(ParseOutput(source))(t).Save(t.Context(), flashAndClick(120, 114, 23.976, 16000, 1)); err != nil {
 		t.Fatal(err)
@@ -302,27 +302,27 @@ func TestClipEnd(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), c.name)
 		run(t, "ffmpeg", slices.Concat([]string{"-i", source}, words("%s", c.options), []string{path})...)
-		end := testenv.Must(ReadClipEnd(t.Context(), path, c.asked))(t)
+		end := testenv.Must(ReadVideoEnd(t.Context(), path, c.asked))(t)
 		flash := slices.IndexFunc(end.Frames, func(m image.Image) bool { return isRed(m.At(3, 3)) })
 		if len(end.Frames) != c.frames || flash != c.frames-6 || math.Abs(end.FPS-23.976) > 0.001 || end.Audio == nil {
-			t.Errorf("%s: %d frames at %v fps, the flash in %d, sound %t", c.name, len(end.Frames), end.FPS, flash, end.Audio != nil)
+			t.Errorf("%s: %d frames at %v fps, the flash in %d, audio %t", c.name, len(end.Frames), end.FPS, flash, end.Audio != nil)
 		} else if at := clickAt(end.Audio); math.Abs(at-float64(flash)/end.FPS) > 0.01 || len(end.Audio.Samples) != int(float64(c.frames)/end.FPS*16000+0.5) {
 			t.Errorf("%s: the click is at %.3f s of %d samples", c.name, at, len(end.Audio.Samples))
 		}
 	}
 }
 
-func TestClipEndIsUpright(t *testing.T) {
-	clip, _ := testClip() // its right half is grey
+func TestVideoEndIsUpright(t *testing.T) {
+	video, _ := testVideo() // its right half is gray
 	path := filepath.Join(t.TempDir(), "a.mp4")
 	testenv.Program(t, "ffmpeg")
-	if clip.Audio = nil; save(t.Context(), path, clip) != nil {
+	if video.Audio = nil; save(t.Context(), path, video) != nil {
 		t.Fatal("not saved")
 	}
 	data := sample(t, path)
 	matrix := data[bytes.Index(data, []byte("tkhd"))+44:]
 	copy(matrix, "\x00\x00\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\xff\xff\x00\x00\x00\x00\x00\x00") // a quarter turn clockwise
-	end := testenv.Must(ReadClipEnd(t.Context(), written(t, "turned.mp4", data), 4))(t)
+	end := testenv.Must(ReadVideoEnd(t.Context(), written(t, "turned.mp4", data), 4))(t)
 	if m := end.Frames[0]; m.Bounds().Size() != image.Pt(40, 72) || !isRed(m.At(20, 5)) || isRed(m.At(20, 66)) || end.Audio != nil {
 		t.Errorf("%v, with %v at the top", m.Bounds(), m.At(20, 5))
 	}
@@ -334,7 +334,7 @@ func TestParametersOfOtherPrograms(t *testing.T) {
 			t.Errorf("%s: %q, %v", path, got, err)
 		}
 	}
-	for _, path := range matching(t, "pictures/turned-6.*[^b]") {
+	for _, path := range matching(t, "images/turned-6.*[^b]") {
 		if got, err := ReadParameters(path); got != "" || err != nil {
 			t.Errorf("%s: %q, %v", path, got, err)
 		}

@@ -1,4 +1,4 @@
-// Package media reads and writes pictures, sound and video.
+// Package media reads and writes images, audio and video.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
 package media
@@ -16,7 +16,7 @@ import (
 	"github.com/reel/reel/internal/atomicfile"
 )
 
-// Video is frames of one size, sound, or both.
+// Video is frames of one size, audio, or both.
 type Video struct {
 	Frames int
 	Size   image.Point
@@ -28,20 +28,22 @@ type Video struct {
 	Parameters string
 }
 
-// VideoOf is a clip whose frames exist.
-func VideoOf(frames []image.Image, fps float64, sound *Audio) Video {
-	clip := Video{Frames: len(frames), FPS: fps, Audio: sound}
+// VideoOf returns a Video over frames that are already in memory.
+func VideoOf(frames []image.Image, fps float64, audio *Audio) Video {
+	video := Video{Frames: len(frames), FPS: fps, Audio: audio}
 	if len(frames) > 0 {
-		clip.Size = frames[0].Bounds().Size()
+		video.Size = frames[0].Bounds().Size()
 	}
 	next := 0
-	clip.Next = func() (image.Image, error) {
-		if next++; frames[next-1].Bounds().Size() != clip.Size {
-			return nil, fmt.Errorf("frame %d has another size than the first", next-1)
+	video.Next = func() (image.Image, error) {
+		i := next
+		next++
+		if frames[i].Bounds().Size() != video.Size {
+			return nil, fmt.Errorf("frame %d has another size than the first", i)
 		}
-		return frames[next-1], nil
+		return frames[i], nil
 	}
-	return clip
+	return video
 }
 
 // Kind is what an output holds.
@@ -49,17 +51,17 @@ type Kind int
 
 // The kinds of output.
 const (
-	KindVideo    Kind = iota // any number of frames in one file, with the sound in or beside it
+	KindVideo    Kind = iota // any number of frames in one file, with the audio in or beside it
 	KindImage                // one frame
-	KindSequence             // a file for each frame, and one for the sound
+	KindSequence             // a file for each frame, and one for the audio
 	KindAudio
 )
 
-// Output is a path whose name has been understood.
+// Output is an output path, with the format that its name selects.
 type Output struct {
 	Kind  Kind
 	First int // the number of a sequence's first file, or of the first of several results
-	// BeforeCommit, if set, is called when the files are whole and before any gets its name. An error abandons them.
+	// BeforeCommit, if set, is called when the files are complete and before any gets its name. An error abandons them.
 	BeforeCommit func() error
 
 	path   string
@@ -72,7 +74,7 @@ type format struct {
 	write     func(context.Context, *os.File, Video) error
 	encoders  []string // of ffmpeg
 	evenSides bool
-	silent    bool // its sound goes in a WAV beside it
+	silent    bool // its audio goes in a WAV beside it
 }
 
 var formats = map[string]format{
@@ -84,7 +86,7 @@ var formats = map[string]format{
 	".png":  {kind: KindImage, write: writePNG, silent: true},
 	".jpg":  {kind: KindImage, write: writeJPEG, silent: true},
 	".jpeg": {kind: KindImage, write: writeJPEG, silent: true},
-	".wav":  {kind: KindAudio, write: writeSound},
+	".wav":  {kind: KindAudio, write: writeAudio},
 }
 
 // In a sequence's name %d or %04d is the frame's number, and %% a percent sign.
@@ -92,22 +94,25 @@ var verbs = regexp.MustCompile(`%%|%(0\d)?d`)
 
 func (o *Output) extension() string { return strings.ToLower(filepath.Ext(o.path)) }
 
-// ParseOutput tells the format from the extension, in any letter case.
+// ParseOutput detects the format from the extension, in any letter case.
 func ParseOutput(path string) (*Output, error) {
 	o := &Output{path: path}
-	if o.format = formats[o.extension()]; o.format.write == nil {
+	o.format = formats[o.extension()]
+	if o.format.write == nil {
 		return nil, errors.New("end the name with .mp4, .webm, .avi, .gif, .webp, .png, .jpg or .wav")
 	}
-	if o.Kind = o.format.kind; o.format.silent && o.FrameName(0) != o.FrameName(1) {
+	o.Kind = o.format.kind
+	if o.format.silent && o.FrameName(0) != o.FrameName(1) {
 		o.Kind = KindSequence
 	}
 	return o, nil
 }
 
-// Result is the path for result i of n, each of that many frames: name_0.png and so on, counted from First. Single
-// pictures take a pattern's number instead. Clips keep it for their frames, as in frame_%04d_0.png.
+// Result returns the path for batch item i of n, each of that many frames: name_0.png and so on, counted from First.
+// Single images use a pattern's number instead. Videos keep that for their frames, as in frame_%04d_0.png.
 func (o *Output) Result(i, n, frames int) string {
-	switch extension := filepath.Ext(o.path); {
+	extension := filepath.Ext(o.path)
+	switch {
 	case n == 1:
 		return o.path
 	case o.Kind == KindSequence && frames == 1:
@@ -132,13 +137,14 @@ func (o *Output) FrameName(i int) string {
 	return o.fillIn(func(verb string) string { return fmt.Sprintf(verb, o.First+i) })
 }
 
-// AudioName is the file beside a format that holds no sound: frame.wav for frame_%04d.png, clip.wav for clip.gif.
+// AudioName is the file beside a format that holds no audio: frame.wav for frame_%04d.png, clip.wav for clip.gif.
 func (o *Output) AudioName() string {
 	if o.Kind != KindSequence {
 		return strings.TrimSuffix(o.path, filepath.Ext(o.path)) + ".wav"
 	}
 	folder, name := filepath.Split(o.fillIn(func(string) string { return "" }))
-	if name = strings.Trim(strings.TrimSuffix(name, filepath.Ext(name)), "_-. "); name == "" {
+	name = strings.Trim(strings.TrimSuffix(name, filepath.Ext(name)), "_-. ")
+	if name == "" {
 		name = "sound"
 	}
 	return folder + name + ".wav"
@@ -156,39 +162,39 @@ func (o *Output) FramePaths(frames int) []string {
 	return paths
 }
 
-// Paths are all the files that Save writes for such a clip.
+// Paths are all the files that Save writes for such a video.
 func (o *Output) Paths(c Contents) []string {
 	paths := o.FramePaths(c.Frames)
-	if c.Audio && o.soundBeside() {
+	if c.Audio && o.audioBeside() {
 		paths = append(paths, o.AudioName())
 	}
 	return paths
 }
 
-func (o *Output) soundBeside() bool { return o.format.silent && o.Kind != KindImage }
+func (o *Output) audioBeside() bool { return o.format.silent && o.Kind != KindImage }
 
-// Contents describes a clip, which need not exist yet.
+// Contents describes a video, which need not exist yet.
 type Contents struct {
 	Frames, Width, Height int
 	Audio                 bool
 	FPS                   float64 // 0 if it is not known yet
 }
 
-// Contents describes the clip.
-func (c Video) Contents() Contents {
-	return Contents{Frames: c.Frames, Width: c.Size.X, Height: c.Size.Y, Audio: c.Audio != nil, FPS: c.FPS}
+// Contents describes the video.
+func (v Video) Contents() Contents {
+	return Contents{Frames: v.Frames, Width: v.Size.X, Height: v.Size.Y, Audio: v.Audio != nil, FPS: v.FPS}
 }
 
-// Check says whether such a clip could be saved, and returns a notice if it would not be as users expect.
+// Check says whether such a video could be saved, and returns a notice if it would not be as users expect.
 func (o *Output) Check(ctx context.Context, c Contents) (notice string, err error) {
 	paths := []string{o.path}
 	switch {
 	case o.Kind == KindAudio && !c.Audio:
-		return "", errors.New("there is no sound to put in it; that takes an audio VAE and more than one frame")
+		return "", errors.New("there is no audio to put in it; that takes an audio VAE and more than one frame")
 	case o.Kind != KindAudio && c.Frames == 0:
 		return "", errors.New("there are no frames to put in it")
 	case o.Kind == KindImage && c.Frames > 1:
-		return "", fmt.Errorf("one picture cannot hold %d frames; ask for one frame, or name an .mp4 or frame_%%04d.png", c.Frames)
+		return "", fmt.Errorf("one image cannot hold %d frames; ask for one frame, or name an .mp4 or frame_%%04d.png", c.Frames)
 	case o.First < 0:
 		return "", fmt.Errorf("files cannot be numbered from %d", o.First)
 	case o.format.evenSides && (c.Width%2 != 0 || c.Height%2 != 0):
@@ -211,7 +217,7 @@ func (o *Output) Check(ctx context.Context, c Contents) (notice string, err erro
 			return "", fmt.Errorf("%s is written by ffmpeg, and %w; install one, or name an .mp4, .avi, .png or .jpg", o.extension(), missing)
 		}
 	}
-	if c.Audio && o.soundBeside() {
+	if c.Audio && o.audioBeside() {
 		paths = append(paths, o.AudioName())
 	}
 	for _, path := range paths {
@@ -222,14 +228,14 @@ func (o *Output) Check(ctx context.Context, c Contents) (notice string, err erro
 	return notice, nil
 }
 
-// Save writes the clip. No file appears, or is replaced, unless all could be written.
-func (o *Output) Save(ctx context.Context, clip Video) error {
-	if _, err := o.Check(ctx, clip.Contents()); err != nil {
+// Save writes the video. No file appears, or is replaced, unless all could be written.
+func (o *Output) Save(ctx context.Context, video Video) error {
+	if _, err := o.Check(ctx, video.Contents()); err != nil {
 		return err
 	}
 	var files atomicfile.Batch
 	defer files.Abandon()
-	if err := o.write(ctx, &files, clip); err != nil {
+	if err := o.write(ctx, &files, video); err != nil {
 		return err
 	}
 	if err := ctx.Err(); err != nil {
@@ -243,32 +249,32 @@ func (o *Output) Save(ctx context.Context, clip Video) error {
 	return files.Commit()
 }
 
-func (o *Output) write(ctx context.Context, files *atomicfile.Batch, clip Video) error {
-	clip.Parameters = shortened(clip.Parameters, maxParameters)
-	if o.Kind == KindSequence || clip.Frames == 1 && o.format.silent {
-		clip.FPS = 1 // a still has none
+func (o *Output) write(ctx context.Context, files *atomicfile.Batch, video Video) error {
+	video.Parameters = shortened(video.Parameters, maxParameters)
+	if o.Kind == KindSequence || video.Frames == 1 && o.format.silent {
+		video.FPS = 1 // a still has none
 	}
-	if o.Kind == KindVideo && !(clip.FPS >= 0.01 && clip.FPS <= 1000) {
-		return fmt.Errorf("%v is no frame rate", clip.FPS)
+	if o.Kind == KindVideo && !(video.FPS >= 0.01 && video.FPS <= 1000) {
+		return fmt.Errorf("%v is no frame rate", video.FPS)
 	}
-	paths := o.FramePaths(clip.Frames)
+	paths := o.FramePaths(video.Frames)
 	if o.Kind == KindSequence {
-		clip.Frames = 1
+		video.Frames = 1
 	}
 	for _, path := range paths {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := files.Fill(path, func(file *os.File) error { return o.format.write(ctx, file, clip) }); err != nil {
+		if err := files.Fill(path, func(file *os.File) error { return o.format.write(ctx, file, video) }); err != nil {
 			return err
 		}
 	}
-	if clip.Audio == nil || !o.soundBeside() {
+	if video.Audio == nil || !o.audioBeside() {
 		return nil
 	}
-	return files.Fill(o.AudioName(), func(file *os.File) error { return writeSound(ctx, file, clip) })
+	return files.Fill(o.AudioName(), func(file *os.File) error { return writeAudio(ctx, file, video) })
 }
 
-func writeSound(_ context.Context, file *os.File, clip Video) error {
-	return clip.Audio.writeWAV(file, clip.Parameters)
+func writeAudio(_ context.Context, file *os.File, video Video) error {
+	return video.Audio.writeWAV(file, video.Parameters)
 }

@@ -20,36 +20,36 @@ import (
 	"github.com/reel/reel/internal/testgraph"
 )
 
-var colours = []color.RGBA{{0, 0, 0, 255}, {250, 20, 30, 255}, {20, 200, 40, 255}, {10, 30, 240, 255}, {255, 255, 255, 255}}
+var colors = []color.RGBA{{0, 0, 0, 255}, {250, 20, 30, 255}, {20, 200, 40, 255}, {10, 30, 240, 255}, {255, 255, 255, 255}}
 
-type wholeClip struct {
+type testVideoData struct {
 	Frames []image.Image
 	FPS    float64
 	Audio  *Audio
 }
 
-// testClip has a frame of each colour with a grey right half, and a tone on the left channel only.
-func testClip() (clip wholeClip, left []float32) {
-	for _, c := range colours {
+// testClip has a frame of each color with a gray right half, and a tone on the left channel only.
+func testVideo() (video testVideoData, left []float32) {
+	for _, c := range colors {
 		frame := image.NewRGBA(image.Rect(0, 0, 72, 40))
 		draw.Draw(frame, frame.Rect, image.NewUniform(c), image.Point{}, draw.Src)
 		draw.Draw(frame, image.Rect(36, 0, 72, 40), image.NewUniform(color.Gray{128}), image.Point{}, draw.Src)
-		clip.Frames = append(clip.Frames, frame)
+		video.Frames = append(video.Frames, frame)
 	}
-	clip.FPS, clip.Audio = 23.976, &Audio{Rate: 48000, Channels: 2}
+	video.FPS, video.Audio = 23.976, &Audio{Rate: 48000, Channels: 2}
 	for i := range 10000 {
 		left = append(left, float32(0.5*math.Sin(float64(i)/10)))
-		clip.Audio.Samples = append(clip.Audio.Samples, left[i], 0)
+		video.Audio.Samples = append(video.Audio.Samples, left[i], 0)
 	}
-	return clip, left
+	return video, left
 }
 
-func save(ctx context.Context, path string, clip wholeClip) error {
+func save(ctx context.Context, path string, video testVideoData) error {
 	output, err := ParseOutput(path)
 	if err != nil {
 		return err
 	}
-	return output.Save(ctx, VideoOf(clip.Frames, clip.FPS, clip.Audio))
+	return output.Save(ctx, VideoOf(video.Frames, video.FPS, video.Audio))
 }
 
 func filesIn(t *testing.T, folder string) (names []string) {
@@ -61,42 +61,42 @@ func filesIn(t *testing.T, folder string) (names []string) {
 
 func TestMP4PlaysBackInFFmpeg(t *testing.T) {
 	ffmpeg := testenv.Program(t, "ffmpeg")
-	clip, left := testClip()
+	video, left := testVideo()
 	for _, c := range []struct {
 		name, path string
-		soundLimit float64
+		audioLimit float64
 	}{{"compressed", os.Getenv("PATH"), 0.1}, {"without ffmpeg", "", 1e-4}} {
 		t.Setenv("PATH", c.path)
 		t.Chdir(t.TempDir())
-		const name = "-a: 'clip' 100%d.MP4"
-		if err := save(t.Context(), name, clip); err != nil || !slices.Equal(filesIn(t, "."), []string{name}) {
+		const name = "-a: 'video' 100%d.MP4"
+		if err := save(t.Context(), name, video); err != nil || !slices.Equal(filesIn(t, "."), []string{name}) {
 			t.Fatal(err, filesIn(t, "."))
 		}
-		pixels, sound := testenv.DecodeMedia(t, ffmpeg, name)
-		if len(pixels) != len(colours)*72*40*3 || len(sound) < len(left) {
-			t.Fatalf("%s: %d bytes of frames and %d samples", c.name, len(pixels), len(sound))
+		pixels, audio := testenv.DecodeMedia(t, ffmpeg, name)
+		if len(pixels) != len(colors)*72*40*3 || len(audio) < len(left) {
+			t.Fatalf("%s: %d bytes of frames and %d samples", c.name, len(pixels), len(audio))
 		}
-		for i, want := range colours {
+		for i, want := range colors {
 			at := ((i*40+39)*72 + 10) * 3
 			got := slices.Concat(pixels[at:][:3], pixels[at+61*3:][:3])
 			if !slices.EqualFunc(got, []byte{want.R, want.G, want.B, 128, 128, 128}, func(a, b byte) bool { return max(a, b)-min(a, b) <= 4 }) {
-				t.Errorf("%s: frame %d has %v, not %v and grey", c.name, i, got, want)
+				t.Errorf("%s: frame %d has %v, not %v and gray", c.name, i, got, want)
 			}
 		}
-		testgraph.Near(t, c.name+" sound", sound[:len(left)], left, c.soundLimit)
+		testgraph.Near(t, c.name+" audio", audio[:len(left)], left, c.audioLimit)
 	}
 }
 
-func TestSequenceWithSoundBesideIt(t *testing.T) {
-	clip, _ := testClip()
-	clip.Frames, clip.Audio.Samples = clip.Frames[:2], []float32{0.5, -2}
+func TestSequenceWithAudioBesideIt(t *testing.T) {
+	video, _ := testVideo()
+	video.Frames, video.Audio.Samples = video.Frames[:2], []float32{0.5, -2}
 	for pattern, want := range map[string][]string{
 		"frame_%04d.png": {"frame.wav", "frame_0000.png", "frame_0001.png"},
 		"%d.JPG":         {"0.JPG", "1.JPG", "sound.wav"},
 		"5%%_%02d.jpeg":  {"5%.wav", "5%_00.jpeg", "5%_01.jpeg"},
 	} {
 		folder := filepath.Join(t.TempDir(), "new", "folder")
-		if err := save(t.Context(), filepath.Join(folder, pattern), clip); err != nil || !slices.Equal(filesIn(t, folder), want) {
+		if err := save(t.Context(), filepath.Join(folder, pattern), video); err != nil || !slices.Equal(filesIn(t, folder), want) {
 			t.Fatal(err, filesIn(t, folder))
 		}
 		for _, name := range want {
@@ -107,7 +107,7 @@ func TestSequenceWithSoundBesideIt(t *testing.T) {
 				if string(data) != wav {
 					t.Errorf("%s is %q", name, data)
 				}
-			} else if picture, _, err := image.Decode(bytes.NewReader(data)); err != nil || picture.Bounds().Dx() != 72 {
+			} else if img, _, err := image.Decode(bytes.NewReader(data)); err != nil || img.Bounds().Dx() != 72 {
 				t.Errorf("%s: %v", name, err)
 			}
 		}
@@ -119,13 +119,13 @@ func TestImpossibleOutputsAreRefused(t *testing.T) {
 	if err := errors.Join(os.Mkdir("folder.mp4", 0o755), os.WriteFile("file", nil, 0o644)); err != nil {
 		t.Fatal(err)
 	}
-	clip, _ := testClip()
-	clip.Audio = nil
+	video, _ := testVideo()
+	video.Audio = nil
 	for path, want := range map[string]string{
-		"clip.mov": "end the name with", "one.png": "cannot hold 5 frames", "sound.wav": "no sound",
+		"clip.mov": "end the name with", "one.png": "cannot hold 5 frames", "sound.wav": "no audio",
 		"folder.mp4": "not an ordinary file", "file/clip.mp4": "choose another",
 	} {
-		if err := save(t.Context(), path, clip); err == nil || !strings.Contains(err.Error(), want) {
+		if err := save(t.Context(), path, video); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v", path, err)
 		}
 	}
@@ -145,8 +145,8 @@ func TestFailedEncodingKeepsTheOldFile(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Setenv("PATH", tools)
-	clip, _ := testClip()
-	err := save(t.Context(), path, clip)
+	video, _ := testVideo()
+	err := save(t.Context(), path, video)
 	if old, _ := os.ReadFile(path); err == nil || !strings.Contains(err.Error(), "no space left") || string(old) != "old" || len(filesIn(t, folder)) != 1 {
 		t.Errorf("got %v, and the folder holds %q", err, filesIn(t, folder))
 	}

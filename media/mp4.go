@@ -16,10 +16,10 @@ import (
 	"github.com/mewkiz/flac/meta"
 )
 
-// maxRawBytes leaves room for the sound under the 32-bit offsets of the MP4 writer.
+// maxRawBytes leaves room for the audio under the 32-bit offsets of the MP4 writer.
 const maxRawBytes = 4_000_000_000
 
-// timeBase gives a frame rate as ticks in a second and in a frame. 23.976 and its kin mean 24000/1001.
+// timeBase returns a frame rate as ticks per second and ticks per frame. NTSC rates such as 23.976 mean 24000/1001.
 func timeBase(fps float64) (second, frame int) {
 	if ntsc := math.Round(fps*1.001) * 1000; math.Abs(ntsc/1001-fps) < 0.0005 {
 		return int(ntsc), 1001
@@ -27,39 +27,39 @@ func timeBase(fps float64) (second, frame int) {
 	return int(math.Round(fps * 1000)), 1000
 }
 
-// writeRawMP4 needs no codec: it stores the pictures as uncompressed H.264, and the sound as FLAC.
-func writeRawMP4(ctx context.Context, file *os.File, clip Video) error {
-	size := clip.Size
-	ticks, frameTicks := timeBase(clip.FPS)
-	video := &pmp4.Track{ID: 1, TimeScale: uint32(ticks), Codec: &codecs.H264{SPS: sequenceParameters(size), PPS: pictureParameters()}}
-	for i := range clip.Frames {
-		video.Samples = append(video.Samples, &pmp4.Sample{
+// writeRawMP4 needs no codec: it stores the frames as uncompressed H.264, and the audio as FLAC.
+func writeRawMP4(ctx context.Context, file *os.File, video Video) error {
+	size := video.Size
+	ticks, frameTicks := timeBase(video.FPS)
+	videoTrack := &pmp4.Track{ID: 1, TimeScale: uint32(ticks), Codec: &codecs.H264{SPS: spsNAL(size), PPS: ppsNAL()}}
+	for i := range video.Frames {
+		videoTrack.Samples = append(videoTrack.Samples, &pmp4.Sample{
 			Duration: uint32(frameTicks), PayloadSize: uint32(rawFrameBytes(size.X, size.Y)),
 			GetPayload: func() ([]byte, error) {
-				picture, err := clip.Next()
+				img, err := video.Next()
 				if err != nil {
 					return nil, err
 				}
-				return rawFrame(toYUV(picture), size, i), ctx.Err()
+				return rawFrame(toYUV(img), size, i), ctx.Err()
 			},
 		})
 	}
-	movie := pmp4.Presentation{Tracks: []*pmp4.Track{video}}
-	if clip.Audio != nil {
-		sound, err := flacTrack(clip.Audio.within(mp4Channels))
+	movie := pmp4.Presentation{Tracks: []*pmp4.Track{videoTrack}}
+	if video.Audio != nil {
+		audio, err := flacTrack(video.Audio.withMaxChannels(mp4Channels))
 		if err != nil {
 			return err
 		}
-		movie.Tracks = append(movie.Tracks, sound)
+		movie.Tracks = append(movie.Tracks, audio)
 	}
 	w := bufio.NewWriterSize(file, 1<<20)
-	if err := cmp.Or(movie.Marshal(w), w.Flush()); err != nil || clip.Parameters == "" {
+	if err := cmp.Or(movie.Marshal(w), w.Flush()); err != nil || video.Parameters == "" {
 		return err
 	}
 	// A longer movie box would move the samples that it points at. So the one with the comment goes at the end,
 	// and the first becomes free space.
 	first := find(mp4Boxes(writtenTo(file)), "moov")
-	if _, err := file.Write(mp4Box("moov", peek(first, 0, first.Size()), mp4UserData(clip.Parameters))); err != nil {
+	if _, err := file.Write(mp4Box("moov", peek(first, 0, first.Size()), mp4UserData(video.Parameters))); err != nil {
 		return err
 	}
 	return overwrite(file, first, -4, "free")
@@ -67,12 +67,13 @@ func writeRawMP4(ctx context.Context, file *os.File, clip Video) error {
 
 const mp4Channels = 8 // the most that AAC and FLAC take
 
-func flacTrack(sound *Audio) (*pmp4.Track, error) {
+func flacTrack(audio *Audio) (*pmp4.Track, error) {
 	const blockSize, bits = 4096, 16
-	if sound.Rate > math.MaxUint16 { // which neither the track's header nor a block's can always state
-		sound = sound.Resampled(48000)
+	if audio.Rate > math.MaxUint16 { // which neither the track's header nor a block's can always state
+		audio = audio.Resampled(48000)
 	}
-	pcm, channels, rate := sound.pcm16(), sound.Channels, uint32(sound.Rate)
+	pcm := audio.pcm16()
+	channels, rate := audio.Channels, uint32(audio.Rate)
 	length := len(pcm) / channels
 	var stream bytes.Buffer
 	encoder, err := flac.NewEncoder(&stream, &meta.StreamInfo{

@@ -19,8 +19,8 @@ func FuzzOutputNames(f *testing.F) {
 				t.Errorf("%q gives %q and %q", path, first, second)
 			}
 		}
-		if sound := o.AudioName(); filepath.Ext(sound) != ".wav" {
-			t.Errorf("%q has its sound in %q", path, sound)
+		if audio := o.AudioName(); filepath.Ext(audio) != ".wav" {
+			t.Errorf("%q has its audio in %q", path, audio)
 		}
 	})
 }

@@ -30,12 +30,12 @@ func eachOutput(t *testing.T, names string, check func(t *testing.T, path string
 			if !plain {
 				testenv.Program(t, "ffmpeg")
 			}
-			check(t, path, func(clip Video) {
+			check(t, path, func(video Video) {
 				if plain {
 					defer t.Setenv("PATH", os.Getenv("PATH"))
 					t.Setenv("PATH", "")
 				}
-				if err := testenv.Must(ParseOutput(path))(t).Save(t.Context(), clip); err != nil {
+				if err := testenv.Must(ParseOutput(path))(t).Save(t.Context(), video); err != nil {
 					t.Fatal(err)
 				}
 			})
@@ -45,12 +45,12 @@ func eachOutput(t *testing.T, names string, check func(t *testing.T, path string
 
 func run(t *testing.T, program string, args ...string) []byte {
 	t.Helper()
-	var said strings.Builder
+	var log strings.Builder
 	command := exec.Command(testenv.Program(t, program), append([]string{"-v", "error"}, args...)...)
-	command.Stderr = &said
+	command.Stderr = &log
 	output, err := command.Output()
-	if err != nil || said.Len() > 0 {
-		t.Fatalf("%s: %v: %s", program, err, &said)
+	if err != nil || log.Len() > 0 {
+		t.Fatalf("%s: %v: %s", program, err, &log)
 	}
 	return output
 }
@@ -61,18 +61,18 @@ func filled(c color.Color) image.Image {
 	return m
 }
 
-// flashAndClick is dark and silent but for one red frame, and a millisecond of sound at its start.
+// flashAndClick is dark and silent but for one red frame, and a millisecond of audio at its start.
 func flashAndClick(frames, flash int, fps float64, rate, channels int) Video {
-	pictures := make([]image.Image, frames)
-	for i := range pictures {
-		pictures[i] = filled(color.Gray{uint8(10 + i%2*20)})
+	images := make([]image.Image, frames)
+	for i := range images {
+		images[i] = filled(color.Gray{uint8(10 + i%2*20)})
 	}
-	pictures[flash] = filled(colours[1])
-	sound := &Audio{Rate: rate, Channels: channels, Samples: make([]float32, int(float64(frames)/fps*float64(rate))*channels)}
+	images[flash] = filled(colors[1])
+	audio := &Audio{Rate: rate, Channels: channels, Samples: make([]float32, int(float64(frames)/fps*float64(rate))*channels)}
 	for i := range rate / 1000 * channels {
-		sound.Samples[int(float64(flash)/fps*float64(rate))*channels+i] = 0.9
+		audio.Samples[int(float64(flash)/fps*float64(rate))*channels+i] = 0.9
 	}
-	return VideoOf(pictures, fps, sound)
+	return VideoOf(images, fps, audio)
 }
 
 // clickAt is in seconds.
@@ -91,7 +91,7 @@ func flashAt(t *testing.T, path string) float64 {
 		milliseconds := 0
 		for name, frame := range riffChunks(after(spanOf(testenv.Must(os.ReadFile(path))(t)), 12)) {
 			if name == "ANMF" {
-				if isRed(testenv.Must(decodePicture(spanOf(riffChunk("RIFF", []byte("WEBP"), stored(after(frame, 16))))))(t).At(3, 3)) {
+				if isRed(testenv.Must(decodeImage(spanOf(riffChunk("RIFF", []byte("WEBP"), stored(after(frame, 16))))))(t).At(3, 3)) {
 					return float64(milliseconds) / 1000
 				}
 				milliseconds += int(le.Uint16(peek(frame, 12, 2)))
@@ -116,11 +116,11 @@ func TestFlashAndClickStayTogether(t *testing.T) {
 		}{{16, 8000, 1}, {24, 44101, 6}, {25, 96001, 2}, {23.976, 11025, 9}} {
 			const flash = 30
 			write(flashAndClick(33, flash, c.fps, c.rate, c.channels))
-			soundPath := path
-			if output := testenv.Must(ParseOutput(path))(t); output.soundBeside() {
-				soundPath = output.AudioName()
+			audioPath := path
+			if output := testenv.Must(ParseOutput(path))(t); output.audioBeside() {
+				audioPath = output.AudioName()
 			}
-			inputs, outputs := []string{"-y", "-copyts", "-i", soundPath}, words("-map 0:a -af pan=mono|c0=c0,aresample=8000:async=1:first_pts=0 -f f32le -")
+			inputs, outputs := []string{"-y", "-copyts", "-i", audioPath}, words("-map 0:a -af pan=mono|c0=c0,aresample=8000:async=1:first_pts=0 -f f32le -")
 			if filepath.Ext(path) != ".webp" {
 				inputs = append(inputs, "-i", path)
 				outputs = append(outputs, words("-map 1:v -vf scale=2:2:flags=accurate_rnd+full_chroma_int,format=rgba,fps=400:start_time=0 -f rawvideo")...)
@@ -137,29 +137,29 @@ func TestFlashAndClickStayTogether(t *testing.T) {
 
 const everyOutput = "plain.png plain.jpg plain.wav plain.avi plain.mp4 a.mp4 a.webm a.gif a.webp still.webp"
 
-func clipFor(path, parameters string) Video {
+func videoFor(path, parameters string) Video {
 	frames := 2
 	if strings.HasSuffix(path, "g") || strings.HasSuffix(path, "still.webp") {
 		frames = 1
 	}
-	clip := flashAndClick(frames, 0, 24, 8000, 1)
-	clip.Parameters = parameters
-	return clip
+	video := flashAndClick(frames, 0, 24, 8000, 1)
+	video.Parameters = parameters
+	return video
 }
 
 func TestParametersComeBack(t *testing.T) {
 	longest := strings.Repeat("🙂a\nb\x00", maxParameters/8)
 	eachOutput(t, everyOutput, func(t *testing.T, path string, write func(Video)) {
-		for given, want := range map[string]string{"": "", "Ã© \x00": "Ã© \x00", longest + "more": longest} {
+		for input, want := range map[string]string{"": "", "Ã© \x00": "Ã© \x00", longest + "more": longest} {
 			if filepath.Ext(path) == ".jpg" && want == longest {
 				want = strings.Repeat("🙂a\nb\x00", 5455) + "🙂a\nb" // 65,470 bytes of UTF-16
 			}
-			write(clipFor(path, given))
+			write(videoFor(path, input))
 			if got := testenv.Must(ReadParameters(path))(t); got != want {
 				t.Errorf("%d bytes %.20q came back as %d bytes %.20q", len(want), want, len(got), got)
 			}
-			if m, err := ReadPicture(path); strings.Contains(".png .jpg .gif .webp", filepath.Ext(path)) && (err != nil || !isRed(m.At(3, 3))) {
-				t.Errorf("with %d bytes the picture is spoilt: %v", len(given), err)
+			if m, err := ReadImage(path); strings.Contains(".png .jpg .gif .webp", filepath.Ext(path)) && (err != nil || !isRed(m.At(3, 3))) {
+				t.Errorf("with %d bytes the image is spoiled: %v", len(input), err)
 			}
 		}
 	})
@@ -167,7 +167,7 @@ func TestParametersComeBack(t *testing.T) {
 
 func TestFFprobeSeesTheParameters(t *testing.T) {
 	eachOutput(t, "plain.wav plain.avi plain.mp4 a.mp4 a.webm a.gif", func(t *testing.T, path string, write func(Video)) {
-		write(clipFor(path, awkwardText))
+		write(videoFor(path, awkwardText))
 		var seen struct {
 			Format struct{ Tags struct{ Comment string } }
 		}
@@ -179,8 +179,8 @@ func TestFFprobeSeesTheParameters(t *testing.T) {
 
 func TestAMissingFrameLeavesNoFile(t *testing.T) {
 	eachOutput(t, "plain.avi a.webm a.gif", func(t *testing.T, path string, _ func(Video)) {
-		clip := VideoOf([]image.Image{filled(color.White), image.NewGray(image.Rect(0, 0, 2, 2))}, 24, clipFor(path, "").Audio)
-		wantError(t, testenv.Must(ParseOutput(path))(t).Save(t.Context(), clip), "frame 1 has another size")
+		video := VideoOf([]image.Image{filled(color.White), image.NewGray(image.Rect(0, 0, 2, 2))}, 24, videoFor(path, "").Audio)
+		wantError(t, testenv.Must(ParseOutput(path))(t).Save(t.Context(), video), "frame 1 has another size")
 		if names := filesIn(t, filepath.Dir(path)); names != nil {
 			t.Error(names)
 		}
@@ -190,7 +190,7 @@ func TestAMissingFrameLeavesNoFile(t *testing.T) {
 func TestPNGTextFollowsTheHeader(t *testing.T) {
 	eachOutput(t, "plain.png", func(t *testing.T, path string, write func(Video)) {
 		for text, want := range map[string]string{"café": "\x0ftEXtparameters\x00caf\xe9", "雨": "\x12iTXtparameters\x00\x00\x00\x00\x00雨"} {
-			write(clipFor(path, text))
+			write(videoFor(path, text))
 			if data := testenv.Must(os.ReadFile(path))(t); !strings.HasPrefix(string(data[36:]), want) {
 				t.Errorf("%q is stored as %.40q", text, data[36:])
 			}

@@ -17,13 +17,13 @@ import (
 	"unicode/utf8"
 )
 
-// Where each format keeps a clip's Parameters. Files once written must stay readable, so a place may be added but
-// never dropped. The functions that write give nothing for no text.
+// This file reads and writes a Video's Parameters in each format. Files once written must stay readable, so a location
+// may be added but never dropped. The functions that write return nil for an empty text.
 
 const maxParameters = 3 << 20 // bytes
 
 // ErrNotMedia is wrapped by ReadParameters' error for a file of another kind.
-var ErrNotMedia = errors.New("it is not a picture, a clip or a sound")
+var ErrNotMedia = errors.New("it is not an image, video or audio file")
 
 // ReadParameters gives the text that Save, sd-cli or AUTOMATIC1111 stored in a file, or "" if there is none.
 func ReadParameters(path string) (string, error) { return withFile(path, readParameters) }
@@ -50,10 +50,10 @@ func readParameters(file span) (string, error) {
 	return "", nil
 }
 
-// stored reads a part, with room for the text as UTF-16 and for what goes before it.
+// stored reads a metadata field, up to the longest text as UTF-16 plus a header.
 func stored(s span) []byte { return peek(s, 0, 2*maxParameters+1024) }
 
-// toText takes what is not UTF-8 for Latin-1. PNG prescribes the second, and sd-cli writes the first.
+// toText decodes UTF-8, or else Latin-1. PNG prescribes the second, and sd-cli writes the first.
 func toText(data []byte) string {
 	if utf8.Valid(data) {
 		return string(data)
@@ -61,7 +61,7 @@ func toText(data []byte) string {
 	return fromLatin1(data)
 }
 
-// shortened is valid UTF-8 of at most that many bytes.
+// shortened returns the text as valid UTF-8 of at most that many bytes.
 func shortened(text string, bytes int) string {
 	text = strings.ToValidUTF8(text, "\ufffd")
 	return strings.ToValidUTF8(text[:min(len(text), bytes)], "")
@@ -80,7 +80,8 @@ func pngText(text string) []byte {
 	if toText(chunk[4+len(keyword):]) != text { // it is not Latin-1, or would be taken for UTF-8
 		chunk = []byte("iTXt" + keyword + "\x00\x00\x00\x00" + text) // not compressed, no language, no translated keyword
 	}
-	return be.AppendUint32(append(be.AppendUint32(nil, uint32(len(chunk)-4)), chunk...), crc32.ChecksumIEEE(chunk))
+	length := be.AppendUint32(nil, uint32(len(chunk)-4))
+	return be.AppendUint32(append(length, chunk...), crc32.ChecksumIEEE(chunk))
 }
 
 func pngParameters(file span) string {
@@ -88,13 +89,15 @@ func pngParameters(file span) string {
 		if name != "tEXt" && name != "zTXt" && name != "iTXt" || !hasAt(chunk, 0, keyword) {
 			continue
 		}
-		data, compressed := stored(after(chunk, int64(len(keyword)))), name == "zTXt"
+		data := stored(after(chunk, int64(len(keyword))))
+		compressed := name == "zTXt"
 		switch {
 		case name == "zTXt" && len(data) > 0:
 			data = data[1:]
 		case name == "iTXt" && len(data) > 2:
 			fields := bytes.SplitN(data[2:], []byte{0}, 3)
-			data, compressed = fields[len(fields)-1], data[0] != 0
+			compressed = data[0] != 0
+			data = fields[len(fields)-1]
 		}
 		if compressed {
 			r, err := zlib.NewReader(bytes.NewReader(data))
@@ -116,7 +119,8 @@ const unicodeComment = "UNICODE\x00"
 func exifWithComment(text string, limit int) []byte {
 	comment := []byte(unicodeComment)
 	for _, r := range text {
-		if limit -= 2 * utf16.RuneLen(r); limit < 0 {
+		limit -= 2 * utf16.RuneLen(r)
+		if limit < 0 {
 			break
 		}
 		for _, unit := range utf16.AppendRune(nil, r) {
@@ -125,10 +129,14 @@ func exifWithComment(text string, limit int) []byte {
 	}
 	const typeLong, typeUndefined, directoryBytes = 4, 7, 18
 	exif := []byte("MM\x00*\x00\x00\x00\x08")
-	for _, entry := range [][3]int{{tagExif, typeLong, 1}, {tagUserComment, typeUndefined, len(comment)}} {
+	for _, entry := range []struct{ tag, kind, count int }{{tagExif, typeLong, 1}, {tagUserComment, typeUndefined, len(comment)}} {
 		next := len(exif) + directoryBytes // each directory has one entry, which points just past it
-		exif = be.AppendUint16(be.AppendUint16(be.AppendUint16(exif, 1), uint16(entry[0])), uint16(entry[1]))
-		exif = append(be.AppendUint32(be.AppendUint32(exif, uint32(entry[2])), uint32(next)), 0, 0, 0, 0)
+		exif = be.AppendUint16(exif, 1)
+		exif = be.AppendUint16(exif, uint16(entry.tag))
+		exif = be.AppendUint16(exif, uint16(entry.kind))
+		exif = be.AppendUint32(exif, uint32(entry.count))
+		exif = be.AppendUint32(exif, uint32(next))
+		exif = be.AppendUint32(exif, 0) // no directory follows in the chain
 	}
 	return append(exif, comment...)
 }
@@ -187,7 +195,7 @@ func xmpParameters(xmp span) string {
 	return ""
 }
 
-// gifHeaderLength counts the global palette.
+// gifHeaderLength returns the length of the header, with the global palette.
 func gifHeaderLength(file span) int64 {
 	if flags := peek(file, 10, 1); len(flags) == 1 && flags[0]&0x80 != 0 {
 		return 13 + 6<<(flags[0]&7)
@@ -199,13 +207,13 @@ const gifExtension, gifCommentLabel = 0x21, 0xfe
 
 func gifCommentBlock(text string) []byte {
 	block := []byte{gifExtension, gifCommentLabel}
-	for piece := range slices.Chunk([]byte(text), 255) {
-		block = append(append(block, byte(len(piece))), piece...)
+	for chunk := range slices.Chunk([]byte(text), 255) {
+		block = append(append(block, byte(len(chunk))), chunk...)
 	}
 	return append(block, 0)
 }
 
-// gifComment is the first that comes before the first frame.
+// gifComment returns the first comment before the first frame.
 func gifComment(file span) string {
 	r := bufio.NewReader(cut(file, gifHeaderLength(file), 2*maxParameters))
 	for {
@@ -249,7 +257,8 @@ func mp4UserData(comment string) []byte {
 
 func mp4Comment(s span) span {
 	for _, name := range []string{"moov", "udta", "meta", "ilst", "\xa9cmt", "data"} {
-		if s = find(mp4Boxes(s), name); name == "meta" {
+		s = find(mp4Boxes(s), name)
+		if name == "meta" {
 			s = after(s, 4) // its version and flags
 		}
 	}

@@ -13,8 +13,9 @@ import (
 	"slices"
 )
 
-// Files are walked part by part, so that only the wanted parts are read. A walk ends where the file is damaged.
+// Containers are walked chunk by chunk, so that only the wanted chunks are read. A walk ends where the file is damaged.
 
+// span is a range of bytes in a file.
 type span = *io.SectionReader
 
 var be, le = binary.BigEndian, binary.LittleEndian
@@ -44,7 +45,7 @@ func withFile[T any](path string, read func(span) (T, error)) (result T, err err
 	return read(io.NewSectionReader(file, 0, info.Size()))
 }
 
-// cut is as much of a range as exists.
+// cut returns a range of s, clamped to its size.
 func cut(s span, offset, length int64) span {
 	outer, base, size := s.Outer()
 	offset = min(max(offset, 0), size)
@@ -53,7 +54,7 @@ func cut(s span, offset, length int64) span {
 
 func after(s span, offset int64) span { return cut(s, offset, s.Size()) }
 
-// peek reads as much of a range as exists.
+// peek reads a range of s, clamped to its size.
 func peek(s span, offset, length int64) []byte {
 	s = cut(s, offset, length)
 	data := make([]byte, s.Size())
@@ -65,15 +66,19 @@ func hasAt(s span, offset int64, text string) bool {
 	return string(peek(s, offset, int64(len(text)))) == text
 }
 
-// walk gives names and contents. header decodes the 16 bytes at a part's start, with zeros for those past the end,
-// into the lengths of what comes before the content, of the content and of what follows it. 0 before it ends the walk.
+// walk iterates over the names and contents of a container's chunks. header gets the first 16 bytes of a chunk, padded
+// with zeros. It returns the name and the lengths of the header, the content and the trailer. A header length of 0 ends
+// the walk.
 func walk(s span, header func([]byte) (name string, before, length, behind int64)) iter.Seq2[string, span] {
 	return func(yield func(string, span) bool) {
 		for at := int64(0); at < s.Size(); {
 			var start [16]byte
 			n := copy(start[:], peek(s, at, 16))
 			name, before, length, behind := header(start[:])
-			if before == 0 || before > int64(n) || length < 0 || !yield(name, cut(s, at+before, length)) {
+			if before == 0 || before > int64(n) || length < 0 {
+				return
+			}
+			if !yield(name, cut(s, at+before, length)) {
 				return
 			}
 			at += before + min(length, s.Size()) + behind
@@ -115,7 +120,9 @@ func riffChunks(list span) iter.Seq2[string, span] {
 
 func mp4Boxes(s span) iter.Seq2[string, span] {
 	return walk(s, func(h []byte) (string, int64, int64, int64) {
-		switch name, length := string(h[4:8]), int64(be.Uint32(h)); length {
+		name := string(h[4:8])
+		length := int64(be.Uint32(h))
+		switch length {
 		case 0: // to the end
 			return name, 8, math.MaxInt64, 0
 		case 1:
@@ -144,7 +151,7 @@ func ebmlElements(s span) iter.Seq2[string, span] {
 	})
 }
 
-// find gives the first part of that name, or an empty one.
+// find returns the content of the first chunk of that name, or an empty span.
 func find(parts iter.Seq2[string, span], name string) span {
 	for found, content := range parts {
 		if found == name {
@@ -164,7 +171,7 @@ func mp4Box(name string, contents ...[]byte) []byte {
 	return slices.Concat(be.AppendUint32(nil, uint32(8+len(content))), []byte(name), content)
 }
 
-// writtenTo is all that a file holds so far, or nothing if that cannot be told.
+// writtenTo returns all that a file holds so far, or an empty span if its size is unknown.
 func writtenTo(file *os.File) span {
 	size, _ := file.Seek(0, io.SeekEnd)
 	return io.NewSectionReader(file, 0, size)

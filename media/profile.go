@@ -10,7 +10,8 @@ import (
 
 const maxProfileBytes = 16 << 20 // the largest press profiles have a few MiB
 
-// colorTransformOf finds how an image's file describes its colors. m is the file's pixels, as stored.
+// colorTransformOf returns the transform to sRGB that an image file's color metadata asks for. m is its pixels, as
+// stored.
 func colorTransformOf(file span, format string, m image.Image) (colorTransform, error) {
 	var profile []byte
 	switch format {
@@ -19,7 +20,8 @@ func colorTransformOf(file span, format string, m image.Image) (colorTransform, 
 			return cicp{code[0], code[1]}.toSRGB()
 		}
 		var err error
-		if profile, err = pngProfile(file); err != nil {
+		profile, err = pngProfile(file)
+		if err != nil {
 			return nil, errColorProfile
 		}
 	case "JPEG":
@@ -36,7 +38,7 @@ func colorTransformOf(file span, format string, m image.Image) (colorTransform, 
 	if len(profile) > 0 {
 		return iccToSRGB(profile, m)
 	}
-	if _, inks := m.(*image.CMYK); !inks && isAdobeRGB(exifOf(file, format)) {
+	if _, isCMYK := m.(*image.CMYK); !isCMYK && isAdobeRGB(exifOf(file, format)) {
 		return adobeRGBToSRGB(), nil
 	}
 	return nil, nil

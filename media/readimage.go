@@ -34,8 +34,8 @@ type imageHeader struct {
 func readImageHeader(file span) (imageHeader, error) {
 	const known = "PNG, JPEG, WebP, AVIF, HEIC, BMP, TIFF or GIF"
 	h := imageHeader{format: formatOf(file)}
-	if file.Size() > maxPictureBytes {
-		return h, errors.New("the picture's file is over 1 GiB; scale it down")
+	if file.Size() > maxImageBytes {
+		return h, errors.New("the image's file is over 1 GiB; scale it down")
 	}
 	switch h.format {
 	case "AVIF", "HEIC":
@@ -43,13 +43,16 @@ func readImageHeader(file span) (imageHeader, error) {
 		if err != nil {
 			return h, h.explain(err)
 		}
-		h.heif, h.size, h.orientation, h.decodeBytes = heif, heif.crop.Size(), heif.orientation, heif.decodeBytes()
+		h.heif = heif
+		h.size = heif.crop.Size()
+		h.orientation = heif.orientation
+		h.decodeBytes = heif.decodeBytes()
 		return h, nil
 	case "PNG", "JPEG", "WebP", "BMP", "TIFF", "GIF":
 	case "":
-		return h, errors.New("it is not a picture in " + known)
+		return h, errors.New("it is not an image in " + known)
 	default:
-		return h, fmt.Errorf("%s files are not read as pictures; convert it to %s", h.format, known)
+		return h, fmt.Errorf("%s files are not read as images; convert it to %s", h.format, known)
 	}
 	config, err := imageConfig(file, h.format)
 	if err == nil {
@@ -80,7 +83,8 @@ func jpegPixelBytes(file span) float64 {
 		for component := range slices.Chunk(peek(segment, 6, 12), 3) {
 			if len(component) == 3 {
 				own := int(component[1]>>4) * int(component[1]&15)
-				blocks, most = blocks+own, max(most, own)
+				blocks += own
+				most = max(most, own)
 			}
 		}
 		samples := float64(blocks) / float64(most)
@@ -92,7 +96,7 @@ func jpegPixelBytes(file span) float64 {
 	return 5 * 4
 }
 
-// explain words an error of a decoder.
+// explain turns a decoder's error into one that names a remedy.
 func (h imageHeader) explain(err error) error {
 	_, tooLarge := errors.AsType[sizeError](err)
 	switch {
@@ -117,7 +121,8 @@ func (r Reader) image(ctx context.Context, file span) (image.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Keeping the file instead of the pixels costs a second decoding, which must not be able to fail as ffmpeg can.
+	// A large image is kept compressed and decoded again on use. HEIF is not, because that second decoding must not
+	// fail, and ffmpeg can.
 	const smallImage = 4 << 20
 	pixelBytes := FootprintOf(stored).Held
 	if h.heif != nil || pixelBytes <= smallImage || int(file.Size()) > pixelBytes/2 {
@@ -141,7 +146,7 @@ func (r Reader) image(ctx context.Context, file span) (image.Image, error) {
 	return &compressedImage{bounds: bounds, fileBytes: len(data), pixelBytes: pixelBytes, decodeBytes: h.decodeBytes, decode: decode}, nil
 }
 
-// decode gives the pixels as they are stored, and what takes their colors to sRGB.
+// decode returns the pixels as they are stored, and the transform from their colors to sRGB.
 func (h imageHeader) decode(ctx context.Context, file span) (m image.Image, transform colorTransform, err error) {
 	switch h.format {
 	case "AVIF", "HEIC":

@@ -21,13 +21,13 @@ const maxSampleRate = 1 << 22
 
 var errNotPlainWAV = errors.New("it is not a WAV of integers or floats")
 
-// readWAV does not seek, and reads to the end where the length is that of a stream: 0 or more than there is.
+// readWAV does not seek. If the data chunk has a stream's length, 0 or more than there is, it reads to the end.
 func (r Reader) readWAV(from io.Reader, atMost time.Duration) (*Audio, error) {
 	header := make([]byte, 12)
 	if _, err := io.ReadFull(from, header); err != nil || formatOf(spanOf(header)) != "WAV" {
 		return nil, errNotPlainWAV
 	}
-	whole := le.Uint32(header[4:])
+	riffLength := le.Uint32(header[4:])
 	var format []byte
 	for at := int64(len(header)); ; {
 		_, err := io.ReadFull(from, header[:8])
@@ -36,14 +36,15 @@ func (r Reader) readWAV(from io.Reader, atMost time.Duration) (*Audio, error) {
 			copy(header, header[1:8])
 			_, err = io.ReadFull(from, header[7:8])
 		}
-		name, length := string(header[:4]), int64(le.Uint32(header[4:]))
+		name := string(header[:4])
+		length := int64(le.Uint32(header[4:]))
 		at += 8
 		switch {
 		case err != nil || name[0] == 0:
-			return nil, errors.New("this WAV is damaged: it ends before its sound")
+			return nil, errors.New("this WAV is damaged: it ends before its audio")
 		case name == "data":
-			// An empty sound differs from a stream in having chunks after it that the file's length counts.
-			if length == 0 && (int64(whole)+8 <= at || whole >= math.MaxInt32) || length == math.MaxUint32 {
+			// An empty data chunk is not a stream if the RIFF length counts further chunks after it.
+			if length == 0 && (int64(riffLength)+8 <= at || riffLength >= math.MaxInt32) || length == math.MaxUint32 {
 				length = math.MaxInt64
 			}
 			return r.readSamples(io.LimitReader(from, length), format, atMost)
@@ -65,18 +66,21 @@ func (r Reader) readSamples(from io.Reader, format []byte, atMost time.Duration)
 	if s.Channels < 1 || s.Rate < 1 || s.Rate > maxSampleRate {
 		return nil, fmt.Errorf("this WAV is damaged: it claims %d channels at %d Hz", s.Channels, s.Rate)
 	}
-	tag, instant, width := le.Uint16(format), int(le.Uint16(format[12:])), (int(le.Uint16(format[14:]))+7)/8
+	tag := le.Uint16(format)
+	frameBytes := int(le.Uint16(format[12:]))
+	width := (int(le.Uint16(format[14:])) + 7) / 8 // bytes of one sample
 	if tag == wavExtensible && len(format) == 40 {
-		s.Speakers, tag = le.Uint32(format[20:]), le.Uint16(format[24:])
+		s.Speakers = le.Uint32(format[20:])
+		tag = le.Uint16(format[24:])
 	}
 	sample := sampleDecoder(tag, width)
-	if sample == nil || instant != width*s.Channels {
+	if sample == nil || frameBytes != width*s.Channels {
 		return nil, errNotPlainWAV
 	}
-	instants := int64(math.Ceil(atMost.Seconds()*float64(s.Rate) - 1e-6))
-	buffer := make([]byte, instant*(1<<16/instant))
-	for instants > 0 {
-		n, err := io.ReadFull(from, buffer[:min(instants, int64(len(buffer)/instant))*int64(instant)])
+	framesLeft := int64(math.Ceil(atMost.Seconds()*float64(s.Rate) - 1e-6))
+	buffer := make([]byte, frameBytes*(1<<16/frameBytes))
+	for framesLeft > 0 {
+		n, err := io.ReadFull(from, buffer[:min(framesLeft, int64(len(buffer)/frameBytes))*int64(frameBytes)])
 		// Growing holds two copies for a moment.
 		if tooLong := r.check(2 * 4 * (len(s.Samples) + n/width)); tooLong != nil {
 			return nil, tooLong
@@ -86,7 +90,7 @@ func (r Reader) readSamples(from io.Reader, format []byte, atMost time.Duration)
 		if cap(s.Samples) > capacity {
 			reclaim(4 * capacity)
 		}
-		for at := 0; at < n-n%instant; at += width {
+		for at := 0; at < n-n%frameBytes; at += width {
 			v := sample(buffer[at:])
 			if math.IsNaN(float64(v - v)) {
 				return nil, errors.New("this WAV is damaged: a sample is not a finite number")
@@ -98,7 +102,7 @@ func (r Reader) readSamples(from io.Reader, format []byte, atMost time.Duration)
 		} else if err != nil {
 			return nil, err
 		}
-		instants -= int64(n / instant)
+		framesLeft -= int64(n / frameBytes)
 	}
 	return s, nil
 }
@@ -122,7 +126,7 @@ func sampleDecoder(tag uint16, width int) func([]byte) float32 {
 	return nil
 }
 
-// pack is little-endian. The values have fixed sizes.
+// pack encodes values of fixed sizes as little-endian.
 func pack(values ...any) (data []byte) {
 	for _, v := range values {
 		data, _ = binary.Append(data, le, v)
@@ -130,10 +134,10 @@ func pack(values ...any) (data []byte) {
 	return data
 }
 
-// waveFormat describes the sound as 16-bit integers.
+// waveFormat describes the audio as 16-bit integers.
 func (s *Audio) waveFormat() []byte {
-	instant := 2 * s.Channels
-	format := pack(uint16(wavIntegers), uint16(s.Channels), uint32(s.Rate), uint32(s.Rate*instant), uint16(instant), uint16(16))
+	frameBytes := 2 * s.Channels
+	format := pack(uint16(wavIntegers), uint16(s.Channels), uint32(s.Rate), uint32(s.Rate*frameBytes), uint16(frameBytes), uint16(16))
 	if s.Speakers == 0 || !s.NeedsDownmix() {
 		return format
 	}
@@ -143,6 +147,8 @@ func (s *Audio) waveFormat() []byte {
 }
 
 func (s *Audio) writeWAV(w io.Writer, comment string) error {
-	_, err := w.Write(riffChunk("RIFF", []byte("WAVE"), riffChunk("fmt ", s.waveFormat()), riffChunk("data", pack(s.pcm16())), riffInfo(comment)))
+	format := riffChunk("fmt ", s.waveFormat())
+	data := riffChunk("data", pack(s.pcm16()))
+	_, err := w.Write(riffChunk("RIFF", []byte("WAVE"), format, data, riffInfo(comment)))
 	return err
 }

@@ -23,7 +23,9 @@ func toYUV(frame image.Image) []byte {
 				pixel := rgba.Pix[(y+i>>1)*rgba.Stride+(x+i&1)*4:][:3]
 				r, g, b := int(pixel[0]), int(pixel[1]), int(pixel[2])
 				luma[(y+i>>1)*width+x+i&1] = byte(16 + (11966*r+40254*g+4064*b+1<<15)>>16)
-				red, green, blue = red+r, green+g, blue+b
+				red += r
+				green += g
+				blue += b
 			}
 			cb[(y*width/2+x)/2] = byte(128 + (-6596*red-22188*green+28784*blue+1<<17)>>18)
 			cr[(y*width/2+x)/2] = byte(128 + (28784*red-26145*green-2639*blue+1<<17)>>18)
@@ -49,7 +51,7 @@ func fromYCbCr(m *image.NYCbCrA, limitedRange bool) *image.NRGBA {
 	if limitedRange {
 		black, lumaGain, chromaGain = 16, 255.0/219, 255.0/224
 	}
-	// beside is a pixel in the second nearest chroma sample, where a sample covers two pixels.
+	// beside returns a pixel of the second nearest chroma sample, along an axis that is subsampled by 2.
 	beside := func(i, size int) int { return min(max(i+i%2*2-1, 0), size-1) }
 	toByte := func(v float32) byte { return byte(min(max(v+0.5, 0), 255)) }
 	out := image.NewNRGBA(m.Rect)
@@ -69,9 +71,13 @@ func fromYCbCr(m *image.NYCbCrA, limitedRange bool) *image.NRGBA {
 			chroma := func(p []byte) float32 {
 				return chromaGain * (float32(9*int(p[near+a])+3*int(p[near+b])+3*int(p[far+a])+int(p[far+b]))/16 - 128)
 			}
-			luma, cb, cr := lumaGain*(float32(m.Y[y*m.YStride+x])-black), chroma(m.Cb), chroma(m.Cr)
+			luma := lumaGain * (float32(m.Y[y*m.YStride+x]) - black)
+			cb, cr := chroma(m.Cb), chroma(m.Cr)
 			pixel := out.Pix[y*out.Stride+4*x:][:4]
-			pixel[0], pixel[1], pixel[2], pixel[3] = toByte(luma+1.402*cr), toByte(luma-0.344136*cb-0.714136*cr), toByte(luma+1.772*cb), 255
+			pixel[0] = toByte(luma + 1.402*cr)
+			pixel[1] = toByte(luma - 0.344136*cb - 0.714136*cr)
+			pixel[2] = toByte(luma + 1.772*cb)
+			pixel[3] = 255
 			if m.A != nil {
 				pixel[3] = m.A[y*m.AStride+x]
 			}

@@ -2,7 +2,7 @@ package nn
 
 import "github.com/reel/reel/ggml"
 
-// The layers here take one picture, [1, rows, columns, channels].
+// The layers here take one image, [1, rows, columns, channels].
 
 // Forward2D convolves with "same" padding. The kernel is 3x3 or 1x1, and a 1x1 kernel may be stored as a matrix.
 func (c *Conv) Forward2D(x *ggml.Tensor) *ggml.Tensor {

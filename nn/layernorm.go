@@ -8,7 +8,7 @@ type LayerNorm struct {
 	Bias   *ggml.Tensor `weight:"bias"`
 }
 
-// Forward normalises x [..., channels], with PyTorch's usual epsilon.
+// Forward normalizes x [..., channels], with PyTorch's usual epsilon.
 func (n *LayerNorm) Forward(x *ggml.Tensor) *ggml.Tensor {
 	return x.LayerNorm(1e-5).Mul(PerChannel(n.Weight, x)).Add(PerChannel(n.Bias, x))
 }

@@ -35,7 +35,7 @@ def over_white(picture: Image.Image) -> Image.Image:
 
 def pictures() -> None:
     """Each beside NAME.rgb: its width and height in a byte each, then the pixels that Pillow sees."""
-    folder = FOLDER / "pictures"
+    folder = FOLDER / "images"
     folder.mkdir(parents=True, exist_ok=True)
 
     def save(name: str, picture: Image.Image, orientation: int = 0, **options: Any) -> None:

@@ -12,12 +12,12 @@ import (
 	"github.com/reel/reel/ggml"
 )
 
-// ConvertedFrom is the key of the Name that a converted file first had, which may be all that tells its preset.
+// ConvertedFrom is the metadata key for a converted file's original Name, which may be the only hint at its preset.
 const ConvertedFrom = "reel.converted_from"
 
 // Conversion is the plan of a GGUF file that has a set's tensors, under the same names and with the same shapes.
 type Conversion struct {
-	// Converted counts the tensors that change to the wanted type, Requantised those of them that were quantised
+	// Converted counts the tensors that change to the wanted type, Requantized those of them that were quantized
 	// before, and Ragged the matrices that stay because their rows are not whole blocks.
 	Converted, Requantized, Ragged int
 
@@ -25,7 +25,7 @@ type Conversion struct {
 	entries []entry
 }
 
-// entry is one tensor on its way.
+// entry is one tensor to convert or copy.
 type entry struct {
 	name   string
 	shape  []int
@@ -34,7 +34,7 @@ type entry struct {
 
 	rawKind uint32 // unless 0, the data is copied as this GGUF type, and the rest does not apply
 	f64     bool   // the data is in F64, not in `from`
-	// exact is the type that loses nothing, which the tensor takes if `to` cannot hold its values.
+	// exact is a lossless type, which the tensor falls back to if `to` cannot hold its values.
 	from, to, exact ggml.Type
 	scaled          *ggml.Tensor // unless nil, the weight, which has a Quant
 }
@@ -59,7 +59,7 @@ var ggufFileTypes = map[ggml.Type]uint32{
 	ggml.F32: 0, ggml.F16: 1, ggml.Q4_0: 2, ggml.Q8_0: 7, ggml.Q4_K: 14, ggml.Q5_K: 16, ggml.Q6_K: 18, ggml.BF16: 32,
 }
 
-// NewConversion plans to store a set's inner matrices as a Storable type, and the rest exactly. The set comes from
+// NewConversion plans to store a set's inner matrices in the type to, and the rest exactly. The set comes from
 // Peek, and must stay open. Errors start with the set's path.
 func NewConversion(s *Set, to ggml.Type) (*Conversion, error) {
 	c := &Conversion{keys: s.ggufKeys()}
@@ -69,7 +69,8 @@ func NewConversion(s *Set, to ggml.Type) (*Conversion, error) {
 	inBlocks := slices.ContainsFunc(c.entries, func(e entry) bool { return numberedBlock.MatchString(e.name) })
 	for i := range c.entries {
 		e := &c.entries[i]
-		switch e.to = e.exact; {
+		e.to = e.exact
+		switch {
 		case e.rawKind != 0 || e.from == ggml.I32 || e.values() == 0:
 		case to != ggml.F32 && !isInnerMatrix(e.name, e.shape, inBlocks):
 		case to.Quantized() && e.shape[1]%to.BlockValues() != 0:
@@ -94,15 +95,15 @@ func NewConversion(s *Set, to ggml.Type) (*Conversion, error) {
 
 var (
 	numberedBlock = regexp.MustCompile(`^.*(?:block|blk|layer|refiner)s?[._]\d+\.`)
-	notAProduct   = regexp.MustCompile(`embed|embd|bias|table|lora`)
+	notAMatMul    = regexp.MustCompile(`embed|embd|bias|table|lora`)
 )
 
-// isInnerMatrix tells the matrices that hold most of a network's values, and bear rounding best. In a network that is
-// made of numbered blocks, what lies outside them is its first and last layers and its conditioning.
+// isInnerMatrix reports whether a tensor is one of the matmul weights that hold most of a network's values and tolerate
+// quantization best. In a network of numbered blocks, those outside them are its input, output and conditioning layers.
 func isInnerMatrix(name string, shape []int, inBlocks bool) bool {
 	block := numberedBlock.FindString(name)
 	return len(shape) == 2 && strings.HasSuffix(name, "weight") && (block != "") == inBlocks &&
-		!notAProduct.MatchString(name[len(block):])
+		!notAMatMul.MatchString(name[len(block):])
 }
 
 // rawKinds gives the GGUF types of the integers. It has no unsigned ones, but files use U8 only for strings of bytes.
@@ -132,7 +133,8 @@ func (c *Conversion) gather(s *Set) error {
 		e := entry{name: name, shape: t.Shape, data: t.Data, forget: t.Forget, from: t.Type, exact: t.Type}
 		switch {
 		case t.Quant != nil:
-			e.scaled, e.exact = t, ggml.F32
+			e.scaled = t
+			e.exact = ggml.F32
 		case !inGGUF(t.Type): // a float of 8 bits
 			e.exact = ggml.BF16
 		}

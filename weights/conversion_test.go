@@ -46,11 +46,11 @@ func floats(values []float32, shape ...int) Raw {
 func converted(t *testing.T, set *Set, to ggml.Type) (out *Set, unfit []string) {
 	file := testenv.Must(os.Create(filepath.Join(t.TempDir(), "out.gguf")))(t)
 	c, last := testenv.Must(NewConversion(set, to))(t), 0.0
-	unfit, err := c.Write(t.Context(), file, func(share float64) {
-		if !(share >= last && share < 1) {
-			t.Errorf("the share %v follows %v", share, last)
+	unfit, err := c.Write(t.Context(), file, func(fraction float64) {
+		if !(fraction >= last && fraction < 1) {
+			t.Errorf("the share %v follows %v", fraction, last)
 		}
-		last = share
+		last = fraction
 	})
 	if err := errors.Join(err, file.Close()); err != nil {
 		t.Fatal(err)

@@ -44,8 +44,8 @@ func (s *Set) Fingerprint() (string, error) {
 	return fmt.Sprintf("sampled:%x", hash.Sum(nil)), nil
 }
 
-// ShortHash is the eight digits by which AUTOMATIC1111 and Civitai (as "AutoV1") know a checkpoint without reading all
-// of it: of the SHA-256 of the 64 KiB after its first MiB. It is "" unless the set is one file that has those.
+// ShortHash returns the eight digits by which AUTOMATIC1111 and Civitai (as "AutoV1") identify a checkpoint: the start
+// of the SHA-256 of the 64 KiB after its first MiB. It is "" unless the set is one file of at least that size.
 func (s *Set) ShortHash() string {
 	const start, length = 1 << 20, 1 << 16
 	if len(s.mappings) != 1 {

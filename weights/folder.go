@@ -15,7 +15,7 @@ import (
 // PipelineIndex is the file that marks a diffusers folder, and names its sub-folders.
 const PipelineIndex = "model_index.json"
 
-// Components lists the sub-folders that a model_index.json names, less those that take no part in making a picture.
+// Components lists the subfolders that a model_index.json names, without those that generation does not need.
 func Components(index []byte) ([]string, error) {
 	if len(index) > MaxConfig {
 		return nil, overLimit("bytes", MaxConfig)
@@ -40,11 +40,11 @@ var (
 // IsShard reports whether a name is that of the weights, or of some of them, in a Hugging Face folder.
 func IsShard(name string) bool { return shardName.MatchString(name) }
 
-// Shards picks, among the names in one network's folder, the files of the first of the variants that is whole. The
-// plain variant is "". It is an error if a variant has some of its shards and none is whole.
+// Shards picks, among the names in one network's folder, the files of the first complete variant. The plain variant is
+// "". It is an error if a variant has some of its shards and none is complete.
 func Shards(names []string, variants ...string) (shards []string, err error) {
 	for _, variant := range variants {
-		byCount := map[int][]string{} // a folder that was saved twice may have a whole file beside shards
+		byCount := map[int][]string{} // a folder that was saved twice may have a single file beside shards
 		for _, name := range names {
 			if m := shardName.FindStringSubmatch(name); m != nil && strings.TrimPrefix(m[1]+m[3], ".") == variant {
 				count, _ := strconv.Atoi(m[2])
@@ -131,7 +131,13 @@ func (s *Set) addNetwork(folder, component string) error {
 	return s.addTexts(folder, component)
 }
 
-// addTexts leaves out what is too large, unless it is settings: a loader would take the usual ones without a word.
+func isRegularFileWithin(path string, maxBytes int) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Size() <= int64(maxBytes)
+}
+
+// addTexts reads a folder's configs and vocabularies into Meta. It skips a file that is too large, unless it is a
+// config: a loader would silently use its defaults, so that is an error.
 func (s *Set) addTexts(folder, component string) error {
 	entries, err := os.ReadDir(folder)
 	if err != nil {
@@ -142,18 +148,20 @@ func (s *Set) addTexts(folder, component string) error {
 		room -= len(s.Text(key))
 	}
 	for _, entry := range entries {
-		name, limit := entry.Name(), room
+		name := entry.Name()
+		limit := room
 		path := filepath.Join(folder, name)
 		if name == "config.json" || name == "scheduler_config.json" {
 			limit = MaxConfig
-		} else if info, err := os.Stat(path); !IsText(name) || err != nil || !info.Mode().IsRegular() || info.Size() > int64(room) {
+		} else if !IsText(name) || !isRegularFileWithin(path, room) {
 			continue
 		}
 		text, err := readSmall(path, limit)
 		if err != nil {
 			return err
 		}
-		s.Meta[strings.TrimPrefix(component+"/"+name, "/")], room = string(text), room-len(text)
+		s.Meta[strings.TrimPrefix(component+"/"+name, "/")] = string(text)
+		room -= len(text)
 	}
 	if config, ok := s.Meta["config.json"]; ok {
 		s.Meta["config"] = config

@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// foreignFormats has the quantizations that reel lacks, each with the last name of a tensor that only its layers have.
-// The first match counts.
+// foreignFormats lists the quantizations that reel lacks, each with a tensor name suffix that only its layers have. The
+// first match counts.
 var foreignFormats = []struct{ last, name string }{
 	{"weight.quant_state.bitsandbytes__nf4", "bitsandbytes NF4"},
 	{"weight.quant_state.bitsandbytes__fp4", "bitsandbytes FP4"},
@@ -40,8 +40,8 @@ func (s *Set) foreignFormat(prefix string) string {
 
 const decodable = "use a BF16, F16, FP8 or GGUF file, or one in ComfyUI's int8, NVFP4 or MXFP8"
 
-// Undecodable is the refusal of the first weight whose format reel cannot compute with, or nil. Such a weight is not
-// among the Tensors, so this is the true cause when a network is not recognised or lacks a tensor.
+// Undecodable returns an error for the first weight whose format reel cannot dequantize, or nil. Such a weight is not
+// among the Tensors, so this is the real cause when a network is not detected or lacks a tensor.
 func (s *Set) Undecodable() error {
 	name, format := s.firstForeignLayer()
 	if format == "" {

@@ -13,7 +13,8 @@ import (
 // room, and come back when they are read.
 func forget(data []byte) {
 	page := uintptr(os.Getpagesize())
-	if start := -uintptr(unsafe.Pointer(unsafe.SliceData(data))) % page; uintptr(len(data)) >= start+page {
+	start := -uintptr(unsafe.Pointer(unsafe.SliceData(data))) % page
+	if uintptr(len(data)) >= start+page {
 		_ = unix.Madvise(data[start:][:(uintptr(len(data))-start)/page*page], unix.MADV_DONTNEED) // only advice
 	}
 }

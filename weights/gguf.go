@@ -22,7 +22,7 @@ var ggufTypes = map[uint32]ggml.Type{
 // ggufRawTypes are those that reel reads and does not compute with.
 var ggufRawTypes = map[uint32]string{24: "I8", 25: "I16", 27: "I64", 28: "F64"}
 
-// ggufOtherTypes are those that reel can only name: two that ggml uses for activations, and those that it has dropped.
+// ggufOtherTypes are named only for error messages: two that ggml uses for activations, and those that it has dropped.
 var ggufOtherTypes = map[uint32]string{
 	9: "Q8_1", 15: "Q8_K", 4: "Q4_2", 5: "Q4_3", 31: "Q4_0_4_4", 32: "Q4_0_4_8", 33: "Q4_0_8_8",
 	36: "IQ4_NL_4_4", 37: "IQ4_NL_4_8", 38: "IQ4_NL_8_8",
@@ -69,9 +69,11 @@ func (r *ggufReader) uint(bytes int) uint64 {
 	return binary.LittleEndian.Uint64(word[:])
 }
 
-// count reads the length of something whose items take at least a byte each. Some of the limit may be used up.
+// count reads the length of something whose items take at least a byte each. used is how much of the limit earlier
+// items took.
 func (r *ggufReader) count(what string, limit, used int) int {
-	switch n := r.uint(8); {
+	n := r.uint(8)
+	switch {
 	case n > uint64(limit-used):
 		r.fail(overLimit(what, limit))
 	case n > uint64(len(r.rest)):
@@ -136,12 +138,16 @@ func (r *ggufReader) value(kind uint64, depth int) any {
 	case kind != ggufArray || depth > 8:
 		return r.number(kind)
 	}
-	kind, n := r.uint(4), r.count("values in its arrays", maxListed, r.listed)
-	switch r.listed += n; kind {
+	kind = r.uint(4)
+	n := r.count("values in its arrays", maxListed, r.listed)
+	r.listed += n
+	switch kind {
 	case ggufString:
 		return list(r, n, r.text)
 	case ggufArray:
-		list(r, n, func() (none struct{}) { r.value(kind, depth+1); return })
+		for i := 0; i < n && r.err == nil; i++ {
+			r.value(kind, depth+1)
+		}
 		return nil
 	default:
 		return list(r, n, func() float64 { return r.number(kind) })
@@ -164,20 +170,23 @@ func (r *ggufReader) tensor() (t ggufTensor) {
 	}
 	t.shape = list(r, int(rank), func() int { return int(r.uint(8)) })
 	slices.Reverse(t.shape) // GGUF lists the innermost dimension first
-	t.kind, t.offset = uint32(r.uint(4)), r.uint(8)
+	t.kind = uint32(r.uint(4))
+	t.offset = r.uint(8)
 	return t
 }
 
 func (s *Set) addGGUF(prefix string, data []byte) error {
 	header := data[:min(len(data), maxGGUFHeader)]
 	r := &ggufReader{rest: header[4:]}
-	switch version := r.uint(4); {
+	version := r.uint(4)
+	switch {
 	case version == 2<<24 || version == 3<<24:
 		return errors.New("this is a big-endian GGUF, made for IBM's mainframes; use the ordinary, little-endian file")
 	case r.err == nil && version != 2 && version != 3:
 		return fmt.Errorf("this is GGUF version %d, and reel reads versions 2 and 3; convert it again", version)
 	}
-	tensorCount, keyCount := r.count("tensors", maxEntries, 0), r.count("keys", maxEntries, 0)
+	tensorCount := r.count("tensors", maxEntries, 0)
+	keyCount := r.count("keys", maxEntries, 0)
 	own := newSet("") // each shard has its own alignment
 	for ; keyCount > 0 && r.err == nil; keyCount-- {
 		key := r.name()
@@ -189,7 +198,8 @@ func (s *Set) addGGUF(prefix string, data []byte) error {
 	tensors := list(r, tensorCount, r.tensor)
 	if errors.Is(r.err, errCutOff) && len(header) < len(data) {
 		return overLimit("bytes of header", maxGGUFHeader)
-	} else if r.err != nil {
+	}
+	if r.err != nil {
 		return r.err
 	}
 	alignment := own.Number("general.alignment", ggufAlignment)
@@ -197,10 +207,12 @@ func (s *Set) addGGUF(prefix string, data []byte) error {
 		return damaged("its alignment is %v", alignment)
 	}
 	maps.Copy(s.Meta, own.Meta)
-	all, step := make([]listed, len(tensors)), int(alignment)
+	step := int(alignment)
+	all := make([]listed, len(tensors))
 	for i, t := range tensors {
 		var err error
-		if all[i], err = t.listed(prefix, step); err != nil {
+		all[i], err = t.listed(prefix, step)
+		if err != nil {
 			return err
 		}
 	}

@@ -44,8 +44,8 @@ func (k ggufKeys) setNumber(key string, number uint32) {
 	k[key] = little.AppendUint32(little.AppendUint32(nil, ggufUint32), number)
 }
 
-// ggufKeys gives the set's metadata. That of a GGUF is taken from its header, since Meta forgets the kinds of number,
-// and other programs insist on them.
+// ggufKeys returns the set's metadata. A GGUF's is copied from its header, because Meta does not keep the types of
+// numbers, and other programs check them.
 func (s *Set) ggufKeys() ggufKeys {
 	keys := ggufKeys{}
 	if len(s.mappings) > 0 && bytes.HasPrefix(s.mappings[0].data, []byte("GGUF")) {
@@ -59,7 +59,7 @@ func (s *Set) ggufKeys() ggufKeys {
 		return keys
 	}
 	for key, value := range s.Meta {
-		// A tokenizer.model is no text, and is needed only for want of the tokenizer.json beside it.
+		// A tokenizer.model is binary, and is needed only if there is no tokenizer.json beside it.
 		text, isText := value.(string)
 		if isText && (utf8.ValidString(text) || s.Meta[strings.TrimSuffix(key, ".model")+".json"] == nil) {
 			keys.setText(key, text)
@@ -75,7 +75,8 @@ func (s *Set) ggufKeys() ggufKeys {
 // ggufHeader is all that comes before the first tensor. Its length does not depend on their kinds and offsets.
 func ggufHeader(keys ggufKeys, tensors []ggufTensor) []byte {
 	b := little.AppendUint32([]byte("GGUF"), 3)
-	b = little.AppendUint64(little.AppendUint64(b, uint64(len(tensors))), uint64(len(keys)))
+	b = little.AppendUint64(b, uint64(len(tensors)))
+	b = little.AppendUint64(b, uint64(len(keys)))
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		b = append(appendText(b, key), keys[key]...)
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/reel/reel/ggml/blocks"
 )
 
-// LoRA is the updates in an adapter file, of any of the kinds that go by that name.
+// LoRA holds the updates of an adapter file: LoRA, LoCon, LoHa, LoKr, DoRA or full differences.
 type LoRA struct {
 	Updates map[string]Update // by their layers' names, as the file spells them
 	Others  []string          // the tensors that belong to no update
@@ -23,7 +23,7 @@ type UpdateKind int
 
 // The kinds. The zero value leaves the weight alone, and so only the bias changes.
 const (
-	OneMatrix UpdateKind = iota + 1 // LoRA, LoCon and whole differences
+	OneMatrix UpdateKind = iota + 1 // LoRA, LoCon and full differences
 	Hadamard                        // LoHa: the element-wise product of both matrices
 	Kronecker                       // LoKr
 )
@@ -43,7 +43,7 @@ type Update struct {
 	BiasScale float32
 }
 
-// Matrix is stored either whole or as Up·Down. A kernel's axes are folded into its columns.
+// Matrix is stored either in full or as Up·Down. A kernel's axes are folded into its columns.
 type Matrix struct {
 	Full     *ggml.Tensor
 	Down, Up *ggml.Tensor // [rank, in, kernel...] and [out, rank, ones...]
@@ -65,7 +65,7 @@ func (m Matrix) Size() (rows, columns int) {
 	return rows, columns
 }
 
-// Rank is that of the factors, or the most that a whole matrix can have.
+// Rank is that of the factors, or the most that a full matrix can have.
 func (m Matrix) Rank() int {
 	if m.Full != nil {
 		return min(m.Size())
@@ -123,9 +123,10 @@ func roleOf(name string) (layer, role string) {
 	return "", ""
 }
 
-// LoRA reads the set as one. It has no Updates if it is something else.
+// LoRA parses the set as an adapter. The result has no Updates if the set is something else.
 func (s *Set) LoRA() (*LoRA, error) {
-	layers, others := map[string]roles{}, map[string]bool{}
+	layers := map[string]roles{}
+	others := map[string]bool{}
 	for name := range s.Raw {
 		others[name] = true
 	}
@@ -142,14 +143,16 @@ func (s *Set) LoRA() (*LoRA, error) {
 			layers[layer][role] = t
 		}
 	}
-	l, config := &LoRA{Updates: map[string]Update{}}, s.adapterConfig()
+	l := &LoRA{Updates: map[string]Update{}}
+	config := s.adapterConfig()
 	for _, layer := range slices.Sorted(maps.Keys(layers)) {
 		_, scalesBias := layers[layer]["up.bias"]
 		u, err := layers[layer].update(layer)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", s.Path, err)
 		}
-		u.Scale, u.BiasScale = float32(s.scaleOf(layer, u, config)), 1
+		u.Scale = float32(s.scaleOf(layer, u, config))
+		u.BiasScale = 1
 		if scalesBias {
 			u.BiasScale = u.Scale
 		}
@@ -167,7 +170,7 @@ func (s *Set) LoRA() (*LoRA, error) {
 func (s *Set) scaleOf(layer string, u Update, config adapterConfig) float64 {
 	if u.Down == nil && u.Second.Down == nil {
 		if u.Kind == Kronecker {
-			return config.wholeLoKrScale(layer)
+			return config.fullLoKrScale(layer)
 		}
 		return 1
 	}

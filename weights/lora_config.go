@@ -29,7 +29,8 @@ func (c adapterConfig) setting(layer, key string) any {
 	return c[key]
 }
 
-// number is a setting that a table of patterns may override for a layer, or 0. The longest ending of its name counts.
+// number returns a setting for a layer, or 0. A table of patterns may override it, and the longest matching suffix of
+// the layer's name wins.
 func (c adapterConfig) number(layer, key, table string) float64 {
 	patterns, _ := c.setting(layer, table).(map[string]any)
 	for ending := layer; ending != ""; _, ending, _ = strings.Cut(ending, ".") {
@@ -53,8 +54,8 @@ func (c adapterConfig) scale(layer string, rank float64) float64 {
 	return cmp.Or(c.alpha(layer), rank) / rank
 }
 
-// wholeLoKrScale takes the rank from the settings, as a LoKr without factors does not show it.
-func (c adapterConfig) wholeLoKrScale(layer string) float64 {
+// fullLoKrScale takes the rank from the settings, as a LoKr without factors does not show it.
+func (c adapterConfig) fullLoKrScale(layer string) float64 {
 	if rank := c.number(layer, "r", "rank_pattern"); rank > 0 {
 		return c.scale(layer, rank)
 	}

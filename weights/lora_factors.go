@@ -9,7 +9,7 @@ import (
 	"github.com/reel/reel/ggml"
 )
 
-// roles is one layer's tensors. Reading an update takes them out.
+// roles holds one layer's tensors by their roles in the update. Parsing the update removes them.
 type roles map[string]*ggml.Tensor
 
 func (r roles) take(role string) *ggml.Tensor {
@@ -22,26 +22,30 @@ func (r roles) has(prefix string) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Keys(r)), func(role string) bool { return strings.HasPrefix(role, prefix) })
 }
 
-// update gives all but the scales.
+// update parses the layer's update, except for its scales.
 func (r roles) update(layer string) (u Update, err error) {
-	kind, first, second := "LoRA", true, true
+	kind := "LoRA"
+	firstOK, secondOK := true, true
 	switch {
 	case r.has("lokr_"):
-		kind, u.Kind = "LoKr", Kronecker
-		u.Matrix, first = r.lycoris("lokr_w1", "")
-		u.Second, second = r.lycoris("lokr_w2", "lokr_t2")
+		kind = "LoKr"
+		u.Kind = Kronecker
+		u.Matrix, firstOK = r.lycoris("lokr_w1", "")
+		u.Second, secondOK = r.lycoris("lokr_w2", "lokr_t2")
 	case r.has("hada_"):
-		kind, u.Kind = "LoHa", Hadamard
-		u.Matrix, first = r.lycoris("hada_w1", "hada_t1")
-		u.Second, second = r.lycoris("hada_w2", "hada_t2")
-		second = first && second && sameSize(u.Matrix, u.Second)
+		kind = "LoHa"
+		u.Kind = Hadamard
+		u.Matrix, firstOK = r.lycoris("hada_w1", "hada_t1")
+		u.Second, secondOK = r.lycoris("hada_w2", "hada_t2")
+		secondOK = firstOK && secondOK && sameSize(u.Matrix, u.Second)
 	case r["diff"] != nil:
-		u.Kind, u.Full = OneMatrix, r.take("diff")
+		u.Kind = OneMatrix
+		u.Full = r.take("diff")
 	case len(r) > 1 || r["diff_b"] == nil:
 		u.Kind = OneMatrix
-		u.Matrix, first = factored(Matrix{Down: r.take("down"), Up: r.take("up"), Core: r.take("mid")})
+		u.Matrix, firstOK = factored(Matrix{Down: r.take("down"), Up: r.take("up"), Core: r.take("mid")})
 	}
-	if !first || !second {
+	if !firstOK || !secondOK {
 		return u, damaged("the %s factors of %s are not both there, or differ in rank", kind, layer)
 	}
 	u.Bias = r.take("diff_b")
@@ -65,8 +69,8 @@ func sameSize(a, b Matrix) bool {
 
 // lycoris takes a matrix that is stored as NAME, or as NAME_a and NAME_b with perhaps a Tucker core.
 func (r roles) lycoris(name, core string) (Matrix, bool) {
-	if whole := r.take(name); whole != nil {
-		return Matrix{Full: atLeast2D(whole)}, true
+	if full := r.take(name); full != nil {
+		return Matrix{Full: atLeast2D(full)}, true
 	}
 	m := Matrix{Up: r.take(name + "_a"), Down: r.take(name + "_b"), Core: r.take(core)}
 	m.Transposed = m.Core != nil
@@ -88,8 +92,11 @@ func factored(m Matrix) (Matrix, bool) {
 	}
 	m.Down, m.Up = atLeast2D(m.Down), atLeast2D(m.Up)
 	rank := m.Rank()
-	if m.Core != nil && (len(m.Core.Shape) < 2 || m.Core.Dim(0) != rank || m.Core.Dim(1) != rank || m.Down.Len() != rank*m.Down.Dim(1)) {
-		return m, false
+	if m.Core != nil {
+		coreFits := len(m.Core.Shape) >= 2 && m.Core.Dim(0) == rank && m.Core.Dim(1) == rank
+		if !coreFits || m.Down.Len() != rank*m.Down.Dim(1) {
+			return m, false
+		}
 	}
 	if m.Transposed {
 		return m, m.Up.Dim(0) == rank
@@ -97,8 +104,8 @@ func factored(m Matrix) (Matrix, bool) {
 	return m, m.Up.Len() == m.Up.Dim(0)*rank
 }
 
-// takeMagnitude reports false for one of the wrong length. PEFT's is always of the rows, though it stores a
-// convolution's as [1, out, 1, 1]. LyCORIS's dora_scale is [out, 1...] or [1, in, 1...].
+// takeMagnitude sets DoRA's magnitude, if there is one, and reports whether its length fits. PEFT's is always per row,
+// though it stores a convolution's as [1, out, 1, 1]. LyCORIS's dora_scale is [out, 1...] or [1, in, 1...].
 func (r roles) takeMagnitude(u *Update) bool {
 	u.Magnitude = r.take("lora_magnitude_vector")
 	ofPEFT := u.Magnitude != nil

@@ -7,7 +7,7 @@ import (
 
 const supportedAdapters = "reel applies LoRA, LoCon, LoKr, LoHa, DoRA and differences; use one of those, or merge this one into the model with its trainer"
 
-// unsupportedAdapters tells kinds of update by the names of their tensors, in LyCORIS, PEFT and ComfyUI.
+// unsupportedAdapters detects kinds of update by the names of their tensors, in LyCORIS, PEFT and ComfyUI.
 var unsupportedAdapters = []struct {
 	kind string
 	name *regexp.Regexp
@@ -26,7 +26,7 @@ var unsupportedAdapters = []struct {
 	{"ControlNet", regexp.MustCompile(`^lora_controlnet$|^lllite_`)},
 }
 
-// besideUpdates fits the tensors that change no layer: textual inversions, and an alpha whose factors were pruned.
+// besideUpdates matches the tensors that change no layer: textual inversions, and an alpha whose factors were pruned.
 var besideUpdates = regexp.MustCompile(`^(bundle_emb\.|emb_params$|clip_[lg]$|string_to_param)|\.alpha$`)
 
 // UnsupportedAdapter is an error if a part of the file is an update that reel cannot apply. The rest alone would give

@@ -23,13 +23,15 @@ func FromManifest(manifests fs.FS, name string) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	set, lines := newSet(name), bufio.NewScanner(text)
+	set := newSet(name)
+	lines := bufio.NewScanner(text)
 	for lines.Scan() {
 		fields := strings.Fields(strings.ReplaceAll(lines.Text(), ",", " "))
 		kind, known := ggml.TypeNamed(fields[1])
 		shape := make([]int, len(fields)-2)
 		for i := range shape {
-			if shape[i], err = strconv.Atoi(fields[2+i]); err != nil || !known {
+			shape[i], err = strconv.Atoi(fields[2+i])
+			if err != nil || !known {
 				return nil, fmt.Errorf("the manifest of %s has the line %q", name, lines.Text())
 			}
 		}

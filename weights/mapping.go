@@ -9,7 +9,7 @@ import (
 	"github.com/edsrzf/mmap-go"
 )
 
-// mapping is a file in memory. The file stays open, so that its size can be asked whatever becomes of its name.
+// mapping is a memory-mapped file. The file stays open, so that its size can be checked even after a rename.
 type mapping struct {
 	file *os.File
 	data mmap.MMap
@@ -60,8 +60,8 @@ func (s *Set) Resized() error {
 	return nil
 }
 
-// Unfinished is an error if a file looks like a download that was given its full size first: aria2's control file
-// lies beside it, or samples of its last fiftieth are all zeros. That is true of no network, but may be of a LoRA.
+// Unfinished returns an error if a file looks like a preallocated download: aria2's control file lies beside it, or
+// samples of its last 2% are all zeros. No network ends in zeros, but a LoRA may.
 func (s *Set) Unfinished() error {
 	const samples, sampleBytes = 16, 64
 	for _, m := range s.mappings {

@@ -25,13 +25,13 @@ func (s *Set) undecodable() []string {
 	})
 }
 
-// Unused lists the weights that no network has taken.
+// Unused lists the weights that no network has bound.
 func (s *Set) Unused() []string {
 	return append(slices.Sorted(maps.Keys(s.Tensors)), s.undecodable()...)
 }
 
-// narrow makes F32 weights of those in F64, which some merged checkpoints have. They are then in memory.
-func (s *Set) narrow() {
+// downcastF64 converts F64 weights, which some merged checkpoints have, to F32 copies in memory.
+func (s *Set) downcastF64() {
 	for name, raw := range s.Raw {
 		if raw.Type != "F64" || slices.Contains(raw.Shape, 0) {
 			continue

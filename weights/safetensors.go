@@ -17,7 +17,8 @@ type safetensorsEntry struct {
 }
 
 func (s *Set) addSafetensors(prefix string, data []byte) error {
-	length, rest := binary.LittleEndian.Uint64(data), data[8:]
+	length := binary.LittleEndian.Uint64(data)
+	rest := data[8:]
 	if length > maxSafetensorsHeader {
 		return overLimit("bytes of header", maxSafetensorsHeader)
 	}
@@ -36,17 +37,21 @@ func (s *Set) addSafetensors(prefix string, data []byte) error {
 		} else {
 			var l listed
 			l, err = readEntry(prefix+m.key, m.value)
-			tensors, size = append(tensors, l), size+l.size
+			tensors = append(tensors, l)
+			size += l.size
 		}
 		if err != nil {
 			return err
 		}
 	}
 	data = rest[length:]
-	if err := s.addTensors(tensors, data); err != nil || size == uint64(len(data)) {
+	if err := s.addTensors(tensors, data); err != nil {
 		return err
 	}
-	return damaged("%d of its bytes belong to no tensor", uint64(len(data))-size)
+	if size != uint64(len(data)) {
+		return damaged("%d of its bytes belong to no tensor", uint64(len(data))-size)
+	}
+	return nil
 }
 
 type member struct {
@@ -64,7 +69,8 @@ func (s *skipped) UnmarshalJSON(text []byte) error {
 
 // members splits a JSON object. Unlike json.Unmarshal it stops at the limits, and sees a key that comes twice.
 func members(text []byte, what string) (all []member, err error) {
-	decoder, seen := json.NewDecoder(bytes.NewReader(text)), map[string]bool{}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	seen := map[string]bool{}
 	if first, _ := decoder.Token(); first != json.Delim('{') {
 		return nil, damaged("its %s are not a JSON object", what)
 	}
@@ -87,7 +93,8 @@ func members(text []byte, what string) (all []member, err error) {
 			return nil, damaged("%v", err)
 		}
 		end := decoder.InputOffset()
-		all, seen[key] = append(all, member{key, text[end-int64(length) : end]}), true
+		all = append(all, member{key, text[end-int64(length) : end]})
+		seen[key] = true
 	}
 	if _, err := decoder.Token(); err != nil || len(bytes.TrimSpace(text[decoder.InputOffset():])) > 0 {
 		return nil, damaged("its header does not end where it should")
@@ -110,7 +117,7 @@ func (s *Set) addMetadata(text []byte) error {
 	return err
 }
 
-// once is a field that counts how often an object has it.
+// once is a JSON field that counts its occurrences, to detect duplicates.
 type once[T any] struct {
 	value T
 	times int
@@ -145,7 +152,8 @@ func readEntry(name string, text []byte) (listed, error) {
 
 // WriteSafetensors stores weights under their names, and metadata unless that is nil.
 func WriteSafetensors(w io.Writer, tensors []*ggml.Tensor, meta map[string]string) error {
-	header, at := map[string]any{}, uint64(0)
+	header := map[string]any{}
+	var at uint64
 	if meta != nil {
 		header["__metadata__"] = meta
 	}

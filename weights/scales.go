@@ -13,9 +13,9 @@ import (
 )
 
 // This file joins each quantized layer's codes and scales into one weight with a ggml.Quant. A layer that cannot be
-// joined becomes Raw, under the name of its format: without its scales it would load, and give rubbish.
+// joined becomes Raw, under the name of its format: without its scales it would load, and give wrong results.
 
-// companions are the tensors that describe a layer's weight, by their last names.
+// companions are the tensors that describe a layer's weight, by their name suffixes.
 var companions = []string{"weight_scale", "weight_scale_2", "weight_scale_inv", "input_scale", "pre_quant_scale", "comfy_quant"}
 
 // layerFormat is ComfyUI's description of a quantized layer.
@@ -67,7 +67,7 @@ func (s *Set) attachScales() {
 	}
 }
 
-// respellScales gives scales ComfyUI's present names, and drops the marker that its older FP8 files have.
+// respellScales renames scales to ComfyUI's current names, and drops the marker that its older FP8 files have.
 func (s *Set) respellScales() {
 	for _, name := range slices.Collect(maps.Keys(s.Tensors)) {
 		dot := strings.LastIndexByte(name, '.')
@@ -111,7 +111,8 @@ func (l quantLayer) tensor(last string) *ggml.Tensor {
 	return nil
 }
 
-// bytesAs reads a tensor of bytes as codes of a type. It gives nil unless the tensor is stored as one of the kinds.
+// bytesAs reinterprets a tensor of bytes as codes of a type. It returns nil unless the tensor is stored as one of the
+// kinds.
 func (l quantLayer) bytesAs(last string, as ggml.Type, kinds ...string) *ggml.Tensor {
 	raw := l.set.asRaw(l.prefix + last)
 	if !slices.Contains(kinds, raw.Type) || len(raw.Data) == 0 || len(raw.Shape) == 0 {
@@ -133,7 +134,8 @@ func (l quantLayer) bytesAs(last string, as ggml.Type, kinds ...string) *ggml.Te
 // the prefixes of a whole checkpoint. It reports whether that is readable.
 func (l *quantLayer) readFormat(listed map[string]json.RawMessage) bool {
 	text := l.set.Raw[l.prefix+"comfy_quant"].Data
-	for name, more := strings.TrimSuffix(l.prefix, "."), true; len(text) == 0 && more; {
+	name := strings.TrimSuffix(l.prefix, ".")
+	for more := true; len(text) == 0 && more; {
 		text = listed[name]
 		_, name, more = strings.Cut(name, ".")
 	}
@@ -144,7 +146,8 @@ func (l *quantLayer) readFormat(listed map[string]json.RawMessage) bool {
 		return false
 	}
 	if l.Params != nil {
-		l.Convrot, l.GroupSize = l.Convrot || l.Params.Convrot, cmp.Or(l.GroupSize, l.Params.GroupSize)
+		l.Convrot = l.Convrot || l.Params.Convrot
+		l.GroupSize = cmp.Or(l.GroupSize, l.Params.GroupSize)
 	}
 	if l.Format == "" && l.set.Raw[l.prefix+"weight"].Type == "I8" {
 		l.Format = "int8_tensorwise" // the first int8 files had no other format to tell it from
@@ -152,7 +155,7 @@ func (l *quantLayer) readFormat(listed map[string]json.RawMessage) bool {
 	return true
 }
 
-// join gives the layer's weight with its Quant, or else the name of a format that reel lacks.
+// join returns the layer's weight with its Quant, or else the name of a format that reel lacks.
 func (l quantLayer) join(listed map[string]json.RawMessage) (weight *ggml.Tensor, lacking string) {
 	if !l.readFormat(listed) {
 		return nil, "a damaged comfy_quant"
@@ -176,14 +179,20 @@ func (l quantLayer) join(listed map[string]json.RawMessage) (weight *ggml.Tensor
 		}
 		fitGrid(q, weight)
 	case "int8_tensorwise":
-		weight, q.Scales = l.bytesAs("weight", ggml.I8, "I8"), l.tensor("weight_scale")
+		weight = l.bytesAs("weight", ggml.I8, "I8")
+		q.Scales = l.tensor("weight_scale")
 		fitGrid(q, weight)
 	case "nvfp4":
-		weight, q.Scales = l.bytesAs("weight", ggml.F4E2M1, "U8", "I8"), l.bytesAs("weight_scale", ggml.F8E4M3, "F8_E4M3", "U8")
-		q.BlockRows, q.BlockCols, q.Tiled, q.Global = 1, 16, true, l.tensor("weight_scale_2")
+		weight = l.bytesAs("weight", ggml.F4E2M1, "U8", "I8")
+		q.Scales = l.bytesAs("weight_scale", ggml.F8E4M3, "F8_E4M3", "U8")
+		q.Global = l.tensor("weight_scale_2")
+		q.BlockRows, q.BlockCols = 1, 16
+		q.Tiled = true
 	case "mxfp8":
-		weight, q.Scales = l.tensor("weight"), l.bytesAs("weight_scale", ggml.F8E8M0, "F8_E8M0", "U8")
-		q.BlockRows, q.BlockCols, q.Tiled = 1, 32, true
+		weight = l.tensor("weight")
+		q.Scales = l.bytesAs("weight_scale", ggml.F8E8M0, "F8_E8M0", "U8")
+		q.BlockRows, q.BlockCols = 1, 32
+		q.Tiled = true
 	default:
 		return nil, fmt.Sprintf("ComfyUI's %.40s", l.Format)
 	}
@@ -198,7 +207,8 @@ func (l quantLayer) join(listed map[string]json.RawMessage) (weight *ggml.Tensor
 		return nil, format + " with scales that do not fit it"
 	}
 	joined := ggml.Weight(weight.Name, weight.Type, weight.Data, weight.Shape...)
-	joined.Quant, joined.Forget = q, weight.Forget
+	joined.Quant = q
+	joined.Forget = weight.Forget
 	return joined, ""
 }
 
@@ -245,8 +255,8 @@ func fitGrid(q *ggml.Quant, weight *ggml.Tensor) {
 	q.BlockRows, q.BlockCols = blockSize(rows, down), blockSize(weight.Len()/rows, q.Scales.Len()/down)
 }
 
-// blockSize is the side of that many blocks that cover a length, or 0. A power of two comes first: 192 values in two
-// blocks are 128 and 64.
+// blockSize returns the size at which that many blocks cover a length, or 0. It prefers a power of two: 192 values in
+// two blocks are 128 and 64.
 func blockSize(length, blocks int) int {
 	least := (length + blocks - 1) / blocks
 	power := 1 << bits.Len(uint(least-1))
@@ -282,7 +292,7 @@ func fits(q *ggml.Quant, weight *ggml.Tensor) bool {
 		(q.ColumnScales == nil || q.ColumnScales.Len() == cols)
 }
 
-// Stored lists the tensors with the scales that have become part of them.
+// Stored returns the tensors as the file has them: the weights, and the scales that were attached to them.
 func (s *Set) Stored() map[string]*ggml.Tensor {
 	all := maps.Clone(s.Tensors)
 	maps.Copy(all, s.scales)

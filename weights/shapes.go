@@ -7,7 +7,7 @@ import (
 	"github.com/reel/reel/ggml"
 )
 
-// restoreShapes undoes what ComfyUI-GGUF does to quantise a tensor whose rows are not whole blocks: it stores the
+// restoreShapes undoes what ComfyUI-GGUF does to quantize a tensor whose rows are not whole blocks: it stores the
 // values in rows of 256, and the true shape in the metadata.
 func (s *Set) restoreShapes() error {
 	for key, value := range s.Meta {
@@ -30,7 +30,7 @@ func (s *Set) restoreShapes() error {
 }
 
 // unfoldKernels undoes what stable-diffusion.cpp does to fit a 3-D convolution into GGUF's four dimensions: it stores
-// [out, in, time, rows, columns] as [out·in, time, rows, columns]. The bias tells out.
+// [out, in, time, rows, columns] as [out·in, time, rows, columns]. The bias's length is out.
 func (s *Set) unfoldKernels() {
 	for name, t := range s.Tensors {
 		layer, isWeight := strings.CutSuffix(name, "weight")
@@ -46,7 +46,7 @@ func (s *Set) unfoldKernels() {
 	}
 }
 
-// Reshaped gives one of a set's tensors another shape of as many values. It is still a weight, and still quantised,
+// Reshaped gives one of a set's tensors another shape of as many values. It is still a weight, and still quantized,
 // unless its new rows would cut through blocks or scales; it then has no Data of its own.
 func Reshaped(t *ggml.Tensor, shape ...int) *ggml.Tensor {
 	for t.Op != ggml.OpWeight {

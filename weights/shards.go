@@ -86,7 +86,7 @@ func listedShards(path string) ([]string, error) {
 	return names, nil
 }
 
-// addGGUFShards adds the others to one that has been read.
+// addGGUFShards adds the remaining shards, after the first has been read.
 func (s *Set) addGGUFShards(path string, m []string) error {
 	count, tensors := s.Number("split.count", 0), s.Number("split.tensors.count", -1)
 	if m == nil || m[4] != fmt.Sprintf("%05.0f", count) {

@@ -36,21 +36,21 @@ type Set struct {
 	hasGGUF  bool
 }
 
-// Open maps a file or a folder. The format is told from the content. Errors start with the path.
+// Open maps a file or a folder. The format is detected from the content. Errors start with the path.
 func Open(path string) (*Set, error) {
 	set, err := Peek(path)
 	if err != nil {
 		return nil, err
 	}
-	set.narrow()
+	set.downcastF64()
 	if err := set.restoreShapes(); err != nil {
 		return nil, errors.Join(err, set.Close())
 	}
 	return set, nil
 }
 
-// Peek is Open for telling what a file holds. It never reads values, so those in F64 stay Raw, and the tensors that
-// ComfyUI-GGUF has reshaped stay so.
+// Peek is Open for detecting what a file holds. It never reads values, so F64 tensors stay Raw, and those that
+// ComfyUI-GGUF has reshaped keep their stored shapes.
 func Peek(path string) (*Set, error) {
 	set := newSet(path)
 	info, err := os.Stat(path)
@@ -66,7 +66,7 @@ func Peek(path string) (*Set, error) {
 	if err != nil {
 		return nil, errors.Join(err, set.Close())
 	}
-	set.settle()
+	set.normalizeLayout()
 	return set, nil
 }
 
@@ -76,8 +76,8 @@ func Parse(path string, data []byte) (*Set, error) {
 	if err := set.add(path, "", data); err != nil {
 		return nil, err
 	}
-	set.settle()
-	set.narrow()
+	set.normalizeLayout()
+	set.downcastF64()
 	if err := set.restoreShapes(); err != nil {
 		return nil, err
 	}
@@ -91,21 +91,21 @@ func newSet(path string) *Set {
 	}
 }
 
-// Copy is a set whose tensors can be renamed or taken out without a change to this one. It is not to be closed.
+// Copy returns a set whose tensors can be renamed or removed without changing this one. It must not be closed.
 func (s *Set) Copy() *Set {
 	copied := *s
 	copied.Tensors, copied.Raw = maps.Clone(s.Tensors), maps.Clone(s.Raw)
 	return &copied
 }
 
-// settle gives the tensors the form that networks know, once all files are read.
-func (s *Set) settle() {
+// normalizeLayout attaches scales and restores kernel shapes, once all files are read.
+func (s *Set) normalizeLayout() {
 	s.attachScales()
 	s.unfoldKernels()
 }
 
 // Name is what the user or the publisher calls the model, in lower case: the last part of its path that is not one of
-// Hugging Face's fixed names, and any name that it had before a conversion. Some settings can be told only from that.
+// Hugging Face's fixed names, and any name that it had before a conversion. Some settings can be detected only from that.
 func (s *Set) Name() string {
 	path, _ := filepath.Abs(s.Path) // "" if the working folder is gone
 	for path != filepath.Dir(path) && (IsShard(filepath.Base(path)) || fixedFolder.MatchString(filepath.Base(path))) {
@@ -145,11 +145,12 @@ func damaged(format string, args ...any) error {
 
 // add reads a file, and puts the prefix before the names of its tensors.
 func (s *Set) add(path, prefix string, data []byte) (err error) {
-	switch start := data[:min(len(data), 512)]; {
+	start := data[:min(len(data), 512)]
+	switch {
 	case bytes.HasPrefix(data, []byte("GGUF")):
 		s.hasGGUF = true
 		err = s.addGGUF(prefix, data)
-	case len(data) > 8 && data[8] == '{' && data[7] == 0: // which no text has
+	case len(data) > 8 && data[8] == '{' && data[7] == 0: // no text file has that zero
 		err = s.addSafetensors(prefix, data)
 	case bytes.HasPrefix(data, []byte("PK\x03\x04")) && bytes.Contains(start, []byte("/data.pkl")),
 		bytes.HasPrefix(data, []byte("\x80\x02\x8a\x0a")): // PyTorch's zip file, and its format before 1.6
@@ -196,8 +197,8 @@ type listed struct {
 	start, size uint64 // in bytes
 }
 
-// rawSizes has the bytes of a value of the types that the formats know, and reel does not compute with. Bytes are
-// codes only where a layer's format says so.
+// rawSizes has the bytes per value of the types that the formats know and reel does not compute with. A tensor of bytes
+// holds quantized codes only where its layer's format says so.
 var rawSizes = map[string]int{
 	"BOOL": 1, "U8": 1, "I8": 1, "U16": 2, "I16": 2, "U32": 4, "U64": 8, "I64": 8, "F64": 8,
 }
@@ -217,7 +218,7 @@ func (l listed) wantedSize() (size uint64, known bool, err error) {
 	return uint64(t.Bytes(values)), true, nil
 }
 
-// addTensors adds those of one file, whose sizes agree with their shapes.
+// addTensors adds the tensors of one file. The caller has checked that their sizes agree with their shapes.
 func (s *Set) addTensors(tensors []listed, data []byte) error {
 	if len(s.Tensors)+len(s.Raw)+len(tensors) > maxEntries {
 		return overLimit("tensors", maxEntries)

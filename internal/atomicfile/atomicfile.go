@@ -1,4 +1,4 @@
-// Package atomicfile writes files under temporary names and renames them when they are whole. What a killed process
+// Package atomicfile writes files under temporary names and renames them when they are complete. What a killed process
 // leaves in a folder is removed by the next one that writes there.
 package atomicfile
 
@@ -14,7 +14,8 @@ import (
 
 // Check reports whether the path could be written, and leaves nothing behind. It clears leftovers too.
 func Check(path string) error {
-	switch info, err := os.Stat(path); {
+	info, err := os.Stat(path)
+	switch {
 	case err == nil && !info.Mode().IsRegular():
 		return errors.New("it exists and is not an ordinary file")
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
@@ -27,7 +28,7 @@ func Check(path string) error {
 		}
 		folder = filepath.Dir(folder)
 	}
-	clearNowAndThen(folder) // before anyone asks how much room there is
+	clearLeftoversThrottled(folder) // so that a later check of free space does not count them
 	probe, err := newLease(folder)
 	if err != nil {
 		return fmt.Errorf("no file can be made in %s: %w", folder, cause(err))
@@ -44,7 +45,7 @@ func cause(err error) error {
 	return err
 }
 
-// Batch is files that appear together. The caller defers Abandon.
+// Batch is a set of files that get their names together. The caller defers Abandon.
 type Batch struct {
 	pending []pendingFile
 	leases  map[string]*lease // by folder
@@ -84,7 +85,8 @@ func (b *Batch) Fill(path string, fill func(*os.File) error) error {
 		return err
 	}
 	b.pending = append(b.pending, pendingFile{file.Name(), path})
-	if err = fill(file); err == nil {
+	err = fill(file)
+	if err == nil {
 		err = file.Sync()
 	}
 	return cause(errors.Join(err, file.Close()))

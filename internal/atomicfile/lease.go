@@ -109,19 +109,21 @@ func clearLeftovers(folder string) {
 	}
 }
 
-// lastCleared spares a large folder a listing for each of a job's thousand results.
+// lastCleared limits how often a folder is listed, which is slow for a large one and a job with a thousand results.
 var lastCleared struct {
 	sync.Mutex
 	folder string
 	at     time.Time
 }
 
-func clearNowAndThen(folder string) {
+func clearLeftoversThrottled(folder string) {
 	lastCleared.Lock()
 	defer lastCleared.Unlock()
-	if absolute, _ := filepath.Abs(folder); absolute != lastCleared.folder || time.Since(lastCleared.at) > time.Second {
+	absolute, _ := filepath.Abs(folder)
+	if absolute != lastCleared.folder || time.Since(lastCleared.at) > time.Second {
 		clearLeftovers(folder)
-		lastCleared.folder, lastCleared.at = absolute, time.Now()
+		lastCleared.folder = absolute
+		lastCleared.at = time.Now()
 	}
 }
 

@@ -75,8 +75,8 @@ func (t Table[T]) Store(key string, record T) error {
 	return err
 }
 
-// Prune removes obsolete records from the 256th of the table that has the key. A call with each Store keeps the
-// table small at little cost.
+// Prune removes obsolete records from the one of the 256 folders that holds the key. Calling it with each Store keeps
+// the table small at little cost.
 func (t Table[T]) Prune(key string, obsolete func(T) bool) {
 	own, err := t.path(key)
 	if err != nil {

@@ -44,8 +44,8 @@ func Folder(t testing.TB, tensors map[string]*ggml.Tensor, settings string) stri
 	return folder
 }
 
-// Regrouped gives the tensors under one prefix in another layout, under a second prefix. For each first prefix, the
-// JSON file has the new names, and with each the old ones whose rows it joins.
+// Regrouped converts the tensors under the prefix from to another layout, under the prefix to. For each source prefix,
+// the JSON file maps every new name to the old names whose rows it concatenates.
 func Regrouped(t testing.TB, tensors map[string]*ggml.Tensor, layouts, from, to string) map[string]*ggml.Tensor {
 	t.Helper()
 	regrouped := map[string]*ggml.Tensor{}

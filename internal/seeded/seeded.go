@@ -1,4 +1,4 @@
-// Package seeded makes the weights of miniature models from their names and shapes, so that tests need not store
+// Package seeded makes synthetic weights for miniature models from their names and shapes, so that tests need not store
 // them. tools/seeded.py computes the same values for the reference implementations.
 package seeded
 
@@ -19,24 +19,25 @@ import (
 )
 
 // Tensor is an F32 weight of uniform values, from SplitMix64 seeded with the name. Matrices and kernels keep the
-// variance of their inputs. Vectors named "weight", the gains of norms, lie within 1/4 of 1, and others of 0.
+// variance of their inputs. Vectors named "weight", which belong to norms, lie within 1/4 of 1, and others of 0.
 func Tensor(name string, shape ...int) *ggml.Tensor {
 	n := ggml.Input(name, ggml.F32, shape...).Len()
-	centre, reach := 0.0, 0.25
+	center, bound := 0.0, 0.25
 	if len(shape) > 1 {
-		reach = math.Sqrt(3 / float64(n/shape[0]))
+		bound = math.Sqrt(3 / float64(n/shape[0]))
 	} else if strings.HasSuffix(name, "weight") {
-		centre = 1
+		center = 1
 	}
 	hash := fnv.New64a()
 	hash.Write([]byte(name))
-	state, values := hash.Sum64(), make([]float32, n)
+	state := hash.Sum64()
+	values := make([]float32, n)
 	for i := range values {
 		state += 0x9e3779b97f4a7c15
 		z := (state ^ state>>30) * 0xbf58476d1ce4e5b9
 		z = (z ^ z>>27) * 0x94d049bb133111eb
 		uniform := float64(z>>40)/(1<<23) - 1
-		values[i] = float32(centre + float64(reach*uniform)) // the conversion forbids a fused multiply-add
+		values[i] = float32(center + float64(bound*uniform)) // the conversion forbids a fused multiply-add
 	}
 	return ggml.Weight(name, ggml.F32, ggml.Reinterpret[byte](values), shape...)
 }
@@ -58,7 +59,8 @@ func Write(t testing.TB, path string, tensors map[string]*ggml.Tensor, prefix st
 	for _, key := range slices.Sorted(maps.Keys(tensors)) {
 		if name, ok := strings.CutPrefix(key, prefix); ok {
 			named := *tensors[key]
-			named.Name, chosen = name, append(chosen, &named)
+			named.Name = name
+			chosen = append(chosen, &named)
 		}
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {

@@ -11,7 +11,7 @@ import (
 	"github.com/reel/reel/ggml"
 )
 
-// Missing ends a test that lacks something.
+// Missing skips a test that lacks a dependency, or fails it if REEL_TEST_ALL is set.
 func Missing(t testing.TB, what any) {
 	t.Helper()
 	if os.Getenv("REEL_TEST_ALL") != "" {
@@ -23,8 +23,8 @@ func Missing(t testing.TB, what any) {
 // Slow tells whether tests should take their long forms.
 func Slow() bool { return os.Getenv("REEL_TEST_SLOW") != "" }
 
-// SkipSoftwareVulkan spares a test that is not about kernels a driver that may compile them all anew for each pipeline.
-// PoCL runs the same shared code.
+// SkipSoftwareVulkan skips a software Vulkan driver, which may recompile all kernels for each pipeline. It is for tests
+// that are not about kernels: PoCL runs the same shared code.
 func SkipSoftwareVulkan(t testing.TB, name, description string) {
 	t.Helper()
 	if strings.HasPrefix(name, "vulkan") && strings.Contains(description, "software") && !Slow() {
@@ -61,16 +61,17 @@ func Must[T any](value T, err error) func(testing.TB) T {
 	}
 }
 
-// DecodeMedia has ffmpeg read a file as RGB frames, and as the left channel of its sound at 48 kHz. Any complaint of its is a failure.
-func DecodeMedia(t testing.TB, ffmpeg, path string) (pixels []byte, sound []float32) {
+// DecodeMedia decodes a file with ffmpeg, as RGB frames and the left audio channel at 48 kHz. Any warning fails the
+// test.
+func DecodeMedia(t testing.TB, ffmpeg, path string) (pixels []byte, audio []float32) {
 	t.Helper()
 	decode := func(format string) []byte {
-		var complaints strings.Builder
+		var stderr strings.Builder
 		command := exec.Command(ffmpeg, append([]string{"-v", "warning", "-i", "file:" + path}, strings.Fields(format+" -")...)...)
-		command.Stderr = &complaints
+		command.Stderr = &stderr
 		data, err := command.Output()
-		if err != nil || complaints.Len() > 0 {
-			t.Fatalf("ffmpeg: %v: %s", err, &complaints)
+		if err != nil || stderr.Len() > 0 {
+			t.Fatalf("ffmpeg: %v: %s", err, &stderr)
 		}
 		return data
 	}

@@ -73,7 +73,7 @@ func (v *VAE) Ratio() int { return 1 << (len(v.Decoder.Levels) - 1) }
 // CanEncode is false for a file that has only the decoder.
 func (v *VAE) CanEncode() bool { return v.Encoder != nil }
 
-// Decode maps the diffusion model's latent [1, rows, columns, channels] to a picture [1, height, width, 3] in 0..1.
+// Decode maps the diffusion model's latent [1, rows, columns, channels] to an image [1, height, width, 3] in 0..1.
 func (v *VAE) Decode(latent *ggml.Tensor) *ggml.Tensor {
 	d := &v.Decoder
 	x := latent.Scale(1 / v.config.Scale).Shift(v.config.Shift)

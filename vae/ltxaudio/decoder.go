@@ -48,7 +48,7 @@ func Load(tensors nn.Tensors, settings Settings) (*VAE, error) {
 	return v, cmp.Or(nn.CheckRange("number of levels", 1, nn.MaxLevels, levels...), v.Vocoder.check())
 }
 
-// Decode maps normalised tokens [T, channels] to a log-mel spectrogram [4T-3, bands, 2] at 100 frames a second,
+// Decode maps normalized tokens [T, channels] to a log-mel spectrogram [4T-3, bands, 2] at 100 frames a second,
 // and that to a stereo waveform [samples, 2] at SampleRate.
 func (v *VAE) Decode(tokens *ggml.Tensor) (mel, waveform *ggml.Tensor) {
 	d := &v.Decoder

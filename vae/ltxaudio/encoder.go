@@ -16,7 +16,7 @@ type encoder struct {
 	ConvOut   causalConv  `weight:"conv_out"`
 }
 
-// Encode maps a Spectrogram [frames, bands, 2] to normalised tokens [frames/4 rounded up, channels]. The VAE must
+// Encode maps a Spectrogram [frames, bands, 2] to normalized tokens [frames/4 rounded up, channels]. The VAE must
 // have an Encoder.
 func (v *VAE) Encode(mel *ggml.Tensor) *ggml.Tensor {
 	e := v.Encoder

@@ -12,7 +12,7 @@ type encoder struct {
 	ConvOut nn.Conv `weight:"conv_out.conv"`
 }
 
-// Encode maps frames [8k+1, height, width, 3] in 0..1 to a normalised latent [k+1, rows, columns, channels].
+// Encode maps frames [8k+1, height, width, 3] in 0..1 to a normalized latent [k+1, rows, columns, channels].
 // The VAE must have an Encoder.
 func (v *VAE) Encode(pixels *ggml.Tensor) *ggml.Tensor {
 	x := causalConv(&v.Encoder.ConvIn, patchify(pixels))

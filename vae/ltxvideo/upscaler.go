@@ -22,7 +22,7 @@ type upscalerResnet struct {
 	Norm2 nn.GroupNorm `weight:"norm2"`
 }
 
-// Upscale maps a normalised latent [frames, rows, columns, channels] to one of twice the rows and columns.
+// Upscale maps a normalized latent [frames, rows, columns, channels] to one of twice the rows and columns.
 func (v *VAE) Upscale(u *Upscaler, latent *ggml.Tensor) *ggml.Tensor {
 	const groups, eps = 32, 1e-5
 	window := ggml.Window{Before: [3]int{1, 1, 1}, After: [3]int{1, 1, 1}}

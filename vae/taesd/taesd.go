@@ -66,7 +66,7 @@ func (v *VAE) Ratio() int {
 // CanEncode is false for a file that has only the decoder.
 func (v *VAE) CanEncode() bool { return v.encoder != nil }
 
-// Decode maps a latent [1, rows, columns, channels] to a picture [1, height, width, 3] in 0..1.
+// Decode maps a latent [1, rows, columns, channels] to an image [1, height, width, 3] in 0..1.
 func (v *VAE) Decode(latent *ggml.Tensor) *ggml.Tensor {
 	x := latent.Scale(2.0 / 3).Sigmoid().Scale(6).Shift(-3) // 3·tanh(latent/3)
 	x = relu(v.decoder.in.Forward2D(x))

@@ -58,7 +58,7 @@ func (c *Client) Snapshots(repo string) (folders []string) {
 	return folders
 }
 
-// sizeOf is -1 for what is not there.
+// sizeOf returns a regular file's size, or -1 if there is none.
 func sizeOf(path string) int64 {
 	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
 		return info.Size()
@@ -81,7 +81,8 @@ func (c *Client) Missing(files ...File) (bytes int64) {
 func (c *Client) link(f File, fresh bool) error {
 	path := c.Path(f)
 	target, err := filepath.Rel(filepath.Dir(path), c.blob(f))
-	if err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o777)); err != nil {
+	err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o777))
+	if err != nil {
 		return err
 	}
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) { // it is broken or cut off
@@ -103,7 +104,11 @@ func (c *Client) link(f File, fresh bool) error {
 func write(path string, content io.Reader) error {
 	var batch atomicfile.Batch
 	defer batch.Abandon()
-	if err := batch.Fill(path, func(file *os.File) error { _, err := io.Copy(file, content); return err }); err != nil {
+	err := batch.Fill(path, func(file *os.File) error {
+		_, err := io.Copy(file, content)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	return batch.Commit()

@@ -32,7 +32,7 @@ func (c *Client) Fetch(ctx context.Context, files []File, observer Observer) err
 	var done, total int64
 	for _, f := range files {
 		if f.hash == "" {
-			return fmt.Errorf("%s: the hub hides the checksum of %s, as it does for a gated model; accept the licence at %s/%s, and set HF_TOKEN",
+			return fmt.Errorf("%s: the hub hides the checksum of %s, as it does for a gated model; accept the license at %s/%s, and set HF_TOKEN",
 				f.Repo, f.Path, c.Endpoint, f.Repo)
 		}
 		total += f.Size
@@ -97,12 +97,14 @@ func (c *Client) fetch(ctx context.Context, f File, report func(int64), waiting 
 			err = c.link(f, fresh)
 		}
 	}
-	if ref := c.in(f.Repo, "refs", "main"); err == nil {
-		if commit, _ := os.ReadFile(ref); string(commit) != f.Commit {
-			err = write(ref, strings.NewReader(f.Commit))
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	ref := c.in(f.Repo, "refs", "main")
+	if commit, _ := os.ReadFile(ref); string(commit) == f.Commit {
+		return nil
+	}
+	return write(ref, strings.NewReader(f.Commit))
 }
 
 // digest is the checksum of the bytes of a file so far.
@@ -122,10 +124,11 @@ func newDigest(f File) *digest {
 
 func (d *digest) matches(f File) bool { return hex.EncodeToString(d.Sum(nil)) == f.hash }
 
-// add takes in all of a reader, and passes it on.
+// add copies from a reader to a writer, and hashes what passes.
 func (d *digest) add(ctx context.Context, to io.Writer, from io.Reader, report func(int64)) error {
 	_, err := io.CopyBuffer(io.MultiWriter(to, d), readerFunc(func(p []byte) (int, error) {
-		if report(d.bytes); ctx.Err() != nil {
+		report(d.bytes)
+		if ctx.Err() != nil {
 			return 0, ctx.Err()
 		}
 		n, err := from.Read(p)
@@ -156,14 +159,17 @@ func (c *Client) download(ctx context.Context, f File, report func(int64)) error
 	}
 	d := newDigest(f)
 	err = d.add(ctx, io.Discard, file, func(int64) {})
-	if furthest := d.bytes; err == nil && d.bytes < f.Size {
+	if err == nil && d.bytes < f.Size {
+		furthest := d.bytes
 		err = c.retry(ctx, func() (advanced bool, err error) {
 			err = c.receive(ctx, f, file, d, report)
-			advanced, furthest = d.bytes > furthest, max(furthest, d.bytes)
+			advanced = d.bytes > furthest
+			furthest = max(furthest, d.bytes)
 			return advanced, err
 		})
 	}
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+	err = errors.Join(err, file.Sync(), file.Close())
+	if err != nil {
 		return err
 	}
 	if d.matches(f) {
@@ -175,11 +181,11 @@ func (c *Client) download(ctx context.Context, f File, report func(int64)) error
 	return c.download(ctx, f, report) // the old part may have been the bad one
 }
 
-// receive appends what one request gives.
+// receive makes one range request, and appends its body to the file.
 func (c *Client) receive(ctx context.Context, f File, file *os.File, d *digest, report func(int64)) error {
 	address := c.Endpoint + (&url.URL{Path: "/" + f.Repo + "/resolve/" + f.Commit + "/" + f.Path}).EscapedPath()
 	return c.get(ctx, address, d.bytes, func(response *http.Response) error {
-		if response.StatusCode == http.StatusOK { // from the start, whatever was asked for
+		if response.StatusCode == http.StatusOK { // the server ignored the range, so start again
 			*d = *newDigest(f)
 			if _, err := file.Seek(0, io.SeekStart); err != nil {
 				return err
@@ -190,7 +196,7 @@ func (c *Client) receive(ctx context.Context, f File, file *os.File, d *digest, 
 		}
 		err := d.add(ctx, file, io.LimitReader(response.Body, f.Size-d.bytes), report)
 		if err == nil && d.bytes < f.Size {
-			return passing{errors.New("the file ended early; run this again to resume")}
+			return transientError{errors.New("the file ended early; run this again to resume")}
 		}
 		return err
 	})

@@ -25,7 +25,7 @@ import (
 type Client struct {
 	Endpoint string
 	Cache    string
-	// Waiting, if set, is told before each wait that the hub asks for.
+	// Waiting, if set, is called before each wait that the hub asks for.
 	Waiting func(time.Duration)
 
 	token   string
@@ -42,7 +42,11 @@ func FromEnv() (*Client, error) {
 	c := &Client{
 		Endpoint: strings.TrimRight(cmp.Or(strings.TrimSpace(os.Getenv("HF_ENDPOINT")), "https://huggingface.co"), "/"),
 		Cache:    envPath("HF_HUB_CACHE", envPath("HUGGINGFACE_HUB_CACHE", filepath.Join(home, "hub"))),
-		offline:  envTrue("HF_HUB_OFFLINE"), timeout: time.Minute, pause: 500 * time.Millisecond, after: time.After, symlink: os.Symlink,
+		offline:  envTrue("HF_HUB_OFFLINE"),
+		timeout:  time.Minute,
+		pause:    500 * time.Millisecond,
+		after:    time.After,
+		symlink:  os.Symlink,
 	}
 	if strings.HasPrefix(c.Cache, "~") {
 		return nil, errors.New("there is no home folder for the model cache; set HF_HOME")
@@ -72,14 +76,14 @@ func envPath(name, fallback string) string {
 // ErrOffline says that the hub was needed while HF_HUB_OFFLINE is set.
 var ErrOffline = errors.New("it is not wholly in the cache, and HF_HUB_OFFLINE forbids downloads")
 
-// authorised adds the token to the requests for one origin. The hub redirects to other hosts for large files, and
+// tokenTransport adds the token to the requests for one origin. The hub redirects to other hosts for large files, and
 // to itself for small ones and renamed repositories. net/http would pass a header on to sub-domains and other ports.
-type authorised struct {
+type tokenTransport struct {
 	origin *url.URL
 	token  string
 }
 
-func (a authorised) RoundTrip(r *http.Request) (*http.Response, error) {
+func (a tokenTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if a.token != "" && r.URL.Scheme == a.origin.Scheme && r.URL.Host == a.origin.Host {
 		r = r.Clone(r.Context())
 		r.Header.Set("Authorization", "Bearer "+a.token)
@@ -87,7 +91,7 @@ func (a authorised) RoundTrip(r *http.Request) (*http.Response, error) {
 	return http.DefaultTransport.RoundTrip(r)
 }
 
-// get asks for an address from an offset on, and has read take a successful answer.
+// get requests an address from a byte offset on, and calls read with a successful response.
 func (c *Client) get(ctx context.Context, address string, offset int64, read func(*http.Response) error) error {
 	origin, err := url.Parse(c.Endpoint)
 	switch {
@@ -108,9 +112,9 @@ func (c *Client) get(ctx context.Context, address string, offset int64, read fun
 	if offset > 0 {
 		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
 	}
-	response, err := (&http.Client{Transport: authorised{origin, c.token}}).Do(request)
+	response, err := (&http.Client{Transport: tokenTransport{origin, c.token}}).Do(request)
 	if err != nil { // without its address, which may be a signed one
-		return cmp.Or[error](ctx.Err(), passing{fmt.Errorf("%s cannot be reached (%w); check the network", origin.Host, errors.Unwrap(err))})
+		return cmp.Or[error](ctx.Err(), transientError{fmt.Errorf("%s cannot be reached (%w); check the network", origin.Host, errors.Unwrap(err))})
 	}
 	body := response.Body
 	defer func() { _ = body.Close() }() // it was only read
@@ -121,7 +125,7 @@ func (c *Client) get(ctx context.Context, address string, offset int64, read fun
 		silence.Reset(c.timeout)
 		n, err := body.Read(p)
 		if err != nil && !errors.Is(err, io.EOF) {
-			err = cmp.Or[error](ctx.Err(), passing{fmt.Errorf("the connection broke (%w); run this again to resume", err)})
+			err = cmp.Or[error](ctx.Err(), transientError{fmt.Errorf("the connection broke (%w); run this again to resume", err)})
 		}
 		return n, err
 	}))
@@ -137,18 +141,19 @@ func (c *Client) refusal(response *http.Response) error {
 	if c.token != "" {
 		advice = "check that your token is valid and may read it"
 	}
-	status, wait := response.StatusCode, statedWait(response.Header)
+	status := response.StatusCode
+	wait := statedWait(response.Header)
 	switch {
 	case status == http.StatusOK || status == http.StatusPartialContent:
 		return nil
 	case response.Header.Get("X-Error-Code") == "GatedRepo":
-		return fmt.Errorf("it is gated; accept its licence on its page at %s, and %s", c.Endpoint, advice)
+		return fmt.Errorf("it is gated; accept its license on its page at %s, and %s", c.Endpoint, advice)
 	case status == http.StatusUnauthorized || status == http.StatusForbidden || status == http.StatusNotFound:
 		return fmt.Errorf("the hub does not have it or does not show it (status %d); check the name, and if it is private, %s", status, advice)
 	case wait > 0 && (status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable):
 		return rateLimited{status, wait}
 	case status == http.StatusTooManyRequests || status == http.StatusRequestTimeout || status >= 500:
-		return passing{fmt.Errorf("the hub is busy or down (status %d); try again later", status)}
+		return transientError{fmt.Errorf("the hub is busy or down (status %d); try again later", status)}
 	}
 	return fmt.Errorf("the hub answered with status %d", response.StatusCode)
 }
@@ -157,7 +162,8 @@ func (c *Client) getJSON(ctx context.Context, address string, value any) (header
 	err = c.retry(ctx, func() (bool, error) {
 		return false, c.get(ctx, address, 0, func(response *http.Response) error {
 			text, err := io.ReadAll(io.LimitReader(response.Body, 16<<20))
-			if header = response.Header; err == nil && json.Unmarshal(text, value) != nil {
+			header = response.Header
+			if err == nil && json.Unmarshal(text, value) != nil {
 				return c.errNoHub()
 			}
 			return err

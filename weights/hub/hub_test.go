@@ -261,7 +261,7 @@ func TestFailuresSayWhatToDo(t *testing.T) {
 		"check HF_ENDPOINT":      answer("/tree/", 200, "<html>"),
 		"as a model hub does":    answer("/revision/", 200, `{"sha": "../../elsewhere"}`),
 		"try again later":        answer("/resolve/", 429, ""),
-		"accept its licence":     answer("/resolve/", 403, "GatedRepo"),
+		"accept its license":     answer("/resolve/", 403, "GatedRepo"),
 		"not match its checksum": answer("/resolve/", 200, strings.Repeat("x", 5000)),
 		"ended early":            answer("/resolve/", 200, "x"),
 		"hides the checksum":     answer("/tree/", 200, fmt.Sprintf(entry, 1, "../../elsewhere")),

@@ -23,10 +23,11 @@ type Item struct{ Repo, Path string }
 // variants are in the order of choice for a download, the smaller first.
 var variants = []string{"fp16", "bf16", ""}
 
-// Find gives the path of an item that is whole in the cache, or "". It asks no server.
+// Find gives the path of an item that is complete in the cache, or "". It asks no server.
 func (c *Client) Find(item Item) string {
 	for _, snapshot := range c.Snapshots(item.Repo) {
-		if path := filepath.Join(snapshot, item.Path); sizeOf(path) >= 0 || (item.Path == "" && isWhole(snapshot)) {
+		path := filepath.Join(snapshot, item.Path)
+		if sizeOf(path) >= 0 || (item.Path == "" && isComplete(snapshot)) {
 			return path
 		}
 	}
@@ -55,20 +56,20 @@ func present(folder string) (names []string) {
 	return names
 }
 
-// isWhole judges by names, since an interrupted download, ours or another program's, leaves no list of what it lacks.
-func isWhole(snapshot string) bool {
+// isComplete judges by names, since an interrupted download, ours or another program's, leaves no list of what it lacks.
+func isComplete(snapshot string) bool {
 	folders, err := components(snapshot)
 	return err == nil && !slices.ContainsFunc(folders, func(folder string) bool {
-		return lack(folder, present(filepath.Join(snapshot, folder))) != nil
+		return checkComponent(folder, present(filepath.Join(snapshot, folder))) != nil
 	})
 }
 
-// lack says why the files of a folder do not make a component, or is nil.
-func lack(folder string, names []string) error {
+// checkComponent returns an error that says what the files of a folder lack to be a component, or nil.
+func checkComponent(folder string, names []string) error {
 	has := func(name string) bool { return slices.Contains(names, name) }
-	whole := has("scheduler_config.json")
+	complete := has("scheduler_config.json")
 	if strings.HasPrefix(folder, "tokenizer") {
-		whole = has("tokenizer.json") || has("tokenizer.model") || (has("vocab.json") && has("merges.txt"))
+		complete = has("tokenizer.json") || has("tokenizer.model") || (has("vocab.json") && has("merges.txt"))
 	} else if folder != "scheduler" {
 		shards, err := weights.Shards(names, variants...)
 		if len(shards) == 0 && slices.ContainsFunc(names, weights.IsPickle) {
@@ -77,10 +78,10 @@ func lack(folder string, names []string) error {
 		if err != nil {
 			return err
 		}
-		whole = len(shards) > 0 && has("config.json")
+		complete = len(shards) > 0 && has("config.json")
 	}
 	switch {
-	case whole:
+	case complete:
 		return nil
 	case folder == ".":
 		return errors.New("it is not laid out as a diffusers or transformers model; download the file that you want, and give its path")
@@ -100,7 +101,8 @@ func (c *Client) Choose(ctx context.Context, repo *Repo, item string, accept fun
 	}
 	var index []byte
 	if f, ok := repo.Files[weights.PipelineIndex]; ok {
-		if err = c.Fetch(ctx, []File{f}, Observer{func(File, int64, int64) {}, func(File) {}}); err == nil {
+		err = c.Fetch(ctx, []File{f}, Observer{func(File, int64, int64) {}, func(File) {}})
+		if err == nil {
 			index, err = os.ReadFile(c.Path(f))
 		}
 	}
@@ -109,7 +111,8 @@ func (c *Client) Choose(ctx context.Context, repo *Repo, item string, accept fun
 	}
 	local = c.in(repo.Name, "snapshots", repo.commit)
 	folders, unreadable := components(local)
-	if err = cmp.Or(err, unreadable); err != nil {
+	err = cmp.Or(err, unreadable)
+	if err != nil {
 		return nil, "", err
 	}
 	var texts []File
@@ -119,20 +122,21 @@ func (c *Client) Choose(ctx context.Context, repo *Repo, item string, accept fun
 			if path.Dir(name) != folder {
 				continue
 			}
-			if names = append(names, path.Base(name)); weights.IsText(path.Base(name)) {
+			names = append(names, path.Base(name))
+			if weights.IsText(path.Base(name)) {
 				texts = append(texts, repo.Files[name])
 			}
 		}
-		if err := lack(folder, names); err != nil {
+		if err := checkComponent(folder, names); err != nil {
 			return nil, "", err
 		}
 		if cached, _ := weights.Shards(present(filepath.Join(local, folder)), variants...); len(cached) > 0 {
-			continue // whichever variant it is
+			continue // any cached variant will do
 		}
 		shards, _ := weights.Shards(names, variants...)
 		for _, shard := range shards {
 			files = append(files, repo.Files[path.Join(folder, shard)])
 		}
 	}
-	return append(texts, files...), local, nil // the weights last, as isWhole knows only some of the texts
+	return append(texts, files...), local, nil // the weights last, since isComplete checks only some of the texts
 }

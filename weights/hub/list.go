@@ -26,13 +26,13 @@ type File struct {
 	hash               string // SHA-256 of a large file, and Git's SHA-1 of a small one
 }
 
-// Whatever the hub says and becomes part of a path must match one of these.
+// Every value from the hub that becomes part of a path must match one of these.
 var (
 	repoName   = regexp.MustCompile(`^\w[\w.-]{0,95}/\w[\w.-]{0,95}$`)
 	commitName = regexp.MustCompile(`^[0-9a-f]{40}$`)
 	hashName   = regexp.MustCompile(`^[0-9a-f]{40}([0-9a-f]{24})?$`)
 
-	licenceName = regexp.MustCompile(`^[\w .+(),-]{1,200}$`)
+	licenseName = regexp.MustCompile(`^[\w .+(),-]{1,200}$`)
 	nextPage    = regexp.MustCompile(`<([^>]+)>\s*;\s*rel="?next`)
 )
 
@@ -64,8 +64,8 @@ func (c *Client) List(ctx context.Context, name string) (*Repo, error) {
 		repo.Name = info.ID
 	}
 	for _, key := range []string{"license", "license_name"} { // the second explains "other"
-		if licence := info.Card[key]; licence != nil {
-			repo.License = licenceName.FindString(strings.Trim(fmt.Sprint(licence), "[]")) // it may be a list
+		if license := info.Card[key]; license != nil {
+			repo.License = licenseName.FindString(strings.Trim(fmt.Sprint(license), "[]")) // it may be a list
 		}
 	}
 	const maxPages = 100 // of 1000 files

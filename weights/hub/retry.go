@@ -10,10 +10,10 @@ import (
 	"time"
 )
 
-// passing is a failure that another try may not have.
-type passing struct{ error }
+// transientError is a failure that a retry may not have.
+type transientError struct{ error }
 
-func (p passing) Unwrap() error { return p.error }
+func (p transientError) Unwrap() error { return p.error }
 
 // rateLimited is a refusal that says when to try again.
 type rateLimited struct {
@@ -25,7 +25,7 @@ func (r rateLimited) Error() string {
 	return fmt.Sprintf("the hub keeps asking to wait (status %d); try again later, or set HF_TOKEN for a higher limit", r.status)
 }
 
-// retry tries again after passing failures and rate limits, until too many in a row have not advanced.
+// retry calls try again after transient errors and rate limits, until too many in a row have made no progress.
 func (c *Client) retry(ctx context.Context, try func() (advanced bool, err error)) error {
 	const maxFailures, maxLimits = 3, 20
 	failures, limits := 0, 0
@@ -35,7 +35,7 @@ func (c *Client) retry(ctx context.Context, try func() (advanced bool, err error
 			failures, limits = 0, 0
 		}
 		limit, limited := errors.AsType[rateLimited](err)
-		_, transient := errors.AsType[passing](err)
+		_, transient := errors.AsType[transientError](err)
 		var wait time.Duration
 		switch {
 		case limited && limits < maxLimits:

@@ -91,7 +91,7 @@ func parse(prompt string) (phrases []phrase) {
 	round.multiply()
 	square.multiply()
 	var text strings.Builder
-	for _, p := range spans { // neighbours of one weight are joined, since they may be parts of a word
+	for _, p := range spans { // neighbors of one weight are joined, since they may be parts of a word
 		weight := float32(round.factors[p.round] * square.factors[p.square])
 		if len(phrases) == 0 || p.breaks || weight != phrases[len(phrases)-1].weight {
 			phrases = append(phrases, phrase{weight: weight, breaks: p.breaks})

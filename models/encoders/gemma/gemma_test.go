@@ -24,7 +24,7 @@ func TestFolderMatchesTransformers(t *testing.T) {
 			set.Meta["config"] = config
 		}
 		if !Detect(set) {
-			t.Fatal("the folder is not recognised")
+			t.Fatal("the folder is not recognized")
 		}
 		model := testenv.Must(Load(set))(t)
 		if len(set.Tensors) != 0 {

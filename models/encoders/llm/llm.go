@@ -42,7 +42,7 @@ type RMSNorm struct {
 	Weight *ggml.Tensor `weight:"weight"`
 }
 
-// Forward normalises the innermost axis.
+// Forward normalizes the innermost axis.
 func (n RMSNorm) Forward(x *ggml.Tensor, config NormConfig) *ggml.Tensor {
 	weight := nn.PerChannel(n.Weight, x)
 	if config.WeightOffset != 0 {

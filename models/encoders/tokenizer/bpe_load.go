@@ -24,7 +24,7 @@ func Qwen(set *weights.Set, folder string) (*BPE, error) { return qwen.load(set,
 
 var builtInCLIP, builtInQwen = sync.OnceValues(clip.builtIn), sync.OnceValues(qwen.builtIn)
 
-// vocabulary is what all the formats hold, with bytes spelt as by byteLetters.
+// vocabulary is what all the formats hold, with bytes spelled as by byteLetters.
 type vocabulary struct {
 	ids      map[string]int32
 	merges   []string // two tokens with a space between them, in order of rank

@@ -95,7 +95,7 @@ func (s *SentencePiece) specialAt(text string) (id int32, length int) {
 	return 0, 0
 }
 
-// merge starts from single characters and keeps joining the neighbours whose union has the best score.
+// merge starts from single characters and keeps joining the neighbors whose union has the best score.
 func (s *SentencePiece) merge(ids []int32, text string) []int32 {
 	// A symbol is known by the byte at which it starts. end is 0 for one that has been joined to its left.
 	end, before := make([]int, len(text)+1), make([]int, len(text)+1)

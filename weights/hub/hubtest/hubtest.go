@@ -1,4 +1,4 @@
-// Package hubtest is a local stand-in for the Hugging Face Hub, for tests.
+// Package hubtest is a local mock of the Hugging Face Hub, for tests.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
 package hubtest

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// Audio is samples from -1 to 1, the channels of each instant side by side.
+// Audio is interleaved samples from -1 to 1.
 type Audio struct {
 	Rate, Channels int
 	Samples        []float32
@@ -20,33 +20,33 @@ type Audio struct {
 // Audio reads the start of a file's audio, at its own rate and with its own channels. All but plain WAV needs ffmpeg.
 func (r Reader) Audio(ctx context.Context, path string, atMost time.Duration) (*Audio, error) {
 	return withFile(path, func(file span) (*Audio, error) {
-		sound, err := r.readWAV(bufio.NewReaderSize(file, 1<<16), atMost)
+		audio, err := r.readWAV(bufio.NewReaderSize(file, 1<<16), atMost)
 		if errors.Is(err, errNotPlainWAV) {
-			sound, err = r.decodeSound(ctx, atMost, localInput(path))
+			audio, err = r.decodeAudio(ctx, atMost, localInput(path))
 		}
-		if errors.Is(err, errNoStream) || err == nil && len(sound.Samples) == 0 {
-			return nil, errors.New("it holds no sound")
+		if errors.Is(err, errNoStream) || err == nil && len(audio.Samples) == 0 {
+			return nil, errors.New("it holds no audio")
 		}
-		return sound, err
+		return audio, err
 	})
 }
 
-// decodeSound has ffmpeg decode the first sound of its input.
-func (r Reader) decodeSound(ctx context.Context, atMost time.Duration, args []string) (sound *Audio, err error) {
+// decodeSound has ffmpeg decode the first audio of its input.
+func (r Reader) decodeAudio(ctx context.Context, atMost time.Duration, args []string) (audio *Audio, err error) {
 	args = append(args, words("-map 0:a:0 -t %f -map_metadata -1 -c:a pcm_f32le -f wav pipe:1", atMost.Seconds()+1)...)
 	err = readFFmpeg(ctx, args, func(wav io.Reader) (err error) {
-		sound, err = r.readWAV(wav, atMost)
+		audio, err = r.readWAV(wav, atMost)
 		return err
 	})
-	return sound, err
+	return audio, err
 }
 
 const halfPower = math.Sqrt2 / 2
 
-// speakerGains are left and right for each bit of a channel mask, after ITU-R BS.775: the bass channel is dropped.
+// speakerGains are left and right for each bit of a channel mask, after ITU-R BS.775: the LFE channel is dropped.
 var speakerGains = [...][2]float32{
-	{1, 0}, {0, 1}, {halfPower, halfPower}, {0, 0}, // front left, right and centre; bass
-	{halfPower, 0}, {0, halfPower}, {1, 0}, {0, 1}, {0.5, 0.5}, // back; beside the centre; back centre
+	{1, 0}, {0, 1}, {halfPower, halfPower}, {0, 0}, // front left, right and center; LFE
+	{halfPower, 0}, {0, halfPower}, {1, 0}, {0, 1}, {0.5, 0.5}, // back; beside the center; back center
 	{halfPower, 0}, {0, halfPower}, // sides
 	{0.5, 0.5}, {halfPower, 0}, {0.5, 0.5}, {0, halfPower}, // top center; top front left, center and right
 	{0.5, 0}, {halfPower / 2, halfPower / 2}, {0, 0.5}, // top back left, center and right
@@ -59,11 +59,12 @@ const stereoSpeakers = 0x3
 
 // NeedsDownmix reports whether there are other channels than one, or left and right.
 func (s *Audio) NeedsDownmix() bool {
-	const bassOrCenter = 0xc
-	return s.Channels > 2 || s.Channels == 2 && s.Speakers&stereoSpeakers != stereoSpeakers && s.Speakers&bassOrCenter != 0
+	const lfeOrCenter = 0xc
+	return s.Channels > 2 || s.Channels == 2 && s.Speakers&stereoSpeakers != stereoSpeakers && s.Speakers&lfeOrCenter != 0
 }
 
-// Stereo doubles one channel, and mixes others down by their mask, so that they cannot clip. It gives stereo back as it is.
+// Stereo duplicates mono, and downmixes other layouts by their channel mask, with gains that cannot clip. It returns
+// stereo unchanged.
 func (s *Audio) Stereo() *Audio {
 	if s.Channels == 2 && !s.NeedsDownmix() {
 		return s
@@ -81,7 +82,8 @@ func (s *Audio) Stereo() *Audio {
 			gains[i] = speakerGains[place]
 		}
 		speakers &= speakers - 1
-		sums[0], sums[1] = sums[0]+gains[i][0], sums[1]+gains[i][1]
+		sums[0] += gains[i][0]
+		sums[1] += gains[i][1]
 	}
 	mixed := make([]float32, len(s.Samples)/s.Channels*2)
 	for i := range mixed {
@@ -92,29 +94,31 @@ func (s *Audio) Stereo() *Audio {
 	return &Audio{Rate: s.Rate, Channels: 2, Samples: mixed}
 }
 
-// within mixes a sound down if it has more channels than a format takes.
-func (s *Audio) within(channels int) *Audio {
+// withMaxChannels downmixes the audio to stereo if it has more channels than a format takes.
+func (s *Audio) withMaxChannels(channels int) *Audio {
 	if s.Channels > channels {
 		return s.Stereo()
 	}
 	return s
 }
 
-// Resampled uses a sinc under a Hann window, with torchaudio's defaults. At its own rate the sound comes back as it is.
+// Resampled uses a sinc under a Hann window, with torchaudio's defaults. Audio at that rate is returned unchanged.
 // The weights are computed where they are used, since a table of them is huge for rates with no common factor.
 func (s *Audio) Resampled(rate int) *Audio {
 	if rate == s.Rate {
 		return s
 	}
 	const zeroCrossings, rollOff = 6, 0.99
-	from, to, length := int64(s.Rate), int64(rate), len(s.Samples)/s.Channels
-	cutOff := rollOff * float64(min(from, to)) / float64(from) // of the source's band
+	from, to := int64(s.Rate), int64(rate)
+	length := len(s.Samples) / s.Channels
+	cutOff := rollOff * float64(min(from, to)) / float64(from) // as a fraction of the source's Nyquist frequency
 	reach := zeroCrossings / cutOff
 	out := make([]float32, int((int64(length)*to+from-1)/from)*s.Channels)
 	for j := range len(out) / s.Channels {
-		centre, sums := float64(int64(j)*from)/float64(to), out[j*s.Channels:]
-		for i := max(int(math.Ceil(centre-reach)), 0); i < length && float64(i) <= centre+reach; i++ {
-			x := (float64(i) - centre) * cutOff
+		center := float64(int64(j)*from) / float64(to)
+		sums := out[j*s.Channels:]
+		for i := max(int(math.Ceil(center-reach)), 0); i < length && float64(i) <= center+reach; i++ {
+			x := (float64(i) - center) * cutOff
 			window := math.Cos(x * math.Pi / (2 * zeroCrossings))
 			weight := float32(cutOff * sinc(x) * window * window)
 			for channel, v := range s.Samples[i*s.Channels:][:s.Channels] {
@@ -125,7 +129,7 @@ func (s *Audio) Resampled(rate int) *Audio {
 	return &Audio{Rate: rate, Channels: s.Channels, Samples: out, Speakers: s.Speakers}
 }
 
-// pcm16 has the scale of readWAV, so that 16-bit sound is written as it was read.
+// pcm16 has the scale of readWAV, so that 16-bit audio is written as it was read.
 func (s *Audio) pcm16() []int16 {
 	pcm := make([]int16, len(s.Samples))
 	for i, v := range s.Samples {

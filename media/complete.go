@@ -6,22 +6,22 @@ import (
 	"math/bits"
 )
 
-// isWhole reports whether a file that ffmpeg wrote ends where its own structure says that it does.
-func isWhole(file span) bool {
+// isComplete reports whether a file that ffmpeg wrote ends where its own structure says that it does.
+func isComplete(file span) bool {
 	switch formatOf(file) {
 	case "MP4":
-		return isWholeMP4(file)
+		return isCompleteMP4(file)
 	case "WebM":
-		return isWholeWebM(file)
+		return isCompleteWebM(file)
 	case "WebP":
 		return int64(le.Uint32(peek(file, 4, 4)))+8 == file.Size()
 	case "GIF":
-		return isWholeGIF(file)
+		return isCompleteGIF(file)
 	}
 	return false
 }
 
-func isWholeMP4(file span) bool {
+func isCompleteMP4(file span) bool {
 	at := int64(0)
 	for at < file.Size() {
 		var header [16]byte
@@ -38,13 +38,14 @@ func isWholeMP4(file span) bool {
 	return find(mp4Boxes(file), "moov").Size() > 0 && find(mp4Boxes(file), "mdat").Size() > 0
 }
 
-// isWholeWebM reads the lengths of the EBML header and of the segment, whose names have 4 bytes. That of the segment
+// isCompleteWebM reads the lengths of the EBML header and of the segment, whose names have 4 bytes. That of the segment
 // is all ones until the file is closed.
-func isWholeWebM(file span) bool {
+func isCompleteWebM(file span) bool {
 	at := int64(0)
 	for range 2 {
 		var field [8]byte
-		if copy(field[:], peek(file, at+4, 8)) == 0 || field[0] == 0 {
+		n := copy(field[:], peek(file, at+4, 8))
+		if n == 0 || field[0] == 0 {
 			return false
 		}
 		width := 1 + bits.LeadingZeros8(field[0])
@@ -54,8 +55,8 @@ func isWholeWebM(file span) bool {
 	return at == file.Size()
 }
 
-// isWholeGIF walks the blocks up to the trailer.
-func isWholeGIF(file span) bool {
+// isCompleteGIF walks the blocks up to the trailer.
+func isCompleteGIF(file span) bool {
 	const imageDescriptor, trailer, localPalette = 0x2c, 0x3b, 0x80
 	r := bufio.NewReader(after(file, gifHeaderLength(file)))
 	for { // a read that fails shows in that of the next block's kind

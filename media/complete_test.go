@@ -28,7 +28,7 @@ func TestEveryCutOfAnEncodedFileIsNoticed(t *testing.T) {
 		}
 		data := testenv.Must(os.ReadFile(name))(t)
 		for length := range len(data) + 1 {
-			if got := isWhole(spanOf(data[:length])); got != (length == len(data)) {
+			if got := isComplete(spanOf(data[:length])); got != (length == len(data)) {
 				t.Fatalf("%d of the %d bytes of %s are whole: %v", length, len(data), name, got)
 			}
 		}
@@ -68,7 +68,7 @@ func FuzzIsWhole(f *testing.F) {
 		f.Add([]byte(start))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if isWhole(spanOf(data)) && formatOf(spanOf(data)) != "MP4" && formatOf(spanOf(data)) != "GIF" && isWhole(spanOf(data[:len(data)-1])) {
+		if isComplete(spanOf(data)) && formatOf(spanOf(data)) != "MP4" && formatOf(spanOf(data)) != "GIF" && isComplete(spanOf(data[:len(data)-1])) {
 			t.Error("a file is whole without its last byte")
 		}
 	})

@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// VideoEnd is the last frames of a clip.
+// VideoEnd is the last frames of a video.
 type VideoEnd struct {
 	Frames []image.Image
 	FPS    float64
@@ -24,18 +24,19 @@ type VideoEnd struct {
 // exactScaling are the flags of ffmpeg's scale filter that interpolate chroma and round correctly.
 const exactScaling = "bicubic+accurate_rnd+full_chroma_int"
 
-// VideoEnd has ffmpeg decode up to that many frames, at a constant rate, upright, in sRGB and with square pixels. The
-// video before them is read for its times, but hardly any of it is decoded and none is kept.
+// VideoEnd decodes up to that many final frames with ffmpeg: at a constant rate, upright, in sRGB and with square
+// pixels. The video before them is read for its timestamps, but hardly any of it is decoded and none is kept.
 func (r Reader) VideoEnd(ctx context.Context, path string, frames int) (*VideoEnd, error) {
 	return withFile(path, func(file span) (*VideoEnd, error) {
 		if frames < 1 {
 			return nil, fmt.Errorf("%d frames cannot be read", frames)
 		}
 		input := append([]string{"-copyts"}, localInput(path)...)
-		if formatOf(file) != "AVI" { // MPEG streams leave some times out. AVI has none, and its frames' order serves better
+		// MPEG streams omit some timestamps. AVI has none, and there the order of the frames is more reliable.
+		if formatOf(file) != "AVI" {
 			input = append(words("-fflags +genpts"), input...)
 		}
-		end, err := r.readClipEnd(ctx, input, frames)
+		end, err := r.readVideoEnd(ctx, input, frames)
 		if errors.Is(err, errNoStream) {
 			err = errors.New("it holds no video")
 		}
@@ -43,7 +44,7 @@ func (r Reader) VideoEnd(ctx context.Context, path string, frames int) (*VideoEn
 	})
 }
 
-func (r Reader) readClipEnd(ctx context.Context, input []string, frames int) (*VideoEnd, error) {
+func (r Reader) readVideoEnd(ctx context.Context, input []string, frames int) (*VideoEnd, error) {
 	first, err := listFrames(ctx, slices.Concat(input, words("-map 0:V:0 -vf setpts=0 -frames:v 1")), 1)
 	if err != nil {
 		return nil, err
@@ -52,14 +53,14 @@ func (r Reader) readClipEnd(ctx context.Context, input []string, frames int) (*V
 	if err := checkSize(size.X, size.Y); err != nil {
 		return nil, err
 	}
-	// More than are wanted: enough to tell the rate by, and to span the wanted ones where frames come in a burst.
+	// List more frames than are wanted: enough to estimate the rate, and to cover frames that come in a burst.
 	stored, err := listFrames(ctx, slices.Concat(input, words("-map 0:V:0 -c copy")), 8*frames+120)
 	if err != nil {
 		return nil, err
 	}
 	fps, shown := constantRate(stored.times, 1/first.tick, frames)
 	times := stored.times[shown[0]:]
-	const decoderFrames = 10 // what ffmpeg holds meanwhile, as frames of RGBA
+	const decoderFrames = 10 // ffmpeg's own memory, counted in RGBA frames
 	if err := r.check(4 * size.X * size.Y * (len(times) + decoderFrames)); err != nil {
 		return nil, err
 	}
@@ -68,14 +69,16 @@ func (r Reader) readClipEnd(ctx context.Context, input []string, frames int) (*V
 		return nil, err
 	}
 
-	// A seek lands on the key frame before, but in formats with no index it can miss. Then all is decoded.
+	// A seek lands on the previous key frame, but can miss in formats with no index. The fallback decodes the whole
+	// file.
 	inputs := [][]string{input}
 	if seek := times[0] - stored.start - 2; seek > 0 {
 		inputs = [][]string{slices.Concat(words("-noaccurate_seek -ss %f", seek), input), input}
 	}
 	var decoded []image.Image
 	for _, from := range inputs {
-		if decoded, err = lastFrames(ctx, from, times[0]-1, size, len(times)); len(decoded) == len(times) {
+		decoded, err = lastFrames(ctx, from, times[0]-1, size, len(times))
+		if len(decoded) == len(times) {
 			break
 		}
 	}
@@ -97,23 +100,26 @@ func (r Reader) readClipEnd(ctx context.Context, input []string, frames int) (*V
 
 	start := times[len(times)-1] - float64(len(end.Frames)-1)/fps
 	seconds := float64(len(end.Frames)) / fps
-	sound, err := r.decodeSound(ctx, time.Duration(seconds*float64(time.Second)), slices.Concat(inputs[0],
-		words("-af atrim=start=%f,asetpts=PTS-(%[1]f)/TB,aresample=async=1:first_pts=0", start)))
-	if errors.Is(err, errNoStream) || err == nil && len(sound.Samples) == 0 {
+	trim := words("-af atrim=start=%f,asetpts=PTS-(%[1]f)/TB,aresample=async=1:first_pts=0", start)
+	audio, err := r.decodeAudio(ctx, time.Duration(seconds*float64(time.Second)), slices.Concat(inputs[0], trim))
+	if errors.Is(err, errNoStream) || err == nil && len(audio.Samples) == 0 {
 		return end, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	whole := make([]float32, max(int(math.Round(seconds*float64(sound.Rate))), 1)*sound.Channels) // silent where the sound has ended
-	copy(whole, sound.Samples)
-	sound.Samples, end.Audio = whole, sound
+	length := max(int(math.Round(seconds*float64(audio.Rate))), 1)
+	padded := make([]float32, length*audio.Channels) // silent where the audio has ended
+	copy(padded, audio.Samples)
+	audio.Samples = padded
+	end.Audio = audio
 	return end, nil
 }
 
 // videoColors has ffmpeg put a corner of the first frame in Matroska, whose header has the color tags as code points.
 // ffmpeg applies the matrix and the range by itself, but neither the primaries nor the transfer function.
 func videoColors(ctx context.Context, input []string) (colorTransform, error) {
-	const segment, tracks, track, video, colour = "\x18\x53\x80\x67", "\x16\x54\xae\x6b", "\xae", "\xe0", "\x55\xb0"
+	const segment, tracks, track, videoSettings, color = "\x18\x53\x80\x67", "\x16\x54\xae\x6b", "\xae", "\xe0", "\x55\xb0"
 	const transfer, primaries = "\x55\xba", "\x55\xbb"
 	var data []byte
 	args := words("-map 0:V:0 -vf setpts=0,crop=min(iw\\,16):min(ih\\,16) -frames:v 1 -c:v ffv1 -f matroska pipe:1")
@@ -125,7 +131,7 @@ func videoColors(ctx context.Context, input []string) (colorTransform, error) {
 		return nil, err
 	}
 	tags := spanOf(data)
-	for _, name := range []string{segment, tracks, track, video, colour} {
+	for _, name := range []string{segment, tracks, track, videoSettings, color} {
 		tags = find(ebmlElements(tags), name)
 	}
 	code := func(name string) uint8 {
@@ -137,7 +143,7 @@ func videoColors(ctx context.Context, input []string) (colorTransform, error) {
 
 // frameList is what ffmpeg's framecrc format tells of a stream. Times are in seconds.
 type frameList struct {
-	tick        float64 // of decoded frames, the stated time of one
+	tick        float64 // the time base; for decoded frames, the stated duration of one
 	size        image.Point
 	pixelAspect float64
 	start       float64
@@ -164,19 +170,20 @@ func parseFrameList(r io.Reader, keep int) (frameList, error) {
 		}
 		var a, b int64
 		switch {
-		case scan("0, %d, %d,", &a, &b): // when it is decoded, and when shown
+		case scan("0, %d, %d,", &a, &b): // DTS and PTS
 			_, flags, _ := strings.Cut(line, "F=0x")
 			flags, _, _ = strings.Cut(flags, ",")
 			if bits, _ := strconv.ParseUint(flags, 16, 32); bits&discarded != 0 {
 				continue
 			}
-			if b == math.MinInt64 { // AVI has only the first
+			if b == math.MinInt64 { // AVI has no PTS
 				b = a
 			}
 			at := float64(b) * list.tick
 			place, _ := slices.BinarySearch(list.times, at)
 			list.times = slices.Insert(list.times, place, at)
-			list.times, list.start = list.times[max(len(list.times)-keep, 0):], min(list.start, at)
+			list.times = list.times[max(len(list.times)-keep, 0):]
+			list.start = min(list.start, at)
 		case scan("#tb 0: %d/%d", &a, &b) && a > 0 && b > 0:
 			list.tick = float64(a) / float64(b)
 		case scan("#sar 0: %d/%d", &a, &b) && a > 0 && b > 0:
@@ -198,12 +205,15 @@ func lastFrames(ctx context.Context, input []string, from float64, size image.Po
 	err = readFFmpeg(ctx, slices.Concat(input, args), func(r io.Reader) error {
 		frame := image.NewNRGBA(image.Rectangle{Max: size})
 		for {
-			if _, err := io.ReadFull(r, frame.Pix); errors.Is(err, io.EOF) {
+			_, err := io.ReadFull(r, frame.Pix)
+			if errors.Is(err, io.EOF) {
 				return nil
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
-			if frames = append(frames, frame); len(frames) > keep {
+			frames = append(frames, frame)
+			if len(frames) > keep { // reuse the oldest frame's memory
 				frame = frames[0].(*image.NRGBA)
 				frames = slices.Delete(frames, 0, 1)
 			} else {

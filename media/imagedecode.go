@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	maxSide         = 16384 // pixels; also the most that x264 takes
-	maxPictureBytes = 1 << 30
+	maxSide       = 16384 // pixels; also the most that x264 takes
+	maxImageBytes = 1 << 30
 )
 
 func spanOf(data []byte) span { return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))) }
@@ -85,7 +85,7 @@ func decodeRegistered(file span) (image.Image, error) {
 	return onCanvas(m, image.Point{}, canvas), nil
 }
 
-// cmykAsRGBA passes a TIFF in CMYK, which package tiff lacks, off as RGB with alpha, by a changed directory at its end.
+// cmykAsRGBA disguises a CMYK TIFF, which package tiff cannot decode, as RGBA, by appending a changed directory.
 func cmykAsRGBA(file span) (_ span, cmyk bool) {
 	const rgb, separated, unassociatedAlpha = 2, 5, 2
 	d := firstDirectory(file)
@@ -132,9 +132,9 @@ func decodeTIFF(file span) (image.Image, error) {
 	m, err := tiff.Decode(after(file, 0))
 	const group3, group4, blackIsZero = 3, 4, 1
 	fax := d.number(tagCompression) == group3 || d.number(tagCompression) == group4
-	if grey, ok := m.(*image.Gray); ok && fax && d.number(tagPhotometric) == blackIsZero { // package tiff takes a fax's 0 for white
-		for i := range grey.Pix {
-			grey.Pix[i] ^= 0xff
+	if gray, ok := m.(*image.Gray); ok && fax && d.number(tagPhotometric) == blackIsZero { // package tiff always reads a fax's 0 as white
+		for i := range gray.Pix {
+			gray.Pix[i] ^= 0xff
 		}
 	}
 	if err != nil || !cmyk {
@@ -150,7 +150,7 @@ func decodeTIFF(file span) (image.Image, error) {
 	if inks, ok := m.(*image.NRGBA); ok {
 		return (*image.CMYK)(inks), nil
 	}
-	return nil, errors.New("it does not have four inks")
+	return nil, errors.New("it does not have the four channels of CMYK")
 }
 
 func decodeWebP(file span) (image.Image, error) {
@@ -178,7 +178,7 @@ func decodeWebP(file span) (image.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch planes := m.(type) { // these types would take VP8's limited range for JPEG's full one
+	switch planes := m.(type) { // these types would read VP8's limited range as JPEG's full range
 	case *image.YCbCr:
 		m = fromYCbCr(&image.NYCbCrA{YCbCr: *planes}, true)
 	case *image.NYCbCrA:
@@ -190,7 +190,7 @@ func decodeWebP(file span) (image.Image, error) {
 // Flags of a WebP's VP8X chunk.
 const webpAlpha, webpEXIF = 0x10, 0x08
 
-// upright shows a stored picture, whose corner is at 0,0, as an EXIF orientation from 2 to 8 asks.
+// upright is a view of a stored image, whose corner is at 0,0, with an EXIF orientation from 2 to 8 applied.
 type upright struct {
 	stored      image.RGBA64Image
 	orientation int64
