@@ -3,7 +3,6 @@ package main
 import (
 	"encoding/binary"
 	"encoding/json"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -18,7 +17,7 @@ func TestConvertAndInspectTakeTheirArgumentsInAnyOrder(t *testing.T) {
 		line, says string
 		code       int
 	}{
-		{"convert|" + gemma + "|--type|Q4_0|-o|a/b.GGUF", "quantised already", 0},
+		{"convert|" + gemma + "|--type|Q4_0|-o|a/b.GGUF", "quantized already", 0},
 		{"convert|-o|c.gguf|" + gemma + "|--type=f16|-v", "wrote c.gguf", 0},
 		{"convert|--diffusion-model|" + gemma + "|--type|q4_K", "multiple of 256", 0},
 		{"convert|-m|" + gemma + "|--type|q8_0", "output.gguf exists", 2},
@@ -35,7 +34,8 @@ func TestConvertAndInspectTakeTheirArgumentsInAnyOrder(t *testing.T) {
 		{"inspect", "takes one file", 2},
 		{"inspect|d.gguf", "check the path", 3},
 	} {
-		if stdout, stderr, code := reel(t.Context(), c.line); code != c.code || !strings.Contains(stdout+stderr, c.says) {
+		stdout, stderr, code := reel(t.Context(), c.line)
+		if code != c.code || !strings.Contains(stdout+stderr, c.says) {
 			t.Errorf("%s: exit code %d\n%s%s", c.line, code, stdout, stderr)
 		}
 	}
@@ -45,13 +45,13 @@ func TestInspectSpellsOutControlCodes(t *testing.T) {
 	header := `{"a":{"dtype":"\u001b[2J\u009b\r\u202e","shape":[1],"data_offsets":[0,1]}}`
 	header += strings.Repeat(" ", 0xfbff-len(header)) // this length starts an MP3 too
 	path := filepath.Join(t.TempDir(), "odd.safetensors")
-	if err := os.WriteFile(path, append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header+"x"...), 0o666); err != nil {
-		t.Fatal(err)
-	}
+	length := binary.LittleEndian.AppendUint64(nil, uint64(len(header)))
+	writeFile(t, path, append(length, header+"x"...))
 	text, _, _ := reel(t.Context(), "inspect|"+path)
 	data, _, _ := reel(t.Context(), "inspect|--json|"+path)
 	var info pipeline.ModelInfo
-	if err := json.Unmarshal([]byte(data), &info); err != nil || info.Types[0].Type != "\x1b[2J\u009b\r\u202e" ||
+	err := json.Unmarshal([]byte(data), &info)
+	if err != nil || info.Types[0].Type != "\x1b[2J\u009b\r\u202e" ||
 		!strings.Contains(text, `\u001b[2J`) || strings.ContainsAny(text+data, "\x1b\u009b\r\u202e") {
 		t.Errorf("%v in %q and %q", err, text, data)
 	}

@@ -16,22 +16,27 @@ const side = 256
 
 // shape is what can be seen in one frame.
 type shape struct {
-	colour, kind string
-	box          image.Rectangle
+	color, kind string
+	box         image.Rectangle
 }
 
 func measureFrame(pixels []byte) (s shape) {
 	var area, red, green, blue float64
 	for i := range side * side {
-		if r, g, b := pixels[3*i], pixels[3*i+1], pixels[3*i+2]; max(r, g, b) > 128 {
-			area, red, green, blue = area+1, red+float64(r), green+float64(g), blue+float64(b)
+		r, g, b := pixels[3*i], pixels[3*i+1], pixels[3*i+2]
+		if max(r, g, b) > 128 {
+			area++
+			red += float64(r)
+			green += float64(g)
+			blue += float64(b)
 			s.box = s.box.Union(image.Rect(i%side, i/side, i%side+1, i/side+1))
 		}
 	}
-	s.colour = map[[3]bool]string{
+	s.color = map[[3]bool]string{
 		{true, false, false}: "red", {false, true, false}: "green", {false, false, true}: "blue", {true, true, false}: "yellow",
 	}[[3]bool{red/area > 150, green/area > 150, blue/area > 150}]
-	switch fill := area / float64(s.box.Dx()*s.box.Dy()); { // a disc fills π/4 of its box
+	fill := area / float64(s.box.Dx()*s.box.Dy()) // a disc fills π/4 of its box
+	switch {
 	case s.box.Dx() < 40 || s.box.Dy() < 40:
 	case fill > 0.9:
 		s.kind = "square"
@@ -53,28 +58,30 @@ func direction(from, to image.Rectangle) string {
 	return ""
 }
 
-// tone names the frequency that has most of the sound's power.
-func tone(sound []float32) string {
+// tone names the frequency that has most of the audio's power.
+func tone(audio []float32) string {
 	for name, hertz := range map[string]float64{"low": 300, "high": 1200} {
 		var power float64
 		var component complex128
-		for i, v := range sound {
+		for i, v := range audio {
 			power += float64(v * v)
 			component += cmplx.Rect(float64(v), 2*math.Pi*hertz*float64(i)/48000)
 		}
-		if n := float64(len(sound)); power/n > 1e-3 && 2*math.Pow(cmplx.Abs(component), 2)/n > 0.8*power {
+		n := float64(len(audio))
+		if power/n > 1e-3 && 2*math.Pow(cmplx.Abs(component), 2)/n > 0.8*power {
 			return name
 		}
 	}
 	return ""
 }
 
-// The colour and the shape count only if they are right in every frame.
+// The color and the shape count only if they are right in every frame.
 func TestDemoShowsAndPlaysWhatIsAsked(t *testing.T) {
 	if testing.Short() {
-		t.Skip("makes many clips")
+		t.Skip("makes many videos")
 	}
-	ffmpeg, path := testenv.Program(t, "ffmpeg"), filepath.Join(t.TempDir(), "clip.mp4")
+	ffmpeg := testenv.Program(t, "ffmpeg")
+	path := filepath.Join(t.TempDir(), "video.mp4")
 	prompts := 8
 	if testenv.Slow() {
 		prompts = 32
@@ -87,14 +94,14 @@ func TestDemoShowsAndPlaysWhatIsAsked(t *testing.T) {
 			[]string{"moving left", "moving right", "rising", "falling"}[i/8], []string{"low", "high"}[(i+i/4+i/8)%2],
 		}
 		prompt := fmt.Sprintf("a %s %s %s with a %s tone", want[0], want[1], want[2], want[3])
-		if _, stderr, code := reel(t.Context(), fmt.Sprintf("generate|-p|%s|-s|%d|-o|%s", prompt, i, path)); code != 0 {
-			t.Fatal(stderr)
-		}
-		pixels, sound := testenv.DecodeMedia(t, ffmpeg, path)
+		mustRun(t, fmt.Sprintf("generate|-p|%s|-s|%d|-o|%s", prompt, i, path))
+		pixels, audio := testenv.DecodeMedia(t, ffmpeg, path)
 		first := measureFrame(pixels)
-		got, last := [4]string{first.colour, first.kind, "", tone(sound)}, first
+		got := [4]string{first.color, first.kind, "", tone(audio)}
+		last := first
 		for frame := range slices.Chunk(pixels, 3*side*side) {
-			if last = measureFrame(frame); last.colour != first.colour {
+			last = measureFrame(frame)
+			if last.color != first.color {
 				got[0] = "changing"
 			}
 			if last.kind != first.kind {
@@ -110,7 +117,7 @@ func TestDemoShowsAndPlaysWhatIsAsked(t *testing.T) {
 			}
 		}
 	}
-	t.Logf("of %d: colour, shape, direction and tone are right %v times", prompts, right)
+	t.Logf("of %d: color, shape, direction and tone are right %v times", prompts, right)
 	if 100*slices.Min(right[:]) < 95*prompts {
 		t.Fail()
 	}

@@ -30,8 +30,8 @@ func filesHere() string {
 	return strings.Join(names, " ")
 }
 
-// fakeFFmpeg lists some encoders, and otherwise runs a script.
-func fakeFFmpeg(t *testing.T, encoders, script string) {
+// mockFFmpeg lists some encoders, and otherwise runs a script.
+func mockFFmpeg(t *testing.T, encoders, script string) {
 	folder := t.TempDir()
 	text := "#!/bin/sh\ncase \"$*\" in *-encoders*) echo ' " + encoders + " '; exit;; esac\n" + script + "\n"
 	if err := os.WriteFile(filepath.Join(folder, "ffmpeg"), []byte(text), 0o755); err != nil {
@@ -40,33 +40,35 @@ func fakeFFmpeg(t *testing.T, encoders, script string) {
 	t.Setenv("PATH", folder+":/bin")
 }
 
-const clipJob = quickJob + "|--video-frames|9|-o|"
+const videoJob = quickJob + "|--video-frames|9|-o|"
 
 var keptLatents = regexp.MustCompile(`reel decode -o (.*) (\S+\.latents)`)
 
 func TestAFailedSaveKeepsTheOldFileAndTheSampling(t *testing.T) {
 	t.Chdir(t.TempDir())
 	writeFile(t, "it's.mp4", []byte("old"))
-	fakeFFmpeg(t, "libx264 aac", "echo it died >&2; kill -9 $$")
-	_, stderr, code := reel(t.Context(), clipJob+"it's.mp4")
+	mockFFmpeg(t, "libx264 aac", "echo it died >&2; kill -9 $$")
+	_, stderr, code := reel(t.Context(), videoJob+"it's.mp4")
 	match := keptLatents.FindStringSubmatch(stderr)
-	if old := testenv.Must(os.ReadFile("it's.mp4"))(t); code != 4 || !strings.Contains(stderr, "it died") || match == nil || string(old) != "old" {
+	old := contentOf(t, "it's.mp4")
+	if code != 4 || !strings.Contains(stderr, "it died") || match == nil || string(old) != "old" {
 		t.Fatalf("exit code %d: %s", code, stderr)
 	}
 	if match[1] != `'it'\''s.mp4'` || filesHere() != "it's.mp4 "+match[2] {
 		t.Errorf("%q, with the files %s", match[0], filesHere())
 	}
 	mustRun(t, "decode|"+match[2]+"|-o|kept.avi|--backend|cpu")
-	mustRun(t, clipJob+"whole.avi")
-	if !bytes.Equal(testenv.Must(os.ReadFile("kept.avi"))(t), testenv.Must(os.ReadFile("whole.avi"))(t)) {
-		t.Error("the finished clip differs")
+	mustRun(t, videoJob+"whole.avi")
+	if !bytes.Equal(contentOf(t, "kept.avi"), contentOf(t, "whole.avi")) {
+		t.Error("the finished video differs")
 	}
 }
 
 func TestAMissingEncoderIsRefusedBeforeSampling(t *testing.T) {
 	t.Chdir(t.TempDir())
-	fakeFFmpeg(t, "libx264 aac", "exit 1")
-	if _, stderr, code := reel(t.Context(), clipJob+"a.webm"); code != 4 || !strings.Contains(stderr, "libvpx") || strings.Contains(stderr, "text:") {
+	mockFFmpeg(t, "libx264 aac", "exit 1")
+	_, stderr, code := reel(t.Context(), videoJob+"a.webm")
+	if code != 4 || !strings.Contains(stderr, "libvpx") || strings.Contains(stderr, "text:") {
 		t.Errorf("exit code %d: %s", code, stderr)
 	}
 }
@@ -74,7 +76,7 @@ func TestAMissingEncoderIsRefusedBeforeSampling(t *testing.T) {
 // A limit on the size of files fails a write halfway, as a full disk does.
 func TestAWriteThatFailsHalfwayLeavesNothing(t *testing.T) {
 	t.Chdir(t.TempDir())
-	command := asProcess(t, "trap '' XFSZ; ulimit -f 40", clipJob+"a.avi")
+	command := asProcess(t, "trap '' XFSZ; ulimit -f 40", videoJob+"a.avi")
 	stderr, _ := command.CombinedOutput()
 	match := keptLatents.FindStringSubmatch(string(stderr))
 	if command.ProcessState.ExitCode() != 4 || match == nil || filesHere() != match[2] {
@@ -85,20 +87,27 @@ func TestAWriteThatFailsHalfwayLeavesNothing(t *testing.T) {
 func TestSignalsKeepTheSamplingAndLeaveNoProcess(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM} {
 		t.Chdir(t.TempDir())
-		alive, writer, err := os.Pipe() // which the fake ffmpeg holds open for as long as it lives
+		alive, writer, err := os.Pipe() // which the mock ffmpeg holds open for as long as it lives
 		if err != nil {
 			t.Fatal(err)
 		}
-		fakeFFmpeg(t, "libx264 aac", "echo >&3; exec sleep 600")
-		command := asProcess(t, ":", clipJob+"a.mp4")
+		mockFFmpeg(t, "libx264 aac", "echo >&3; exec sleep 600")
+		command := asProcess(t, ":", videoJob+"a.mp4")
 		var stderr strings.Builder
-		command.ExtraFiles, command.Stderr = []*os.File{writer}, &stderr
+		command.ExtraFiles = []*os.File{writer}
+		command.Stderr = &stderr
 		if err := errors.Join(command.Start(), writer.Close()); err != nil {
 			t.Fatal(err)
 		}
 		lines := bufio.NewScanner(alive)
-		if !lines.Scan() || command.Process.Signal(signal) != nil || lines.Scan() {
+		if !lines.Scan() {
 			t.Fatal("ffmpeg did not start")
+		}
+		if err := command.Process.Signal(signal); err != nil {
+			t.Fatal(err)
+		}
+		if lines.Scan() { // which returns when ffmpeg has ended
+			t.Fatal("ffmpeg was started again")
 		}
 		_ = command.Wait()
 		match := keptLatents.FindStringSubmatch(stderr.String())

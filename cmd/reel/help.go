@@ -70,6 +70,7 @@ func helpOf(o options.Option) string {
 	return help
 }
 
+// helpCommand replaces the parser's own, which has no suggestion and the wrong exit code for an unknown command.
 func helpCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "help",

@@ -20,12 +20,14 @@ func TestRunsAtOnceTakeDifferentDefaultNames(t *testing.T) {
 	var runs sync.WaitGroup
 	for range 3 {
 		runs.Go(func() {
-			if said, err := asProcess(t, ":", quickJob+"|--video-frames|1").CombinedOutput(); err != nil {
+			said, err := asProcess(t, ":", quickJob+"|--video-frames|1").CombinedOutput()
+			if err != nil {
 				t.Errorf("%v: %s", err, said)
 			}
 		})
 	}
-	if runs.Wait(); filesHere() != "output-2.png output-3.png output.png" {
+	runs.Wait()
+	if filesHere() != "output-2.png output-3.png output.png" {
 		t.Errorf("the files are %s", filesHere())
 	}
 }
@@ -33,7 +35,7 @@ func TestRunsAtOnceTakeDifferentDefaultNames(t *testing.T) {
 func TestThePrintedDecodeCommandHasTheOutputFlags(t *testing.T) {
 	t.Chdir(t.TempDir())
 	// The latents are smaller than this limit on a file, and the WAV is larger.
-	said, _ := asProcess(t, "trap '' XFSZ; ulimit -f 40", clipJob+"f%03d.png|--disable-image-metadata|--output-begin-idx|100").CombinedOutput()
+	said, _ := asProcess(t, "trap '' XFSZ; ulimit -f 40", videoJob+"f%03d.png|--disable-image-metadata|--output-begin-idx|100").CombinedOutput()
 	match := regexp.MustCompile(`reel (decode .*)`).FindSubmatch(said)
 	if match == nil {
 		t.Fatalf("%s", said)
@@ -52,7 +54,7 @@ func TestTheNextRunClearsWhatAKilledOneLeft(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	fakeFFmpeg(t, "libx264 aac", "echo >&3; while kill -0 $PPID; do sleep 0.05; done")
+	mockFFmpeg(t, "libx264 aac", "echo >&3; while kill -0 $PPID; do sleep 0.05; done")
 	command := asProcess(t, ":", quickJob+"|--video-frames|9")
 	command.ExtraFiles = []*os.File{writer}
 	if err := errors.Join(command.Start(), writer.Close()); err != nil {

@@ -50,7 +50,6 @@ func newApp(stdout, stderr io.Writer) *cli.App {
 		},
 		Writer:                    stdout,
 		ErrWriter:                 stderr,
-		HideHelpCommand:           true, // the parser's own would end an unknown topic with exit code 1, and no suggestion
 		DisableSliceFlagSeparator: true,
 		OnUsageError:              flagError,
 		ExitErrHandler:            func(*cli.Context, error) {},

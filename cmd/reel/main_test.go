@@ -44,7 +44,8 @@ func TestOutputsAndDefaultNames(t *testing.T) {
 		{"|-o|frame_%04d.png", "frame_0024.png", "preset: distilled (from the model's files)"},
 	} {
 		stdout, stderr, code := reel(t.Context(), quickJob+c.flags)
-		if _, err := os.Stat(c.file); err != nil || code != 0 || stdout != "" || !strings.Contains(stderr, c.says) || strings.Contains(stderr, "\r") {
+		_, err := os.Stat(c.file)
+		if err != nil || code != 0 || stdout != "" || !strings.Contains(stderr, c.says) || strings.Contains(stderr, "\r") {
 			t.Errorf("%s: %v, exit code %d, stdout %q, stderr:\n%s", c.flags, err, code, stdout, stderr)
 		}
 	}
@@ -86,7 +87,8 @@ func TestMistakesStopTheRunWithARemedy(t *testing.T) {
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, stderr, code := reel(ctx, quickJob); code != 130 {
+	_, stderr, code := reel(ctx, quickJob)
+	if code != 130 {
 		t.Errorf("an interrupted run has the exit code %d: %s", code, stderr)
 	}
 	if left, _ := os.ReadDir("."); len(left) != 0 {
@@ -95,15 +97,18 @@ func TestMistakesStopTheRunWithARemedy(t *testing.T) {
 }
 
 func TestDevicesAndTokenize(t *testing.T) {
-	if stdout, _, code := reel(t.Context(), "devices"); code != 0 || !strings.Contains(stdout, "cuda") || !strings.Contains(stdout, "\ncpu ") {
+	stdout, _ := mustRun(t, "devices")
+	if !strings.Contains(stdout, "cuda") || !strings.Contains(stdout, "\ncpu ") {
 		t.Errorf("devices: %s", stdout)
 	}
 	for _, file := range []string{"tokenizer.json", "vocabulary.gguf"} {
 		line := "tokenize|--llm|../../models/encoders/tokenizer/testdata/" + file + "|-p|"
-		if stdout, stderr, _ := reel(t.Context(), line+" <eos><pad> "); stdout != "2 1 0\n" {
-			t.Errorf("%s: %q %s", file, stdout, stderr)
+		stdout, _ = mustRun(t, line+" <eos><pad> ")
+		if stdout != "2 1 0\n" {
+			t.Errorf("%s: %q", file, stdout)
 		}
-		if stdout, _, _ := reel(t.Context(), line+strings.Repeat("<eos>", 2000)); len(strings.Fields(stdout)) != 1024 {
+		stdout, _ = mustRun(t, line+strings.Repeat("<eos>", 2000))
+		if len(strings.Fields(stdout)) != 1024 {
 			t.Errorf("%s: a long prompt has %d ids", file, len(strings.Fields(stdout)))
 		}
 	}
@@ -111,8 +116,12 @@ func TestDevicesAndTokenize(t *testing.T) {
 
 func TestPlainProgressTellsTheTimeLeft(t *testing.T) {
 	var out strings.Builder
-	display, clock := newProgress(&out), time.Time{}
-	display.now = func() time.Time { clock = clock.Add(2 * time.Second); return clock }
+	var clock time.Time
+	display := newProgress(&out)
+	display.now = func() time.Time {
+		clock = clock.Add(2 * time.Second)
+		return clock
+	}
 	for _, at := range []pipeline.Progress{{Loading: true}, {Steps: 2}, {Steps: 2, Step: 1, Fraction: 0.5}, {Steps: 2, Step: 2, Fraction: 1}} {
 		at.Stage = pipeline.StageDenoise
 		display.show(at)
@@ -129,7 +138,8 @@ func TestSizesAsPeopleTypeThem(t *testing.T) {
 		"-1": -1 << 30, "7,5": 0, "0.1b": 0, "1e3": 0, "GiB": 0, "": 0,
 	} {
 		job := jobs.Job{}
-		if err := job.Set("max-vram", text); job.Config().MaxVRAM != want || (err == nil) != (want != 0) {
+		err := job.Set("max-vram", text)
+		if job.Config().MaxVRAM != want || (err == nil) != (want != 0) {
 			t.Errorf("%q gives %v, %v", text, job, err)
 		}
 	}
@@ -138,7 +148,8 @@ func TestSizesAsPeopleTypeThem(t *testing.T) {
 func TestDryRunAndProfile(t *testing.T) {
 	t.Chdir(t.TempDir())
 	stdout, stderr, code := reel(t.Context(), quickJob+"|--dry-run")
-	if left, _ := os.ReadDir("."); code != 0 || strings.Count(stdout, "\n") != 5 || !strings.Contains(stdout, "\ndecode video ") || len(left) > 0 {
+	left, _ := os.ReadDir(".")
+	if code != 0 || strings.Count(stdout, "\n") != 5 || !strings.Contains(stdout, "\ndecode video ") || len(left) > 0 {
 		t.Errorf("exit code %d, files %v:\n%s%s", code, left, stdout, stderr)
 	}
 	stdout, stderr, code = reel(t.Context(), quickJob+"|--profile|-o|a.png")
@@ -154,8 +165,10 @@ func TestBenchCountsTheRealShapes(t *testing.T) {
 	stdout, stderr, _ := reel(t.Context(), "bench|--backend|cpu|--case|block|--tokens|4|--json")
 	var line benchLine
 	err := json.Unmarshal([]byte(stdout), &line)
-	const context = 2 * 2 * 1024 * (4096*4096 + 2048*2048) // its keys and values, which are most of such a block
-	if flops := line.TFLOPs * line.Seconds * 1e12; err != nil || flops < context || flops > 1.1*context {
+	// With so few tokens, projecting the prompt embeddings to keys and values is most of a block's work.
+	const projections = 2 * 2 * 1024 * (4096*4096 + 2048*2048)
+	flops := line.TFLOPs * line.Seconds * 1e12
+	if err != nil || flops < projections || flops > 1.1*projections {
 		t.Errorf("%g operations: %s%s", flops, stdout, stderr)
 	}
 }

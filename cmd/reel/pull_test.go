@@ -27,7 +27,8 @@ func TestPullAndModels(t *testing.T) {
 	if string(testenv.Must(os.ReadFile(strings.TrimSpace(path)))(t)) != content {
 		t.Errorf("%s has something else", path)
 	}
-	if list, _ := reel(0, "models"); !regexp.MustCompile(`\nsd-turbo +2.6 GB +no (.|\n)*\ntaesd +10.0 MB +yes `).MatchString(list) {
+	list, _ := reel(0, "models")
+	if !regexp.MustCompile(`\nsd-turbo +2.6 GB +no (.|\n)*\ntaesd +10.0 MB +yes `).MatchString(list) {
 		t.Errorf("the list is:\n%s", list)
 	}
 	reel(2, "pull")

@@ -22,8 +22,10 @@ var sdCLICommands = map[string]string{"convert": "convert", "metadata": "inspect
 // withCommand gives a line that starts with a flag the command that it stands for.
 func withCommand(args []string) []string {
 	switch {
-	case len(args) < 2 || !strings.HasPrefix(args[1], "-") || slices.Contains([]string{"-h", "-help", "--help"}, args[1]):
+	case len(args) < 2 || !strings.HasPrefix(args[1], "-"):
 		return args
+	case slices.Contains([]string{"-h", "-help", "--help"}, args[1]):
+		return slices.Concat([]string{args[0], "help"}, args[2:])
 	case args[1] == "--version": // the parser's own flag for this would take sd-cli's -v
 		return []string{args[0], "version"}
 	case slices.Contains(args, "--list-devices"):

@@ -42,7 +42,7 @@ var lacking = []struct {
 	{"circular", nil, "seamless tiling"},
 	{"rpc-servers split-mode", nil, "way to split one model between devices"},
 	{"preview-noisy", nil, "previews of the noisy latent"},
-	{"scm- model-args vae-format imat- convert-name metadata-", nil, "such setting"},
+	{"scm- model-args vae-format imat- convert-name tensor-type-rules metadata-", nil, "such setting"},
 }
 
 // explainLacking gives the refusal of a flag that asks for what reel lacks, or nil if it is no such flag.

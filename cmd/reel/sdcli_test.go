@@ -26,7 +26,8 @@ func TestAnSDCLILineKeepsItsInputImagesSize(t *testing.T) {
 		t.Fatal(err)
 	}
 	for line, kept := range map[string]bool{line: true, line + "|-W|-1|-H|-1": true, line + "|-W|64": false, "generate|" + line: false} {
-		if _, stderr := mustRun(t, line); strings.Contains(stderr, "clip:   200x136,") != kept {
+		_, stderr := mustRun(t, line)
+		if strings.Contains(stderr, "clip:   200x136,") != kept {
 			t.Errorf("%s: %s", line, stderr)
 		}
 	}
@@ -59,7 +60,8 @@ func TestSDCLIFlagsThatAskForNothingChangeNothing(t *testing.T) {
 	} {
 		mustRun(t, line+"-o|a.png|"+flags)
 		name, value, _ := strings.Cut(want, "=")
-		if got := testenv.Must(pipeline.ReadSettings("a.png"))(t).Flags[name]; len(got) != 1 || got[0] != value {
+		got := testenv.Must(pipeline.ReadSettings("a.png"))(t).Flags[name]
+		if len(got) != 1 || got[0] != value {
 			t.Errorf("%s gives %s = %q", flags, name, got)
 		}
 	}

@@ -30,7 +30,8 @@ func wantFailure(t *testing.T, line string, code int, says ...string) {
 
 // privateJob moves to a folder in which the demo model, two LoRAs and the inputs have telling paths.
 func privateJob(t *testing.T) (line string) {
-	folder, lora := t.TempDir(), contentOf(t, "testdata/v1/loras/style.safetensors")
+	folder := t.TempDir()
+	lora := contentOf(t, "testdata/v1/loras/style.safetensors")
 	if err := os.CopyFS(filepath.Join(folder, "secret-models"), os.DirFS("../../assets/demo")); err != nil {
 		t.Fatal(err)
 	}
@@ -97,7 +98,8 @@ func TestKeptLatentsCarryNoPathsAndDecodeWithoutTheInputs(t *testing.T) {
 	mustRun(t, privateJob(t)+"-o|whole.avi")
 	settings := testenv.Must(pipeline.ReadSettings("whole.avi"))(t)
 	latents := latentsFor(t, settings)
-	if err := latents.Save("a.latents"); err != nil || bytes.Contains(contentOf(t, "a.latents"), []byte("secret")) {
+	err := latents.Save("a.latents")
+	if err != nil || bytes.Contains(contentOf(t, "a.latents"), []byte("secret")) {
 		t.Fatalf("the latents have a path, or %v", err)
 	}
 	wantFailure(t, "decode|--backend|cpu|a.latents|-o|secret-song.wav", 4, "would replace the input")
@@ -110,7 +112,8 @@ func TestKeptLatentsCarryNoPathsAndDecodeWithoutTheInputs(t *testing.T) {
 	}
 	t.Setenv("REEL_CACHE_DIR", t.TempDir())
 	wantFailure(t, "decode|--backend|cpu|a.latents", 3, "demo-distilled.gguf", "--diffusion-model")
-	if _, stderr := mustRun(t, "decode|--backend|cpu|a.latents|-m|secret-models"); !strings.Contains(stderr, "wrote output.mp4") {
+	_, stderr := mustRun(t, "decode|--backend|cpu|a.latents|-m|secret-models")
+	if !strings.Contains(stderr, "wrote output.mp4") {
 		t.Error(stderr)
 	}
 }

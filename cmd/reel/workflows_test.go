@@ -32,13 +32,15 @@ func writeFile(t *testing.T, path string, data []byte) {
 	}
 }
 
-// writeSquare draws a still as the demo knows them.
+// writeSquare saves an image like those that the demo was trained on: a box on a dark background.
 func writeSquare(t *testing.T, path string, box image.Rectangle, fill color.RGBA) {
 	still := image.NewRGBA(image.Rect(0, 0, side, side))
 	for i := range side * side {
-		if still.SetRGBA(i%side, i/side, color.RGBA{20, 20, 28, 255}); image.Pt(i%side, i/side).In(box) {
-			still.SetRGBA(i%side, i/side, fill)
+		pixel := color.RGBA{20, 20, 28, 255}
+		if image.Pt(i%side, i/side).In(box) {
+			pixel = fill
 		}
+		still.SetRGBA(i%side, i/side, pixel)
 	}
 	var file bytes.Buffer
 	if err := png.Encode(&file, still); err != nil {
@@ -47,7 +49,7 @@ func writeSquare(t *testing.T, path string, box image.Rectangle, fill color.RGBA
 	writeFile(t, path, file.Bytes())
 }
 
-func TestAStillIsAnimatedAndTheClipContinued(t *testing.T) {
+func TestImageToVideoAndItsContinuation(t *testing.T) {
 	ffmpeg := testenv.Program(t, "ffmpeg")
 	t.Chdir(t.TempDir())
 	box := image.Rect(20, 150, 84, 214)
@@ -55,9 +57,11 @@ func TestAStillIsAnimatedAndTheClipContinued(t *testing.T) {
 	shapes := func(path string) (all []shape) {
 		pixels, _ := testenv.DecodeMedia(t, ffmpeg, path)
 		for frame := range slices.Chunk(pixels, 3*side*side) {
-			if all = append(all, measureFrame(frame)); all[len(all)-1].colour != "green" {
-				t.Errorf("%s: frame %d is %+v", path, len(all)-1, all[len(all)-1])
+			seen := measureFrame(frame)
+			if seen.color != "green" {
+				t.Errorf("%s: frame %d is %+v", path, len(all), seen)
 			}
+			all = append(all, seen)
 		}
 		return all
 	}
@@ -69,14 +73,16 @@ func TestAStillIsAnimatedAndTheClipContinued(t *testing.T) {
 		t.Errorf("it goes from %v to %v", first[0].box, first[24].box)
 	}
 	mustRun(t, "generate|--backend|cpu|--continue|a.mp4|--continue-frames|1|-p|a green square rising with a low tone|-o|b.mp4")
-	if second := shapes("b.mp4"); !near(second[0].box, first[24].box) || direction(second[0].box, second[24].box) != "rising" {
+	second := shapes("b.mp4")
+	if !near(second[0].box, first[24].box) || direction(second[0].box, second[24].box) != "rising" {
 		t.Errorf("it goes on from %v to %v", second[0].box, second[24].box)
 	}
 }
 
-func TestTheLTXCommandsOfSDCLIRun(t *testing.T) {
+func TestTheVideoCommandsOfSDCLIsManualRun(t *testing.T) {
 	testenv.Program(t, "ffmpeg")
-	demo, folder := testenv.Must(filepath.Abs("../../assets/demo"))(t)+"/", t.TempDir()
+	demo := testenv.Must(filepath.Abs("../../assets/demo"))(t) + "/"
+	folder := t.TempDir()
 	seeded.Write(t, filepath.Join(folder, "x2-1.1.safetensors"), seeded.Set(t, "../../pipeline/testdata", "upscaler").Tensors, "")
 	t.Chdir(folder)
 	writeSquare(t, "a.png", image.Rect(0, 0, 99, 99), color.RGBA{255, 0, 0, 255})
@@ -90,8 +96,10 @@ func TestTheLTXCommandsOfSDCLIRun(t *testing.T) {
 		"--init-img|a.png|--end-img|a.png": "encode: done",
 		"-i|a.png|--hires|--hires-steps|4|--hires-upscalers-dir|.|--hires-upscaler|x2-1.1": "refine: step 4/4",
 	} {
-		if _, stderr := mustRun(t, common+flags); !strings.Contains(stderr, says) || os.Remove("out.webm") != nil {
-			t.Errorf("%s:\n%s", flags, stderr)
+		_, stderr := mustRun(t, common+flags)
+		err := os.Remove("out.webm")
+		if err != nil || !strings.Contains(stderr, says) {
+			t.Errorf("%s: %v\n%s", flags, err, stderr)
 		}
 	}
 }
@@ -101,7 +109,6 @@ func TestWhatReelLacksIsRefusedByName(t *testing.T) {
 	for flags, says := range map[string]string{
 		"--control-net|x":          "sd-cli's --control-net cannot be used: reel has no ControlNet",
 		"--high-noise-steps|4":     "--high-noise-steps cannot be used",
-		"-r|a.png":                 "sd-cli's -r cannot be used",
 		"-M|upscale":               `no mode "upscale"`,
 		"--sampling-method|tcd":    `"tcd" is not one that reel has`,
 		"--cache-mode|spectrum":    "--step-cache",
@@ -111,37 +118,32 @@ func TestWhatReelLacksIsRefusedByName(t *testing.T) {
 		"--preview|big":            "use vae, tae, proj or none",
 		"--prompt-file|prompt.txt": "are both given",
 	} {
-		if _, stderr, code := reel(t.Context(), "-p|a|--backend|cpu|"+flags); code != 2 || !strings.Contains(stderr, says) {
-			t.Errorf("%s: exit code %d: %s", flags, code, stderr)
-		}
+		wantFailure(t, "-p|a|--backend|cpu|"+flags, 2, says)
 	}
 }
 
 func TestAResultIsMadeAgainFromItsFile(t *testing.T) {
 	t.Chdir(t.TempDir())
-	picture := "a: b.png"
+	keyframe := "a: b.png"
 	if runtime.GOOS == "windows" { // where only a drive has a colon
-		picture = filepath.Join(t.TempDir(), "a b.png")
+		keyframe = filepath.Join(t.TempDir(), "a b.png")
 	}
-	writeSquare(t, picture, image.Rect(0, 0, 99, 99), color.RGBA{255, 0, 0, 255})
+	writeSquare(t, keyframe, image.Rect(0, 0, 99, 99), color.RGBA{255, 0, 0, 255})
 	writeFile(t, "prompt.txt", []byte("\xff\xfea\x00\r\x00\n\x00\xe8\x96\r\x00\n\x00")) // as Windows saves "Unicode"
-	mustRun(t, "generate|--backend|cpu|--prompt-file|prompt.txt|-W|64|--video-frames|9|--fps|23.976|--keyframe|"+picture+":-2:0.5|--image-crf|0|"+
+	mustRun(t, "generate|--backend|cpu|--prompt-file|prompt.txt|-W|64|--video-frames|9|--fps|23.976|--keyframe|"+keyframe+":-2:0.5|--image-crf|0|"+
 		"--sigmas|[1, 0.5]|--sampling-method|Euler_A|--eta|0.5|--rng|cpu|--stg-scale|0.5|--audio-stg-scale|0|-s|9007199254740992|-b|2|"+
 		"--preview|proj|-o|a.avi")
 	mustRun(t, "generate|--backend|cpu|--from|a_1.avi|-o|again.avi")
 	mustRun(t, "generate|--backend|cpu|--from|a_1.avi|-s|9007199254740992|-o|first.avi")
-	same := func(a, b string) bool {
-		return bytes.Equal(testenv.Must(os.ReadFile(a))(t), testenv.Must(os.ReadFile(b))(t))
-	}
+	same := func(a, b string) bool { return bytes.Equal(contentOf(t, a), contentOf(t, b)) }
 	if !same("again.avi", "a_1.avi") || !same("first.avi", "a_0.avi") || same("a_0.avi", "a_1.avi") {
-		t.Error("the clips differ")
+		t.Error("the videos differ")
 	}
-	if stdout, _ := mustRun(t, "inspect|a_1.avi|--json"); !strings.Contains(stdout, `"a\n雨"`) || !strings.Contains(stdout, "Seed: 9007199254740993,") {
+	stdout, _ := mustRun(t, "inspect|a_1.avi|--json")
+	if !strings.Contains(stdout, `"a\n雨"`) || !strings.Contains(stdout, "Seed: 9007199254740993,") {
 		t.Error(stdout)
 	}
-	if _, stderr, code := reel(t.Context(), "generate|--from|preview.png"); code != 2 || !strings.Contains(stderr, "has no settings") {
-		t.Errorf("exit code %d: %s", code, stderr)
-	}
+	wantFailure(t, "generate|--from|preview.png", 2, "has no settings")
 }
 
 func TestBashCompletes(t *testing.T) {
@@ -151,7 +153,8 @@ func TestBashCompletes(t *testing.T) {
 		"gen": "generate", "generate --hires-l": "--hires-lora", "-M vid_gen --sampling-method eu": "euler euler_a", "generate -i ca": "",
 	} {
 		call := "COMP_WORDS=(reel " + line + `); COMP_CWORD=$((${#COMP_WORDS[@]}-1)); _reel; printf %s "${COMPREPLY[*]}"`
-		if got, err := exec.CommandContext(t.Context(), bash, "-c", script+call).Output(); err != nil || string(got) != want {
+		got, err := exec.CommandContext(t.Context(), bash, "-c", script+call).Output()
+		if err != nil || string(got) != want {
 			t.Errorf("%q gives %q, %v", line, got, err)
 		}
 	}

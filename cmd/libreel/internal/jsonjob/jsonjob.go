@@ -1,4 +1,4 @@
-// Package jsonjob reads the JSON objects that the C library's functions take.
+// Package jsonjob reads a job from the JSON object of options that a function of the C library takes.
 package jsonjob
 
 import (
@@ -14,29 +14,32 @@ import (
 	"github.com/reel/reel/jobs"
 )
 
-// Parse takes the fields of some scopes, for the function that it names in a refusal. "" has none.
+// Parse accepts only the options of some scopes. A refusal names the C function. The text "" is an empty job.
 func Parse(text, function string, scopes ...options.Scope) (jobs.Job, error) {
 	var object map[string]json.RawMessage
 	if !utf8.ValidString(text) {
 		return nil, jobs.Refusef("the options are not valid UTF-8")
 	}
-	if err := json.Unmarshal([]byte(text), &object); err != nil && text != "" {
+	err := json.Unmarshal([]byte(text), &object)
+	if err != nil && text != "" {
 		return nil, jobs.Refusef(`the options are no JSON object (%w); write them as in {"prompt": "a fox", "seed": 7}`, err)
 	}
 	job := jobs.Job{}
 	for _, name := range slices.Sorted(maps.Keys(object)) {
-		f, known := options.Lookup(name)
-		values, flat := valuesOf(object[name], f)
+		o, known := options.Lookup(name)
+		values, flat := valuesOf(object[name], o)
 		switch {
-		case !known || !slices.Contains(scopes, f.Scope):
-			return nil, jobs.Refusef("%.60q is no option of %s; see reel.h, and the long flags in reel generate --help", name, function)
-		case job.Has(f.Name):
-			return nil, jobs.Refusef("%s is given twice; leave one out", f.Name)
+		case !known:
+			return nil, jobs.Refusef("%.60q is no option of %s%s; see the long flags in reel generate --help", name, function, options.Hint(name))
+		case !slices.Contains(scopes, o.Scope):
+			return nil, jobs.Refusef("%s is no option of %s; reel.h says which function takes it", o.Name, function)
+		case job.Has(o.Name):
+			return nil, jobs.Refusef("%s is given twice; leave one out", o.Name)
 		case !flat:
-			return nil, jobs.Refusef("%s takes no such array or object; write its value as after the flag --%[1]s", f.Name)
+			return nil, jobs.Refusef("%s takes no such array or object; write its value as after the flag --%[1]s", o.Name)
 		}
 		for _, value := range values {
-			if err := job.Set(f.Name, value); err != nil {
+			if err := job.Set(o.Name, value); err != nil {
 				return nil, err
 			}
 		}
@@ -44,8 +47,9 @@ func Parse(text, function string, scopes ...options.Scope) (jobs.Job, error) {
 	return job, nil
 }
 
-// valuesOf gives what would be typed after each use of the flag. Numbers keep all their digits.
-func valuesOf(valid json.RawMessage, f options.Option) (texts []string, flat bool) {
+// valuesOf gives what would be typed after each use of the flag. Numbers keep all their digits. flat is false for an
+// object, or an array that the option cannot take.
+func valuesOf(valid json.RawMessage, o options.Option) (texts []string, flat bool) {
 	var value any
 	decoder := json.NewDecoder(bytes.NewReader(valid))
 	decoder.UseNumber()
@@ -65,8 +69,8 @@ func valuesOf(valid json.RawMessage, f options.Option) (texts []string, flat boo
 		}
 		texts = append(texts, fmt.Sprint(item))
 	}
-	if f.Kind == options.List || len(texts) < 2 {
+	if o.Kind == options.List || len(texts) < 2 {
 		return texts, true
 	}
-	return []string{strings.Join(texts, ",")}, numbers && f.IsNumberList()
+	return []string{strings.Join(texts, ",")}, numbers && o.IsNumberList()
 }

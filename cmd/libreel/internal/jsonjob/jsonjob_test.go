@@ -19,7 +19,8 @@ func TestValuesOfEveryKind(t *testing.T) {
 		"prompt": {`雨 "x"`}, "seed": {"9007199254740993"}, "video-frames": {"9"}, "hires": {"true"}, "lora": {"a:1", "b"},
 		"sigmas": {"1,0.5"}, "negative-prompt": {""},
 	}} {
-		if got, err := Parse(text, "f", options.Result); err != nil || !reflect.DeepEqual(got, want) {
+		got, err := Parse(text, "f", options.Result)
+		if err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s gives %q, %v", text, got, err)
 		}
 	}
@@ -28,11 +29,12 @@ func TestValuesOfEveryKind(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	for text, want := range map[string]string{
 		"a fox": "no JSON object", "[]": "no JSON object", "{} {}": "no JSON object", "{\"prompt\": \"caf\xe9\"}": "UTF-8",
-		`{"colour": 1}`: "no option of f", `{"backend": "cpu"}`: "no option of f", `{"seed": 1, "Seed": 2}`: "twice",
+		`{"promt": 1}`: "no option of f (did you mean prompt?)", `{"backend": "cpu"}`: "no option of f", `{"seed": 1, "Seed": 2}`: "twice",
 		`{"prompt": ["a", "b"]}`: "no such array", `{"fps": [1, 2]}`: "no such array", `{"lora": [{}]}`: "no such array",
 		`{"seed": 1.5}`: "seed is",
 	} {
-		if _, err := Parse(text, "f", options.Result); !errors.Is(err, pipeline.ErrRequest) || !strings.Contains(err.Error(), want) {
+		_, err := Parse(text, "f", options.Result)
+		if !errors.Is(err, pipeline.ErrRequest) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: want %q, got %v", text, want, err)
 		}
 	}
