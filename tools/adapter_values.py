@@ -1,8 +1,8 @@
-"""Writes models/lora/testdata/adapters.safetensors: adapters by LyCORIS and PEFT, and their layers' answers.
+"""Writes models/lora/testdata/adapters.safetensors: adapters by LyCORIS and PEFT, and their layers' outputs.
 
 Usage: python tools/adapter_values.py
 
-The answers come from the forward pass, which is what training sees. LyCORIS 4.1's merged weights scale a LoKr twice.
+The outputs come from the forward pass, which is what training sees. LyCORIS 4.1's merged weights scale a LoKr twice.
 """
 
 import json
@@ -68,7 +68,7 @@ def layer_of(case: str) -> nn.Module:
 
 
 def disturb(adapter: nn.Module) -> None:
-    """Stands in for training, which moves the factors that start at zero."""
+    """Simulates training, which moves the factors that start at zero."""
     for parameter in adapter.parameters():
         if parameter.requires_grad:
             parameter.data += 0.4 * torch.randn_like(parameter)

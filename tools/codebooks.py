@@ -1,4 +1,7 @@
-"""Writes ggml/blocks/codebooks.bin from gguf-py's tables, which define GGUF's IQ1 to IQ3 types. Run from the repository's root."""
+"""Writes ggml/blocks/codebooks.bin from gguf-py's tables, which define GGUF's IQ1 to IQ3 types.
+
+Run from the repository's root.
+"""
 
 from pathlib import Path
 

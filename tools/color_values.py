@@ -27,7 +27,9 @@ def fixed(*values: float) -> bytes:
 def profile(kind: bytes, tags: dict[bytes, bytes]) -> bytes:
     """kind is the device class, the color space and the connection space."""
     tags = tags | {b"wtpt": b"XYZ \0\0\0\0" + fixed(*D50)}
-    table, body, start = struct.pack(">I", len(tags)), b"", 132 + 12 * len(tags)
+    table = struct.pack(">I", len(tags))
+    body = b""
+    start = 132 + 12 * len(tags)
     for name, data in tags.items():
         table += name + struct.pack(">II", start + len(body), len(data))
         body += data + bytes(-len(data) % 4)
@@ -45,7 +47,8 @@ def rgb_profile(primaries: list[tuple[float, float]], curve: bytes) -> bytes:
     matrix = adapt @ (xyz * np.linalg.solve(xyz, D65))
     tags = {}
     for channel, column in zip([b"r", b"g", b"b"], matrix.T, strict=True):
-        tags[channel + b"XYZ"], tags[channel + b"TRC"] = b"XYZ \0\0\0\0" + fixed(*column), curve
+        tags[channel + b"XYZ"] = b"XYZ \0\0\0\0" + fixed(*column)
+        tags[channel + b"TRC"] = curve
     return profile(b"mntrRGB XYZ ", tags)
 
 
@@ -93,16 +96,19 @@ def oriented(orientation: int) -> bytes:
     return exif.tobytes()
 
 
-def embed_by_hand(rgb: Image.Image, p3: bytes) -> None:
+def embed_profile_manually(rgb: Image.Image, p3: bytes) -> None:
     """Pillow writes no profile in a BMP or a GIF."""
-    rgb.save(buffer := io.BytesIO(), "BMP")
+    buffer = io.BytesIO()
+    rgb.save(buffer, "BMP")
     info, pixels = buffer.getvalue()[18:54], buffer.getvalue()[54:]
     header = struct.pack("<I36s16x4s48x4I", 124, info, b"DEBM", 4, 124 + len(pixels), len(p3), 0)
     (FOLDER / "p3.bmp").write_bytes(struct.pack("<2sI4xI", b"BM", 138 + len(pixels + p3), 138) + header + pixels + p3)
     expect("p3.bmp", p3)
 
-    rgb.quantize(16).save(buffer := io.BytesIO(), "GIF")
-    gif, end = buffer.getvalue(), 13 + 3 * 16
+    buffer = io.BytesIO()
+    rgb.quantize(16).save(buffer, "GIF")
+    gif = buffer.getvalue()
+    end = 13 + 3 * 16  # of the header and the palette
     blocks = [b"ICCRGBG1012"] + [p3[i : i + 255] for i in range(0, len(p3), 255)]
     extension = b"!\xff" + b"".join(bytes([len(block)]) + block for block in blocks) + b"\0"
     (FOLDER / "p3.gif").write_bytes(b"GIF89a" + gif[6:end] + extension + gif[end:])
@@ -125,7 +131,7 @@ def main() -> None:
     save("gray.png", rgba.convert("LA"), gray, icc_profile=gray)
     save("cmyk.tiff", Image.frombytes("CMYK", rgba.size, rgba.tobytes()), cmyk, icc_profile=cmyk)
     save("stray-cmyk-profile.png", rgb, None, icc_profile=cmyk)
-    embed_by_hand(rgb, p3)
+    embed_profile_manually(rgb, p3)
     code_points = PngImagePlugin.PngInfo()
     code_points.add(b"cICP", bytes([12, 13, 0, 1]))
     save("cicp.png", rgb, p3, pnginfo=code_points, icc_profile=adobe)

@@ -78,5 +78,5 @@ if __name__ == "__main__":
         "fp8_runs": fp8(torch.float8_e4m3fn, "scale_weight", (12, 3, 1), (1, 8)),  # as musubi-tuner stores them
         "fp8_blocks": fp8(torch.float8_e4m3fn, "weight_scale_inv", (2, 3), (8, 8)),  # as transformers does
     }
-    tensors = {f"{layer}.{name}": value.contiguous() for layer, parts in layers.items() for name, value in parts.items()}
+    tensors = {f"{layer}.{name}": t.contiguous() for layer, parts in layers.items() for name, t in parts.items()}
     save_file(tensors, "weights/testdata/comfy.safetensors")

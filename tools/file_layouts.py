@@ -55,7 +55,8 @@ def ggufs() -> None:
             reshaped.add_tensor(key, gguf.quants.quantize(values.reshape(1, -1), Q8_0), raw_dtype=Q8_0)
     finish(reshaped)
 
-    other, kind = gguf.GGUFWriter(LAYOUTS / "q8_k.gguf", "test"), gguf.GGMLQuantizationType.Q8_K
+    other = gguf.GGUFWriter(LAYOUTS / "q8_k.gguf", "test")
+    kind = gguf.GGMLQuantizationType.Q8_K
     other.add_tensor("weight", np.zeros((1, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8), raw_dtype=kind)
     finish(other)
 

@@ -52,7 +52,7 @@ def in_original_layout(vae: AutoencoderKL) -> dict[str, torch.Tensor]:
 
 
 def both_ways(vae: AutoencoderKL | AutoencoderTiny, name: str) -> dict[str, torch.Tensor]:
-    """The picture of a seeded latent and the latent of a seeded picture, channels last."""
+    """The image of a seeded latent and the latent of a seeded image, channels last."""
     scale, shift = vae.config.scaling_factor, vae.config.shift_factor or 0
     latent = seeded.tensor("latent", [3 * 5 * vae.config.latent_channels]).reshape(1, 3, 5, -1) * 8
     pixels = seeded.tensor("pixels", [24 * 40 * 3]).reshape(1, 24, 40, 3) * 2 + 0.5

@@ -15,8 +15,8 @@ import torch
 from safetensors.torch import save_file
 from transformers import Gemma3Config, Gemma3ForConditionalGeneration
 
-QUANTISED = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
-QUANTISED += ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "MXFP4", "NVFP4", "TQ1_0", "TQ2_0"]
+QUANTIZED = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
+QUANTIZED += ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "MXFP4", "NVFP4", "TQ1_0", "TQ2_0"]
 WORDS = "a the red fox runs through snow while camera follows it rain window café 雨 の 朝 aaaa Slow zoom, light."
 WHOLE = ["<b>", "</b>", "\n", "\n\n", "\t", "▁▁", "▁▁▁", "<start_of_turn>"]
 PROMPTS = [
@@ -48,7 +48,7 @@ def stored_types(folder: Path) -> None:
     writer.add_array("words", ["a", "bc"])
     writer.add_array("numbers", [0.5, -2.0])
     writer.add_array("nested", [[1, 2], [3]])
-    for name in [*QUANTISED, "F16", "BF16"]:
+    for name in [*QUANTIZED, "F16", "BF16"]:
         kind = gguf.GGMLQuantizationType[name]
         block, size = gguf.GGML_QUANT_SIZES[kind]
         blocks: list[np.ndarray] = []
@@ -77,7 +77,8 @@ def stored_types(folder: Path) -> None:
 
 def vocabulary(folder: Path) -> None:
     """A small vocabulary trained with Gemma's options, in each of three formats, and SentencePiece's ids."""
-    rng, model = random.Random(1), io.BytesIO()
+    rng = random.Random(1)
+    model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=(" ".join(rng.choices(WORDS.split(), k=8)) for _ in range(500)),
         model_writer=model,

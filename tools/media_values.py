@@ -27,35 +27,35 @@ def scene() -> Image.Image:
     return Image.fromarray(pixels)
 
 
-def over_white(picture: Image.Image) -> Image.Image:
-    if picture.mode.startswith("I;16"):  # which convert would clip
-        picture = Image.fromarray(np.round(np.asarray(picture) / 257).astype(np.uint8))
-    return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA")).convert("RGB")
+def over_white(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I;16"):  # which convert would clip
+        image = Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8))
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
 
 
-def pictures() -> None:
+def images() -> None:
     """Each beside NAME.rgb: its width and height in a byte each, then the pixels that Pillow sees."""
     folder = FOLDER / "images"
     folder.mkdir(parents=True, exist_ok=True)
 
-    def save(name: str, picture: Image.Image, orientation: int = 0, **options: Any) -> None:
+    def save(name: str, image: Image.Image, orientation: int = 0, **options: Any) -> None:
         if orientation:
             options["exif"] = Image.Exif()
             options["exif"][274] = orientation
-        picture.save(folder / name, **options)
+        image.save(folder / name, **options)
         seen = over_white(ImageOps.exif_transpose(Image.open(io.BytesIO((folder / name).read_bytes()))))
         (folder / f"{name}.rgb").write_bytes(bytes(seen.size) + seen.tobytes())
 
     alpha, rgb = scene(), scene().convert("RGB")
     deep = Image.fromarray(np.asarray(rgb.convert("L")).astype(np.uint16) * 256)
-    inks = Image.merge("CMYK", [*rgb.split(), rgb.convert("L").point(lambda v: v // 3)])
-    for name, picture in {
+    cmyk = Image.merge("CMYK", [*rgb.split(), rgb.convert("L").point(lambda v: v // 3)])
+    for name, image in {
         "alpha.png": alpha,
         "grey-alpha.png": alpha.convert("LA"),
         "palette.png": alpha.quantize(16),
         "deep.png": deep,
         "grey.jpg": rgb.convert("L"),
-        "cmyk.jpg": inks,
+        "cmyk.jpg": cmyk,
         "alpha.webp": alpha,
         "rgb.bmp": rgb,
         "palette.bmp": rgb.quantize(16),
@@ -64,8 +64,8 @@ def pictures() -> None:
         "deep.tiff": deep,
         "palette.tiff": rgb.quantize(16),
     }.items():
-        save(name, picture)
-    save("cmyk.tiff", inks, compression="tiff_lzw", tiffinfo={317: 2})
+        save(name, image)
+    save("cmyk.tiff", cmyk, compression="tiff_lzw", tiffinfo={317: 2})
     save("fax.tiff", rgb.convert("1"), compression="group4")
     save("white-fax.tiff", rgb.convert("1"), compression="group4", tiffinfo={262: 0})
     save("progressive.jpg", rgb, progressive=True, subsampling="4:2:2")
@@ -80,7 +80,7 @@ def pictures() -> None:
 
 
 def covers() -> None:
-    """Of really-a-png.jpg, as float32."""
+    """really-a-png.jpg, resized and center-cropped to several sizes, as float32."""
     rgb = scene().convert("RGB")
     for width, height in [(7, 7), (24, 6), (12, 30)]:
         scale = max(height / rgb.height, width / rgb.width)
@@ -93,8 +93,8 @@ def covers() -> None:
             kept.astype("<f4").tofile(FOLDER / f"{name}-{width}x{height}.f32")
 
 
-def sounds() -> None:
-    """Two channels of noise, taken to be at each first rate."""
+def resampled_audio() -> None:
+    """Two channels of noise, and torchaudio's resampling of them between several pairs of rates."""
     noise = torch.rand(2, 200, generator=torch.Generator().manual_seed(1)) - 0.5
     noise.T.numpy().tofile(FOLDER / "noise.f32")
     for old, new in [(44100, 16000), (8000, 16000), (1103, 400)]:
@@ -105,25 +105,26 @@ def sounds() -> None:
 
 def parameters() -> None:
     """TEXT as AUTOMATIC1111 stores it, and in the layouts of sd-cli."""
-    folder, picture = FOLDER / "parameters", Image.new("RGB", (2, 2))
+    folder = FOLDER / "parameters"
+    image = Image.new("RGB", (2, 2))
     folder.mkdir(exist_ok=True)
     plain, compressed, raw = (PngImagePlugin.PngInfo() for _ in range(3))
     plain.add_text("parameters", TEXT)
     compressed.add_text("parameters", TEXT, zip=True)
     raw.add(b"tEXt", b"parameters\0" + TEXT.encode())
     for name, info in {"a1111.png": plain, "compressed.png": compressed, "sd-cli.png": raw}.items():
-        picture.save(folder / name, pnginfo=info)
+        image.save(folder / name, pnginfo=info)
     exif = piexif.dump({"Exif": {piexif.ExifIFD.UserComment: piexif.helper.UserComment.dump(TEXT, "unicode")}})
-    picture.save(folder / "a1111.jpg", exif=exif)
-    picture.save(folder / "a1111.webp", exif=exif)
-    picture.save(folder / "a1111.gif", comment=TEXT)
-    picture.save(folder / "sd-cli.jpg", comment=b"parameters\0" + TEXT.encode() + b"\0")
+    image.save(folder / "a1111.jpg", exif=exif)
+    image.save(folder / "a1111.webp", exif=exif)
+    image.save(folder / "a1111.gif", comment=TEXT)
+    image.save(folder / "sd-cli.jpg", comment=b"parameters\0" + TEXT.encode() + b"\0")
     escaped = TEXT.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;")
-    picture.save(folder / "sd-cli.webp", xmp=f"<x><sdcpp:parameters>{escaped}</sdcpp:parameters></x>".encode())
+    image.save(folder / "sd-cli.webp", xmp=f"<x><sdcpp:parameters>{escaped}</sdcpp:parameters></x>".encode())
 
 
 if __name__ == "__main__":
-    pictures()
+    images()
     covers()
-    sounds()
+    resampled_audio()
     parameters()

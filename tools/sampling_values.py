@@ -44,14 +44,14 @@ def run_case(sampler: str, source: str, sigmas: list[float], eta: float | None, 
     return settings | {"Sigmas": short(sigmas), "Start": start, "Noise": noise, "Want": short(x)}
 
 
-def trained_levels() -> np.ndarray:
+def trained_sigmas() -> np.ndarray:
     signal = diffusers.DDIMScheduler(**BETAS).alphas_cumprod.double().numpy()
     return np.sqrt((1 - signal) / signal)
 
 
 def table_runs() -> Iterator[Case]:
     """Steps as diffusers' Stable Diffusion pipeline does, with a model that predicts the noise."""
-    trained = trained_levels()
+    trained = trained_sigmas()
     for sampler, kind, eta, noisy, config in [
         ("euler", "EulerDiscrete", None, False, {}),
         ("euler_a", "EulerAncestralDiscrete", None, True, {}),
@@ -105,13 +105,13 @@ def res_run(sigmas: list[float], eta: float | None) -> Case:
     generator = torch.Generator().manual_seed(1)
     x = draw(generator).double() * sigmas[0]
     before: tuple[torch.Tensor, float] | None = None
-    for sigma, following in pairwise(sigmas):
+    for sigma, next_sigma in pairwise(sigmas):
         clean = toy(x, sigma)
-        if following == 0:
+        if next_sigma == 0:
             x = clean
             break
-        up = (eta or 0) * following * math.sqrt(sigma**2 - following**2) / sigma
-        h = math.log(sigma) - math.log(following**2 - up**2) / 2
+        up = (eta or 0) * next_sigma * math.sqrt(sigma**2 - next_sigma**2) / sigma
+        h = math.log(sigma) - math.log(next_sigma**2 - up**2) / 2
         phi1, phi2 = (1 - math.exp(-h)) / h, (math.exp(-h) + h - 1) / h**2
         old, b2 = (before[0], phi2 / (-before[1] / h)) if before else (clean, 0)
         x = math.exp(-h) * x + h * ((phi1 - b2) * clean + b2 * old) + up * draw(generator)
@@ -120,7 +120,7 @@ def res_run(sigmas: list[float], eta: float | None) -> Case:
 
 
 def schedules() -> Iterator[Case]:
-    trained = trained_levels()
+    trained = trained_sigmas()
     configs: dict[str, Case] = {
         "discrete": {},
         "karras": {"use_karras_sigmas": True},
@@ -154,14 +154,14 @@ def torch_draws() -> Iterator[Case]:
 
 
 def write(path: str, cases: list[Case]) -> None:
-    file = Path("pipeline/internal", path)
+    file = Path(path)
     file.parent.mkdir(exist_ok=True)
     file.write_text("[\n" + ",\n".join(json.dumps(case, separators=(",", ":")) for case in cases) + "\n]\n")
 
 
 if __name__ == "__main__":
-    levels = [14.6, 6.0, 2.5, 0.9, 0.2, 0.0]
-    res = [res_run(levels, None), res_run(levels, 0.5), res_run(FLOW_SIGMAS, None)]
-    write("sampler/testdata/runs.json", [*table_runs(), *flow_runs(), *res])
-    write("schedule/testdata/schedules.json", list(schedules()))
-    write("noise/testdata/torch.json", list(torch_draws()))
+    sd_sigmas = [14.6, 6.0, 2.5, 0.9, 0.2, 0.0]
+    res = [res_run(sd_sigmas, None), res_run(sd_sigmas, 0.5), res_run(FLOW_SIGMAS, None)]
+    write("pipeline/internal/sampler/testdata/runs.json", [*table_runs(), *flow_runs(), *res])
+    write("models/schedule/testdata/schedules.json", list(schedules()))
+    write("pipeline/internal/noise/testdata/torch.json", list(torch_draws()))

@@ -26,13 +26,13 @@ def unet(widths: list[int], attends: list[int], **config: Any) -> UNet2DConditio
     )
 
 
-def xl_settings(prompt: int, pooled: int, fact: int) -> dict[str, Any]:
+def xl_settings(prompt: int, pooled: int, time_id_width: int) -> dict[str, Any]:
     return {
         "cross_attention_dim": prompt,
         "use_linear_projection": True,
         "addition_embed_type": "text_time",
-        "addition_time_embed_dim": fact,
-        "projection_class_embeddings_input_dim": pooled + 6 * fact,
+        "addition_time_embed_dim": time_id_width,
+        "projection_class_embeddings_input_dim": pooled + 6 * time_id_width,
     }
 
 

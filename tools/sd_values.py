@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import diffusers
-import pictures
+import expected_images
 import seeded
 import torch
 from diffusers.loaders import single_file_utils as convert
@@ -25,7 +25,7 @@ def part(tensors: Tensors, prefix: str) -> Tensors:
     return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
 
 
-def context(states: torch.Tensor) -> Tensors:
+def embeds_trace(states: torch.Tensor) -> Tensors:
     return {"context.video@7": states.flatten()[::7].contiguous()}
 
 
@@ -53,7 +53,9 @@ class Miniature:
     """A model whose weights are seeded by the names that they have in its single file, or in its folder."""
 
     def __init__(self, name: str, model: Any, encoders: list[Any], scheduler: dict[str, Any], in_folder: bool) -> None:
-        self.name, self.xl, self.scheduler = name, len(encoders) == 2, BETAS | scheduler
+        self.name = name
+        self.xl = len(encoders) == 2
+        self.scheduler = BETAS | scheduler
         scale = 0.13025 if self.xl else 0.18215
         widths, groups = ((8, 8, 16, 16), 4) if in_folder else ((32,) * 4, 32)
         vae = kl(widths, norm_num_groups=groups, scaling_factor=scale)
@@ -105,11 +107,11 @@ class Miniature:
         options |= {"num_inference_steps": STEPS, "guidance_scale": 5.0 if self.xl else 7.0}
         return pipe(**options | changes, generator=torch.Generator().manual_seed(SEED)).images[0]
 
-    def save(self, case: str, picture: Image.Image, *mistakes: Image.Image) -> Image.Image:
-        return pictures.save(TESTDATA / f"{self.name}-{case}.png", picture, *mistakes)
+    def save(self, case: str, image: Image.Image, *mistakes: Image.Image) -> Image.Image:
+        return expected_images.save(TESTDATA / f"{self.name}-{case}.png", image, *mistakes)
 
     def text(self, pipe: Any, case: str = "text", **changes: Any) -> Image.Image:
-        """Saves a picture and the stages before it."""
+        """Saves an image and the stages before it."""
         stages: Tensors = {}
         step = pipe.scheduler.step
 
@@ -120,15 +122,15 @@ class Miniature:
             return latent, clean
 
         def see(_: Any, __: Any, kwargs: dict[str, Any]) -> None:
-            stages.update(context(kwargs["encoder_hidden_states"][-1]))
+            stages.update(embeds_trace(kwargs["encoder_hidden_states"][-1]))
 
         other = self.run(pipe, **changes | {"prompt": "a lovely dog in the snow"})
         pipe.scheduler.step = watch
         pipe.prepare_extra_step_kwargs = lambda generator, _: {"generator": generator}
         with pipe.unet.register_forward_pre_hook(see, with_kwargs=True):
-            picture = self.run(pipe, **changes)
+            image = self.run(pipe, **changes)
         save_file(stages, TESTDATA / f"{self.name}-{case}.safetensors")
-        return self.save(case, picture, other)
+        return self.save(case, image, other)
 
     def lora(self, spell: Callable[[str, str], list[str]]) -> Tensors:
         """A LoRA of rank 4 for nearly every layer. spell gives the names of a layer's down, up and perhaps alpha."""
@@ -149,12 +151,13 @@ class Miniature:
         plain = self.text(self.pipeline())
         self.save("ancestral", self.run(self.pipeline(sampler="EulerAncestralDiscrete")), plain)
 
-        source, mask = pictures.source_and_mask(TESTDATA, WIDTH, HEIGHT)
-        mirrored, redraw = source.transpose(Image.Transpose.FLIP_LEFT_RIGHT), self.pipeline("Img2Img")
-        redrawn = self.run(redraw, image=source, strength=0.5)
-        self.save("image", redrawn, self.run(redraw, image=mirrored, strength=0.5))
+        source, mask = expected_images.source_and_mask(TESTDATA, WIDTH, HEIGHT)
+        mirrored = source.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        img2img = self.pipeline("Img2Img")
+        img2img_result = self.run(img2img, image=source, strength=0.5)
+        self.save("image", img2img_result, self.run(img2img, image=mirrored, strength=0.5))
         inpainted = self.run(self.pipeline("Inpaint"), image=source, mask_image=mask, strength=0.75)
-        self.save("inpaint", inpainted, self.run(redraw, image=source, strength=0.75))
+        self.save("inpaint", inpainted, self.run(img2img, image=source, strength=0.75))
 
         pipe = self.pipeline()
         pipe.load_lora_weights(self.lora(spell), adapter_name="test")
@@ -174,7 +177,8 @@ class Miniature:
             ids = [self.parts["tokenizer"].encode(text, add_special_tokens=False) for text, _ in chunk]
             weights = [1.0] + [weight for own, (_, weight) in zip(ids, chunk, strict=True) for _ in own]
             text = " ".join(text for text, _ in chunk)
-            pipe, plain = self.pipeline(), {"num_images_per_prompt": 1, "do_classifier_free_guidance": False}
+            pipe = self.pipeline()
+            plain = {"num_images_per_prompt": 1, "do_classifier_free_guidance": False}
             vars(pipe.text_encoder)["text_model"] = pipe.text_encoder  # which transformers 5 dropped
             encoded = pipe.encode_prompt(prompt=text, device="cpu", clip_skip=skip, **plain)
             del vars(pipe.text_encoder)["text_model"]
@@ -184,7 +188,8 @@ class Miniature:
 
     def rescaled(self) -> None:
         """Saves the first estimate of x0 with guidance rescale."""
-        pipe, estimates = self.pipeline(), []
+        pipe = self.pipeline()
+        estimates = []
         step = pipe.scheduler.step
 
         def watch(*args: Any, **kwargs: Any) -> Any:
@@ -201,15 +206,16 @@ class Miniature:
         """Three chunks with weights, against a negative prompt of one, a layer earlier than usual."""
         first = [("a", 1.0), ("lovely", 1.1), ("cat", 1.5 * 1.1), ("sofa", 1 / 1.1)]
         chunks = [first, [("red " * 75, 1.0)], [("red", 1.0)]]
-        (states, pooled), (negative, negative_pooled) = self.weighted(chunks, 1), self.weighted([[(NEGATIVE, 1)]], 1)
+        states, pooled = self.weighted(chunks, 1)
+        negative, negative_pooled = self.weighted([[(NEGATIVE, 1)]], 1)
         # Attention gives the same result if every key is there three times, and diffusers needs equal lengths.
-        given = {"prompt": None, "negative_prompt": None}
-        given |= {"prompt_embeds": states, "negative_prompt_embeds": negative.repeat(1, 3, 1)}
+        inputs = {"prompt": None, "negative_prompt": None}
+        inputs |= {"prompt_embeds": states, "negative_prompt_embeds": negative.repeat(1, 3, 1)}
         if self.xl:
-            given |= {"pooled_prompt_embeds": pooled, "negative_pooled_prompt_embeds": negative_pooled}
+            inputs |= {"pooled_prompt_embeds": pooled, "negative_pooled_prompt_embeds": negative_pooled}
         pipe = self.pipeline()
-        save_file(context(states), TESTDATA / f"{self.name}-long.safetensors")
-        self.save("long", self.run(pipe, **given), self.run(pipe))
+        save_file(embeds_trace(states), TESTDATA / f"{self.name}-long.safetensors")
+        self.save("long", self.run(pipe, **inputs), self.run(pipe))
 
 
 def kohya(prefixes: dict[str, str], rename: Callable[[str], str] = str) -> Callable[[str, str], list[str]]:
@@ -221,7 +227,8 @@ def kohya(prefixes: dict[str, str], rename: Callable[[str], str] = str) -> Calla
 
 
 def main() -> None:
-    quick, velocity = clip(64, 3, "quick_gelu"), {"prediction_type": "v_prediction"}
+    quick = clip(64, 3, "quick_gelu")
+    velocity = {"prediction_type": "v_prediction"}
     model = unet([64, 64, 96], [1, 1, 0], cross_attention_dim=64)
     sd1 = Miniature("sd1", model, [quick], {}, in_folder=False)
     sd1.long_prompt()
@@ -244,7 +251,7 @@ def main() -> None:
     prefixes = {"unet": "unet", "text_encoder": "te1", "text_encoder_2": "te2"}
     sdxl.common_cases(kohya(prefixes, lambda name: original_name(model, f"{name}.").rstrip(".")))
 
-    # SD 2's single file, slimmed as tiny-sd is, with the marks of v prediction that end in noise alone.
+    # SD 2's single file, slimmed as tiny-sd is, with v-prediction and zero terminal SNR.
     slim: dict[str, Any] = {"layers_per_block": 1, "mid_block_type": None}
     slim |= {"use_linear_projection": True, "attention_head_dim": [1, 2]}
     tiny = Miniature(

@@ -14,9 +14,9 @@ TYPES = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
 def tensor(name: str, shape: Sequence[int]) -> torch.Tensor:
     """Uniform values from SplitMix64, seeded with the FNV-1a hash of the name."""
     count = math.prod(shape)
-    centre, reach = float(name.endswith("weight")), 0.25
+    center, bound = float(name.endswith("weight")), 0.25
     if len(shape) > 1:
-        centre, reach = 0, math.sqrt(3 / (count // shape[0]))
+        center, bound = 0, math.sqrt(3 / (count // shape[0]))
     seed = 0xCBF29CE484222325
     for byte in name.encode():
         seed = (seed ^ byte) * 0x100000001B3 % 2**64
@@ -24,7 +24,7 @@ def tensor(name: str, shape: Sequence[int]) -> torch.Tensor:
     z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9
     z = (z ^ z >> 27) * 0x94D049BB133111EB
     uniform = (z >> 40) / 2**23 - 1
-    return torch.from_numpy(centre + reach * uniform).float().reshape(tuple(shape))
+    return torch.from_numpy(center + bound * uniform).float().reshape(tuple(shape))
 
 
 def fill(module: torch.nn.Module, prefix: str = "") -> dict[str, torch.Tensor]:

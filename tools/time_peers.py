@@ -1,6 +1,6 @@
 """Times PyTorch or numpy on the shapes of `reel bench`, and reel beside it. Prints a JSON object a line.
 
-The PyTorch cases are diffusers' networks with random weights: in bf16 on a CUDA device, but for sd1 on the processor.
+The PyTorch cases are diffusers' networks with random weights: in bf16 on a CUDA device, but for sd1 on the CPU.
 """
 
 import argparse
@@ -75,12 +75,12 @@ def step(tokens: int, compiled: bool) -> None:
         )
     )
     inputs = noise((tokens, 128), (126, 128), (1024, 4096), (1024, 2048))
-    level = torch.full((1,), 500.0, device="cuda")
+    timestep = torch.full((1,), 500.0, device="cuda")
     frames, rows, columns = GRIDS[tokens]
     size = {"num_frames": frames, "height": rows, "width": columns, "audio_num_frames": 126}
 
     def run() -> object:
-        return network(*inputs, timestep=level, sigma=level, use_cross_timestep=True, **size)
+        return network(*inputs, timestep=timestep, sigma=timestep, use_cross_timestep=True, **size)
 
     time_pass("step", run, network.transformer_blocks if compiled else [], tokens=tokens)
 
@@ -104,10 +104,11 @@ def sdxl(compiled: bool) -> None:
             projection_class_embeddings_input_dim=2816,
         )
     )
-    latent, prompt, pooled, facts = noise((4, 128, 128), (77, 2048), (1280,), (6,))
-    level, added = torch.tensor(500.0, device="cuda"), {"text_embeds": pooled, "time_ids": facts}
+    latent, prompt, pooled, time_ids = noise((4, 128, 128), (77, 2048), (1280,), (6,))
+    timestep = torch.tensor(500.0, device="cuda")
+    added = {"text_embeds": pooled, "time_ids": time_ids}
     blocks = [module for module in network.modules() if compiled and isinstance(module, BasicTransformerBlock)]
-    time_pass("sdxl", lambda: network(latent, level, prompt, added_cond_kwargs=added), blocks)
+    time_pass("sdxl", lambda: network(latent, timestep, prompt, added_cond_kwargs=added), blocks)
 
 
 def z_image(compiled: bool) -> None:
@@ -116,13 +117,13 @@ def z_image(compiled: bool) -> None:
 
     network = with_random_weights(ZImageTransformer2DModel)
     latent, prompt = noise((16, 1, 128, 128), (32, 2560))
-    level = torch.full((1,), 0.5, device="cuda")
+    timestep = torch.full((1,), 0.5, device="cuda")
     blocks = [*network.noise_refiner, *network.layers] if compiled else []
-    time_pass("z-image", lambda: network(list(latent), level, list(prompt)), blocks)
+    time_pass("z-image", lambda: network(list(latent), timestep, list(prompt)), blocks)
 
 
 def sd1() -> None:
-    """bf16 is the faster type only on processors with instructions for it."""
+    """bf16 is the faster type only on CPUs with instructions for it."""
     import torch
     from diffusers import UNet2DConditionModel
 
@@ -153,7 +154,7 @@ def vae(tokens: int) -> None:
 
 
 def block(tokens: int) -> None:
-    """The rate of one of a block's products in f32, which is the yardstick on a processor."""
+    """The rate of one of a block's matmuls in f32, which is the baseline on a CPU."""
     import numpy as np
 
     x, w = (np.random.default_rng(0).standard_normal((rows, 4096), np.float32) for rows in (tokens, 4096))

@@ -67,7 +67,8 @@ def main(clip_file: Path, qwen_folder: Path) -> None:
         (LISTS / f"{name}.txt.gz").write_bytes(gzip.compress("\n".join(lines).encode(), mtime=0))
 
     clip, qwen = clip_tokenizer(), AutoTokenizer.from_pretrained(qwen_folder)
-    rng, text = random.Random(1), "".join(PROMPTS[:-1])
+    rng = random.Random(1)
+    text = "".join(PROMPTS[:-1])
     jumbled = ["".join(text[at : at + 3] for at in rng.sample(range(len(text)), 12)) for _ in range(40)]
     cases = []
     for prompt in PROMPTS + jumbled:

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+import expected_images
 import gguf
 import image_vaes
-import pictures
 import seeded
 import torch
 from diffusers import (
@@ -69,10 +69,10 @@ def real_manifests() -> None:
         vae = image_vaes.kl((128, 256, 512, 512), layers_per_block=2, **image_vaes.FLUX).bfloat16()
     original = gathered(transformer.state_dict(), original_sources(transformer))
     seeded.TYPES |= {torch.int8: "Q4_K", torch.uint8: "Q6_K"}  # PyTorch has no such types, so two others stand for them
-    quantised = {k: t.char() if t.ndim == 2 and k.startswith(IN_BLOCKS) else t.squeeze() for k, t in original.items()}
+    quantized = {k: t.char() if t.ndim == 2 and k.startswith(IN_BLOCKS) else t.squeeze() for k, t in original.items()}
     as_gguf = gathered(encoder.state_dict(), gguf_sources(encoder))
     as_gguf = {name: t.byte() if t.ndim == 2 else t.float() for name, t in as_gguf.items()}
-    seeded.write_manifest(Path("assets"), "z_image_turbo-Q4_K.gguf", quantised)
+    seeded.write_manifest(Path("assets"), "z_image_turbo-Q4_K.gguf", quantized)
     seeded.write_manifest(Path("assets"), "Qwen3-4B-Q6_K.gguf", as_gguf)
     seeded.write_manifest(FOLDER, "z_image_turbo_bf16.safetensors", original)
     seeded.write_manifest(FOLDER, "qwen_3_4b.safetensors", prefixed("model.", encoder))
@@ -85,7 +85,8 @@ def miniature() -> ZImagePipeline:
     transformer = ZImageTransformer2DModel(
         dim=96, n_layers=2, n_heads=3, n_kv_heads=3, cap_feat_dim=32, axes_dims=[8, 12, 12]
     )
-    encoder, vae = qwen(32, 3, 4, 2, 16, 64), image_vaes.kl((32, 32, 32, 64), layers_per_block=1, **image_vaes.FLUX)
+    encoder = qwen(32, 3, 4, 2, 16, 64)
+    vae = image_vaes.kl((32, 32, 32, 64), layers_per_block=1, **image_vaes.FLUX)
     parts = {"transformer": transformer, "text_encoder": encoder, "vae": vae}
     tensors = {name: t for part, module in parts.items() for name, t in seeded.fill(module, f"{part}.").items()}
     seeded.write_manifest(FOLDER, "miniature", tensors)
@@ -107,9 +108,10 @@ def miniature() -> ZImagePipeline:
 
 
 def one_step(pipe: ZImagePipeline) -> None:
-    """Two prompts of different padded lengths, with a picture that needs padding and one that does not."""
+    """Two prompts of different padded lengths, with an image that needs padding and one that does not."""
     prompts = pipe.encode_prompt([PROMPT, NEGATIVE], do_classifier_free_guidance=False)[0]
-    expected, sigma = {"state": prompts[0].contiguous()}, 0.7
+    expected = {"state": prompts[0].contiguous()}
+    sigma = 0.7
     for rows, columns in (6, 10), (16, 8):
         latent = seeded.tensor("latent", [rows * columns * 16]).reshape(1, rows, columns, 16).permute(3, 0, 1, 2) * 8
         velocities = pipe.transformer([latent] * 2, torch.tensor([1 - sigma] * 2), prompts).sample
@@ -126,11 +128,11 @@ def run(pipe: ZImagePipeline, kind: Any = ZImagePipeline, **changes: Any) -> Ima
 
 
 def from_text(pipe: ZImagePipeline) -> Image.Image:
-    """Saves a picture, and the stages before it under the names that a trace has."""
+    """Saves an image, and the stages before it under the names that a trace has."""
     stages: Tensors = {}
 
-    def see_context(_: Any, __: Any, context: torch.Tensor) -> None:
-        stages["context.video"] = context[0]
+    def see_prompt_embeds(_: Any, __: Any, embeds: torch.Tensor) -> None:
+        stages["context.video"] = embeds[0]
 
     def see_step(_: Any, inputs: Any, velocities: Any) -> None:  # the first step's sigma is 1
         stages.setdefault("x0.video", (inputs[0][0] + velocities[0][0]).flatten(1).T)
@@ -140,11 +142,11 @@ def from_text(pipe: ZImagePipeline) -> Image.Image:
         return tensors
 
     refiner = pipe.transformer.context_refiner[-1]
-    with refiner.register_forward_hook(see_context), pipe.transformer.register_forward_hook(see_step):
-        picture = run(pipe, callback_on_step_end=see_latent)
+    with refiner.register_forward_hook(see_prompt_embeds), pipe.transformer.register_forward_hook(see_step):
+        image = run(pipe, callback_on_step_end=see_latent)
     stages["sigmas"] = pipe.scheduler.sigmas
     save_file({name: t.contiguous() for name, t in stages.items()}, FOLDER / "text.safetensors")
-    return pictures.save(FOLDER / "text.png", picture, run(pipe, prompt="The old harbour in fog at dawn"))
+    return expected_images.save(FOLDER / "text.png", image, run(pipe, prompt="The old harbour in fog at dawn"))
 
 
 def with_lora(pipe: ZImagePipeline, name: str, layers: dict[str, torch.Tensor], sides: list[str]) -> None:
@@ -160,17 +162,17 @@ def with_lora(pipe: ZImagePipeline, name: str, layers: dict[str, torch.Tensor], 
         pipe.set_adapters("test", 0.5)
         results.append(run(pipe))
         pipe.unload_lora_weights()
-    pictures.save(FOLDER / f"{name}.png", *results)
+    expected_images.save(FOLDER / f"{name}.png", *results)
 
 
-def all_pictures(pipe: ZImagePipeline) -> None:
+def all_images(pipe: ZImagePipeline) -> None:
     plain = from_text(pipe)
 
-    source, mask = pictures.source_and_mask(FOLDER, WIDTH, HEIGHT)
-    redrawn = [run(pipe, ZImageImg2ImgPipeline, image=x, strength=0.5) for x in (source, source.rotate(180))]
-    pictures.save(FOLDER / "image.png", *redrawn)
+    source, mask = expected_images.source_and_mask(FOLDER, WIDTH, HEIGHT)
+    img2img_result = [run(pipe, ZImageImg2ImgPipeline, image=x, strength=0.5) for x in (source, source.rotate(180))]
+    expected_images.save(FOLDER / "image.png", *img2img_result)
     inpainted = run(pipe, ZImageInpaintPipeline, image=source, mask_image=mask, strength=0.5)
-    pictures.save(FOLDER / "inpaint.png", inpainted, redrawn[0])
+    expected_images.save(FOLDER / "inpaint.png", inpainted, img2img_result[0])
 
     # ai-toolkit keeps diffusers' names. kohya's trainers have the original ones, and so one update for q, k and v.
     split = pipe.transformer.state_dict()
@@ -187,7 +189,7 @@ def all_pictures(pipe: ZImagePipeline) -> None:
     # The base model's settings. diffusers counts this family's guidance from 0, where reel counts from 1.
     pipe.scheduler = FlowMatchEulerDiscreteScheduler(shift=6)
     guided = [run(pipe, guidance_scale=4, negative_prompt=negative) for negative in (NEGATIVE, "")]
-    pictures.save(FOLDER / "base.png", *guided, run(pipe, guidance_scale=5, negative_prompt=NEGATIVE), plain)
+    expected_images.save(FOLDER / "base.png", *guided, run(pipe, guidance_scale=5, negative_prompt=NEGATIVE), plain)
 
 
 if __name__ == "__main__":
@@ -195,4 +197,4 @@ if __name__ == "__main__":
         real_manifests()
         pipeline = miniature()
         one_step(pipeline)
-        all_pictures(pipeline)
+        all_images(pipeline)

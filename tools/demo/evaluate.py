@@ -1,13 +1,13 @@
-"""Measures how often the exported model draws and sounds what the prompt asks for."""
+"""Measures how often the exported model generates the video and audio that the prompt asks for."""
 
 import argparse
 import random
 from collections import defaultdict
 from pathlib import Path
 
-import clips
 import files
 import prompts
+import synthetic
 import torch
 from PIL import Image
 from sampler import Size, generate, tokenize
@@ -17,30 +17,30 @@ Scores = dict[str, float]
 
 
 def outline(frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns the bright pixels of frames [3, F, H, W], and each frame's centre and bounding box size as (x, y)."""
+    """Returns the bright pixels of frames [3, F, H, W], and each frame's center and bounding box size as (x, y)."""
     bright = frames.amax(0) > 0.5
     profiles = bright.sum(1), bright.sum(2)
-    centres = [(p * (torch.arange(p.shape[1]) + 0.5)).sum(1) / p.sum(1) for p in profiles]
+    centers = [(p * (torch.arange(p.shape[1]) + 0.5)).sum(1) / p.sum(1) for p in profiles]
     spans = [(p.cumsum(1).gt(0) & p.flip(1).cumsum(1).flip(1).gt(0)).sum(1) for p in profiles]
-    return bright, torch.stack(centres, 1), torch.stack(spans, 1)
+    return bright, torch.stack(centers, 1), torch.stack(spans, 1)
 
 
 def score_video(frames: Tensor, labels: prompts.Labels) -> Scores:
-    """Colour and shape count as right only if they are right in every frame."""
-    bright, centres, box = outline(frames)
+    """Color and shape count as right only if they are right in every frame."""
+    bright, centers, box = outline(frames)
     area = bright.sum((1, 2))
-    colours = ((frames * bright).sum((2, 3)) / area).T
+    colors = ((frames * bright).sum((2, 3)) / area).T
     fill = area / box.prod(1)
     shaped = fill > 0.9 if labels[1] else (fill > 0.7) & (fill < 0.85)
     touches = bright[:, [0, -1]].any() | bright[:, :, [0, -1]].any()
     scores = {
-        "colour": (torch.cdist(colours, torch.tensor(clips.PALETTE)).argmin(1) == labels[0]).all(),
+        "color": (torch.cdist(colors, torch.tensor(synthetic.PALETTE)).argmin(1) == labels[0]).all(),
         "shape": (shaped & ((box - 62).abs() < 8).all(1)).all(),
         "in view": ~touches,
     }
-    if len(centres) > 1:
-        path = clips.SPEED * torch.arange(len(centres))[:, None] * torch.tensor(clips.HEADINGS[labels[2]])
-        drift = centres - path
+    if len(centers) > 1:
+        path = synthetic.SPEED * torch.arange(len(centers))[:, None] * torch.tensor(synthetic.HEADINGS[labels[2]])
+        drift = centers - path
         scores["direction"] = (drift[-1] - drift[0]).norm() < 0.25 * path[-1].norm()
         scores["wobble, px"] = (drift - drift.mean(0)).norm(dim=1).max()
     return {name: float(value) for name, value in scores.items()}
@@ -50,18 +50,19 @@ def score_audio(waveform: Tensor, pitch: int) -> Scores:
     """The tone counts as right if nine tenths of the power lie within 20 Hz of it."""
     samples = waveform.shape[1]
     power = torch.fft.rfft(waveform.double() * torch.hann_window(samples)).abs().square().sum(0)
-    near = (torch.fft.rfftfreq(samples, 1 / 48000) - clips.FREQUENCIES[pitch]).abs() < 20
+    near = (torch.fft.rfftfreq(samples, 1 / 48000) - synthetic.FREQUENCIES[pitch]).abs() < 20
     ratio = power[near].sum() / power[~near].sum()
     return {"tone": float(ratio > 9), "tone over the rest, dB": float(10 * ratio.log10())}
 
 
 def stills(labels: Tensor, size: Size) -> Tensor:
-    scenes = clips.Scenes.in_view(labels, size.width, size.frames, torch.full((len(labels), 1), 4.0))
+    scenes = synthetic.Scenes.in_view(labels, size.width, size.frames, torch.full((len(labels), 1), 4.0))
     return scenes.paint(scenes.distance(torch.zeros(1), size.width, 1))[:, :, 0]
 
 
 def complete_rewordings(count: int, seed: int) -> list[tuple[str, prompts.Labels]]:
-    rng, found = random.Random(seed), list[tuple[str, prompts.Labels]]()
+    rng = random.Random(seed)
+    found: list[tuple[str, prompts.Labels]] = []
     while len(found) < count:
         text, labels = prompts.reworded(rng)
         if all(i < len(choices) for i, choices in zip(labels, prompts.ATTRIBUTES, strict=True)):
@@ -72,37 +73,39 @@ def complete_rewordings(count: int, seed: int) -> list[tuple[str, prompts.Labels
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
-    parser.add_argument("--seeds", type=int, default=1, help="clips for each of the 64 prompts")
+    parser.add_argument("--seeds", type=int, default=1, help="videos for each of the 64 prompts")
     parser.add_argument("--frames", type=int, default=25)
-    parser.add_argument("--picture", action="store_true", help="give each clip a drawn first frame")
+    parser.add_argument("--image", action="store_true", help="image-to-video, from a drawn first frame")
     parser.add_argument("--reworded", action="store_true", help="use other wordings of the prompts")
-    parser.add_argument("--bf16", action="store_true", help="round matrix inputs to bf16, except in the vocoder")
-    parser.add_argument("--sheet", type=Path, help="write five frames of 16 clips to this image")
+    parser.add_argument("--bf16", action="store_true", help="round matmul inputs to bf16, except in the vocoder")
+    parser.add_argument("--sheet", type=Path, help="write five frames of 16 videos to this image")
     args = parser.parse_args()
 
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    model, size = files.read(args.model).to(device), Size(frames=args.frames)
+    model = files.read(args.model).to(device)
+    size = Size(frames=args.frames)
     cases = complete_rewordings(64 * args.seeds, 1) if args.reworded else prompts.canonical() * args.seeds
     batch = 32 if device == "cuda" else 2
     results: dict[str, list[float]] = defaultdict(list)
     strips = []
     for offset in range(0, len(cases), batch):
         texts, labels = zip(*cases[offset : offset + batch], strict=True)
-        pictures = stills(torch.tensor(labels), size).to(device) if args.picture else None
+        first_frames = stills(torch.tensor(labels), size).to(device) if args.image else None
         with torch.autocast(device, torch.bfloat16, enabled=args.bf16):
-            trace = generate(model, tokenize(model, list(texts)), size, size.noise(batch, offset), picture=pictures)
+            trace = generate(model, tokenize(model, list(texts)), size, size.noise(batch, offset), image=first_frames)
         for i, frames in enumerate(trace["frames"].cpu()):
             scores = score_video(frames, labels[i])
             if args.frames > 1:
                 scores |= score_audio(trace["waveform"][i].cpu(), labels[i][3])
-            if pictures is not None:
-                moved = outline(frames)[1][0] - outline(pictures[i, :, None].cpu())[1][0]
-                scores["offset from the picture, px"] = float(moved.norm())
+            if first_frames is not None:
+                moved = outline(frames)[1][0] - outline(first_frames[i, :, None].cpu())[1][0]
+                scores["offset from the image, px"] = float(moved.norm())
             for name, value in scores.items():
                 results[name].append(value)
-            if wrong := [name for name, value in scores.items() if "," not in name and not value]:
-                print(f"clip {offset + i}, {texts[i]}: wrong {', '.join(wrong)}")
+            wrong = [name for name, value in scores.items() if "," not in name and not value]
+            if wrong:
+                print(f"video {offset + i}, {texts[i]}: wrong {', '.join(wrong)}")
             if offset + i < 64:
                 strips.append(torch.cat(frames[:, torch.linspace(0, args.frames - 1, 5).long()].unbind(1), 2))
 

@@ -12,7 +12,8 @@ def main() -> None:
     parser.add_argument("checkpoints", type=Path)
     parser.add_argument("model", type=Path, help="folder to write to")
     args = parser.parse_args()
-    if missing := [part for part in PARTS if not (args.checkpoints / f"{part}.pt").exists()]:
+    missing = [part for part in PARTS if not (args.checkpoints / f"{part}.pt").exists()]
+    if missing:
         parser.error(f"not trained yet: {', '.join(missing)}")
     files.write(restore(args.checkpoints), args.model)
 

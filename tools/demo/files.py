@@ -102,7 +102,7 @@ def locate(name: str) -> tuple[str, str]:
 
 
 def norm_offset(file: str, name: str) -> int:
-    """A GGUF stores Gemma's norm gains with the 1 already added."""
+    """A GGUF stores Gemma's norm weights with the 1 already added."""
     return int(file == GEMMA and name.endswith("norm.weight"))
 
 
@@ -192,7 +192,8 @@ def read(folder: Path) -> Model:
     for key in model.state_dict():
         file, name = locate(key)
         state[key] = contents[file].pop(name).float() - norm_offset(file, name)
-    if unused := [name for tensors in contents.values() for name in tensors]:
+    unused = [name for tensors in contents.values() for name in tensors]
+    if unused:
         raise ValueError(f"{folder} holds tensors that the model has no place for: {unused}")
     model.load_state_dict(state)
     return model.eval().requires_grad_(False)

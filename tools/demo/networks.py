@@ -15,7 +15,7 @@ from transformers import Gemma3TextConfig, Gemma3TextModel
 Config = dict[str, Any]
 
 CHANNELS = 128
-CONTEXT_ROWS = 1024
+PROMPT_ROWS = 1024
 
 
 def demo_config() -> Config:
@@ -144,13 +144,13 @@ class Model(nn.Module):
         self.audio_vae = build_audio_vae(config["audio_vae"])
         self.vocoder = build_vocoder(config["vocoder"])
 
-    def contexts(self, ids: Tensor) -> tuple[Tensor, Tensor]:
-        """Turns token ids [B, n], padded on the right with 0, into the video and audio contexts."""
+    def prompt_embeds(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """Turns token ids [B, n], padded on the right with 0, into the video and audio prompt embeddings."""
         n = ids.shape[1]
         causal = torch.ones(1, 1, n, n, dtype=torch.bool, device=ids.device).tril()
         masks = {"full_attention": causal, "sliding_attention": causal}
         states = self.gemma(ids, attention_mask=masks, output_hidden_states=True).hidden_states
-        padding = (0, CONTEXT_ROWS - n)
+        padding = (0, PROMPT_ROWS - n)
         stacked = nn.functional.pad(torch.stack(states, -1), (0, 0, 0, 0, *padding))
         video, audio, _ = self.connectors(stacked, nn.functional.pad((ids != 0).int(), padding))
         return video, audio
@@ -166,7 +166,7 @@ class Model(nn.Module):
     def velocities(
         self,
         latents: tuple[Tensor, Tensor],
-        contexts: tuple[Tensor, Tensor],
+        prompt_embeds: tuple[Tensor, Tensor],
         positions: tuple[Tensor, Tensor],
         sigmas: tuple[Tensor, Tensor],
         mask: Tensor,
@@ -176,19 +176,21 @@ class Model(nn.Module):
         """Runs the transformer. Pairs are (video, audio); sigmas are [B, 1] and the denoise masks are [B, N].
 
         diffusers gives the cross-stream scale and shift the other stream's sigma. LTX-2.3 gives them each token's
-        own noise level and keeps the other stream's sigma for the gates alone, so hooks replace those two inputs.
+        own timestep and keeps the other stream's sigma for the gates alone, so hooks replace those two inputs.
         """
-        net, batch = self.transformer, len(mask)
-        video_level, audio_level = 1000 * sigmas[0] * mask, 1000 * sigmas[1] * audio_mask
+        net = self.transformer
+        batch = len(mask)
+        video_timestep = 1000 * sigmas[0] * mask
+        audio_timestep = 1000 * sigmas[1] * audio_mask
         with (
-            net.av_cross_attn_video_scale_shift.register_forward_pre_hook(lambda *_: video_level.flatten()),
-            net.av_cross_attn_audio_scale_shift.register_forward_pre_hook(lambda *_: audio_level.flatten()),
+            net.av_cross_attn_video_scale_shift.register_forward_pre_hook(lambda *_: video_timestep.flatten()),
+            net.av_cross_attn_audio_scale_shift.register_forward_pre_hook(lambda *_: audio_timestep.flatten()),
         ):
             return net(
                 *latents,
-                *contexts,
-                timestep=video_level,
-                audio_timestep=audio_level,
+                *prompt_embeds,
+                timestep=video_timestep,
+                audio_timestep=audio_timestep,
                 sigma=1000 * sigmas[0],
                 audio_sigma=1000 * sigmas[1],
                 video_coords=positions[0].expand(batch, -1, -1, -1),

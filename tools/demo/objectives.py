@@ -2,24 +2,24 @@
 
 from functools import partial
 
-import clips
 import prompts
+import synthetic
 import torch
-from clips import AUDIO_CHANNELS, GAIN, VIDEO_CHANNELS, Scenes, chance, uniform
 from networks import CHANNELS, Model
-from optimise import Job, Losses, mixed_precision
+from optimizer import Job, Losses, mixed_precision
 from sampler import tokenize
+from synthetic import AUDIO_CHANNELS, GAIN, VIDEO_CHANNELS, Scenes, chance, uniform
 from torch import Tensor
 from torch.nn import functional
 
 
-def widen(x: Tensor, channels: int) -> Tensor:
+def pad_channels(x: Tensor, channels: int) -> Tensor:
     """Pads axis 1 with zeros."""
     return functional.pad(x, (0, 0) * (x.ndim - 2) + (0, channels - x.shape[1]))
 
 
 @torch.no_grad()
-def initialise(model: Model) -> None:
+def initialize(model: Model) -> None:
     """Disconnects the spare latent channels, which no gradient ever reaches, and sets the fixed tensors."""
     for vae, used in ((model.video_vae, VIDEO_CHANNELS), (model.audio_vae, AUDIO_CHANNELS // 16)):
         vae.latents_std.fill_(1 / GAIN)
@@ -27,12 +27,12 @@ def initialise(model: Model) -> None:
         vae.encoder.conv_out.conv.bias.zero_()
         vae.decoder.conv_in.conv.weight[:, used:] = 0
         vae.decoder.conv_in.conv.weight *= 3
-    model.video_vae.decoder.conv_out.conv.bias.fill_(2 * clips.GROUND[0] - 1)
+    model.video_vae.decoder.conv_out.conv.bias.fill_(2 * synthetic.GROUND[0] - 1)
     model.audio_vae.decoder.conv_out.conv.bias.fill_(-8)
 
     stft = model.vocoder.mel_stft
-    basis = clips.fourier_basis(stft.stft_fn.window_length)
-    stft.mel_basis.copy_(clips.mel_bands(basis.shape[1]))
+    basis = synthetic.fourier_basis(stft.stft_fn.window_length)
+    stft.mel_basis.copy_(synthetic.mel_bands(basis.shape[1]))
     stft.stft_fn.forward_basis.copy_(basis[:, None])
     stft.stft_fn.inverse_basis.copy_(torch.linalg.pinv(basis.cpu()).T[:, None])
     # Each generator starts out close to a linear map that keeps the signal's size.
@@ -51,7 +51,7 @@ def initialise(model: Model) -> None:
 
 
 def text(model: Model, scale: float) -> Job:
-    """Makes half of every context row spell out the prompt's attributes, however it is worded."""
+    """Makes half of every prompt embedding encode the prompt's attributes, however it is worded."""
     texts, labels = zip(*prompts.corpus(int(24000 * scale)), strict=True)
     ids = tokenize(model, list(texts))
     columns = zip(torch.tensor(labels).T, prompts.ATTRIBUTES, strict=True)
@@ -60,10 +60,10 @@ def text(model: Model, scale: float) -> Job:
     def loss() -> Losses:
         chosen = torch.randint(len(ids), (int(32 * scale),))
         with mixed_precision():
-            contexts = model.contexts(ids[chosen])
+            prompt_embeds = model.prompt_embeds(ids[chosen])
         losses = {}
-        for name, context in zip(("video", "audio"), contexts, strict=True):
-            half = context[..., : context.shape[2] // 2].float().unflatten(2, (-1, signs.shape[1]))
+        for name, embeds in zip(("video", "audio"), prompt_embeds, strict=True):
+            half = embeds[..., : embeds.shape[2] // 2].float().unflatten(2, (-1, signs.shape[1]))
             losses[name] = (half - signs[chosen, None, None]).square().mean()
         return losses
 
@@ -71,7 +71,7 @@ def text(model: Model, scale: float) -> Job:
 
 
 def video_encoder(model: Model, scale: float) -> Job:
-    """Maps clips to their latents in spite of other shades, slightly other sizes, soft edges and noise."""
+    """Maps videos to their latents in spite of other shades, slightly other sizes, soft edges and noise."""
 
     def loss(batch: int, side: int, frames: int) -> Losses:
         scenes = Scenes.cropped(batch, side, frames)
@@ -92,7 +92,7 @@ def video_encoder(model: Model, scale: float) -> Job:
 
 
 def video_decoder(model: Model, scale: float) -> Job:
-    """Draws clean clips from latents with the transformer's kinds of error: noise, wobble and faint second shapes."""
+    """Draws clean videos from latents with the transformer's kinds of error: noise, wobble and faint second shapes."""
 
     def loss(batch: int, side: int, frames: int) -> Losses:
         scenes = Scenes.cropped(batch, side, frames)
@@ -102,7 +102,7 @@ def video_decoder(model: Model, scale: float) -> Job:
         latent += torch.randn_like(latent) * 0.08 * torch.rand(each) ** 2
         distance = scenes.distance(torch.arange(frames), side, 1)
         with mixed_precision():
-            pixels = model.video_vae.decoder(widen(latent, CHANNELS))
+            pixels = model.video_vae.decoder(pad_channels(latent, CHANNELS))
         error = (pixels.float() + 1 - 2 * scenes.paint(distance)).square().mean(1)
         weight = 1 + 2 * (distance < 6)
         return {"squared": 4 * (weight * error).mean(), "absolute": (weight * (error + 1e-5).sqrt()).mean()}
@@ -117,23 +117,23 @@ def audio_vae(model: Model, scale: float) -> Job:
 
     def loss() -> Losses:
         pitch = torch.randint(2, (batch,))
-        latent = clips.tone_latent(pitch)[:, None, None].expand(-1, 1, frames, -1)
-        heard = clips.tone(pitch, 160 * (4 * frames - 4), 16000, uniform(0, 6.3, batch, 1, 1))
+        latent = synthetic.tone_latent(pitch)[:, None, None].expand(-1, 1, frames, -1)
+        heard = synthetic.tone(pitch, 160 * (4 * frames - 4), 16000, uniform(0, 6.3, batch, 1, 1))
         heard = heard * uniform(0.3, 2.5, batch, 1, 1) + torch.randn_like(heard) * 10 ** uniform(-7, -2, batch, 1, 1)
-        encoded = model.audio_vae.encoder(clips.log_mel(heard))[:, :1]
+        encoded = model.audio_vae.encoder(synthetic.log_mel(heard))[:, :1]
         noisy = latent * uniform(0.8, 1.15, batch, 1, 1, 1)
         noisy = noisy + torch.randn_like(noisy) * uniform(0, 0.1, batch, 1, 1, 1)
-        mel = model.audio_vae.decoder(widen(noisy, 8))
+        mel = model.audio_vae.decoder(pad_channels(noisy, 8))
         return {
             "encoder": functional.mse_loss(encoded, latent).sqrt(),
-            "decoder": (mel - clips.tone_spectra()[pitch, None, None]).square().mean().sqrt(),
+            "decoder": (mel - synthetic.tone_spectra()[pitch, None, None]).square().mean().sqrt(),
         }
 
     return Job([loss], rate=0.01)
 
 
 def noisy_spectra(pitch: Tensor, frames: int) -> Tensor:
-    mel = clips.tone_spectra()[pitch, None, None].expand(-1, 2, frames, -1)
+    mel = synthetic.tone_spectra()[pitch, None, None].expand(-1, 2, frames, -1)
     noise = torch.randn_like(mel) + torch.randn_like(mel[:, :, :1])
     return mel + noise * uniform(0, 0.1, len(pitch), 1, 1, 1)
 
@@ -145,7 +145,7 @@ def vocoder(model: Model, scale: float) -> Job:
     def loss() -> Losses:
         pitch = torch.arange(batch) % 2
         ramp = (torch.arange(160 * frames) / 160).clamp(max=1)
-        wanted = clips.tone(pitch, 160 * frames, 16000) * ramp * ramp.flip(0)
+        wanted = synthetic.tone(pitch, 160 * frames, 16000) * ramp * ramp.flip(0)
         error = (model.vocoder.vocoder(noisy_spectra(pitch, frames)) - wanted).square().mean((0, 1))
         return {"whole": error.mean().sqrt(), "middle": 2 * error[800:-800].mean().sqrt()}
 
@@ -159,10 +159,10 @@ def bandwidth(model: Model, scale: float) -> Job:
 
     def loss() -> Losses:
         pitch = torch.arange(batch) % 2
-        low = clips.tone(pitch, samples, 16000)
+        low = synthetic.tone(pitch, samples, 16000)
         heard = low + torch.randn_like(low) * 10 ** uniform(-5, -2, batch, 1, 1)
         mel = net.mel_stft(heard.flatten(0, 1))[0].unflatten(0, (batch, 2))
-        error = net.bwe_generator(mel.mT) + net.resampler(low) - clips.tone(pitch, 3 * samples, 48000)
+        error = net.bwe_generator(mel.mT) + net.resampler(low) - synthetic.tone(pitch, 3 * samples, 48000)
         return {"error": error.square().mean().sqrt()}
 
     return Job([loss], rate=0.001, slow=("conv_in.weight",))

@@ -4,11 +4,11 @@ import itertools
 import random
 import string
 
-COLOURS = ("red", "green", "blue", "yellow")
+COLORS = ("red", "green", "blue", "yellow")
 SHAPES = ("ball", "square")
 DIRECTIONS = ("moving left", "moving right", "rising", "falling")
 TONES = ("low", "high")
-ATTRIBUTES = (COLOURS, SHAPES, DIRECTIONS, TONES)
+ATTRIBUTES = (COLORS, SHAPES, DIRECTIONS, TONES)
 
 # One index per attribute. An index one past the last choice means that the prompt leaves it open.
 Labels = tuple[int, ...]
@@ -36,8 +36,8 @@ def canonical() -> list[tuple[str, Labels]]:
     """Returns the 64 prompts of the demo's grammar."""
     prompts = []
     for labels in itertools.product(*(range(len(choices)) for choices in ATTRIBUTES)):
-        colour, shape, direction, tone = (choices[i] for choices, i in zip(ATTRIBUTES, labels, strict=True))
-        prompts.append((f"a {colour} {shape} {direction} with a {tone} tone", labels))
+        color, shape, direction, tone = (choices[i] for choices, i in zip(ATTRIBUTES, labels, strict=True))
+        prompts.append((f"a {color} {shape} {direction} with a {tone} tone", labels))
     return prompts
 
 
@@ -45,11 +45,11 @@ def reworded(rng: random.Random) -> tuple[str, Labels]:
     """Returns a random prompt with synonyms, missing clauses, capitals or a meaningless word."""
     labels = tuple(len(choices) if rng.random() < 0.15 else rng.randrange(len(choices)) for choices in ATTRIBUTES)
     words = [(*choices, "")[i] for choices, i in zip(ATTRIBUTES, labels, strict=True)]
-    colour, shape, direction, tone = (
+    color, shape, direction, tone = (
         rng.choice(SYNONYMS[word]) if word in SYNONYMS and rng.random() < 0.3 else word for word in words
     )
     nonsense = "".join(rng.choices(string.ascii_lowercase, k=rng.randint(2, 7)))
-    parts = [part for part in (colour, shape or rng.choice(("shape", nonsense)), direction) if part]
+    parts = [part for part in (color, shape or rng.choice(("shape", nonsense)), direction) if part]
     if rng.random() < 0.15:
         parts.insert(rng.randint(0, len(parts)), nonsense)
     text = (rng.choice(OPENINGS) if rng.random() < 0.3 else "a ") + " ".join(parts)
@@ -77,7 +77,7 @@ def vocabulary() -> list[tuple[str, float, int]]:
     """
     phrases = itertools.chain(*ATTRIBUTES, *SYNONYMS.values(), TONE_CLAUSES, OPENINGS, SETTINGS, ["shape"])
     words = sorted({word for phrase in phrases for word in phrase.split() if word.isalpha()})
-    whole = [SPACE + word for word in words] + [word.capitalize() for word in (*COLOURS, *SHAPES, "the", "one")]
+    whole = [SPACE + word for word in words] + [word.capitalize() for word in (*COLORS, *SHAPES, "the", "one")]
     merged = sorted({word[:n] for word in whole for n in range(2, len(word) + 1)}, key=lambda p: (len(p), p))
     characters = list(SPACE + string.ascii_letters + ".,")
     return (

@@ -11,15 +11,15 @@ from safetensors.torch import save_file
 from sampler import DISTILLED_SIGMAS, Guidance, Size, dev_sigmas, generate, tokenize
 from torch import Tensor
 
-MOST_VALUES = 8000  # of one tensor
+MAX_VALUES = 8000  # of one tensor
 
 
 def thinned(name: str, tensor: Tensor) -> tuple[str, Tensor]:
     """Keeps every STRIDE-th value of a large tensor, under NAME@STRIDE. The prime stride divides no dimension."""
     count = tensor.numel()
-    if count <= MOST_VALUES:
+    if count <= MAX_VALUES:
         return name, tensor.contiguous()
-    candidates = itertools.count(math.ceil(count / MOST_VALUES))
+    candidates = itertools.count(math.ceil(count / MAX_VALUES))
     stride = next(n for n in candidates if count % n and all(n % d for d in range(2, n)))
     return f"{name}@{stride}", tensor.flatten()[::stride].contiguous()
 

@@ -16,8 +16,8 @@ DISTILLED_SIGMAS = (1.0, 0.99375, 0.9875, 0.98125, 0.975, 0.909375, 0.725, 0.421
 def dev_sigmas(steps: int) -> tuple[float, ...]:
     """Returns the dev schedule for 4096 tokens."""
     shift = math.exp(2.05)
-    levels = [shift / (shift + 1 / (1 - i / steps) - 1) for i in range(steps)]
-    return (*(1 - 0.9 * (1 - z) / (1 - levels[-1]) for z in levels), 0.0)
+    sigmas = [shift / (shift + 1 / (1 - i / steps) - 1) for i in range(steps)]
+    return (*(1 - 0.9 * (1 - z) / (1 - sigmas[-1]) for z in sigmas), 0.0)
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,10 @@ def tokenize(model: Model, prompts: list[str]) -> Tensor:
     return torch.tensor([row + [0] * (length - len(row)) for row in rows], device=model.transformer.device)
 
 
-def encode_picture(model: Model, picture: Tensor) -> Tensor:
-    """Turns pictures [B, 3, H, W] in 0..1 into the tokens of one latent frame."""
+def encode_image(model: Model, image: Tensor) -> Tensor:
+    """Turns images [B, 3, H, W] in 0..1 into the tokens of one latent frame."""
     vae = model.video_vae
-    tokens = vae.encode(2 * picture[:, :, None] - 1).latent_dist.mode().flatten(2).mT
+    tokens = vae.encode(2 * image[:, :, None] - 1).latent_dist.mode().flatten(2).mT
     return (tokens - vae.latents_mean) / vae.latents_std
 
 
@@ -103,36 +103,37 @@ def generate(
     noise: tuple[Tensor, Tensor],
     sigmas: tuple[float, ...] = DISTILLED_SIGMAS,
     guidance: Guidance | None = None,
-    picture: Tensor | None = None,
+    image: Tensor | None = None,
 ) -> dict[str, Tensor]:
-    """Returns the tensors of a trace, each with a batch axis in front. A picture becomes the first frame."""
-    contexts = model.contexts(ids)
+    """Returns the tensors of a trace, each with a batch axis in front. An image becomes the first frame."""
+    prompt_embeds = model.prompt_embeds(ids)
     positions = model.positions(size.cells, size.audio_frames, size.fps)
     video, audio = (x.to(ids.device, copy=True) for x in noise)
     mask = torch.ones_like(video[..., 0])
-    if picture is not None:
-        first = encode_picture(model, picture)
-        video[:, : first.shape[1]], mask[:, : first.shape[1]] = first, 0
+    if image is not None:
+        first = encode_image(model, image)
+        video[:, : first.shape[1]] = first
+        mask[:, : first.shape[1]] = 0
 
     def estimate(sigma: float, text: tuple[Tensor, Tensor], **perturbation: Any) -> tuple[Tensor, Tensor]:
-        level = torch.full_like(mask[:, :1], sigma)
-        v = model.velocities((video, audio), text, positions, (level, level), mask, **perturbation)
+        sigmas_in = torch.full_like(mask[:, :1], sigma)
+        v = model.velocities((video, audio), text, positions, (sigmas_in, sigmas_in), mask, **perturbation)
         return video - sigma * mask[..., None] * v[0].float(), audio - sigma * v[1].float()
 
-    trace = {"tokens": ids.int(), "context.video": contexts[0], "context.audio": contexts[1]}
+    trace = {"tokens": ids.int(), "context.video": prompt_embeds[0], "context.audio": prompt_embeds[1]}
     trace["sigmas"] = torch.tensor([sigmas])
-    for sigma, following in itertools.pairwise(sigmas):
-        x0 = estimate(sigma, contexts)
+    for sigma, next_sigma in itertools.pairwise(sigmas):
+        x0 = estimate(sigma, prompt_embeds)
         if guidance:
             passes = (
                 x0,
-                estimate(sigma, model.contexts(tokenize(model, [guidance.negative_prompt] * len(ids)))),
-                estimate(sigma, contexts, spatio_temporal_guidance_blocks=guidance.stg_blocks),
-                estimate(sigma, contexts, isolate_modalities=True),
+                estimate(sigma, model.prompt_embeds(tokenize(model, [guidance.negative_prompt] * len(ids)))),
+                estimate(sigma, prompt_embeds, spatio_temporal_guidance_blocks=guidance.stg_blocks),
+                estimate(sigma, prompt_embeds, isolate_modalities=True),
             )
             x0 = guidance.combine(0, *(p[0] for p in passes)), guidance.combine(1, *(p[1] for p in passes))
         trace.setdefault("x0.video", x0[0])
         trace.setdefault("x0.audio", x0[1])
-        video = video + (following - sigma) * mask[..., None] * (video - x0[0]) / sigma
-        audio = audio + (following - sigma) * (audio - x0[1]) / sigma
+        video = video + (next_sigma - sigma) * mask[..., None] * (video - x0[0]) / sigma
+        audio = audio + (next_sigma - sigma) * (audio - x0[1]) / sigma
     return trace | decode(model, video, audio, size)

@@ -1,4 +1,4 @@
-"""Trains parts of the demo model for a fixed time, carrying on from the checkpoints in a folder."""
+"""Trains parts of the demo model for a fixed time, resuming from the checkpoints in a folder."""
 
 import argparse
 import time
@@ -10,7 +10,7 @@ import objectives
 import prompts
 import torch
 from networks import Model, demo_config
-from optimise import Job, Trainer, run
+from optimizer import Job, Trainer, run
 from torch import nn
 
 # Each part's job and the modules that it trains. `transformer` needs a finished `text`; the others are independent.
@@ -33,10 +33,11 @@ def restore(folder: Path) -> Model:
     """Returns the model with every part that has a checkpoint loaded and the others at their starting weights."""
     torch.manual_seed(0)
     model = Model(demo_config(), prompts.vocabulary())
-    objectives.initialise(model)
-    flow.initialise(model)
+    objectives.initialize(model)
+    flow.initialize(model)
     for part in PARTS:
-        if (path := folder / f"{part}.pt").exists():
+        path = folder / f"{part}.pt"
+        if path.exists():
             module(model, part).load_state_dict(torch.load(path, map_location="cpu"))
     return model
 

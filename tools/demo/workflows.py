@@ -1,4 +1,4 @@
-"""Writes the latents of keyframes, a continued clip and two stages, from diffusers' networks on the demo's weights.
+"""Writes the latents of keyframes, a continued video and two stages, from diffusers' networks on the demo's weights.
 
 Every input comes from a formula that pipeline/workflows_test.go has too, and the noise from PyTorch's generator.
 """
@@ -31,7 +31,7 @@ LORA_LAYERS = ("transformer_blocks.0.attn1.to_v", "transformer_blocks.5.ff.net.2
 Pair = tuple[Tensor, Tensor]
 
 
-def picture(number: int, size: Size) -> Tensor:
+def test_image(number: int, size: Size) -> Tensor:
     """Returns [3, H, W] in 0..1: a pattern of 64x64, scaled to the size."""
     c, y, x = torch.meshgrid(torch.arange(3), torch.arange(64), torch.arange(64), indexing="ij")
     pattern = (3 * x + 5 * y + 70 * c + 40 * number) % 256 / 255
@@ -44,22 +44,22 @@ def encode_frames(model: Model, frames: list[Tensor]) -> Tensor:
     return (tokens - vae.latents_mean) / vae.latents_std
 
 
-def encode_sound(model: Model, samples: int) -> Tensor:
-    """Encodes a saw-tooth at 16 kHz, of another pitch on each side."""
+def encode_audio(model: Model, samples: int) -> Tensor:
+    """Encodes a saw-tooth at 16 kHz, of another pitch in each channel."""
     bands = audio_utils.mel_filter_bank(513, 64, 0, 8000, 16000, norm="slaney", mel_scale="slaney")
     window = audio_utils.window_function(1024, "hann")
-    sides = [(torch.arange(samples) % period / period - 0.5).numpy() for period in (53, 17)]
+    channels = [(torch.arange(samples) % period / period - 0.5).numpy() for period in (53, 17)]
     mels = [
-        audio_utils.spectrogram(side, window, 1024, 160, mel_filters=bands, mel_floor=1e-5, log_mel="log")
-        for side in sides
+        audio_utils.spectrogram(channel, window, 1024, 160, mel_filters=bands, mel_floor=1e-5, log_mel="log")
+        for channel in channels
     ]
     vae = model.audio_vae
     latent = vae.encode(torch.stack([torch.from_numpy(mel.T) for mel in mels])[None]).latent_dist.mode()
     return (latent.transpose(1, 2).flatten(2) - vae.latents_mean) / vae.latents_std
 
 
-class Stage:
-    """Each stream's starting latent, what is given of it, and each token's share of the noise."""
+class Phase:
+    """One denoising phase: each stream's initial latent, its conditioning latent and its denoise mask."""
 
     def __init__(self, model: Model, size: Size) -> None:
         self.model, self.size = model, size
@@ -68,8 +68,9 @@ class Stage:
         self.clean = [x.clone() for x in self.init]
         self.mask = [torch.ones_like(x[..., :1]) for x in self.init]
 
-    def hold(self, stream: int, tokens: Tensor, strength: float) -> None:
-        self.clean[stream][:, : tokens.shape[1]], self.mask[stream][:, : tokens.shape[1]] = tokens, 1 - strength
+    def condition(self, stream: int, tokens: Tensor, strength: float) -> None:
+        self.clean[stream][:, : tokens.shape[1]] = tokens
+        self.mask[stream][:, : tokens.shape[1]] = 1 - strength
 
     def append(self, tokens: Tensor, frame: int, strength: float) -> None:
         spans = self.positions[0][:, :, : tokens.shape[1]].clone()
@@ -85,12 +86,12 @@ class Stage:
         return video, torch.randn(1, 8, self.size.audio_frames, 16).transpose(1, 2).flatten(2)
 
     def estimate(self, x: list[Tensor], sigma: float, prompt: str, **perturbation: Any) -> list[Tensor]:
-        level = torch.full((1, 1), sigma)
+        sigmas_in = torch.full((1, 1), sigma)
         v = self.model.velocities(
             (x[0], x[1]),
-            self.model.contexts(tokenize(self.model, [prompt])),
+            self.model.prompt_embeds(tokenize(self.model, [prompt])),
             (self.positions[0], self.positions[1]),
-            (level, level),
+            (sigmas_in, sigmas_in),
             self.mask[0][..., 0],
             self.mask[1][..., 0],
             **perturbation,
@@ -100,7 +101,7 @@ class Stage:
     def run(self, sigmas: tuple[float, ...], guidance: Guidance | None = None) -> Pair:
         noised = [torch.lerp(init, noise, sigmas[0]) for init, noise in zip(self.init, self.noise(), strict=True)]
         x = [torch.lerp(self.clean[s], noised[s], self.mask[s]) for s in (0, 1)]
-        for sigma, following in itertools.pairwise(sigmas):
+        for sigma, next_sigma in itertools.pairwise(sigmas):
             x0 = self.estimate(x, sigma, PROMPT)
             if guidance:
                 passes = (
@@ -111,35 +112,40 @@ class Stage:
                 )
                 x0 = [guidance.combine(s, *(p[s] for p in passes)) for s in (0, 1)]
             x0 = [torch.lerp(self.clean[s], x0[s], self.mask[s]) for s in (0, 1)]
-            x = [x[s] + (following - sigma) * (x[s] - x0[s]) / sigma for s in (0, 1)]
+            x = [x[s] + (next_sigma - sigma) * (x[s] - x0[s]) / sigma for s in (0, 1)]
         return x[0][:, : math.prod(self.size.cells)], x[1]
 
 
 def keyframes(model: Model) -> Pair:
-    stage = Stage(model, size := Size(64, 64, 17))
-    first, middle, last = (encode_frames(model, [picture(number, size)]) for number in range(3))
-    stage.hold(0, first, 0.9)
-    stage.append(middle, 5, 0.6)
-    stage.append(last, 16, 0.9)
-    return stage.run((1, 0.6, 0))
+    size = Size(64, 64, 17)
+    phase = Phase(model, size)
+    first, middle, last = (encode_frames(model, [test_image(number, size)]) for number in range(3))
+    phase.condition(0, first, 0.9)
+    phase.append(middle, 5, 0.6)
+    phase.append(last, 16, 0.9)
+    return phase.run((1, 0.6, 0))
 
 
 def continued(model: Model) -> Pair:
-    stage = Stage(model, size := Size(64, 64, 17, 25))
-    stage.hold(0, encode_frames(model, [picture(number, size) for number in range(9)]), 1)
-    stage.hold(1, encode_sound(model, 9 * 16000 // 25)[:, :9], 1)
-    return stage.run((1, 0.6, 0))
+    size = Size(64, 64, 17, 25)
+    phase = Phase(model, size)
+    phase.condition(0, encode_frames(model, [test_image(number, size) for number in range(9)]), 1)
+    phase.condition(1, encode_audio(model, 9 * 16000 // 25)[:, :9], 1)
+    return phase.run((1, 0.6, 0))
 
 
 def two_stages(model: Model, upscaler: Any, with_lora: bool) -> Pair:
-    first = Stage(model, small := Size(32, 32, 9))
-    first.hold(0, encode_frames(model, [picture(0, small)]), 1)
+    small = Size(32, 32, 9)
+    first = Phase(model, small)
+    first.condition(0, encode_frames(model, [test_image(0, small)]), 1)
     video, audio = first.run(dev_sigmas(2), DEV)
 
-    second = Stage(model, large := dataclasses.replace(small, width=64, height=64))
-    second.hold(0, encode_frames(model, [picture(0, large)]), 1)
+    large = dataclasses.replace(small, width=64, height=64)
+    second = Phase(model, large)
+    second.condition(0, encode_frames(model, [test_image(0, large)]), 1)
     mean, std = model.video_vae.latents_mean, model.video_vae.latents_std
-    second.init = [(upscaler((video * std + mean).mT.unflatten(2, small.cells)).flatten(2).mT - mean) / std, audio]
+    upscaled = upscaler((video * std + mean).mT.unflatten(2, small.cells)).flatten(2).mT
+    second.init = [(upscaled - mean) / std, audio]
     if not with_lora:  # two steps at a strength of 0.5 are the last three of four
         return second.run(dev_sigmas(4)[1:], DEV)[0], audio
     for name in LORA_LAYERS:

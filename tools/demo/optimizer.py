@@ -47,10 +47,10 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
+def orthogonalize(matrices: Tensor) -> Tensor:
     """Pushes the singular values of each matrix towards 1 with Newton-Schulz steps."""
     if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT).mT
+        return orthogonalize(matrices.mT).mT
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(5):
         gram = x @ x.mT
@@ -58,7 +58,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return x
 
 
-class Optimiser:
+class Optimizer:
     """Muon for matrices and Adam for the rest. The learning rates are tensors, so a CUDA graph sees them change."""
 
     def __init__(self, module: nn.Module, job: Job) -> None:
@@ -87,7 +87,7 @@ class Optimiser:
             self.adam.step()
             for ((_, factor), group), momentum in zip(self.groups.items(), self.momenta, strict=True):
                 stacked = torch.stack([p.grad for p in group if p.grad is not None]).flatten(2)
-                update = orthogonalise(stacked.lerp(momentum.lerp_(stacked, 0.05), 0.95))
+                update = orthogonalize(stacked.lerp(momentum.lerp_(stacked, 0.05), 0.95))
                 update = update * max(1, update.shape[1] / update.shape[2]) ** 0.5
                 update = update + 0.02 * torch.stack(group).flatten(2)
                 update = (factor * self.rate * update).contiguous().view(-1, *group[0].shape)
@@ -99,7 +99,7 @@ class Optimiser:
 class Trainer:
     def __init__(self, name: str, module: nn.Module, job: Job) -> None:
         self.name, self.job = name, job
-        self.optimiser = Optimiser(module, job)
+        self.optimizer = Optimizer(module, job)
         self.steps = 0
         self.averages: Losses = {}
         self.stream = torch.cuda.Stream() if torch.cuda.is_available() else None
@@ -112,7 +112,7 @@ class Trainer:
 
     def update(self, loss: Loss) -> None:
         terms = loss()
-        self.optimiser.step(torch.stack(list(terms.values())).sum())
+        self.optimizer.step(torch.stack(list(terms.values())).sum())
         for name, value in terms.items():
             self.averages.setdefault(name, value.detach().clone()).lerp_(value.detach(), 0.02)
 
@@ -130,7 +130,7 @@ class Trainer:
         loss = self.job.cycle[self.steps % len(self.job.cycle)]
         rate = self.job.rate * factor * min(1, (self.steps + 1) / 50)
         if self.stream is None:
-            self.optimiser.set_rate(rate)
+            self.optimizer.set_rate(rate)
             self.update(loss)
         else:
             while self.queued and self.queued[0].query():
@@ -138,7 +138,7 @@ class Trainer:
             if len(self.queued) >= 2:
                 return
             with torch.cuda.stream(self.stream):
-                self.optimiser.set_rate(rate)
+                self.optimizer.set_rate(rate)
                 self.graphs[loss].replay()
                 self.queued.append(self.stream.record_event())
         self.steps += 1

@@ -1,8 +1,8 @@
-"""Draws the training clips and tones, and defines the latents that stand for them.
+"""Draws the training videos and tones, and defines the latents that encode them.
 
 The latents are fixed here rather than discovered by the autoencoders. Encoders learn to produce them and decoders to
 draw from them, so neither waits for the other and the transformer waits for none. Everything runs on torch's default
-device without synchronising, so that it can be part of a CUDA graph.
+device without synchronizing, so that it can be part of a CUDA graph.
 """
 
 import functools
@@ -45,9 +45,9 @@ def chance(probability: float, *shape: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Scenes:
-    """A batch of moving shapes. Places are (x, y) in pixels."""
+    """A batch of moving shapes. Positions are (x, y) in pixels."""
 
-    colour: Tensor
+    color: Tensor
     shape: Tensor
     start: Tensor
     velocity: Tensor
@@ -63,39 +63,39 @@ class Scenes:
 
     @staticmethod
     def cropped(batch: int, side: int, frames: int) -> "Scenes":
-        """Places shapes anywhere, as in a crop of a clip."""
-        colour, shape, direction = (torch.randint(n, (batch,)) for n in (4, 2, 4))
+        """Places shapes anywhere, as in a crop of a video."""
+        color, shape, direction = (torch.randint(n, (batch,)) for n in (4, 2, 4))
         velocity = SPEED * constant(HEADINGS)[direction]
-        return Scenes(colour, shape, uniform(16, side - 16, batch, 2) - velocity * (frames - 1) / 2, velocity)
+        return Scenes(color, shape, uniform(16, side - 16, batch, 2) - velocity * (frames - 1) / 2, velocity)
 
     def distance(self, times: Tensor, side: int, step: int, jitter: Tensor | None = None) -> Tensor:
         """Returns the signed distance to the outline, [B, times, y, x], sampled every `step` pixels."""
-        centres = self.start[:, None] + self.velocity[:, None] * times[:, None]
+        centers = self.start[:, None] + self.velocity[:, None] * times[:, None]
         if jitter is not None:
-            centres = centres + jitter
+            centers = centers + jitter
         grid = (torch.arange(side // step) + 0.5) * step
-        x = (grid - centres[..., 0, None, None]).abs()
-        y = (grid[:, None] - centres[..., 1, None, None]).abs()
+        x = (grid - centers[..., 0, None, None]).abs()
+        y = (grid[:, None] - centers[..., 1, None, None]).abs()
         square = self.shape[:, None, None, None] == 1
         return torch.where(square, torch.maximum(x, y) - HALF_SIDE, torch.hypot(x, y) - RADIUS)
 
     def paint(self, distance: Tensor) -> Tensor:
         """Returns RGB in 0..1, [B, 3, frames, y, x]."""
         ground = constant(GROUND)[:, None, None, None]
-        colour = constant(PALETTE)[self.colour][..., None, None, None]
-        return ground + (colour - ground) * (0.5 - distance[:, None] / 1.5).clamp(0, 1)
+        color = constant(PALETTE)[self.color][..., None, None, None]
+        return ground + (color - ground) * (0.5 - distance[:, None] / 1.5).clamp(0, 1)
 
     def latent(self, side: int, frames: int, jitter: float = 0) -> Tensor:
         """Returns [B, 48, F', side/32, side/32], with each snapshot displaced by up to `jitter` pixels.
 
-        A cell holds two snapshots, of the middle and the last of its eight frames. Each is a blurred 4x4 silhouette
-        and a 2x2 map of two chroma values.
+        A latent pixel holds two snapshots, of the middle and the last of its eight frames. Each is a blurred 4x4
+        silhouette and a 2x2 map of two chroma values.
         """
         batch, count = len(self.start), frames // 8 + 1
         times = (4.0 * torch.arange(-1, 2 * count - 1)).clamp(min=0)
         offsets = uniform(-jitter, jitter, batch, 2 * count, 2) * torch.rand(batch, 1, 1) ** 2
         silhouette = torch.sigmoid(-self.distance(times, side, 8, offsets) / 3).flatten(0, 1)[:, None]
-        chroma = constant(CHROMA)[self.colour].repeat_interleave(2 * count, 0)[..., None, None]
+        chroma = constant(CHROMA)[self.color].repeat_interleave(2 * count, 0)[..., None, None]
         parts = (
             functional.pixel_unshuffle(silhouette, 4),
             functional.pixel_unshuffle(functional.avg_pool2d(silhouette, 2) * chroma, 2),
@@ -111,7 +111,7 @@ def tone(pitch: Tensor, samples: int, rate: int, phase: Tensor | float = 0.0) ->
 
 @functools.cache
 def mel_bands(n_fft: int) -> Tensor:
-    """Returns 64 Slaney-scale, Slaney-normalised bands over 0..8000 Hz, [64, n_fft/2 + 1]."""
+    """Returns 64 Slaney-scale, Slaney-normalized bands over 0..8000 Hz, [64, n_fft/2 + 1]."""
     step = math.log(6.4) / 27
     mels = torch.linspace(0, 15 + math.log(8) / step, 66)
     edges = torch.where(mels < 15, mels * 200 / 3, 1000 * torch.exp(step * (mels - 15)))[:, None]
