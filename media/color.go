@@ -180,7 +180,8 @@ func iccCurvesFit(tag []byte) bool {
 
 // isGray looks at the pixels, since gray with alpha is decoded as RGBA.
 func isGray(m image.Image) bool {
-	pixels, bounds := m.(image.RGBA64Image), m.Bounds()
+	pixels := m.(image.RGBA64Image)
+	bounds := m.Bounds()
 	for y := bounds.Min.Y; y < bounds.Max.Y; y++ {
 		for x := bounds.Min.X; x < bounds.Max.X; x++ {
 			if c := pixels.RGBA64At(x, y); c.R != c.G || c.G != c.B {

@@ -39,7 +39,8 @@ func TestAnEncoderThatExitsWithZeroMayStillHaveFailed(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("the mock of ffmpeg is a shell script")
 	}
-	ffmpeg, folder := testenv.Program(t, "ffmpeg"), t.TempDir()
+	ffmpeg := testenv.Program(t, "ffmpeg")
+	folder := t.TempDir()
 	t.Setenv("PATH", folder+string(os.PathListSeparator)+os.Getenv("PATH"))
 	t.Chdir(t.TempDir())
 	for afterwards, says := range map[string]string{

@@ -83,7 +83,8 @@ const typeShort = 3
 
 // number is 0 for a missing tag.
 func (d directory) number(tag uint16) int64 {
-	switch entry := d.entries[tag]; {
+	entry := d.entries[tag]
+	switch {
 	case entry == nil:
 		return 0
 	case d.order.Uint16(entry[2:]) == typeShort:

@@ -77,7 +77,8 @@ func furthest(a, b []float32) (most float64) {
 
 func TestImagesAreAsPillowSeesThem(t *testing.T) {
 	for _, values := range matching(t, "images/*.rgb") {
-		path, seen := strings.TrimSuffix(values, ".rgb"), sample(t, values)
+		path := strings.TrimSuffix(values, ".rgb")
+		seen := sample(t, values)
 		m, err := ReadImage(path)
 		if err != nil || m.Bounds() != image.Rect(0, 0, int(seen[0]), int(seen[1])) {
 			t.Errorf("%s: wrong size, or %v", path, err)
@@ -143,7 +144,7 @@ func TestCoverOfASliverMakesOnlyWhatItKeeps(t *testing.T) {
 	}
 }
 
-func TestThroughH264(t *testing.T) {
+func TestH264RoundTrip(t *testing.T) {
 	testenv.Program(t, "ffmpeg")
 	m := testenv.Must(ReadImage("testdata/images/alpha.png"))(t).(*image.NRGBA)
 	want := Cover(m.SubImage(image.Rect(0, 0, 18, 12)), 18, 12)
@@ -165,7 +166,8 @@ func TestThroughH264(t *testing.T) {
 
 func TestWithoutFFmpeg(t *testing.T) {
 	t.Setenv("PATH", "")
-	m, path := filled(color.White), written(t, "a.mp3", []byte("ID3"))
+	m := filled(color.White)
+	path := written(t, "a.mp3", []byte("ID3"))
 	_, img := H264RoundTrip(t.Context(), m, 33)
 	_, audio := ReadAudio(t.Context(), path, time.Second)
 	_, video := ReadVideoEnd(t.Context(), path, 1)
@@ -190,7 +192,8 @@ func wave(format []byte, rest ...[]byte) []byte {
 // waves all hold -1, 0.5 and 0.
 func waves() map[string][]byte {
 	data := func(values ...any) []byte { return riffChunk("data", pack(values...)) }
-	short, shorts := waveFormat(1, 1, 1000, 16), []int16{-32768, 16384, 0}
+	short := waveFormat(1, 1, 1000, 16)
+	shorts := []int16{-32768, 16384, 0}
 	extensible := append(waveFormat(0xfffe, 3, 1000, 32), pack(uint16(22), uint16(32), uint32(7), uint16(3), [14]byte{})...)
 	return map[string][]byte{
 		"8":                 wave(waveFormat(1, 1, 1000, 8), data([]byte{0, 192, 128})),
@@ -316,7 +319,8 @@ func TestVideoEndIsUpright(t *testing.T) {
 	video, _ := testVideo() // its right half is gray
 	path := filepath.Join(t.TempDir(), "a.mp4")
 	testenv.Program(t, "ffmpeg")
-	if video.Audio = nil; save(t.Context(), path, video) != nil {
+	video.Audio = nil
+	if save(t.Context(), path, video) != nil {
 		t.Fatal("not saved")
 	}
 	data := sample(t, path)

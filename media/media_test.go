@@ -28,7 +28,7 @@ type testVideoData struct {
 	Audio  *Audio
 }
 
-// testClip has a frame of each color with a gray right half, and a tone on the left channel only.
+// testVideo has a frame of each color with a gray right half, and a tone on the left channel only.
 func testVideo() (video testVideoData, left []float32) {
 	for _, c := range colors {
 		frame := image.NewRGBA(image.Rect(0, 0, 72, 40))

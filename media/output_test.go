@@ -120,14 +120,16 @@ func TestFlashAndClickStayTogether(t *testing.T) {
 			if output := testenv.Must(ParseOutput(path))(t); output.audioBeside() {
 				audioPath = output.AudioName()
 			}
-			inputs, outputs := []string{"-y", "-copyts", "-i", audioPath}, words("-map 0:a -af pan=mono|c0=c0,aresample=8000:async=1:first_pts=0 -f f32le -")
+			inputs := []string{"-y", "-copyts", "-i", audioPath}
+			outputs := words("-map 0:a -af pan=mono|c0=c0,aresample=8000:async=1:first_pts=0 -f f32le -")
 			if filepath.Ext(path) != ".webp" {
 				inputs = append(inputs, "-i", path)
 				outputs = append(outputs, words("-map 1:v -vf scale=2:2:flags=accurate_rnd+full_chroma_int,format=rgba,fps=400:start_time=0 -f rawvideo")...)
 				outputs = append(outputs, path+".rgba")
 			}
 			samples := run(t, "ffmpeg", append(inputs, outputs...)...)
-			seen, heard := flashAt(t, path), clickAt(&Audio{Rate: 8000, Channels: 1, Samples: ggml.Reinterpret[float32](samples)})
+			seen := flashAt(t, path)
+			heard := clickAt(&Audio{Rate: 8000, Channels: 1, Samples: ggml.Reinterpret[float32](samples)})
 			if want := flash / c.fps; !(math.Abs(seen-want) < 0.012 && math.Abs(heard-want) < 0.012) { // together under a frame
 				t.Errorf("%+v: the flash is at %.3f s and the click at %.3f, not %.3f", c, seen, heard, want)
 			}

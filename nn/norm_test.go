@@ -15,7 +15,8 @@ func TestGroupNormOfManyValuesWithALargeMean(t *testing.T) {
 	n := GroupNorm{Weight: ggml.Const(gain, channels), Bias: ggml.Const(bias, channels)}
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, pixels := range []int{1, 257, 13 * 19, 1 << 19} {
-		x, count := make([]float32, pixels*channels), float64(pixels*size)
+		x := make([]float32, pixels*channels)
+		count := float64(pixels * size)
 		var means, variances [groups]float64
 		for i := range x {
 			x[i] = float32(300+i%channels+4*i/len(x)) + float32(random.NormFloat64())

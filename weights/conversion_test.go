@@ -27,7 +27,8 @@ func peeked(t *testing.T, path string) *Set {
 
 // stored writes tensors of any type as a safetensors file.
 func stored(t *testing.T, tensors map[string]Raw) *Set {
-	header, data := map[string]any{"__metadata__": map[string]string{"config": "{}", "general.alignment": "7"}}, []byte{}
+	header := map[string]any{"__metadata__": map[string]string{"config": "{}", "general.alignment": "7"}}
+	data := []byte{}
 	for name, raw := range tensors {
 		header[name] = safetensorsEntry{raw.Type, raw.Shape, [2]uint64{uint64(len(data)), uint64(len(data) + len(raw.Data))}}
 		data = append(data, raw.Data...)
@@ -71,7 +72,7 @@ func wantTensor(t *testing.T, set *Set, name string, kind ggml.Type, want []floa
 }
 
 // A published GGUF of the same transformer has everything that must stay exact in F32.
-func TestTheSameMatricesAreRoundedAsInAPublishedFile(t *testing.T) {
+func TestTheSameMatricesAreQuantizedAsInAPublishedFile(t *testing.T) {
 	published := testenv.Must(FromManifest(os.DirFS("../assets"), "LTX-2.3-22B-distilled-1.1-Q4_K_M.gguf"))(t)
 	whole := testenv.Must(FromManifest(os.DirFS("../assets"), "ltx-2.3-22b-dev.safetensors"))(t)
 	c := testenv.Must(NewConversion(whole, ggml.Q4_K))(t)
@@ -161,7 +162,7 @@ func TestALateOverflowKeepsItsTensorExact(t *testing.T) {
 }
 
 // The file is gguf-py's, with another alignment and keys of many kinds.
-func TestGGUFWidensExactlyAndKeepsItsKeys(t *testing.T) {
+func TestGGUFDequantizesExactlyAndKeepsItsKeys(t *testing.T) {
 	in := peeked(t, "testdata/types.gguf")
 	out, _ := converted(t, in, ggml.F32)
 	for name, tensor := range in.Tensors {
@@ -190,11 +191,12 @@ func TestConversionRefusesWhatItWouldGetWrong(t *testing.T) {
 	}
 }
 
-func TestWriteStopsWhenCancelled(t *testing.T) {
+func TestWriteStopsWhenCanceled(t *testing.T) {
 	file := testenv.Must(os.Create(filepath.Join(t.TempDir(), "out.gguf")))(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	_, err := testenv.Must(NewConversion(peeked(t, "testdata/types.gguf"), ggml.F32))(t).Write(ctx, file, func(float64) { cancel() })
-	if err = errors.Join(err, file.Close()); !errors.Is(err, context.Canceled) {
+	err = errors.Join(err, file.Close())
+	if !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -13,7 +13,8 @@ import (
 
 // folder writes the files. A safetensors file gets one tensor, which is named by the content.
 func folder(t *testing.T, contents map[string]string) string {
-	root, files := t.TempDir(), fstest.MapFS{}
+	root := t.TempDir()
+	files := fstest.MapFS{}
 	for name, content := range contents {
 		if strings.HasSuffix(name, ".safetensors") {
 			content = safetensors(`{"` + content + `":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}`)

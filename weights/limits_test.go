@@ -100,7 +100,8 @@ func TestUnfinishedAndResizedFilesAreNoticed(t *testing.T) {
 	if set.Unfinished() != nil || set.Resized() != nil || open(t, withZeros(2100)).Unfinished() == nil {
 		t.Error("only the file whose last fiftieth is blank is unfinished")
 	}
-	if put(t, path+".aria2", ""); set.Unfinished() == nil {
+	put(t, path+".aria2", "")
+	if set.Unfinished() == nil {
 		t.Error("aria2's file is not noticed")
 	}
 	resize(t, path, testenv.Must(os.Stat(path))(t).Size()-1)

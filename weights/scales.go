@@ -252,7 +252,8 @@ func fitGrid(q *ggml.Quant, weight *ggml.Tensor) {
 	if len(q.Scales.Shape) == 1 && down != 1 && down != rows {
 		return // a list does not say which way its blocks lie
 	}
-	q.BlockRows, q.BlockCols = blockSize(rows, down), blockSize(weight.Len()/rows, q.Scales.Len()/down)
+	q.BlockRows = blockSize(rows, down)
+	q.BlockCols = blockSize(weight.Len()/rows, q.Scales.Len()/down)
 }
 
 // blockSize returns the size at which that many blocks cover a length, or 0. It prefers a power of two: 192 values in

@@ -45,7 +45,8 @@ func zeros(kind string, shape ...int) Raw {
 
 // parsed reads one layer, whose name has the prefix of a whole checkpoint.
 func parsed(t testing.TB, layer map[string]Raw, meta map[string]string) *Set {
-	header, data := map[string]any{"__metadata__": meta}, []byte{}
+	header := map[string]any{"__metadata__": meta}
+	data := []byte{}
 	for _, name := range slices.Sorted(maps.Keys(layer)) {
 		raw := layer[name]
 		header["model.blocks.0."+name] = safetensorsEntry{raw.Type, raw.Shape, [2]uint64{uint64(len(data)), uint64(len(data) + len(raw.Data))}}
@@ -105,7 +106,7 @@ func TestFormatsThatWeLackAreRefusedByName(t *testing.T) {
 	}
 }
 
-// FuzzScaledLayer checks that whatever is taken for a weight can be decoded, and alike on the host and in a graph.
+// FuzzScaledLayer checks that whatever is taken for a weight can be dequantized, and alike on the host and in a graph.
 func FuzzScaledLayer(f *testing.F) {
 	f.Add(`{"format": "nvfp4"}`, byte(0), byte(2), byte(16), byte(1), byte(128), byte(4), true)
 	f.Add(`{"format": "mxfp8"}`, byte(1), byte(2), byte(32), byte(0), byte(128), byte(4), false)

@@ -88,7 +88,8 @@ func listedShards(path string) ([]string, error) {
 
 // addGGUFShards adds the remaining shards, after the first has been read.
 func (s *Set) addGGUFShards(path string, m []string) error {
-	count, tensors := s.Number("split.count", 0), s.Number("split.tensors.count", -1)
+	count := s.Number("split.count", 0)
+	tensors := s.Number("split.tensors.count", -1)
 	if m == nil || m[4] != fmt.Sprintf("%05.0f", count) {
 		return fmt.Errorf("%s: this is one of %v shards; give them their names back, which end like -00001-of-%05.0f.gguf", path, count, count)
 	}

@@ -25,7 +25,7 @@ func open(t *testing.T, path string) *weights.Set {
 	return set
 }
 
-func TestEveryTypeDecodesAsGGUFPyAndPyTorchDo(t *testing.T) {
+func TestEveryTypeDequantizesAsGGUFPyAndPyTorchDo(t *testing.T) {
 	for _, kind := range ggml.Types() {
 		if slices.Contains([]ggml.Type{ggml.F32, ggml.I32, ggml.I8, ggml.F4E2M1, ggml.Q1_0, ggml.Q2_0}, kind) { // these have other tests
 			continue
@@ -46,7 +46,7 @@ func TestEveryTypeDecodesAsGGUFPyAndPyTorchDo(t *testing.T) {
 }
 
 // gguf-py does not decode these two. Their levels follow each other from the lowest bits of a byte up.
-func TestOneAndTwoBitTypesDecodeByTheirFormulas(t *testing.T) {
+func TestOneAndTwoBitTypesDequantizeByTheirFormulas(t *testing.T) {
 	block := append([]byte{0, 0x38}, "sixteen odd byte"...) // a scale of 0.5
 	for kind, level := range map[ggml.Type]func(i int) int{
 		ggml.Q1_0: func(i int) int { return 2*int(block[2+i/8]>>(i%8)&1) - 1 },
@@ -65,7 +65,8 @@ func TestHalvesRoundAsPyTorchDoes(t *testing.T) {
 	for _, kind := range []ggml.Type{ggml.F16, ggml.BF16} {
 		want := set.Tensors["wide."+kind.String()].Data
 		got := make([]byte, len(want))
-		if kind.Encode(got, testgraph.Values(set.Tensors["wide"])); !bytes.Equal(got, want) {
+		kind.Encode(got, testgraph.Values(set.Tensors["wide"]))
+		if !bytes.Equal(got, want) {
 			t.Errorf("%s rounds otherwise", kind)
 		}
 	}

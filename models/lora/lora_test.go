@@ -130,12 +130,15 @@ func adapter(name string, w matrix, dora string) (*weights.Set, matrix) {
 	if dora == "" {
 		return &weights.Set{Tensors: file}, trained
 	}
-	shape, along := []int{len(w), 1}, func(i, _ int) int { return i }
+	shape := []int{len(w), 1}
+	along := func(i, _ int) int { return i }
 	if dora == "columns" {
-		shape, along = []int{1, len(w[0])}, func(_, j int) int { return j }
+		shape = []int{1, len(w[0])}
+		along = func(_, j int) int { return j }
 	}
 	file[name+".dora_scale"] = seeded.Tensor(name+"magnitude", shape...)
-	magnitudes, squares := testgraph.Values(file[name+".dora_scale"]), map[int]float64{}
+	magnitudes := testgraph.Values(file[name+".dora_scale"])
+	squares := map[int]float64{}
 	for i, row := range trained {
 		for j, value := range row {
 			squares[along(i, j)] += value * value

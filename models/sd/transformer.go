@@ -93,7 +93,8 @@ func geglu(l *nn.Linear, x *ggml.Tensor) *ggml.Tensor {
 	}
 	half := func(first int) *ggml.Tensor {
 		part := *l
-		part.Weight, part.Bias = l.Weight.Slice(0, first, first+n), l.Bias.Slice(0, first, first+n)
+		part.Weight = l.Weight.Slice(0, first, first+n)
+		part.Bias = l.Bias.Slice(0, first, first+n)
 		return part.Forward(x)
 	}
 	gate := half(n).ExactGELU().Autocast()

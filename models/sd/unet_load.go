@@ -83,7 +83,8 @@ func (m *model) loadUNet(set *weights.Set) error {
 	if err := u.check(); err != nil {
 		return err
 	}
-	switch width := u.promptWidth(); {
+	width := u.promptWidth()
+	switch {
 	case u.Added != nil:
 		m.version = xl
 	case width == 768, width != 1024 && usesConvProjection:
@@ -107,7 +108,8 @@ const latentChannels = 4
 // down blocks.
 func (u *unet) check() error {
 	const refinerInputs = 2560
-	switch in := u.In.Weight; {
+	in := u.In.Weight
+	switch {
 	case len(in.Shape) != 4:
 		return fmt.Errorf("%s has the shape %v", in.Name, in.Shape)
 	case in.Dim(1) == 9:

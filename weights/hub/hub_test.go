@@ -159,7 +159,8 @@ func interrupt(t *testing.T, h *hubtest.Hub, c *Client) File {
 	defer cancel()
 	var file File
 	err := pull(ctx, c, large, Observer{Progress: func(f File, done, _ int64) {
-		if file = f; done == 1500 {
+		file = f
+		if done == 1500 {
 			cancel()
 		}
 	}})
@@ -297,7 +298,8 @@ func TestEnvironment(t *testing.T) {
 		{"HF_HUB_OFFLINE", "True", home + "/.cache/huggingface/hub"}, {"XDG_CACHE_HOME", "x", "x/huggingface/hub"},
 		{"HF_HOME", "~/h", home + "/h/hub"}, {"HUGGINGFACE_HUB_CACHE", "old", "old"}, {"HF_HUB_CACHE", "new", "new"},
 	} {
-		if t.Setenv(step[0], step[1]); client(t).Cache != filepath.Clean(step[2]) {
+		t.Setenv(step[0], step[1])
+		if client(t).Cache != filepath.Clean(step[2]) {
 			t.Errorf("with %s the cache is %s", step[0], client(t).Cache)
 		}
 	}

@@ -65,7 +65,8 @@ func parse(prompt string) (phrases []phrase) {
 	for _, match := range markup.FindAllStringSubmatchIndex(prompt, -1) {
 		add(prompt[at:match[0]], false)
 		at = match[1]
-		switch mark := prompt[match[0]:at]; {
+		mark := prompt[match[0]:at]
+		switch {
 		case mark[0] == '\\':
 			add(mark[1:], false)
 		case mark == "BREAK":

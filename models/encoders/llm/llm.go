@@ -83,7 +83,8 @@ func (a *Attention) RoPE(tokens int, theta, positionScale float64) RoPE {
 
 // Forward maps [tokens, width] to the same shape.
 func (a *Attention) Forward(x *ggml.Tensor, r RoPE, config NormConfig) *ggml.Tensor {
-	tokens, size := x.Dim(0), a.QueryNorm.Weight.Len()
+	tokens := x.Dim(0)
+	size := a.QueryNorm.Weight.Len()
 	h := a.Norm.Forward(x, config)
 	q := a.Query.Forward(h).Reshape(tokens, -1, size)
 	q = a.QueryNorm.Forward(q, config).RoPE(r.cos, r.sin)

@@ -11,7 +11,8 @@ import (
 func TestVocabulariesPastTheLimitsAreRefused(t *testing.T) {
 	gemma := func(files meta) error { _, err := FromWeights(&weights.Set{Meta: files}); return err }
 	qwen := func(files meta) error { _, err := Qwen(&weights.Set{Meta: files}, ""); return err }
-	values, numbers := meta{"tokenizer.json": "[" + strings.Repeat("0,", maxJSONValues) + "0]"}, make([]float64, maxTokens+1)
+	values := meta{"tokenizer.json": "[" + strings.Repeat("0,", maxJSONValues) + "0]"}
+	numbers := make([]float64, maxTokens+1)
 	listed := meta{"tokenizer.ggml.tokens": make([]string, maxTokens+1), "tokenizer.ggml.scores": numbers, "tokenizer.ggml.token_type": numbers}
 	long := meta{"tokenizer.json": strings.Replace(smallQwen(t)["newer JSON"]["t/tokenizer.json"].(string), `"content":"!"`,
 		`"content":"`+strings.Repeat("!", maxSpecialBytes+1)+`"`, 1)}
