@@ -60,7 +60,7 @@ func encodeFrames(ctx context.Context, file *os.File, video Video, pixels func(i
 			var frame image.Image
 			frame, frameErr = video.Next()
 			if frameErr != nil {
-				return nil
+				return frameErr
 			}
 			if _, err := w.Write(pixels(frame)); err != nil {
 				return err
