@@ -12,7 +12,7 @@ func TestServeRefusesBadSettingsBeforeItAnswers(t *testing.T) {
 	t.Setenv("REEL_API_KEY", "")
 	for flags, says := range map[string]string{
 		"--keep|0": "1 or more", "--api-key|": "is empty", "--steps|101": "--max-steps", "--sampling-method|none": "euler",
-		"--lora-model-dir|missing": "name a folder", "--lora|missing.safetensors": "missing.safetensors", "-o|a.mp4": "not defined",
+		"--lora-model-dir|missing": "name a folder", "--lora|missing.safetensors": "missing.safetensors", "-o|a.mp4": "not a flag",
 		"--out-dir|file": "name another folder with --out-dir", unnamed: "--preset",
 	} {
 		_, stderr, code := reel(t.Context(), "serve|--backend|cpu|--listen-port|0|--out-dir|results|"+flags)
