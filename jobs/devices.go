@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -9,34 +10,44 @@ import (
 	"github.com/reel/reel/pipeline"
 )
 
-// openAll opens a pipeline on each device that the config's Backend stands for.
-func openAll(ctx context.Context, config pipeline.Config) (pipelines []*pipeline.Pipeline, err error) {
+// OpenAll opens a pipeline on each device that config.Backend stands for, and divides config.MaxRAM among them.
+func OpenAll(ctx context.Context, config pipeline.Config) ([]*pipeline.Pipeline, error) {
 	names := deviceNames(config.Backend, pipeline.Devices)
 	config.MaxRAM /= int64(len(names))
+	var pipelines []*pipeline.Pipeline
 	for _, name := range names {
 		config.Backend = name
 		p, err := pipeline.Open(ctx, config)
 		if err != nil {
-			return nil, errors.Join(err, closeAll(pipelines))
+			return nil, errors.Join(err, CloseAll(pipelines))
 		}
-		isTwin := slices.ContainsFunc(pipelines, func(other *pipeline.Pipeline) bool { return other.Device().Name == p.Device().Name })
-		if pipelines = append(pipelines, p); isTwin {
-			return nil, errors.Join(Refusef("--backend names %s twice; name each device once", p.Device().Name), closeAll(pipelines))
+		isDuplicate := slices.ContainsFunc(pipelines, func(other *pipeline.Pipeline) bool { return other.Device().Name == p.Device().Name })
+		pipelines = append(pipelines, p)
+		if isDuplicate {
+			return nil, errors.Join(Refusef("--backend names %s twice; name each device once", p.Device().Name), CloseAll(pipelines))
 		}
 	}
 	return pipelines, nil
 }
 
-func closeAll(pipelines []*pipeline.Pipeline) (err error) {
+// CloseAll closes what OpenAll opened.
+func CloseAll(pipelines []*pipeline.Pipeline) (err error) {
 	for _, p := range pipelines {
 		err = errors.Join(err, p.Close())
 	}
 	return err
 }
 
-// deviceNames takes a list of devices as it is. For a back end it gives all its cards, and for auto those of the first
-// back end that has any: the others would show the same cards again.
-func deviceNames(backend string, devices func() []pipeline.Device) (names []string) {
+// ModelID is a hash of the weights and of the process's options that change results. It does not depend on paths.
+func ModelID(ctx context.Context, p *pipeline.Pipeline, config pipeline.Config) (string, error) {
+	id, err := p.ModelID(ctx)
+	return Digest(id, cmp.Or(config.Precision, pipeline.PrecisionAuto), config.TinyVAEForPreviews)[:16], err
+}
+
+// deviceNames expands --backend. A list of devices stays as it is, and a back end's name means all of its GPUs.
+// "auto" means those of the first back end that has any, since the others would list the same GPUs again.
+func deviceNames(backend string, devices func() []pipeline.Device) []string {
+	const digits = "0123456789"
 	asked := strings.FieldsFunc(strings.ToLower(backend), func(r rune) bool { return strings.ContainsRune(",; ", r) })
 	if len(asked) > 1 {
 		return asked
@@ -45,12 +56,15 @@ func deviceNames(backend string, devices func() []pipeline.Device) (names []stri
 	if api == "cpu" || strings.ContainsAny(api, digits) {
 		return []string{backend}
 	}
+	var names []string
 	for _, device := range devices() {
 		if device.Name == "cpu" { // only software drivers follow
 			break
 		}
-		if of := strings.TrimRight(device.Name, digits); device.Err == nil && (api == "" || api == of) {
-			api, names = of, append(names, device.Name)
+		deviceAPI := strings.TrimRight(device.Name, digits)
+		if device.Err == nil && (api == "" || api == deviceAPI) {
+			api = deviceAPI
+			names = append(names, device.Name)
 		}
 	}
 	if len(names) < 2 {
@@ -58,5 +72,3 @@ func deviceNames(backend string, devices func() []pipeline.Device) (names []stri
 	}
 	return names
 }
-
-const digits = "0123456789"

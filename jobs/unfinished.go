@@ -1,74 +1,91 @@
 package jobs
 
 import (
+	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
 
-	"github.com/reel/reel/internal/cache"
+	"github.com/reel/reel/pipeline"
 )
 
-// checkpointFolders are where a batch on this machine keeps checkpoints. The second is for when its own disk is full.
-func (f *folder) checkpointFolders() []string {
-	folders := []string{filepath.Join(f.real, stateName, "unfinished")}
-	if cached, err := cache.Folder(); err == nil {
-		folders = append(folders, filepath.Join(cached, "unfinished", f.id))
-	}
-	return folders
+// Unfinished is a result that was sampled but not saved.
+type Unfinished struct {
+	Latents *pipeline.Latents
+	Path    string // that it was to be saved to; "" if it was to stay in memory
 }
 
-func (t *task) checkpointName() string { return t.id + ".zip" }
-
-// keepSampling stores what an attempt that did not end in the task's files has sampled.
-func (r *run) keepSampling(t *task, a *attempt) {
-	if a.sampled.isEmpty() {
-		return
+// KeepLatents saves each unfinished result as a latents file. It returns the lines to append to the failure's message,
+// with the reel decode commands that finish the results, or "" if there are none.
+func (r *Run) KeepLatents(failure error) string {
+	lead := "The sampling is kept. When that is fixed, run:"
+	if errors.Is(failure, context.Canceled) {
+		lead = "The sampling is kept. To decode it, run:"
 	}
-	var err error
-	for _, folder := range r.folder.checkpointFolders() {
-		if err = a.storeCheckpoint(filepath.Join(folder, t.checkpointName())); err == nil {
-			r.Config.Notice(fmt.Sprintf("the sampling of %s is kept, and the same command finishes it", t.output))
-			return
-		}
-	}
-	r.Config.Notice(fmt.Sprintf("the sampling of %s could not be kept: %v", t.output, err))
-}
-
-// restoreSampling gives an attempt what an earlier run has kept for its task.
-func (r *run) restoreSampling(t *task, a *attempt) {
-	for _, folder := range r.folder.checkpointFolders() {
-		path := filepath.Join(folder, t.checkpointName())
-		if _, err := os.Stat(path); err != nil {
+	var advice strings.Builder
+	for _, result := range r.Unfinished {
+		path, err := result.saveSomewhere()
+		if err != nil {
+			fmt.Fprintf(&advice, "\nThe latents of %s could not be kept: %v", result.Path, err)
 			continue
 		}
-		err := a.loadCheckpoint(path)
-		if err == nil {
-			r.Config.Notice(fmt.Sprintf("%s goes on from the sampling that an earlier run kept", t.output))
-			return
-		}
-		r.Config.Notice(fmt.Sprintf("%s starts over, since its kept sampling cannot be read: %v", t.output, err))
+		fmt.Fprintf(&advice, "\n%s\n  %s", lead, r.DecodeCommand(path, result.Path))
 	}
+	return advice.String()
 }
 
-func (r *run) dropCheckpoint(t *task) {
-	for _, folder := range r.folder.checkpointFolders() {
-		_ = os.Remove(filepath.Join(folder, t.checkpointName())) // most tasks have none
+// saveSomewhere tries the output's folder, and then the temporary folder, which may be on another disk.
+func (u Unfinished) saveSomewhere() (string, error) {
+	name := "reel-" + strings.ToLower(rand.Text()[:8]) + ".latents"
+	path := filepath.Join(filepath.Dir(u.Path), name)
+	if u.Path != "" && u.Latents.Save(path) == nil {
+		return path, nil
 	}
+	// Other users can list that folder. Save keeps the permissions of the file that it replaces.
+	path = filepath.Join(os.TempDir(), name)
+	if err := os.WriteFile(path, nil, 0o600); err != nil {
+		return "", err
+	}
+	if err := u.Latents.Save(path); err != nil {
+		return "", errors.Join(err, os.Remove(path))
+	}
+	return path, nil
 }
 
-// pruneCheckpoints leaves only those of rows that are still to be done.
-func (r *run) pruneCheckpoints() {
-	needed := map[string]bool{}
-	for _, t := range r.pending {
-		needed[t.checkpointName()] = r.results.records[t.output].Status != Done
+// DecodeCommand is the command line that turns a latents file into the output that the run would have written.
+// It leaves out a default output name, which another run may have taken by then.
+func (r *Run) DecodeCommand(latents, output string) string {
+	words := []string{"reel", "decode"}
+	if r.Files.NoParameters {
+		words = append(words, "--disable-image-metadata")
 	}
-	for _, folder := range r.folder.checkpointFolders() {
-		entries, _ := os.ReadDir(folder)
-		for _, entry := range entries {
-			if !needed[entry.Name()] {
-				_ = os.RemoveAll(filepath.Join(folder, entry.Name())) // or the next run does
-			}
-		}
-		_ = os.Remove(folder) // if it is empty
+	if r.Files.First != 0 {
+		words = append(words, "--output-begin-idx", strconv.Itoa(r.Files.First))
 	}
+	if output != "" && !r.Files.NoReplace {
+		words = append(words, "-o", quoteForShell(output))
+	}
+	if strings.HasPrefix(latents, "-") {
+		latents = "./" + latents
+	}
+	words = append(words, quoteForShell(latents))
+	return strings.Join(words, " ")
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:@+=-]+$`)
+
+func quoteForShell(word string) string {
+	switch {
+	case plainWord.MatchString(word):
+		return word
+	case runtime.GOOS == "windows": // where no file name has a double quote
+		return `"` + word + `"`
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

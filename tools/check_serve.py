@@ -46,17 +46,17 @@ def serving(reel: str, home: Path) -> Iterator[str]:
             server.kill()
 
 
-def colour_of(picture: bytes) -> str:
-    """Names the colour of the demo's shape, which is what is bright."""
-    pixels = Image.open(io.BytesIO(picture)).convert("RGB").tobytes()
+def color_of(image: bytes) -> str:
+    """Names the color of the demo's shape, which is what is bright."""
+    pixels = Image.open(io.BytesIO(image)).convert("RGB").tobytes()
     bright = [pixels[i : i + 3] for i in range(0, len(pixels), 3) if max(pixels[i : i + 3]) > 150]
     high = "".join("RGB"[c] for c in range(3) if sum(pixel[c] for pixel in bright) > 150 * len(bright))
-    return {"R": "red", "G": "green", "B": "blue", "RG": "yellow"}.get(high, "no known colour")
+    return {"R": "red", "G": "green", "B": "blue", "RG": "yellow"}.get(high, "no known color")
 
 
-def ffmpeg(program: str, clip: bytes, *arguments: str) -> bytes:
+def ffmpeg(program: str, mp4: bytes, *arguments: str) -> bytes:
     with tempfile.NamedTemporaryFile() as file:
-        file.write(clip)
+        file.write(mp4)
         file.flush()
         return subprocess.check_output([program, "-v", "error", "-i", file.name, *arguments])
 
@@ -70,11 +70,11 @@ def refusal(kind: type[openai.APIStatusError], call: Callable[[], Any]) -> Any:
 
 
 def check_images(client: openai.OpenAI) -> bytes:
-    """Gives a picture of a green square."""
+    """Returns an image of a green square."""
     made = client.images.generate(prompt="a green square rising with a low tone", n=2, extra_body={"seed": 1})
     first, second = (base64.b64decode(image.b64_json) for image in made.data)
     assert first != second and made.size == "256x256" and Image.open(io.BytesIO(first)).format == "PNG"
-    assert colour_of(first) == colour_of(second) == "green"
+    assert color_of(first) == color_of(second) == "green"
 
     url = "data:image/png;base64," + base64.b64encode(first).decode()
     edit = {"prompt": "a green ball", "output_format": "jpeg", "size": "128x96", "extra_body": {"seed": 2, "steps": 2}}
@@ -84,8 +84,8 @@ def check_images(client: openai.OpenAI) -> bytes:
         {"images": [{"image_url": url}]},
     ]
     (edited,) = {base64.b64decode(client.images.edit(**edit, **way).data[0].b64_json) for way in ways}
-    picture = Image.open(io.BytesIO(edited))
-    assert (picture.format, picture.size) == ("JPEG", (128, 96))
+    image = Image.open(io.BytesIO(edited))
+    assert (image.format, image.size) == ("JPEG", (128, 96))
     assert edited != base64.b64decode(client.images.generate(**edit).data[0].b64_json)
 
     error = refusal(openai.BadRequestError, lambda: client.images.generate(prompt="a", background="transparent"))
@@ -93,24 +93,24 @@ def check_images(client: openai.OpenAI) -> bytes:
     return first
 
 
-def check_videos(client: openai.OpenAI, picture: bytes) -> None:
+def check_videos(client: openai.OpenAI, image: bytes) -> None:
     video = client.videos.create_and_poll(
-        model="sora-2", prompt="a green square rising with a low tone", seconds="1", input_reference=("a.png", picture)
+        model="sora-2", prompt="a green square rising with a low tone", seconds="1", input_reference=("a.png", image)
     )
     assert (video.status, video.progress, video.size, video.seconds) == ("completed", 100, "256x256", "1"), video
-    clip = client.videos.download_content(video.id).content
-    streams = json.loads(ffmpeg("ffprobe", clip, "-show_streams", "-of", "json"))["streams"]
+    mp4 = client.videos.download_content(video.id).content
+    streams = json.loads(ffmpeg("ffprobe", mp4, "-show_streams", "-of", "json"))["streams"]
     assert [s["codec_type"] for s in streams] == ["video", "audio"] and streams[0]["nb_frames"] == "25"
     assert (
-        colour_of(ffmpeg("ffmpeg", clip, "-ss", "0.5", "-frames:v", "1", "-c:v", "png", "-f", "rawvideo", "-"))
+        color_of(ffmpeg("ffmpeg", mp4, "-ss", "0.5", "-frames:v", "1", "-c:v", "png", "-f", "rawvideo", "-"))
         == "green"
     )
     for variant, size in {"thumbnail": (256, 256), "spritesheet": (8 * 256, 256)}.items():
         still = client.videos.download_content(video.id, variant=variant).content
-        assert Image.open(io.BytesIO(still)).size == size and colour_of(still) == "green"
+        assert Image.open(io.BytesIO(still)).size == size and color_of(still) == "green"
 
     # As an argument of its own the client takes only a file.
-    reference = {"input_reference": {"image_url": "data:image/png;base64," + base64.b64encode(picture).decode()}}
+    reference = {"input_reference": {"image_url": "data:image/png;base64," + base64.b64encode(image).decode()}}
     running = client.videos.create(prompt="a ball", seconds="4", extra_body=reference | {"steps": 1000})
     waiting = client.videos.create(prompt="a ball", size="1280x720")
     assert (waiting.status, waiting.size) == ("queued", "1280x736")
@@ -120,7 +120,7 @@ def check_videos(client: openai.OpenAI, picture: bytes) -> None:
     refusal(openai.NotFoundError, lambda: client.videos.retrieve(running.id))
 
 
-def check_page(page: Page, url: str, picture: bytes, shoot: Callable[[str], None]) -> None:
+def check_page(page: Page, url: str, image: bytes, shoot: Callable[[str], None]) -> None:
     messages: list[str] = []
     requests: list[str] = []
     page.on("pageerror", lambda error: messages.append(str(error)))
@@ -140,13 +140,13 @@ def check_page(page: Page, url: str, picture: bytes, shoot: Callable[[str], None
     expect(page.get_by_role("alert")).to_contain_text("<lora:")
 
     prompt_box.fill("a blue ball rising with a low tone")
-    page.get_by_label("Make").select_option("Picture")
+    page.get_by_label("Output").select_option("Image")
     page.get_by_label("Seed").fill("3")
     generate.click()
-    expect(status).to_have_text("Picture, seed 3, preset distilled")
+    expect(status).to_have_text("Image, seed 3, preset distilled")
     with page.expect_download() as download:
         page.get_by_role("link", name="Download").click()
-    assert colour_of(Path(download.value.path()).read_bytes()) == "blue"
+    assert color_of(Path(download.value.path()).read_bytes()) == "blue"
 
     # A job that is still running whenever the page looks.
     body = {"prompt": "a yellow ball falling with a low tone", "preview": True, "sample_params": {"sample_steps": 1000}}
@@ -157,16 +157,16 @@ def check_page(page: Page, url: str, picture: bytes, shoot: Callable[[str], None
     expect(page.locator("#still")).to_have_js_property("naturalWidth", 256)
     shoot("progress")
     page.get_by_role("button", name="Cancel", exact=True).click()
-    expect(status).to_have_text("Cancelled")
+    expect(status).to_have_text("Canceled")
 
     prompt = "a green square moving left with a high tone " + MARKUP
     prompt_box.fill(prompt)
-    page.get_by_label("Picture to start").set_input_files({"name": "a.png", "mimeType": "image/png", "buffer": picture})
+    page.get_by_label("First frame").set_input_files({"name": "a.png", "mimeType": "image/png", "buffer": image})
     generate.click()
     for reloaded in False, True:
         if reloaded:
             page.reload()
-        expect(status).to_contain_text("Clip, seed")
+        expect(status).to_contain_text("Video, seed")
         expect(page.locator("#player")).to_have_js_property("videoWidth", 256)
         page.locator("#player").evaluate(
             "async v => { await v.play(); await new Promise(shown => v.requestVideoFrameCallback(shown)); v.pause() }"
@@ -197,9 +197,9 @@ def check_server(options: argparse.Namespace, home: Path) -> None:
         assert (
             refusal(openai.AuthenticationError, client.with_options(api_key="x").models.list).code == "invalid_api_key"
         )
-        picture = check_images(client)
-        check_videos(client, picture)
-        print("the client made pictures and a video")
+        image = check_images(client)
+        check_videos(client, image)
+        print("the client made images and a video")
         with sync_playwright() as playwright:
             page = playwright.chromium.launch(executable_path=options.chromium).new_page()
 
@@ -207,8 +207,8 @@ def check_server(options: argparse.Namespace, home: Path) -> None:
                 if options.screenshots:
                     page.screenshot(path=options.screenshots / f"{name}.png", full_page=True)
 
-            check_page(page, url, picture, shoot)
-        print("the page made a picture and a clip, and cancelled a job")
+            check_page(page, url, image, shoot)
+        print("the page made an image and a video, and canceled a job")
         videos = {
             video.id: client.videos.download_content(video.id).content
             for video in client.videos.list()

@@ -14,10 +14,10 @@ import (
 	"github.com/reel/reel/pipeline"
 )
 
-// pixelsOf takes a frame or a preview that a pipeline made.
+// pixelsOf returns the RGBA bytes of a frame or a preview from the pipeline.
 func pixelsOf(frame image.Image) []byte { return frame.(*image.RGBA).Pix }
 
-func soundOf(clip *pipeline.Clip) *pipeline.Sound { return cmp.Or(clip.Sound, &pipeline.Sound{}) }
+func audioOf(clip *pipeline.Clip) *pipeline.Sound { return cmp.Or(clip.Sound, &pipeline.Sound{}) }
 
 func withClip(handle C.reel_clip, work func(*pipeline.Clip) error) C.int {
 	return status(func() error {
@@ -43,10 +43,11 @@ func copyOut[T any](to *T, room C.size_t, from []T) error {
 //export reel_clip_get
 func reel_clip_get(handle C.reel_clip, property *C.const_char, value *C.double) C.int {
 	return withClip(handle, func(clip *pipeline.Clip) error {
-		size, sound := clip.Frames[0].Bounds().Size(), soundOf(clip)
+		size := clip.Frames[0].Bounds().Size()
+		audio := audioOf(clip)
 		number, known := map[string]float64{
 			"width": float64(size.X), "height": float64(size.Y), "frames": float64(len(clip.Frames)), "fps": clip.FPS,
-			"sample-rate": float64(sound.SampleRate), "channels": float64(sound.Channels), "samples": float64(len(sound.Samples)),
+			"sample-rate": float64(audio.SampleRate), "channels": float64(audio.Channels), "samples": float64(len(audio.Samples)),
 		}[C.GoString(property)]
 		if !known {
 			return jobs.Refusef("%.60q is no property of a clip; reel.h lists them", C.GoString(property))
@@ -67,15 +68,18 @@ func reel_clip_frame(handle C.reel_clip, index C.int, pixels *C.uint8_t, size C.
 
 //export reel_clip_sound
 func reel_clip_sound(handle C.reel_clip, samples *C.float, count C.size_t) C.int {
-	return withClip(handle, func(clip *pipeline.Clip) error { return copyOut((*float32)(samples), count, soundOf(clip).Samples) })
+	return withClip(handle, func(clip *pipeline.Clip) error { return copyOut((*float32)(samples), count, audioOf(clip).Samples) })
 }
 
 //export reel_clip_save
 func reel_clip_save(control C.reel_control, handle C.reel_clip, path *C.const_char) C.int {
 	return withClip(handle, func(clip *pipeline.Clip) error {
 		c, err := callOf(control)
-		if err != nil || path == nil {
-			return cmp.Or(err, errNull)
+		if err != nil {
+			return err
+		}
+		if path == nil {
+			return errNull
 		}
 		return clip.SaveContext(c.ctx, C.GoString(path))
 	})

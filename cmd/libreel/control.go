@@ -13,14 +13,14 @@ import (
 	"github.com/reel/reel/pipeline"
 )
 
-// control is what a reel_control stands for.
+// control is the object behind a reel_control.
 type control struct {
 	cancel context.CancelFunc
 	lock   sync.Mutex
 	next   call
 }
 
-// call is a control as it was when a call began. Its callbacks may be nil, but for notice.
+// call is a snapshot of a control, taken when a call begins. All of its callbacks but notice may be nil.
 type call struct {
 	ctx      context.Context
 	progress func(pipeline.Progress)
@@ -44,14 +44,16 @@ func callOf(handle C.reel_control) (call, error) {
 	return c.next, nil
 }
 
-// listenTo gives a request the callbacks.
-func (c call) listenTo(r *pipeline.Request) {
-	r.Progress, r.OnFrame = c.progress, c.frame
-	if count := 0; c.preview != nil {
-		r.OnPreview = func(picture image.Image) error {
-			count++
-			return c.preview(count-1, picture)
-		}
+func (c call) setCallbacks(r *pipeline.Request) {
+	r.Progress = c.progress
+	r.OnFrame = c.frame
+	if c.preview == nil {
+		return
+	}
+	count := 0
+	r.OnPreview = func(preview image.Image) error {
+		count++
+		return c.preview(count-1, preview)
 	}
 }
 
@@ -89,9 +91,10 @@ func reel_cancel(handle C.reel_control) C.int {
 //export reel_internal_progress
 func reel_internal_progress(handle C.reel_control, callback C.reel_progress_callback, user C.uintptr_t) C.int {
 	return withControl(handle, func(c *control) {
-		if c.next.progress = nil; callback != nil {
+		c.next.progress = nil
+		if callback != nil {
 			c.next.progress = func(at pipeline.Progress) {
-				C.call_progress(callback, user, lent(string(at.Stage)), C.double(at.Fraction), C.int(at.Step), C.int(at.Steps))
+				C.call_progress(callback, user, temporaryCString(string(at.Stage)), C.double(at.Fraction), C.int(at.Step), C.int(at.Steps))
 			}
 		}
 	})
@@ -100,8 +103,9 @@ func reel_internal_progress(handle C.reel_control, callback C.reel_progress_call
 //export reel_internal_notice
 func reel_internal_notice(handle C.reel_control, callback C.reel_notice_callback, user C.uintptr_t) C.int {
 	return withControl(handle, func(c *control) {
-		if c.next.notice = ignore; callback != nil {
-			c.next.notice = func(text string) { C.call_notice(callback, user, lent(text)) }
+		c.next.notice = ignore
+		if callback != nil {
+			c.next.notice = func(text string) { C.call_notice(callback, user, temporaryCString(text)) }
 		}
 	})
 }

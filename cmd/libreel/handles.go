@@ -6,21 +6,19 @@ package main
 import "C"
 
 import (
-	"errors"
 	"sync"
 	"sync/atomic"
 
 	"github.com/reel/reel/jobs"
-	"github.com/reel/reel/pipeline"
 )
 
-// handles has the object of each number. Unlike a cgo.Handle, a stale number does not panic.
+// handles maps each handle to its object. Unlike a cgo.Handle, a stale one does not panic.
 var (
 	handles    sync.Map
 	lastHandle atomic.Uint64
 )
 
-// create gives a new object a handle.
+// create makes an object and stores its handle, or 0 if there is no object.
 func create(handle *C.uint64_t, object func() (any, error)) C.int {
 	return status(func() error {
 		if handle == nil {
@@ -28,7 +26,7 @@ func create(handle *C.uint64_t, object func() (any, error)) C.int {
 		}
 		*handle = 0
 		made, err := object()
-		if err == nil || errors.Is(err, pipeline.ErrSoundLost) {
+		if jobs.HasResults(err) {
 			*handle = C.uint64_t(lastHandle.Add(1))
 			handles.Store(*handle, made)
 		}
@@ -52,10 +50,11 @@ func stale(handle C.uint64_t, kind string) error {
 //export reel_free
 func reel_free(handle C.uint64_t) C.int {
 	return status(func() error {
-		if m, err := find[*model](handle, ""); err == nil && m.callsThisThread() {
+		if m, err := find[*model](handle, ""); err == nil && m.runsOnThisThread() {
 			return errInCallback
 		}
-		switch object, _ := handles.LoadAndDelete(handle); object := object.(type) {
+		stored, _ := handles.LoadAndDelete(handle)
+		switch object := stored.(type) {
 		case nil:
 			return stale(handle, "handle")
 		case *model:

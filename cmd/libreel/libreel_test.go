@@ -2,6 +2,7 @@ package main_test
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"image"
 	"os"
@@ -45,7 +46,7 @@ func TestLibrary(t *testing.T) {
 		t.Skip("this compiles reel again, with Linux's tools")
 	}
 	testenv.Program(t, "gcc")
-	source(t, "internal/options/options.go")
+	source(t, "internal/jsonjob/jsonjob.go")
 	built := t.TempDir()
 	run(t, filepath.Join(source(t, "reel.h"), "../../.."), "make", "lib", "BUILD="+built)
 	compile := func(t *testing.T, compiler, flags, path string) string {
@@ -69,7 +70,8 @@ func TestLibrary(t *testing.T) {
 	t.Run("C example", func(t *testing.T) {
 		folder := t.TempDir()
 		said := run(t, folder, compile(t, "gcc", "-std=c99", "../../examples/c/generate.c"), smallJob, "ball.avi")
-		if wantSeed(t, filepath.Join(folder, "ball.avi")); !strings.HasSuffix(said, "decode video is done\n") {
+		wantSeed(t, filepath.Join(folder, "ball.avi"))
+		if !strings.HasSuffix(said, "decode video is done\n") {
 			t.Error(said)
 		}
 	})
@@ -84,8 +86,9 @@ func wantSeed(t *testing.T, path string) {
 	}
 }
 
-func withDamagedSound(t *testing.T) string {
-	demo, path := filepath.Dir(source(t, "../../assets/demo/gemma.gguf")), filepath.Join(t.TempDir(), "damaged.safetensors")
+func withDamagedAudioVAE(t *testing.T) string {
+	demo := filepath.Dir(source(t, "../../assets/demo/audio_vae.safetensors"))
+	path := filepath.Join(t.TempDir(), "damaged.safetensors")
 	data := testenv.Must(os.ReadFile(filepath.Join(demo, "audio_vae.safetensors")))(t)
 	copy(testenv.Must(weights.Parse(path, data))(t).Tensors["vocoder.vocoder.conv_pre.bias"].Data, "\xff\xff\xff\xff")
 	if err := os.WriteFile(path, data, 0o644); err != nil {
@@ -94,7 +97,7 @@ func withDamagedSound(t *testing.T) string {
 	return fmt.Sprintf(`{"model": %q, "audio-vae": %q, "backend": "cpu"}`, demo, path)
 }
 
-// checkHost holds what testdata/host.c gets through the library to what a Go program gets on the processor.
+// checkHost holds what testdata/host.c gets through the library to what a Go program gets on the CPU.
 func checkHost(t *testing.T, program string, device pipeline.Device) {
 	if device.Err != nil && strings.HasPrefix(device.Name, "cuda") {
 		t.Skip(device.Err)
@@ -102,13 +105,13 @@ func checkHost(t *testing.T, program string, device pipeline.Device) {
 		testenv.Missing(t, device.Err)
 	}
 	folder := t.TempDir()
-	if said := run(t, folder, program, device.Name, withDamagedSound(t)); said != "" {
+	if said := run(t, folder, program, device.Name, withDamagedAudioVAE(t)); said != "" {
 		t.Errorf("the library printed %q", said)
 	}
 	p := testenv.Must(pipeline.Open(t.Context(), pipeline.Config{Backend: "cpu", Precision: pipeline.PrecisionF32}))(t)
 	want, err := p.Generate(t.Context(), pipeline.Request{Prompt: "a red ball, café", Width: 64, Height: 32, Frames: 9, FPS: 100, Steps: 2, Seed: 42})
-	if closing := p.Close(); err != nil || closing != nil {
-		t.Fatal(err, closing)
+	if err := errors.Join(err, p.Close()); err != nil {
+		t.Fatal(err)
 	}
 	var pixels []byte
 	for _, frame := range want.Frames {
@@ -118,8 +121,8 @@ func checkHost(t *testing.T, program string, device pipeline.Device) {
 	if !slices.EqualFunc(read("frames.rgba"), pixels, func(a, b byte) bool { return max(a, b)-min(a, b) <= 1 }) {
 		t.Error("the frames differ by more than rounding")
 	}
-	testgraph.Near(t, "sound", ggml.Reinterpret[float32](read("sound.f32")), want.Sound.Samples, 2e-4)
-	if left := fmt.Sprint(testenv.Must(os.ReadDir(folder))(t)); left != "[- café.avi - frames.rgba - sound.f32]" {
+	testgraph.Near(t, "audio", ggml.Reinterpret[float32](read("audio.f32")), want.Sound.Samples, 2e-4)
+	if left := fmt.Sprint(testenv.Must(os.ReadDir(folder))(t)); left != "[- audio.f32 - café.avi - frames.rgba]" {
 		t.Errorf("the host left %s", left)
 	}
 }
@@ -147,7 +150,8 @@ func checkPython(t *testing.T, library string) {
 			err = long.Process.Signal(os.Interrupt)
 		}
 	}
-	if ended := long.Wait(); err != nil || long.ProcessState.ExitCode() != 130 {
+	ended := long.Wait()
+	if err != nil || long.ProcessState.ExitCode() != 130 {
 		t.Errorf("Ctrl-C gives %v, %v", err, ended)
 	}
 }

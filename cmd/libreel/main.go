@@ -37,7 +37,7 @@ var codes = []struct {
 	{pipeline.ErrDevice, C.REEL_ERROR_DEVICE}, {pipeline.ErrNotFinite, C.REEL_ERROR_NOT_FINITE}, {pipeline.ErrSoundLost, C.REEL_ERROR_SOUND_LOST},
 }
 
-// status does the work of an exported function, and gives its code. A panic must not end the host.
+// status runs the body of an exported function and returns its code. It recovers, since a panic would end the host.
 func status(work func() error) (code C.int) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -50,7 +50,7 @@ func status(work func() error) (code C.int) {
 	return C.REEL_OK
 }
 
-// report leaves the message with the caller's thread, which the goroutine of an exported function never leaves.
+// report stores the message for reel_error and returns the code. An exported function stays on its caller's thread.
 func report(err error) C.int {
 	text := err.Error()
 	if part, ok := errors.AsType[*pipeline.PartError](err); ok {
@@ -66,12 +66,12 @@ func report(err error) C.int {
 	return C.REEL_ERROR_OTHER
 }
 
-// terminated is text as reel.h promises it, and no longer.
+// terminated returns text as valid UTF-8 with a final NUL. It adds no other byte, so the text still fits its buffer.
 func terminated(text string) []byte {
 	return append([]byte(strings.ToValidUTF8(strings.ReplaceAll(text, "\x00", " "), "?")), 0)
 }
 
-// lent is a C string that lasts for one call.
-func lent(text string) *C.char { return (*C.char)(unsafe.Pointer(&terminated(text)[0])) }
+// temporaryCString is in Go memory, so it is valid only during the C call that gets it.
+func temporaryCString(text string) *C.char { return (*C.char)(unsafe.Pointer(&terminated(text)[0])) }
 
 var errNull = jobs.Refusef("a pointer is NULL")

@@ -6,7 +6,9 @@ package main
 import "C"
 
 import (
-	"cmp"
+	"context"
+	"errors"
+	"fmt"
 	"runtime"
 	"sync/atomic"
 
@@ -16,51 +18,57 @@ import (
 	"github.com/reel/reel/pipeline"
 )
 
-// model is what a reel_pipeline stands for. Calls take their turns here already, so that a notice finds its call.
+// model is the object behind a reel_pipeline. It serializes calls itself, so that a notice reaches the running call's control.
 type model struct {
 	*pipeline.Pipeline
 	maxRAM int64
-	turn   chan struct{}
-	call   call                   // that has the turn
-	thread atomic.Pointer[C.char] // of that call
+	turn   chan struct{}          // holds a token while a call runs
+	call   call                   // the running one
+	thread atomic.Pointer[C.char] // of that call, identified by its message buffer
 }
 
 var errInCallback = jobs.Refusef("a callback cannot use or free the pipeline that called it; do that after the call")
 
-func (m *model) callsThisThread() bool { return m.thread.Load() == C.reel_internal_message() }
+func (m *model) runsOnThisThread() bool { return m.thread.Load() == C.reel_internal_message() }
 
 //export reel_open
 func reel_open(control C.reel_control, text *C.const_char, handle *C.reel_pipeline) C.int {
 	return create(handle, func() (any, error) {
-		c, noControl := callOf(control)
-		job, err := jsonjob.Parse(C.GoString(text), "reel_open", options.Model, options.Device)
-		if err := cmp.Or(noControl, err); err != nil {
+		c, err := callOf(control)
+		if err != nil {
 			return nil, err
 		}
-		runtime.GOMAXPROCS(min(job.Int("threads"), runtime.NumCPU())) // which less than 1 leaves as it is
-		m, config := &model{turn: make(chan struct{}, 1), call: c}, job.Config()
-		m.maxRAM = config.MaxRAM
-		config.Notice, config.Download = func(text string) { m.call.notice(text) }, func(at pipeline.Download) { m.call.download(at) }
+		job, err := jsonjob.Parse(C.GoString(text), "reel_open", options.Model, options.Device)
+		if err != nil {
+			return nil, err
+		}
+		runtime.GOMAXPROCS(min(job.Int("threads"), runtime.NumCPU())) // 0 or less changes nothing
+		config := job.Config()
+		m := &model{maxRAM: config.MaxRAM, turn: make(chan struct{}, 1), call: c}
+		config.Notice = func(text string) { m.call.notice(text) }
+		config.Download = func(progress pipeline.Download) { m.call.download(progress) }
 		m.Pipeline, err = pipeline.Open(c.ctx, config)
 		return m, err
 	})
 }
 
-// withRequest does the work when it is this call's turn.
-func withRequest(control C.reel_control, handle C.reel_pipeline, job jobs.Job, work func(*model, pipeline.Request) error) error {
-	c, noControl := callOf(control)
-	m, err := find[*model](handle, "pipeline")
-	if err := cmp.Or(noControl, err); err != nil {
+// generate reads a run's inputs, waits until the pipeline is free, and runs it.
+func generate(control C.reel_control, handle C.reel_pipeline, run *jobs.Run) error {
+	c, err := callOf(control)
+	if err != nil {
 		return err
 	}
-	if m.callsThisThread() {
+	m, err := find[*model](handle, "pipeline")
+	if err != nil {
+		return err
+	}
+	if m.runsOnThisThread() {
 		return errInCallback
 	}
-	if !job.Has("prompt") && !job.Has("prompt-file") {
+	if !run.Job.Has("prompt") && !run.Job.Has("prompt-file") {
 		return jobs.Refusef(`say what to make, as in {"prompt": "a fox"}`)
 	}
-	request, err := job.RequestWithin(c.ctx, jobs.InFolder(""), m.maxRAM)
-	if err != nil {
+	if err := run.Read(c.ctx, jobs.InFolder(""), m.maxRAM); err != nil {
 		return err
 	}
 	select {
@@ -74,22 +82,25 @@ func withRequest(control C.reel_control, handle C.reel_pipeline, job jobs.Job, w
 	}()
 	m.thread.Store(C.reel_internal_message())
 	m.call = c
-	c.listenTo(&request)
-	return work(m, request)
+	c.setCallbacks(&run.Request)
+	err = run.Generate(c.ctx, m.Pipeline)
+	if jobs.HasResults(err) || errors.Is(err, context.Canceled) { // a host that cancels a job does not want it
+		return err
+	}
+	return fmt.Errorf("%w%s", err, run.KeepLatents(err))
 }
 
 //export reel_generate
 func reel_generate(control C.reel_control, handle C.reel_pipeline, text *C.const_char, clip *C.reel_clip) C.int {
-	return create(clip, func() (made any, err error) {
+	return create(clip, func() (any, error) {
 		job, err := jsonjob.Parse(C.GoString(text), "reel_generate", options.Result)
 		if err != nil {
 			return nil, err
 		}
-		err = withRequest(control, handle, job, func(m *model, request pipeline.Request) (err error) {
-			made, err = m.Generate(m.call.ctx, request)
-			return err
-		})
-		return made, err
+		run := jobs.NewRun(job, "")
+		run.SaveLater = true // by reel_clip_save, if at all
+		err = generate(control, handle, run)
+		return run.Clip, err
 	})
 }
 
@@ -106,9 +117,6 @@ func reel_generate_file(control C.reel_control, handle C.reel_pipeline, text, pa
 		if job.Has("output") {
 			return jobs.Refusef("output is no option; give the path as the last argument")
 		}
-		return withRequest(control, handle, job, func(m *model, request pipeline.Request) error {
-			_, err := m.GenerateFiles(m.call.ctx, request, job.Files(C.GoString(path)))
-			return err
-		})
+		return generate(control, handle, jobs.NewRun(job, C.GoString(path)))
 	})
 }

@@ -1,4 +1,4 @@
-/* reel turns a prompt into video with sound, or into a picture. `make lib` builds the library for this header.
+/* reel generates video with audio, and images, from a prompt. `make lib` builds the library for this header.
  *
  * Nothing here will change or go. Later releases may add functions, options, properties, stages and error codes.
  * All text is UTF-8. Any thread may call any function. The library never prints and never ends the process.
@@ -28,7 +28,7 @@ enum {
     REEL_ERROR_MEMORY = 5,
     REEL_ERROR_DEVICE = 6,
     REEL_ERROR_NOT_FINITE = 7,
-    REEL_ERROR_SOUND_LOST = 8, /* the frames are good, and were returned or saved without sound */
+    REEL_ERROR_SOUND_LOST = 8, /* the frames are good, and were returned or saved without audio */
     REEL_CANCELLED = 130
 };
 
@@ -38,11 +38,11 @@ const char *reel_error(void);
 /* No handle is 0, and none is given out twice. One that is 0, freed or of another kind is a REEL_ERROR_REQUEST.
  * A function that makes a handle sets it to 0 if it fails, other than with REEL_ERROR_SOUND_LOST. */
 typedef uint64_t reel_pipeline; /* a model on a device */
-typedef uint64_t reel_clip;     /* frames and sound in memory; a picture is a clip of one frame */
+typedef uint64_t reel_clip;     /* a video and its audio in memory; an image is a clip of one frame */
 typedef uint64_t reel_control;  /* the callbacks of some calls, and the means to cancel them */
 
 /* Frees any handle. For a pipeline it waits for the call in progress, and then releases the device and the files.
- * A control is cancelled; its callbacks may still run until the calls that were given it have returned. */
+ * A control is canceled; its callbacks may still run until the calls that were given it have returned. */
 int reel_free(uint64_t handle);
 
 /* Options are a JSON object whose keys are the long flags of `reel generate`. NULL is {}. A value is a string, a
@@ -50,28 +50,30 @@ int reel_free(uint64_t handle);
  * Where a function takes a control, 0 means none. */
 
 /* Loads a model, after any download. The options name its files and the device, as in
- * {"model": "sd-turbo", "backend": "vulkan"}. With no model named it is the built-in demo.
+ * {"model": "ComfyUI/models", "backend": "vulkan"}. With no model named it is the built-in demo.
  * "threads" holds for all pipelines. */
 int reel_open(reel_control control, const char *options, reel_pipeline *pipeline);
 
 /* Makes a clip. The options say what to make, as in {"prompt": "a fox", "seed": 7, "init-img": "fox.png"}.
- * The calls on one pipeline take turns. */
+ * The calls on one pipeline take turns. If decoding fails after sampling, the latents are saved in the temporary
+ * folder, and the message has the `reel decode` command that finishes them. A canceled call saves nothing. */
 int reel_generate(reel_control control, reel_pipeline pipeline, const char *options, reel_clip *clip);
 
 /* Makes a clip and saves it as reel_clip_save does. The path is checked before the work, and frames are written while
- * later ones decode. It also takes "batch-count", "output-begin-idx" and "disable-image-metadata". */
+ * later ones decode. It also takes "batch-count", "output-begin-idx" and "disable-image-metadata". If decoding or
+ * saving fails, the latents are saved as by reel_generate, but beside the path if possible. */
 int reel_generate_file(reel_control control, reel_pipeline pipeline, const char *options, const char *path);
 
 /* Gives a property: "width", "height", "frames", "fps", "sample-rate", "channels", or "samples", the number in all
- * channels together. Without sound the last three are 0. */
+ * channels together. Without audio the last three are 0. */
 int reel_clip_get(reel_clip clip, const char *property, double *value);
 
 /* Copies a frame, counted from 0, into size bytes, which must be at least 4 * width * height. Pixels are red, green,
  * blue and 255; rows run from the top, with no gap between them. */
 int reel_clip_frame(reel_clip clip, int index, uint8_t *pixels, size_t size);
 
-/* Copies the sound into count floats, which must be at least "samples". They lie from -1 to 1, the channels of each
- * instant side by side. */
+/* Copies the audio into count floats, which must be at least "samples". They lie from -1 to 1, with the channels
+ * interleaved. */
 int reel_clip_sound(reel_clip clip, float *samples, size_t count);
 
 /* Writes the format that the extension names: .mp4, .webm, .avi, .gif, .webp, .png, .jpg, .wav or frame_%04d.png.
@@ -89,7 +91,7 @@ int reel_cancel(reel_control control);
  * is an error. Each setter replaces what later calls use, and NULL is no callback. */
 
 /* The stage is "download", "encode", "text", "denoise", "upscale", "refine", "decode audio" or "decode video", and
- * fraction is its share that is done. Only "denoise" and "refine" have steps: finished, and in all. */
+ * fraction is how much of it is done, from 0 to 1. Only "denoise" and "refine" have steps: finished, and in all. */
 typedef void (*reel_progress_callback)(void *user, const char *stage, double fraction, int step, int steps);
 int reel_on_progress(reel_control control, reel_progress_callback callback, void *user);
 

@@ -15,34 +15,36 @@ import (
 
 	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/jobs/batch"
+	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline"
 )
 
 func batchCommand() *cli.Command {
 	const own group = "0. The batch"
-	defaults := optionFlags(true, func(f options.Option) bool {
-		return f.Name != "output" && (f.Scope != options.Command || f.Name == "from")
+	defaults := optionFlags(true, func(o options.Option) bool {
+		return o.Name != "output" && (o.Scope != options.Command || o.Name == "from")
 	})
 	return &cli.Command{
 		Name:  "batch",
-		Usage: "run a file of jobs; run again, it does only what is missing or changed",
-		UsageText: `reel batch prompts.txt --out-dir clips
-reel batch shots.csv --out-dir clips --model ltx-2.3-distilled --backend cuda0,cuda1
-reel batch shots.jsonl --out-dir clips --model ltx-2.3-distilled --nats nats://render-host:4222`,
-		Description: "The file is JSON Lines, CSV, .xlsx, or text with a prompt on each line. Its fields are named as the long flags,\n" +
-			"which are the defaults of its rows. Those of the model and the device hold for all rows.",
+		Usage: "run a file of prompts or jobs; a second run does only what is missing or changed",
+		UsageText: fmt.Sprintf(`reel batch prompts.txt --out-dir videos
+reel batch shots.csv --out-dir videos --model %[1]s --backend cuda0,cuda1   # on several GPUs
+reel batch shots.jsonl --out-dir videos --model %[1]s --nats nats://render-host:4222   # on several machines`, exampleModel(models.Video)),
+		Description: "The file is JSON Lines, CSV, .xlsx, or text with a prompt on each line. Its columns are named like the long flags.\n" +
+			"The flags are defaults for the rows, and those of the model and the device apply to all rows.",
 		Flags: slices.Concat([]cli.Flag{
-			own.text("out-dir", "`FOLDER` for the outputs and for results.jsonl"),
-			own.text("output o", "`EXTENSION`, such as .webm, of the names that rows without an output get (default: .mp4 or .png)"),
+			own.text("out-dir", "`FOLDER` to write the outputs and results.jsonl to"),
+			own.text("output o", "file `EXTENSION`, such as .webm, for rows that name no output (default: .mp4 or .png)"),
 			own.toggle("overwrite", "replace files that this batch did not write"),
 			own.toggle("dry-run", "check every row and print it as JSON, without running it"),
 		}, natsFlags(own), defaults, sdCLIFlags()),
 		Args:   true,
-		Action: withOperands(batch),
+		Action: withOperands(runBatch),
 	}
 }
 
-func batch(c *cli.Context, operands []string) error {
+func runBatch(c *cli.Context, operands []string) error {
 	started := time.Now()
 	file, err := onePath(c, operands)
 	if err != nil {
@@ -57,18 +59,22 @@ func batch(c *cli.Context, operands []string) error {
 	}
 	log := newSharedLog(c)
 	defer log.display.clear()
-	b := jobs.Batch{
+	b := batch.Batch{
 		File: file, Folder: c.String("out-dir"), Defaults: defaults, Config: log.config(c, defaults), Overwrite: c.Bool("overwrite"),
 		Presets: log.presets, Report: log.report, Progress: log.progress,
 	}
 	if c.IsSet("nats") {
-		b.Server = new(natsFrom(c))
-	} else if at := slices.IndexFunc(natsFlags(""), func(f cli.Flag) bool { return c.IsSet(f.Names()[0]) }); at >= 0 {
-		return usagef("--%s has no effect without --nats; add that, or leave it out", natsFlags("")[at].Names()[0])
+		b.Submit = natsFrom(c).Submit
+	}
+	for _, flag := range natsFlags("") {
+		name := flag.Names()[0]
+		if c.IsSet(name) && b.Submit == nil {
+			return usagef("--%s has no effect without --nats; add that, or leave it out", name)
+		}
 	}
 	if c.Bool("dry-run") {
 		var failure error
-		err := b.Check(c.Context, func(r jobs.Record, job jobs.Job) { failure = cmp.Or(failure, showJob(c.App.Writer, r, job)) })
+		err := b.Check(c.Context, func(r batch.Record, job jobs.Job) { failure = cmp.Or(failure, showJob(c.App.Writer, r, job)) })
 		return errors.Join(err, failure)
 	}
 	count, err := b.Run(c.Context)
@@ -79,7 +85,7 @@ func batch(c *cli.Context, operands []string) error {
 	return err
 }
 
-func showJob(w io.Writer, r jobs.Record, job jobs.Job) error {
+func showJob(w io.Writer, r batch.Record, job jobs.Job) error {
 	out := json.NewEncoder(w)
 	out.SetEscapeHTML(false)
 	return out.Encode(struct {
@@ -91,16 +97,16 @@ func showJob(w io.Writer, r jobs.Record, job jobs.Job) error {
 	}{r.Line, r.Output, r.Status, r.Preset, job})
 }
 
-// sharedLog takes the lines of several devices, and on a terminal keeps a bar below them.
+// sharedLog serializes the log lines of several devices. On a terminal it keeps a progress bar below them.
 type sharedLog struct {
 	mutex   sync.Mutex
 	display *progress
-	told    map[string]time.Time
-	ended   float64 // the share of the jobs
+	noticed map[string]time.Time
+	ended   float64 // the fraction of the jobs that have ended
 }
 
 func newSharedLog(c *cli.Context) *sharedLog {
-	return &sharedLog{display: newProgress(c.App.ErrWriter), told: map[string]time.Time{}}
+	return &sharedLog{display: newProgress(c.App.ErrWriter), noticed: map[string]time.Time{}}
 }
 
 func (l *sharedLog) say(format string, args ...any) {
@@ -110,14 +116,14 @@ func (l *sharedLog) say(format string, args ...any) {
 	say(l.display.out, "%s", harmless(fmt.Sprintf(format, args...)))
 }
 
-// config says a notice that job after job would give only now and then.
+// config is configOf with notices that are not repeated within ten minutes, since every job may give the same one.
 func (l *sharedLog) config(c *cli.Context, job jobs.Job) pipeline.Config {
 	config := configOf(c, job)
 	config.Notice = func(text string) {
 		l.mutex.Lock()
-		isNew := time.Since(l.told[text]) > 10*time.Minute
+		isNew := time.Since(l.noticed[text]) > 10*time.Minute
 		if isNew {
-			l.told[text] = time.Now()
+			l.noticed[text] = time.Now()
 		}
 		l.mutex.Unlock()
 		if isNew {
@@ -133,10 +139,10 @@ func (l *sharedLog) presets(counts map[string]int) {
 	}
 }
 
-func (l *sharedLog) report(r jobs.Record, count jobs.Count) {
+func (l *sharedLog) report(r batch.Record, count batch.Count) {
 	ended := count.Earlier + count.Done + count.Failed
-	if r.Status == jobs.Done {
-		l.say("%d/%d: wrote %s%s", ended, count.Jobs, r.Output, describeEffort(r.Effort))
+	if r.Status == batch.Done {
+		l.say("%d/%d: wrote %s%s", ended, count.Jobs, r.Output, describeStats(r.Stats))
 	} else {
 		l.say("%d/%d: line %d failed: %s", ended, count.Jobs, r.Line, r.Error)
 	}
@@ -145,16 +151,16 @@ func (l *sharedLog) report(r jobs.Record, count jobs.Count) {
 	l.ended = float64(ended) / float64(count.Jobs)
 }
 
-func describeEffort(e jobs.Effort) string {
-	text := fmt.Sprintf(" in %s on %s", seconds(time.Duration(e.Seconds["total"]*float64(time.Second))), e.Device)
-	if e.Worker != "" {
-		text += " of " + e.Worker
+func describeStats(s jobs.Stats) string {
+	text := fmt.Sprintf(" in %s on %s", seconds(time.Duration(s.Seconds["total"]*float64(time.Second))), s.Device)
+	if s.Worker != "" {
+		text += " of " + s.Worker
 	}
-	return text + ", with the preset " + e.Preset
+	return text + ", with the preset " + s.Preset
 }
 
-func (l *sharedLog) progress(output string, at pipeline.Progress) {
+func (l *sharedLog) progress(output string, progress pipeline.Progress) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	l.display.draw(fmt.Sprintf("%s %.0f%%: %.40s", at.Stage, 100*at.Fraction, harmless(output)), l.ended)
+	l.display.draw(fmt.Sprintf("%s %.0f%%: %.40s", progress.Stage, 100*progress.Fraction, harmless(output)), l.ended)
 }

@@ -12,15 +12,16 @@ import (
 
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/jobs/batch"
 	"github.com/reel/reel/pipeline"
 )
 
 // smallestBatch is quickBatch for a test that needs the callbacks.
-func smallestBatch(progress func(output string, at pipeline.Progress)) jobs.Batch {
+func smallestBatch(progress func(output string, at pipeline.Progress)) batch.Batch {
 	defaults := jobs.Job{"width": {"32"}, "height": {"32"}, "video-frames": {"1"}, "steps": {"1"}, "image-crf": {"0"}}
-	return jobs.Batch{
+	return batch.Batch{
 		File: "jobs.csv", Folder: "out", Defaults: defaults, Config: pipeline.Config{Backend: "cpu", Notice: func(string) {}},
-		Presets: func(map[string]int) {}, Report: func(jobs.Record, jobs.Count) {}, Progress: progress,
+		Presets: func(map[string]int) {}, Report: func(batch.Record, batch.Count) {}, Progress: progress,
 	}
 }
 
@@ -47,7 +48,7 @@ func TestInputsThatAreEditedMidwayChangeNothing(t *testing.T) {
 	mustRun(t, quickBatch+"|--image-crf|0|--out-dir|unbroken")
 
 	edited := false
-	batch := smallestBatch(func(string, pipeline.Progress) {
+	b := smallestBatch(func(string, pipeline.Progress) {
 		if edited {
 			return
 		}
@@ -60,7 +61,7 @@ func TestInputsThatAreEditedMidwayChangeNothing(t *testing.T) {
 		writeText(t, "peft/adapter_config.json", `{"lora_alpha": 1}`)
 		_ = os.Remove("prompt.txt")
 	})
-	testenv.Must(batch.Run(t.Context()))(t)
+	testenv.Must(b.Run(t.Context()))(t)
 	wantSameOutputs(t, "out", "unbroken", 22)
 }
 
@@ -68,9 +69,9 @@ func TestAnInputThatChangesAfterItIsHashedFailsItsJob(t *testing.T) {
 	inNewFolder(t)
 	writeRedAndBlue(t, "still.png", "other.png")
 	writeText(t, "jobs.csv", "prompt,init-img", "one,still.png", "two")
-	batch := smallestBatch(func(string, pipeline.Progress) {})
-	batch.Presets = func(map[string]int) { _ = os.Rename("other.png", "still.png") }
-	count, _ := batch.Run(t.Context())
+	b := smallestBatch(func(string, pipeline.Progress) {})
+	b.Presets = func(map[string]int) { _ = os.Rename("other.png", "still.png") }
+	count, _ := b.Run(t.Context())
 	if r := recordsIn(t, "out"); count.Done != 1 || !strings.Contains(r[0].Error, "still.png has changed since the batch began") {
 		t.Errorf("the records are %+v", r)
 	}

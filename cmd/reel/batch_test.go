@@ -21,7 +21,7 @@ import (
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
-	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/jobs/batch"
 	"github.com/reel/reel/weights"
 )
 
@@ -32,7 +32,7 @@ const (
 
 var demoFolder, _ = filepath.Abs("../../assets/demo")
 
-// inNewFolder leaves ffmpeg off the PATH, which makes clips quick.
+// inNewFolder leaves ffmpeg off the PATH, which makes videos quick.
 func inNewFolder(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv("REEL_CACHE_DIR", t.TempDir())
@@ -46,13 +46,13 @@ func writeText(t *testing.T, path string, lines ...string) {
 	writeFile(t, path, []byte(strings.Join(lines, "\n")+"\n"))
 }
 
-// writeLoRA writes one for the demo, which is full of NaNs if it is spoilt.
-func writeLoRA(t *testing.T, path string, spoilt bool) {
+// writeLoRA writes one for the demo, which is full of NaNs if it is spoiled.
+func writeLoRA(t *testing.T, path string, spoiled bool) {
 	demo := testenv.Must(weights.Open(filepath.Join(demoFolder, "demo-distilled.gguf")))(t)
 	defer func() { _ = demo.Close() }()
 	shape := demo.Tensors["patchify_proj.weight"].Shape
 	down := seeded.Tensor(path, 4, shape[1])
-	if spoilt {
+	if spoiled {
 		ggml.Reinterpret[float32](down.Data)[0] = float32(math.NaN())
 	}
 	seeded.Write(t, path, map[string]*ggml.Tensor{"patchify_proj.lora_A.weight": down, "patchify_proj.lora_B.weight": seeded.Tensor("up", shape[0], 4)}, "")
@@ -83,10 +83,10 @@ func wantSameOutputs(t *testing.T, folder, other string, count int) {
 	}
 }
 
-func recordsIn(t *testing.T, folder string) (records []jobs.Record) {
+func recordsIn(t *testing.T, folder string) (records []batch.Record) {
 	t.Helper()
 	for line := range bytes.Lines(testenv.Must(os.ReadFile(filepath.Join(folder, "results.jsonl")))(t)) {
-		var record jobs.Record
+		var record batch.Record
 		if err := json.Unmarshal(line, &record); err != nil || record.Version != 1 {
 			t.Fatalf("%v: %s", err, line)
 		}
@@ -259,7 +259,7 @@ func TestAFailedJobDoesNotStopTheRest(t *testing.T) {
 	writeLoRA(t, "style.safetensors", true)
 	writeText(t, "jobs.csv", "prompt,lora", "one,style", "two")
 	wantRefusal(t, quickBatch, 1, "1 of 2 jobs failed")
-	if r := recordsIn(t, "out"); r[0].Status != jobs.Failed || !strings.Contains(r[0].Error, "NaN") || r[1].Status != jobs.Done || len(outputsIn(t, "out")) != 1 {
+	if r := recordsIn(t, "out"); r[0].Status != batch.Failed || !strings.Contains(r[0].Error, "NaN") || r[1].Status != batch.Done || len(outputsIn(t, "out")) != 1 {
 		t.Errorf("the records are %+v", r)
 	}
 	writeLoRA(t, "style.safetensors", false)
@@ -325,7 +325,7 @@ func (p *process) kill() {
 	p.wait()
 }
 
-// writeManyJobs makes every fiftieth a clip with sound, or with REEL_TEST_SLOW all of them.
+// writeManyJobs makes every fiftieth a video with sound, or with REEL_TEST_SLOW all of them.
 func writeManyJobs(t *testing.T, count int) {
 	if testing.Short() {
 		t.Skip("runs many jobs in other processes")

@@ -45,7 +45,7 @@ func TestAnInterruptedBatchKeepsItsSampling(t *testing.T) {
 			}
 			_, log := mustRun(t, quickBatch+"|--image-crf|0")
 			_, sampled := recordsIn(t, "out")[0].Seconds["denoise"]
-			if sampled != c.samplesNow || !strings.Contains(log, "goes on from the sampling") {
+			if sampled != c.samplesNow || !strings.Contains(log, "resumes from the sampling") {
 				t.Errorf("the record is %+v, and the log:\n%s", recordsIn(t, "out")[0], log)
 			}
 			wantSameOutputs(t, "out", "unbroken", c.files)

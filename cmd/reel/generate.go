@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"path/filepath"
 	"strings"
@@ -18,7 +19,7 @@ import (
 func generateCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "generate",
-		Usage:     "make a clip or a picture",
+		Usage:     "generate a video or an image: text-to-video, image-to-video, text-to-image, img2img, inpainting",
 		UsageText: generateExamples(),
 		Flags:     generateFlags(),
 		Action:    generate,
@@ -26,40 +27,21 @@ func generateCommand() *cli.Command {
 }
 
 func generate(c *cli.Context) (err error) {
-	started, log := time.Now(), c.App.ErrWriter
+	started := time.Now()
 	job, err := wholeJobFrom(c)
 	if err != nil {
 		return err
 	}
-	request, err := job.Request(c.Context, jobs.InFolder(""))
+	config := configOf(c, job)
+	run, err := readRun(c, job, config.MaxRAM)
 	if err != nil {
-		return err
-	}
-	if c.IsSet("output") {
-		if err := pipeline.CheckOutput(c.Context, c.String("output")); err != nil {
-			return err
-		}
-	}
-	if c.IsSet("from") {
-		request.OtherInputs = append(request.OtherInputs, c.String("from"))
-	}
-	keepInputSize(c, &request)
-	if err := checkEmbeddings(c, request); err != nil {
 		return err
 	}
 	previews, err := wantsPreviews(c)
 	if err != nil {
 		return err
 	}
-	if c.IsSet("trace") {
-		if request.Trace, err = pipeline.NewTrace(c.String("trace")); err != nil {
-			return err
-		}
-	}
-	if c.Bool("profile") {
-		request.Profile = &pipeline.Profile{}
-	}
-	config := configOf(c, job)
+
 	p, err := pipeline.Open(c.Context, config)
 	if err != nil {
 		return err
@@ -68,55 +50,111 @@ func generate(c *cli.Context) (err error) {
 	if config.Model == "" && config.DiffusionModel == "" {
 		note(c, "this downloads the real model and runs it:\n  %s", realModelCommand())
 	}
-	presetSource := "as asked"
-	if request.Preset == "" {
-		presetSource = "from the model's files"
-	}
-	files := job.Files(c.String("output"))
-	if files.Path == "" {
-		if request, err = p.Resolve(request); err != nil {
+	if run.Files.Path == "" {
+		run.Request, err = p.Resolve(run.Request)
+		if err != nil {
 			return err
 		}
-		defer reserveDefaultName(&files, request.Frames == 1)()
+		release := reserveDefaultName(&run.Files, run.Request.Frames)
+		defer release()
 	}
-	if request, err = p.ResolveForFiles(c.Context, request, files); err != nil {
+	if err := run.Resolve(c.Context, p); err != nil {
 		return err
 	}
-	if err := checkPrediction(c, p, request); err != nil {
+	if err := checkPrediction(c, p, run.Request); err != nil {
 		return err
 	}
-	say(log, "device: %s (%s)", p.Device().Name, p.Device().Description)
-	say(log, "preset: %s (%s), %d steps of %s", request.Preset, presetSource, request.Steps, request.Sampler)
-	say(log, "clip:   %s, seed %d", describe(request), request.Seed)
+	showRun(c.App.ErrWriter, p, run)
 	if previews {
 		var path string
-		if request.OnPreview, path, err = p.PreviewFile(c.Context, request, c.String("preview-path")); err != nil {
+		run.Request.OnPreview, path, err = p.PreviewFile(c.Context, run.Request, c.String("preview-path"))
+		if err != nil {
 			return err
 		}
-		say(log, "preview: %s", path)
+		say(c.App.ErrWriter, "preview: %s", path)
 	}
 	if c.Bool("dry-run") {
-		return showPlan(c, p, request)
+		return showPlan(c, p, run.Request)
 	}
-	display := newProgress(log)
-	request.Progress = display.show
-	saved, err := p.GenerateFiles(c.Context, request, files)
-	display.clear()
-	if err == nil && request.Trace != nil {
-		err = request.Trace.Save()
-	}
-	if err == nil && request.Profile != nil {
-		showProfile(c.App.Writer, request.Profile)
-	}
-	if len(saved) > 0 {
-		say(log, "wrote %s in %s", strings.Join(saved, ", "), seconds(time.Since(started)))
-	}
-	return keepLatents(err, files)
+	return generateAndReport(c, p, run, started)
 }
+
+// readRun reads the inputs and checks the outputs, so that a mistake in them shows before any download.
+func readRun(c *cli.Context, job jobs.Job, maxRAM int64) (*jobs.Run, error) {
+	run := jobs.NewRun(job, c.String("output"))
+	if err := run.Read(c.Context, jobs.InFolder(""), maxRAM); err != nil {
+		return nil, err
+	}
+	if c.IsSet("output") {
+		if err := pipeline.CheckOutput(c.Context, run.Files.Path); err != nil {
+			return nil, err
+		}
+	}
+	if c.IsSet("from") {
+		run.Request.OtherInputs = append(run.Request.OtherInputs, c.String("from"))
+	}
+	keepInputSize(c, &run.Request)
+	if err := checkEmbeddings(c, run.Request); err != nil {
+		return nil, err
+	}
+	if c.IsSet("trace") {
+		trace, err := pipeline.NewTrace(c.String("trace"))
+		if err != nil {
+			return nil, err
+		}
+		run.Request.Trace = trace
+	}
+	if c.Bool("profile") {
+		run.Request.Profile = &pipeline.Profile{}
+	}
+	return run, nil
+}
+
+func showRun(log io.Writer, p *pipeline.Pipeline, run *jobs.Run) {
+	presetSource := "from the model's files"
+	if run.Job.Has("preset") {
+		presetSource = "as asked"
+	}
+	r := run.Request
+	say(log, "device: %s (%s)", p.Device().Name, p.Device().Description)
+	say(log, "preset: %s (%s), %d steps of %s", r.Preset, presetSource, r.Steps, r.Sampler)
+	say(log, "output: %s, seed %d", describe(r), r.Seed)
+}
+
+func generateAndReport(c *cli.Context, p *pipeline.Pipeline, run *jobs.Run, started time.Time) error {
+	trace := run.Request.Trace
+	profile := run.Request.Profile
+	display := newProgress(c.App.ErrWriter)
+	run.Request.Progress = display.show
+	err := run.Generate(c.Context, p)
+	display.clear()
+	if err == nil && trace != nil {
+		err = trace.Save()
+	}
+	if err == nil && profile != nil {
+		showProfile(c.App.Writer, profile)
+	}
+	if len(run.Saved) > 0 {
+		say(c.App.ErrWriter, "wrote %s in %s", strings.Join(run.Saved, ", "), seconds(time.Since(started)))
+	}
+	if len(run.Unfinished) > 0 {
+		return keptError{err, run.KeepLatents(err)}
+	}
+	return err
+}
+
+// keptError is a job's failure with the commands that finish it.
+type keptError struct {
+	error
+	advice string
+}
+
+func (e keptError) Unwrap() error { return e.error }
 
 // wantsPreviews checks the preview's flags, before any download.
 func wantsPreviews(c *cli.Context) (bool, error) {
-	switch mode := strings.ToLower(c.String("preview")); mode {
+	mode := strings.ToLower(c.String("preview"))
+	switch mode {
 	case "", "none":
 		return false, nil
 	case "vae", "tae", "proj": // the library takes the quickest decoder that it has
@@ -154,13 +192,10 @@ func describe(r pipeline.Request) string {
 	return fmt.Sprintf("%s, %d frames at %v fps", size, r.Frames, r.FPS)
 }
 
-// reserveDefaultName sets the path to output.mp4, or to output-2.mp4 and so on if that exists, alone or with the number
-// of a result, or if another run has reserved it.
-func reserveDefaultName(files *pipeline.Files, image bool) (release func()) {
-	extension := ".mp4"
-	if image {
-		extension = ".png"
-	}
+// reserveDefaultName sets the path to the first of output.mp4, output-2.mp4 and so on that is free. A name is taken if
+// the file exists, also with a batch index, or if another process has reserved it.
+func reserveDefaultName(files *pipeline.Files, frames int) (release func()) {
+	extension := jobs.DefaultExtension(frames)
 	files.NoReplace = true
 	stem := "output"
 	for n := 2; ; n++ {

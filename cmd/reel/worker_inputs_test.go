@@ -34,11 +34,11 @@ func TestAWorkerRefusesOtherBytesThanWereHashed(t *testing.T) {
 	server := newNATS(t)
 	writeText(t, "prompt.txt", "a red ball")
 	writeText(t, "jobs.csv", "prompt-file", "prompt.txt")
-	batch, _ := server.submit(t, 1, time.Minute)
+	submitter, _ := server.submit(t, 1, time.Minute)
 	objects := testenv.Must(server.client(t).ObjectStore(t.Context(), "reel"))(t)
 	testenv.Must(objects.PutString(t.Context(), testenv.Must(objects.List(t.Context()))(t)[0].Name, "a blue ball"))(t)
 	server.worker(t, "").await(t, "is not the file that the batch hashed", 1)
-	batch.kill()
+	submitter.kill()
 }
 
 func TestAWorkerTakesEachJobsPresetAndSaysIt(t *testing.T) {
@@ -83,7 +83,7 @@ func TestAStoppedWorkerHandsItsSamplingOn(t *testing.T) {
 	server := newNATS(t)
 	writeText(t, "jobs.csv", "prompt,output,video-frames,batch-count", "a ball,a.mp4,9,2")
 	mustRun(t, quickBatch+"|--out-dir|unbroken")
-	batch, _ := server.submit(t, 1, time.Minute)
+	submitter, _ := server.submit(t, 1, time.Minute)
 	path := os.Getenv("PATH")
 	awaitEncoder := useStuckFFmpeg(t)
 	first := server.worker(t, "")
@@ -92,8 +92,8 @@ func TestAStoppedWorkerHandsItsSamplingOn(t *testing.T) {
 	_ = first.Process.Signal(syscall.SIGTERM)
 	first.await(t, "is kept on the server", 1)
 	server.worker(t, "")
-	if batch.wait() != 0 {
-		t.Fatal(batch.log)
+	if submitter.wait() != 0 {
+		t.Fatal(submitter.log)
 	}
 	if _, sampled := recordsIn(t, "out")[0].Seconds["denoise"]; sampled || server.objectsLeft(t) > 0 {
 		t.Errorf("the record is %+v, and %d objects are left", recordsIn(t, "out")[0], server.objectsLeft(t))

@@ -54,9 +54,9 @@ func TestWorkersWaitWhileTheStoreIsFull(t *testing.T) {
 	testenv.Must(server.client(t).CreateStream(t.Context(), jetstream.StreamConfig{Name: "OTHER", MaxBytes: 840_000}))(t)
 	writeText(t, "jobs.csv", "prompt", "a", "b", "c", "d")
 	const line = quickBatch
-	batch := startReel(t, line+server.flag())
+	submitter := startReel(t, line+server.flag())
 	server.awaitMessages(t, "REEL_JOBS", 4)
-	batch.kill()
+	submitter.kill()
 	objects := testenv.Must(server.client(t).ObjectStore(t.Context(), "reel"))(t)
 	limit := testenv.Must(server.client(t).Stream(t.Context(), "OBJ_reel"))(t).CachedInfo().Config.MaxBytes
 	testenv.Must(objects.PutBytes(t.Context(), "filler", make([]byte, limit-2000)))(t)
@@ -73,10 +73,10 @@ func TestWorkersWaitWhileTheStoreIsFull(t *testing.T) {
 func TestABatchAndAWorkerSayWhyTheyDoNotMatch(t *testing.T) {
 	server := newNATS(t)
 	writeText(t, "jobs.csv", "prompt", "a ball")
-	batch, _ := server.submit(t, 1, time.Minute)
+	submitter, _ := server.submit(t, 1, time.Minute)
 	worker := server.worker(t, "|--precision|f32"+writeAudioVAEWithNaN(t))
 	const batchSays = "--precision is f32 there and auto here, and the audio VAE is nan.safetensors there and audio_vae.safetensors here"
-	if got := batch.await(t, "do not match: ", 1); got != batchSays {
+	if got := submitter.await(t, "do not match: ", 1); got != batchSays {
 		t.Errorf("the batch says: %s", got)
 	}
 	if got := worker.await(t, "does not match: ", 1); !strings.HasPrefix(got, "--precision is auto there and f32 here") {

@@ -24,7 +24,7 @@ import (
 
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
-	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/jobs/batch"
 )
 
 var upscalerFolder, _ = filepath.Abs("../../pipeline/testdata")
@@ -80,7 +80,7 @@ func (s *natsServer) awaitMessages(t *testing.T, stream string, count int) {
 	t.Fatalf("%s never had %d messages", stream, count)
 }
 
-// submit starts a batch, and once its jobs are queued edits the lease as the server's keeper could.
+// submit starts a batch, and once its jobs are queued edits the lease as the server's operator could.
 func (s *natsServer) submit(t *testing.T, count int, lease time.Duration) (*process, jetstream.Consumer) {
 	p := startReel(t, quickBatch+s.flag())
 	s.awaitMessages(t, "REEL_JOBS", count)
@@ -99,18 +99,18 @@ func TestThreeWorkersOutlastAKillAndARestartOfTheServer(t *testing.T) {
 	server := newNATS(t)
 	writeManyJobs(t, 60)
 	mustRun(t, quickBatch+"|--out-dir|unbroken")
-	batch, _ := server.submit(t, 60, 3*time.Second)
+	submitter, _ := server.submit(t, 60, 3*time.Second)
 	workers := []*process{server.worker(t, ""), server.worker(t, ""), server.worker(t, "")}
 	workers[0].await(t, "made ", 2)
 	workers[0].kill()
-	batch.await(t, ": wrote ", 25)
+	submitter.await(t, ": wrote ", 25)
 	server.kill()
-	for _, p := range []*process{batch, workers[1], workers[2]} {
+	for _, p := range []*process{submitter, workers[1], workers[2]} {
 		p.await(t, "the connection to NATS is lost", 1)
 	}
 	_, port, _ := net.SplitHostPort(server.address)
-	if server.start(t, port); batch.wait() != 0 {
-		t.Fatal(batch.log)
+	if server.start(t, port); submitter.wait() != 0 {
+		t.Fatal(submitter.log)
 	}
 	wantSameOutputs(t, "out", "unbroken", 60)
 	names := map[string]bool{}
@@ -137,12 +137,12 @@ func TestInputsTravelAndAStoppedSubmitterCollectsLater(t *testing.T) {
 		"a ball,,d.png,,,,,,yes,models,x2",
 	}
 	writeText(t, "jobs.csv", append(rows, "a row that goes", "a row that is withdrawn")...)
-	batch, _ := server.submit(t, 6, time.Minute)
-	batch.kill()
+	submitter, _ := server.submit(t, 6, time.Minute)
+	submitter.kill()
 	writeText(t, "jobs.csv", append(rows, "a row that goes")...)
-	batch, _ = server.submit(t, 5, time.Minute)
-	if _ = batch.Process.Signal(os.Interrupt); batch.wait() != 130 {
-		t.Fatal(batch.log)
+	submitter, _ = server.submit(t, 5, time.Minute)
+	if _ = submitter.Process.Signal(os.Interrupt); submitter.wait() != 130 {
+		t.Fatal(submitter.log)
 	}
 	stranger := server.worker(t, "|--precision|f32")
 	stranger.await(t, "takes the jobs", 1)
@@ -166,9 +166,9 @@ func TestInputsTravelAndAStoppedSubmitterCollectsLater(t *testing.T) {
 
 func TestAJobThatAlwaysFailsIsSetAside(t *testing.T) {
 	server := newNATS(t)
-	writeLoRA(t, "spoilt.safetensors", true)
-	writeText(t, "jobs.csv", "prompt,lora", "fatal", "spoilt,spoilt", "sound")
-	batch, consumer := server.submit(t, 3, time.Minute)
+	writeLoRA(t, "spoiled.safetensors", true)
+	writeText(t, "jobs.csv", "prompt,lora", "fatal", "spoiled,spoiled", "sound")
+	submitter, consumer := server.submit(t, 3, time.Minute)
 	held := []jetstream.Msg{testenv.Must(consumer.Next())(t), testenv.Must(consumer.Next())(t), testenv.Must(consumer.Next())(t)}
 	for range 3 { // as if the first job had brought down one worker after another
 		_ = held[0].Nak()
@@ -178,11 +178,11 @@ func TestAJobThatAlwaysFailsIsSetAside(t *testing.T) {
 		_ = message.Nak()
 	}
 	worker := server.worker(t, "")
-	code, r := batch.wait(), recordsIn(t, "out")
-	if code != 1 || !strings.Contains(r[0].Error, "set aside") || !strings.Contains(r[1].Error, "NaN") || r[1].Tries != 4 || r[2].Status != jobs.Done {
+	code, r := submitter.wait(), recordsIn(t, "out")
+	if code != 1 || !strings.Contains(r[0].Error, "set aside") || !strings.Contains(r[1].Error, "NaN") || r[1].Tries != 4 || r[2].Status != batch.Done {
 		t.Errorf("exit code %d, and the records %+v", code, r)
 	}
-	worker.await(t, "try 4 at spoilt", 1)
+	worker.await(t, "try 4 at spoiled", 1)
 	server.awaitMessages(t, "REEL_JOBS", 0)
 }
 
@@ -190,14 +190,14 @@ func TestAJobThatAlwaysFailsIsSetAside(t *testing.T) {
 func TestADeadWorkersJobGoesToAnother(t *testing.T) {
 	server := newNATS(t)
 	writeText(t, "jobs.csv", "prompt,steps", "a ball,60")
-	batch, _ := server.submit(t, 1, 600*time.Millisecond)
+	submitter, _ := server.submit(t, 1, 600*time.Millisecond)
 	renewals := testenv.Must(server.client(t).Conn().SubscribeSync("$JS.ACK.>"))(t)
 	first := server.worker(t, "")
 	testenv.Must(renewals.NextMsgWithContext(t.Context()))(t)
 	first.kill()
 	second := server.worker(t, "")
-	if batch.wait() != 0 {
-		t.Fatal(batch.log)
+	if submitter.wait() != 0 {
+		t.Fatal(submitter.log)
 	}
 	if record := recordsIn(t, "out")[0]; record.Tries < 2 || !strings.HasSuffix(record.Worker, fmt.Sprint("/", second.Process.Pid)) {
 		t.Errorf("the record is %+v", record)
@@ -207,7 +207,7 @@ func TestADeadWorkersJobGoesToAnother(t *testing.T) {
 func TestALongJobKeepsItsLease(t *testing.T) {
 	server := newNATS(t)
 	writeText(t, "jobs.csv", "prompt,steps", "a ball,1000")
-	batch, consumer := server.submit(t, 1, time.Second)
+	submitter, consumer := server.submit(t, 1, time.Second)
 	renewals := testenv.Must(server.client(t).Conn().SubscribeSync("$JS.ACK.>"))(t)
 	worker := server.worker(t, "")
 	for range 15 { // which is two and a half leases
@@ -223,7 +223,7 @@ func TestALongJobKeepsItsLease(t *testing.T) {
 		t.Errorf("the worker ended with %q:\n%s", message.Data, worker.log)
 	}
 	testenv.Must(consumer.Next())(t) // now it is
-	batch.kill()
+	submitter.kill()
 }
 
 func TestAWorkerTakesNoPathOrModelFromAJob(t *testing.T) {

@@ -15,15 +15,15 @@ const (
 	maxBodies      = 16       // whole ones in memory at once
 )
 
-var errTooLarge = refuse(http.StatusRequestEntityTooLarge, "the body is over %d MiB; send smaller pictures", maxBodyBytes>>20)
+var errTooLarge = refuse(http.StatusRequestEntityTooLarge, "the body is over %d MiB; send smaller images", maxBodyBytes>>20)
 
-// body is a request's body that has arrived. Until then it holds nothing for which other requests wait.
+// body is a request's complete body. While it arrives it holds no lock, so a slow upload delays no other request.
 type body struct {
 	start bytes.Buffer
 	rest  *os.File // nil for a small one
 }
 
-// receive reads to the end of the body, or net/http does not watch for the client hanging up.
+// receive reads the whole body. Only then does net/http notice a client that hangs up.
 func (s *server) receive(r *http.Request) (*body, error) {
 	if r.ContentLength > maxBodyBytes {
 		return nil, errTooLarge
@@ -39,11 +39,11 @@ func (s *server) receive(r *http.Request) (*body, error) {
 	b.close()
 	_, isTooLarge := errors.AsType[*http.MaxBytesError](err)
 	_, isRefusal := errors.AsType[*refusal](err)
-	_, isDisks := errors.AsType[*fs.PathError](err)
+	_, isDiskError := errors.AsType[*fs.PathError](err)
 	switch {
 	case isTooLarge:
 		return nil, errTooLarge
-	case isRefusal, isDisks:
+	case isRefusal, isDiskError:
 		return nil, err
 	}
 	return nil, refuse(http.StatusRequestTimeout, "the body did not arrive whole; send it again")
@@ -54,10 +54,11 @@ func (s *server) receiveRest(b *body, from io.Reader) error {
 		return err
 	}
 	var err error
-	if b.rest, err = os.CreateTemp(s.store.workFolder(), "body"); err != nil {
+	b.rest, err = os.CreateTemp(s.store.workFolder(), "body")
+	if err != nil {
 		return err
 	}
-	_, err = io.Copy(struct{ io.Writer }{b.rest}, from) // the file's own ReadFrom would call the client's errors its own
+	_, err = io.Copy(struct{ io.Writer }{b.rest}, from) // File.ReadFrom would wrap the client's errors as disk errors
 	return err
 }
 
@@ -73,6 +74,6 @@ func (b *body) params(contentType string) (params, error) {
 func (b *body) close() {
 	if b.rest != nil {
 		_ = b.rest.Close()
-		_ = os.Remove(b.rest.Name()) // or it goes when the server ends
+		_ = os.Remove(b.rest.Name()) // what is left is removed when the server ends
 	}
 }

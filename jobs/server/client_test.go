@@ -30,30 +30,30 @@ type client struct {
 }
 
 // start serves tiny jobs of the demo model, unless adjust says otherwise.
-func start(t *testing.T, adjust func(*Options)) *client {
+func start(t *testing.T, adjust func(*Config)) *client {
 	t.Setenv("REEL_CACHE_DIR", t.TempDir())
-	options := Options{
+	config := Config{
 		Model: "demo", Folder: t.TempDir(), Log: func(line string) { t.Log(line) },
 		Defaults: jobs.Job{"backend": {"cpu"}, "width": {"64"}, "height": {"32"}, "video-frames": {"9"}, "steps": {"1"}},
 		Limits:   Limits{Pixels: 256 * 256, Frames: 97, Steps: 1000, Count: 2, Queue: 3},
 	}
 	if adjust != nil {
-		adjust(&options)
+		adjust(&config)
 	}
-	c := &client{T: t, folder: options.Folder}
-	options.Pipeline = testenv.Must(pipeline.Open(t.Context(), options.Defaults.Config()))(t)
+	c := &client{T: t, folder: config.Folder}
+	config.Pipeline = testenv.Must(pipeline.Open(t.Context(), config.Defaults.Config()))(t)
 	listener := testenv.Must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	var serving sync.WaitGroup
 	serving.Go(func() {
-		if err := Serve(ctx, listener, options); err != nil {
+		if err := Serve(ctx, listener, config); err != nil {
 			t.Error(err, listener.Close())
 		}
 	})
-	c.url, c.key, c.stop = "http://"+listener.Addr().String(), options.Key, func() { cancel(); serving.Wait() }
+	c.url, c.key, c.stop = "http://"+listener.Addr().String(), config.Key, func() { cancel(); serving.Wait() }
 	t.Cleanup(func() {
 		c.stop()
-		if left, err := filepath.Glob(filepath.Join(c.folder, ".work", "*", "*")); len(left) > 0 || options.Pipeline.Close() != nil {
+		if left, err := filepath.Glob(filepath.Join(c.folder, ".work", "*", "*")); len(left) > 0 || config.Pipeline.Close() != nil {
 			t.Errorf("the server left %v, %v", left, err)
 		}
 	})
@@ -93,16 +93,16 @@ func (c *client) request(ctx context.Context, route string, body io.Reader, head
 		request.Header.Set(headers[i], headers[i+1])
 	}
 	request.Host, request.Close = request.Header.Get("Host"), true
-	answer, err := http.DefaultClient.Do(request)
+	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return reply{}, err
 	}
-	defer func() { _ = answer.Body.Close() }()
-	data, err := io.ReadAll(answer.Body)
-	return reply{answer.StatusCode, answer.Header, data}, err
+	defer func() { _ = response.Body.Close() }()
+	data, err := io.ReadAll(response.Body)
+	return reply{response.StatusCode, response.Header, data}, err
 }
 
-// want also checks that no answer has a path of the test's folders.
+// want also checks that no response has a path of the test's folders.
 func (c *client) want(status int, route, body string, headers ...string) reply {
 	c.Helper()
 	r, err := c.request(c.Context(), route, strings.NewReader(body), headers...)
@@ -144,10 +144,10 @@ func (c *client) decoded(r reply, path string) []byte {
 	return testenv.Must(base64.StdEncoding.DecodeString(r.at(path)))(c)
 }
 
-func (c *client) picture(data []byte) image.Image {
+func (c *client) image(data []byte) image.Image {
 	c.Helper()
-	picture, _, err := image.Decode(bytes.NewReader(data))
-	return testenv.Must(picture, err)(c)
+	decoded, _, err := image.Decode(bytes.NewReader(data))
+	return testenv.Must(decoded, err)(c)
 }
 
 // jobFolders has those in the store, and all that is still being worked on.

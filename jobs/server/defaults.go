@@ -1,80 +1,94 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"os"
 	"path/filepath"
-	"strings"
 
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
-	"github.com/reel/reel/pipeline"
+	"github.com/reel/reel/models"
 )
 
-// readDefaults plans a job of them, so that their mistakes are the operator's to see, and not a client's.
-func (s *server) readDefaults(ctx context.Context) error {
+// checkDefaults plans a job with the defaults alone, so that the operator sees their mistakes, and not a client.
+func (s *server) checkDefaults(ctx context.Context) error {
 	s.Defaults = jobs.Job{"prompt": {""}}.Over(s.Defaults)
-	var loraErr, upscalerErr error
-	s.loraFolder, loraErr = takeFolder(s.Defaults, "lora-model-dir")
-	s.upscalerFolder, upscalerErr = takeFolder(s.Defaults, "hires-upscalers-dir")
-	if name := s.Defaults.Text("hires-upscaler"); s.upscalerFolder != "" && filepath.IsLocal(name) {
-		s.Defaults["hires-upscaler"] = []string{filepath.Join(s.upscalerFolder, name)}
-	}
-	s.ownFiles = map[string]string{}
-	_, err := jobs.Job{"hires": {"true"}}.Over(s.Defaults).Request(ctx, func(field, name string) (string, error) {
-		if field != "lora-model-dir" {
-			s.ownFiles[name] = name
-		}
-		return name, nil
-	})
-	if err = cmp.Or(loraErr, upscalerErr, err); err != nil {
+	if err := s.findDefaultFiles(ctx); err != nil {
 		return err
 	}
-	if s.usual, err = s.overDefaults(jobs.Job{}).Request(ctx, jobs.Attached(s.ownFiles)); err != nil {
+	run, err := s.read(ctx, &job{options: s.overDefaults(jobs.Job{}), inputs: s.defaultFiles})
+	if err != nil {
 		return err
 	}
-	if s.usual, err = s.Pipeline.Resolve(s.usual); err != nil {
+	s.resolved, err = s.Pipeline.Resolve(run.Request)
+	if err != nil {
 		return err
 	}
-	_, err = s.Pipeline.Resolve(pipeline.Request{Frames: 9, Preset: s.usual.Preset})
-	s.makesClips = err == nil
-	if err := s.Limits.check(&s.usual, 1); err != nil {
+	if err := s.Limits.check(&s.resolved, 1); err != nil {
 		return jobs.Refusef("with these defaults %w", err)
 	}
-	_, err = s.Pipeline.Plan(ctx, s.usual)
+	_, err = s.Pipeline.Plan(ctx, s.resolved)
 	return err
 }
 
-func takeFolder(fields jobs.Job, name string) (string, error) {
-	if !fields.Has(name) {
-		return "", nil
+// findDefaultFiles takes the LoRA and upscaler folders out of the defaults, and lists the files that the rest name.
+func (s *server) findDefaultFiles(ctx context.Context) (err error) {
+	s.loraFolder, err = takeFolder(s.Defaults, "lora-model-dir")
+	if err != nil {
+		return err
 	}
-	defer delete(fields, name)
-	if _, err := os.ReadDir(fields.Text(name)); err != nil {
-		return "", jobs.Refusef("--%s: %w; name a folder", name, err)
+	s.upscalerFolder, err = takeFolder(s.Defaults, "hires-upscalers-dir")
+	if err != nil {
+		return err
 	}
-	return filepath.Abs(fields.Text(name))
+	upscaler := s.Defaults.Text("hires-upscaler")
+	if s.upscalerFolder != "" && filepath.IsLocal(upscaler) {
+		s.Defaults["hires-upscaler"] = []string{filepath.Join(s.upscalerFolder, upscaler)}
+	}
+	s.defaultFiles = map[string]string{}
+	collect := func(option, name string) (string, error) {
+		if option != "lora-model-dir" {
+			s.defaultFiles[name] = name
+		}
+		return name, nil
+	}
+	withHires := jobs.Job{"hires": {"true"}}.Over(s.Defaults) // a request may turn it on
+	return jobs.NewRun(withHires, "").Read(ctx, collect, s.maxRAM)
 }
 
-// overDefaults leaves out the defaults of a second stage unless there is one.
-func (s *server) overDefaults(fields jobs.Job) jobs.Job {
-	all := fields.Over(s.Defaults)
+func takeFolder(defaults jobs.Job, option string) (string, error) {
+	if !defaults.Has(option) {
+		return "", nil
+	}
+	folder := defaults.Text(option)
+	delete(defaults, option)
+	if _, err := os.ReadDir(folder); err != nil {
+		return "", jobs.Refusef("--%s: %w; name a folder", option, err)
+	}
+	return filepath.Abs(folder)
+}
+
+// overDefaults adds the defaults to a request's options, but those of the hires stage only if it has one.
+func (s *server) overDefaults(requested jobs.Job) jobs.Job {
+	all := requested.Over(s.Defaults)
 	if !all.Bool("hires") {
-		maps.DeleteFunc(all, func(name string, _ []string) bool { return strings.HasPrefix(name, "hires-") && !fields.Has(name) })
+		maps.DeleteFunc(all, func(name string, _ []string) bool { return options.Named(name).With == "hires" && !requested.Has(name) })
 	}
 	return all
 }
 
-// usualStrength is for a job with a picture. A video model that held its only frame firmly would give it back as it is.
-func (s *server) usualStrength(kind string) float64 {
+// defaultStrength is for a job with an init image. It is nil if the model takes none.
+func (s *server) defaultStrength(kind string) *float64 {
 	switch {
 	case s.Defaults.Has("strength"):
-		return s.Defaults.Number("strength")
-	case !s.makesClips:
-		return 0.75
-	case kind == pictureKind:
-		return 0.25
+		return new(s.Defaults.Number("strength"))
+	case s.spec.Has(models.RoleInit):
+		return new(0.75)
+	case !s.spec.Has(models.RoleFirstFrame):
+		return nil
+	case kind == imageKind: // at full strength, a video's only frame would come back unchanged
+		return new(0.25)
 	}
-	return 1
+	return new(1.0)
 }

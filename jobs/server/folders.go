@@ -25,7 +25,7 @@ func weightsIn(folder string) (names []string) {
 
 func stem(name string) string { return strings.TrimSuffix(name, path.Ext(name)) }
 
-// choose gives the path of a listed file. The client's text is only compared, and never becomes part of a path.
+// choose returns the path of a listed file. The client's text is only compared, and never becomes part of a path.
 func choose(folder string, names []string, param, wanted string) (string, error) {
 	wanted = strings.ReplaceAll(strings.TrimSpace(wanted), `\`, "/")
 	matches := slices.DeleteFunc(slices.Clone(names), func(name string) bool {

@@ -15,13 +15,13 @@ import (
 const (
 	headerTimeout = 10 * time.Second
 	bodyTimeout   = 2 * time.Minute
-	writeTimeout  = 30 * time.Second // for each piece of an answer
+	writeTimeout  = 30 * time.Second // for each write of a response
 
 	contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' blob:; media-src blob:; " +
 		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
 
-// Address is where a server with that API key may listen. The port 0 is any free one.
+// Address parses where to listen, and refuses a public address without an API key. Port 0 means any free one.
 func Address(ip string, port int, key string) (netip.AddrPort, error) {
 	address, err := parseHost(ip)
 	switch {
@@ -37,16 +37,17 @@ func Address(ip string, port int, key string) (netip.AddrPort, error) {
 	return netip.AddrPortFrom(address, uint16(port)), nil
 }
 
-// parseHost asks no name server.
+// parseHost accepts an IP address or "localhost". It makes no DNS query.
 func parseHost(host string) (netip.Addr, error) {
-	if host = strings.Trim(host, " []"); strings.EqualFold(host, "localhost") {
+	host = strings.Trim(host, " []")
+	if strings.EqualFold(host, "localhost") {
 		host = "127.0.0.1"
 	}
 	address, err := netip.ParseAddr(host)
 	return address.Unmap(), err
 }
 
-// knowsHost refuses other names because a stranger's page can make its own name lead here (DNS rebinding).
+// knowsHost accepts IP addresses and the listed names. Any other Host header may come from DNS rebinding.
 func knowsHost(header string, loopback bool, names []string) bool {
 	hostOf := func(text string) string { return strings.ToLower((&url.URL{Host: strings.TrimSpace(text)}).Hostname()) }
 	host := hostOf(header)
@@ -56,14 +57,15 @@ func knowsHost(header string, loopback bool, names []string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return hostOf(name) == host })
 }
 
-// guard lets only the server's own page, and programs that are no browser, through to the routes.
+// guard lets only the server's own page, and clients that are not browsers, through to the routes.
 func (s *server) guard(routes http.Handler, loopback bool) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Security-Policy", contentPolicy)
 		w.Header().Set("Cross-Origin-Resource-Policy", "same-origin")
-		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("X-Content-Type-Config", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
-		r.Body, w = http.MaxBytesReader(w, r.Body, maxBodyBytes), timedWriter{w}
+		r.Body = http.MaxBytesReader(w, r.Body, maxBodyBytes)
+		w = timedWriter{w}
 		_, origin, _ := strings.Cut(r.Header.Get("Origin"), "://")
 		switch {
 		case !knowsHost(r.Host, loopback, s.Hosts):
@@ -78,18 +80,20 @@ func (s *server) guard(routes http.Handler, loopback bool) http.Handler {
 
 func (s *server) checkKey(r *http.Request) error {
 	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	given, wanted := sha256.Sum256([]byte(strings.TrimSpace(key))), sha256.Sum256([]byte(s.Key)) // which hides the length too
-	if s.Key != "" && (subtle.ConstantTimeCompare(given[:], wanted[:]) != 1 || !strings.EqualFold(scheme, "Bearer")) {
+	// Comparing hashes also hides the length of the key.
+	sent := sha256.Sum256([]byte(strings.TrimSpace(key)))
+	wanted := sha256.Sum256([]byte(s.Key))
+	if s.Key != "" && (subtle.ConstantTimeCompare(sent[:], wanted[:]) != 1 || !strings.EqualFold(scheme, "Bearer")) {
 		return refuse(http.StatusUnauthorized, "the API key is missing or wrong; send it as Authorization: Bearer KEY")
 	}
 	return nil
 }
 
-// timedWriter drops a client that stops reading. One deadline for the whole answer would also cut off long jobs.
+// timedWriter drops a client that stops reading. One deadline for the whole response would also cut off long jobs.
 type timedWriter struct{ http.ResponseWriter }
 
 func (w timedWriter) renew() {
-	_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(writeTimeout)) // or the write fails
+	_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(writeTimeout)) // if this fails, so does the write
 }
 
 func (w timedWriter) WriteHeader(status int) {

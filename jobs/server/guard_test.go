@@ -32,7 +32,7 @@ func TestOnlyLoopbackNeedsNoKey(t *testing.T) {
 }
 
 func TestForeignHostsOriginsAndKeysAreRefused(t *testing.T) {
-	c := start(t, func(o *Options) { o.Key, o.Hosts = "secret", []string{"Reel.example"} })
+	c := start(t, func(o *Config) { o.Key, o.Hosts = "secret", []string{"Reel.example"} })
 	for _, host := range []string{"localhost", "LOCALHOST:80", "[::1]:1234", "reel.example:443"} {
 		c.want(http.StatusOK, "GET /v1/models", "", "Host", host, "Origin", "https://"+host)
 	}

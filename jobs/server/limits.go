@@ -9,7 +9,7 @@ import (
 	"github.com/reel/reel/pipeline"
 )
 
-// resultSize is exact for a resolved clip. A picture's second stage may round it up by a few pixels.
+// resultSize is exact for a resolved video. An image's hires stage may round it up by a few pixels.
 func resultSize(r *pipeline.Request) image.Point {
 	scale := 1.0
 	if r.Hires != nil {
@@ -20,11 +20,12 @@ func resultSize(r *pipeline.Request) image.Point {
 }
 
 func (l Limits) check(r *pipeline.Request, count int) error {
-	steps := r.Steps // which Resolve sets from Sigmas
+	steps := r.Steps // Resolve sets it from Sigmas
 	if h := r.Hires; h != nil {
 		steps = max(steps, h.Steps, len(h.Sigmas)-1)
 	}
-	switch size := resultSize(r); {
+	size := resultSize(r)
+	switch {
 	case size.X*size.Y > l.Pixels:
 		return jobs.Refusef("the size %dx%d is over the server's limit of %d pixels (--max-pixels)", size.X, size.Y, l.Pixels)
 	case r.Frames > l.Frames:
@@ -32,7 +33,7 @@ func (l Limits) check(r *pipeline.Request, count int) error {
 	case steps > l.Steps:
 		return jobs.Refusef("%d steps are over the server's limit of %d (--max-steps)", steps, l.Steps)
 	case count < 1 || count > l.Count:
-		return jobs.Refusef("%d pictures are asked for; the server makes 1 to %d in a job (--max-count)", count, l.Count)
+		return jobs.Refusef("%d images are asked for; the server makes 1 to %d in a job (--max-count)", count, l.Count)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,9 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/reel/reel/internal/options"
+	"github.com/reel/reel/internal/suggest"
 )
 
 const (
@@ -22,7 +26,7 @@ const (
 	maxNameBytes = 100
 )
 
-// params is a request's body, in the same form whether that was JSON or multipart. Names are paths such as
+// params is a request's body, flattened the same way from JSON and from multipart. Names are paths such as
 // "hires.scale" or "lora.0.path", and nulls are left out. A route takes out what it knows, and refuses the rest.
 type params map[string]param
 
@@ -31,12 +35,15 @@ type param struct {
 	isFile bool
 }
 
-// parseParams takes all but multipart for JSON, since curl calls that a form unless it is told otherwise.
+// parseParams reads anything but multipart as JSON, since curl labels JSON as a form by default.
 func parseParams(contentType string, body []byte) (params, error) {
-	p, format := params{}, "a JSON object"
+	p := params{}
+	format := "a JSON object"
 	var err error
-	if kind, options, _ := mime.ParseMediaType(contentType); kind == "multipart/form-data" {
-		format, err = kind, p.addParts(multipart.NewReader(bytes.NewReader(body), options["boundary"]))
+	kind, attributes, _ := mime.ParseMediaType(contentType)
+	if kind == "multipart/form-data" {
+		format = kind
+		err = p.addParts(multipart.NewReader(bytes.NewReader(body), attributes["boundary"]))
 	} else {
 		err = p.addObject(bytes.TrimPrefix(body, []byte("\ufeff")))
 	}
@@ -99,7 +106,8 @@ func (p params) addParts(parts *multipart.Reader) error {
 		part, err := parts.NextPart()
 		if err == io.EOF { //nolint:errorlint // a body that is cut off wraps it
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		data, err := io.ReadAll(part)
@@ -115,17 +123,17 @@ func (p params) addParts(parts *multipart.Reader) error {
 }
 
 func (p params) has(name string) bool {
-	_, given := p[name]
-	return given
+	_, ok := p[name]
+	return ok
 }
 
-func (p params) take(name string) (text string, given bool) {
-	value, given := p[name]
+func (p params) take(name string) (text string, ok bool) {
+	value, ok := p[name]
 	delete(p, name)
-	return value.text, given
+	return value.text, ok
 }
 
-// word takes a value that is chosen from a list, or "".
+// word takes a keyword in lower case, or returns "".
 func (p params) word(name string) string {
 	text, _ := p.take(name)
 	return strings.ToLower(strings.TrimSpace(text))
@@ -134,22 +142,22 @@ func (p params) word(name string) string {
 // list takes the elements of an array.
 func (p params) list(name string) (texts []string) {
 	for {
-		text, given := p.take(fmt.Sprintf("%s.%d", name, len(texts)))
-		if !given {
+		text, ok := p.take(fmt.Sprintf("%s.%d", name, len(texts)))
+		if !ok {
 			return texts
 		}
 		texts = append(texts, text)
 	}
 }
 
-// ignore takes out values, and all that is inside them.
+// ignore removes parameters, with all that is nested in them.
 func (p params) ignore(names ...string) {
 	maps.DeleteFunc(p, func(name string, _ param) bool {
 		return slices.ContainsFunc(names, func(outer string) bool { return strings.HasPrefix(name+".", outer+".") })
 	})
 }
 
-// ignoreIf takes out a value that is one of those which ask for nothing.
+// ignoreIf removes a parameter that has one of the values which ask for nothing.
 func (p params) ignoreIf(name string, neutral ...string) {
 	text := strings.ToLower(strings.TrimSpace(p[name].text))
 	if number, err := strconv.ParseFloat(text, 64); err == nil {
@@ -160,8 +168,8 @@ func (p params) ignoreIf(name string, neutral ...string) {
 	}
 }
 
-// picture takes a file, base64 or a data URL. It gives nil if there is none.
-func (p params) picture(name string) ([]byte, error) {
+// image takes a file, base64 or a data URL. It returns nil if there is none.
+func (p params) image(name string) ([]byte, error) {
 	isFile := p[name].isFile
 	text, _ := p.take(name)
 	if isFile {
@@ -175,15 +183,34 @@ func (p params) picture(name string) ([]byte, error) {
 	}
 	data, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimSpace(text), "="))
 	if err != nil {
-		return nil, badParam(name, "is neither base64 nor a data URL; send the picture itself, since reel opens no URL or path")
+		return nil, badParam(name, "is neither base64 nor a data URL; send the image itself, since reel opens no URL or path")
 	}
 	return data, nil
 }
 
-func (p params) refuseRest() error {
+// refuseRest refuses the first parameter that no route has taken. With hints, it suggests an option's name.
+func (p params) refuseRest(hints bool) error {
 	if len(p) == 0 {
 		return nil
 	}
 	name := slices.Min(slices.Collect(maps.Keys(p)))
-	return badParam(name, "is %.40q, which reel does not take on this route; leave it out", p[name].text)
+	hint := ""
+	if hints {
+		hint = hintFor(name)
+	}
+	return badParam(name, "is %.40q, which reel does not take on this route%s; leave it out", p[name].text, hint)
+}
+
+// hintFor suggests the option that an unknown parameter may stand for, among those that clients can set.
+func hintFor(name string) string {
+	if _, known := options.Lookup(name); known {
+		return ""
+	}
+	var names []string
+	for _, o := range options.All() {
+		if o.Supported() && isOpenToClients(o) {
+			names = append(names, o.Name)
+		}
+	}
+	return suggest.Hint(cmp.Or(options.Meant(name), strings.ReplaceAll(name, "_", "-")), names)
 }

@@ -50,7 +50,7 @@ func FuzzParams(f *testing.F) {
 			t.Fatal(len(p), err)
 		}
 		for name := range p {
-			if _, _ = p.picture(name); p.has(name) || len(name) > maxNameBytes {
+			if _, _ = p.image(name); p.has(name) || len(name) > maxNameBytes {
 				t.Fatal(name)
 			}
 		}

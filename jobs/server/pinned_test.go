@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-// Clients depend on these routes. Each status is the route's answer to an empty body or an unknown ID.
+// Clients depend on these routes. Each status is the route's response to an empty body or an unknown ID.
 func TestRoutesArePinned(t *testing.T) {
 	c := start(t, nil)
 	for route, status := range map[string]int{
@@ -34,13 +34,13 @@ func TestRoutesArePinned(t *testing.T) {
 		"GET /sdcpp/v1/jobs/x/preview": http.StatusNotFound,
 		"GET /sdcpp/v1/jobs/x/result":  http.StatusNotFound,
 	} {
-		if answer := c.want(status, route, ""); isUnknownRoute(answer) {
+		if response := c.want(status, route, ""); isUnknownRoute(response) {
 			t.Errorf("%s is gone", route)
 		}
 	}
 	for _, route := range []string{"GET /v1/x", "PUT /sdcpp/v1/jobs", "POST /sdapi/v1/txt2img"} {
-		if answer := c.want(http.StatusNotFound, route, ""); !isUnknownRoute(answer) {
-			t.Errorf("%s answers %s", route, answer.body)
+		if response := c.want(http.StatusNotFound, route, ""); !isUnknownRoute(response) {
+			t.Errorf("%s responds with %s", route, response.body)
 		}
 	}
 }

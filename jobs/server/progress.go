@@ -20,17 +20,18 @@ func (p *progress) advance(report pipeline.Progress, count int, hires bool) {
 	} else if report.Fraction < p.fraction {
 		p.finished++
 	}
-	p.Stage, p.fraction = report.Stage, report.Fraction
+	p.Stage = report.Stage
+	p.fraction = report.Fraction
 	if report.Steps > 0 {
 		p.Step, p.Steps = report.Step, report.Steps
 	}
-	sampled := 85.0
+	sampled := 85.0 // the percentage at which the first sampling stage ends
 	if hires {
 		sampled = 45
 	}
 	span := map[pipeline.Stage][2]float64{
 		pipeline.StageDenoise: {5, sampled}, pipeline.StageRefine: {sampled, 85}, pipeline.StageVideo: {85, 99},
 	}[p.Stage]
-	share := min((float64(p.finished)+p.fraction)/float64(count), 1)
-	p.Percent = max(p.Percent, int(span[0]+share*(span[1]-span[0])))
+	fraction := min((float64(p.finished)+p.fraction)/float64(count), 1)
+	p.Percent = max(p.Percent, int(span[0]+fraction*(span[1]-span[0])))
 }

@@ -14,53 +14,22 @@ import (
 	"time"
 )
 
-// The states of a job, by sd-server's names.
-const (
-	queued     = "queued"
-	generating = "generating"
-	completed  = "completed"
-	failed     = "failed"
-	cancelled  = "cancelled"
-)
-
-// job is an order that has been checked. The queue hands out copies.
-type job struct {
-	order
-	id     string
-	number int // counts up from 1
-
-	status                  string
-	position                int // among the queued, from 1
-	created, started, ended time.Time
-	progress                progress
-	files                   []string // the results
-	warning                 *string  // about them
-	stored                  []string // the names of all its files, once its folder is in the store
-	err                     error
-
-	stop   context.CancelFunc // while it is being worked on
-	done   chan struct{}      // is closed when it ends
-	expiry *time.Timer
-}
-
-func (j *job) pending() bool { return j.status == queued || j.status == generating }
-
 const (
 	idPrefix = "job_"
-	// maxEmpty is how many failed and cancelled jobs are remembered. They have no files, and a restart forgets them.
+	// maxEmpty is how many failed and canceled jobs are remembered. They have no files, and a restart forgets them.
 	maxEmpty = 100
 )
 
 // queue runs jobs one at a time, and lists those that have ended.
 type queue struct {
 	limits Limits
-	prefix string // of this run's ids
+	prefix string // of this run's IDs
 	wake   chan struct{}
 
 	mu      sync.Mutex
 	jobs    []*job         // oldest first
 	issued  int            // the last number
-	earlier map[string]int // the numbers of the jobs of earlier runs, by id
+	earlier map[string]int // the numbers of the jobs of earlier runs, by ID
 }
 
 func newQueue(limits Limits) *queue {
@@ -73,21 +42,27 @@ func (q *queue) restore(stored []job) {
 	defer q.mu.Unlock()
 	for _, j := range stored {
 		q.issued++
-		j.number, q.earlier[j.id] = q.issued, q.issued
+		j.number = q.issued
+		q.earlier[j.id] = q.issued
 		q.jobs = append(q.jobs, &j)
 		q.scheduleExpiry(&j)
 	}
 	q.trim()
 }
 
-func (q *queue) add(o order) (job, error) {
+func (q *queue) add(checked job) (job, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if len(q.where((*job).pending)) >= q.limits.Queue {
 		return job{}, refuse(http.StatusTooManyRequests, "the queue is full, with %d jobs; try again later", q.limits.Queue)
 	}
 	q.issued++
-	j := &job{order: o, id: fmt.Sprint(q.prefix, q.issued), number: q.issued, status: queued, created: time.Now(), done: make(chan struct{})}
+	j := &checked
+	j.id = fmt.Sprint(q.prefix, q.issued)
+	j.number = q.issued
+	j.status = queued
+	j.created = time.Now()
+	j.done = make(chan struct{})
 	q.jobs = append(q.jobs, j)
 	select {
 	case q.wake <- struct{}{}:
@@ -123,7 +98,7 @@ func (q *queue) list() (all []job) {
 	return all
 }
 
-// numberOf also knows the ids of jobs that are gone.
+// numberOf also knows the IDs of jobs that are gone.
 func (q *queue) numberOf(id string) (number int, known bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -135,8 +110,8 @@ func (q *queue) numberOf(id string) (number int, known bool) {
 	return number, ours && number > len(q.earlier) && number <= q.issued
 }
 
-// with gives a job as it is after a change, which is made under the lock.
-func (q *queue) with(id string, change func(*job)) (job, error) {
+// update changes a job under the lock, and returns a copy of the result.
+func (q *queue) update(id string, change func(*job)) (job, error) {
 	if _, known := q.numberOf(id); !known {
 		return job{}, refuse(http.StatusNotFound, "there is no such job")
 	}
@@ -153,17 +128,17 @@ func (q *queue) with(id string, change func(*job)) (job, error) {
 
 var errGone = refuse(http.StatusGone, "the job has expired or was deleted")
 
-func (q *queue) get(id string) (job, error) { return q.with(id, func(*job) {}) }
+func (q *queue) get(id string) (job, error) { return q.update(id, func(*job) {}) }
 
 // cancel leaves a job that has ended as it is.
 func (q *queue) cancel(id string) (job, error) {
-	return q.with(id, func(j *job) { q.end(j, cancelled) })
+	return q.update(id, func(j *job) { q.end(j, canceled) })
 }
 
 func (q *queue) remove(id string) (job, error) {
 	var failure error
-	j, err := q.with(id, func(j *job) {
-		q.end(j, cancelled)
+	j, err := q.update(id, func(j *job) {
+		q.end(j, canceled)
 		failure = q.forget(j)
 	})
 	return j, cmp.Or(err, failure)
@@ -171,10 +146,10 @@ func (q *queue) remove(id string) (job, error) {
 
 // withdraw removes a job unless it has ended.
 func (q *queue) withdraw(id string) {
-	_, _ = q.with(id, func(j *job) { // or it is gone already
+	_, _ = q.update(id, func(j *job) { // it may be gone already
 		if j.pending() {
-			q.end(j, cancelled)
-			_ = q.forget(j) // which fails only for a stored job
+			q.end(j, canceled)
+			_ = q.forget(j) // this fails only for a stored job
 		}
 	})
 }
@@ -190,7 +165,7 @@ func (q *queue) end(j *job, status string) {
 	q.scheduleExpiry(j)
 	close(j.done)
 	if j.stored == nil {
-		_ = j.discard() // which fails only for a stored job
+		_ = j.discard() // this fails only for a stored job
 	}
 	q.trim()
 }
@@ -206,7 +181,7 @@ func (q *queue) trim() {
 	keepNewest := func(count int, all []*job) {
 		slices.SortStableFunc(all, func(a, b *job) int { return a.ended.Compare(b.ended) })
 		for _, j := range all[:max(len(all)-count, 0)] {
-			_ = q.forget(j) // or it stays listed
+			_ = q.forget(j) // if this fails, it stays listed
 		}
 	}
 	keepNewest(maxEmpty, q.where(func(j *job) bool { return !j.pending() && j.stored == nil }))
@@ -226,7 +201,7 @@ func (q *queue) forget(j *job) error {
 	return nil
 }
 
-// discard removes the job's files, or stops the work on it, which then does that.
+// discard removes the job's files. A running job is stopped instead, and finish removes them.
 func (j *job) discard() error {
 	switch {
 	case j.stop != nil:
@@ -234,16 +209,17 @@ func (j *job) discard() error {
 	case j.stored != nil:
 		return removeStored(j)
 	default:
-		_ = os.RemoveAll(j.folder) // what is left goes when the server ends
+		_ = os.RemoveAll(j.folder) // what is left is removed when the server ends
 	}
 	return nil
 }
 
-// work runs the jobs until the context ends. run gives a job as it has ended.
+// work runs the jobs until the context ends. run returns a job as it has ended.
 func (q *queue) work(ctx context.Context, run func(context.Context, job) job) {
 	for ctx.Err() == nil {
 		running, stop := context.WithCancel(ctx)
-		if j, started := q.start(stop); j != nil {
+		j, started := q.start(stop)
+		if j != nil {
 			q.finish(j, run(running, started))
 		} else {
 			select {
@@ -260,7 +236,9 @@ func (q *queue) start(stop context.CancelFunc) (*job, job) {
 	defer q.mu.Unlock()
 	for _, j := range q.jobs {
 		if j.status == queued {
-			j.status, j.started, j.stop = generating, time.Now(), stop
+			j.status = generating
+			j.started = time.Now()
+			j.stop = stop
 			return j, *j
 		}
 	}
@@ -271,14 +249,20 @@ func (q *queue) finish(j *job, ended job) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	j.stop = nil
-	if j.status == cancelled {
+	if j.status == canceled {
 		ended.stop = nil
-		_ = ended.discard() // or it is listed after a restart
+		_ = ended.discard() // if this fails, it is listed after a restart
 		return
 	}
-	j.folder, j.stored, j.size, j.warning, j.err, j.ended = ended.folder, ended.stored, ended.size, ended.warning, ended.err, ended.ended
+	j.folder = ended.folder
+	j.stored = ended.stored
+	j.size = ended.size
+	j.warning = ended.warning
+	j.err = ended.err
+	j.ended = ended.ended
 	if ended.status == completed {
-		j.files, j.progress.Percent = ended.files, 100
+		j.files = ended.files
+		j.progress.Percent = 100
 	}
 	q.end(j, ended.status)
 }

@@ -17,7 +17,7 @@ func TestResultsAreKeptInNumberAndTime(t *testing.T) {
 		q := newQueue(Limits{Queue: 3, Keep: 2, KeepFor: time.Hour})
 		var all []job
 		for range 3 {
-			all = append(all, testenv.Must(q.add(order{folder: t.TempDir()}))(t))
+			all = append(all, testenv.Must(q.add(job{folder: t.TempDir()}))(t))
 		}
 		go q.work(t.Context(), func(_ context.Context, j job) job {
 			time.Sleep(10 * time.Minute)
@@ -37,7 +37,7 @@ func TestResultsAreKeptInNumberAndTime(t *testing.T) {
 	})
 }
 
-func TestCancellingStopsTheWork(t *testing.T) {
+func TestCancelingStopsTheWork(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(Limits{Queue: 2, Keep: 2, KeepFor: time.Hour})
 		go q.work(t.Context(), func(ctx context.Context, j job) job {
@@ -46,7 +46,7 @@ func TestCancellingStopsTheWork(t *testing.T) {
 			return j
 		})
 		for _, end := range []func(string) (job, error){q.cancel, q.remove, q.cancel} {
-			id := testenv.Must(q.add(order{folder: t.TempDir()}))(t).id
+			id := testenv.Must(q.add(job{folder: t.TempDir()}))(t).id
 			synctest.Wait()
 			if j := testenv.Must(q.get(id))(t); j.status != generating {
 				t.Fatalf("job %d is %s", j.number, j.status)
@@ -66,7 +66,8 @@ func TestProgressCountsAllResultsOfAJob(t *testing.T) {
 		{pipeline.StageText, 1, 0}, {pipeline.StageDenoise, 0.5, 25}, {pipeline.StageDenoise, 1, 45}, {pipeline.StageDenoise, 0, 45},
 		{pipeline.StageDenoise, 1, 85}, {pipeline.StageAudio, 0, 85}, {pipeline.StageVideo, 1, 92},
 	} {
-		if p.advance(pipeline.Progress{Stage: c.stage, Fraction: c.fraction}, 2, false); p.Percent != c.percent {
+		p.advance(pipeline.Progress{Stage: c.stage, Fraction: c.fraction}, 2, false)
+		if p.Percent != c.percent {
 			t.Errorf("%v: %d", c, p.Percent)
 		}
 	}

@@ -21,7 +21,7 @@ const (
 	recordVersion = 1
 )
 
-// record is a stored job. Its id is the name of its folder, and all of its settings are in its results.
+// record is a stored job. Its ID is the name of its folder, and all of its settings are in its results.
 type record struct {
 	Version int     `json:"version"`
 	Kind    string  `json:"kind"`
@@ -44,13 +44,13 @@ type record struct {
 	Ended   time.Time `json:"ended"`
 
 	Results []string `json:"results"`
-	Files   []string `json:"files"` // all that the server wrote: results, small images, uploads and latents
+	Files   []string `json:"files"` // all that the server wrote: results, thumbnails, uploads and latents
 }
 
 func writeRecord(j job) error {
 	r := record{
 		Version: recordVersion, Kind: j.kind, Status: j.status, Warning: j.warning,
-		Model: j.model, Preset: j.preset, Prompt: j.fields.Text("prompt"), Seed: j.fields.Int("seed"), Format: j.format,
+		Model: j.model, Preset: j.preset, Prompt: j.options.Text("prompt"), Seed: j.options.Int("seed"), Format: j.format,
 		Width: j.size.X, Height: j.size.Y, Frames: j.frames, FPS: j.fps,
 		Created: j.created.UTC(), Started: j.started.UTC(), Ended: j.ended.UTC(), Results: []string{},
 	}
@@ -90,10 +90,8 @@ func readRecord(folder string) (job, error) {
 		return job{}, err
 	}
 	j := job{
-		order: order{
-			kind: r.Kind, format: r.Format, fields: jobs.Job{"prompt": {r.Prompt}, "seed": {fmt.Sprint(r.Seed)}}, folder: folder,
-			model: r.Model, preset: r.Preset, size: image.Pt(r.Width, r.Height), frames: r.Frames, fps: r.FPS,
-		},
+		kind: r.Kind, format: r.Format, options: jobs.Job{"prompt": {r.Prompt}, "seed": {fmt.Sprint(r.Seed)}}, folder: folder,
+		model: r.Model, preset: r.Preset, size: image.Pt(r.Width, r.Height), frames: r.Frames, fps: r.FPS,
 		id: filepath.Base(folder), status: r.Status, warning: r.Warning, stored: r.Files,
 		created: r.Created, started: r.Started, ended: r.Ended,
 	}
@@ -116,12 +114,11 @@ func parseRecord(data []byte) (r record, err error) {
 	}
 	isNoName := func(name string) bool { return !filepath.IsLocal(name) || filepath.Base(name) != name || name == "." }
 	isNoResult := func(name string) bool { return filepath.Ext(name) != "."+r.Format || !slices.Contains(r.Files, name) }
-	switch {
-	case err != nil, r.Version < 1, !slices.Contains(formats[r.Kind], r.Format), r.FPS <= 0:
-	case r.Status != failed && (r.Status != completed || len(r.Results) == 0):
-	case len(r.Files) == 0, slices.ContainsFunc(r.Files, isNoName), slices.ContainsFunc(r.Results, isNoResult):
-	default:
-		return r, nil
+	validHeader := err == nil && r.Version >= 1 && slices.Contains(formats[r.Kind], r.Format) && r.FPS > 0
+	validStatus := r.Status == failed || r.Status == completed && len(r.Results) > 0
+	validFiles := len(r.Files) > 0 && !slices.ContainsFunc(r.Files, isNoName) && !slices.ContainsFunc(r.Results, isNoResult)
+	if !validHeader || !validStatus || !validFiles {
+		return r, fmt.Errorf("its %s is damaged", recordFile)
 	}
-	return r, fmt.Errorf("its %s is damaged", recordFile)
+	return r, nil
 }

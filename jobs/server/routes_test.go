@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/reel/reel/internal/testenv"
+	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/weights"
 )
 
@@ -24,7 +25,7 @@ const endless = `{"prompt": "a ball", "width": 256, "height": 256, "sample_param
 
 func TestNativeJobsAndTheirDefaults(t *testing.T) {
 	t.Setenv("PATH", "")
-	c := start(t, func(o *Options) { // without settings, which tell a default from the same value asked for
+	c := start(t, func(o *Config) { // without settings, which tell a default from the same value asked for
 		o.Defaults["hires-steps"], o.Defaults["disable-image-metadata"] = []string{"2"}, []string{"true"}
 	})
 	capabilities := c.want(http.StatusOK, "GET /sdcpp/v1/capabilities", "")
@@ -36,7 +37,7 @@ func TestNativeJobsAndTheirDefaults(t *testing.T) {
 	if err := json.Unmarshal(capabilities.body, &stated); err != nil {
 		t.Fatal(err)
 	}
-	for kind, file := range map[string]string{pictureKind: "result.images.0.b64_json", clipKind: "result.b64_json"} {
+	for kind, file := range map[string]string{imageKind: "result.images.0.b64_json", videoKind: "result.b64_json"} {
 		plain := c.finish(kind, `{"prompt": ""}`)
 		c.check(plain, "kind", kind, "status", completed, "error", "<nil>", "queue_position", "0", "progress.percent", "100", "seed", "42")
 		c.check(c.finish(kind, string(stated.Defaults[kind])), file, plain.at(file))
@@ -44,19 +45,19 @@ func TestNativeJobsAndTheirDefaults(t *testing.T) {
 			t.Errorf("%s: the file differs from its base64", kind)
 		}
 	}
-	pair := c.finish(pictureKind, `{"prompt": "a", "seed": 6, "batch_count": 2, "output_format": "JPG"}`)
-	single := c.finish(pictureKind, `{"prompt": "a", "seed": 7, "output_format": "jpeg"}`)
+	pair := c.finish(imageKind, `{"prompt": "a", "seed": 6, "batch_count": 2, "output_format": "JPG"}`)
+	single := c.finish(imageKind, `{"prompt": "a", "seed": 7, "output_format": "jpeg"}`)
 	c.check(pair, "result.output_format", "jpeg", "result.images.1.index", "1", "result.images.1.b64_json", single.at("result.images.0.b64_json"))
 
-	clip := c.finish(clipKind, fmt.Sprintf(`{"prompt": "a", "video_frames": 20, "fps": 12, "output_format": "avi", "end_image": %q,
+	video := c.finish(videoKind, fmt.Sprintf(`{"prompt": "a", "video_frames": 20, "fps": 12, "output_format": "avi", "end_image": %q,
 		"control_frames": [], "vace_strength": 1.0, "high_noise_sample_params": {"sample_steps": -1}, "clip_skip": -1,
 		"sample_params": {"flow_shift": 0.0, "guidance": {"slg": {"layers": [7, 8], "scale": 0.0}}}}`, single.at("result.images.0.b64_json")))
-	c.check(clip, "result.mime_type", "video/x-msvideo", "result.fps", "12", "result.frame_count", "17")
-	c.check(c.want(http.StatusOK, "GET /sdcpp/v1/jobs", ""), "jobs.0.id", clip.at("id"), "jobs.0.result", "<nil>")
+	c.check(video, "result.mime_type", "video/x-msvideo", "result.fps", "12", "result.frame_count", "17")
+	c.check(c.want(http.StatusOK, "GET /sdcpp/v1/jobs", ""), "jobs.0.id", video.at("id"), "jobs.0.result", "<nil>")
 	c.want(http.StatusBadRequest, "POST /sdcpp/v1/vid_gen", `{"prompt": "a", "output_format": "webm"}`)
 }
 
-func TestAClipThatLosesItsSoundIsKept(t *testing.T) {
+func TestAVideoThatLosesItsAudioIsKept(t *testing.T) {
 	const demo = "../../assets/demo"
 	set, file := testenv.Must(weights.Open(demo+"/audio_vae.safetensors"))(t), testenv.Must(os.ReadFile(demo+"/audio_vae.safetensors"))(t)
 	copy(file[bytes.Index(file, set.Tensors["vocoder.vocoder.conv_pre.bias"].Data):], "\xff\xff\xff\xff") // a NaN of any width
@@ -64,12 +65,12 @@ func TestAClipThatLosesItsSoundIsKept(t *testing.T) {
 	if err := errors.Join(set.Close(), os.WriteFile(damaged, file, 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	c := start(t, func(o *Options) { o.Defaults["model"], o.Defaults["audio-vae"] = []string{demo}, []string{damaged} })
-	c.check(c.finish(clipKind, `{"prompt": "a", "output_format": "avi"}`),
-		"status", completed, "result.frame_count", "9", "warning", "the sound was not finite, so the clip has none")
+	c := start(t, func(o *Config) { o.Defaults["model"], o.Defaults["audio-vae"] = []string{demo}, []string{damaged} })
+	c.check(c.finish(videoKind, `{"prompt": "a", "output_format": "avi"}`),
+		"status", completed, "result.frame_count", "9", "warning", jobs.ErrAudioLost.Error())
 }
 
-func TestRunningAndWaitingJobsAreCancelled(t *testing.T) {
+func TestRunningAndWaitingJobsAreCanceled(t *testing.T) {
 	c := start(t, nil)
 	var paths []string
 	for range 3 {
@@ -78,15 +79,15 @@ func TestRunningAndWaitingJobsAreCancelled(t *testing.T) {
 	c.want(http.StatusTooManyRequests, "POST /sdcpp/v1/vid_gen", endless)
 	running := c.until("GET "+paths[0], func(r reply) bool { return r.at("progress.step") != "0" && r.at("progress.previews") != "0" })
 	c.check(running, "status", generating, "progress.stage", "denoise", "progress.steps", "1000")
-	if size := c.picture(c.want(http.StatusOK, "GET "+paths[0]+"/preview", "").body).Bounds().Size(); size != image.Pt(256, 256) {
+	if size := c.image(c.want(http.StatusOK, "GET "+paths[0]+"/preview", "").body).Bounds().Size(); size != image.Pt(256, 256) {
 		t.Errorf("the preview has %v", size)
 	}
 	c.want(http.StatusConflict, "GET "+paths[0]+"/result", "")
 	c.check(c.want(http.StatusOK, "GET "+paths[2], ""), "status", queued, "queue_position", "2", "started", "<nil>")
 	for _, i := range []int{1, 2, 0, 0} {
-		c.check(c.want(http.StatusOK, "POST "+paths[i]+"/cancel", ""), "status", cancelled, "error.code", "cancelled")
+		c.check(c.want(http.StatusOK, "POST "+paths[i]+"/cancel", ""), "status", canceled, "error.code", "cancelled")
 	}
-	next := c.finish(pictureKind, `{"prompt": "a"}`)
+	next := c.finish(imageKind, `{"prompt": "a"}`)
 	c.check(c.want(http.StatusOK, "POST /sdcpp/v1/jobs/"+next.at("id")+"/cancel", ""), "status", completed)
 	if folders := c.jobFolders(); len(folders) != 1 {
 		t.Errorf("the folders are %v", folders)
@@ -117,7 +118,8 @@ func TestHangingUpOrStoppingEndsAWaitingRequest(t *testing.T) {
 	c.want(http.StatusGone, "GET /sdcpp/v1/jobs/"+id, "")
 
 	_, status = ask(t.Context())
-	if c.stop(); <-status != http.StatusServiceUnavailable {
+	c.stop()
+	if <-status != http.StatusServiceUnavailable {
 		t.Error("the client was not told that the server stops")
 	}
 }
@@ -128,16 +130,16 @@ func TestVideos(t *testing.T) {
 	ask := func() string {
 		return string(c.decoded(c.want(http.StatusOK, "POST /v1/images/generations", `{"prompt": "a"}`), "data.0.b64_json"))
 	}
-	picture := ask()
-	if picture == ask() {
+	first := ask()
+	if first == ask() {
 		t.Error("the seed is not random")
 	}
 	form := formPart("prompt", "", "a <b>") + formPart("seconds", "", "2") + formPart("fps", "", "8") + formPart("seed", "", "1")
 	ids := []string{
 		c.want(http.StatusOK, "POST /v1/videos", form+formEnd, "Content-Type", formType).at("id"),
-		c.want(http.StatusOK, "POST /v1/videos", form+formPart("input_reference", "../a.png", picture)+formEnd, "Content-Type", formType).at("id"),
+		c.want(http.StatusOK, "POST /v1/videos", form+formPart("input_reference", "../a.png", first)+formEnd, "Content-Type", formType).at("id"),
 		c.want(http.StatusOK, "POST /v1/videos", fmt.Sprintf(`{"prompt": "a <b>", "seconds": 2, "fps": 8, "seed": 1, "size": "60 X 32",
-			"input_reference": {"image_url": "data:image/png;base64,%s"}}`, base64.StdEncoding.EncodeToString([]byte(picture)))).at("id"),
+			"input_reference": {"image_url": "data:image/png;base64,%s"}}`, base64.StdEncoding.EncodeToString([]byte(first)))).at("id"),
 	}
 	last := c.until("GET /v1/videos/"+ids[2], func(r reply) bool { return r.at("completed_at") != "<nil>" })
 	c.check(last, "object", "video", "status", "completed", "progress", "100", "seconds", "2", "size", "64x32", "prompt", "a <b>", "error", "<nil>")
@@ -145,10 +147,10 @@ func TestVideos(t *testing.T) {
 		return c.want(http.StatusOK, "GET /v1/videos/"+ids[i]+"/content"+query, "").body
 	}
 	if bytes.Equal(content(0, ""), content(1, "")) || !bytes.Equal(content(1, ""), content(2, "?variant=video")) {
-		t.Error("the picture must count, and the same in a form as in JSON")
+		t.Error("the image must count, and the same in a form as in JSON")
 	}
 	for variant, width := range map[string]int{"thumbnail": 64, "spritesheet": 8 * 64} {
-		if size := c.picture(content(0, "?variant="+variant)).Bounds().Size(); size != image.Pt(width, 32) {
+		if size := c.image(content(0, "?variant="+variant)).Bounds().Size(); size != image.Pt(width, 32) {
 			t.Errorf("the %s has %v", variant, size)
 		}
 	}
@@ -177,14 +179,14 @@ func TestBadJobsAreRefusedBeforeTheyAreQueued(t *testing.T) {
 		"/v1/images/generations": {
 			`"n": 3`: "--max-count", `"n": 0`: "is 0", `"n": -1`: "--max-count", `"n": 1.5`: "n is", `"size": "large"`: "size is",
 			`"size": "288x256"`: "--max-pixels", `"size": "250x260"`: "256x288", `"size": "32x32", "width": 64`: "width sets", `"video_frames": 9`: "video_frames",
-			`"stream": true`: "stream is", `"quality": "hd"`: "quality is", `"style": "vivid"`: "style is", `"response_format": "url"`: "response_format is",
+			`"stepz": 2`: "did you mean", `"stream": true`: "stream is", `"quality": "hd"`: "quality is", `"style": "vivid"`: "style is", `"response_format": "url"`: "response_format is",
 			`"output_format": "svg"`: "output_format is", `"output_compression": 50`: "output_compression is", `"svg": {"model": "a"}`: "svg.model is",
 			`"init-img": "a.png"`: "init-img is", `"prompt_file": "a.png"`: "prompt_file is", `"lora_model_dir": "."`: "lora_model_dir is",
 			`"output": "b.png"`: "output is", `"backend": "cpu"`: "backend is", `"disable_image_metadata": false`: "disable_image_metadata is",
 		},
 		"/v1/images/edits": {
 			`"n": 1`: "image is missing", `"images": [{"file_id": "a"}]`: "file_id is", `"image": [` + quoted(png) + "," + quoted(png) + "]": "several",
-			`"image": ` + quoted(png) + `, "mask": ` + quoted(png): "no transparent pixels",
+			`"image": ` + quoted(png) + `, "mask": ` + quoted(png): "mask is an input that this server's model does not take",
 		},
 		"/v1/videos": {
 			`"seconds": "8"`: "--max-frames", `"seconds": "NaN"`: "seconds is", `"steps": 1001`: "--max-steps", `"input_reference": {"file_id": "a"}`: "file_id is",
@@ -215,7 +217,8 @@ func TestBadJobsAreRefusedBeforeTheyAreQueued(t *testing.T) {
 		c.want(http.StatusBadRequest, "POST "+route, `{"prompt": "a <lora:a.png:1>"}`)
 		c.want(http.StatusBadRequest, "POST "+route, `{"prompt": "`+strings.Repeat("a", maxPromptLength+1)+`"}`)
 	}
-	if c.check(c.want(http.StatusOK, "GET /sdcpp/v1/jobs", ""), "jobs.1", "<nil>"); len(c.jobFolders()) != 1 { // the first image's
+	c.check(c.want(http.StatusOK, "GET /sdcpp/v1/jobs", ""), "jobs.1", "<nil>")
+	if len(c.jobFolders()) != 1 { // the first image's
 		t.Errorf("the folders are %v", c.jobFolders())
 	}
 }

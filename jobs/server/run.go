@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"image"
-	"net/http"
 	"path/filepath"
 	"time"
 
@@ -13,121 +12,118 @@ import (
 	"github.com/reel/reel/pipeline"
 )
 
-// run does a job and gives it as it has ended. If it has made something, that is in the store.
-func (s *server) run(ctx context.Context, j job) job {
-	err := s.store.checkRoom(j.mostBytes()) // again, since the jobs before it have taken some
+// process runs a job and returns it as it has ended. Whatever it has made is then in the store.
+func (s *server) process(ctx context.Context, j job) job {
+	run, err := s.prepare(ctx, &j)
 	if err == nil {
-		err = s.generate(ctx, &j)
+		err = s.generate(ctx, &j, run)
 	}
-	j.ended, j.status = time.Now(), completed
+	j.ended = time.Now()
+	j.status = completed
 	if err != nil {
-		j.status, j.err = failed, refusalOf(s.explain(err, j.folder))
+		j.status = failed
+		j.err = refusalOf(s.explain(err, &j))
 	}
-	withdrawn := ctx.Err() != nil && s.serving.Err() == nil
+	canceledByClient := ctx.Err() != nil && s.serving.Err() == nil
 	switch {
-	case withdrawn, ctx.Err() != nil && err != nil:
-		s.Log(j.id + " was cancelled")
+	case canceledByClient, ctx.Err() != nil && err != nil:
+		s.Log(j.id + " was canceled")
 	case err != nil:
 		s.Log(fmt.Sprintf("%s failed: %v", j.id, err))
 	default:
-		s.Log(fmt.Sprintf("%s took %.1f s, with the preset %s", j.id, j.ended.Sub(j.started).Seconds(), j.preset))
+		s.Log(fmt.Sprintf("%s took %.1f s, with the preset %s", j.id, run.Seconds["total"], j.preset))
 	}
-	if withdrawn || err != nil && !s.keepSampling(&j, err) {
+	if canceledByClient || run == nil {
+		return j
+	}
+	if err != nil && !s.keepSampling(&j, run) {
 		return j
 	}
 	stored, err := s.store.commit(j)
 	if err != nil {
 		s.Log(fmt.Sprintf("%s cannot be stored: %v", j.id, err))
-		j.status, j.err, j.files = failed, refusalOf(err), nil
+		j.status = failed
+		j.err = refusalOf(err)
+		j.files = nil
 		return j
 	}
 	return stored
 }
 
-// generate makes a job's results and small images in its folder, and keeps the queue told of its progress.
-func (s *server) generate(ctx context.Context, j *job) error {
-	update := func(change func(*job)) { _, _ = s.queue.with(j.id, change) } // a job that is gone has been cancelled
-	small := &stills{frames: j.frames}
-	hooks := jobs.Hooks{
-		Inputs: jobs.Attached(j.inputs),
-		Check: func(r *pipeline.Request) error {
-			r.NoSound = r.NoSound || j.format == "webp" // which would have it in a second file
-			r.StoredName = func(path string) string {
-				if filepath.Dir(path) == j.folder { // an upload, which moves with the folder
-					return filepath.Join(s.store.folderOf(j.id), filepath.Base(path))
-				}
-				return path
-			}
-			r.OnFrame = func(index int, frame image.Image) error {
-				j.size = frame.Bounds().Size()
-				small.add(index, frame)
-				return nil
-			}
-			return nil
-		},
-		Progress: func(report pipeline.Progress) {
-			update(func(j *job) { j.progress.advance(report, j.count(), j.fields.Bool("hires")) })
-		},
+// prepare reads and resolves a job again, since the queue keeps no decoded inputs.
+func (s *server) prepare(ctx context.Context, j *job) (*jobs.Run, error) {
+	if err := s.store.checkRoom(j.maxBytes()); err != nil { // the jobs before it have taken some
+		return nil, err
+	}
+	run, err := s.read(ctx, j)
+	if err != nil {
+		return nil, err
+	}
+	if err := run.Resolve(ctx, s.Pipeline); err != nil {
+		return nil, err
+	}
+	if j.format == "webp" { // its audio would need a second file
+		run.Request.NoSound = true
+	}
+	run.Request.StoredName = func(path string) string {
+		if filepath.Dir(path) == j.folder { // an upload, which moves to the store with the folder
+			return filepath.Join(s.store.folderOf(j.id), filepath.Base(path))
+		}
+		return path
+	}
+	return run, nil
+}
+
+// generate makes a job's results and thumbnails in its folder, and reports its progress to the queue.
+func (s *server) generate(ctx context.Context, j *job, run *jobs.Run) error {
+	update := func(change func(*job)) { _, _ = s.queue.update(j.id, change) } // a job that is gone has been canceled
+	thumbnails := &thumbnails{frames: j.frames}
+	run.Request.OnFrame = func(index int, frame image.Image) error {
+		j.size = frame.Bounds().Size()
+		thumbnails.add(index, frame)
+		return nil
+	}
+	run.Request.Progress = func(report pipeline.Progress) {
+		update(func(j *job) { j.progress.advance(report, j.count(), j.options.Bool("hires")) })
 	}
 	if j.preview {
-		hooks.Preview = func(picture image.Image) error {
+		run.Request.OnPreview = func(preview image.Image) error {
 			defer update(func(j *job) { j.progress.Previews++ })
-			return savePicture(ctx, picture, j.folder, previewFile)
+			return saveImage(ctx, preview, j.folder, previewFile)
 		}
 	}
-	outcome, err := jobs.Run(ctx, s.Pipeline, j.fields, j.output(), hooks)
-	j.files = outcome.Saved
-	if _, unfinished := errors.AsType[*pipeline.UnfinishedError](err); errors.Is(err, pipeline.ErrSoundLost) && !unfinished {
-		s.Log(fmt.Sprintf("%s: %v", j.id, err))
-		j.warning = new("the sound was not finite, so the clip has none")
-		err = nil
-	}
-	if err != nil {
+	err := run.Generate(ctx, s.Pipeline)
+	j.files = run.Saved
+	if !jobs.HasResults(err) {
 		return err
 	}
-	if err := small.save(context.WithoutCancel(ctx), j.folder); err != nil { // the result counts without them
+	if errors.Is(err, jobs.ErrAudioLost) { // clients fetch only the results of a completed job
+		s.Log(fmt.Sprintf("%s: %v", j.id, err))
+		j.warning = new(err.Error())
+	}
+	if err := thumbnails.save(context.WithoutCancel(ctx), j.folder); err != nil { // the result is still good
 		s.Log(fmt.Sprintf("%s has no thumbnail: %v", j.id, err))
 	}
 	return nil
 }
 
-// keepSampling saves the latents of a job that failed or was interrupted after sampling, and tells whether it has any.
-func (s *server) keepSampling(j *job, failure error) bool {
-	unfinished, ok := errors.AsType[*pipeline.UnfinishedError](failure)
-	if !ok {
-		return false
-	}
-	kept := len(j.files) > 0
-	for i, latents := range unfinished.Latents {
-		name := filepath.Base(unfinished.Paths[i])
-		if err := latents.Save(filepath.Join(j.folder, name+".latents")); err != nil {
+// keepSampling saves the latents of a failed or interrupted job in its folder. It reports whether the folder is now
+// worth storing.
+func (s *server) keepSampling(j *job, run *jobs.Run) bool {
+	kept := len(run.Saved) > 0
+	for _, result := range run.Unfinished {
+		output := filepath.Base(result.Path)
+		latents := output + ".latents"
+		if err := result.Latents.Save(filepath.Join(j.folder, latents)); err != nil {
 			s.Log(fmt.Sprintf("the sampling of %s could not be kept: %v", j.id, err))
 			break
 		}
 		kept = true
-		s.Log(fmt.Sprintf("the sampling is kept; to finish it, run in %s: reel decode -o %s %[2]s.latents", s.store.folderOf(j.id), name))
+		s.Log(fmt.Sprintf("the sampling is kept; to finish it, run in %s: %s", s.store.folderOf(j.id), run.DecodeCommand(latents, output)))
 	}
 	if kept {
 		cause := refusalOf(j.err)
 		j.err = refuse(cause.status, "%s; the sampling is kept in the job's folder, for reel decode", cause.message)
 	}
 	return kept
-}
-
-// failure is null unless the job has ended without a result.
-func (j *job) failure() any {
-	switch j.status {
-	case cancelled:
-		return object{"code": "cancelled", "message": "the job was cancelled"}
-	case failed:
-		return object{"code": "generation_failed", "message": refusalOf(j.err).message}
-	}
-	return nil
-}
-
-func (j *job) requireResult() error {
-	if j.status != completed {
-		return refuse(http.StatusConflict, "the job has no result; its status is %s", j.status)
-	}
-	return nil
 }

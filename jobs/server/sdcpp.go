@@ -16,8 +16,8 @@ import (
 // This file has sd-server's native routes. Its clients send every parameter, most of them at their defaults.
 
 var (
-	// nativeFields has, for a parameter, its field and then the values that stand for "not given".
-	nativeFields = [][]string{
+	// nativeOptions has, for a parameter, its option and then the values that stand for "not given".
+	nativeOptions = [][]string{
 		{"prompt", "prompt"}, {"negative_prompt", "negative-prompt"}, {"seed", "seed"}, {"strength", "strength"},
 		{"width", "width", "-1"}, {"height", "height", "-1"}, {"clip_skip", "clip-skip", "-1", "0"},
 		{"sample_params.sample_steps", "steps"}, {"sample_params.eta", "eta"}, {"sample_params.flow_shift", "flow-shift", "0"},
@@ -25,21 +25,31 @@ var (
 		{"sample_params.guidance.txt_cfg", "cfg-scale"}, {"sample_params.guidance.distilled_guidance", "guidance"},
 		{"hires.scale", "hires-scale"}, {"hires.steps", "hires-steps", "0"}, {"hires.denoising_strength", "hires-denoising-strength"},
 	}
-	// nativeOff has the values at which a parameter does not ask for what reel lacks.
+	// nativeImages has the parameters of each kind of job that hold one image.
+	nativeImages = map[string][]struct{ param, option string }{
+		imageKind: {{"init_image", "init-img"}, {"mask_image", "mask"}},
+		videoKind: {{"init_image", "init-img"}, {"end_image", "end-img"}},
+	}
+	// nativeLacking has sd-server's features for which reel has no option.
+	nativeLacking = map[string][]string{
+		imageKind: {"control_image", "ip_adapter_image"},
+		videoKind: {"control_frames", "high_noise_sample_params"},
+	}
+	// nativeOff has the parameters for what reel lacks, with the values that turn each off.
 	nativeOff = map[string][]string{
 		"sample_params.shifted_timestep": {"0"}, "sample_params.guidance.slg.scale": {"0"}, "sample_params.extra_sample_args": {""},
 		"hires.target_width": {"0"}, "hires.target_height": {"0"}, "scm_mask": {""}, "control_image": {""}, "ip_adapter_image": {""},
 	}
-	// nativeIdle tune what reel plans itself, or what is refused elsewhere.
-	nativeIdle = strings.Fields(`vae_tiling_params hires.upscale_tile_size auto_resize_ref_image
-		increase_ref_index control_strength ip_adapter_strength qwen_image_layers scm_policy_dynamic moe_boundary vace_strength
+	// nativeIgnored has the parameters that tune what reel plans itself, or a feature that is refused by another parameter.
+	nativeIgnored = strings.Fields(`vae_tiling_params hires.upscale_tile_size
+		control_strength ip_adapter_strength qwen_image_layers scm_policy_dynamic moe_boundary vace_strength
 		high_noise_sample_params sample_params.guidance.img_cfg sample_params.guidance.slg.layers
 		sample_params.guidance.slg.layer_start sample_params.guidance.slg.layer_end`)
 )
 
 func (s *server) createJob(kind string) func(http.ResponseWriter, *http.Request) error {
 	return func(w http.ResponseWriter, request *http.Request) error {
-		j, err := s.submit(request, kind, func(r *reading) { s.readNative(request.Context(), r) })
+		j, err := s.submit(request, kind, func(r *reader) { s.readNative(request.Context(), r) })
 		if err != nil {
 			return err
 		}
@@ -49,32 +59,34 @@ func (s *server) createJob(kind string) func(http.ResponseWriter, *http.Request)
 	}
 }
 
-func (s *server) readNative(ctx context.Context, r *reading) {
-	r.ignore(nativeIdle...)
+func (s *server) readNative(ctx context.Context, r *reader) {
+	r.ignore(nativeIgnored...)
 	for param, off := range nativeOff {
 		r.ignoreIf(param, off...)
 	}
 	s.readHires(r)
-	for _, row := range nativeFields {
+	for _, row := range nativeOptions {
 		r.ignoreIf(row[0], row[2:]...)
 		r.move(row[0], row[1])
 	}
-	for param, field := range map[string]string{"sample_params.custom_sigmas": "sigmas", "hires.custom_sigmas": "hires-sigmas"} {
+	for param, option := range map[string]string{"sample_params.custom_sigmas": "sigmas", "hires.custom_sigmas": "hires-sigmas"} {
 		if sigmas := r.list(param); sigmas != nil {
-			r.set(param, field, strings.Join(sigmas, ","))
+			r.set(param, option, strings.Join(sigmas, ","))
 		}
 	}
-	if r.movePicture("init_image", "init-img"); r.kind == pictureKind {
-		r.movePicture("mask_image", "mask")
+	for _, input := range nativeImages[r.kind] {
+		r.moveImage(input.param, input.option)
+	}
+	readReferences(r)
+	if r.kind == imageKind {
 		r.move("batch_count", "batch-count")
 	} else {
-		r.movePicture("end_image", "end-img")
 		r.move("video_frames", "video-frames")
 		r.move("fps", "fps")
 	}
 	s.readLoRAs(r)
 	readCache(r)
-	r.moveFormat(s.formatsOf(ctx, r.kind)[0])
+	r.moveFormat(s.writableFormats(ctx, r.kind)[0])
 	r.ignoreIf("embed_image_metadata", "true", "1")
 	if r.has("embed_image_metadata") {
 		r.ignoreIf("embed_image_metadata", "false", "0")
@@ -85,61 +97,78 @@ func (s *server) readNative(ctx context.Context, r *reading) {
 	r.ignoreIf("preview", "true")
 }
 
-func (s *server) readHires(r *reading) {
-	if r.move("hires.enabled", "hires"); r.fields.Has("hires") && !r.fields.Bool("hires") {
+func readReferences(r *reader) {
+	references := r.imageParams("ref_images.%d")
+	for _, param := range references {
+		r.moveImage(param, "ref-image")
+	}
+	if len(references) == 0 {
+		r.ignore("auto_resize_ref_image", "increase_ref_index")
+	}
+	// A model sizes and positions its references itself, so only sd-server's defaults are accepted.
+	r.ignoreIf("auto_resize_ref_image", "true", "1")
+	r.ignoreIf("increase_ref_index", "false", "0")
+}
+
+func (s *server) readHires(r *reader) {
+	r.move("hires.enabled", "hires")
+	if r.options.Has("hires") && !r.options.Bool("hires") {
 		r.ignore("hires")
 	}
 	r.ignoreIf("hires.upscaler", "latent", "")
-	if name, given := r.take("hires.upscaler"); given {
+	if name, ok := r.take("hires.upscaler"); ok {
 		path, err := choose(s.upscalerFolder, weightsIn(s.upscalerFolder), "hires.upscaler", name)
-		if r.keep(err); err == nil {
+		r.fail(err)
+		if err == nil {
 			r.attach("hires.upscaler", "hires-upscaler", path, "")
 		}
 	}
 }
 
-func (s *server) readLoRAs(r *reading) {
+func (s *server) readLoRAs(r *reader) {
 	for i := 0; r.err == nil && r.has(fmt.Sprintf("lora.%d.path", i)); i++ {
 		entry := fmt.Sprintf("lora.%d.", i)
 		r.ignoreIf(entry+"is_high_noise", "false")
 		weight, err := strconv.ParseFloat(cmp.Or(r.word(entry+"multiplier"), "1"), 64)
 		if err != nil || !(weight >= -maxLoRAWeight && weight <= maxLoRAWeight) {
-			r.keep(badParam(entry+"multiplier", "must be a number from -%[1]d to %[1]d", maxLoRAWeight))
+			r.fail(badParam(entry+"multiplier", "must be a number from -%[1]d to %[1]d", maxLoRAWeight))
 		}
 		if i == maxLoRAs {
-			r.keep(badParam("lora", "has over %d entries; use fewer", maxLoRAs))
+			r.fail(badParam("lora", "has over %d entries; use fewer", maxLoRAs))
 		}
 		name, _ := r.take(entry + "path")
 		path, err := choose(s.loraFolder, weightsIn(s.loraFolder), entry+"path", name)
-		if r.keep(err); err != nil {
+		if err != nil {
+			r.fail(err)
 			return
 		}
 		if info, err := pipeline.Inspect(path); err != nil || info.LoRA == nil {
-			r.keep(badParam(entry+"path", "is %q, which holds no LoRA that reel can read; choose another", name))
+			r.fail(badParam(entry+"path", "is %q, which holds no LoRA that reel can read; choose another", name))
 		}
 		r.attach(entry+"path", "lora", path, fmt.Sprint(":", weight))
 	}
 }
 
-// readCache takes sd-server's two caches that skip whole steps for reel's own.
-func readCache(r *reading) {
-	mode, option := r.word("cache_mode"), r.word("cache_option")
+// readCache maps sd-server's two caches that skip whole steps to reel's step cache.
+func readCache(r *reader) {
+	mode := r.word("cache_mode")
+	option := r.word("cache_option")
 	threshold, known := strings.CutPrefix(cmp.Or(option, "threshold=0.05"), "threshold=")
 	switch {
 	case mode == "":
 	case mode == "disabled":
 		r.set("cache_mode", "step-cache", "0")
 	case mode != "easycache" && mode != "ucache":
-		r.keep(badParam("cache_mode", "is %.40q; use easycache, ucache or disabled", mode))
+		r.fail(badParam("cache_mode", "is %.40q; use easycache, ucache or disabled", mode))
 	case !known:
-		r.keep(badParam("cache_option", "is %.40q; reel takes threshold=N alone", option))
+		r.fail(badParam("cache_option", "is %.40q; reel takes threshold=N alone", option))
 	default:
 		r.set("cache_option", "step-cache", threshold)
 	}
 }
 
-// formatsOf lists those that can be written here, the default first.
-func (s *server) formatsOf(ctx context.Context, kind string) []string {
+// writableFormats lists the formats of a kind that this machine can write, the default first.
+func (s *server) writableFormats(ctx context.Context, kind string) []string {
 	return slices.DeleteFunc(slices.Clone(formats[kind]), func(format string) bool {
 		needsFFmpeg := format == "webm" || format == "webp"
 		return needsFFmpeg && pipeline.CheckOutput(ctx, filepath.Join(s.store.workFolder(), "result."+format)) != nil
@@ -151,7 +180,7 @@ func asNative(j job) object {
 		"id": j.id, "kind": j.kind, "status": j.status, "queue_position": j.position, "result": nil, "error": j.failure(),
 		"created": j.created.Unix(), "started": unixOrNull(j.started), "completed": unixOrNull(j.ended),
 		// sd-server has none of these.
-		"progress": j.progress, "prompt": j.fields.Text("prompt"), "seed": j.fields.Int("seed"), "output_format": j.format, "warning": j.warning,
+		"progress": j.progress, "prompt": j.options.Text("prompt"), "seed": j.options.Int("seed"), "output_format": j.format, "warning": j.warning,
 		"model": j.model, "preset": j.preset,
 	}
 }
@@ -162,9 +191,9 @@ func (s *server) sendJob(find func(id string) (job, error)) func(http.ResponseWr
 		if err != nil {
 			return err
 		}
-		answer := asNative(j)
-		if j.status == completed && j.kind == clipKind {
-			answer["result"] = object{
+		response := asNative(j)
+		if j.status == completed && j.kind == videoKind {
+			response["result"] = object{
 				"output_format": j.format, "mime_type": mediaTypes[j.format], "fps": j.fps, "frame_count": j.frames, "b64_json": fileContents,
 			}
 		} else if j.status == completed {
@@ -172,9 +201,9 @@ func (s *server) sendJob(find func(id string) (job, error)) func(http.ResponseWr
 			for i := range j.files {
 				images = append(images, object{"index": i, "b64_json": fileContents})
 			}
-			answer["result"] = object{"output_format": j.format, "images": images}
+			response["result"] = object{"output_format": j.format, "images": images}
 		}
-		return send(w, http.StatusOK, answer, j.files...)
+		return send(w, http.StatusOK, response, j.files...)
 	}
 }
 
@@ -200,7 +229,8 @@ func (s *server) deleteJob(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *server) getPreview(w http.ResponseWriter, r *http.Request) error {
-	switch j, err := s.queue.get(r.PathValue("id")); {
+	j, err := s.queue.get(r.PathValue("id"))
+	switch {
 	case err != nil:
 		return err
 	case j.status == completed:
@@ -213,7 +243,7 @@ func (s *server) getPreview(w http.ResponseWriter, r *http.Request) error {
 
 func (s *server) getResult(w http.ResponseWriter, r *http.Request) error {
 	j, err := s.queue.get(r.PathValue("id"))
-	if err = cmp.Or(err, j.requireResult()); err != nil {
+	if err := cmp.Or(err, j.requireResult()); err != nil {
 		return err
 	}
 	index, err := strconv.Atoi(cmp.Or(r.URL.Query().Get("index"), "0"))

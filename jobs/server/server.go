@@ -16,61 +16,67 @@ import (
 	"time"
 
 	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline"
 )
 
-// Options describes a server.
-type Options struct {
+// Config describes a server.
+type Config struct {
 	Pipeline *pipeline.Pipeline
 	Model    string // its name for clients
 	// Defaults has what requests leave open, and the folders from which they may name LoRAs and upscalers.
 	Defaults jobs.Job
-	Key      string   // "" if none is asked for
+	Key      string   // the API key, or "" for none
 	Hosts    []string // names by which the server is reached, beside localhost and its addresses
 	Folder   string   // in which results are kept
 	Limits   Limits
 	Log      func(line string) // is called from several goroutines
 }
 
-// Limits bounds what clients can ask for. All are positive, but Keep and KeepFor are 0 if results stay for ever.
+// Limits bounds what clients can ask for. All are positive, but Keep and KeepFor may be 0 for no limit.
 type Limits struct {
 	Pixels  int // of one frame of a result
 	Frames  int
 	Steps   int // of each stage
-	Count   int // pictures in one job
+	Count   int // images in one job
 	Queue   int // jobs that wait or run
 	Keep    int // results in the folder
 	KeepFor time.Duration
 }
 
 type server struct {
-	Options
+	Config
 	started time.Time
 	serving context.Context // ends when the server is to stop
 	store   *store
 	queue   *queue
 
 	loraFolder, upscalerFolder string
-	ownFiles                   map[string]string // those that the defaults name, as jobs.Attached takes them
-	usual                      pipeline.Request  // the defaults, resolved
-	makesClips                 bool
+	defaultFiles               map[string]string // those that the defaults name, as jobs.Attached takes them
+	resolved                   pipeline.Request  // a job with the defaults alone
+	spec                       models.Spec       // what the model takes
+	maxRAM                     int64
 
-	bodies   chan struct{} // has a token for each one that is in memory
-	checking sync.Mutex    // one order's pictures are decoded at a time
+	bodies   chan struct{} // holds a token for each request body in memory
+	checking sync.Mutex    // lets only one request's images be decoded at a time
 }
 
 //go:embed page
 var page embed.FS
 
-// Serve answers on a listener at an Address until the context ends. It then cancels the jobs that have not ended.
-func Serve(ctx context.Context, listener *net.TCPListener, options Options) (err error) {
+// Serve handles requests on a listener at an Address until the context ends. It then cancels the jobs that have not ended.
+func Serve(ctx context.Context, listener *net.TCPListener, config Config) (err error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	s := &server{Options: options, started: time.Now(), serving: ctx, queue: newQueue(options.Limits), bodies: make(chan struct{}, maxBodies)}
-	if err := s.readDefaults(ctx); err != nil {
+	s := &server{
+		Config: config, started: time.Now(), serving: ctx, queue: newQueue(config.Limits), bodies: make(chan struct{}, maxBodies),
+		spec: specOf(config.Pipeline.Capabilities()), maxRAM: config.Defaults.Config().MaxRAM,
+	}
+	if err := s.checkDefaults(ctx); err != nil {
 		return err
 	}
-	if s.store, err = openStore(s.Folder); err != nil {
+	s.store, err = openStore(s.Folder)
+	if err != nil {
 		return folderError(s.Folder, err)
 	}
 	defer func() {
@@ -83,16 +89,16 @@ func Serve(ctx context.Context, listener *net.TCPListener, options Options) (err
 		return folderError(s.Folder, err)
 	}
 	s.queue.restore(stored)
-	s.Log(fmt.Sprintf("preset: %s, %d steps of %s, unless a request or its LoRA asks for another", s.usual.Preset, s.usual.Steps, s.usual.Sampler))
+	s.Log(fmt.Sprintf("preset: %s, %d steps of %s, unless a request or its LoRA asks for another", s.resolved.Preset, s.resolved.Steps, s.resolved.Sampler))
 	s.Log(fmt.Sprintf("results: %s, which has %d", s.store.folder, len(s.queue.list())))
 	web := &http.Server{
 		Handler:     s.guard(s.routes(), listener.Addr().(*net.TCPAddr).IP.IsLoopback()),
 		BaseContext: func(net.Listener) context.Context { return ctx },
-		// An idle connection has as long as a body.
+		// ReadTimeout also limits how long a connection may be idle.
 		ReadHeaderTimeout: headerTimeout, ReadTimeout: bodyTimeout, MaxHeaderBytes: 64 << 10,
 	}
 	var running sync.WaitGroup
-	running.Go(func() { s.queue.work(ctx, s.run) })
+	running.Go(func() { s.queue.work(ctx, s.process) })
 	running.Go(func() {
 		<-ctx.Done()
 		grace, cancel := context.WithTimeout(context.Background(), 2*time.Second)
@@ -102,7 +108,8 @@ func Serve(ctx context.Context, listener *net.TCPListener, options Options) (err
 		}
 	})
 	s.Log("listening on http://" + listener.Addr().String())
-	if err = web.Serve(listener); errors.Is(err, http.ErrServerClosed) {
+	err = web.Serve(listener)
+	if errors.Is(err, http.ErrServerClosed) {
 		err = nil
 	}
 	stop()
@@ -117,7 +124,7 @@ func folderError(folder string, err error) error {
 func (s *server) routes() http.Handler {
 	mux := http.NewServeMux()
 	files, _ := fs.Sub(page, "page")
-	mux.Handle("/", http.FileServerFS(files)) // without the key, for which the page asks
+	mux.Handle("/", http.FileServerFS(files)) // the page needs no key, since it asks for one
 	for pattern, route := range map[string]func(http.ResponseWriter, *http.Request) error{
 		"GET /v1/models":              s.listModels,
 		"POST /v1/images/generations": s.generateImages,
@@ -129,8 +136,8 @@ func (s *server) routes() http.Handler {
 		"GET /v1/videos/{id}/content": s.getVideoContent,
 
 		"GET /sdcpp/v1/capabilities":      s.getCapabilities,
-		"POST /sdcpp/v1/img_gen":          s.createJob(pictureKind),
-		"POST /sdcpp/v1/vid_gen":          s.createJob(clipKind),
+		"POST /sdcpp/v1/img_gen":          s.createJob(imageKind),
+		"POST /sdcpp/v1/vid_gen":          s.createJob(videoKind),
 		"GET /sdcpp/v1/jobs":              s.listJobs,
 		"GET /sdcpp/v1/jobs/{id}":         s.sendJob(s.queue.get),
 		"POST /sdcpp/v1/jobs/{id}/cancel": s.sendJob(s.queue.cancel),

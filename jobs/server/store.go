@@ -16,7 +16,7 @@ import (
 	"github.com/reel/reel/internal/scratch"
 )
 
-// DefaultFolder is for results, in the folder where the system's convention has a user's data.
+// DefaultFolder is where results go without --out-dir: under the system's usual folder for user data.
 func DefaultFolder() (string, error) { return defaultFolder(runtime.GOOS) }
 
 func defaultFolder(system string) (string, error) {
@@ -37,8 +37,8 @@ func defaultFolder(system string) (string, error) {
 	return filepath.Join(home, usual, "reel", "results"), nil
 }
 
-// store is the lasting folder, which several servers may share. A job runs in a folder under .work, and that is renamed
-// to the job's id once it has its record.
+// store is the folder of results, which several servers may share. A job runs in a folder under .work, and that is renamed
+// to the job's ID once it has its record.
 type store struct {
 	folder string // absolute
 	work   *scratch.Folder
@@ -56,7 +56,7 @@ func openStore(folder string) (*store, error) {
 	return &store{folder: folder, work: work}, nil
 }
 
-// workFolder makes that again if the user has cleared the store meanwhile.
+// workFolder returns the folder for running jobs, and creates it again if the user has deleted it.
 func (s *store) workFolder() string {
 	_ = os.MkdirAll(s.work.Path, 0o700) // whoever writes there gets the error
 	return s.work.Path
@@ -83,15 +83,15 @@ var freeBytes = func(path string) (uint64, error) {
 func (s *store) checkRoom(bytes uint64) error {
 	free, err := freeBytes(s.workFolder())
 	if err != nil || free >= bytes+reservedBytes {
-		return nil //nolint:nilerr // some network file systems do not tell their size
+		return nil //nolint:nilerr // some network file systems do not report their size
 	}
 	return refuse(http.StatusInsufficientStorage, "the server's disk is nearly full, with %d MiB free where this needs %d; delete some results, or make room",
 		free>>20, (bytes+reservedBytes)>>20)
 }
 
-// commit moves the folder of a job that has ended into the store, and gives the job as it is there.
+// commit moves the folder of a job that has ended into the store, and returns the job as it is there.
 func (s *store) commit(j job) (job, error) {
-	_ = os.Remove(filepath.Join(j.folder, previewFile)) // which most jobs do not have
+	_ = os.Remove(filepath.Join(j.folder, previewFile)) // most jobs have none
 	if err := writeRecord(j); err != nil {
 		return job{}, err
 	}
@@ -101,7 +101,7 @@ func (s *store) commit(j job) (job, error) {
 	return readRecord(s.folderOf(j.id))
 }
 
-// load gives the stored jobs, oldest first. It leaves alone, and tells of, those that it cannot read.
+// load returns the stored jobs, oldest first. It logs and skips those that it cannot read.
 func (s *store) load(log func(string)) ([]job, error) {
 	entries, err := os.ReadDir(s.folder)
 	if err != nil {

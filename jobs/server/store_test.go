@@ -18,9 +18,9 @@ import (
 )
 
 // restart stops the server, and starts another on its folder.
-func (c *client) restart(adjust func(*Options)) *client {
+func (c *client) restart(adjust func(*Config)) *client {
 	c.stop()
-	return start(c.T, func(o *Options) {
+	return start(c.T, func(o *Config) {
 		o.Folder = c.folder
 		if adjust != nil {
 			adjust(o)
@@ -45,8 +45,8 @@ func TestResultsOutlastARestartUntilTheyAreDeleted(t *testing.T) {
 	t.Setenv("PATH", "")
 	c := start(t, nil)
 	image := c.decoded(c.want(http.StatusOK, "POST /v1/images/generations", `{"prompt": "one"}`), "data.0.b64_json")
-	video := c.finish(clipKind, `{"prompt": "two", "seed": 7}`).at("id")
-	pair := c.finish(pictureKind, `{"prompt": "three", "batch_count": 2}`).at("id")
+	video := c.finish(videoKind, `{"prompt": "two", "seed": 7}`).at("id")
+	pair := c.finish(imageKind, `{"prompt": "three", "batch_count": 2}`).at("id")
 	routes := map[string]reply{}
 	for _, route := range []string{
 		"/v1/videos", "/v1/videos/" + video + "/content", "/v1/videos/" + video + "/content?variant=spritesheet",
@@ -58,13 +58,13 @@ func TestResultsOutlastARestartUntilTheyAreDeleted(t *testing.T) {
 	c.write("job_later/job.json", `{"version": 2}`)
 	c.write(pair+"/retouched.png", "the user's")
 
-	c = c.restart(func(o *Options) { o.Model = "another" })
+	c = c.restart(func(o *Config) { o.Model = "another" })
 	for route, before := range routes {
 		if after := c.want(http.StatusOK, route, ""); !bytes.Equal(after.body, before.body) {
 			t.Errorf("%s gave %.300q, and now gives %.300q", route, before.body, after.body)
 		}
 	}
-	newest := c.finish(clipKind, `{"prompt": "four"}`).at("id")
+	newest := c.finish(videoKind, `{"prompt": "four"}`).at("id")
 	all := c.want(http.StatusOK, "GET /sdcpp/v1/jobs", "")
 	c.check(all, "jobs.0.id", newest, "jobs.2.seed", "7", "jobs.2.preset", "distilled", "jobs.3.prompt", "one", "jobs.4", "<nil>")
 	c.check(c.want(http.StatusOK, "GET /sdcpp/v1/jobs?limit=2", ""), "jobs.1.id", pair, "jobs.2", "<nil>", "has_more", "true")
@@ -84,7 +84,7 @@ func TestResultsOutlastARestartUntilTheyAreDeleted(t *testing.T) {
 		}
 	}
 
-	c = c.restart(func(o *Options) { o.Limits.Keep = 1 })
+	c = c.restart(func(o *Config) { o.Limits.Keep = 1 })
 	c.want(http.StatusOK, "POST "+c.want(http.StatusAccepted, "POST /sdcpp/v1/vid_gen", endless).at("poll_url")+"/cancel", "")
 	if !c.has(newest) || c.has(all.at("jobs.3.id")) {
 		t.Errorf("--keep 1 leaves %q", c.jobFolders())
@@ -123,19 +123,19 @@ func TestTwoServersShareAFolder(t *testing.T) {
 	first := start(t, nil)
 	running := first.want(http.StatusAccepted, "POST /sdcpp/v1/vid_gen", endless).at("poll_url")
 	first.until("GET "+running, func(r reply) bool { return r.at("progress.previews") != "0" })
-	second := start(t, func(o *Options) { o.Folder = first.folder })
-	second.check(second.finish(pictureKind, `{"prompt": "a"}`), "status", completed)
+	second := start(t, func(o *Config) { o.Folder = first.folder })
+	second.check(second.finish(imageKind, `{"prompt": "a"}`), "status", completed)
 	first.want(http.StatusOK, "GET "+running+"/preview", "")
 	first.stop()
 }
 
 func TestResultsHaveTheirSettingsAndNoPaths(t *testing.T) {
-	c := start(t, func(o *Options) { o.Defaults["image-crf"] = []string{"0"} })
-	first := c.finish(pictureKind, `{"prompt": "a", "embed_image_metadata": false}`)
+	c := start(t, func(o *Config) { o.Defaults["image-crf"] = []string{"0"} })
+	first := c.finish(imageKind, `{"prompt": "a", "embed_image_metadata": false}`)
 	if bytes.Contains(c.decoded(first, "result.images.0.b64_json"), []byte("Steps:")) {
 		t.Error("embed_image_metadata is ignored")
 	}
-	second := c.finish(pictureKind, fmt.Sprintf(`{"prompt": "b", "seed": 7, "init_image": %q}`, first.at("result.images.0.b64_json")))
+	second := c.finish(imageKind, fmt.Sprintf(`{"prompt": "b", "seed": 7, "init_image": %q}`, first.at("result.images.0.b64_json")))
 	folder := filepath.Join(c.folder, second.at("id"))
 	settings := testenv.Must(pipeline.ReadSettings(filepath.Join(folder, "result.png")))(t)
 	if strings.Contains(settings.Parameters, "init_image") || strings.Contains(settings.Parameters, "/") || !strings.Contains(settings.Parameters, "Seed: 7") {
@@ -153,15 +153,15 @@ func TestAModelThatDoesNotTellItsPresetIsRefusedWithoutItsFolder(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(folder, "mine.gguf"), bytes.ReplaceAll(file, []byte("distilled"), []byte("something")), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	c := start(t, func(o *Options) {
+	c := start(t, func(o *Config) {
 		o.Defaults["model"], o.Defaults["diffusion-model"] = []string{demo}, []string{filepath.Join(folder, "mine.gguf")}
 		o.Defaults["preset"] = []string{"distilled"}
 		delete(o.Defaults, "steps")
 	})
 	c.check(c.want(http.StatusOK, "GET /sdcpp/v1/capabilities", ""), "supported_modes", "[img_gen vid_gen]", "model.preset", "distilled")
 	c.check(c.want(http.StatusOK, "POST /v1/images/generations", `{"prompt": "a", "preset": "dev", "steps": 1}`), "preset", "dev")
-	s := &server{Options: Options{Defaults: map[string][]string{"model": {"secret/models/"}, "vae": {"/my files/vae.gguf"}}}}
-	if got := s.withoutModelFolders("secret/models/unet/a.gguf or /my files/vae.gguf"); got != "a.gguf or vae.gguf" {
+	s := &server{Config: Config{Defaults: map[string][]string{"model": {"secret/models/"}, "vae": {"/my files/vae.gguf"}}}}
+	if got := s.withoutFolders("secret/models/unet/a.gguf or /my files/vae.gguf", &job{}); got != "a.gguf or vae.gguf" {
 		t.Errorf("a client is told: %s", got)
 	}
 }
@@ -176,7 +176,7 @@ func TestANearlyFullDiskRefusesNewJobs(t *testing.T) {
 	freeBytes = func(string) (uint64, error) { return free.Load(), nil }
 	t.Cleanup(func() { freeBytes = measure })
 	c := start(t, nil)
-	kept := c.finish(pictureKind, `{"prompt": "a"}`).at("id")
+	kept := c.finish(imageKind, `{"prompt": "a"}`).at("id")
 	running := c.want(http.StatusAccepted, "POST /sdcpp/v1/vid_gen", endless).at("poll_url")
 	waiting := c.want(http.StatusAccepted, "POST /sdcpp/v1/img_gen", `{"prompt": "a"}`).at("poll_url")
 
@@ -190,12 +190,12 @@ func TestANearlyFullDiskRefusesNewJobs(t *testing.T) {
 	}
 	c.want(http.StatusOK, "GET /sdcpp/v1/jobs/"+kept+"/result", "")
 	free.Store(1 << 40)
-	c.check(c.finish(pictureKind, `{"prompt": "a"}`), "status", completed)
+	c.check(c.finish(imageKind, `{"prompt": "a"}`), "status", completed)
 }
 
 func TestStalledUploadsBlockNobody(t *testing.T) {
 	c := start(t, nil)
-	png := c.decoded(c.finish(pictureKind, `{"prompt": "a"}`), "result.images.0.b64_json")
+	png := c.decoded(c.finish(imageKind, `{"prompt": "a"}`), "result.images.0.b64_json")
 	const stalled = 2 * maxBodies
 	for i := range 2 * stalled { // half of them beyond what is held in memory
 		conn := testenv.Must(net.Dial("tcp", strings.TrimPrefix(c.url, "http://")))(t)
@@ -206,7 +206,7 @@ func TestStalledUploadsBlockNobody(t *testing.T) {
 		time.Sleep(10 * time.Millisecond)
 	}
 	large := base64.StdEncoding.EncodeToString(append(png, make([]byte, 3*smallBodyBytes)...))
-	c.check(c.finish(pictureKind, `{"prompt": "a"}`), "status", completed)
+	c.check(c.finish(imageKind, `{"prompt": "a"}`), "status", completed)
 	c.want(http.StatusOK, "POST /v1/images/edits", fmt.Sprintf(`{"prompt": "a", "image_crf": 0, "image": %q}`, large))
 }
 

@@ -1,4 +1,4 @@
-/* Uses all of reel.h as C or as C++, on the back end that its first argument names. It leaves frames.rgba and sound.f32.
+/* Uses all of reel.h as C or as C++, on the back end that its first argument names. It leaves frames.rgba and audio.f32.
  * The second has the options of a model whose sound is NaN. */
 #include <pthread.h>
 #include <stdio.h>
@@ -80,7 +80,7 @@ static reel_clip generate(void) {
     }
     CHECK(reel_clip_sound(clip, samples, 1 << 16) == REEL_OK);
     keep("frames.rgba", seen.pixels, sizeof seen.pixels);
-    keep("sound.f32", samples, sizeof(float) * (size_t)get(clip, "samples"));
+    keep("audio.f32", samples, sizeof(float) * (size_t)get(clip, "samples"));
     CHECK(reel_clip_save(control, clip, "caf\xc3\xa9.avi") == REEL_OK);
     return clip;
 }
@@ -143,7 +143,7 @@ static void *cancel(void *unused) {
     return unused;
 }
 
-static void have_cancelled(void *user, const char *stage, double fraction, int step, int steps) {
+static void cancel_from_thread(void *user, const char *stage, double fraction, int step, int steps) {
     pthread_t other;
     (void)stage, (void)fraction, (void)steps;
     CHECK(user == (void *)1 && step < 2);
@@ -163,8 +163,8 @@ static void have_closed(void *thread, int index, const uint8_t *pixels, int w, i
 static void use_other_threads(void) {
     reel_clip clip;
     pthread_t closer;
-    CHECK(reel_on_progress(control, have_cancelled, (void *)1) + reel_on_preview(control, NULL, NULL) == 0);
-    FAILS(reel_generate_file(control, pipeline, job, "cancelled.avi"), REEL_CANCELLED, "cancel");
+    CHECK(reel_on_progress(control, cancel_from_thread, (void *)1) + reel_on_preview(control, NULL, NULL) == 0);
+    FAILS(reel_generate_file(control, pipeline, job, "canceled.avi"), REEL_CANCELLED, "cancel");
     CHECK(reel_generate(control, pipeline, job, &clip) == REEL_CANCELLED);
     CHECK(reel_free(control) + reel_control_new(&control) + reel_on_preview(control, have_closed, &closer) == 0);
     CHECK(reel_generate(control, pipeline, "{\"prompt\": \"a\", \"width\": 32, \"height\": 32, \"video-frames\": 1, \"steps\": 2}", &clip) == REEL_OK);
@@ -172,10 +172,10 @@ static void use_other_threads(void) {
     REFUSED(reel_generate(0, pipeline, job, &clip), "freed");
 }
 
-static void lose_sound(const char *options) {
+static void lose_audio(const char *options) {
     reel_clip clip;
     CHECK(reel_open(0, options, &pipeline) == REEL_OK);
-    FAILS(reel_generate(0, pipeline, job, &clip), REEL_ERROR_SOUND_LOST, "without sound");
+    FAILS(reel_generate(0, pipeline, job, &clip), REEL_ERROR_SOUND_LOST, "kept without it");
     CHECK(get(clip, "frames") == frames && get(clip, "samples") == 0);
 }
 
@@ -188,6 +188,6 @@ int main(int argc, char **argv) {
     CHECK(reel_open(control, options, &pipeline) == REEL_OK);
     make_mistakes(generate());
     use_other_threads();
-    lose_sound(argv[2]);
+    lose_audio(argv[2]);
     return 0;
 }

@@ -1,15 +1,16 @@
-// Text reaches the page only through textContent. Pictures and clips are fetched, since a src cannot carry the key.
+// Text reaches the page only through textContent. Images and videos are fetched, since a src cannot carry the key.
 
 const $ = (id) => document.getElementById(id);
 const modes = {
-  vid_gen: { name: "Clip", format: "mp4" },
-  img_gen: { name: "Picture", format: "png" },
+  vid_gen: { name: "Video", format: "mp4", init: "First frame, for image-to-video" },
+  img_gen: { name: "Image", format: "png", init: "Init image, for img2img" },
 };
 const stages = {
-  "encode": "Reading the picture", "text": "Reading the prompt", "denoise": "Sampling", "upscale": "Enlarging",
-  "refine": "Refining", "decode audio": "Decoding the sound", "decode video": "Decoding",
+  "encode": "Encoding the inputs", "text": "Encoding the prompt", "denoise": "Sampling", "upscale": "Upscaling",
+  "refine": "Refining", "decode audio": "Decoding the audio", "decode video": "Decoding",
 };
 const cards = new Map(); // by job id
+let capabilities; // of the server and its model
 let jobs = []; // newest first
 let selected; // a job id
 let onScreen; // the path of what the screen has or is fetching
@@ -20,29 +21,29 @@ let listed = pageSize; // how many jobs are asked for
 
 async function call(path, options = {}) {
   const headers = { Authorization: `Bearer ${sessionStorage.getItem("key") ?? ""}` };
-  const answer = await fetch(`sdcpp/v1/${path}`, { ...options, headers });
-  if (answer.status === 401) {
+  const response = await fetch(`sdcpp/v1/${path}`, { ...options, headers });
+  if (response.status === 401) {
     $("login").hidden = false;
     document.querySelector("main").hidden = true;
     throw new Error(sessionStorage.getItem("key") ? "That API key is wrong." : "");
   }
-  if (!answer.ok) throw new Error((await answer.json()).error);
-  return answer;
+  if (!response.ok) throw new Error((await response.json()).error);
+  return response;
 }
 
-function complain(text) {
+function showError(text) {
   $("problem").textContent = text;
   $("problem").hidden = !text;
 }
 
-// attempt makes an event's handler that shows what goes wrong.
+// attempt wraps an action as an event handler that shows its error.
 const attempt = (action) => async (event) => {
   event?.preventDefault();
-  complain("");
+  showError("");
   try {
     await action();
   } catch (error) {
-    complain(error.message);
+    showError(error.message);
   }
 };
 
@@ -66,7 +67,7 @@ function describe(job) {
     case "completed":
       return `${modes[job.kind].name}, seed ${job.seed}, preset ${job.preset}${job.warning ? `; ${job.warning}` : ""}`;
     case "cancelled":
-      return "Cancelled";
+      return "Canceled";
     default:
       return `Failed: ${job.error.message}`;
   }
@@ -83,7 +84,8 @@ function drawCards() {
   for (const job of jobs) {
     if (!cards.has(job.id)) {
       const card = $("card").content.firstElementChild.cloneNode(true);
-      card.querySelector(".words").textContent = card.title = job.prompt;
+      card.querySelector(".words").textContent = job.prompt;
+      card.title = job.prompt;
       card.onclick = () => draw(job.id);
       if (previous) previous.after(card);
       else $("cards").prepend(card);
@@ -101,8 +103,8 @@ function drawCards() {
   $("earlier").hidden = jobs.length === 0;
 }
 
-// blobAt gives null for what has gone meanwhile; the next refresh tells why.
-const blobAt = (path) => call(path).then((answer) => answer.blob()).catch(() => null);
+// blobAt returns null for a file that is gone. The next refresh shows why.
+const blobAt = (path) => call(path).then((response) => response.blob()).catch(() => null);
 
 async function drawScreen(job) {
   const done = job?.status === "completed";
@@ -113,13 +115,13 @@ async function drawScreen(job) {
   onScreen = path;
   const blob = path ? await blobAt(path) : null;
   if (path.split("?")[0] !== onScreen.split("?")[0]) return; // on a slow link a late preview is better than none
-  const isClip = blob?.type.startsWith("video/");
-  setSource($("still"), isClip ? null : blob);
-  setSource($("player"), isClip ? blob : null);
+  const isVideo = blob?.type.startsWith("video/");
+  setSource($("still"), isVideo ? null : blob);
+  setSource($("player"), isVideo ? blob : null);
   $("player").load();
   $("download").hidden = !(done && blob);
   if (done && blob) {
-    $("download").href = $(isClip ? "player" : "still").src;
+    $("download").href = $(isVideo ? "player" : "still").src;
     $("download").download = `reel-${job.seed}.${job.output_format}`;
   }
 }
@@ -128,7 +130,7 @@ function draw(id) {
   const job = jobs.find((job) => job.id === id) ?? jobs[0];
   selected = job?.id;
   const caption = job?.prompt ?? "";
-  if ($("caption").textContent !== caption) $("caption").textContent = caption; // or a selection in it is lost
+  if ($("caption").textContent !== caption) $("caption").textContent = caption; // setting it again would drop a text selection
   $("empty").hidden = Boolean(job);
   $("status").textContent = job ? describe(job) : "";
   $("bar").hidden = $("cancel").hidden = !job || !isPending(job);
@@ -141,23 +143,35 @@ function draw(id) {
 async function refresh() {
   const turn = ++refreshes;
   const offline = "The server does not answer.";
-  const answer = await call(`jobs?limit=${listed}`).then((answer) => answer.json()).catch(() => null);
+  const response = await call(`jobs?limit=${listed}`).then((response) => response.json()).catch(() => null);
   if (turn !== refreshes || !$("login").hidden) return;
-  if (!answer) complain(offline);
-  else if ($("problem").textContent === offline) complain("");
-  jobs = answer?.jobs ?? jobs;
-  if (answer) $("older").hidden = !answer.has_more;
+  if (!response) showError(offline);
+  else if ($("problem").textContent === offline) showError("");
+  jobs = response?.jobs ?? jobs;
+  if (response) $("older").hidden = !response.has_more;
   draw(selected);
   clearTimeout(timer);
-  timer = setTimeout(refresh, answer && jobs.some(isPending) ? 250 : 5000);
+  timer = setTimeout(refresh, response && jobs.some(isPending) ? 250 : 5000);
+}
+
+// drawForm offers only the inputs that the model takes for the chosen output.
+function drawForm() {
+  const mode = $("mode").value;
+  const features = capabilities.features_by_mode[mode];
+  const hasAudio = mode === "vid_gen" && capabilities.model.capabilities.outputs.includes("audio");
+  $("prompt").placeholder = hasAudio ? "What to show, and what to hear" : "What to show";
+  if (capabilities.model.name === "demo") $("prompt").placeholder = "a red ball moving left with a high tone";
+  $("init-label").hidden = !features.init_image;
+  $("init-label").firstElementChild.textContent = `${modes[mode].init} (optional)`;
+  $("references-label").hidden = !features.ref_images;
 }
 
 async function connect() {
-  const capabilities = await (await call("capabilities")).json();
+  capabilities = await (await call("capabilities")).json();
   $("model").textContent = capabilities.model.name;
-  if (capabilities.model.name === "demo") $("prompt").placeholder = "a red ball moving left with a high tone";
   const offered = Object.keys(modes).filter((mode) => capabilities.supported_modes.includes(mode));
   $("mode").replaceChildren(...offered.map((mode) => new Option(modes[mode].name, mode)));
+  drawForm();
   $("login").hidden = true;
   document.querySelector("main").hidden = false;
   await refresh();
@@ -168,14 +182,15 @@ $("login").onsubmit = attempt(() => {
   return connect();
 });
 
-$("order").onsubmit = attempt(async () => {
+$("job").onsubmit = attempt(async () => {
   const mode = $("mode").value;
   const body = new FormData();
   body.set("prompt", new Blob([$("prompt").value])); // as a string its line ends would become CRLF
   body.set("seed", $("seed").value ? $("seed").valueAsNumber : -1);
   body.set("output_format", modes[mode].format);
   body.set("preview", true);
-  if ($("picture").files[0]) body.set("init_image", $("picture").files[0]);
+  if ($("init").files[0]) body.set("init_image", $("init").files[0]);
+  for (const file of $("references").files) body.append("ref_images[]", file);
   $("generate").disabled = true;
   try {
     selected = (await (await call(mode, { method: "POST", body })).json()).id;
@@ -184,6 +199,8 @@ $("order").onsubmit = attempt(async () => {
     $("generate").disabled = false;
   }
 });
+
+$("mode").onchange = drawForm;
 
 $("cancel").onclick = attempt(async () => {
   await call(`jobs/${selected}/cancel`, { method: "POST" });
@@ -201,16 +218,16 @@ $("older").onclick = attempt(() => {
   return refresh();
 });
 
-$("picture").onchange = () => {
-  setSource($("chosen").querySelector("img"), $("picture").files[0]);
-  $("chosen").hidden = !$("picture").files[0];
+$("init").onchange = () => {
+  setSource($("chosen").querySelector("img"), $("init").files[0]);
+  $("chosen").hidden = !$("init").files[0];
 };
 
 $("unchoose").onclick = () => {
-  $("picture").value = "";
-  $("picture").onchange();
+  $("init").value = "";
+  $("init").onchange();
 };
 
-$("player").onerror = () => complain("This browser cannot play the clip; download it. Browsers need the server to have ffmpeg.");
+$("player").onerror = () => showError("This browser cannot play the video; download it. Browsers need the server to have ffmpeg.");
 
 attempt(connect)();

@@ -1,0 +1,100 @@
+package batch
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/reel/reel/internal/options"
+	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/pipeline"
+)
+
+// readAndSeal reads a task's job, hashing each file before it is read, and sets the sealed job.
+func (c *checker) readAndSeal(ctx context.Context, t *task) (*jobs.Run, error) {
+	byID := jobs.Job{}
+	hashing := func(option, name string) (string, error) {
+		source, err := t.locate(option, name)
+		if err != nil || option == "lora-model-dir" {
+			return source, err
+		}
+		id, err := c.addInput(t, option, name, source)
+		if options.Named(option).Kind == options.List { // its values are read in order, and may end in a weight or a frame
+			value := t.job[option][len(byID[option])]
+			_, suffix, _ := strings.Cut(value, name)
+			id += suffix
+		}
+		byID[option] = append(byID[option], id)
+		return source, err
+	}
+	run := jobs.NewRun(t.job, "")
+	if err := run.Read(ctx, hashing, c.maxRAM()); err != nil {
+		return nil, err
+	}
+	t.sealed = maps.Clone(t.job)
+	maps.Copy(t.sealed, byID)
+	for _, name := range []string{"output", "lora-model-dir", "hires-upscalers-dir"} {
+		delete(t.sealed, name)
+	}
+	return run, nil
+}
+
+// addInput adds a file that an option names to the task, and returns its ID. Each file is hashed once for all rows.
+func (c *checker) addInput(t *task, option, name, source string) (string, error) {
+	in, known := c.inputs[source]
+	if !known {
+		path, _ := withExtension(source)
+		var err error
+		in, err = jobs.HashInput(path)
+		if err != nil {
+			return "", err
+		}
+		c.inputs[source] = in
+	}
+	// One name can mean two files, since a row's paths and a flag's are relative to different folders.
+	if other, taken := t.versions[name]; taken && other != in.Version() {
+		name = option + "\x00" + name
+	}
+	t.versions[name] = in.Version()
+	t.inputs[in.ID()] = in
+	t.sources = slices.AppendSeq(t.sources, maps.Values(in.Sources()))
+	return in.ID(), nil
+}
+
+// withExtension adds the extension that a LoRA's name may leave out.
+func withExtension(source string) (path string, exists bool) {
+	for _, extension := range []string{"", ".safetensors", ".gguf"} {
+		if info, err := os.Stat(source + extension); err == nil && !info.IsDir() {
+			return source + extension, true
+		}
+	}
+	return source, false
+}
+
+// loraTag matches what the pipeline takes for a LoRA in a prompt.
+var loraTag = regexp.MustCompile(`(?i)<\s*lora\s*:([^<>]*)>`)
+
+// sealTags adds the LoRAs of a resolved prompt to the inputs, and rewrites its tags to name them by ID.
+func (c *checker) sealTags(t *task, folder string) (err error) {
+	if !loraTag.MatchString(t.prompt) {
+		return nil
+	}
+	prompt := loraTag.ReplaceAllStringFunc(t.prompt, func(tag string) string {
+		lora, _ := pipeline.ParseLoRA(loraTag.FindStringSubmatch(tag)[1])
+		source, _ := jobs.InFolder(folder)("lora", lora.Path)
+		id, failure := c.addInput(t, "prompt", source, source)
+		err = cmp.Or(err, failure)
+		weight := *cmp.Or(lora.Weight, new(1.0))
+		value := id + ":" + strconv.FormatFloat(weight, 'g', -1, 64)
+		t.tags = append(t.tags, value)
+		return "<lora:" + value + ">"
+	})
+	t.sealed["prompt"] = []string{prompt}
+	delete(t.sealed, "prompt-file")
+	return err
+}

@@ -1,0 +1,178 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/reel/reel/jobs"
+)
+
+const (
+	pollInterval    = 200 * time.Millisecond
+	backlogInterval = 500 * time.Millisecond
+)
+
+// submitter has workers run a batch's tasks. All of its state is in the batch's folder or on the server, so a later
+// submitter can resume at any point.
+type submitter struct {
+	jobs.Submission
+	*connection
+	backlog bool // some tasks wait for room on the server
+
+	mutex   sync.Mutex
+	waiting map[string]*jobs.Task // by ID
+	losses  map[string]int        // by ID: how often the server has lost the task's files
+}
+
+// Submit queues a batch's tasks, and returns when all of them have ended.
+func (server Server) Submit(ctx context.Context, submission jobs.Submission) error {
+	conn, err := connect(ctx, server, submission.Pipeline, submission.Config)
+	if err != nil {
+		return err
+	}
+	defer conn.close()
+	s := &submitter{Submission: submission, connection: conn, waiting: map[string]*jobs.Task{}, losses: map[string]int{}}
+	for _, t := range s.Tasks {
+		s.waiting[t.ID] = t
+	}
+	var reconciled time.Time
+	lookedForWorkers := time.Now()
+	for {
+		since := time.Since(reconciled)
+		if since > lease || s.backlog && since > backlogInterval {
+			if err := s.reconcile(ctx); err != nil {
+				return err
+			}
+			reconciled = time.Now()
+		}
+		found, err := s.collectSome(ctx)
+		if err != nil {
+			return err
+		}
+		if found > 0 {
+			continue
+		}
+		if len(s.waiting) == 0 {
+			return s.clear(ctx)
+		}
+		if time.Since(lookedForWorkers) > matchInterval {
+			s.explainNoWorker(ctx)
+			lookedForWorkers = time.Now()
+		}
+		if err := pause(ctx, pollInterval); err != nil {
+			return err
+		}
+	}
+}
+
+// clear removes a finished batch from the server, with whatever killed workers and submitters have left.
+func (s *submitter) clear(ctx context.Context) error {
+	if err := s.remove(ctx, jobStream, jobSubjects+"*."+s.Batch+".*", math.MaxUint64); err != nil {
+		return err
+	}
+	objects, err := s.objectsUnder(ctx, s.Batch+"/")
+	s.drop(ctx, maps.Keys(objects))
+	return err
+}
+
+// reconcile sends each task that is neither queued nor has a result, and withdraws the jobs of rows that have changed.
+func (s *submitter) reconcile(ctx context.Context) error {
+	if err := s.dropAcknowledged(ctx); err != nil {
+		return err
+	}
+	// A worker sends a job's result before it acknowledges the job, so looking in this order misses none.
+	queued, err := s.subjects(ctx, jobStream, jobSubjects+"*."+s.Batch+".*")
+	if err != nil {
+		return err
+	}
+	finished, err := s.subjects(ctx, resultStream, resultSubject(s.Batch, "*"))
+	if err != nil {
+		return err
+	}
+	for subject := range queued {
+		if s.waiting[lastToken(subject)] == nil {
+			if err := s.remove(ctx, jobStream, subject, math.MaxUint64); err != nil {
+				return err
+			}
+		}
+	}
+	var sent, unsent []*jobs.Task
+	for _, t := range s.Tasks {
+		switch {
+		case s.waiting[t.ID] == nil:
+		case queued[s.subjectOf(t)]+finished[resultSubject(s.Batch, t.ID)] > 0:
+			sent = append(sent, t)
+		default:
+			unsent = append(unsent, t)
+		}
+	}
+	return s.send(ctx, sent, unsent)
+}
+
+func (s *submitter) subjectOf(t *jobs.Task) string {
+	return jobSubjects + s.model + "." + s.Batch + "." + t.ID
+}
+
+// send queues tasks for as long as the server has room, and leaves the rest as a backlog.
+func (s *submitter) send(ctx context.Context, sent, unsent []*jobs.Task) error {
+	s.backlog = false
+	if len(unsent) == 0 {
+		return nil
+	}
+	uploads, err := s.newUploads(ctx, sent)
+	if err != nil {
+		return err
+	}
+	underway := len(sent)
+	for _, t := range unsent {
+		err := uploads.add(ctx, t)
+		if err == nil {
+			err = s.sendOnce(ctx, s.subjectOf(t), jobMessage{Version: messageVersion, Task: *t})
+		}
+		if errors.Is(err, nats.ErrMaxPayload) {
+			err = jobs.Refusef("the job is over the server's max_payload of %d bytes; shorten its prompt", s.client.MaxPayload())
+		}
+		switch {
+		case err == nil:
+			underway++
+		case isFull(err):
+			s.backlog = true
+			if underway == 0 { // so no job of this batch will make room
+				s.noticeFull(err)
+			}
+			return nil
+		case isPermanent(err):
+			delete(s.waiting, t.ID)
+			if err := s.Finish(t, "", jobs.Stats{}, err); err != nil {
+				return err
+			}
+		default:
+			return err
+		}
+	}
+	return nil
+}
+
+// dropAcknowledged removes acknowledged jobs that reappear after a crash of the server. Its consumer is past them, so
+// they would look queued and never run.
+func (s *submitter) dropAcknowledged(ctx context.Context) error {
+	var consumer jetstream.Consumer
+	err := s.do(ctx, func(ctx context.Context, session *session) (err error) {
+		consumer, err = session.Consumer(ctx, jobStream, s.model)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return s.remove(ctx, jobStream, jobSubjects+s.model+"."+s.Batch+".*", consumer.CachedInfo().AckFloor.Stream)
+}
+
+func lastToken(subject string) string { return subject[strings.LastIndexByte(subject, '.')+1:] }

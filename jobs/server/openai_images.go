@@ -1,0 +1,121 @@
+package server
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"image"
+	"image/color"
+	"image/png"
+	"net/http"
+	"os"
+	"slices"
+
+	"github.com/reel/reel/pipeline"
+)
+
+func (s *server) generateImages(w http.ResponseWriter, r *http.Request) error {
+	return s.makeImages(w, r, func(*reader) {})
+}
+
+func (s *server) editImage(w http.ResponseWriter, r *http.Request) error {
+	return s.makeImages(w, r, s.readEditImages)
+}
+
+// readEditImages passes all images to an editing model as references. Any other model starts from the only one, as in
+// img2img. A mask applies to the first image, as at OpenAI.
+func (s *server) readEditImages(r *reader) {
+	r.moveImage("mask", "mask")
+	r.moveImage("mask.image_url", "mask")
+	hasMask := r.options.Has("mask")
+	if hasMask && r.err == nil {
+		r.err = whitenTransparent(r.options.Text("mask"))
+	}
+
+	var images []string
+	if r.has("image") {
+		images = append(images, "image")
+	}
+	images = slices.Concat(images, r.imageParams("image.%d"), r.imageParams("images.%d.image_url"))
+	takesReferences := s.takes("ref-image")
+	if len(images) > 1 && !takesReferences {
+		r.fail(badParam("image", "is given several times; this server's model takes no reference images, so send one"))
+		return
+	}
+	for i, param := range images {
+		switch {
+		case !takesReferences:
+			r.moveImage(param, "init-img")
+		case i == 0 && hasMask:
+			r.moveImage(param, "ref-image", "init-img")
+		default:
+			r.moveImage(param, "ref-image")
+		}
+	}
+	if !r.options.Has("init-img") && !r.options.Has("ref-image") && !r.has("images.0.file_id") {
+		r.fail(badParam("image", "is missing; send the image to edit"))
+	}
+}
+
+// whitenTransparent turns OpenAI's mask, which is transparent where to inpaint, into one that is white there.
+func whitenTransparent(path string) error {
+	upload, err := pipeline.ReadPicture(path)
+	if err != nil {
+		return err
+	}
+	mask := image.NewGray(upload.Bounds())
+	for y := mask.Rect.Min.Y; y < mask.Rect.Max.Y; y++ {
+		for x := mask.Rect.Min.X; x < mask.Rect.Max.X; x++ {
+			_, _, _, alpha := upload.At(x, y).RGBA()
+			if alpha < 0x8000 {
+				mask.SetGray(x, y, color.Gray{Y: 255})
+			}
+		}
+	}
+	if !slices.Contains(mask.Pix, 255) {
+		return badParam("mask", "has no transparent pixels; make it transparent where the image is to change")
+	}
+	var file bytes.Buffer
+	if err := png.Encode(&file, mask); err != nil {
+		return err
+	}
+	return os.WriteFile(path, file.Bytes(), 0o600)
+}
+
+// makeImages responds when the job has ended. A client that hangs up before that cancels it.
+func (s *server) makeImages(w http.ResponseWriter, request *http.Request, readImages func(*reader)) error {
+	j, err := s.submit(request, imageKind, func(r *reader) {
+		readImages(r)
+		r.move("n", "batch-count")
+		r.moveFormat("png")
+		for param, neutral := range map[string][]string{
+			"response_format": {"b64_json"}, "quality": {"auto", "standard"}, "background": {"auto", "opaque"}, "moderation": {"auto", "low"},
+			"stream": {"false"}, "partial_images": {"0"}, "store": {"false"},
+		} {
+			r.ignoreIf(param, neutral...)
+		}
+		s.readCommon(r)
+	})
+	if err != nil {
+		return err
+	}
+	select {
+	case <-j.done:
+	case <-request.Context().Done():
+		if s.serving.Err() == nil { // otherwise the job stops with the server, which keeps its sampling
+			s.queue.withdraw(j.id)
+		}
+		return errStopping
+	}
+	j, err = s.queue.get(j.id)
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(j.err, j.requireResult()); err != nil {
+		return err
+	}
+	return send(w, http.StatusOK, object{
+		"created": j.ended.Unix(), "model": s.Model, "preset": j.preset, "output_format": j.format, "size": fmt.Sprintf("%dx%d", j.size.X, j.size.Y),
+		"data": slices.Repeat([]object{{"b64_json": fileContents}}, len(j.files)),
+	}, j.files...)
+}
