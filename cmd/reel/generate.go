@@ -61,7 +61,7 @@ func generate(c *cli.Context) (err error) {
 	if err := run.Resolve(c.Context, p); err != nil {
 		return err
 	}
-	if err := checkPrediction(c, p, run.Request); err != nil {
+	if err := checkPrediction(c, p); err != nil {
 		return err
 	}
 	showRun(c.App.ErrWriter, p, run)

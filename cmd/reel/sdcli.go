@@ -166,7 +166,7 @@ func translatePrediction(c *cli.Context) error {
 }
 
 // checkPrediction refuses a flow prediction for a model that is no flow model, as its lack of a flow shift shows.
-func checkPrediction(c *cli.Context, p *pipeline.Pipeline, _ pipeline.Request) error {
+func checkPrediction(c *cli.Context, p *pipeline.Pipeline) error {
 	wantsFlow := slices.Contains(flowPredictions, strings.ToLower(c.String("prediction")))
 	if wantsFlow && !slices.Contains(p.Capabilities().Settings, string(models.FlowShift)) {
 		return usagef("--prediction %s needs a flow model, which this is not; leave it out", c.String("prediction"))

@@ -27,7 +27,7 @@ func TestAnSDCLILineKeepsItsInputImagesSize(t *testing.T) {
 	}
 	for line, kept := range map[string]bool{line: true, line + "|-W|-1|-H|-1": true, line + "|-W|64": false, "generate|" + line: false} {
 		_, stderr := mustRun(t, line)
-		if strings.Contains(stderr, "clip:   200x136,") != kept {
+		if strings.Contains(stderr, "output: 200x136,") != kept {
 			t.Errorf("%s: %s", line, stderr)
 		}
 	}
@@ -78,4 +78,18 @@ func TestSDCLIFlagsThatAskForNothingChangeNothing(t *testing.T) {
 		wantFailure(t, line+flags, 2, says)
 	}
 	mustRun(t, "--backend|cpu|-p|a ball|--dry-run|--prediction|flux_flow")
+}
+
+// With the build tag modeltest, a family has a second expert, and another takes reference images.
+func TestTheSettingsOfAFeatureAreRefusedOnceReelHasIt(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const line = "--backend|cpu|-p|a ball|--dry-run|"
+	for main, setting := range map[string]string{"high-noise-diffusion-model": "--moe-boundary=0.5", "ref-image": "--increase-ref-index"} {
+		if isOwnFlag(main) {
+			wantFailure(t, line+setting, 2, "cannot be used")
+		} else {
+			mustRun(t, line+setting)
+		}
+	}
+	mustRun(t, line+"--moe-boundary|0.875")
 }
