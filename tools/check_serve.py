@@ -133,7 +133,11 @@ def check_page(page: Page, url: str, image: bytes, shoot: Callable[[str], None])
     shoot("key")
     page.get_by_label("API key").fill(KEY)
     page.get_by_role("button", name="Connect").click()
-    status, prompt_box, generate = page.get_by_role("status"), page.get_by_label("Prompt"), page.locator("#generate")
+    status = page.get_by_role("status")
+    prompt_box = page.get_by_label("Prompt")
+    generate = page.locator("#generate")
+    expect(generate).to_be_visible()
+    expect(page.get_by_label("Reference images")).to_be_hidden()  # the demo model takes none
 
     prompt_box.fill("a ball <lora:style:1>")
     generate.click()

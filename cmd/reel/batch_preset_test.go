@@ -28,7 +28,8 @@ func TestABatchSaysItsPresetsOrAsksForOne(t *testing.T) {
 		t.Error("the refused batch has made something")
 	}
 	writeText(t, "jobs.csv", "prompt,preset,lora,steps", "one,dev,,1", "two,,distilled-lora:0.5")
-	if rows, _ := mustRun(t, line+"|--dry-run"); !strings.Contains(rows, `"preset":"distilled"`) {
+	rows, _ := mustRun(t, line+"|--dry-run")
+	if !strings.Contains(rows, `"preset":"distilled"`) {
 		t.Errorf("a dry run says %s", rows)
 	}
 	_, log := mustRun(t, line)

@@ -46,19 +46,19 @@ func writeText(t *testing.T, path string, lines ...string) {
 	writeFile(t, path, []byte(strings.Join(lines, "\n")+"\n"))
 }
 
-// writeLoRA writes one for the demo, which is full of NaNs if it is spoiled.
-func writeLoRA(t *testing.T, path string, spoiled bool) {
+// writeLoRA writes a LoRA for the demo model. With withNaN, it makes every result a NaN.
+func writeLoRA(t *testing.T, path string, withNaN bool) {
 	demo := testenv.Must(weights.Open(filepath.Join(demoFolder, "demo-distilled.gguf")))(t)
 	defer func() { _ = demo.Close() }()
 	shape := demo.Tensors["patchify_proj.weight"].Shape
 	down := seeded.Tensor(path, 4, shape[1])
-	if spoiled {
+	if withNaN {
 		ggml.Reinterpret[float32](down.Data)[0] = float32(math.NaN())
 	}
 	seeded.Write(t, path, map[string]*ggml.Tensor{"patchify_proj.lora_A.weight": down, "patchify_proj.lora_B.weight": seeded.Tensor("up", shape[0], 4)}, "")
 }
 
-// outputsIn has the content of each file in a folder, but for the batch's own three.
+// outputsIn has the content of each file in a folder, except the batch's own three.
 func outputsIn(t *testing.T, folder string) map[string]string {
 	files := map[string]string{}
 	_ = fs.WalkDir(os.DirFS(folder), ".", func(path string, entry fs.DirEntry, err error) error {
@@ -103,7 +103,8 @@ func wantMade(t *testing.T, line string, want ...string) {
 	for _, rest := range strings.Split(log, ": wrote ")[1:] {
 		made = append(made, strings.Fields(rest)[0])
 	}
-	if slices.Sort(made); !slices.EqualFunc(made, want, strings.HasPrefix) {
+	slices.Sort(made)
+	if !slices.EqualFunc(made, want, strings.HasPrefix) {
 		t.Fatalf("%s made %q, not %q", line, made, want)
 	}
 }
@@ -174,7 +175,7 @@ func TestABatchRedoesOnlyWhatIsMissingOrChanged(t *testing.T) {
 	writeText(t, "in/jobs.csv", header, rows[2], rows[1], "four,,,frame_%d.png,1")
 	wantMade(t, line, "frame", "three", "two")
 	if frames, _ := filepath.Glob("out/frame*"); len(frames) != 1 || len(recordsIn(t, "out")) != 6 {
-		t.Errorf("a shorter clip left %q, or rows that are gone lost their records", frames)
+		t.Errorf("a shorter video left %q, or rows that are gone lost their records", frames)
 	}
 
 	writeText(t, "in/jobs.csv", header, "new")
@@ -232,7 +233,8 @@ func TestEveryRowIsCheckedBeforeTheFirstRuns(t *testing.T) {
 	}
 
 	writeText(t, "jobs.csv", "prompt,output", "a,real/mine.png")
-	if stdout, _ := mustRun(t, quickBatch+"|--out-dir|new|--dry-run"); !strings.HasPrefix(stdout, `{"line":2,"output":"real/mine.png","status":"pending"`) {
+	stdout, _ := mustRun(t, quickBatch+"|--out-dir|new|--dry-run")
+	if !strings.HasPrefix(stdout, `{"line":2,"output":"real/mine.png","status":"pending"`) {
 		t.Errorf("a dry run says %s", stdout)
 	} else if _, err := os.Stat("new"); err == nil {
 		t.Error("a dry run made its folder")
@@ -247,7 +249,7 @@ func TestEveryRowIsCheckedBeforeTheFirstRuns(t *testing.T) {
 	wantRefusal(t, quickBatch, 4, "line 1 is no record of reel's")
 }
 
-func TestTheSoundBesideAGIFIsClaimed(t *testing.T) {
+func TestTheAudioBesideAGIFIsClaimed(t *testing.T) {
 	testenv.Program(t, "ffmpeg")
 	t.Chdir(t.TempDir())
 	writeText(t, "jobs.csv", "prompt,output", "a,a.gif", "b,a.wav")
@@ -286,7 +288,7 @@ func start(t *testing.T, program string, args ...string) *process {
 		}
 		close(p.lines)
 	}()
-	if deadline, ok := t.Deadline(); ok { // at which the test would end without its cleaning up
+	if deadline, ok := t.Deadline(); ok { // at the deadline, the test would end without running its cleanups
 		time.AfterFunc(time.Until(deadline)*9/10, func() { _ = p.Process.Kill() })
 	}
 	t.Cleanup(p.kill)
@@ -297,13 +299,14 @@ func startReel(t *testing.T, line string) *process {
 	return start(t, testenv.Must(os.Executable())(t), strings.Split(line, "|")...)
 }
 
-// await reads on until that many lines have had the text, and gives what follows it in the last.
+// await reads the log until that many lines have had the text, and returns what follows it in the last one.
 func (p *process) await(t *testing.T, text string, times int) string {
 	t.Helper()
 	for line := range p.lines {
 		p.log += line + "\n"
 		if _, rest, found := strings.Cut(line, text); found {
-			if times--; times == 0 {
+			times--
+			if times == 0 {
 				return rest
 			}
 		}
@@ -325,7 +328,7 @@ func (p *process) kill() {
 	p.wait()
 }
 
-// writeManyJobs makes every fiftieth a video with sound, or with REEL_TEST_SLOW all of them.
+// writeManyJobs makes every fiftieth a video with audio, or with REEL_TEST_SLOW all of them.
 func writeManyJobs(t *testing.T, count int) {
 	if testing.Short() {
 		t.Skip("runs many jobs in other processes")
@@ -348,7 +351,8 @@ func TestABatchThatIsKilledThreeTimesEndsAsAnUnbrokenOne(t *testing.T) {
 	made := 0
 	for _, after := range []int{3, 41, 77} {
 		p := startReel(t, quickBatch)
-		if p.await(t, ": wrote ", 1); after == 77 {
+		p.await(t, ": wrote ", 1)
+		if after == 77 {
 			wantRefusal(t, quickBatch, 4, "another batch is running in it")
 		}
 		p.await(t, ": wrote ", after-1)
@@ -361,7 +365,8 @@ func TestABatchThatIsKilledThreeTimesEndsAsAnUnbrokenOne(t *testing.T) {
 	if last := strings.Count(log, ": wrote "); last == 0 || made+last > 200 || made+last < 197 {
 		t.Errorf("%d jobs were made before the last run, and %d in it", made, last)
 	}
-	if wantSameOutputs(t, "out", "unbroken", 200); len(recordsIn(t, "out")) != 200 {
+	wantSameOutputs(t, "out", "unbroken", 200)
+	if len(recordsIn(t, "out")) != 200 {
 		t.Errorf("there are %d records", len(recordsIn(t, "out")))
 	}
 }

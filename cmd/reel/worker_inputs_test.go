@@ -49,7 +49,8 @@ func TestAWorkerTakesEachJobsPresetAndSaysIt(t *testing.T) {
 	line := "batch|jobs.csv|--out-dir|out|-W|32|-H|32|--video-frames|1" + model
 	worker := server.worker(t, model)
 	mustRun(t, line+server.flag())
-	if preset := worker.await(t, "with the preset ", 1); preset != "distilled" || !strings.Contains(worker.log, "does not tell its preset") {
+	preset := worker.await(t, "with the preset ", 1)
+	if preset != "distilled" || !strings.Contains(worker.log, "does not tell its preset") {
 		t.Errorf("the worker says:\n%s", worker.log)
 	}
 	mustRun(t, line+"|--out-dir|here")

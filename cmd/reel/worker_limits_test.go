@@ -76,10 +76,12 @@ func TestABatchAndAWorkerSayWhyTheyDoNotMatch(t *testing.T) {
 	submitter, _ := server.submit(t, 1, time.Minute)
 	worker := server.worker(t, "|--precision|f32"+writeAudioVAEWithNaN(t))
 	const batchSays = "--precision is f32 there and auto here, and the audio VAE is nan.safetensors there and audio_vae.safetensors here"
-	if got := submitter.await(t, "do not match: ", 1); got != batchSays {
+	got := submitter.await(t, "do not match: ", 1)
+	if got != batchSays {
 		t.Errorf("the batch says: %s", got)
 	}
-	if got := worker.await(t, "does not match: ", 1); !strings.HasPrefix(got, "--precision is auto there and f32 here") {
+	got = worker.await(t, "does not match: ", 1)
+	if !strings.HasPrefix(got, "--precision is auto there and f32 here") {
 		t.Errorf("the worker says: %s", got)
 	}
 }

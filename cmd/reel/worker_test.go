@@ -109,7 +109,8 @@ func TestThreeWorkersOutlastAKillAndARestartOfTheServer(t *testing.T) {
 		p.await(t, "the connection to NATS is lost", 1)
 	}
 	_, port, _ := net.SplitHostPort(server.address)
-	if server.start(t, port); submitter.wait() != 0 {
+	server.start(t, port)
+	if submitter.wait() != 0 {
 		t.Fatal(submitter.log)
 	}
 	wantSameOutputs(t, "out", "unbroken", 60)
@@ -141,7 +142,8 @@ func TestInputsTravelAndAStoppedSubmitterCollectsLater(t *testing.T) {
 	submitter.kill()
 	writeText(t, "jobs.csv", append(rows, "a row that goes")...)
 	submitter, _ = server.submit(t, 5, time.Minute)
-	if _ = submitter.Process.Signal(os.Interrupt); submitter.wait() != 130 {
+	_ = submitter.Process.Signal(os.Interrupt)
+	if submitter.wait() != 130 {
 		t.Fatal(submitter.log)
 	}
 	stranger := server.worker(t, "|--precision|f32")
@@ -159,7 +161,8 @@ func TestInputsTravelAndAStoppedSubmitterCollectsLater(t *testing.T) {
 	wantMade(t, quickBatch+server.flag(), "a/f", "b", "c", "d")
 	mustRun(t, quickBatch+"|--out-dir|here")
 	wantSameOutputs(t, "out", "here", 13)
-	if server.awaitMessages(t, "REEL_RESULTS", 0); server.objectsLeft(t) != 0 {
+	server.awaitMessages(t, "REEL_RESULTS", 0)
+	if server.objectsLeft(t) != 0 {
 		t.Errorf("%d objects are left", server.objectsLeft(t))
 	}
 }
@@ -167,7 +170,7 @@ func TestInputsTravelAndAStoppedSubmitterCollectsLater(t *testing.T) {
 func TestAJobThatAlwaysFailsIsSetAside(t *testing.T) {
 	server := newNATS(t)
 	writeLoRA(t, "spoiled.safetensors", true)
-	writeText(t, "jobs.csv", "prompt,lora", "fatal", "spoiled,spoiled", "sound")
+	writeText(t, "jobs.csv", "prompt,lora", "fatal", "spoiled,spoiled", "healthy")
 	submitter, consumer := server.submit(t, 3, time.Minute)
 	held := []jetstream.Msg{testenv.Must(consumer.Next())(t), testenv.Must(consumer.Next())(t), testenv.Must(consumer.Next())(t)}
 	for range 3 { // as if the first job had brought down one worker after another
@@ -211,7 +214,8 @@ func TestALongJobKeepsItsLease(t *testing.T) {
 	renewals := testenv.Must(server.client(t).Conn().SubscribeSync("$JS.ACK.>"))(t)
 	worker := server.worker(t, "")
 	for range 15 { // which is two and a half leases
-		if message := testenv.Must(renewals.NextMsgWithContext(t.Context()))(t); string(message.Data) != "+WPI" {
+		message := testenv.Must(renewals.NextMsgWithContext(t.Context()))(t)
+		if string(message.Data) != "+WPI" {
 			t.Fatalf("the worker sent %q", message.Data)
 		}
 	}
@@ -219,7 +223,8 @@ func TestALongJobKeepsItsLease(t *testing.T) {
 		t.Fatal("the job was offered to another")
 	}
 	_ = worker.Process.Signal(syscall.SIGTERM)
-	if message := testenv.Must(renewals.NextMsgWithContext(t.Context()))(t); worker.wait() != 130 {
+	message := testenv.Must(renewals.NextMsgWithContext(t.Context()))(t)
+	if worker.wait() != 130 {
 		t.Errorf("the worker ended with %q:\n%s", message.Data, worker.log)
 	}
 	testenv.Must(consumer.Next())(t) // now it is
@@ -248,7 +253,8 @@ func TestAWorkerTakesNoPathOrModelFromAJob(t *testing.T) {
 		server.awaitMessages(t, "REEL_RESULTS", sent)
 		var answer struct{ Error string }
 		result := testenv.Must(testenv.Must(js.Stream(t.Context(), "REEL_RESULTS"))(t).GetMsg(t.Context(), uint64(sent)))(t)
-		if _ = json.Unmarshal(result.Data, &answer); !strings.Contains(answer.Error, says) {
+		_ = json.Unmarshal(result.Data, &answer)
+		if !strings.Contains(answer.Error, says) {
 			t.Errorf("%s gives %s", message, result.Data)
 		}
 	}

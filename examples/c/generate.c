@@ -1,4 +1,4 @@
-/* Makes a clip with the built-in demo model.
+/* Generates a video with the built-in demo model.
  *
  *     make lib
  *     cc examples/c/generate.c -Ibuild -Lbuild -lreel -Wl,-rpath,"$PWD/build" -o build/generate

@@ -1,4 +1,4 @@
-// This program makes a clip with the built-in demo model.
+// This program generates a video with the built-in demo model.
 package main
 
 import (

@@ -1,4 +1,4 @@
-"""Makes a clip through the C library, with nothing but ctypes. Ctrl-C cancels it.
+"""Generates a video through the C library, with nothing but ctypes. Ctrl-C cancels it.
 
 make lib
 python examples/python/generate.py build/libreel.so ball.mp4 '{"prompt": "a red ball moving left"}' '{"backend": "cpu"}'
@@ -44,7 +44,8 @@ def load(path: str) -> ctypes.CDLL:
     }
     for name, arguments in signatures.items():
         function = getattr(reel, name)
-        function.argtypes, function.errcheck = arguments, check
+        function.argtypes = arguments
+        function.errcheck = check
     return reel
 
 
@@ -63,7 +64,8 @@ def describe(reel: ctypes.CDLL, clip: c_uint64) -> None:
         reel.reel_clip_get(clip, name.encode(), byref(value))
         return int(value.value)
 
-    pixels, samples = ctypes.create_string_buffer(4 * get("width") * get("height")), (c_float * get("samples"))()
+    pixels = ctypes.create_string_buffer(4 * get("width") * get("height"))
+    samples = (c_float * get("samples"))()
     reel.reel_clip_frame(clip, 0, pixels, len(pixels))
     reel.reel_clip_sound(clip, samples, len(samples))
     print(f"{get('frames')} frames of {get('width')}x{get('height')}; the first pixel is {tuple(pixels.raw[:4])}")
@@ -71,7 +73,8 @@ def describe(reel: ctypes.CDLL, clip: c_uint64) -> None:
 
 
 def generate(reel: ctypes.CDLL, control: c_uint64, output: str, options: str, model: str = "{}") -> None:
-    pipeline, clip = c_uint64(), c_uint64()
+    pipeline = c_uint64()
+    clip = c_uint64()
     reel.reel_open(control, model.encode(), byref(pipeline))
     try:
         reel.reel_generate(control, pipeline, options.encode(), byref(clip))
@@ -83,12 +86,15 @@ def generate(reel: ctypes.CDLL, control: c_uint64, output: str, options: str, mo
 
 
 def main(library: str, *arguments: str) -> int:
-    reel, control = load(library), c_uint64()
+    reel = load(library)
+    control = c_uint64()
     reel.reel_control_new(byref(control))
-    progress, notice = Progress(show_progress), Notice(show_notice)  # which must outlive the calls
+    # The callback objects must outlive the calls.
+    progress = Progress(show_progress)
+    notice = Notice(show_notice)
     reel.reel_on_progress(control, progress, None)
     reel.reel_on_notice(control, notice, None)
-    with ThreadPoolExecutor() as pool:  # which leaves this thread free to hear Ctrl-C
+    with ThreadPoolExecutor() as pool:  # only the main thread gets Ctrl-C, so it must stay out of C
         work = pool.submit(generate, reel, control, *arguments)
         try:
             work.exception()

@@ -50,7 +50,8 @@ func FuzzParams(f *testing.F) {
 			t.Fatal(len(p), err)
 		}
 		for name := range p {
-			if _, _ = p.image(name); p.has(name) || len(name) > maxNameBytes {
+			_, _ = p.image(name)
+			if p.has(name) || len(name) > maxNameBytes {
 				t.Fatal(name)
 			}
 		}

@@ -26,7 +26,8 @@ const endless = `{"prompt": "a ball", "width": 256, "height": 256, "sample_param
 func TestNativeJobsAndTheirDefaults(t *testing.T) {
 	t.Setenv("PATH", "")
 	c := start(t, func(o *Config) { // without settings, which tell a default from the same value asked for
-		o.Defaults["hires-steps"], o.Defaults["disable-image-metadata"] = []string{"2"}, []string{"true"}
+		o.Defaults["hires-steps"] = []string{"2"}
+		o.Defaults["disable-image-metadata"] = []string{"true"}
 	})
 	capabilities := c.want(http.StatusOK, "GET /sdcpp/v1/capabilities", "")
 	c.check(capabilities, "supported_modes", "[img_gen vid_gen]", "output_formats_by_mode.vid_gen", "[mp4 avi]", "defaults.width", "64",

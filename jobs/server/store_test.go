@@ -154,7 +154,8 @@ func TestAModelThatDoesNotTellItsPresetIsRefusedWithoutItsFolder(t *testing.T) {
 		t.Fatal(err)
 	}
 	c := start(t, func(o *Config) {
-		o.Defaults["model"], o.Defaults["diffusion-model"] = []string{demo}, []string{filepath.Join(folder, "mine.gguf")}
+		o.Defaults["model"] = []string{demo}
+		o.Defaults["diffusion-model"] = []string{filepath.Join(folder, "mine.gguf")}
 		o.Defaults["preset"] = []string{"distilled"}
 		delete(o.Defaults, "steps")
 	})

@@ -1,9 +1,10 @@
 /* Uses all of reel.h as C or as C++, on the back end that its first argument names. It leaves frames.rgba and audio.f32.
- * The second has the options of a model whose sound is NaN. */
+ * The second has the options of a model whose audio is NaN. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "reel.h"
 
@@ -172,6 +173,23 @@ static void use_other_threads(void) {
     REFUSED(reel_generate(0, pipeline, job, &clip), "freed");
 }
 
+static void block_output(void *path, const char *stage, double fraction, int step, int steps) {
+    (void)fraction, (void)step, (void)steps;
+    if (!strcmp(stage, "decode video")) mkdir((const char *)path, 0700);
+}
+
+/* A save that fails leaves the latents, and the message ends with their path. */
+static void keep_latents(void) {
+    static char path[] = "blocked.avi";
+    reel_control blocking;
+    CHECK(reel_control_new(&blocking) == REEL_OK);
+    CHECK(reel_on_progress(blocking, block_output, path) == REEL_OK);
+    FAILS(reel_generate_file(blocking, pipeline, job, path), REEL_ERROR_OUTPUT, "reel decode -o blocked.avi reel-");
+    CHECK(remove(strrchr(reel_error(), ' ') + 1) == 0);
+    CHECK(remove(path) == 0);
+    CHECK(reel_free(blocking) == REEL_OK);
+}
+
 static void lose_audio(const char *options) {
     reel_clip clip;
     CHECK(reel_open(0, options, &pipeline) == REEL_OK);
@@ -187,6 +205,7 @@ int main(int argc, char **argv) {
     CHECK(reel_control_new(&control) == REEL_OK && reel_on_notice(control, notice, &seen) == REEL_OK);
     CHECK(reel_open(control, options, &pipeline) == REEL_OK);
     make_mistakes(generate());
+    keep_latents();
     use_other_threads();
     lose_audio(argv[2]);
     return 0;
