@@ -102,8 +102,7 @@ def check_videos(client: openai.OpenAI, image: bytes) -> None:
     streams = json.loads(ffmpeg("ffprobe", mp4, "-show_streams", "-of", "json"))["streams"]
     assert [s["codec_type"] for s in streams] == ["video", "audio"] and streams[0]["nb_frames"] == "25"
     assert (
-        color_of(ffmpeg("ffmpeg", mp4, "-ss", "0.5", "-frames:v", "1", "-c:v", "png", "-f", "rawvideo", "-"))
-        == "green"
+        color_of(ffmpeg("ffmpeg", mp4, "-ss", "0.5", "-frames:v", "1", "-c:v", "png", "-f", "rawvideo", "-")) == "green"
     )
     for variant, size in {"thumbnail": (256, 256), "spritesheet": (8 * 256, 256)}.items():
         still = client.videos.download_content(video.id, variant=variant).content
