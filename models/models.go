@@ -1,5 +1,5 @@
-// Package models is what the pipeline knows of a model family. The families are in the folders below: they build
-// graphs, and know no back end and no flag.
+// Package models is the contract between the pipeline and a model family. The families are in the folders below: they
+// declare what they accept, plan recipes and build graphs, and know no back end.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
 package models
@@ -9,52 +9,8 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-// Size is the extent of a clip. One frame is an image.
-type Size struct {
-	Width, Height, Frames int
-	FPS                   float64
-}
-
-// Stream is one of the latents that are denoised together, as [Tokens, Channels].
-type Stream struct {
-	Name             string
-	Tokens, Channels int
-	// The latent, reshaped to Grid and permuted by Order, has the layout that other programs use and draw noise in.
-	// The first stream is named "video", and its Grid is [frames, rows, columns, channels].
-	Grid, Order []int
-}
-
-// Tokens is a prompt as the text encoder takes it.
-type Tokens struct {
-	IDs      []int32
-	Weights  []float32 // of each id, or nil
-	Dropped  int       // the number of ids that did not fit
-	Negative bool      // it is the negative prompt; set by the caller of Encode
-}
-
-// Step is the inputs of one step of the diffusion model.
-type Step struct {
-	Size     Size
-	Preset   string
-	Embedded float64 // see Preset.Embedded
-	Latents  []*ggml.Tensor
-	Level    *ggml.Tensor // the values of Model.Level
-	Passes   []Pass
-
-	// Keyframes are the frames whose tokens follow the first stream's own. Masks has, for each stream, nil or each
-	// token's share of the noise level. Only an Animator gets either.
-	Keyframes []int
-	Masks     [][]float32
-}
-
-// Pass is one evaluation of the diffusion model. The passes of a step are built together, block by block.
-type Pass struct {
-	Context   []*ggml.Tensor // from Encode
-	STGBlocks [][]int        // for each stream, the blocks whose self-attention passes its values straight on
-	Isolated  bool           // the streams do not see each other
-}
-
-// Model builds the graphs of a loaded checkpoint. The methods that return tensors are called inside ggml.Build.
+// Model is a loaded checkpoint. EncodePrompt, and the functions of a Codec or a Phase that return tensors, are called
+// inside ggml.Build.
 type Model interface {
 	Spec() Spec
 	// Presets lists the presets. The first is the one that the checkpoint suggests.
@@ -65,42 +21,21 @@ type Model interface {
 	// IDLabel is what the file's name adds to the model's ID. Batch folders store that ID, so a family's rule for
 	// this never changes, whatever it learns about presets.
 	IDLabel() string
-	// Fit rounds a size to one that the model can make.
-	Fit(Size) Size
-	// Streams describes the picture's latent, and the sound's if the model has one.
-	Streams(Size) []Stream
+	// Layers lists the weights that a LoRA can change.
 	Layers() []Layer
 
-	Tokenize(prompt string) Tokens
-	// Encode gives the context: as many F32 tensors as Denoise wants. clipSkip is 0 but for a Skipper.
-	Encode(tokens Tokens, clipSkip int) []*ggml.Tensor
-	// Level is what the diffusion model needs to know of a noise level, as a fixed number of values.
-	Level(preset string, sigma float64) []float32
-	// Denoise gives, for each pass and stream, the estimate of the clean latent.
-	Denoise(Step) [][]*ggml.Tensor
-	// EncodeVideo maps [frames, height, width, 3] in 0..1 to the first stream's [tokens, channels], or to nil if
-	// the VAE's file has no encoder.
-	EncodeVideo(pixels *ggml.Tensor) *ggml.Tensor
-	// DecodeVideo gives consecutive runs of frames [n, height, width, 3] in 0..1. It works on about pieceValues
-	// activations at a time, which changes its memory but not its result.
-	DecodeVideo(size Size, latent *ggml.Tensor, pieceValues int) []*ggml.Tensor
-}
+	// Fit rounds a size to one that the model can make.
+	Fit(Size) Size
+	// Streams describes the latents of a result of that size, one for each of Spec.Streams.
+	Streams(Size) []Stream
+	// Plan says what to run for a request. It uses no device and reads no file. Its errors are the request's fault,
+	// but for a FileError.
+	Plan(Params, []Input) (Recipe, error)
 
-// Animator is a Model of clips with sound. It holds given pictures as frames, where others start from them.
-type Animator interface {
-	// Blocks is the number of blocks that guidance can name.
-	Blocks() int
-	// ImageCRF is the H.264 quality of the frames that the model was trained on.
-	ImageCRF() int
-	// SampleRates are those of EncodeAudio and DecodeAudio. Each is 0 if the files lack its network.
-	SampleRates() (in, out int)
-	// EncodeAudio maps [samples, 2] to the second stream's [tokens, channels], at least as many as a clip of that
-	// length has. It needs F32.
-	EncodeAudio(sound *ggml.Tensor) *ggml.Tensor
-	// DecodeAudio gives a log-mel spectrogram [frames, bands, 2] and the waveform [samples, 2]. It needs F32.
-	DecodeAudio(latent *ggml.Tensor) (mel, waveform *ggml.Tensor)
-	// LoadUpscaler gives the network that doubles the rows and columns of a latent shaped as its Grid.
-	LoadUpscaler(*weights.Set) (func(latent *ggml.Tensor) *ggml.Tensor, error)
+	Tokenize(prompt string) Tokens
+	// EncodePrompt gives the prompt embeddings: as many F32 tensors as Phase.Denoise wants.
+	EncodePrompt(Prompt) []*ggml.Tensor
+	Codec(stream int) Codec
 }
 
 // LoRAChecker is a Model some of whose LoRAs need more than their updates.
@@ -109,13 +44,82 @@ type LoRAChecker interface {
 	CheckLoRA(*weights.Set) error
 }
 
-// Skipper is a Model whose context can come from an earlier layer of its text encoder: 1 is the last.
-type Skipper interface {
-	MostClipSkip() int
+// Size is the extent of a video. One frame is an image.
+type Size struct {
+	Width, Height, Frames int
+	FPS                   float64
 }
 
-// Sketcher is a Model that can have a TinyVAE.
-type Sketcher interface {
-	// Sketch is a quick DecodeVideo of one frame, or nil if no such file was given.
-	Sketch(size Size, latent *ggml.Tensor) *ggml.Tensor
+// The streams, as indices. An image counts as a video of one frame.
+const (
+	VideoStream = iota
+	AudioStream
+)
+
+// Stream is one of the latents that are denoised together, as [Tokens, Channels].
+type Stream struct {
+	Name             string // "video" or "audio", as in traces, noise files and latents files
+	Tokens, Channels int
+	// The latent, reshaped to Grid and permuted by Order, has the layout that other programs use and draw noise in.
+	// The video's Grid is [frames, rows, columns, channels].
+	Grid, Order []int
+}
+
+// VideoLatent is a video stream whose noise other programs draw as [channels, frames, rows, columns].
+func VideoLatent(frames, rows, columns, channels int) Stream {
+	return Stream{
+		Name: "video", Tokens: frames * rows * columns, Channels: channels,
+		Grid: []int{frames, rows, columns, channels}, Order: []int{3, 0, 1, 2},
+	}
+}
+
+// Tokens is a prompt's text as the text encoder takes it.
+type Tokens struct {
+	IDs     []int32
+	Weights []float32 // of each id, or nil
+	Dropped int       // the number of ids that did not fit
+}
+
+// Prompt is what the text encoder reads.
+type Prompt struct {
+	Tokens
+	Images   []*ggml.Tensor // [1, height, width, 3] in 0..1, one for each of Recipe.PromptImages
+	Negative bool
+	ClipSkip int // 0 for the model's usual layer
+}
+
+// Codec is the autoencoder of one stream. Pixels are [frames, height, width, 3] in 0..1, and audio is
+// [samples, channels]. A function is nil if the model's files lack its network.
+type Codec struct {
+	// Encode gives [tokens, channels]. It takes audio in stereo, and may give more tokens of that than the stream has.
+	Encode func(input *ggml.Tensor) *ggml.Tensor
+	// Decode gives a video as consecutive chunks of frames. It works on about chunkValues activations at a time, which
+	// changes its memory but not its result. It gives audio as one waveform, after a log-mel spectrogram
+	// [frames, bands, channels] if it makes one on the way.
+	Decode func(size Size, latent *ggml.Tensor, chunkValues int) []*ggml.Tensor
+	// DecodeTiny is a quick and rough Decode, in one chunk.
+	DecodeTiny func(size Size, latent *ggml.Tensor) *ggml.Tensor
+
+	EncodeRate, DecodeRate int  // of audio, in Hz
+	NeedsF32               bool // 16-bit matrix inputs spoil the result
+}
+
+// Probe builds the graphs of a model's smallest job. They reach every weight, so inside ggml.Build a shape that does
+// not fit shows when the model is loaded, and not after sampling.
+func Probe(m Model) error {
+	size := m.Fit(Size{Width: 1, Height: 1, Frames: 1, FPS: 24})
+	recipe, err := m.Plan(DefaultParams(m, m.Presets()[0], size), nil)
+	if err != nil {
+		return err
+	}
+	pass := Pass{Embeddings: m.EncodePrompt(Prompt{Tokens: m.Tokenize("")})}
+	for _, phase := range recipe.Phases {
+		phase.Denoise(phase.NewStep(pass))
+	}
+	for s, stream := range m.Streams(size) {
+		if decode := m.Codec(s).Decode; decode != nil {
+			decode(size, ggml.Input("", ggml.F32, stream.Tokens, stream.Channels), 1<<30)
+		}
+	}
+	return nil
 }

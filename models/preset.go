@@ -10,29 +10,29 @@ type Preset struct {
 	Steps   int
 	Sampler string
 
-	// Schedule names the usual schedule. Sigmas, unless nil, is the one that the model was distilled to, and is
-	// used in its place while the user asks for no other.
+	// Schedule names the usual schedule, which may be one that only the family knows. Sigmas, unless nil, is the one
+	// that the model was distilled to, and is used in its place while the user asks for no other.
 	Schedule string
 	Sigmas   []float64
-	// Trained is the rising noise levels of a model whose latent is clean + σ·noise. It is nil for a flow model,
-	// whose latent is (1-σ)·clean + σ·noise, and whose levels are the line t bent to Shift·t / (1 + (Shift-1)·t).
+	// Trained is the rising sigmas of a model whose latent is x0 + σ·noise. It is nil for a flow model, whose latent is
+	// (1-σ)·x0 + σ·noise, and whose sigmas are the line t bent to Shift·t / (1 + (Shift-1)·t).
 	Trained []float64
 	Shift   float64
-	// Terminal, unless 0, makes Schedule the model's own: that line, stretched so that its last step starts here.
-	Terminal float64
-
-	// Refining, unless nil, is the unguided schedule of a distilled second stage. Weights that are not Distilled
-	// need a LoRA for it, and keep the sound of the first stage.
-	Refining  []float64
-	Distilled bool
 
 	Video, Audio   Guidance
 	STGBlocks      []int
 	NegativePrompt string
 	Embedded       float64 // the guidance scale that the model takes as an input; 0 if it takes none
+
+	ImageCRF int // with the setting ImageCRF: the H.264 quality of the frames that the model was trained on
+	// WantsHiresLoRA says that the hires stage is meant to run with the HiresLoRA, which distills these weights.
+	WantsHiresLoRA bool
 }
 
-// Guidance is one stream's weights for the differences between the passes.
+// Flow reports whether the model is a flow model; see Trained.
+func (p *Preset) Flow() bool { return p.Trained == nil }
+
+// Guidance is one stream's scales for the differences between the passes.
 type Guidance struct {
 	CFG      float64 // against the negative prompt; 1 is off
 	STG      float64 // against a pass without self-attention in some blocks; 0 is off

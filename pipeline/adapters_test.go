@@ -11,6 +11,7 @@ import (
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
+	"github.com/reel/reel/models"
 	"github.com/reel/reel/weights"
 )
 
@@ -91,7 +92,7 @@ func TestDifferencesReachEveryTensorOfEveryFamily(t *testing.T) {
 			config.Precision = PrecisionF32
 			config.Notice = func(text string) { t.Errorf("%s: %s", family, text) }
 			r := Request{Prompt: "a red ball", Width: 64, Height: 64, Frames: 1, Steps: 1, LoRAs: loras}
-			return denoised(t, open(t, config), r)[videoStream]
+			return denoised(t, open(t, config), r)[models.VideoStream]
 		}
 		testgraph.Near(t, family, result(base, LoRA{saved(t, "tune.safetensors", adapter), new(0.5)}), result(tuned), 1e-4)
 	}

@@ -125,7 +125,7 @@ func TestFileThatShrinksWhileItIsReadGivesAnError(t *testing.T) {
 		config.Backend = device.Name
 		config.TextEncoder = copied(t)
 		p := open(t, config)
-		p.backend = shrinking{p.backend, config.TextEncoder}
+		p.executor.Backend = shrinking{p.executor.Backend, config.TextEncoder}
 		wantError(t, errorOf(p.Generate(t.Context(), smallest())), ErrModel, "gemma", "100 bytes while in use")
 	})
 	for _, to := range []string{"f16", "q8_0"} {

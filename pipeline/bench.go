@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"image"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +13,9 @@ import (
 	"github.com/reel/reel/backends/benchmark"
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/fault"
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/denoise"
+	"github.com/reel/reel/pipeline/internal/executor"
 	"github.com/reel/reel/pipeline/internal/modelfiles"
 	"github.com/reel/reel/pipeline/internal/tools"
 )
@@ -36,7 +40,10 @@ type BenchResult struct {
 	Bytes  float64 // read and written
 }
 
-const maxBenchTokens = 1 << 20
+const (
+	maxBenchTokens = 1 << 20
+	benchRuns      = 4
+)
 
 // Bench times a real model's shapes with random weights, on the device that config names, through the code that
 // Generate runs. It needs no file. All but "clip" leave out loading and give the median of three runs after a first.
@@ -55,21 +62,22 @@ func Bench(ctx context.Context, config Config, options BenchOptions) (results []
 	}
 	defer func() { err = errors.Join(err, p.Close()) }()
 	if name == "ops" {
-		ops, err := benchmark.Ops(ctx, p.backend, p.precision)
+		ops, err := benchmark.Ops(ctx, p.executor.Backend, p.executor.Precision)
 		for _, op := range ops {
 			results = append(results, BenchResult{Name: op.Name, Device: p.device, Time: op.Time, FLOPs: op.FLOPs, Bytes: op.Bytes})
 		}
-		return results, p.deviceError("ops", err)
+		return results, p.executor.Explain(p.executorJob(&job{}), "ops", err)
 	}
 	size := synthetic.SizeFor(options.Tokens)
 	request := Request{
 		Prompt: strings.Repeat("a red ball rising ", 32), Width: size.Width, Height: size.Height, Frames: size.Frames,
 		Sampler: "euler", Guidance: Guidance{CFG: new(1.0)},
 	}
-	result := BenchResult{Name: name, Device: p.device, Tokens: p.model.Streams(size)[videoStream].Tokens}
+	result := BenchResult{Name: name, Device: p.device, Tokens: p.model.Streams(size)[models.VideoStream].Tokens}
 	if name == "clip" {
 		err = p.benchGenerate(ctx, request, &result)
 	} else {
+		request.Steps = benchRuns
 		_, err = withJob(ctx, p, request, func(j *job) (any, error) { return nil, p.benchStage(ctx, j, &result) })
 	}
 	if err != nil {
@@ -101,7 +109,6 @@ func (p *Pipeline) benchGenerate(ctx context.Context, request Request, result *B
 
 // benchStage reads the times off the progress reports: of each step, or from the end of loading to the last.
 func (p *Pipeline) benchStage(ctx context.Context, j *job, result *BenchResult) error {
-	const runs = 4
 	var times []time.Duration
 	var last Progress
 	var began time.Time
@@ -114,47 +121,48 @@ func (p *Pipeline) benchStage(ctx context.Context, j *job, result *BenchResult) 
 		}
 		last = now
 	}
-	g, run, err := p.planBench(ctx, j, result.Name, runs)
-	for err == nil && len(times) < runs {
+	g, run, err := p.compileBench(ctx, j, result.Name)
+	for err == nil && len(times) < benchRuns {
 		err = run()
 	}
 	if err != nil {
 		return err
 	}
 	slices.Sort(times[1:])
-	result.Time, result.FLOPs = times[2], g.plan.FLOPs()
+	result.Time, result.FLOPs = times[2], g.Plan.FLOPs()
 	return nil
 }
 
-func (p *Pipeline) planBench(ctx context.Context, j *job, name string, steps int) (g *graph, run func() error, err error) {
-	r, latents := j.rounds[0], &Latents{}
-	for _, s := range r.streams {
-		latents.streams = append(latents.streams, j.newTake(0).draw(s, s.Tokens))
+// compileBench gives a case's graph, and a function that runs it on random inputs.
+func (p *Pipeline) compileBench(ctx context.Context, j *job, name string) (g *executor.Graph, run func() error, err error) {
+	latents := &Latents{}
+	for _, s := range j.recipe.Phases[0].Streams {
+		latents.streams = append(latents.streams, ggml.Reinterpret[float32](benchmark.Random(ggml.F32, s.Tokens*s.Channels, 1)))
 	}
 	switch name {
 	case "vae":
-		g, err = p.planVideo(j)
-		return g, func() error { return p.decodeVideo(ctx, j, g, latents, nil) }, err
+		g, err = p.compileVideoDecoder(j)
+		return g, func() error { return p.decodeVideo(ctx, j, g, latents, func(image.Image) error { return nil }) }, err
 	case "audio":
-		g, err = p.planAudio(j)
+		g, err = p.compileAudioDecoder(j)
 		return g, func() error { _, err := p.decodeAudio(ctx, j, g, latents); return err }, err
 	case "text":
-		text, err := p.planText(j)
+		text, err := p.compileText(j)
 		return text.graph, func() error { _, err := p.encodeText(ctx, text); return err }, err
 	}
-	var context []*ggml.Tensor
+	c := conditioning{embeddings: make([][]*ggml.Tensor, 1)}
 	err = p.files.Build(func() {
-		for _, c := range p.model.Encode(p.model.Tokenize("a"), 0) {
-			context = append(context, ggml.Weight("", ggml.F32, benchmark.Random(ggml.F32, c.Len(), 1), c.Shape...))
+		for _, e := range p.model.EncodePrompt(models.Prompt{Tokens: p.model.Tokenize("a")}) {
+			c.embeddings[0] = append(c.embeddings[0], ggml.Weight("", ggml.F32, benchmark.Random(ggml.F32, e.Len(), 1), e.Shape...))
 		}
 	})
-	if err == nil {
-		r.sigmas, err = j.scheduled(steps)
-	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("the synthetic model: %w", err)
 	}
-	j.Encoding = &Encoding{pipeline: p, contexts: [][]*ggml.Tensor{context}}
-	step, err := p.planDenoise(j, r, j.Encoding.contexts)
-	return step.graph, func() error { return p.denoise(ctx, j, step, j.newTake(0)) }, err
+	item, err := denoise.NewItem(j.Seed, j.RNG, "")
+	if err != nil {
+		return nil, nil, err
+	}
+	phase, err := p.compilePhase(j, 0, c.embeddings)
+	return phase.step, func() error { return p.runPhase(ctx, j, phase, c, item) }, err
 }

@@ -134,8 +134,8 @@ func TestManyCallsLeaveMemoryAsTheFirstDid(t *testing.T) {
 			}
 
 			before, p := hostUse(), testenv.Must(Open(t.Context(), config))(t) // the driver has now started
-			meter := &metered{Backend: p.backend}
-			p.backend = meter
+			meter := &metered{Backend: p.executor.Backend}
+			p.executor.Backend = meter
 			use := func() map[string]int {
 				now := hostUse()
 				now["loaded"], now["under the cap"] = meter.held, int(config.MaxVRAM)-testenv.Must(meter.FreeMemory())(t)
@@ -221,8 +221,8 @@ func TestNoCallbackFollowsACancellation(t *testing.T) {
 
 func TestAPanicInACallbackLeavesThePipelineUsable(t *testing.T) {
 	p, folder := open(t, Config{Backend: "cpu"}), t.TempDir()
-	meter := &metered{Backend: p.backend}
-	p.backend = meter
+	meter := &metered{Backend: p.executor.Backend}
+	p.executor.Backend = meter
 	places, want := callbackPlaces(t, p, tiny())
 	for _, place := range places {
 		func() {

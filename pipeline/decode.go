@@ -4,109 +4,127 @@ import (
 	"context"
 	"errors"
 	"image"
+	"slices"
 	"sync/atomic"
 
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/fault"
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/executor"
+	"github.com/reel/reel/pipeline/internal/frames"
 )
 
 // The video decoder works on this many activations at a time, or on fewer if memory is short.
-const largestPiece = 1 << 27
+const largestChunk = 1 << 27
 
-var smallestPiece = 1 << 19 // tests go lower
+var smallestChunk = 1 << 19 // tests go lower
 
-// Decode gives the clip that Generate would have made of the latents. Of the request it uses NoFrames, NoSound, Progress,
-// OnFrame, Trace and Profile.
+// Decode gives the result that Generate would have made of the latents. Of the request it uses NoFrames, NoSound,
+// Progress, OnFrame, Trace and Profile.
 func (p *Pipeline) Decode(ctx context.Context, request Request, latents *Latents) (*Clip, error) {
 	return withLatents(ctx, p, request, latents, func(j *job) (*Clip, error) {
-		all, err := p.planDecoders(j)
+		decoders, err := p.compileDecoders(j)
 		if err != nil {
 			return nil, err
 		}
-		return p.decodeClip(ctx, j, all, latents)
+		return p.decodeClip(ctx, j, decoders, latents)
 	})
 }
 
 // DecodeVideo gives the frames of the latents. Of the request it uses Progress, OnFrame, Trace and Profile.
-// If OnFrame is set, the frames go there alone and are not returned, so that a long clip need not be held in memory.
+// If OnFrame is set, the frames go there alone and are not returned, so that a long video need not be held in memory.
 func (p *Pipeline) DecodeVideo(ctx context.Context, request Request, latents *Latents) ([]image.Image, error) {
 	request.NoFrames, request.NoSound = false, true
-	return withLatents(ctx, p, request, latents, func(j *job) (frames []image.Image, err error) {
-		all, err := p.planDecoders(j)
-		if err == nil {
-			err = p.decodeVideo(ctx, j, all.video, latents, func(frame image.Image) error {
-				if j.OnFrame == nil {
-					frames = append(frames, frame)
-				}
-				return nil
-			})
-		}
+	return withLatents(ctx, p, request, latents, func(j *job) (decoded []image.Image, err error) {
+		g, err := p.compileVideoDecoder(j)
 		if err != nil {
 			return nil, err
 		}
-		return frames, nil
+		err = p.decodeVideo(ctx, j, g, latents, func(frame image.Image) error {
+			if j.OnFrame == nil {
+				decoded = append(decoded, frame)
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+		return decoded, nil
 	})
 }
 
-// DecodeAudio gives the sound of the latents. Of the request it uses Progress, Trace and Profile.
+// DecodeAudio gives the audio of the latents. Of the request it uses Progress, Trace and Profile.
 func (p *Pipeline) DecodeAudio(ctx context.Context, request Request, latents *Latents) (*Sound, error) {
-	request.NoFrames, request.NoSound = true, false
+	request.NoFrames = true
 	return withLatents(ctx, p, request, latents, func(j *job) (*Sound, error) {
-		if j.NoSound = false; j.Audio == nil && p.sampleRate() == 0 {
+		if j.Audio == nil && p.audioCodec().Decode == nil {
 			return nil, &PartError{Part: PartAudioVAE}
 		}
-		all, err := p.planDecoders(j)
+		j.NoSound = false
+		decoders, err := p.compileDecoders(j)
 		if err != nil {
 			return nil, err
 		}
-		return p.decodeAudio(ctx, j, all.audio, latents)
+		return p.decodeAudio(ctx, j, decoders.audio, latents)
 	})
 }
 
+// withLatents is withJob for a job that only decodes.
 func withLatents[T any](ctx context.Context, p *Pipeline, r Request, latents *Latents, work func(*job) (T, error)) (none T, err error) {
 	if !p.opened() {
 		return none, ErrClosed
 	}
-	foreign := fault.Errorf(ErrRequest, "the latents are not of this model; call Denoise")
-	if latents == nil || latents.family != p.files.Family.Name {
-		return none, foreign
+	if !p.canDecode(latents) {
+		return none, fault.Errorf(ErrRequest, "the latents are not of this model; call Denoise")
 	}
 	size := latents.size
-	return withJob(ctx, p, Request{
-		Width: size.Width, Height: size.Height, Frames: size.Frames, FPS: size.FPS, NoSound: true, NoFrames: r.NoFrames,
+	silent := size.Frames == 1 || (latents.sound == nil && p.audioCodec().Decode == nil)
+	j := &job{notice: p.config.Notice, lastSize: size, framing: latents.framing, Request: Request{
+		Frames: size.Frames, FPS: size.FPS, Audio: latents.sound, NoSound: r.NoSound || silent, NoFrames: r.NoFrames,
 		Progress: r.Progress, OnFrame: r.OnFrame, Trace: r.Trace, Profile: r.Profile, OtherInputs: r.OtherInputs,
-		Steps: 1, // decoding needs no recipe, so a model that does not tell its own is no error
-	}, func(j *job) (T, error) {
-		if j.size() != size || !latents.fits(j.last().streams) {
-			return none, foreign
-		}
-		j.framing = latents.framing
-		j.Audio, j.NoSound = latents.sound, r.NoSound || j.Frames == 1 || (latents.sound == nil && p.sampleRate() == 0)
-		return work(j)
-	})
+	}}
+	if err := p.acquire(ctx); err != nil {
+		return none, err
+	}
+	defer p.release()
+	return work(j)
 }
 
-func (p *Pipeline) planDecoders(j *job) (all decoders, err error) {
+func (p *Pipeline) canDecode(l *Latents) bool {
+	if l == nil || l.family != p.files.Family.Name || checkSize(l.size) != nil || p.model.Fit(l.size) != l.size {
+		return false
+	}
+	return slices.EqualFunc(l.layout, p.model.Streams(l.size), func(a, b models.Stream) bool { return slices.Equal(a.Grid, b.Grid) })
+}
+
+// audioCodec is the zero value for a model without audio.
+func (p *Pipeline) audioCodec() models.Codec {
+	if !p.spec.Has(models.Audio) {
+		return models.Codec{}
+	}
+	return p.model.Codec(models.AudioStream)
+}
+
+// decoderGraphs has nil for a stream that is not decoded.
+type decoderGraphs struct{ audio, video *executor.Graph }
+
+func (p *Pipeline) compileDecoders(j *job) (decoders decoderGraphs, err error) {
 	if !j.NoSound && j.Audio == nil {
-		all.audio, err = p.planAudio(j)
+		decoders.audio, err = p.compileAudioDecoder(j)
 	}
 	if err == nil && !j.NoFrames {
-		all.video, err = p.planVideo(j)
+		decoders.video, err = p.compileVideoDecoder(j)
 	}
-	return all, err
+	return decoders, err
 }
 
-func (p *Pipeline) planVideo(j *job) (g *graph, err error) {
-	r := j.last()
-	for piece := largestPiece; piece >= smallestPiece; piece /= 4 {
-		g, err = p.compile(j, stageSpec{stage: StageVideo, slot: "decoder", precision: p.precision, reused: r.size.Frames > 1}, func(g *graph) {
-			g.inputs = latentInputs(r.streams[videoStream:][:1])
-			if sketch := p.sketch(r.size, g.inputs[0]); sketch != nil && !p.config.TinyVAEForPreviews {
-				g.outputs = []*ggml.Tensor{sketch}
-			} else {
-				g.outputs = p.model.DecodeVideo(r.size, g.inputs[0], piece)
-			}
+func (p *Pipeline) compileVideoDecoder(j *job) (g *executor.Graph, err error) {
+	stream := p.model.Streams(j.lastSize)[models.VideoStream]
+	spec := executor.Spec{Slot: "decoder", NeedsF32: p.model.Codec(models.VideoStream).NeedsF32, Reused: j.lastSize.Frames > 1}
+	for chunk := largestChunk; chunk >= smallestChunk; chunk /= 4 {
+		g, err = p.compile(j, StageVideo, spec, func() (inputs, outputs []*ggml.Tensor) {
+			latent := newInput(stream.Tokens, stream.Channels)
+			return []*ggml.Tensor{latent}, p.buildVideoDecoder(j.lastSize, latent, chunk, !p.config.TinyVAEForPreviews)
 		})
 		if !errors.Is(err, ErrOutOfMemory) {
 			break
@@ -115,87 +133,144 @@ func (p *Pipeline) planVideo(j *job) (g *graph, err error) {
 	return g, err
 }
 
-// decodeVideo gives each frame to the request's OnFrame and to keep, unless those are nil.
-func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *graph, latents *Latents, keep func(image.Image) error) error {
+// buildVideoDecoder gives chunks of frames, from the tiny VAE if that is allowed and the model has one.
+func (p *Pipeline) buildVideoDecoder(size models.Size, latent *ggml.Tensor, chunkValues int, allowsTiny bool) []*ggml.Tensor {
+	codec := p.model.Codec(models.VideoStream)
+	if allowsTiny && codec.DecodeTiny != nil {
+		return []*ggml.Tensor{codec.DecodeTiny(size, latent)}
+	}
+	return codec.Decode(size, latent, chunkValues)
+}
+
+func (p *Pipeline) compileAudioDecoder(j *job) (*executor.Graph, error) {
+	stream, codec := p.model.Streams(j.lastSize)[models.AudioStream], p.audioCodec()
+	return p.compile(j, StageAudio, executor.Spec{Slot: "decoder", NeedsF32: codec.NeedsF32}, func() (inputs, outputs []*ggml.Tensor) {
+		latent := newInput(stream.Tokens, stream.Channels)
+		return []*ggml.Tensor{latent}, codec.Decode(j.lastSize, latent, largestChunk)
+	})
+}
+
+// decodeFunc runs the last stage, and gives keep each frame.
+type decodeFunc func(keep func(image.Image) error) error
+
+// decodeBatch decodes a batch's audio, and hands each item on to use. An item whose audio alone is not finite goes on
+// without it.
+func (p *Pipeline) decodeBatch(ctx context.Context, j *job, decoders decoderGraphs, latents []*Latents, use func(item int, audio *Sound, decode decodeFunc) error) error {
+	var audioLost error
+	audio := make([]*Sound, len(latents))
+	for i := 0; i < len(latents) && !j.NoSound; i++ {
+		var err error
+		audio[i], err = p.decodeAudio(ctx, j, decoders.audio, latents[i])
+		if errors.Is(err, ErrNotFinite) && !j.NoFrames {
+			audioLost = fault.Errorf(ErrSoundLost, "the video is kept, but without sound: %s", err.Error())
+		} else if err != nil {
+			return &UnfinishedError{Err: err, Latents: latents}
+		}
+	}
+	for i := range latents {
+		err := use(i, audio[i], func(keep func(image.Image) error) error {
+			if j.NoFrames {
+				return nil
+			}
+			return p.decodeVideo(ctx, j, decoders.video, latents[i], keep)
+		})
+		if err != nil {
+			return &UnfinishedError{Err: err, Latents: latents[i:]}
+		}
+	}
+	return audioLost
+}
+
+func (p *Pipeline) decodeClip(ctx context.Context, j *job, decoders decoderGraphs, latents *Latents) (*Clip, error) {
+	clip := &Clip{FPS: j.FPS, Parameters: p.decodedParameters(latents), inputs: slices.Concat(latents.inputs, p.inputsOf(j))}
+	j.Trace.protect(clip.inputs)
+	err := p.decodeBatch(ctx, j, decoders, []*Latents{latents}, func(_ int, audio *Sound, decode decodeFunc) error {
+		clip.Sound = audio
+		return decode(func(frame image.Image) error {
+			clip.Frames = append(clip.Frames, frame)
+			return nil
+		})
+	})
+	if err != nil && !errors.Is(err, ErrSoundLost) {
+		return nil, err
+	}
+	return clip, err
+}
+
+// decodeVideo gives each frame to the request's OnFrame, if it has one, and to keep.
+func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *executor.Graph, latents *Latents, keep func(image.Image) error) error {
+	size := j.lastSize
 	var traced []float32
-	size := j.last().size
 	if j.Trace != nil {
 		traced = make([]float32, 3*size.Width*size.Height*size.Frames)
 	}
-	var failure atomic.Pointer[error]
-	done, piece := 0, blankFrames(g.outputs[0].Dim(0), size.Width, size.Height)
-	g.scan = func(_, at int, part []byte) {
-		values := ggml.Reinterpret[float32](part)
-		if err := checkFinite(StageVideo, values); err != nil {
-			failure.Store(&err)
+	var notFinite atomic.Pointer[error]
+	done := 0 // frames
+	chunk := frames.Blank(g.Outputs[0].Dim(0), size.Width, size.Height)
+	scan := func(_, at int, values []float32) {
+		if err := executor.CheckFinite(g.Stage, values); err != nil {
+			notFinite.Store(&err)
 		}
-		if paint(piece(), at/4, values); traced != nil {
-			copy(traced[3*size.Width*size.Height*done+at/4:], values)
+		frames.Paint(chunk(), at, values)
+		if traced != nil {
+			copy(traced[3*size.Width*size.Height*done+at:], values)
 		}
 	}
-	err := p.runOnce(ctx, j, g, latents.streams[videoStream:][:1], func(output int, _ []float32) (err error) {
-		if err := failure.Load(); err != nil {
+	receive := func(output int, _ []float32) error {
+		if err := notFinite.Load(); err != nil {
 			return *err
 		}
-		frames := piece()
-		if output+1 < len(g.outputs) {
-			piece = blankFrames(g.outputs[output+1].Dim(0), size.Width, size.Height)
+		decoded := chunk()
+		if output+1 < len(g.Outputs) {
+			chunk = frames.Blank(g.Outputs[output+1].Dim(0), size.Width, size.Height)
 		}
-		for i := 0; i < len(frames) && err == nil; i, done = i+1, done+1 {
-			frame := latents.finishFrame(frames[i])
-			frames[i] = nil // a cropped frame is a copy
-			if err = ctx.Err(); err == nil && j.OnFrame != nil {
-				err = j.OnFrame(done, frame)
+		for i := range decoded {
+			frame := latents.framing.Finish(decoded[i], latents.overlay)
+			decoded[i] = nil // a cropped frame is a copy
+			if err := j.deliver(ctx, done, frame, keep); err != nil {
+				return err
 			}
-			if err == nil && keep != nil {
-				err = keep(frame)
-			}
+			done++
 		}
-		return err
-	})
-	if err == nil {
-		j.Trace.add("frames", traced, []int{size.Frames, size.Height, size.Width, 3}, []int{3, 0, 1, 2})
+		return nil
 	}
-	return err
+	call := executor.Call{Inputs: [][]float32{latents.streams[models.VideoStream]}, Scan: scan, Receive: receive}
+	if err := p.executor.RunOnce(ctx, p.executorJob(j), g, nil, call); err != nil {
+		return err
+	}
+	j.Trace.add("frames", traced, []int{size.Frames, size.Height, size.Width, 3}, []int{3, 0, 1, 2})
+	return nil
 }
 
-// planAudio is always exact: the vocoder is over a hundred convolutions in a row, and 16 bits spoil its sound.
-func (p *Pipeline) planAudio(j *job) (*graph, error) {
-	return p.compile(j, stageSpec{stage: StageAudio, slot: "decoder", precision: compiler.Exact}, func(g *graph) {
-		g.inputs = latentInputs(j.last().streams[audioStream:][:1])
-		mel, waveform := p.animator.DecodeAudio(g.inputs[0])
-		g.outputs = []*ggml.Tensor{mel, waveform}
-	})
+func (j *job) deliver(ctx context.Context, index int, frame image.Image, keep func(image.Image) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if j.OnFrame != nil {
+		if err := j.OnFrame(index, frame); err != nil {
+			return err
+		}
+	}
+	return keep(frame)
 }
 
-func (p *Pipeline) decodeAudio(ctx context.Context, j *job, g *graph, latents *Latents) (*Sound, error) {
+func (p *Pipeline) decodeAudio(ctx context.Context, j *job, g *executor.Graph, latents *Latents) (*Sound, error) {
 	if latents.sound != nil {
 		return latents.sound.during(0, j.Frames, j.FPS), nil
 	}
-	if err := checkFinite(StageDenoise, latents.streams[audioStream]); err != nil {
+	latent := latents.streams[models.AudioStream]
+	if err := executor.CheckFinite(string(StageDenoise), latent); err != nil {
 		return nil, err
 	}
-	sound := &Sound{SampleRate: p.sampleRate(), Channels: g.outputs[1].Dim(1)}
-	err := p.runOnce(ctx, j, g, latents.streams[audioStream:][:1], func(i int, values []float32) error {
-		if i == 0 {
-			j.Trace.add("mel", values, g.outputs[i].Shape, []int{2, 0, 1})
-			return nil
-		}
-		sound.Samples = values
-		sound = sound.during(0, j.Frames, j.FPS) // the model's is up to 50 ms short
-		j.Trace.add("waveform", values, g.outputs[i].Shape, []int{1, 0})
-		return nil
-	})
+	outputs, err := p.compute(ctx, j, g, nil, [][]float32{latent})
 	if err != nil {
 		return nil, err
 	}
-	return sound, nil
-}
-
-// sampleRate is that of decoded sound, or 0 if none can be.
-func (p *Pipeline) sampleRate() (rate int) {
-	if p.animator != nil {
-		_, rate = p.animator.SampleRates()
+	last := len(outputs) - 1
+	if last > 0 {
+		j.Trace.add("mel", outputs[0], g.Outputs[0].Shape, []int{2, 0, 1})
 	}
-	return rate
+	j.Trace.add("waveform", outputs[last], g.Outputs[last].Shape, []int{1, 0})
+	audio := &Sound{SampleRate: p.audioCodec().DecodeRate, Channels: g.Outputs[last].Dim(1), Samples: outputs[last]}
+	return audio.during(0, j.Frames, j.FPS), nil // the model's may be a little short
 }

@@ -3,210 +3,256 @@ package pipeline
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/lora"
+	"github.com/reel/reel/pipeline/internal/denoise"
+	"github.com/reel/reel/pipeline/internal/executor"
+	"github.com/reel/reel/pipeline/internal/frames"
 	"github.com/reel/reel/pipeline/internal/guidance"
-	"github.com/reel/reel/pipeline/internal/sampler"
-	"github.com/reel/reel/pipeline/internal/stepcache"
+	"github.com/reel/reel/weights"
 )
 
-// Denoise encodes what is given and runs the diffusion model, in two stages if the request has Hires. The encoding
-// stands for the request's prompts, as Request.Encoding does.
-func (p *Pipeline) Denoise(ctx context.Context, request Request, encoding *Encoding) (*Latents, error) {
-	request.Encoding = cmp.Or(encoding, &Encoding{}) // which check refuses
-	return withJob(ctx, p, request, func(j *job) (_ *Latents, err error) {
-		var all jobPlan
-		var contexts [][]*ggml.Tensor
-		if j.Encoding != nil {
-			contexts, err = j.Encoding.contexts, j.Encoding.check(p, j)
-		} else if all.text, err = p.planText(j); err == nil {
-			contexts = all.text.contextsOf(0, all.text.outputs)
-		}
-		if err == nil {
-			err = p.planSampling(j, &all, contexts)
-		}
+// This file puts a recipe's phase on the device, and connects it to the denoising loop.
+
+const (
+	previewSide  = 512 // at most
+	previewChunk = 1 << 24
+)
+
+// phaseGraphs is a phase, compiled.
+type phaseGraphs struct {
+	*models.Phase
+	index int // in the recipe
+
+	upscale *executor.Graph // nil unless the phase resizes the last one's latent
+	// step's inputs are the latents, the timestep, the conditions to attend to and the embeddings. Its outputs are,
+	// stream after stream, the x0 of each pass.
+	step    *executor.Graph
+	preview *executor.Graph // nil without OnPreview
+
+	guidance   *guidance.Plan
+	startNoise [][]float32 // from a file, or nil
+}
+
+func stageOf(phase *models.Phase) Stage {
+	if phase.Hires {
+		return StageRefine
+	}
+	return StageDenoise
+}
+
+// compilePhase uses only the shapes of the embeddings.
+func (p *Pipeline) compilePhase(j *job, index int, embeddings [][]*ggml.Tensor) (g phaseGraphs, err error) {
+	g = phaseGraphs{Phase: &j.recipe.Phases[index], index: index}
+	if g.Upscale != nil {
+		g.upscale, err = p.compile(j, StageUpscale, executor.Spec{Slot: "upscaler"}, func() (inputs, outputs []*ggml.Tensor) {
+			latent := newInput(j.recipe.Phases[index-1].Streams[models.VideoStream].Grid...)
+			return []*ggml.Tensor{latent}, []*ggml.Tensor{g.Upscale(latent)}
+		})
 		if err != nil {
-			return nil, err
+			return g, err
 		}
-		latents, err := p.sample(ctx, j, &all, 1)
-		if err != nil {
-			return nil, err
-		}
-		return latents[0], nil
-	})
-}
-
-// denoising is the graph of a round's step. Its inputs are the latents, the noise level and the contexts; its outputs
-// are, stream after stream, the estimate of each pass.
-type denoising struct {
-	*graph
-	round   *round
-	guide   *guidance.Plan
-	noise   [][]float32 // from a file, or nil
-	preview *graph      // may be nil
-}
-
-func (p *Pipeline) levelInput(preset string) *ggml.Tensor {
-	return ggml.Input("", ggml.F32, len(p.model.Level(preset, 1)))
-}
-
-// planDenoise uses only the shapes of the contexts.
-func (p *Pipeline) planDenoise(j *job, r *round, contexts [][]*ggml.Tensor) (d denoising, err error) {
-	d.round = r
-	spec := stageSpec{stage: r.stage, slot: "step", precision: p.precision, changes: r.changes, reused: len(r.sigmas) > 2, allowsFP8: true}
+	}
+	spec := executor.Spec{Slot: string(g.Part), Diffusion: true, Reused: g.Steps() > 1}
 	if j.OnPreview != nil {
-		if d.preview, err = p.planPreview(j, r); err != nil {
-			return d, err
+		if g.preview, err = p.compilePreview(j, g.Phase); err != nil {
+			return g, err
 		}
-		spec.reserved = d.preview.memory
+		spec.Reserved = g.preview.Memory
 	}
-	d.graph, err = p.compile(j, spec, func(g *graph) {
-		g.skipsFiniteCheck = true // estimate checks each stream by itself
-		step := models.Step{Size: r.size, Preset: j.Preset, Level: p.levelInput(j.Preset), Keyframes: r.keyframes, Masks: r.masks()}
-		if j.EmbeddedGuidance != nil {
-			step.Embedded = *j.EmbeddedGuidance
-		}
-		for s, stream := range r.streams {
-			step.Latents = append(step.Latents, ggml.Input("", ggml.F32, r.tokens[s], stream.Channels))
-		}
-		var prompts [2][]*ggml.Tensor
-		for i, context := range contexts {
-			for _, c := range context {
-				prompts[i] = append(prompts[i], ggml.Input("", ggml.F32, c.Shape...))
+	changes := j.changes
+	if g.Hires {
+		changes = slices.Concat(j.changes, j.hiresChanges)
+	}
+	g.step, err = p.compile(j, stageOf(g.Phase), spec, func() (inputs, outputs []*ggml.Tensor) {
+		var prompts [2][]*ggml.Tensor // the second is the negative prompt
+		for i := range embeddings {
+			for _, embedding := range embeddings[i] {
+				prompts[i] = append(prompts[i], newInput(embedding.Shape...))
 			}
 		}
-		g.inputs = slices.Concat(step.Latents, []*ggml.Tensor{step.Level}, prompts[0], prompts[1])
-		d.guide = guidance.New(r.guidance, j.STGBlocks, prompts[0], prompts[1])
-		step.Passes = d.guide.Passes
-		estimates := p.model.Denoise(step)
-		for s := range r.streams {
+		g.guidance = guidance.New(g.Guidance, j.STGBlocks, prompts[0], prompts[1])
+		step := g.NewStep(g.guidance.Passes...)
+		estimates := g.Denoise(step)
+		for s := range g.Streams {
 			for _, pass := range estimates {
-				g.outputs = append(g.outputs, pass[s])
+				outputs = append(outputs, pass[s])
 			}
 		}
+		return slices.Concat(step.Latents, []*ggml.Tensor{step.Timestep}, step.Conditions, prompts[0], prompts[1]), lora.Apply(changes, outputs)
 	})
-	if err == nil {
-		d.following = d.preview
-		d.noise, err = j.fileNoise(r)
+	if err == nil && j.NoiseFile != "" && g.Start != models.Continued {
+		g.startNoise, err = readNoise(j.NoiseFile, g.Phase)
 	}
-	return d, err
+	return g, err
 }
 
-// denoise takes a take through a round.
-func (p *Pipeline) denoise(ctx context.Context, j *job, d denoising, t *take) error {
-	r := d.round
-	w := &walk{pipeline: p, job: j, denoising: d, canvases: p.start(j, r, t, d.noise), steps: len(r.sigmas) - 1}
-	for _, c := range slices.Concat(j.Encoding.contexts...) {
-		w.contexts = append(w.contexts, ggml.Reinterpret[float32](c.Data))
-	}
-	var latents [][]float32
-	for _, c := range w.canvases {
-		latents = append(latents, c.free)
-	}
-	estimate, skipped := sampler.Denoiser(func(step int, latents [][]float32, sigma float64) ([][]float32, error) {
-		return w.estimate(ctx, step, latents, sigma)
-	}), 0
-	if j.StepCache > 0 {
-		estimate = stepcache.Wrap(estimate, j.StepCache, w.steps, func() { skipped++ })
-	}
-	options := sampler.Options{Flow: j.flows(), Eta: j.Eta, Noise: func(s int) []float32 {
-		return drawNoise(t.samplerSource, r.streams[s], r.tokens[s])
-	}}
-	if r.stage == StageDenoise {
-		options.FirstStep = j.firstStep
-	}
-	err := p.withLoaded(ctx, j, d.graph, func() error {
-		err := sampler.Run(j.Sampler, latents, r.sigmas, options, estimate)
-		if err == nil {
-			w.report(w.steps, 0)
-		}
-		return err
-	})
+// readNoise reads the starting noise of each of a phase's streams.
+func readNoise(path string, phase *models.Phase) (streams [][]float32, err error) {
+	file, err := weights.Open(path)
 	if err != nil {
-		return err
+		return nil, fault.Errorf(ErrRequest, "%w", err)
 	}
-	if j.StepCache > 0 {
-		j.noticef("the step cache saved %d of the model's runs in %d steps", skipped, w.steps)
+	defer func() { err = errors.Join(err, file.Close()) }()
+	for s, stream := range phase.Streams {
+		name, shape := stream.Name, []int{phase.Tokens(s), stream.Channels}
+		if phase.Hires {
+			name += ".2"
+		}
+		t := file.Tensors[name]
+		if t == nil || t.Type != ggml.F32 || t.Data == nil || !slices.Equal(t.Shape, shape) {
+			return nil, fault.Errorf(ErrRequest, "%s is not noise for this size: it needs an F32 tensor %q of %v", path, name, shape)
+		}
+		streams = append(streams, slices.Clone(ggml.Reinterpret[float32](t.Data)))
 	}
-	for s, stream := range r.streams {
-		if latents[s] = w.canvases[s].blend(latents[s], 0)[:stream.Tokens*stream.Channels]; s == audioStream && r.dropsSound {
-			latents[s] = t.latents[s]
+	return streams, nil
+}
+
+// compilePreview decodes one frame from the middle of a video, and of the latent only what that needs most: its own
+// latent frame and the one before.
+func (p *Pipeline) compilePreview(j *job, phase *models.Phase) (*executor.Graph, error) {
+	video, size := phase.Streams[models.VideoStream], phase.Size
+	last, cells := video.Grid[0]/2, video.Tokens/video.Grid[0]
+	size.Frames = 1 + (size.Frames-1)/max(video.Grid[0]-1, 1)
+	return p.compile(j, stageOf(phase), executor.Spec{Slot: "preview"}, func() (inputs, outputs []*ggml.Tensor) {
+		latent := newInput(video.Tokens, video.Channels)
+		chunks := p.buildVideoDecoder(size, latent.Slice(0, max(last-1, 0)*cells, (last+1)*cells), previewChunk, true)
+		chunk := chunks[len(chunks)-1]
+		return []*ggml.Tensor{latent}, []*ggml.Tensor{chunk.Slice(0, chunk.Dim(0)-1, chunk.Dim(0))}
+	})
+}
+
+// conditioning is what the stages before denoising have made of a job's inputs.
+type conditioning struct {
+	embeddings [][]*ggml.Tensor
+	latents    map[encoded][]float32
+	inpainting frames.Inpainting
+}
+
+// phaseRun is one batch item's way through a phase.
+type phaseRun struct {
+	phaseGraphs
+	job      *job
+	item     *denoise.Item
+	executor *executor.Executor
+	onDevice *executor.Job
+
+	constants [][]float32   // the step's inputs after the timestep, until they are on the device, where they stay
+	estimates [][][]float32 // of each stream and pass
+	calls     int           // of the model
+
+	// Phases that continue each other count their steps together.
+	stepsBefore, stageSteps int
+	done                    float64 // the fraction last reported
+	previewed               int     // steps
+}
+
+// runPhase takes a batch item through a phase.
+func (p *Pipeline) runPhase(ctx context.Context, j *job, g phaseGraphs, c conditioning, item *denoise.Item) error {
+	r := &phaseRun{phaseGraphs: g, job: j, item: item, executor: p.executor, onDevice: p.executorJob(j)}
+	for i, phase := range j.recipe.Phases {
+		if phase.Hires == g.Hires {
+			r.stageSteps += phase.Steps()
+		}
+		if phase.Hires == g.Hires && i < g.index {
+			r.stepsBefore += phase.Steps()
 		}
 	}
-	t.latents = latents
-	if w.audioLost && j.Audio == nil && !r.dropsSound {
-		t.audioLost = true
+	loop := denoise.Loop{
+		Phase: g.Phase, InpaintMask: c.inpainting.Cells, StartNoise: g.startNoise,
+		Flow: j.params.Preset.Flow(), Sampler: j.Sampler, Eta: j.Eta, StepCache: j.StepCache, Guidance: g.guidance,
+		Check: r.check,
+		Predict: func(step int, latents [][]float32, timestep []float32) ([][][]float32, error) {
+			return r.predict(ctx, step, latents, timestep)
+		},
+	}
+	if g.preview != nil {
+		loop.Preview = func(step int, x0 []float32) error { return r.showPreview(ctx, step, x0) }
+	}
+	for _, condition := range g.Conditions {
+		latent := c.latents[encodedOf(condition)]
+		loop.Conditions = append(loop.Conditions, latent)
+		if condition.Use == models.Attend {
+			r.constants = append(r.constants, latent)
+		}
+	}
+	for _, embedding := range slices.Concat(c.embeddings...) {
+		r.constants = append(r.constants, ggml.Reinterpret[float32](embedding.Data))
+	}
+	for range g.Streams {
+		r.estimates = append(r.estimates, make([][]float32, len(g.guidance.Passes)))
+	}
+
+	return p.executor.WithLoaded(ctx, r.onDevice, g.step, g.preview, func() error {
+		skipped, err := loop.Run(item)
+		if err != nil {
+			return err
+		}
+		r.report(g.Steps(), 0)
+		if j.StepCache > 0 {
+			j.noticef("the step cache saved %d of the model's runs in %d steps", skipped, g.Steps())
+		}
+		return nil
+	})
+}
+
+// report never goes back, though a sampler may run the model twice in a step.
+func (r *phaseRun) report(step int, fraction float64) {
+	step += r.stepsBefore
+	r.done = max(r.done, (float64(step)+fraction)/float64(r.stageSteps))
+	r.job.report(Progress{Stage: stageOf(r.Phase), Step: step, Steps: r.stageSteps, Fraction: r.done})
+}
+
+func (r *phaseRun) predict(ctx context.Context, step int, latents [][]float32, timestep []float32) ([][][]float32, error) {
+	r.report(step, 0)
+	inputs := slices.Concat(latents, [][]float32{timestep}, r.constants)
+	r.constants = nil
+	r.calls++
+	passes := len(r.guidance.Passes)
+	err := r.executor.Run(ctx, r.onDevice, r.step, executor.Call{
+		Inputs:    inputs,
+		AllowsNaN: true, // check looks at each stream by itself
+		Receive: func(i int, values []float32) error {
+			estimate := &r.estimates[i/passes][i%passes]
+			*estimate = append((*estimate)[:0], values...)
+			return nil
+		},
+		Progress: func(fraction float64) { r.report(step, fraction) },
+	})
+	return r.estimates, err
+}
+
+func (r *phaseRun) check(stream int, x0 []float32) error {
+	j := r.job
+	if err := executor.CheckFinite(r.step.Stage, x0); err != nil {
+		if stream != models.AudioStream || j.NoFrames {
+			return err
+		}
+		clear(x0) // the video attends to the audio latent, so that has to stay finite for the video to finish
+		r.item.AudioLost = r.item.AudioLost || (j.Audio == nil && !r.KeepsAudio)
+		j.noticef("the model's estimate of the audio is not finite; the video goes on without it")
+	}
+	if r.index == 0 && r.calls == 1 {
+		j.Trace.add("x0."+r.Streams[stream].Name, x0, []int{r.Tokens(stream), r.Streams[stream].Channels}, nil)
 	}
 	return nil
 }
 
-// walk is the state of a round between the sampler's calls.
-type walk struct {
-	pipeline *Pipeline
-	job      *job
-	denoising
-	canvases []*canvas
-	contexts [][]float32 // until they are on the device, where they stay
-	steps    int
-
-	estimates, guided [][]float32
-	done              float64
-	previewed         int // steps
-	audioLost         bool
-}
-
-// report never goes back, though a sampler may run the model twice in a step.
-func (w *walk) report(step int, fraction float64) {
-	w.done = max(w.done, (float64(step)+fraction)/float64(w.steps))
-	w.job.report(Progress{Stage: w.stage, Step: step, Steps: w.steps, Fraction: w.done})
-}
-
-func (w *walk) estimate(ctx context.Context, step int, free [][]float32, sigma float64) ([][]float32, error) {
-	p, j, first := w.pipeline, w.job, w.estimates == nil
-	if first {
-		w.estimates, w.guided = make([][]float32, len(w.outputs)), make([][]float32, len(free))
-	}
-	w.report(step, 0)
-	inputs := slices.Clone(free)
-	for s, c := range w.canvases {
-		if !first || c.noise == nil { // inpainting starts from the noise as it is
-			inputs[s] = c.blend(free[s], sigma)
-		}
-	}
-	inputs, w.contexts = append(append(inputs, p.model.Level(j.Preset, sigma)), w.contexts...), nil
-	err := p.run(ctx, w.graph, inputs, func(i int, values []float32) error {
-		w.estimates[i] = append(w.estimates[i][:0], values...)
+func (r *phaseRun) showPreview(ctx context.Context, step int, x0 []float32) error {
+	if step+1 < r.previewed+cmp.Or(r.job.PreviewInterval, 1) {
 		return nil
-	}, func(fraction float64) { w.report(step, fraction) })
-	if err != nil {
-		return nil, err
 	}
-	var latentFactor float32
-	if predictor, ok := p.model.(models.Predictor); ok {
-		latentFactor = predictor.LatentFactor(j.Preset, sigma)
-	}
-	passes := len(w.guide.Passes)
-	for s, stream := range w.round.streams {
-		w.guided[s] = slices.Grow(w.guided[s][:0], len(free[s]))[:len(free[s])]
-		w.guide.Combine(w.guided[s], s, w.estimates[s*passes:][:passes], inputs[s], latentFactor)
-		if err := checkFinite(w.stage, w.guided[s]); err != nil {
-			if s != audioStream || j.NoFrames {
-				return nil, err
-			}
-			// The video attends to the audio latent, so that has to stay finite for the video to finish.
-			clear(w.guided[s])
-			w.audioLost = true
-			j.noticef("the model's estimate of the audio is not finite; the video goes on without it")
-		}
-		if first && w.stage == StageDenoise {
-			j.Trace.add("x0."+stream.Name, w.guided[s], []int{w.round.tokens[s], stream.Channels}, nil)
-		}
-	}
-	if w.preview != nil && step+1 >= w.previewed+cmp.Or(j.PreviewInterval, 1) {
-		w.previewed = step + 1
-		err = p.preview(ctx, j, w.preview, w.canvases[videoStream].blend(w.guided[videoStream], 0))
-	}
-	return w.guided, err
+	r.previewed = step + 1
+	frame := r.preview.Outputs[0]
+	return r.executor.Run(ctx, r.onDevice, r.preview, executor.Call{
+		Inputs: [][]float32{x0[:r.preview.Inputs[0].Len()]},
+		Receive: func(_ int, values []float32) error {
+			return r.job.OnPreview(frames.Thumbnail(values, frame.Dim(2), frame.Dim(1), previewSide))
+		},
+	})
 }

@@ -1,52 +1,65 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"image"
 	"slices"
 
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/media"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/executor"
+	"github.com/reel/reel/pipeline/internal/frames"
 	"github.com/reel/reel/pipeline/internal/input"
 )
 
-// encoder is the graph that turns the given pictures, or the given sound, of all rounds into latents.
-type encoder struct {
-	*graph
-	given []*given // for each input and output
+// This file is the stage that encodes a recipe's conditions with the VAEs.
+
+// encoded is what a condition's latent depends on. Phases that agree in it share one run of the encoder.
+type encoded struct {
+	models.Excerpt
+	stream, tokens int
 }
 
-// encoderRate is the sample rate at which given sound is encoded, or 0 if none can be.
-func (p *Pipeline) encoderRate() (rate int) {
-	if p.animator != nil {
-		rate, _ = p.animator.SampleRates()
-	}
-	return rate
+func encodedOf(c models.Condition) encoded { return encoded{c.Excerpt, c.Stream, c.Tokens} }
+
+// encoderGraph turns the conditions of one stream, of all phases, into latents.
+type encoderGraph struct {
+	graph      *executor.Graph
+	conditions []encoded // for each input and output
 }
 
-// planEncoders gives none for a stream of which nothing is given.
-func (p *Pipeline) planEncoders(j *job) (encoders []encoder, err error) {
-	for stream, precision := range []compiler.Precision{videoStream: p.precision, audioStream: compiler.Exact} {
-		var e encoder
-		var inputs []*ggml.Tensor
-		for _, r := range j.rounds {
-			for _, g := range r.given {
-				if g.stream == stream {
-					e.given, inputs = append(e.given, g), append(inputs, ggml.Input("", ggml.F32, p.inputShape(g, r.size)...))
+// compileEncoders gives none for a stream that has no condition.
+func (p *Pipeline) compileEncoders(j *job) (encoders []encoderGraph, err error) {
+	for s, stream := range p.model.Streams(j.lastSize) {
+		var e encoderGraph
+		for _, phase := range j.recipe.Phases {
+			for _, c := range phase.Conditions {
+				if c.Stream == s && !slices.Contains(e.conditions, encodedOf(c)) {
+					e.conditions = append(e.conditions, encodedOf(c))
 				}
 			}
 		}
-		if inputs == nil {
+		if len(e.conditions) == 0 {
 			continue
 		}
-		e.graph, err = p.compile(j, stageSpec{stage: StageEncode, slot: j.last().streams[stream].Name, precision: precision}, func(g *graph) {
-			for i, input := range inputs {
-				g.inputs, g.outputs = append(g.inputs, input), append(g.outputs, p.encoded(e.given[i], input))
+		codec := p.model.Codec(s)
+		if codec.Encode == nil {
+			return nil, fault.Errorf(ErrModel, "the VAE's file has no encoder, so it cannot take an input; use the whole VAE")
+		}
+		e.graph, err = p.compile(j, StageEncode, executor.Spec{Slot: stream.Name, NeedsF32: codec.NeedsF32}, func() (inputs, outputs []*ggml.Tensor) {
+			for _, c := range e.conditions {
+				in := j.encoderInput(c, codec)
+				latent := codec.Encode(in)
+				if latent.Dim(0) != c.tokens {
+					latent = latent.Slice(0, 0, c.tokens)
+				}
+				inputs, outputs = append(inputs, in), append(outputs, latent)
 			}
+			return inputs, outputs
 		})
 		if err != nil {
 			return nil, err
@@ -56,70 +69,94 @@ func (p *Pipeline) planEncoders(j *job) (encoders []encoder, err error) {
 	return encoders, nil
 }
 
-func (p *Pipeline) inputShape(g *given, size models.Size) []int {
-	if g.sound == nil {
-		return []int{len(g.frames), size.Height, size.Width, 3}
+func (j *job) encoderInput(c encoded, codec models.Codec) *ggml.Tensor {
+	if c.stream == models.VideoStream {
+		return newInput(c.Size.Frames, c.Size.Height, c.Size.Width, 3)
 	}
-	instants := len(g.sound.Samples) / g.sound.Channels
-	return []int{(instants*p.encoderRate() + g.sound.SampleRate - 1) / g.sound.SampleRate, 2}
+	audio := j.audioOf(c.Excerpt)
+	instants := len(audio.Samples) / audio.Channels
+	return newInput((instants*codec.EncodeRate+audio.SampleRate-1)/audio.SampleRate, 2)
 }
 
-func (p *Pipeline) encoded(g *given, input *ggml.Tensor) *ggml.Tensor {
-	if g.sound != nil {
-		return p.animator.EncodeAudio(input).Slice(0, 0, g.tokens)
-	}
-	return p.model.EncodeVideo(input)
-}
-
-// checkEncoder says whether the VAE's file can encode pictures.
-func (p *Pipeline) checkEncoder() error {
-	size, present := p.model.Fit(models.Size{Width: 1, Height: 1, Frames: 1}), false
-	err := p.files.Build(func() { present = p.model.EncodeVideo(ggml.Input("", ggml.F32, 1, size.Height, size.Width, 3)) != nil })
-	if err == nil && !present {
-		return fault.Errorf(ErrModel, "the VAE's file has no encoder, so it cannot take a picture; use the whole VAE")
-	}
-	return err
-}
-
-func (p *Pipeline) runEncoder(ctx context.Context, j *job, e encoder) error {
-	inputs := make([][]float32, len(e.given))
-	for i, g := range e.given {
-		if g.sound != nil {
-			inputs[i] = make([]float32, e.inputs[i].Len())
-			copy(inputs[i], g.sound.forMedia().Stereo().Resampled(p.encoderRate()).Samples)
-		}
-		for _, frame := range g.frames {
-			size := image.Pt(e.inputs[i].Dim(2), e.inputs[i].Dim(1))
-			content := j.contentIn(size)
-			pixels, err := p.pixels(ctx, j, frame, g.crf, content)
-			if err != nil {
-				return err
+// encodeConditions gives the latent of each condition.
+func (p *Pipeline) encodeConditions(ctx context.Context, j *job, encoders []encoderGraph) (map[encoded][]float32, error) {
+	latents := map[encoded][]float32{}
+	for _, e := range encoders {
+		inputs := make([][]float32, len(e.conditions))
+		for i, c := range e.conditions {
+			var err error
+			if c.stream == models.AudioStream {
+				inputs[i] = make([]float32, e.graph.Inputs[i].Len())
+				copy(inputs[i], j.audioOf(c.Excerpt).forMedia().Stereo().Resampled(p.audioCodec().EncodeRate).Samples)
+			} else if inputs[i], err = j.pixels(ctx, c.Excerpt); err != nil {
+				return nil, err
 			}
-			inputs[i] = append(inputs[i], padded(pixels, content, size)...)
+		}
+		outputs, err := p.compute(ctx, j, e.graph, nil, inputs)
+		if err != nil {
+			return nil, err
+		}
+		for i, c := range e.conditions {
+			latents[c] = outputs[i]
 		}
 	}
-	return p.runOnce(ctx, j, e.graph, inputs, func(i int, values []float32) error {
-		e.given[i].clean = slices.Clone(values)
-		return nil
-	})
+	return latents, nil
 }
 
-// pixels prepares a picture as the model's makers do, as [height, width, 3].
-func (p *Pipeline) pixels(ctx context.Context, j *job, picture image.Image, crf int, size image.Point) ([]float32, error) {
-	picture, _ = input.Unwrap(picture)
-	if j.framing.content != j.framing.output {
-		picture = stretched(picture, picture.Bounds(), size)
+func (j *job) audioOf(e models.Excerpt) *Sound {
+	in := j.inputs[e.Input]
+	start := float64(e.FirstFrame) / cmp.Or(in.Size.FPS, e.Size.FPS)
+	return in.audio.during(start, e.Size.Frames, e.Size.FPS)
+}
+
+// pixels gives an excerpt as [frames, height, width, 3].
+func (j *job) pixels(ctx context.Context, e models.Excerpt) (pixels []float32, err error) {
+	in, size := j.inputs[e.Input], sidesOf(e.Size)
+	framing := j.framing
+	if in.Role == models.RoleReference { // which does not line up with the result
+		framing = frames.Framing{}
 	}
-	if p.animator == nil {
-		return media.CoverSmooth(picture, size.X, size.Y), nil
+	content := framing.ContentIn(size, sidesOf(j.lastSize))
+	cover := media.Cover
+	if e.Antialias {
+		cover = media.CoverSmooth
 	}
-	compressed, err := media.H264RoundTrip(ctx, shrunkForH264(picture, crf), crf)
+	for _, frame := range in.frames[e.FirstFrame:][:e.Size.Frames] {
+		frame, _ = input.Unwrap(frame)
+		if framing.Content != framing.Output {
+			frame = frames.Stretch(frame, frame.Bounds(), content)
+		}
+		if e.CRF != 0 {
+			if frame, err = j.throughH264(ctx, frame, e.CRF); err != nil {
+				return nil, err
+			}
+		}
+		pixels = append(pixels, frames.Pad(cover(frame, content.X, content.Y), content, size)...)
+	}
+	return pixels, nil
+}
+
+func (j *job) throughH264(ctx context.Context, frame image.Image, crf int) (image.Image, error) {
+	compressed, err := frames.ThroughH264(ctx, frame, crf)
 	if errors.Is(err, media.ErrNoFFmpeg) {
-		j.noticef("%v, so given pictures skip the H.264 pass that makes them look like video, and may move less", err)
-		compressed = picture
+		j.noticef("%v, so input images skip the H.264 pass that makes them look like video, and may move less", err)
 		j.ImageCRF = new(0) // as the result's settings must say
+		return frame, nil
 	} else if err != nil {
 		return nil, input.Error(ctx, err)
 	}
-	return media.Cover(compressed, size.X, size.Y), nil
+	return compressed, nil
+}
+
+// inpainting reads the job's mask, if it has one.
+func (j *job) inpainting() frames.Inpainting {
+	if j.Mask == nil {
+		return frames.Inpainting{}
+	}
+	source, _ := input.Unwrap(j.Image)
+	mask, _ := input.Unwrap(j.Mask)
+	grid := j.recipe.Phases[0].Streams[models.VideoStream].Grid
+	inpainting := j.framing.Inpaint(source, mask, sidesOf(j.lastSize), image.Pt(grid[2], grid[1]))
+	j.notices(inpainting.Notices)
+	return inpainting
 }

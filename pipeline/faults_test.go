@@ -66,12 +66,12 @@ func TestADeviceMayFailAtAnyCall(t *testing.T) {
 	}
 	for call := int64(1); ; call += stride {
 		p, sampled := open(t, config), false
-		device, kind, advice := &faultyDevice{Backend: p.backend, fault: errors.New("it was lost")}, ErrDevice, "check its driver"
+		device, kind, advice := &faultyDevice{Backend: p.executor.Backend, fault: errors.New("it was lost")}, ErrDevice, "check its driver"
 		if call%2 == 1 {
-			device.fault, kind, advice = compiler.ErrOutOfMemory, ErrOutOfMemory, memoryAdvice
+			device.fault, kind, advice = compiler.ErrOutOfMemory, ErrOutOfMemory, "use smaller model files"
 		}
 		device.countdown.Store(call)
-		p.backend = device
+		p.executor.Backend = device
 		request.Progress = func(p Progress) { sampled = sampled || p.Stage == StageDenoise && p.Fraction == 1 }
 		_, err := p.Generate(t.Context(), request)
 		if device.countdown.Load() > 0 {

@@ -3,7 +3,6 @@ package pipeline
 import (
 	"image"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -32,8 +31,9 @@ func TestAContinuationHasItsSourcesSize(t *testing.T) {
 	} {
 		r := Request{Continue: continuing(c.source), Width: c.asked.X, Height: c.asked.Y, Hires: c.hires}
 		for _, how := range []string{"once", "twice", "from its settings"} {
-			r = testenv.Must(p.Resolve(r))(t)
-			size := p.outputSize(&r)
+			j := testenv.Must(p.resolve(r))(t)
+			r = j.Request
+			size := j.outputSize()
 			if image.Pt(r.Width, r.Height) != c.works || image.Pt(size.Width, size.Height) != c.want {
 				t.Errorf("%+v resolved %s works at %dx%d and gives %v", c, how, r.Width, r.Height, size)
 			}
@@ -67,13 +67,6 @@ func TestAPaddedContinuationStartsWhereItsSourceEnded(t *testing.T) {
 	}
 	if size := readPNG(t, strings.Replace(out, "%d", "8", 1)).Bounds().Size(); size != image.Pt(70, 36) {
 		t.Errorf("in two stages, 70x36 is continued at %v", size)
-	}
-}
-
-func TestPaddingRepeatsTheEdge(t *testing.T) {
-	got := padded([]float32{1, 2, 3, 4, 5, 6}, image.Pt(2, 1), image.Pt(3, 2))
-	if want := slices.Repeat([]float32{1, 2, 3, 4, 5, 6, 4, 5, 6}, 2); !slices.Equal(got, want) {
-		t.Errorf("got %v", got)
 	}
 }
 

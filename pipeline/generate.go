@@ -1,76 +1,159 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"image"
+	"fmt"
+	"math"
 	"slices"
 
-	"github.com/reel/reel/internal/fault"
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/denoise"
+	"github.com/reel/reel/pipeline/internal/frames"
 )
 
-// Generate makes a clip. It plans every stage before it runs the first, so a job that cannot finish fails at once.
-// Cancelling the context ends it within a fraction of a step. If decoding fails or is canceled, the error is an
-// UnfinishedError. With ErrSoundLost there is a clip too.
+// Generate makes an image or a video. It plans every stage before it runs the first, so a job that cannot finish fails
+// at once. Canceling the context ends it within a fraction of a step. If decoding fails or is canceled, the error is an
+// UnfinishedError. With ErrSoundLost there is a result too.
 func (p *Pipeline) Generate(ctx context.Context, request Request) (*Clip, error) {
 	return withJob(ctx, p, request, func(j *job) (*Clip, error) {
-		all, latents, err := p.planAndSample(ctx, j, 1)
+		graphs, err := p.compileAll(j)
 		if err != nil {
 			return nil, err
 		}
-		return p.decodeClip(ctx, j, all, latents[0])
-	})
-}
-
-// planAndSample makes a number of takes, all of which go through a stage while its weights are on the device.
-func (p *Pipeline) planAndSample(ctx context.Context, j *job, count int) (decoders, []*Latents, error) {
-	all, err := p.planAll(j)
-	if err != nil {
-		return decoders{}, nil, err
-	}
-	latents, err := p.sample(ctx, j, &all, count)
-	return all.decoders, latents, err
-}
-
-// decodeFunc runs the last stage, and gives keep each frame.
-type decodeFunc func(keep func(image.Image) error) error
-
-// finish decodes takes and hands each on. A take whose sound alone is not finite goes on without it.
-func (p *Pipeline) finish(ctx context.Context, j *job, all decoders, latents []*Latents, use func(take int, sound *Sound, decode decodeFunc) error) error {
-	var err, soundLost error
-	sounds := make([]*Sound, len(latents))
-	for i := 0; i < len(latents) && err == nil && !j.NoSound; i++ {
-		if sounds[i], err = p.decodeAudio(ctx, j, all.audio, latents[i]); errors.Is(err, ErrNotFinite) && !j.NoFrames {
-			soundLost, err = fault.Errorf(ErrSoundLost, "the picture is kept, but without sound: %s", err.Error()), nil
+		latents, err := p.sample(ctx, j, graphs, 1)
+		if err != nil {
+			return nil, err
 		}
-	}
-	done := 0
-	for ; done < len(latents) && err == nil; done++ {
-		err = use(done, sounds[done], func(keep func(image.Image) error) error {
-			if j.NoFrames {
-				return nil
-			}
-			return p.decodeVideo(ctx, j, all.video, latents[done], keep)
-		})
-	}
-	if err != nil {
-		return &UnfinishedError{Err: err, Latents: latents[max(done-1, 0):]}
-	}
-	return soundLost
+		return p.decodeClip(ctx, j, graphs.decoders, latents[0])
+	})
 }
 
-func (p *Pipeline) decodeClip(ctx context.Context, j *job, all decoders, latents *Latents) (*Clip, error) {
-	clip := &Clip{FPS: j.FPS, Parameters: p.decodedParameters(latents), inputs: slices.Concat(latents.inputs, p.inputsOf(j))}
-	j.Trace.protect(clip.inputs)
-	err := p.finish(ctx, j, all, []*Latents{latents}, func(_ int, sound *Sound, decode decodeFunc) error {
-		clip.Sound = sound
-		return decode(func(frame image.Image) error {
-			clip.Frames = append(clip.Frames, frame)
-			return nil
-		})
+// Denoise encodes the request's inputs and runs the diffusion model, in two stages if the request has Hires. The
+// encoding stands for the request's prompts, as Request.Encoding does.
+func (p *Pipeline) Denoise(ctx context.Context, request Request, encoding *Encoding) (*Latents, error) {
+	request.Encoding = cmp.Or(encoding, &Encoding{}) // which its check refuses
+	return withJob(ctx, p, request, func(j *job) (*Latents, error) {
+		graphs := &jobGraphs{}
+		embeddings, err := p.compilePrompts(j, graphs)
+		if err != nil {
+			return nil, err
+		}
+		if err := p.compileSampling(j, graphs, embeddings); err != nil {
+			return nil, err
+		}
+		latents, err := p.sample(ctx, j, graphs, 1)
+		if err != nil {
+			return nil, err
+		}
+		return latents[0], nil
 	})
-	if err != nil && !errors.Is(err, ErrSoundLost) {
+}
+
+// condition runs the stages before denoising.
+func (p *Pipeline) condition(ctx context.Context, j *job, graphs *jobGraphs) (c conditioning, err error) {
+	c.inpainting = j.inpainting()
+	if c.latents, err = p.encodeConditions(ctx, j, graphs.encoders); err != nil {
+		return c, err
+	}
+	if j.Encoding == nil {
+		encodings, err := p.encodeText(ctx, graphs.text)
+		if err != nil {
+			return c, err
+		}
+		j.Encoding = encodings[0]
+	}
+	c.embeddings = j.Encoding.embeddings
+	return c, nil
+}
+
+// sample runs the stages before decoding for a batch of count items, all of which go through a phase while its weights
+// are on the device. If it fails after it has finished some, the error is an UnfinishedError.
+func (p *Pipeline) sample(ctx context.Context, j *job, graphs *jobGraphs, count int) ([]*Latents, error) {
+	c, err := p.condition(ctx, j, graphs)
+	if err != nil {
 		return nil, err
 	}
-	return clip, err
+	items := make([]*denoise.Item, count)
+	for i := range items {
+		if items[i], err = denoise.NewItem(j.Seed+int64(i), j.RNG, j.SamplerRNG); err != nil {
+			return nil, err
+		}
+	}
+	// Of the items that have finished them: the results of the last phase, and those of the stage before hires.
+	var results, drafts []*Latents
+	for index, phase := range graphs.phases {
+		if err := p.upscale(ctx, j, phase, items); err != nil {
+			return nil, unfinishedSampling(ctx, j, results, drafts, err)
+		}
+		for i, item := range items {
+			if err := p.runPhase(ctx, j, phase, c, item); err != nil {
+				return nil, unfinishedSampling(ctx, j, results, drafts, err)
+			}
+			if index == len(graphs.phases)-1 {
+				results = append(results, p.latentsOf(j, i, item, c))
+			} else if !phase.Hires && graphs.phases[index+1].Hires {
+				drafts = append(drafts, p.latentsOf(j.withoutHires(), i, item, c))
+			}
+		}
+	}
+	j.Trace.addSampling(j.recipe, results[count-1])
+	return results, nil
+}
+
+func (p *Pipeline) upscale(ctx context.Context, j *job, phase phaseGraphs, items []*denoise.Item) error {
+	if phase.upscale == nil {
+		return nil
+	}
+	for _, item := range items {
+		upscaled, err := p.compute(ctx, j, phase.upscale, nil, [][]float32{item.Latents[models.VideoStream]})
+		if err != nil {
+			return err
+		}
+		item.Latents[models.VideoStream] = upscaled[0]
+	}
+	return nil
+}
+
+// withoutHires is the job that ends with this one's first stage, and so has the settings of that stage's result.
+func (j *job) withoutHires() *job {
+	shorter := *j
+	shorter.Hires, shorter.lastSize = nil, j.size()
+	if !j.framing.IsZero() {
+		content := frames.Even(j.framing.ContentIn(sidesOf(j.size()), sidesOf(j.lastSize)))
+		shorter.framing = frames.Framing{Content: content, Output: content}
+		shorter.sizing.asked = content
+	}
+	return &shorter
+}
+
+// latentsOf is the result of a batch item that has finished the job's last phase.
+func (p *Pipeline) latentsOf(j *job, index int, item *denoise.Item, c conditioning) *Latents {
+	l := &Latents{
+		family: p.files.Family.Name, size: j.lastSize, parameters: p.parameters(j, index),
+		layout: p.model.Streams(j.lastSize), streams: slices.Clone(item.Latents), inputs: p.inputsOf(j),
+		framing: j.framing, overlay: c.inpainting.Overlay,
+	}
+	if item.AudioLost {
+		l.streams[models.AudioStream] = slices.Repeat([]float32{float32(math.NaN())}, len(item.Latents[models.AudioStream]))
+	}
+	if j.Audio != nil {
+		l.sound = j.Audio.during(0, j.Frames, j.FPS)
+	}
+	return l
+}
+
+// unfinishedSampling adds to an error the results that are worth keeping. Drafts lack the hires stage, and are kept
+// only on cancellation: a caller that answers a failure by decoding the latents expects the size that it asked for.
+func unfinishedSampling(ctx context.Context, j *job, results, drafts []*Latents, err error) error {
+	if ctx.Err() != nil && len(drafts) > len(results) {
+		size := j.framing.ContentIn(sidesOf(j.size()), sidesOf(j.lastSize))
+		err = fmt.Errorf("%w before the second stage ended; %d of the kept latents are the first stage's, at %dx%d",
+			err, len(drafts)-len(results), size.X, size.Y)
+		results = append(results, drafts[len(results):]...)
+	}
+	if len(results) == 0 {
+		return err
+	}
+	return &UnfinishedError{Err: err, Latents: results}
 }

@@ -5,8 +5,10 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/reel/reel/internal/testenv"
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testgraph"
+	"github.com/reel/reel/models"
 )
 
 // tracedValues runs a request up to its latents, and gives one tensor of its trace.
@@ -39,9 +41,10 @@ func TestGuidanceRescaleRestoresTheDeviationOfZImagesVelocity(t *testing.T) {
 	config.Backend, config.Precision = "cpu", PrecisionF32
 	p := open(t, config)
 	r := Request{Prompt: "a cat", Width: 32, Height: 32, Steps: 1}
-	j := testenv.Must(p.resolve(r))(t)
-	stream := j.last().streams[videoStream]
-	noise := j.newTake(0).draw(stream, stream.Tokens)
+	stream := p.model.Streams(models.Size{Width: 32, Height: 32, Frames: 1})[models.VideoStream]
+	start := seeded.Tensor("noise", stream.Tokens, stream.Channels)
+	noise := testgraph.Values(start)
+	r.NoiseFile = saved(t, "noise.safetensors", map[string]*ggml.Tensor{"video": start})
 	velocityDeviation := func(cfg, rescale float64) float64 {
 		r.Guidance = Guidance{CFG: &cfg, Rescale: &rescale}
 		var mean, meanSquare float64

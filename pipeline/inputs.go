@@ -7,6 +7,7 @@ import (
 
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/media"
+	"github.com/reel/reel/pipeline/internal/executor"
 	"github.com/reel/reel/pipeline/internal/input"
 )
 
@@ -27,13 +28,9 @@ func (r *InputReader) next(ctx context.Context) (input.Reader, error) {
 	if err := ended(ctx); err != nil {
 		return input.Reader{}, err
 	}
-	left, err := availableHostMemory()
+	left, err := executor.RoomForInputs(int(r.MaxRAM), r.held)
 	if err != nil {
 		return input.Reader{}, fault.Errorf(ErrDevice, "cannot tell how much of the host's memory is free: %w", err)
-	}
-	left -= slackBytes / 2 // a job that is running may have left only slackBytes free
-	if r.MaxRAM > 0 {
-		left = min(left, int(r.MaxRAM)-idleBytes-r.held)
 	}
 	return input.Reader{MaxBytes: left}, nil
 }

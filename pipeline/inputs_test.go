@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/reel/reel/internal/testenv"
-	"github.com/reel/reel/internal/testgraph"
 	"github.com/reel/reel/media"
+	"github.com/reel/reel/pipeline/internal/executor"
 	"github.com/reel/reel/pipeline/internal/input"
 )
 
@@ -63,21 +63,9 @@ func TestManyPhotosHoldOnlyTheirFiles(t *testing.T) {
 	}
 }
 
-func TestHugePhotoIsShrunkForH264(t *testing.T) {
-	photo := image.NewGray(image.Rect(0, 0, 4800, 2800))
-	for i := range photo.Pix {
-		photo.Pix[i] = uint8(i%4800*200/4800 + i/4800*50/2800)
-	}
-	shrunk := shrunkForH264(photo, 33)
-	if size := shrunk.Bounds().Size(); size.X*size.Y > shrunkH264Pixels {
-		t.Error(size)
-	}
-	testgraph.Near(t, "the photo", media.Cover(shrunk, 25, 25), media.Cover(photo, 25, 25), 0.005)
-}
-
 func TestInputsAreCountedBeforeTheyAreDecoded(t *testing.T) {
 	path, _ := writePhoto(t, 1600, 1200)
-	reader := InputReader{MaxRAM: idleBytes + 8<<20}
+	reader := InputReader{MaxRAM: 136 << 20} // of which reel itself takes 128
 	_, err := reader.Image(t.Context(), path)
 	wantError(t, err, ErrOutOfMemory, "reading it takes 11 MiB", "8 MiB")
 
@@ -109,13 +97,13 @@ func TestPlanCountsInputsAgainstCapAndContainer(t *testing.T) {
 	}
 	wantError(t, plan(capped, 40), ErrOutOfMemory, "in the host's memory")
 
-	defer func(usual func() (int, error)) { availableHostMemory = usual }(availableHostMemory)
-	availableHostMemory = func() (int, error) { return 200 << 20, nil }
+	defer func(usual func() (int, error)) { executor.AvailableHostMemory = usual }(executor.AvailableHostMemory)
+	executor.AvailableHostMemory = func() (int, error) { return 200 << 20, nil }
 	p := open(t, Config{Backend: "cpu"})
 	_, err := p.Plan(t.Context(), Request{Width: 1024, Height: 1024, Frames: 65})
 	wantError(t, err, ErrOutOfMemory, "in the host's memory", "200 MiB are free")
 	for _, stage := range testenv.Must(p.Plan(t.Context(), Request{Width: 256, Height: 256, Frames: 121}))(t) {
-		if stage.Memory > 200<<20-slackBytes {
+		if stage.Memory > 136<<20 { // 64 MiB stay free
 			t.Errorf("%+v", stage)
 		}
 	}

@@ -3,48 +3,39 @@ package pipeline
 import (
 	"context"
 	"fmt"
+	"image"
 	"slices"
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/lora"
+	"github.com/reel/reel/pipeline/internal/executor"
+	"github.com/reel/reel/pipeline/internal/frames"
 	"github.com/reel/reel/weights"
 )
 
-// job is a request with everything filled in and checked.
+// job is a request with everything filled in and checked. It is resolved, opened, compiled, sampled and decoded.
+// A job that only decodes has no more than its Request, lastSize and framing.
 type job struct {
 	Request
-	preset models.Preset
+	notice func(string)
+
+	// Set by resolve, which needs no turn on the device.
+	params models.Params
+	inputs []conditioningInput
 	text   string // the prompt without its tags
 	tagged []LoRA
-	notice func(string)
 	// distillation is the first stage's LoRA that distills the model, with its total weight, or nil.
 	distillation *LoRA
+	lastSize     models.Size // at which the model ends
+	framing      frames.Framing
 
-	rounds  []*round // the first stage, and that of Hires
-	upscale func(latent *ggml.Tensor) *ggml.Tensor
-	opened  []*weights.Set
+	// Set by openJob.
+	recipe                models.Recipe
+	changes, hiresChanges []lora.Change
+	opened                []*weights.Set // the LoRAs and the upscaler
+	promptImages          [][]float32    // the pixels of the recipe's
 }
-
-// round is one run of the sampler.
-type round struct {
-	stage    Stage
-	guidance []models.Guidance // of each stream
-	sigmas   []float64
-	changes  []lora.Change
-	// dropsSound is set where the sound of the round before is the better one.
-	dropsSound bool
-	layout
-}
-
-// The streams, as indices.
-const (
-	videoStream = iota
-	audioStream
-)
-
-// last is the round that gives the result.
-func (j *job) last() *round { return j.rounds[len(j.rounds)-1] }
 
 // noticef says a thing once for a request, however often that is resolved.
 func (j *job) noticef(format string, args ...any) {
@@ -54,28 +45,72 @@ func (j *job) noticef(format string, args ...any) {
 	}
 }
 
-// withJob resolves a request and does the work when it is this call's turn on the device.
+func (j *job) notices(texts []string) {
+	for _, text := range texts {
+		j.noticef("%s", text)
+	}
+}
+
+func sidesOf(size models.Size) image.Point { return image.Pt(size.Width, size.Height) }
+
+// withJob resolves a request, and does the work when it is this call's turn on the device.
 func withJob[T any](ctx context.Context, p *Pipeline, request Request, work func(*job) (T, error)) (none T, err error) {
 	j, err := p.resolve(request)
 	if err != nil {
 		return none, err
 	}
-	return withJobs(ctx, p, []*job{j}, func() (T, error) { return work(j) })
+	return withResolved(ctx, p, []*job{j}, func() (T, error) { return work(j) })
 }
 
-// withJobs first opens the files that the jobs name.
-func withJobs[T any](ctx context.Context, p *Pipeline, jobs []*job, work func() (T, error)) (none T, err error) {
+// withResolved waits for this call's turn on the device, opens the jobs, and does the work.
+func withResolved[T any](ctx context.Context, p *Pipeline, jobs []*job, work func() (T, error)) (none T, err error) {
 	if err := p.acquire(ctx); err != nil {
 		return none, err
 	}
 	defer p.release()
 	for _, j := range jobs {
-		if j.rounds[0].changes, err = p.openLoRAs(j, slices.Concat(j.LoRAs, j.tagged)); err == nil && j.Hires != nil {
-			err = p.addSecondRound(ctx, j)
-		}
-		if err != nil {
+		if err := p.openJob(ctx, j); err != nil {
 			return none, err
 		}
 	}
 	return work()
 }
+
+// executorJob is what the executor needs to know of a job.
+func (p *Pipeline) executorJob(j *job) *executor.Job {
+	e := &executor.Job{
+		Host:       j.hostBudget(),
+		CheckFiles: func() error { return p.files.CheckSizes(j.opened...) },
+		Progress: func(stage string, loading bool, fraction float64) {
+			j.report(Progress{Stage: Stage(stage), Loading: loading, Fraction: fraction})
+		},
+	}
+	if j.Profile != nil {
+		e.Timed = j.Profile.add
+	}
+	return e
+}
+
+// compile has build make a stage's graph, and compiles that for the device.
+func (p *Pipeline) compile(j *job, stage Stage, spec executor.Spec, build func() (inputs, outputs []*ggml.Tensor)) (*executor.Graph, error) {
+	spec.Stage = string(stage)
+	if err := p.files.Build(func() { spec.Inputs, spec.Outputs = build() }); err != nil {
+		return nil, err
+	}
+	return p.executor.Compile(p.executorJob(j), spec)
+}
+
+// compute runs a graph of a stage that has a single run, and returns its outputs. next, unless nil, is loaded meanwhile.
+func (p *Pipeline) compute(ctx context.Context, j *job, g, next *executor.Graph, inputs [][]float32) ([][]float32, error) {
+	outputs := make([][]float32, len(g.Outputs))
+	err := p.executor.RunOnce(ctx, p.executorJob(j), g, next, executor.Call{
+		Inputs: inputs,
+		Receive: func(i int, values []float32) error {
+			outputs[i] = slices.Clone(values)
+			return nil
+		},
+	})
+	return outputs, err
+}
+
+func newInput(shape ...int) *ggml.Tensor { return ggml.Input("", ggml.F32, shape...) }

@@ -2,10 +2,10 @@ package pipeline
 
 import (
 	"image"
-	"slices"
 
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/frames"
 	"github.com/reel/reel/pipeline/internal/output"
 )
 
@@ -19,13 +19,8 @@ type Latents struct {
 	streams    [][]float32      // the audio's is NaN if sampling lost it
 	sound      *Sound           // unless nil, the input audio, which the result has in place of decoded audio
 	inputs     output.Protected // that they were made or read from
-	framing    framing
+	framing    frames.Framing
 	overlay    *image.RGBA // unless nil, the pixels that inpainting keeps
-}
-
-// fits reports whether the latents have the grids of those streams.
-func (l *Latents) fits(layout []models.Stream) bool {
-	return slices.EqualFunc(l.layout, layout, func(a, b models.Stream) bool { return slices.Equal(a.Grid, b.Grid) })
 }
 
 // Settings tells how the latents were made.
@@ -43,7 +38,7 @@ func (l *Latents) Save(path string) error {
 	}
 	file := output.Latents{
 		Family: l.family, Size: l.size, Parameters: l.parameters,
-		Audio: l.sound.forMedia(), Content: l.framing.content, Overlay: l.overlay,
+		Audio: l.sound.forMedia(), Content: l.framing.Content, Overlay: l.overlay,
 	}
 	for i, stream := range l.layout {
 		file.Streams = append(file.Streams, output.LatentStream{Name: stream.Name, Grid: stream.Grid, Values: l.streams[i]})
@@ -59,7 +54,7 @@ func ReadLatents(path string) (*Latents, error) {
 	}
 	l := &Latents{
 		family: file.Family, size: file.Size, parameters: file.Parameters, inputs: output.Protect(path),
-		sound: soundOf(file.Audio), framing: framing{content: file.Content, output: file.OutputSize()}, overlay: file.Overlay,
+		sound: soundOf(file.Audio), framing: frames.Framing{Content: file.Content, Output: file.OutputSize()}, overlay: file.Overlay,
 	}
 	for _, stream := range file.Streams {
 		l.layout = append(l.layout, models.Stream{Name: stream.Name, Grid: stream.Grid})

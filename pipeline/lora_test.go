@@ -13,6 +13,7 @@ import (
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
+	"github.com/reel/reel/models"
 )
 
 // With 8 tokens the first two layers get a low-rank term; the third is applied to the prompt embeddings, and is merged.
@@ -46,11 +47,11 @@ func TestAllSpellingsOfALoRAEqualMergedWeights(t *testing.T) {
 	r := small()
 	r.Preset = "distilled"
 	r.Steps = 1
-	want := denoised(t, open(t, mergedDemo(t, 0.5)), r)[videoStream]
+	want := denoised(t, open(t, mergedDemo(t, 0.5)), r)[models.VideoStream]
 	config := demoOnDisk()
 	config.Notice = func(text string) { notices += text }
 	p := open(t, config)
-	plain := denoised(t, p, r)[videoStream]
+	plain := denoised(t, p, r)[models.VideoStream]
 
 	for _, c := range []struct {
 		name, down, up string // * is the layer
@@ -82,15 +83,15 @@ func TestAllSpellingsOfALoRAEqualMergedWeights(t *testing.T) {
 		for _, weight := range c.weights {
 			changed.LoRAs = append(changed.LoRAs, LoRA{path, &weight})
 		}
-		testgraph.Near(t, c.name, denoised(t, p, changed)[videoStream], want, 1e-5)
+		testgraph.Near(t, c.name, denoised(t, p, changed)[models.VideoStream], want, 1e-5)
 		if c.name == "official" {
 			changed.LoRAs = nil
 			changed.Prompt += " <LoRA: official : 0,5>"
 			changed.LoRAFolder = filepath.Dir(path)
-			testgraph.Near(t, "tag", denoised(t, p, changed)[videoStream], want, 1e-5)
+			testgraph.Near(t, "tag", denoised(t, p, changed)[models.VideoStream], want, 1e-5)
 		}
 	}
-	after := denoised(t, p, r)[videoStream]
+	after := denoised(t, p, r)[models.VideoStream]
 	if !slices.Equal(after, plain) || slices.Equal(plain, want) || notices != "" || p.extras.Len() > 0 {
 		t.Errorf("the LoRAs left something behind, or changed nothing; notices %q", notices)
 	}

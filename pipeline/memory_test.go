@@ -28,8 +28,8 @@ func (c *cramped) Load(ctx context.Context, plan *compiler.Plan) (compiler.Execu
 
 // inLeastMemory gives a stage just what its refusal asks for.
 func inLeastMemory[T any](t *testing.T, p *Pipeline, stage func() (T, error)) T {
-	c := p.backend.(*cramped)
-	if err := p.forgetGraphs(); err != nil {
+	c := p.executor.Backend.(*cramped)
+	if err := p.executor.Forget(); err != nil {
 		t.Fatal(err)
 	}
 	for c.free = 0; ; {
@@ -42,13 +42,13 @@ func inLeastMemory[T any](t *testing.T, p *Pipeline, stage func() (T, error)) T 
 	}
 }
 
-func TestStreamingAndSmallestPiecesMatchDiffusers(t *testing.T) {
-	defer func(usual int) { smallestPiece = usual }(smallestPiece)
-	smallestPiece = 1
+func TestStreamingAndSmallestChunksMatchDiffusers(t *testing.T) {
+	defer func(usual int) { smallestChunk = usual }(smallestChunk)
+	smallestChunk = 1
 	onEveryDevice(t, func(t *testing.T, device Device) {
 		p := open(t, Config{Backend: device.Name, Precision: PrecisionF32, MaxBuffer: 1 << 20})
-		c, ctx := &cramped{Backend: p.backend}, t.Context()
-		p.backend = c
+		c, ctx := &cramped{Backend: p.executor.Backend}, t.Context()
+		p.executor.Backend = c
 		checkAgainstReference(t, "dev", func(r Request) {
 			encoding := inLeastMemory(t, p, func() (*Encoding, error) { return p.EncodePrompt(ctx, r) })
 			latents := inLeastMemory(t, p, func() (*Latents, error) { return p.Denoise(ctx, r, encoding) })

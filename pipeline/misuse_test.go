@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/reel/reel/internal/testenv"
+	"github.com/reel/reel/models"
 )
 
 // attempt fails the test if the call panics, or if its error is not of exactly one documented kind.
@@ -290,7 +291,7 @@ func TestAPicturesTypeAndOriginDoNotMatter(t *testing.T) {
 		p := open(t, config)
 		from := func(picture image.Image) []image.Image {
 			r := Request{Image: picture, Width: 32, Frames: 1, Steps: 1, ImageCRF: full().ImageCRF}
-			if p.animator == nil {
+			if p.spec.Has(models.RoleMask) {
 				r.Mask = picture
 			}
 			return testenv.Must(p.Generate(t.Context(), r))(t).Frames

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline/internal/modelfiles"
 )
@@ -80,31 +79,12 @@ func (p *Pipeline) openModel(open func() (*modelfiles.Files, error)) (err error)
 	if err != nil {
 		return publicError(err)
 	}
-	p.model, err = p.files.Load(buildSmallestJob)
+	p.model, err = p.files.Load()
 	if err != nil {
 		return errors.Join(publicError(err), p.files.Close())
 	}
-	p.animator, _ = p.model.(models.Animator)
+	p.spec = p.model.Spec()
 	return nil
-}
-
-// buildSmallestJob builds the graphs of one tiny frame. They reach every weight, so any shape that does not fit shows.
-func buildSmallestJob(model models.Model) {
-	size := model.Fit(models.Size{Width: 1, Height: 1, Frames: 1, FPS: 24})
-	latents := latentInputs(model.Streams(size))
-	preset := model.Presets()[0]
-	timestep := ggml.Input("", ggml.F32, len(model.Level(preset.Name, 1)))
-	embeddings := model.Encode(model.Tokenize(""), 0)
-	model.Denoise(models.Step{
-		Size: size, Preset: preset.Name, Embedded: preset.Embedded, Latents: latents, Level: timestep,
-		Passes: []models.Pass{{Context: embeddings}},
-	})
-	model.DecodeVideo(size, latents[videoStream], largestPiece)
-	if animator, ok := model.(models.Animator); ok {
-		if _, rate := animator.SampleRates(); rate != 0 {
-			animator.DecodeAudio(latents[audioStream])
-		}
-	}
 }
 
 // onDemand returns the path of a part that only some requests need, or "" if the model comes with none.
@@ -164,4 +144,40 @@ func (p *Pipeline) PartIDs(ctx context.Context) (map[Part]PartID, error) {
 		ids[Part(part)] = PartID{File: filepath.Base(set.Path), Hash: hash}
 	}
 	return ids, nil
+}
+
+// Capabilities is what a model makes and accepts, for a program that offers only what will work. Later releases may
+// add names to each list.
+type Capabilities struct {
+	Family  string   `json:"family"`
+	Outputs []string `json:"outputs"` // "image" or "video", and then perhaps "audio"
+	// Inputs has "init image", "mask", "first frame", "last frame", "keyframe", "input audio", "video to continue" and
+	// "reference image", or some of them.
+	Inputs   []string `json:"inputs"`
+	Guidance []string `json:"guidance"` // of "CFG", "STG", "modality guidance" and "embedded guidance"
+	Settings []string `json:"settings"` // of "CLIP skip", "flow shift", "image CRF" and "hires stage"
+	Presets  []string `json:"presets"`  // the checkpoint's own first
+}
+
+// Capabilities is the zero value for a pipeline that is not from Open.
+func (p *Pipeline) Capabilities() Capabilities {
+	if !p.opened() {
+		return Capabilities{}
+	}
+	c := Capabilities{
+		Family: p.files.Family.Name, Outputs: namesOf(p.spec.Streams), Inputs: namesOf(p.spec.Inputs),
+		Guidance: namesOf(p.spec.Guidance), Settings: namesOf(p.spec.Settings),
+	}
+	for _, preset := range p.model.Presets() {
+		c.Presets = append(c.Presets, preset.Name)
+	}
+	return c
+}
+
+func namesOf[T ~string](features []T) []string {
+	names := make([]string, len(features))
+	for i, feature := range features {
+		names[i] = string(feature)
+	}
+	return names
 }

@@ -194,7 +194,7 @@ func TestMutationsOfALoRAEndCleanly(t *testing.T) {
 	} {
 		p, v := open(t, *config), newVictim(t, "", path, nil)
 		mutate(t, 3, []victim{v}, func(ctx context.Context, _ victim, set *weights.Set) error {
-			if err := p.extras.CloseExcept(nil, p.forgetGraphs); err != nil {
+			if err := p.extras.CloseExcept(nil, p.executor.Forget); err != nil {
 				return err
 			}
 			p.extras.Opener = func(string) (*weights.Set, error) { return set, nil }

@@ -75,20 +75,24 @@ func (p *Pipeline) GenerateFile(ctx context.Context, request Request, path strin
 // that it has saved, also with an error. A numbered result replaces only what an earlier call with the same Path and
 // First wrote.
 func (p *Pipeline) GenerateFiles(ctx context.Context, request Request, files Files) (saved []string, err error) {
-	request, results, err := p.resolveFiles(ctx, request, files)
+	j, results, err := p.resolveFiles(ctx, request, files)
 	if err != nil {
 		return nil, err
 	}
-	_, err = withJob(ctx, p, request, func(j *job) (any, error) {
+	_, err = withResolved(ctx, p, []*job{j}, func() (any, error) {
 		// The job's inputs now include the upscaler and the LoRA that the model has supplied.
 		if err := results.Guard(p.inputsOf(j), j.Trace.file()); err != nil {
 			return nil, err
 		}
-		all, latents, err := p.planAndSample(ctx, j, len(results.Unsaved()))
+		graphs, err := p.compileAll(j)
 		if err != nil {
 			return nil, err
 		}
-		return nil, p.decodeTo(ctx, j, all, latents, results, files)
+		latents, err := p.sample(ctx, j, graphs, len(results.Unsaved()))
+		if err != nil {
+			return nil, err
+		}
+		return nil, p.decodeTo(ctx, j, graphs.decoders, latents, results, files)
 	})
 	return results.Saved(), withUnsavedPaths(err, results)
 }
@@ -111,19 +115,19 @@ func (p *Pipeline) DecodeFiles(ctx context.Context, request Request, latents *La
 		if err != nil {
 			return nil, err
 		}
-		all, err := p.planDecoders(j)
+		decoders, err := p.compileDecoders(j)
 		if err != nil {
 			return nil, err
 		}
-		err = p.decodeTo(ctx, j, all, []*Latents{latents}, results, files)
+		err = p.decodeTo(ctx, j, decoders, []*Latents{latents}, results, files)
 		return nil, withUnsavedPaths(err, results)
 	})
 	return err
 }
 
 // decodeTo decodes the latents of a batch, and saves each result while it decodes.
-func (p *Pipeline) decodeTo(ctx context.Context, j *job, all decoders, latents []*Latents, results *output.Results, files Files) error {
-	return p.finish(ctx, j, all, latents, func(item int, audio *Sound, decode decodeFunc) error {
+func (p *Pipeline) decodeTo(ctx context.Context, j *job, decoders decoderGraphs, latents []*Latents, results *output.Results, files Files) error {
+	return p.decodeBatch(ctx, j, decoders, latents, func(item int, audio *Sound, decode decodeFunc) error {
 		parameters := ""
 		if !files.NoParameters {
 			parameters = p.decodedParameters(latents[item])
@@ -157,17 +161,20 @@ func (p *Pipeline) ResolveFor(ctx context.Context, request Request, path string)
 
 // ResolveForFiles is ResolveFor for the files of GenerateFiles.
 func (p *Pipeline) ResolveForFiles(ctx context.Context, request Request, files Files) (Request, error) {
-	request, _, err := p.resolveFiles(ctx, request, files)
-	return request, err
+	j, _, err := p.resolveFiles(ctx, request, files)
+	if err != nil {
+		return Request{}, err
+	}
+	return j.Request, nil
 }
 
-func (p *Pipeline) resolveFiles(ctx context.Context, request Request, files Files) (Request, *output.Results, error) {
+func (p *Pipeline) resolveFiles(ctx context.Context, request Request, files Files) (*job, *output.Results, error) {
 	if err := ended(ctx); err != nil {
-		return Request{}, nil, err
+		return nil, nil, err
 	}
 	kind, err := output.KindOf(ctx, files.Path)
 	if err != nil {
-		return Request{}, nil, err
+		return nil, nil, err
 	}
 	if kind == media.KindImage && request.Frames == 0 {
 		request.Frames = 1
@@ -175,33 +182,33 @@ func (p *Pipeline) resolveFiles(ctx context.Context, request Request, files File
 	request.NoFrames = request.NoFrames || kind == media.KindAudio
 	j, err := p.resolve(request)
 	if err != nil {
-		return Request{}, nil, err
+		return nil, nil, err
 	}
 	results, err := p.prepareResults(ctx, j, files, nil)
 	if err != nil {
-		return Request{}, nil, err
+		return nil, nil, err
 	}
 	if results.Notice != "" {
 		j.noticef("%s", results.Notice)
 	}
-	return j.Request, results, nil
+	return j, results, nil
 }
 
 // prepareResults checks that a job's results and its trace can be written, and replace none of its inputs or the others.
 func (p *Pipeline) prepareResults(ctx context.Context, j *job, files Files, others output.Protected) (*output.Results, error) {
 	protected := slices.Concat(others, p.inputsOf(j))
-	results, err := output.Prepare(ctx, output.Files(files), p.contents(&j.Request), protected)
+	results, err := output.Prepare(ctx, output.Files(files), j.contents(), protected)
 	if err != nil {
 		return nil, err
 	}
 	return results, results.Guard(protected, j.Trace.file())
 }
 
-// contents describes the result of a resolved request.
-func (p *Pipeline) contents(r *Request) media.Contents {
-	size := p.outputSize(r)
-	contents := media.Contents{Frames: size.Frames, Width: size.Width, Height: size.Height, FPS: size.FPS, Audio: !r.NoSound}
-	if r.NoFrames {
+// contents describes a job's result.
+func (j *job) contents() media.Contents {
+	size := j.outputSize()
+	contents := media.Contents{Frames: size.Frames, Width: size.Width, Height: size.Height, FPS: size.FPS, Audio: !j.NoSound}
+	if j.NoFrames {
 		contents.Frames = 0
 	}
 	return contents
@@ -209,7 +216,7 @@ func (p *Pipeline) contents(r *Request) media.Contents {
 
 // inputsOf lists the files that a job reads: the model's, the LoRAs and the input media.
 func (p *Pipeline) inputsOf(j *job) output.Protected {
-	return output.Protect(slices.Concat(p.describe(j).Reads(), j.OtherInputs)...)
+	return output.Protect(slices.Concat(p.describeFiles(j).Reads(), j.OtherInputs)...)
 }
 
 // CheckInputs is an ErrOutput if writing at one of the paths would replace a file that the request reads, or one of the
@@ -232,7 +239,7 @@ func (p *Pipeline) PreviewFile(ctx context.Context, request Request, path string
 	if err != nil {
 		return nil, "", err
 	}
-	preview, err := output.NewPreview(ctx, path, p.contents(&j.Request), p.inputsOf(j))
+	preview, err := output.NewPreview(ctx, path, j.contents(), p.inputsOf(j))
 	if err != nil {
 		return nil, "", err
 	}

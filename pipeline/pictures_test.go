@@ -14,6 +14,8 @@ import (
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
+	"github.com/reel/reel/pipeline/internal/denoise"
+	"github.com/reel/reel/pipeline/internal/frames"
 )
 
 func readPNG(t *testing.T, path string) image.Image {
@@ -39,10 +41,10 @@ func psnr(t *testing.T, got, want image.Image) float64 {
 
 // tracedFrame is a single frame as the VAE decoded it.
 func tracedFrame(trace *Trace) image.Image {
-	frames := trace.tensors[slices.IndexFunc(trace.tensors, func(t *ggml.Tensor) bool { return t.Name == "frames" })]
-	pixels, shape := permuted(testgraph.Values(frames), frames.Shape, []int{1, 2, 3, 0})
-	frame := blankFrames(1, shape[2], shape[1])()
-	paint(frame, 0, pixels)
+	traced := trace.tensors[slices.IndexFunc(trace.tensors, func(t *ggml.Tensor) bool { return t.Name == "frames" })]
+	pixels, shape := denoise.Permute(testgraph.Values(traced), traced.Shape, []int{1, 2, 3, 0})
+	frame := frames.Blank(1, shape[2], shape[1])()
+	frames.Paint(frame, 0, pixels)
 	return frame[0]
 }
 

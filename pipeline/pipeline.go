@@ -9,6 +9,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/executor"
 	"github.com/reel/reel/pipeline/internal/modelfiles"
 )
 
@@ -75,20 +77,24 @@ const (
 	PrecisionFP8 Precision = "fp8"
 )
 
+var precisions = map[Precision]compiler.Precision{PrecisionAuto: compiler.Fast, PrecisionF32: compiler.Exact, PrecisionFP8: compiler.FP8}
+
 // Pipeline is a model on a device. It is safe for concurrent use; calls take turns on the device.
 // A callback must not call the pipeline that called it.
 //
 // On a GPU the weights stay between calls, as far as they fit, until Close.
 type Pipeline struct {
-	config    Config
-	files     *modelfiles.Files
-	model     models.Model
-	animator  models.Animator // the model again, or nil if it makes only pictures
-	backend   compiler.Backend
-	device    Device
-	precision compiler.Precision
+	config   Config
+	files    *modelfiles.Files
+	model    models.Model
+	spec     models.Spec // the model's
+	device   Device
+	executor *executor.Executor
 
-	resident
+	// The LoRAs and the upscaler of the last job stay open, because its graphs read them.
+	extras      modelfiles.Extras
+	loraPresets modelfiles.PresetCache
+
 	turn   chan struct{} // full while a call has the device
 	closed bool
 }
@@ -100,30 +106,28 @@ func Open(ctx context.Context, config Config) (*Pipeline, error) {
 }
 
 func openWith(ctx context.Context, config Config, open func() (*modelfiles.Files, error)) (*Pipeline, error) {
-	p := &Pipeline{config: config, resident: resident{graphs: map[string]*graph{}}, turn: make(chan struct{}, 1)}
-	switch config.Precision {
-	case "", PrecisionAuto:
-	case PrecisionF32:
-		p.precision = compiler.Exact
-	case PrecisionFP8:
-		p.precision = compiler.FP8
-	default:
+	precision, ok := precisions[cmp.Or(config.Precision, PrecisionAuto)]
+	if !ok {
 		return nil, fault.Errorf(ErrRequest, "the precision %q is unknown; use auto, f32 or fp8", config.Precision)
 	}
 	if err := ended(ctx); err != nil {
 		return nil, err
 	}
-	var err error
-	if p.backend, p.device, err = openBackend(config); err != nil { // before any download
+	backend, device, err := openBackend(config) // before any download
+	if err != nil {
 		return nil, err
 	}
-	if p.precision == compiler.FP8 && !p.backend.Target(compiler.FP8).Quantizes(ggml.F8E4M3) {
-		err = fault.Errorf(ErrRequest, "%s cannot compute in fp8, which needs CUDA on an H100 or H200; use the precision auto", p.device.Name)
+	p := &Pipeline{config: config, device: device, turn: make(chan struct{}, 1), executor: &executor.Executor{
+		Backend: backend, Device: device.Name, OnCPU: device.Memory == 0, Precision: precision,
+		MaxVRAM: int(config.MaxVRAM), MaxRAM: int(config.MaxRAM),
+	}}
+	if precision == compiler.FP8 && !backend.Target(compiler.FP8).Quantizes(ggml.F8E4M3) {
+		err = fault.Errorf(ErrRequest, "%s cannot compute in fp8, which needs CUDA on an H100 or H200; use the precision auto", device.Name)
 	} else {
 		err = p.openModel(open)
 	}
 	if err != nil {
-		return nil, errors.Join(err, p.backend.Close())
+		return nil, errors.Join(err, backend.Close())
 	}
 	return p, nil
 }
@@ -160,7 +164,7 @@ func (p *Pipeline) Close() error {
 		return nil
 	}
 	p.closed = true
-	return errors.Join(p.forgetGraphs(), p.extras.CloseExcept(nil, p.forgetGraphs), p.backend.Close(), p.files.Close())
+	return errors.Join(p.executor.Forget(), p.extras.CloseExcept(nil, p.executor.Forget), p.executor.Backend.Close(), p.files.Close())
 }
 
 // Device is the one that the pipeline runs on.

@@ -8,9 +8,10 @@ import (
 	"slices"
 
 	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/ggml/compiler"
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
-	"github.com/reel/reel/models/lora"
+	"github.com/reel/reel/pipeline/internal/executor"
+	"github.com/reel/reel/pipeline/internal/guidance"
 )
 
 // StagePlan is how a stage will use the device. Sizes are in bytes.
@@ -25,110 +26,212 @@ type StagePlan struct {
 
 // Plan checks a request as Generate does before it starts, and says how it would run.
 func (p *Pipeline) Plan(ctx context.Context, request Request) ([]StagePlan, error) {
-	return withJob(ctx, p, request, func(j *job) (stages []StagePlan, err error) {
-		all, err := p.planAll(j)
+	return withJob(ctx, p, request, func(j *job) ([]StagePlan, error) {
+		graphs, err := p.compileAll(j)
 		if err != nil {
 			return nil, err
 		}
-		for _, g := range all.graphs() {
-			stage := StagePlan{Stage: g.stage, Memory: int64(g.memory), Runs: 1, FLOPs: g.plan.FLOPs()}
-			for _, d := range all.steps {
-				if d.graph == g {
-					stage.Runs = len(d.round.sigmas) - 1
-				}
-			}
-			for _, w := range g.plan.Weights {
-				if stage.Weights += int64(w.Size); w.Streamed {
-					stage.Streamed += int64(w.Size)
-				}
-			}
-			stages = append(stages, stage)
-		}
-		return stages, nil
+		return graphs.stagePlans(), nil
 	})
 }
 
-// jobPlan has the graph of each stage. That of a stage which the job lacks is nil.
-type jobPlan struct {
-	encoders []encoder
-	text     textGraph
-	steps    []denoising // of each round
-	upscale  *graph
-	decoders
+// planRecipe asks the family what to run.
+func (p *Pipeline) planRecipe(j *job, params models.Params) (models.Recipe, error) {
+	inputs := make([]models.Input, len(j.inputs))
+	for i, in := range j.inputs {
+		inputs[i] = in.Input
+	}
+	recipe, err := p.model.Plan(params, inputs)
+	if inFile, ok := errors.AsType[*models.FileError](err); ok {
+		return recipe, fault.InFile(inFile.Path, fault.Errorf(ErrModel, "%w", err))
+	} else if err != nil {
+		return recipe, fault.Errorf(ErrRequest, "%w", err)
+	}
+	return recipe, nil
 }
 
-type decoders struct{ audio, video *graph }
-
-// graphs lists them in the order in which they run.
-func (all *jobPlan) graphs() (graphs []*graph) {
-	for _, e := range all.encoders {
-		graphs = append(graphs, e.graph)
-	}
-	graphs = append(graphs, all.text.graph, all.steps[0].graph, all.upscale)
-	for _, d := range all.steps[1:] {
-		graphs = append(graphs, d.graph)
-	}
-	return slices.DeleteFunc(append(graphs, all.audio, all.video), func(g *graph) bool { return g == nil })
-}
-
-// planAll adds a size that would fit to its refusal of one that does not.
-func (p *Pipeline) planAll(j *job) (all jobPlan, err error) {
-	if j.Encoding != nil {
-		err = j.Encoding.check(p, j)
-	} else {
-		all.text, err = p.planText(j)
-	}
+// checkRecipe has the family refuse what it cannot run. It leaves out the hires stage, whose files are not yet open.
+func (p *Pipeline) checkRecipe(j *job) error {
+	params := j.params
+	params.Hires = nil
+	recipe, err := p.planRecipe(j, params)
 	if err != nil {
-		return all, err
+		return err
 	}
-	if err = p.planClip(j, &all); errors.Is(err, ErrOutOfMemory) {
-		if size, ok := p.sizeThatFits(j, all); ok {
+	j.notices(recipe.Notices)
+	if negative := *j.NegativePrompt; negative != "" && negative != params.Preset.NegativePrompt && !needsNegative(recipe) {
+		j.noticef("the negative prompt has no effect at a CFG scale of 1")
+	}
+	return nil
+}
+
+func needsNegative(recipe models.Recipe) bool {
+	return slices.ContainsFunc(recipe.Phases, func(phase models.Phase) bool { return guidance.NeedsNegative(phase.Guidance) })
+}
+
+// openJob opens the files that a resolved job names, and gives it its recipe.
+func (p *Pipeline) openJob(ctx context.Context, j *job) (err error) {
+	if j.changes, err = p.openLoRAs(j, slices.Concat(j.LoRAs, j.tagged)); err != nil {
+		return err
+	}
+	if j.Hires != nil {
+		if err := p.openHires(ctx, j); err != nil {
+			return err
+		}
+	}
+	if j.recipe, err = p.planRecipe(j, j.params); err != nil {
+		return err
+	}
+	j.notices(j.recipe.Notices)
+	for _, excerpt := range j.recipe.PromptImages {
+		pixels, err := j.pixels(ctx, excerpt)
+		if err != nil {
+			return err
+		}
+		j.promptImages = append(j.promptImages, pixels)
+	}
+	p.dropStaleEncoding(j)
+	return nil
+}
+
+func (p *Pipeline) openHires(ctx context.Context, j *job) (err error) {
+	hires := j.params.Hires
+	if p.spec.Has(models.Upscaler) {
+		path := j.Hires.Upscaler
+		if path == "" {
+			if path, err = p.onDemand(ctx, models.Upscaler); path == "" {
+				return cmp.Or[error](err, &PartError{Part: PartUpscaler})
+			}
+		}
+		if hires.Upscaler, err = p.openExtra(j, path); err != nil {
+			return fault.InFile(path, err)
+		}
+		p.files.NoteTensors(hires.Upscaler)
+	}
+	loras := j.Hires.LoRAs
+	if len(loras) == 0 && j.params.Preset.WantsHiresLoRA {
+		if loras, err = p.defaultHiresLoRAs(ctx, j); err != nil {
+			return err
+		}
+	}
+	hires.HasLoRA = len(loras) > 0
+	j.hiresChanges, err = p.openLoRAs(j, loras)
+	return err
+}
+
+// defaultHiresLoRAs gives the distilled LoRA for a hires stage that names none, if there is one. That stage keeps the
+// first one's LoRAs, so one that is already there is only brought up to a weight of 1.
+func (p *Pipeline) defaultHiresLoRAs(ctx context.Context, j *job) ([]LoRA, error) {
+	if first := j.distillation; first != nil {
+		return []LoRA{{first.Path, new(max(1-first.weight(), 0))}}, nil
+	}
+	path, err := p.onDemand(ctx, models.HiresLoRA)
+	if path == "" {
+		return nil, err
+	}
+	return []LoRA{{Path: path}}, nil
+}
+
+// jobGraphs has the compiled graph of each stage. That of a stage which the job lacks is nil.
+type jobGraphs struct {
+	encoders []encoderGraph
+	text     textGraph
+	phases   []phaseGraphs
+	decoders decoderGraphs
+}
+
+// stagePlans lists the graphs in the order in which they run.
+func (all *jobGraphs) stagePlans() (stages []StagePlan) {
+	add := func(g *executor.Graph, runs int) {
+		if g == nil {
+			return
+		}
+		stage := StagePlan{Stage: Stage(g.Stage), Memory: int64(g.Memory), Runs: runs, FLOPs: g.Plan.FLOPs()}
+		for _, w := range g.Plan.Weights {
+			stage.Weights += int64(w.Size)
+			if w.Streamed {
+				stage.Streamed += int64(w.Size)
+			}
+		}
+		stages = append(stages, stage)
+	}
+	for _, encoder := range all.encoders {
+		add(encoder.graph, 1)
+	}
+	add(all.text.graph, 1)
+	for _, phase := range all.phases {
+		add(phase.upscale, 1)
+		add(phase.step, phase.Steps())
+	}
+	add(all.decoders.audio, 1)
+	add(all.decoders.video, 1)
+	return stages
+}
+
+// compileAll adds a size that would fit to its refusal of one that does not.
+func (p *Pipeline) compileAll(j *job) (*jobGraphs, error) {
+	all := &jobGraphs{}
+	embeddings, err := p.compilePrompts(j, all)
+	if err != nil {
+		return nil, err
+	}
+	compileRest := func(j *job) (err error) {
+		if err := p.compileSampling(j, all, embeddings); err != nil {
+			return err
+		}
+		all.decoders, err = p.compileDecoders(j)
+		return err
+	}
+	err = compileRest(j)
+	if errors.Is(err, ErrOutOfMemory) {
+		if size, ok := p.sizeThatFits(j, compileRest); ok {
 			err = fmt.Errorf("%w. %dx%d with %d frames would fit", err, size.Width, size.Height, size.Frames)
 		}
 	}
-	if err != nil || j.Encoding != nil {
+	if err != nil || all.text.graph == nil {
 		return all, err
 	}
-	free, err := p.freeMemory(j)
-	if first := all.steps[0].graph; first.stays && all.text.memory+first.memory <= free {
-		all.text.following = first // which then arrives while the text encoder runs
+	first := all.phases[0].step
+	fits, err := p.executor.FitsBeside(p.executorJob(j), first, all.text.graph)
+	if fits {
+		all.text.next = first // which then arrives while the text encoder runs
 	}
-	return all, p.deviceError(StageText, err)
+	return all, err
 }
 
-func (p *Pipeline) planClip(j *job, all *jobPlan) (err error) {
+// compilePrompts compiles the text stage, unless the job has an encoding. It returns tensors in the embeddings' shapes.
+func (p *Pipeline) compilePrompts(j *job, all *jobGraphs) (_ [][]*ggml.Tensor, err error) {
 	if j.Encoding != nil {
-		err = p.planSampling(j, all, j.Encoding.contexts)
-	} else {
-		err = p.planSampling(j, all, all.text.contextsOf(0, all.text.outputs))
+		return j.Encoding.embeddings, j.Encoding.check(p, j)
 	}
-	if err == nil {
-		all.decoders, err = p.planDecoders(j)
+	if all.text, err = p.compileText(j); err != nil {
+		return nil, err
 	}
-	return err
+	return all.text.embeddingsOf(0, all.text.graph.Outputs), nil
 }
 
-func (p *Pipeline) planSampling(j *job, all *jobPlan, contexts [][]*ggml.Tensor) (err error) {
-	if err = p.extras.CloseExcept(j.opened, p.forgetGraphs); err == nil && len(j.pictures()) > 0 {
-		err = p.checkEncoder()
+// compileSampling compiles the stages between the text encoder and the decoders.
+func (p *Pipeline) compileSampling(j *job, all *jobGraphs, embeddings [][]*ggml.Tensor) (err error) {
+	if err := p.extras.CloseExcept(j.opened, p.executor.Forget); err != nil {
+		return err
 	}
-	if err == nil {
-		all.encoders, err = p.planEncoders(j)
+	if all.encoders, err = p.compileEncoders(j); err != nil {
+		return err
 	}
-	if err == nil && j.Hires != nil {
-		all.upscale, err = p.planUpscale(j)
+	all.phases = make([]phaseGraphs, len(j.recipe.Phases))
+	for i := range all.phases {
+		if all.phases[i], err = p.compilePhase(j, i, embeddings); err != nil {
+			return err
+		}
 	}
-	all.steps = make([]denoising, len(j.rounds))
-	for i := 0; i < len(j.rounds) && err == nil; i++ {
-		all.steps[i], err = p.planDenoise(j, j.rounds[i], contexts)
-	}
-	return err
+	return nil
 }
 
-// sizeThatFits halves the clip's pixels again and again, by turns through its sides and through its length.
-func (p *Pipeline) sizeThatFits(j *job, all jobPlan) (models.Size, bool) {
+// sizeThatFits halves the job's pixels again and again, by turns through its sides and through its length.
+func (p *Pipeline) sizeThatFits(j *job, compile func(*job) error) (models.Size, bool) {
 	smaller := *j
 	smaller.NoiseFile = ""
+	smaller.inputs = slices.Clone(j.inputs)
 	for turn := range 16 {
 		size := smaller.size()
 		if turn%2 == 1 && size.Frames > 1 {
@@ -136,72 +239,18 @@ func (p *Pipeline) sizeThatFits(j *job, all jobPlan) (models.Size, bool) {
 		} else {
 			size.Width, size.Height = size.Width*7/10, size.Height*7/10
 		}
-		if size = p.model.Fit(size); size == smaller.size() {
+		size = p.model.Fit(size)
+		if size == smaller.size() {
 			break
 		}
-		smaller.Width, smaller.Height, smaller.Frames, smaller.rounds = size.Width, size.Height, size.Frames, nil
-		for i, r := range j.rounds {
-			smaller.rounds = append(smaller.rounds, new(*r))
-			smaller.rounds[i].layout = p.layOut(&smaller, []models.Size{size, p.resultSize(&smaller.Request)}[i], i == 0)
+		p.setSize(&smaller, size)
+		for i, in := range smaller.inputs {
+			smaller.inputs[i].Frame = min(in.Frame, size.Frames-1)
 		}
-		if p.planClip(&smaller, &all) == nil {
+		var err error
+		if smaller.recipe, err = p.planRecipe(&smaller, smaller.params); err == nil && compile(&smaller) == nil {
 			return size, true
 		}
 	}
 	return models.Size{}, false
-}
-
-// stageSpec says how to compile a stage's graph.
-type stageSpec struct {
-	stage     Stage
-	slot      string // under which, with the stage, the graph is kept for the next call; "" if it is not
-	precision compiler.Precision
-	allowsFP8 bool // it runs the diffusion model, which alone may have 8-bit matmuls
-	reused    bool // its weights serve many times
-	reserved  int  // bytes of the device that another graph takes meanwhile
-	changes   []lora.Change
-}
-
-// compile plans the graph that describe fills in, and checks that the device can run it.
-func (p *Pipeline) compile(j *job, spec stageSpec, describe func(*graph)) (*graph, error) {
-	g := &graph{stage: spec.stage}
-	err := p.files.Build(func() {
-		describe(g)
-		g.outputs = lora.Apply(spec.changes, g.outputs)
-	})
-	if err != nil {
-		return nil, err
-	}
-	switch {
-	case spec.precision == compiler.FP8 && !spec.allowsFP8:
-		spec.precision = compiler.Fast
-	case spec.precision == compiler.Fast && spec.allowsFP8:
-		spec.precision = compiler.Mixed
-	}
-	free, err := p.freeMemory(j)
-	if err != nil {
-		return nil, p.deviceError(spec.stage, err)
-	}
-	slot, free := string(spec.stage)+"/"+spec.slot, max(free-spec.reserved, 0)
-	if spec.slot != "" {
-		// The processor reads the weights where they are, and has better uses for the rest of the memory.
-		g.fingerprint, g.stays = ggml.Fingerprint(g.inputs, g.outputs), p.device.Memory > 0
-	}
-	if old := p.graphs[slot]; old != nil && old.fingerprint == g.fingerprint && old.memory <= free && old.plan.Unbatched == (j.Profile != nil) {
-		return old, nil
-	}
-	unread := ggml.ReadMapped(func() {
-		g.plan, err = compiler.Fit(p.backend, p.backend.Target(spec.precision), free, spec.reused, g.outputs...)
-	})
-	if err = cmp.Or(unread, err); err == nil {
-		g.memory, g.plan.Unbatched, g.plan.ForgetWeights = p.backend.Memory(g.plan), j.Profile != nil, p.config.MaxRAM > 0
-		err = p.backend.Prepare(g.plan)
-	}
-	if err == nil && spec.slot != "" {
-		err, p.graphs[slot] = p.graphs[slot].unload(), g
-	}
-	if err != nil {
-		return nil, p.deviceError(spec.stage, err)
-	}
-	return g, nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
+	"github.com/reel/reel/models"
 )
 
 // demoNamed has the demo's transformer under another name.
@@ -65,9 +66,9 @@ func TestHiresNeverAddsTheDistilledLoRATwice(t *testing.T) {
 		t.Error("dev with the LoRA does not run as the same weights do under the name distilled")
 	}
 	r.Preset = "dev"
-	got := denoised(t, p, r)[videoStream]
+	got := denoised(t, p, r)[models.VideoStream]
 	r.Hires.LoRAs = []LoRA{{lora, new(0.75)}}
-	if !slices.Equal(got, denoised(t, p, r)[videoStream]) {
+	if !slices.Equal(got, denoised(t, p, r)[models.VideoStream]) {
 		t.Error("the second stage of the dev preset does not have the LoRA at a weight of 1")
 	}
 }
@@ -103,7 +104,7 @@ func TestAUNetThatPredictsX0RunsAsSuch(t *testing.T) {
 	tensors[last+"bias"] = ggml.Const([]float32{0.5, 0.5, 0.5, 0.5}, 4)
 	for name, r := range map[string]Request{"sdxl_lightning_1step_x0": {}, "renamed": {Preset: "x0", Steps: 2}} {
 		r.Width, r.Height = 32, 32
-		got := denoised(t, sdxlNamed(t, name, tensors), r)[videoStream]
+		got := denoised(t, sdxlNamed(t, name, tensors), r)[models.VideoStream]
 		testgraph.Near(t, name, got, slices.Repeat([]float32{0.5}, len(got)), 1e-5)
 	}
 }
@@ -143,7 +144,7 @@ func TestFewStepRecipesOfStableDiffusion(t *testing.T) {
 			p = sdxlNamed(t, c.checkpoint, tensors)
 		}
 		j := testenv.Must(p.resolve(testenv.Must(p.Resolve(r))(t)))(t) // as a batch does
-		sigmas := j.rounds[0].sigmas
+		sigmas := firstSigmas(t, p, j)
 		near := func(sigma float64, timestep int) bool { return math.Abs(sigma/sigmaAt(timestep)-1) < 1e-4 }
 		if j.Sampler != c.sampler || *j.Guidance.CFG != c.cfg || !slices.EqualFunc(sigmas[:len(sigmas)-1], c.timesteps, near) {
 			t.Errorf("%s%s: %s at a CFG scale of %v through %v", c.checkpoint, c.lora, j.Sampler, *j.Guidance.CFG, sigmas)

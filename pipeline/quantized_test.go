@@ -101,8 +101,8 @@ func TestMixedComfyFormatsRunStreamAndTakeLoRAs(t *testing.T) {
 	onEveryDevice(t, func(t *testing.T, device Device) {
 		mixed.Backend, mixed.Precision, mixed.Notice = device.Name, PrecisionF32, func(text string) { t.Error(text) }
 		p := open(t, mixed)
-		c := &cramped{Backend: p.backend}
-		p.backend = c
+		c := &cramped{Backend: p.executor.Backend}
+		p.executor.Backend = c
 		encoding := inLeastMemory(t, p, func() (*Encoding, error) { return p.EncodePrompt(t.Context(), request) })
 		latents := inLeastMemory(t, p, func() (*Latents, error) { return p.Denoise(t.Context(), request, encoding) })
 		testgraph.Near(t, "latent", latents.streams[0], want, 2e-4)
@@ -151,8 +151,8 @@ func TestAutoPrecisionSurvivesOutliersInALongPrompt(t *testing.T) {
 		onEveryDevice(t, func(t *testing.T, device Device) {
 			config.Backend, config.Precision = device.Name, PrecisionAuto
 			p := open(t, config)
-			c := &cramped{Backend: p.backend, free: 1 << 30}
-			p.backend = c
+			c := &cramped{Backend: p.executor.Backend, free: 1 << 30}
+			p.executor.Backend = c
 			if target := c.Target(compiler.Mixed); target.MatrixType == ggml.F32 && !target.RoundsInputs && !target.Quantizes(ggml.I8) {
 				return // it has no fast path
 			}

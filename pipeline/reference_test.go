@@ -11,8 +11,10 @@ import (
 	"testing"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
+	"github.com/reel/reel/models"
 	"github.com/reel/reel/weights"
 )
 
@@ -139,19 +141,18 @@ func TestSingleFileWithoutMetadata(t *testing.T) {
 	checkAgainstReference(t, "distilled", generating(t, p))
 }
 
-func TestDecodingInPiecesIsExact(t *testing.T) {
+func TestDecodingInChunksIsExact(t *testing.T) {
 	p := open(t, Config{Backend: "cpu"})
 	for _, frames := range []int{1, 9, 41} {
-		j := testenv.Must(p.resolve(Request{Width: 64, Height: 32, Frames: frames}))(t)
-		size, video := j.size(), j.last().streams[videoStream]
-		latent := ggml.Const(j.newTake(0).draw(video, video.Tokens), video.Tokens, 128)
-		whole := p.model.DecodeVideo(size, latent, largestPiece)
-		for _, piece := range []int{1, 3000} {
-			pieces := p.model.DecodeVideo(size, latent, piece)
-			if len(whole) != 1 || (frames > 1 && len(pieces) < 2) {
-				t.Errorf("%d frames come in %d and %d pieces", frames, len(whole), len(pieces))
+		size, decode := models.Size{Width: 64, Height: 32, Frames: frames, FPS: 24}, p.model.Codec(models.VideoStream).Decode
+		latent := seeded.Tensor("latent", p.model.Streams(size)[models.VideoStream].Tokens, 128)
+		whole := decode(size, latent, largestChunk)
+		for _, chunk := range []int{1, 3000} {
+			chunks := decode(size, latent, chunk)
+			if len(whole) != 1 || (frames > 1 && len(chunks) < 2) {
+				t.Errorf("%d frames come in %d and %d chunks", frames, len(whole), len(chunks))
 			}
-			testgraph.Near(t, "frames", testgraph.Run(t, pieces...), testgraph.Run(t, whole...), 1e-6)
+			testgraph.Near(t, "frames", testgraph.Run(t, chunks...), testgraph.Run(t, whole...), 1e-6)
 		}
 	}
 }

@@ -102,13 +102,9 @@ type Request struct {
 	// OnFrame, if set, gets each frame, in order, as soon as it is decoded. An error from it ends the call.
 	OnFrame func(index int, frame image.Image) error
 
-	// What Resolve has worked out.
-	told      []string // the notices that it has given
-	firstStep float64  // the fraction of a step with which img2img starts; 0 without img2img
-	framing   framing
-	sizing    sizing
-
-	inpainting inpainting // set when sampling starts
+	// What lets a resolved request be resolved again.
+	told   []string // the notices that have been given
+	sizing sizing
 }
 
 // Keyframe is a picture that a clip passes through.

@@ -15,8 +15,8 @@ import (
 // onPretendedGPU is the processor, keeping graphs loaded as a GPU does.
 func onPretendedGPU(t *testing.T) (*Pipeline, *cramped) {
 	p := open(t, Config{Backend: "cpu"})
-	c := &cramped{Backend: p.backend, free: 1 << 30}
-	p.backend, p.device.Memory = c, 1<<30
+	c := &cramped{Backend: p.executor.Backend, free: 1 << 30}
+	p.executor.Backend, p.executor.OnCPU = c, false
 	return p, c
 }
 
@@ -45,7 +45,7 @@ func TestLikeJobsLoadNothingAgain(t *testing.T) {
 		if want := testenv.Must(fresh.Generate(t.Context(), r))(t); !reflect.DeepEqual(got, want) || len(device.plans)-before != c.loads {
 			t.Errorf("job %d: %d loads, and the same clip: %v", i, len(device.plans)-before, reflect.DeepEqual(got, want))
 		}
-		if err := fresh.forgetGraphs(); err != nil {
+		if err := fresh.executor.Forget(); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -9,7 +9,10 @@ import (
 
 	"github.com/reel/reel/assets"
 	"github.com/reel/reel/internal/fault"
+	"github.com/reel/reel/internal/suggest"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/families"
+	"github.com/reel/reel/pipeline/internal/frames"
 	"github.com/reel/reel/pipeline/internal/settings"
 )
 
@@ -26,7 +29,7 @@ const (
 const demoSmallestSide, demoLargestSide = 192, 384
 
 // Resolve fills in what the request leaves open and rounds its size, as Generate would. NoSound is then set if
-// the clip will have none. Of the request's files it reads only the LoRAs' headers.
+// the result will have no audio. Of the request's files it reads only the LoRAs' headers.
 func (p *Pipeline) Resolve(request Request) (Request, error) {
 	j, err := p.resolve(request)
 	if err != nil {
@@ -39,35 +42,56 @@ func (p *Pipeline) resolve(r Request) (*job, error) {
 	if !p.opened() {
 		return nil, ErrClosed
 	}
-	j := &job{Request: r, notice: p.config.Notice, rounds: []*round{{stage: StageDenoise}}}
+	j := &job{Request: r, notice: p.config.Notice}
 	for _, resolve := range []func(*job) error{
-		p.findLoRAs, p.adoptEncoding, p.resolvePreset, resolvePrompts, p.dropStaleEncoding, p.checkGiven, p.resolveSize, p.resolveGiven,
-		p.resolveGuidance, p.resolveSampling, p.resolveHires, p.settleFraming,
+		p.findLoRAs, p.adoptEncoding, p.resolvePreset, resolvePrompts, p.checkInputs, p.resolveHires, p.resolveSize,
+		p.resolveInputs, p.resolveGuidance, p.resolveSampler, p.resolveSchedule, p.checkRecipe,
 	} {
 		if err := resolve(j); err != nil {
 			return nil, err
 		}
 	}
-	j.rounds[0].layout = p.layOut(j, j.size(), true)
 	return j, nil
 }
 
-func (r *Request) size() models.Size {
-	return models.Size{Width: r.Width, Height: r.Height, Frames: r.Frames, FPS: r.FPS}
+// refuse is the error for a request with a feature that the model lacks. It names the families that have it.
+func (p *Pipeline) refuse(feature models.Feature) error {
+	var others []string
+	for _, family := range families.All() {
+		if family.Spec.Has(feature) && family.Name != p.files.Family.Name {
+			others = append(others, family.Name)
+		}
+	}
+	advice := "leave that out"
+	if len(others) > 0 {
+		advice += ", or use a model that does, such as " + strings.Join(others, " or ")
+	}
+	return fault.Errorf(ErrRequest, "this %s model takes no %s; %s", p.files.Family.Name, feature, advice)
 }
 
-// choice finds a name among the known ones, in any letter case.
+var separators = strings.NewReplacer(" ", "_", "-", "_")
+
+// choice finds a name among the known ones, in any letter case and with any separator.
 func choice(kind, name string, known []string) (string, error) {
 	for _, other := range known {
-		if strings.EqualFold(other, strings.TrimSpace(name)) {
+		if strings.EqualFold(separators.Replace(other), separators.Replace(strings.TrimSpace(name))) {
 			return other, nil
 		}
 	}
-	return "", fault.Errorf(ErrRequest, "the %s %q is not one that reel has; use one of: %s", kind, name, strings.Join(known, ", "))
+	return "", fault.Errorf(ErrRequest, "the %s %q is not one that reel has%s; use one of: %s",
+		kind, name, suggest.Hint(name, known), strings.Join(known, ", "))
+}
+
+// checkRange lets a value pass that is not given.
+func checkRange(name string, value *float64, low, high float64) error {
+	if value != nil && !(*value >= low && *value <= high) {
+		return fault.Errorf(ErrRequest, "%s is %v; use %v to %v", name, *value, low, high)
+	}
+	return nil
 }
 
 func resolvePrompts(j *job) (err error) {
-	j.NegativePrompt = cmp.Or(j.NegativePrompt, new(j.preset.NegativePrompt))
+	j.NegativePrompt = cmp.Or(j.NegativePrompt, new(j.params.Preset.NegativePrompt))
 	if err := cmp.Or(checkPrompt(j.Prompt), checkPrompt(*j.NegativePrompt)); err != nil {
 		return err
 	}
@@ -88,73 +112,160 @@ func checkPrompt(prompt string) error {
 	return nil
 }
 
+func (r *Request) size() models.Size {
+	return models.Size{Width: r.Width, Height: r.Height, Frames: r.Frames, FPS: r.FPS}
+}
+
+// sizing has the sides of a framed request before and after Resolve, so that resolving it again gives the same framing.
+type sizing struct{ asked, resolved image.Point }
+
+// storedSides are the Width and Height that make a resolved request's result again. Either may be 0.
+func (r *Request) storedSides() image.Point {
+	if sides := sidesOf(r.size()); sides != r.sizing.resolved {
+		return sides
+	}
+	return r.sizing.asked
+}
+
+// outputSize is the size of the job's result.
+func (j *job) outputSize() models.Size {
+	size := j.lastSize
+	if !j.framing.IsZero() {
+		size.Width, size.Height = j.framing.Output.X, j.framing.Output.Y
+	}
+	return size
+}
+
 func (p *Pipeline) resolveSize(j *job) error {
-	if j.framing != (framing{}) && j.sizing.resolved == image.Pt(j.Width, j.Height) {
-		j.Width, j.Height = j.sizing.asked.X, j.sizing.asked.Y
-	}
-	usual, asked := j.preset.Size, j.size()
-	if j.Continue != nil {
-		usual.FPS = cmp.Or(j.Continue.FPS, usual.FPS)
-	}
-	asked.FPS = cmp.Or(asked.FPS, usual.FPS, 1)
-	if j.Audio != nil { // the clip ends soon after a short sound
-		for frames := usual.Frames; frames > 1 && float64(frames) >= j.Audio.seconds()*asked.FPS; {
-			usual.Frames, frames = frames, p.model.Fit(models.Size{Frames: frames - 1}).Frames
-		}
-	}
-	sides, f, keepsSource := framingFor(j, asked, usual)
-	j.framing = framing{}
-	if keepsSource {
-		j.framing, asked.Width, asked.Height = f, sides.X, sides.Y
-	} else if pictures := j.pictures(); len(pictures) > 0 {
-		usual.Width, usual.Height = shapedLike(pictures[0].Bounds().Size(), asked, usual)
-	}
-	asked.Width, asked.Height = cmp.Or(asked.Width, usual.Width), cmp.Or(asked.Height, usual.Height)
-	asked.Frames = cmp.Or(asked.Frames, usual.Frames)
+	sides := j.storedSides()
+	j.Width, j.Height = sides.X, sides.Y
+	asked, keepsSource := p.askedSize(j)
 	if err := checkSize(asked); err != nil {
 		return err
 	}
-	if p.animator == nil && asked.Frames > 1 {
-		return fault.Errorf(ErrRequest, "%s makes pictures, not clips of %d frames; ask for one frame, or use a video model",
+	if p.spec.Has(models.Image) && asked.Frames > 1 {
+		return fault.Errorf(ErrRequest, "%s makes images, not videos of %d frames; ask for one frame, or use a video model",
 			p.files.Family.Name, asked.Frames)
 	}
+
 	size := p.model.Fit(asked)
 	made := size
 	if keepsSource {
 		made.Width, made.Height = asked.Width, asked.Height
 	}
-	if made != asked && (j.Width != 0 || j.Height != 0 || made.Frames != asked.Frames) {
+	if made != asked && (sides != image.Point{} || made.Frames != asked.Frames) {
 		j.noticef("the model cannot make %dx%dx%d (width, height, frames); using %dx%dx%d",
 			asked.Width, asked.Height, asked.Frames, made.Width, made.Height, made.Frames)
 	}
-	if p.files.Demo && (size.Width != assets.DemoSide || size.Height != assets.DemoSide) {
+	if p.files.Demo && sidesOf(size) != image.Pt(assets.DemoSide, assets.DemoSide) {
 		j.noticef("the demo was trained only at %dx%d, not at %dx%d. With a side under %d or over %d it draws broken shapes, or nothing",
 			assets.DemoSide, assets.DemoSide, size.Width, size.Height, demoSmallestSide, demoLargestSide)
 	}
-	j.sizing = sizing{asked: image.Pt(j.Width, j.Height), resolved: image.Pt(size.Width, size.Height)}
-	j.Width, j.Height, j.Frames, j.FPS = size.Width, size.Height, size.Frames, size.FPS
-	silent := j.Audio == nil && p.sampleRate() == 0
-	if silent && !j.NoSound && j.Frames > 1 {
-		j.noticef("no audio VAE is given, so the clip has no sound")
+	p.setSize(j, size)
+	if err := checkSize(j.lastSize); j.Hires != nil && err != nil {
+		return err
+	}
+
+	j.sizing = sizing{}
+	if last := sidesOf(j.lastSize); j.framing == (frames.Framing{Content: last, Output: last}) {
+		j.framing = frames.Framing{}
+	} else if !j.framing.IsZero() {
+		j.sizing = sizing{asked: sides, resolved: sidesOf(size)}
+		j.noticef("the result is %dx%d; the model works at %dx%d", j.framing.Output.X, j.framing.Output.Y, last.X, last.Y)
+	}
+
+	silent := j.Audio == nil && p.audioCodec().Decode == nil
+	if silent && p.spec.Has(models.Audio) && !j.NoSound && j.Frames > 1 {
+		j.noticef("no audio VAE is given, so the video has no sound")
 	}
 	j.NoSound = j.NoSound || j.Frames == 1 || silent
 	return nil
 }
 
-// shapedLike gives sides in the proportions of a picture: by the side that was asked for, or else the picture's
-// own, or the usual area if that is over twice or under half the picture's.
-func shapedLike(picture image.Point, asked, usual models.Size) (width, height int) {
-	scale := math.Sqrt(float64(usual.Width*usual.Height) / float64(picture.X*picture.Y))
+// setSize gives a job its first stage's size, and what follows from that.
+func (p *Pipeline) setSize(j *job, size models.Size) {
+	j.Width, j.Height, j.Frames, j.FPS = size.Width, size.Height, size.Frames, size.FPS
+	j.params.Size = size
+	if j.Hires != nil {
+		sides := scaled(sidesOf(size), j.Hires.Scale)
+		size.Width, size.Height = sides.X, sides.Y
+		size = p.model.Fit(size)
+		j.params.Hires = new(*j.params.Hires)
+		j.params.Hires.Size = size
+	}
+	j.lastSize = size
+}
+
+func scaled(sides image.Point, factor float64) image.Point {
+	return image.Pt(int(math.Round(float64(sides.X)*factor)), int(math.Round(float64(sides.Y)*factor)))
+}
+
+// askedSize fills in a request's size from its inputs and its preset, and sets the framing if the result is to keep
+// its source's size.
+func (p *Pipeline) askedSize(j *job) (asked models.Size, keepsSource bool) {
+	usual, asked := j.params.Preset.Size, j.size()
+	if j.Continue != nil {
+		usual.FPS = cmp.Or(j.Continue.FPS, usual.FPS)
+	}
+	asked.FPS = cmp.Or(asked.FPS, usual.FPS, 1)
+	if j.Audio != nil { // the video ends soon after short audio
+		for n := usual.Frames; n > 1 && float64(n) >= j.Audio.seconds()*asked.FPS; n = p.model.Fit(models.Size{Frames: n - 1}).Frames {
+			usual.Frames = n
+		}
+	}
+	asked.Frames = cmp.Or(asked.Frames, usual.Frames)
+
+	sides, framing := j.sourceFraming(sidesOf(usual))
+	j.framing = framing
+	if images := j.images(); framing.IsZero() && len(images) > 0 {
+		shaped := shapedLike(images[0].Bounds().Size(), sidesOf(asked), sidesOf(usual))
+		usual.Width, usual.Height = shaped.X, shaped.Y
+	}
+	asked.Width, asked.Height = cmp.Or(sides.X, usual.Width), cmp.Or(sides.Y, usual.Height)
+	return asked, !framing.IsZero()
+}
+
+// sourceFraming picks the sides that the model is asked for, and the framing, of inpainting and of a continued video.
+// For any other request, and one that asks for another size, it gives the request's sides and no framing.
+func (j *job) sourceFraming(usual image.Point) (image.Point, frames.Framing) {
+	sides := sidesOf(j.size())
+	agrees := func(own image.Point) bool {
+		return cmp.Or(sides.X, own.X) == own.X && cmp.Or(sides.Y, own.Y) == own.Y
+	}
 	switch {
-	case asked.Width > 0:
-		scale = float64(asked.Width) / float64(picture.X)
-	case asked.Height > 0:
-		scale = float64(asked.Height) / float64(picture.Y)
+	case j.Mask != nil && agrees(j.Image.Bounds().Size()):
+		source := j.Image.Bounds().Size()
+		sides = shapedLike(source, sides, usual)
+		return sides, frames.Framing{Content: sides, Output: source}
+	case j.Continue != nil:
+		scale := 1.0
+		if j.Hires != nil {
+			scale = j.Hires.Scale
+		}
+		if own := scaled(frames.Even(j.Continue.Frames[0].Bounds().Size()), 1/scale); agrees(own) {
+			sides = own
+		}
+		if output := frames.Even(scaled(sides, scale)); sides.X > 0 && sides.Y > 0 {
+			return sides, frames.Framing{Content: output, Output: output}
+		}
+	}
+	return sides, frames.Framing{}
+}
+
+// shapedLike gives sides in the proportions of an image: by the side that was asked for, or else the image's own, or
+// the usual area if that is over twice or under half the image's.
+func shapedLike(own, asked, usual image.Point) image.Point {
+	scale := math.Sqrt(float64(usual.X*usual.Y) / float64(own.X*own.Y))
+	switch {
+	case asked.X > 0:
+		scale = float64(asked.X) / float64(own.X)
+	case asked.Y > 0:
+		scale = float64(asked.Y) / float64(own.Y)
 	case scale*scale >= 0.5 && scale*scale <= 2:
 		scale = 1
 	}
 	side := func(n int) int { return int(min(max(math.Round(float64(n)*scale), 1), maxSide)) }
-	return side(picture.X), side(picture.Y)
+	return image.Pt(side(own.X), side(own.Y))
 }
 
 func checkSize(s models.Size) error {
@@ -164,17 +275,9 @@ func checkSize(s models.Size) error {
 	case s.Frames < 1 || s.Frames > maxFrames:
 		return fault.Errorf(ErrRequest, "the number of frames is %d; use 1 to %d", s.Frames, maxFrames)
 	case s.Width*s.Height*s.Frames > maxPixels:
-		return fault.Errorf(ErrRequest, "%d frames of %dx%d are over 2^33 pixels; make the clip smaller or shorter", s.Frames, s.Width, s.Height)
+		return fault.Errorf(ErrRequest, "%d frames of %dx%d are over 2^33 pixels; make the video smaller or shorter", s.Frames, s.Width, s.Height)
 	case !(s.FPS >= minFPS && s.FPS <= maxFPS):
 		return fault.Errorf(ErrRequest, "the frame rate is %v; use %d to %d", s.FPS, minFPS, maxFPS)
-	}
-	return nil
-}
-
-// checkRange lets a value pass that is not given.
-func checkRange(name string, value *float64, low, high float64) error {
-	if value != nil && !(*value >= low && *value <= high) {
-		return fault.Errorf(ErrRequest, "%s is %v; use %v to %v", name, *value, low, high)
 	}
 	return nil
 }

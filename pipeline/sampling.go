@@ -3,26 +3,84 @@ package pipeline
 import (
 	"cmp"
 	"math"
+	"path/filepath"
 	"slices"
+	"strings"
 
+	"github.com/reel/reel/assets"
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/schedule"
-	"github.com/reel/reel/pipeline/internal/guidance"
 	"github.com/reel/reel/pipeline/internal/noise"
 	"github.com/reel/reel/pipeline/internal/sampler"
+	"github.com/reel/reel/pipeline/internal/settings"
 )
 
-const (
-	maxSteps = 1000
-	maxScale = 1000
-)
+// This file resolves a request's sampling options into models.Params.
 
-// Samplers lists the values of Request.Sampler.
+const maxScale = 1000
+
+// Samplers lists the values of Request.Sampler. Their names in ComfyUI and AUTOMATIC1111 are taken too.
 func Samplers() []string { return sampler.Names() }
 
 // Schedules lists the values of Request.Schedule that every model takes. A model may have one of its own too.
 func Schedules() []string { return schedule.Names() }
+
+// resolvePreset takes the preset that is asked for, else that of a distillation LoRA, else the checkpoint's.
+func (p *Pipeline) resolvePreset(j *job) (err error) {
+	presets := map[string]models.Preset{}
+	var names []string
+	for _, preset := range p.model.Presets() {
+		presets[preset.Name] = preset
+		names = append(names, preset.Name)
+	}
+	suggested := presets[names[0]]
+	if preset, lora := p.distillationOf(j); preset != nil {
+		if j.Preset == "" && (suggested.Name != preset.Name || suggested.Guessed) {
+			j.noticef("%s distills the model for few steps, so the preset is %s", filepath.Base(lora.Path), preset.Name)
+		}
+		suggested = *preset
+		presets[preset.Name] = *preset
+		j.distillation = &lora
+	}
+	setsSampling := j.Steps != 0 || len(j.Sigmas) > 0 || j.Guidance != Guidance{} || j.AudioGuidance != Guidance{}
+	if j.Preset == "" && suggested.Guessed && !setsSampling {
+		return fault.Errorf(ErrRequest, "nothing in %s or its name says whether it is %s, and the wrong settings ruin the result; add --preset %s",
+			p.files.Parts[models.Diffusion].Path, strings.Join(names, " or "), strings.Join(names, " or --preset "))
+	}
+	j.Preset, err = choice("preset", cmp.Or(j.Preset, suggested.Name), names)
+	j.params.Preset = presets[j.Preset]
+	if size := &j.params.Preset.Size; p.files.Demo {
+		size.Width, size.Height, size.Frames = assets.DemoSide, assets.DemoSide, assets.DemoFrames
+	}
+	return err
+}
+
+// distillationOf finds the first stage's LoRA that distills the model, and its preset. Weights of one kind add up,
+// and of several kinds the heaviest counts. A negative weight takes distillation away, and so asks for no preset.
+func (p *Pipeline) distillationOf(j *job) (preset *models.Preset, lora LoRA) {
+	_, tagged, _ := cutLoRATags(j.Prompt, j.LoRAFolder) // resolvePrompts reports a bad tag
+	loras := slices.Concat(j.LoRAs, tagged)
+	loras = loras[:min(len(loras), settings.MaxLoRAs)]
+	presets, totals := make([]*models.Preset, len(loras)), map[string]float64{}
+	for i, l := range loras {
+		if l.weight() == 0 {
+			continue
+		}
+		presets[i] = p.loraPresets.Of(p.model, l.Path)
+		if presets[i] != nil {
+			totals[presets[i].Name] += l.weight()
+		}
+	}
+	heaviest := 0.0
+	for i, candidate := range presets {
+		if candidate != nil && totals[candidate.Name] > heaviest {
+			heaviest = totals[candidate.Name]
+			preset, lora = candidate, LoRA{loras[i].Path, new(heaviest)}
+		}
+	}
+	return preset, lora
+}
 
 func (g Guidance) or(preset models.Guidance) Guidance {
 	return Guidance{
@@ -31,134 +89,150 @@ func (g Guidance) or(preset models.Guidance) Guidance {
 }
 
 func (p *Pipeline) resolveGuidance(j *job) error {
-	first := j.rounds[0]
-	j.Guidance, j.AudioGuidance = j.Guidance.or(j.preset.Video), j.AudioGuidance.or(j.preset.Audio)
-	for _, g := range []Guidance{j.Guidance, j.AudioGuidance}[:len(p.model.Streams(j.size()))] {
-		for _, scale := range []*float64{g.CFG, g.STG, g.Modality, j.EmbeddedGuidance} {
-			if scale != nil && !(math.Abs(*scale) <= maxScale) {
-				return fault.Errorf(ErrRequest, "a guidance scale is %v; usual values are 0 to 10", *scale)
-			}
-		}
-		if err := checkRange("the guidance rescale", g.Rescale, 0, 1); err != nil {
+	preset := j.params.Preset
+	j.Guidance, j.AudioGuidance = j.Guidance.or(preset.Video), j.AudioGuidance.or(preset.Audio)
+	for _, g := range []Guidance{j.Guidance, j.AudioGuidance}[:len(p.spec.Streams)] {
+		if err := cmp.Or(p.checkGuidance(g), checkScale(j.EmbeddedGuidance)); err != nil {
 			return err
 		}
-		first.guidance = append(first.guidance, models.Guidance{CFG: *g.CFG, STG: *g.STG, Modality: *g.Modality, Rescale: *g.Rescale})
+		j.params.Guidance = append(j.params.Guidance, models.Guidance{CFG: *g.CFG, STG: *g.STG, Modality: *g.Modality, Rescale: *g.Rescale})
 	}
-	if j.Audio != nil {
-		first.guidance[audioStream] = models.Unguided
-	}
-	if negative := *j.NegativePrompt; negative != "" && negative != j.preset.NegativePrompt && !guidance.NeedsNegative(first.guidance) {
-		j.noticef("the negative prompt has no effect at a CFG scale of 1")
-	}
-	if j.preset.Embedded != 0 {
-		j.EmbeddedGuidance = cmp.Or(j.EmbeddedGuidance, new(j.preset.Embedded))
+
+	if preset.Embedded != 0 {
+		j.EmbeddedGuidance = cmp.Or(j.EmbeddedGuidance, new(preset.Embedded))
+		j.params.Embedded = *j.EmbeddedGuidance
 	} else if j.EmbeddedGuidance != nil {
 		j.noticef("this model takes no embedded guidance, so that has no effect; the CFG scale is what guides it")
 	}
+
 	if len(j.STGBlocks) == 0 {
-		j.STGBlocks = slices.Clone(j.preset.STGBlocks)
+		j.STGBlocks = slices.Clone(preset.STGBlocks)
 	}
-	switch video := first.guidance[videoStream]; {
-	case p.animator == nil && (video.STG != 0 || video.Modality != 1 || j.STGBlocks != nil):
-		return fault.Errorf(ErrRequest, "%s has no STG and no modality guidance; leave them out", p.files.Family.Name)
-	case p.animator != nil && (slices.Min(j.STGBlocks) < 0 || slices.Max(j.STGBlocks) >= p.animator.Blocks()):
-		return fault.Errorf(ErrRequest, "the STG blocks are %v; this model has blocks 0 to %d", j.STGBlocks, p.animator.Blocks()-1)
+	switch {
+	case len(j.STGBlocks) == 0:
+	case !p.spec.Has(models.STG):
+		return p.refuse(models.STG)
+	case slices.Min(j.STGBlocks) < 0 || slices.Max(j.STGBlocks) >= p.spec.Blocks:
+		return fault.Errorf(ErrRequest, "the STG blocks are %v; this model has blocks 0 to %d", j.STGBlocks, p.spec.Blocks-1)
 	}
 	return nil
 }
 
-func (p *Pipeline) resolveSampling(j *job) (err error) {
-	if skipper, ok := p.model.(models.Skipper); ok {
-		err = checkRange("the CLIP skip", new(float64(cmp.Or(j.ClipSkip, 1))), 1, float64(skipper.MostClipSkip()))
-	} else if j.ClipSkip != 0 {
-		err = fault.Errorf(ErrRequest, "%s has no CLIP text encoder whose layers could be skipped; leave that out", p.files.Family.Name)
-	}
-	err = cmp.Or(err, checkRange("eta", j.Eta, 0, 1), checkRange("the step cache's threshold", &j.StepCache, 0, 1),
-		checkRange("the flow shift", new(cmp.Or(j.FlowShift, 1)), 0.01, 1000),
-		checkRange("the interval between previews", new(float64(j.PreviewInterval)), 0, maxSteps))
-	if err == nil {
-		j.RNG, err = choice("random generator", cmp.Or(j.RNG, "cuda"), noise.Kinds())
-	}
-	if err == nil && j.SamplerRNG != "" {
-		j.SamplerRNG, err = choice("random generator", j.SamplerRNG, noise.Kinds())
-	}
-	if err == nil {
-		j.Sampler, err = choice("sampler", cmp.Or(j.Sampler, j.preset.Sampler), sampler.Names())
-	}
-	if err == nil && j.Schedule != "" {
-		j.Schedule, err = choice("schedule", j.Schedule, slices.Compact(slices.Sorted(slices.Values(append(Schedules(), j.preset.Schedule)))))
-	}
+func (p *Pipeline) checkGuidance(g Guidance) error {
+	err := cmp.Or(checkScale(g.CFG), checkScale(g.STG), checkScale(g.Modality), checkRange("the guidance rescale", g.Rescale, 0, 1))
 	switch {
 	case err != nil:
 		return err
-	case j.FlowShift != 0 && !j.flows():
-		return fault.Errorf(ErrRequest, "%s is no flow model, so it has no flow shift; leave that out", p.files.Family.Name)
-	case j.Eta != nil && !sampler.UsesEta(j.Sampler):
-		j.noticef("eta has no effect on the sampler %s", j.Sampler)
+	case *g.CFG != models.Unguided.CFG && !p.spec.Has(models.CFG):
+		return p.refuse(models.CFG)
+	case *g.STG != models.Unguided.STG && !p.spec.Has(models.STG):
+		return p.refuse(models.STG)
+	case *g.Modality != models.Unguided.Modality && !p.spec.Has(models.Modality):
+		return p.refuse(models.Modality)
 	}
-	first := j.rounds[0]
-	if len(j.Sigmas) > 0 {
-		first.sigmas, err = j.checkedSigmas(j.Sigmas)
-		j.Steps = len(first.sigmas) - 1
+	return nil
+}
+
+func checkScale(scale *float64) error {
+	if scale != nil && !(math.Abs(*scale) <= maxScale) {
+		return fault.Errorf(ErrRequest, "a guidance scale is %v; usual values are 0 to 10", *scale)
+	}
+	return nil
+}
+
+func (p *Pipeline) resolveSampler(j *job) (err error) {
+	if j.ClipSkip != 0 && !p.spec.Has(models.ClipSkip) {
+		return p.refuse(models.ClipSkip)
+	}
+	err = cmp.Or(
+		checkRange("the CLIP skip", new(float64(cmp.Or(j.ClipSkip, 1))), 1, float64(max(p.spec.MaxClipSkip, 1))),
+		checkRange("eta", j.Eta, 0, 1),
+		checkRange("the step cache's threshold", &j.StepCache, 0, 1),
+		checkRange("the interval between previews", new(float64(j.PreviewInterval)), 0, models.MaxSteps),
+	)
+	if err != nil {
 		return err
 	}
-	j.Steps = cmp.Or(j.Steps, j.preset.Steps)
-	if first.sigmas, err = j.scheduled(j.Steps); err == nil && j.Image != nil && p.animator == nil {
-		first.sigmas, j.firstStep = j.img2imgSigmas(first.sigmas)
+	if j.RNG, err = choice("random generator", cmp.Or(j.RNG, "cuda"), noise.Kinds()); err != nil {
+		return err
 	}
-	return err
+	if j.SamplerRNG != "" {
+		if j.SamplerRNG, err = choice("random generator", j.SamplerRNG, noise.Kinds()); err != nil {
+			return err
+		}
+	}
+
+	name, itsSchedule := splitSampler(cmp.Or(j.Sampler, j.params.Preset.Sampler))
+	if j.Sampler, err = choice("sampler", name, sampler.Names()); err != nil {
+		return err
+	}
+	j.params.Sampler = j.Sampler
+	if itsSchedule != "" && j.Schedule != "" && !strings.EqualFold(j.Schedule, itsSchedule) {
+		return fault.Errorf(ErrRequest, "the sampler's name has the schedule %s in it, and the schedule is %q; leave one out", itsSchedule, j.Schedule)
+	}
+	j.Schedule = cmp.Or(j.Schedule, itsSchedule)
+	if j.Eta != nil && !sampler.UsesEta(j.Sampler) {
+		j.noticef("eta has no effect on the sampler %s", j.Sampler)
+	}
+	return nil
 }
 
-func (j *job) flows() bool { return j.preset.Trained == nil }
-
-// samplersSchedules are those that a sampler brings with it, to a model that was trained on a table of levels.
-var samplersSchedules = map[string]string{"lcm": "lcm", "ddim_trailing": "trailing"}
-
-// scheduleName is the schedule that the request names, or that its sampler brings, or else the preset's.
-func (j *job) scheduleName() string {
-	if j.flows() || j.Sampler == j.preset.Sampler {
-		return cmp.Or(j.Schedule, j.preset.Schedule)
+// splitSampler reads a sampler's name or alias. AUTOMATIC1111 may add the schedule to it, as in "DPM++ 2M Karras".
+// A name that is not known comes back as it is.
+func splitSampler(text string) (name, itsSchedule string) {
+	for _, suffix := range []string{"", "karras", "exponential"} {
+		if rest, ok := strings.CutSuffix(strings.ToLower(strings.TrimSpace(text)), suffix); ok && sampler.Named(rest) != "" {
+			return sampler.Named(rest), suffix
+		}
 	}
-	return cmp.Or(j.Schedule, samplersSchedules[j.Sampler], j.preset.Schedule)
+	return text, ""
 }
 
-func (j *job) sigmaTable() schedule.Table {
-	if j.flows() {
-		return schedule.FlowTable(cmp.Or(j.FlowShift, j.preset.Shift))
+// scheduleAliases are the names in ComfyUI and AUTOMATIC1111 that differ from reel's.
+var scheduleAliases = map[string]string{"normal": "discrete", "uniform": "discrete"}
+
+func (p *Pipeline) resolveSchedule(j *job) (err error) {
+	preset := j.params.Preset
+	if j.Schedule != "" {
+		known := slices.Compact(slices.Sorted(slices.Values(append(Schedules(), preset.Schedule))))
+		if j.Schedule, err = choice("schedule", cmp.Or(scheduleAliases[strings.ToLower(j.Schedule)], j.Schedule), known); err != nil {
+			return err
+		}
 	}
-	return j.preset.Trained
+	if err := checkRange("the flow shift", new(cmp.Or(j.FlowShift, 1)), 0.01, 1000); err != nil {
+		return err
+	}
+	if j.FlowShift != 0 && !p.spec.Has(models.FlowShift) {
+		return p.refuse(models.FlowShift)
+	}
+	if j.params.Sigmas, err = checkedSigmas(j.Sigmas, preset); err != nil {
+		return err
+	}
+	if j.params.Sigmas != nil {
+		j.Steps = len(j.params.Sigmas) - 1
+	}
+	j.Steps = cmp.Or(j.Steps, preset.Steps)
+	if j.Steps < 1 || j.Steps > models.MaxSteps {
+		return fault.Errorf(ErrRequest, "the number of steps is %d; use 1 to %d", j.Steps, models.MaxSteps)
+	}
+	j.params.Steps, j.params.Schedule, j.params.FlowShift = j.Steps, j.Schedule, j.FlowShift
+	return nil
 }
 
-// scheduled gives the request's schedule for a number of steps.
-func (j *job) scheduled(steps int) (sigmas []float64, err error) {
-	if steps < 1 || steps > maxSteps {
-		return nil, fault.Errorf(ErrRequest, "the number of steps is %d; use 1 to %d", steps, maxSteps)
+// checkedSigmas adds the final 0 if that is left out. It gives nil for none.
+func checkedSigmas(given []float64, preset models.Preset) ([]float64, error) {
+	if len(given) == 0 {
+		return nil, nil
 	}
-	own, shift := j.preset.Schedule, cmp.Or(j.FlowShift, j.preset.Shift)
-	switch {
-	case j.preset.Sigmas != nil && j.Schedule == "" && j.FlowShift == 0:
-		return schedule.Resampled(j.preset.Sigmas, steps), nil
-	case j.preset.Terminal > 0 && cmp.Or(j.Schedule, own) == own:
-		return schedule.Shifted(steps, math.Log(shift), j.preset.Terminal), nil
-	}
-	sigmas, err = schedule.Named(j.scheduleName(), j.sigmaTable(), steps)
-	if err != nil {
-		return nil, fault.Errorf(ErrRequest, "%w", err)
-	}
-	return sigmas, nil
-}
-
-// checkedSigmas adds the final 0 if that is left out.
-func (j *job) checkedSigmas(given []float64) ([]float64, error) {
 	sigmas, highest := slices.Clone(given), float64(maxScale)
-	if j.flows() {
+	if preset.Flow() {
 		highest = 1
 	}
 	if len(sigmas) == 1 || sigmas[len(sigmas)-1] != 0 {
 		sigmas = append(sigmas, 0)
 	}
-	if len(sigmas) > maxSteps+1 {
-		return nil, fault.Errorf(ErrRequest, "there are %d sigmas; use up to %d steps", len(given), maxSteps)
+	if len(sigmas) > models.MaxSteps+1 {
+		return nil, fault.Errorf(ErrRequest, "there are %d sigmas; use up to %d steps", len(given), models.MaxSteps)
 	}
 	for i, sigma := range sigmas[:len(sigmas)-1] {
 		if !(sigma > sigmas[i+1] && sigma >= 1e-6 && sigma <= highest) {
@@ -167,4 +241,29 @@ func (j *job) checkedSigmas(given []float64) ([]float64, error) {
 		}
 	}
 	return sigmas, nil
+}
+
+// resolveHires works on the copy of Hires that findLoRAs has made.
+func (p *Pipeline) resolveHires(j *job) error {
+	h := j.Hires
+	if h == nil {
+		return nil
+	}
+	h.Scale = cmp.Or(h.Scale, p.spec.HiresScale, 2)
+	switch name := p.files.Family.Name; {
+	case !p.spec.Has(models.Hires):
+		return p.refuse(models.Hires)
+	case p.spec.HiresScale != 0 && h.Scale != p.spec.HiresScale:
+		return fault.Errorf(ErrRequest, "the hires scale is %v; the upscaler of %s has the scale %v, so leave it out", h.Scale, name, p.spec.HiresScale)
+	case h.Upscaler != "" && !p.spec.Has(models.Upscaler):
+		return fault.Errorf(ErrRequest, "reel upscales the latent of %s itself, and runs no upscaler such as %q; leave it out", name, h.Upscaler)
+	}
+	sigmas, err := checkedSigmas(h.Sigmas, j.params.Preset)
+	j.params.Hires = &models.HiresParams{Steps: h.Steps, Strength: h.Strength, Sigmas: sigmas}
+	return cmp.Or(
+		checkRange("the hires scale", &h.Scale, 1, 8),
+		checkRange("the hires strength", h.Strength, 0.01, 1),
+		checkRange("the number of hires steps", new(float64(cmp.Or(h.Steps, 1))), 1, models.MaxSteps),
+		err,
+	)
 }

@@ -115,19 +115,25 @@ func (p *Pipeline) describeModel() settings.Model {
 	return settings.Model{Files: p.files, TinyVAEForPreviews: p.config.TinyVAEForPreviews}
 }
 
-// describe gives package settings all that it needs of a resolved job.
-func (p *Pipeline) describe(j *job) *settings.Job {
-	stored := j.Request
-	sides := j.storedSides()
-	stored.Width, stored.Height = sides.X, sides.Y
+// describeFiles gives package settings the files that a job reads.
+func (p *Pipeline) describeFiles(j *job) *settings.Job {
 	d := &settings.Job{
-		Model: p.describeModel(), Flags: options.Stored(p.model.Spec(), &stored, &p.config), Infotext: p.infotextOf(j),
-		Prompt: j.Prompt, LoRAFolder: j.LoRAFolder, LoRAs: asLoRAs[settings.LoRA](j.LoRAs),
+		Model: p.describeModel(), Prompt: j.Prompt, LoRAFolder: j.LoRAFolder, LoRAs: asLoRAs[settings.LoRA](j.LoRAs),
 		Inputs: j.mediaInputs(), NoiseFile: j.NoiseFile, Opened: j.opened, StoredName: j.StoredName,
 	}
 	if j.Hires != nil {
 		d.Hires = &settings.Hires{Upscaler: j.Hires.Upscaler, LoRAs: asLoRAs[settings.LoRA](j.Hires.LoRAs)}
 	}
+	return d
+}
+
+// describe adds the options of a resolved job to its files.
+func (p *Pipeline) describe(j *job) *settings.Job {
+	stored := j.Request
+	sides := j.storedSides()
+	stored.Width, stored.Height = sides.X, sides.Y
+	d := p.describeFiles(j)
+	d.Flags, d.Infotext = options.Stored(p.spec, &stored, &p.config), p.infotextOf(j)
 	if j.Continue != nil {
 		d.Flags.Set("continue-frames", strconv.Itoa(len(j.Continue.Frames)))
 	}
@@ -136,22 +142,21 @@ func (p *Pipeline) describe(j *job) *settings.Job {
 
 // infotextOf has what other programs are told of a job beyond its options.
 func (p *Pipeline) infotextOf(j *job) settings.Infotext {
-	spec := p.model.Spec()
+	spec, preset := p.spec, j.params.Preset
 	info := settings.Infotext{PromptWeights: spec.Has(models.ClipSkip)} // only CLIP's tokenizer reads weights
 
 	// A preset's own negative prompt has no effect without CFG, so it is not worth showing.
-	if j.rounds[0].guidance[videoStream].CFG != 1 || *j.NegativePrompt != j.preset.NegativePrompt {
+	if *j.Guidance.CFG != 1 || *j.NegativePrompt != preset.NegativePrompt {
 		info.NegativePrompt = *j.NegativePrompt
 	}
-	distilledSchedule := j.preset.Sigmas != nil && j.Schedule == "" && j.FlowShift == 0
-	if !distilledSchedule {
-		info.Schedule = j.scheduleName()
+	if !j.params.UsesDistilledSigmas() {
+		info.Schedule = j.params.ScheduleName()
 	}
-	if j.preset.Embedded != 0 {
+	if preset.Embedded != 0 {
 		info.EmbeddedGuidance = j.EmbeddedGuidance
 	}
 	if j.Hires == nil {
-		size := p.outputSize(&j.Request)
+		size := j.outputSize()
 		info.Size = image.Pt(size.Width, size.Height)
 		if j.Image != nil && spec.Has(models.RoleInit) {
 			info.DenoisingStrength = j.Strength
@@ -160,8 +165,8 @@ func (p *Pipeline) infotextOf(j *job) settings.Infotext {
 	}
 	info.Size = image.Pt(j.Width, j.Height)
 	info.DenoisingStrength = j.Hires.Strength
-	if j.Hires.Strength == nil && len(j.Hires.Sigmas) == 0 && j.preset.Refining == nil {
-		info.DenoisingStrength = new(0.7)
+	if j.Hires.Strength == nil && len(j.Hires.Sigmas) == 0 && !spec.Has(models.Upscaler) {
+		info.DenoisingStrength = new(models.DefaultHiresStrength)
 	}
 	return info
 }

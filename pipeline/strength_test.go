@@ -9,6 +9,7 @@ import (
 
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
+	"github.com/reel/reel/models"
 )
 
 func imageModels(t *testing.T) []*Pipeline {
@@ -45,15 +46,15 @@ func TestStrengthIsContinuousForEveryPreset(t *testing.T) {
 				name := fmt.Sprintf("%s %s in %d steps", p.files.Family.Name, preset.Name, steps)
 				j := testenv.Must(p.resolve(r))(t)
 				checkContinuous(t, "hires of "+name, func(strength float64) []float64 {
-					return testenv.Must(j.hiresSigmas(steps, strength))(t)
+					return hiresSigmas(t, p, j, steps, strength)
 				})
-				if p.animator != nil {
+				if !p.spec.Has(models.RoleInit) {
 					continue
 				}
 				r.Image = gradient(16, 16)
 				checkContinuous(t, name, func(strength float64) []float64 {
 					r.Strength = &strength
-					return testenv.Must(p.resolve(r))(t).rounds[0].sigmas
+					return firstSigmas(t, p, testenv.Must(p.resolve(r))(t))
 				})
 			}
 		}
@@ -69,7 +70,7 @@ func TestOneStepStartsAtTheTimestepOfItsStrength(t *testing.T) {
 			alphas *= 1 - math.Pow(math.Sqrt(0.00085)+(math.Sqrt(0.012)-math.Sqrt(0.00085))*float64(step)/999, 2)
 		}
 		j := testenv.Must(p.resolve(Request{Preset: "turbo", Image: gradient(16, 16), Strength: &strength}))(t)
-		if got, want := j.rounds[0].sigmas, math.Sqrt(1/alphas-1); len(got) != 2 || math.Abs(got[0]-want) > 1e-6 {
+		if got, want := firstSigmas(t, p, j), math.Sqrt(1/alphas-1); len(got) != 2 || math.Abs(got[0]-want) > 1e-6 {
 			t.Errorf("strength %v has the sigmas %v, and should start at %v", strength, got, want)
 		}
 	}
@@ -80,7 +81,7 @@ func TestASliverOfAStepChangesTheImageLittle(t *testing.T) {
 		r := Request{Prompt: "a cat", Width: 64, Height: 48, Steps: 4, Image: gradient(16, 16), Guidance: Guidance{CFG: new(2.0), Rescale: new(0.5)}}
 		latentAt := func(strength float64) []float32 {
 			r.Strength = &strength
-			return denoised(t, p, r)[videoStream]
+			return denoised(t, p, r)[models.VideoStream]
 		}
 		for _, r.Sampler = range []string{"euler", "dpm++2m", "res_multistep"} {
 			testgraph.Near(t, r.Sampler, latentAt(0.75001), latentAt(0.75), 1e-3)
@@ -103,11 +104,11 @@ func TestSettingsOfVersion1KeepTheirSigmas(t *testing.T) {
 		upgraded := parseSettings("a cat\nSteps: 1, Reel: " + strconv.Quote(`{"version":1,"flags":`+flags+"}")).Flags
 		number := func(name string) float64 { return testenv.Must(strconv.ParseFloat(upgraded[name][0], 64))(t) }
 		j := testenv.Must(p.resolve(Request{Steps: c.steps, Image: gradient(16, 16), Strength: new(number("strength"))}))(t)
-		if want := testenv.Must(j.scheduled(c.steps))(t)[c.steps-c.img2img:]; !slices.Equal(j.rounds[0].sigmas, want) {
-			t.Errorf("%+v: img2img has the sigmas %v, not %v", c, j.rounds[0].sigmas, want)
+		if want := testenv.Must(j.params.Scheduled(c.steps))(t)[c.steps-c.img2img:]; !slices.Equal(firstSigmas(t, p, j), want) {
+			t.Errorf("%+v: img2img has the sigmas %v, not %v", c, firstSigmas(t, p, j), want)
 		}
-		got := testenv.Must(j.hiresSigmas(int(number("hires-steps")), number("hires-denoising-strength")))(t)
-		if want := testenv.Must(j.scheduled(c.whole))(t)[c.whole-c.last:]; !slices.Equal(got, want) {
+		got := hiresSigmas(t, p, j, int(number("hires-steps")), number("hires-denoising-strength"))
+		if want := testenv.Must(j.params.Scheduled(c.whole))(t)[c.whole-c.last:]; !slices.Equal(got, want) {
 			t.Errorf("%+v: hires has the sigmas %v, not %v", c, got, want)
 		}
 	}
@@ -120,10 +121,30 @@ func TestTheSamplersOwnGeneratorChangesOnlyTheNoiseOfItsSteps(t *testing.T) {
 		same         bool
 	}{{"euler", "cuda", true}, {"euler_a", "cpu", true}, {"euler_a", "cuda", false}} {
 		r := Request{Prompt: "a cat", Width: 16, Height: 16, Steps: 3, RNG: "cpu", Sampler: c.sampler}
-		shared := denoised(t, p, r)[videoStream]
+		shared := denoised(t, p, r)[models.VideoStream]
 		r.SamplerRNG = c.rng
-		if slices.Equal(denoised(t, p, r)[videoStream], shared) != c.same {
+		if slices.Equal(denoised(t, p, r)[models.VideoStream], shared) != c.same {
 			t.Errorf("%+v does not hold", c)
 		}
 	}
+}
+
+// firstSigmas are those of a resolved job's first phase.
+func firstSigmas(t *testing.T, p *Pipeline, j *job) []float64 {
+	return testenv.Must(p.planRecipe(j, j.params))(t).Phases[0].Sigmas[models.VideoStream]
+}
+
+// hiresSigmas are those of a hires stage after a resolved job, with the family's own schedule.
+func hiresSigmas(t *testing.T, p *Pipeline, j *job, steps int, strength float64) []float64 {
+	params := j.params
+	params.Hires = &models.HiresParams{Steps: steps, Strength: &strength}
+	return testenv.Must(params.HiresSigmas(func(steps int) ([]float64, error) {
+		whole := j.params
+		whole.Steps = steps
+		recipe, err := p.model.Plan(whole, nil)
+		if err != nil {
+			return nil, err
+		}
+		return recipe.Phases[0].Sigmas[models.VideoStream], nil
+	}))(t)
 }

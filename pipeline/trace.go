@@ -6,6 +6,8 @@ import (
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/atomicfile"
 	"github.com/reel/reel/internal/fault"
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/denoise"
 	"github.com/reel/reel/pipeline/internal/output"
 )
 
@@ -59,12 +61,21 @@ func (t *Trace) addTokens(ids []int32) {
 	}
 }
 
-func (t *Trace) addSigmas(sigmas []float64) {
-	values := make([]float32, len(sigmas))
-	for i, sigma := range sigmas {
-		values[i] = float32(sigma)
+// addSampling keeps a result's latents, and the video's sigmas before any hires stage.
+func (t *Trace) addSampling(recipe models.Recipe, result *Latents) {
+	for s, stream := range result.layout {
+		t.add("latent."+stream.Name, result.streams[s], stream.Grid, stream.Order)
 	}
-	t.add("sigmas", values, []int{len(values)}, nil)
+	var sigmas []float32
+	for _, phase := range recipe.Phases {
+		if !phase.Hires {
+			for _, sigma := range phase.Sigmas[models.VideoStream][:phase.Steps()] {
+				sigmas = append(sigmas, float32(sigma))
+			}
+		}
+	}
+	t.add("sigmas", append(sigmas, 0), []int{len(sigmas) + 1}, nil)
+	t.protect(result.inputs)
 }
 
 // add keeps a copy of the values, with their axes in another order unless that is nil.
@@ -75,33 +86,7 @@ func (t *Trace) add(name string, values []float32, shape, order []int) {
 	if order == nil {
 		values = slices.Clone(values)
 	} else {
-		values, shape = permuted(values, shape, order)
+		values, shape = denoise.Permute(values, shape, order)
 	}
 	t.put(ggml.Weight(name, ggml.F32, ggml.Reinterpret[byte](values), shape...))
-}
-
-// permuted makes axis order[i] the new axis i.
-func permuted(values []float32, shape, order []int) (moved []float32, sizes []int) {
-	sizes = make([]int, len(order))
-	strides := make([]int, len(order))
-	for i, axis := range order {
-		sizes[i] = shape[axis]
-		strides[i] = 1
-		for _, inner := range shape[axis+1:] {
-			strides[i] *= inner
-		}
-	}
-	moved = make([]float32, 0, len(values))
-	var visit func(axis, at int)
-	visit = func(axis, at int) {
-		for i := range sizes[axis] {
-			if axis == len(sizes)-1 {
-				moved = append(moved, values[at+i*strides[axis]])
-			} else {
-				visit(axis+1, at+i*strides[axis])
-			}
-		}
-	}
-	visit(0, 0)
-	return moved, sizes
 }

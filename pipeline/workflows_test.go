@@ -14,6 +14,7 @@ import (
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
+	"github.com/reel/reel/models"
 )
 
 // The inputs here are those of tools/demo/workflows.py, which wrote the expected values.
@@ -99,7 +100,7 @@ func TestEverySamplerLeavesAHeldFrameAlone(t *testing.T) {
 	const held = 2 * 2 * 128
 	var results [][]float32
 	for _, r.Sampler = range Samplers() {
-		video := denoised(t, p, r)[videoStream]
+		video := denoised(t, p, r)[models.VideoStream]
 		if results = append(results, video); !slices.Equal(video[:held], results[0][:held]) {
 			t.Errorf("%s changes the frame", r.Sampler)
 		}
@@ -164,20 +165,20 @@ func TestBadWorkflowsAreRefusedBeforeAnyWork(t *testing.T) {
 	notUpscaler := &Hires{Upscaler: demoOnDisk().VAE}
 	for want, r := range map[string]Request{
 		"has frames 0 to 24":        {Keyframes: []Keyframe{{Image: picture, Frame: 25}}},
-		"two pictures":              {EndImage: picture, Keyframes: []Keyframe{{Image: picture, Frame: 24}}},
+		"two images":              {EndImage: picture, Keyframes: []Keyframe{{Image: picture, Frame: 24}}},
 		"nil or empty":              {Keyframes: []Keyframe{{Frame: 3}}},
 		"the strength is 1.5":       {Image: picture, Strength: new(1.5)},
 		"use 0 to 51":               {Image: picture, ImageCRF: new(60)},
 		"takes no mask":             {Image: picture, Mask: picture},
 		"are no sound":              {Audio: &Sound{}},
-		"ask for a longer clip":     {Frames: 9, Continue: &Clip{Frames: slices.Repeat([]image.Image{picture}, 9)}},
+		"ask for a longer video":     {Frames: 9, Continue: &Clip{Frames: slices.Repeat([]image.Image{picture}, 9)}},
 		"sigma 2 is 0.5":            {Sigmas: []float64{1, 0.5, 0.7, 0}},
 		"from at most 1 to 0":       {Sigmas: []float64{14.6, 0}},
 		`sampler "dpm2"`:            {Sampler: "dpm2"},
 		`schedule "ays"`:            {Schedule: "ays"},
 		`generator "std_default"`:   {RNG: "std_default"},
 		"no CLIP":                   {ClipSkip: 2},
-		"doubles the size":          {Hires: &Hires{Scale: 1.5}},
+		"has the scale 2":          {Hires: &Hires{Scale: 1.5}},
 		"upscaler was not given":    {Hires: &Hires{}},
 		"is not the spatial x2":     {Hires: notUpscaler},
 		"the size is 16384x":        {Width: 8192, Hires: notUpscaler},

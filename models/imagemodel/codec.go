@@ -1,5 +1,5 @@
-// Package imagemodel is the part of a models.Model that all families of still pictures have in common: a KL autoencoder or
-// the tiny one in its place, and perhaps a tiny one for sketches.
+// Package imagemodel is what the families of image models have in common: the recipes of img2img, inpainting and the
+// hires fix, and a KL autoencoder or the tiny one in its place, with perhaps a tiny one for previews.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
 package imagemodel
@@ -20,8 +20,8 @@ type autoencoder interface {
 	Decode(latent *ggml.Tensor) *ggml.Tensor
 }
 
-// Codec goes between pictures and latents. A family's model embeds it.
-type Codec struct {
+// VAEs goes between images and latents. A family's model embeds it.
+type VAEs struct {
 	main, tiny autoencoder
 	tinySet    *weights.Set
 }
@@ -38,14 +38,14 @@ func Detect(set *weights.Set, channels int) []models.Part {
 }
 
 // LoadTinyVAE comes before LoadVAE, if at all, since one set may serve both.
-func (c *Codec) LoadTinyVAE(set *weights.Set) (err error) {
+func (c *VAEs) LoadTinyVAE(set *weights.Set) (err error) {
 	c.tiny, err = taesd.Load(set)
 	c.tinySet = set
 	return err
 }
 
 // LoadVAE takes either kind of autoencoder. The scaling is as for kl.Load.
-func (c *Codec) LoadVAE(set *weights.Set, scaling kl.Scaling) (err error) {
+func (c *VAEs) LoadVAE(set *weights.Set, scaling kl.Scaling) (err error) {
 	switch {
 	case set == c.tinySet:
 		c.main = c.tiny
@@ -58,54 +58,33 @@ func (c *Codec) LoadVAE(set *weights.Set, scaling kl.Scaling) (err error) {
 }
 
 // Ratio is the number of pixels along each side of a latent cell.
-func (c *Codec) Ratio() int { return c.main.Ratio() }
+func (c *VAEs) Ratio() int { return c.main.Ratio() }
 
 // Grid is the latent's shape, [1, rows, columns, channels].
-func (c *Codec) Grid(size models.Size) []int {
+func (c *VAEs) Grid(size models.Size) []int {
 	return []int{1, size.Height / c.Ratio(), size.Width / c.Ratio(), c.main.Channels()}
 }
 
 // Streams is that of models.Model.
-func (c *Codec) Streams(size models.Size) []models.Stream {
+func (c *VAEs) Streams(size models.Size) []models.Stream {
 	grid := c.Grid(size)
-	return []models.Stream{{Name: "video", Tokens: grid[1] * grid[2], Channels: grid[3], Grid: grid, Order: []int{3, 0, 1, 2}}}
+	return []models.Stream{models.VideoLatent(grid[0], grid[1], grid[2], grid[3])}
 }
 
-// EncodeVideo is that of models.Model.
-func (c *Codec) EncodeVideo(pixels *ggml.Tensor) *ggml.Tensor {
-	if !c.main.CanEncode() {
-		return nil
+// Codec is that of models.Model. An image is one chunk.
+func (c *VAEs) Codec(int) models.Codec {
+	codec := models.Codec{Decode: func(size models.Size, latent *ggml.Tensor, _ int) []*ggml.Tensor {
+		return []*ggml.Tensor{c.decode(c.main, size, latent)}
+	}}
+	if c.main.CanEncode() {
+		codec.Encode = func(pixels *ggml.Tensor) *ggml.Tensor { return c.main.Encode(pixels).Reshape(-1, c.main.Channels()) }
 	}
-	return c.main.Encode(pixels).Reshape(-1, c.main.Channels())
-}
-
-// DecodeVideo is that of models.Model. A picture is one piece.
-func (c *Codec) DecodeVideo(size models.Size, latent *ggml.Tensor, _ int) []*ggml.Tensor {
-	return []*ggml.Tensor{c.decode(c.main, size, latent)}
-}
-
-// Sketch is that of models.Sketcher.
-func (c *Codec) Sketch(size models.Size, latent *ggml.Tensor) *ggml.Tensor {
-	if c.tiny == nil {
-		return nil
+	if c.tiny != nil {
+		codec.DecodeTiny = func(size models.Size, latent *ggml.Tensor) *ggml.Tensor { return c.decode(c.tiny, size, latent) }
 	}
-	return c.decode(c.tiny, size, latent)
+	return codec
 }
 
-func (c *Codec) decode(with autoencoder, size models.Size, latent *ggml.Tensor) *ggml.Tensor {
+func (c *VAEs) decode(with autoencoder, size models.Size, latent *ggml.Tensor) *ggml.Tensor {
 	return with.Decode(latent.Reshape(c.Grid(size)...)).RequireShape(1, size.Height, size.Width, 3)
-}
-
-// Spec is what every such family accepts.
-func Spec() models.Spec {
-	return models.Spec{
-		Parts: []models.PartSpec{
-			{Part: models.Diffusion, Required: true}, {Part: models.TextEncoder, Required: true}, {Part: models.VAE, Required: true},
-			{Part: models.TinyVAE},
-		},
-		Streams:  []models.StreamKind{models.Image},
-		Inputs:   []models.Role{models.RoleInit, models.RoleMask},
-		Guidance: []models.GuidanceKind{models.CFG},
-		Settings: []models.Setting{models.Hires},
-	}
 }

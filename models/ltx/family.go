@@ -19,7 +19,7 @@ func Family() models.Family {
 			if err != nil {
 				return nil, err
 			}
-			return cut(t.Encode(prompt)).IDs, nil
+			return truncate(t.Encode(prompt)).IDs, nil
 		},
 	}
 }

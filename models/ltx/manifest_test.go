@@ -13,6 +13,7 @@ import (
 	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/modeltest"
 	"github.com/reel/reel/weights"
 )
 
@@ -42,14 +43,13 @@ func manifests(t testing.TB, names []string) map[models.Part]*weights.Set {
 func allStages(m models.Model) (outputs []*ggml.Tensor, err error) {
 	err = ggml.Build(func() {
 		size := m.Presets()[0].Size
-		streams := m.Streams(size)
-		latents := []*ggml.Tensor{ggml.Input("", ggml.F32, streams[video].Tokens, 128), ggml.Input("", ggml.F32, streams[audio].Tokens, 128)}
-		animator, passes := m.(models.Animator), []models.Pass{{Context: m.Encode(models.Tokens{IDs: []int32{2, 5}}, 0)}}
-		clean := m.Denoise(models.Step{Size: size, Latents: latents, Level: ggml.Input("", ggml.F32, 1), Passes: passes})[0]
-		mel, waveform := animator.DecodeAudio(clean[audio].RequireShape(126, 128))
-		outputs = append(m.DecodeVideo(size, clean[video].RequireShape(6144, 128), 1<<30), mel, waveform.RequireShape(240480, 2),
-			m.EncodeVideo(ggml.Input("", ggml.F32, 9, 64, 96, 3)).RequireShape(12, 128),
-			animator.EncodeAudio(ggml.Input("", ggml.F32, 80667, 2)).RequireShape(127, 128))
+		phase, videoCodec, audioCodec := modeltest.FirstPhase(m, size), m.Codec(video), m.Codec(audio)
+		embeddings := m.EncodePrompt(models.Prompt{Tokens: models.Tokens{IDs: []int32{2, 5}}})
+		clean := phase.Denoise(phase.NewStep(models.Pass{Embeddings: embeddings}))[0]
+		decoded := audioCodec.Decode(size, clean[audio].RequireShape(126, 128), 0)
+		outputs = append(videoCodec.Decode(size, clean[video].RequireShape(6144, 128), 1<<30), decoded[0], decoded[1].RequireShape(240480, 2),
+			videoCodec.Encode(ggml.Input("", ggml.F32, 9, 64, 96, 3)).RequireShape(12, 128),
+			audioCodec.Encode(ggml.Input("", ggml.F32, 80667, 2)).RequireShape(127, 128))
 	})
 	return outputs, err
 }

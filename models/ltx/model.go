@@ -5,17 +5,14 @@
 package ltx
 
 import (
-	"errors"
 	"math"
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/encoders/gemma"
 	"github.com/reel/reel/models/encoders/tokenizer"
-	"github.com/reel/reel/nn"
 	"github.com/reel/reel/vae/ltxaudio"
 	"github.com/reel/reel/vae/ltxvideo"
-	"github.com/reel/reel/weights"
 )
 
 const (
@@ -57,10 +54,7 @@ func audioTokens(size models.Size) int {
 func (*model) Streams(size models.Size) []models.Stream {
 	frames, rows, columns := latentGrid(size)
 	return []models.Stream{
-		{
-			Name: "video", Tokens: frames * rows * columns, Channels: latentChannels,
-			Grid: []int{frames, rows, columns, latentChannels}, Order: []int{3, 0, 1, 2},
-		},
+		models.VideoLatent(frames, rows, columns, latentChannels),
 		{
 			Name: "audio", Tokens: audioTokens(size), Channels: latentChannels,
 			Grid: []int{audioTokens(size), latentChannels / ltxaudio.LatentBands, ltxaudio.LatentBands}, Order: []int{1, 0, 2},
@@ -68,67 +62,58 @@ func (*model) Streams(size models.Size) []models.Stream {
 	}
 }
 
-func (m *model) Blocks() int { return len(m.transformer.Blocks) }
-
-func (*model) ImageCRF() int { return 33 }
-
 func (m *model) Layers() []models.Layer { return m.layers }
 
-func (m *model) Tokenize(prompt string) models.Tokens { return cut(m.tokenizer.Encode(prompt)) }
+func (m *model) Tokenize(prompt string) models.Tokens { return truncate(m.tokenizer.Encode(prompt)) }
 
-func cut(ids []int32) models.Tokens {
+func truncate(ids []int32) models.Tokens {
 	return models.Tokens{IDs: ids[:min(len(ids), contextRows)], Dropped: max(0, len(ids)-contextRows)}
 }
 
-func (m *model) Encode(tokens models.Tokens, _ int) []*ggml.Tensor {
+// EncodePrompt gives the embeddings of the video and of the audio.
+func (m *model) EncodePrompt(prompt models.Prompt) []*ggml.Tensor {
 	t := &m.transformer
-	forVideo, forAudio := m.projections.forward(m.gemma.States(tokens.IDs))
+	forVideo, forAudio := m.projections.forward(m.gemma.States(prompt.IDs))
 	return []*ggml.Tensor{t.Video.Connector.forward(forVideo, &t.settings), t.Audio.Connector.forward(forAudio, &t.settings)}
 }
 
-func (*model) Level(_ string, sigma float64) []float32 { return []float32{float32(sigma)} }
-
-func (m *model) Denoise(step models.Step) [][]*ggml.Tensor { return m.transformer.denoise(step) }
-
-func (m *model) EncodeVideo(pixels *ggml.Tensor) *ggml.Tensor {
-	if m.video.Encoder == nil {
-		return nil
+func (m *model) Codec(stream int) models.Codec {
+	if stream == audio {
+		return m.audioCodec()
 	}
+	codec := models.Codec{Decode: m.decodeVideo}
+	if m.video.Encoder != nil {
+		codec.Encode = m.encodeVideo
+	}
+	return codec
+}
+
+func (m *model) encodeVideo(pixels *ggml.Tensor) *ggml.Tensor {
 	frames, rows, columns := latentGrid(models.Size{Width: pixels.Dim(2), Height: pixels.Dim(1), Frames: pixels.Dim(0)})
 	return m.video.Encode(pixels).RequireShape(frames, rows, columns, latentChannels).Reshape(-1, latentChannels)
 }
 
-func (m *model) LoadUpscaler(set *weights.Set) (func(*ggml.Tensor) *ggml.Tensor, error) {
-	if up := set.Tensors["upsampler.0.weight"]; up == nil || len(up.Shape) != 4 {
-		return nil, errors.New("it is not the spatial x2 upscaler, the only one that reel runs")
-	}
-	u := &ltxvideo.Upscaler{}
-	return func(latent *ggml.Tensor) *ggml.Tensor { return m.video.Upscale(u, latent) }, nn.Bind(set.Tensors, "", u)
-}
-
-func (m *model) DecodeVideo(size models.Size, latent *ggml.Tensor, pieceValues int) []*ggml.Tensor {
+func (m *model) decodeVideo(size models.Size, latent *ggml.Tensor, chunkValues int) []*ggml.Tensor {
 	frames, rows, columns := latentGrid(size)
-	pieces := m.video.Decode(latent.Reshape(frames, rows, columns, -1), pieceValues)
-	for _, piece := range pieces {
-		piece.RequireShape(piece.Dim(0), size.Height, size.Width, 3)
+	chunks := m.video.Decode(latent.Reshape(frames, rows, columns, -1), chunkValues)
+	for _, chunk := range chunks {
+		chunk.RequireShape(chunk.Dim(0), size.Height, size.Width, 3)
 	}
-	return pieces
+	return chunks
 }
 
-func (m *model) SampleRates() (in, out int) {
-	switch {
-	case m.audio == nil:
-		return 0, 0
-	case m.audio.Encoder == nil:
-		return 0, ltxaudio.SampleRate
+// audioCodec needs F32: the vocoder is over a hundred convolutions in a row.
+func (m *model) audioCodec() models.Codec {
+	codec := models.Codec{EncodeRate: ltxaudio.InputRate, DecodeRate: ltxaudio.SampleRate, NeedsF32: true}
+	if m.audio == nil {
+		return codec
 	}
-	return ltxaudio.InputRate, ltxaudio.SampleRate
-}
-
-func (m *model) EncodeAudio(sound *ggml.Tensor) *ggml.Tensor {
-	return m.audio.Encode(ltxaudio.Spectrogram(sound))
-}
-
-func (m *model) DecodeAudio(latent *ggml.Tensor) (mel, waveform *ggml.Tensor) {
-	return m.audio.Decode(latent)
+	codec.Decode = func(_ models.Size, latent *ggml.Tensor, _ int) []*ggml.Tensor {
+		mel, waveform := m.audio.Decode(latent)
+		return []*ggml.Tensor{mel, waveform}
+	}
+	if m.audio.Encoder != nil {
+		codec.Encode = func(waveform *ggml.Tensor) *ggml.Tensor { return m.audio.Encode(ltxaudio.Spectrogram(waveform)) }
+	}
+	return codec
 }

@@ -3,9 +3,9 @@ package ltx
 import "github.com/reel/reel/models"
 
 // rotations places each token at the middle of the seconds and pixels that it covers.
-func (t *transformer) rotations(step models.Step, shared *[2]conditions) {
-	frames, rows, columns := latentGrid(step.Size)
-	fps := float32(step.Size.FPS)
+func (t *transformer) rotations(size models.Size, keyframes []int, shared *[2]conditions) {
+	frames, rows, columns := latentGrid(size)
+	fps := float32(size.FPS)
 	var seconds, y, x, audioSeconds []float32
 	addFrame := func(start, end int) {
 		for cell := range rows * columns {
@@ -17,10 +17,10 @@ func (t *transformer) rotations(step models.Step, shared *[2]conditions) {
 	for frame := range frames { // the first stands for one picture, the others for eight
 		addFrame(max(0, (frame-1)*frameRatio+1), frame*frameRatio+1)
 	}
-	for _, frame := range step.Keyframes {
+	for _, frame := range keyframes {
 		addFrame(frame, frame+1)
 	}
-	for token := range audioTokens(step.Size) { // likewise one mel frame of 10 ms, then four
+	for token := range audioTokens(size) { // likewise one mel frame of 10 ms, then four
 		audioSeconds = append(audioSeconds, (float32(max(0, 4*token-3))/100+float32(4*token+1)/100)/2)
 	}
 

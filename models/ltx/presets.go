@@ -16,6 +16,7 @@ const (
 	distilled = "distilled"
 )
 
+// The model reads this text, so a change to its spelling would change results.
 const defaultNegativePrompt = "blurry, out of focus, low resolution, overexposed, underexposed, washed out colours, " +
 	"grainy, flickering, camera shake, jittery motion, deformed face, distorted proportions, extra limbs, " +
 	"malformed hands, compression artifacts, unreadable text, watermark, mismatched lip sync, muted audio, " +
@@ -24,10 +25,10 @@ const defaultNegativePrompt = "blurry, out of focus, low resolution, overexposed
 func (m *model) Presets() []models.Preset {
 	guided := models.Preset{
 		Name: dev, Size: models.Size{Width: 768, Height: 512, Frames: 121, FPS: 24}, Steps: 30, Sampler: "euler",
-		Schedule: "ltx2", Shift: math.Exp(2.05), Terminal: 0.1, Refining: []float64{0.909375, 0.725, 0.421875, 0},
+		Schedule: ownSchedule, Shift: math.Exp(2.05), ImageCRF: 33, WantsHiresLoRA: true,
 		Video:          models.Guidance{CFG: 3, STG: 1, Modality: 3, Rescale: 0.7},
 		Audio:          models.Guidance{CFG: 7, STG: 1, Modality: 3, Rescale: 0.7},
-		STGBlocks:      []int{28 * m.Blocks() / 48}, // block 28 of the 22B model, and at the same depth in any other
+		STGBlocks:      []int{28 * len(m.transformer.Blocks) / 48}, // block 28 of the 22B model, and at the same depth in any other
 		NegativePrompt: defaultNegativePrompt,
 	}
 	if m.variant == distilled {
@@ -39,7 +40,7 @@ func (m *model) Presets() []models.Preset {
 }
 
 func distilledFrom(p models.Preset) models.Preset {
-	p.Name, p.Distilled, p.Steps = distilled, true, 8
+	p.Name, p.Steps, p.WantsHiresLoRA = distilled, 8, false
 	p.Sigmas = []float64{1, 0.99375, 0.9875, 0.98125, 0.975, 0.909375, 0.725, 0.421875, 0}
 	p.Video, p.Audio = models.Unguided, models.Unguided
 	return p
@@ -50,7 +51,7 @@ func (m *model) PresetWith(lora *weights.Set) *models.Preset {
 		return nil
 	}
 	presets := m.Presets()
-	return &presets[slices.IndexFunc(presets, func(p models.Preset) bool { return p.Distilled })]
+	return &presets[slices.IndexFunc(presets, func(p models.Preset) bool { return p.Name == distilled })]
 }
 
 func (m *model) IDLabel() string { return m.idLabel }

@@ -44,7 +44,7 @@ func (t *transformer) ends() [2]*ends { return [2]*ends{&t.Video, (*ends)(&t.Aud
 
 // denoise gives each pass's estimates of the clean latents. The passes go through a block one after the other,
 // so that its weights are needed only once in a step.
-func (t *transformer) denoise(step models.Step) [][]*ggml.Tensor {
+func (t *transformer) denoise(step models.Step, keyframes []int) [][]*ggml.Tensor {
 	var shared [2]conditions
 	var embedding, tokens pair
 	passes, noise := step.Passes, [2]noisiness{noisinessOf(step, video), noisinessOf(step, audio)}
@@ -56,7 +56,7 @@ func (t *transformer) denoise(step models.Step) [][]*ggml.Tensor {
 		_, c.crossGate = e.CrossGate.forward(noise[1-s].stream.Scale(t.settings.GateTimestepScale), 1)
 		c.level, tokens[s] = noise[s].index, e.In.Forward(step.Latents[s])
 	}
-	t.rotations(step, &shared)
+	t.rotations(step.Size, keyframes, &shared)
 	shared[video].narrow = true // the audio has too few tokens to gain from it
 
 	x := slices.Repeat([]pair{tokens}, len(passes))
@@ -67,9 +67,9 @@ func (t *transformer) denoise(step models.Step) [][]*ggml.Tensor {
 			for s, blocks := range pass.STGBlocks {
 				bypass[s] = slices.Contains(blocks, i)
 			}
-			context := pair(pass.Context)
+			context := pair(pass.Embeddings)
 			if noise[audio].frozen { // given sound is not steered away from anything
-				context[audio], bypass[audio] = passes[0].Context[audio], false
+				context[audio], bypass[audio] = passes[0].Embeddings[audio], false
 			}
 			x[p] = b.forward(x[p], context, bypass, pass.Isolated)
 		}
@@ -94,11 +94,11 @@ type noisiness struct {
 }
 
 func noisinessOf(step models.Step, s int) noisiness {
-	sigma := step.Level
-	if step.Masks == nil || step.Masks[s] == nil {
+	sigma := step.Timestep
+	if step.NoiseFractions[s] == nil {
 		return noisiness{stream: sigma, tokens: sigma, levels: sigma}
 	}
-	mask := step.Masks[s]
+	mask := step.NoiseFractions[s]
 	shares := slices.Compact(slices.Sorted(slices.Values(mask)))
 	n := noisiness{stream: sigma, tokens: sigma.Mul(ggml.Const(mask, len(mask), 1)), levels: sigma.Mul(ggml.Const(shares, len(shares)))}
 	if n.frozen = slices.Max(shares) == 0; n.frozen {

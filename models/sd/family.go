@@ -37,6 +37,6 @@ func (m *model) Spec() models.Spec {
 	if m.unet.Guidance == nil {
 		s.Guidance = imagemodel.Spec().Guidance
 	}
-	s.MaxClipSkip = m.MostClipSkip()
+	s.MaxClipSkip = m.maxClipSkip()
 	return s
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/modeltest"
 	"github.com/reel/reel/nn"
 	"github.com/reel/reel/weights"
 )
@@ -26,11 +27,10 @@ func estimate(t *testing.T, parts map[models.Part]*weights.Set) []float32 {
 			t.Errorf("%v would be reported as unused", unused)
 		}
 	}
-	level := m.Level(epsilon, 2)
-	return testgraph.Run(t, m.Denoise(models.Step{
-		Size: models.Size{Width: 32, Height: 32}, Latents: []*ggml.Tensor{seeded.Tensor("latent", 16, 4)},
-		Level: ggml.Const(level, len(level)), Passes: []models.Pass{{Context: m.Encode(m.Tokenize("a cat"), 0)}},
-	})[0][0])
+	phase := modeltest.FirstPhase(m, models.Size{Width: 32, Height: 32})
+	step, timestep := phase.NewStep(modeltest.PassOf(m, "a cat")), phase.Timestep([]float64{2})
+	step.Latents[0], step.Timestep = seeded.Tensor("latent", 16, 4), ggml.Const(timestep, len(timestep))
+	return testgraph.Run(t, phase.Denoise(step)[0][0])
 }
 
 func respelled(set *weights.Set, prefix string, pairs ...string) *weights.Set {

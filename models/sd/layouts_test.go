@@ -13,6 +13,7 @@ import (
 	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/modeltest"
 	"github.com/reel/reel/weights"
 )
 
@@ -45,14 +46,12 @@ func partsOf(sets ...*weights.Set) map[models.Part]*weights.Set {
 // allStages builds the graphs of a guided job from a picture, which uses every layer of the text encoders.
 func allStages(m models.Model) (outputs []*ggml.Tensor, err error) {
 	err = ggml.Build(func() {
-		preset := m.Presets()[0]
-		size, level := preset.Size, m.Level(preset.Name, 1)
-		pass := models.Pass{Context: m.Encode(m.Tokenize("a cat"), 1)}
-		estimates := m.Denoise(models.Step{
-			Size: size, Level: ggml.Input("", ggml.F32, len(level)), Passes: []models.Pass{pass, pass},
-			Latents: []*ggml.Tensor{m.EncodeVideo(ggml.Input("", ggml.F32, 1, size.Height, size.Width, 3))},
-		})
-		outputs = m.DecodeVideo(size, estimates[1][0].RequireShape(size.Width*size.Height/64, 4), 0)
+		size, codec := m.Presets()[0].Size, m.Codec(models.VideoStream)
+		pass := models.Pass{Embeddings: m.EncodePrompt(models.Prompt{Tokens: m.Tokenize("a cat"), ClipSkip: 1})}
+		phase := modeltest.FirstPhase(m, size)
+		step := phase.NewStep(pass, pass)
+		step.Latents[0] = codec.Encode(ggml.Input("", ggml.F32, 1, size.Height, size.Width, 3))
+		outputs = codec.Decode(size, phase.Denoise(step)[1][0].RequireShape(size.Width*size.Height/64, 4), 0)
 	})
 	return outputs, err
 }

@@ -25,7 +25,7 @@ const (
 func (v version) String() string { return [...]string{"SD 1, SD 2 or SDXL", "SD 1", "SD 2", "SDXL"}[v] }
 
 type model struct {
-	imagemodel.Codec
+	imagemodel.VAEs
 	version       version
 	training      training
 	latentSide    int // that its config names, or 0
@@ -44,39 +44,55 @@ func (m *model) Fit(size models.Size) models.Size {
 	return size
 }
 
-// Level is the timestep's waves, and then the factors of the UNet's input, and of the latent and the prediction in
-// the clean latent.
-func (m *model) Level(preset string, sigma float64) []float32 {
-	scale := 1 / math.Sqrt(1+sigma*sigma)
-	ofLatent, ofPrediction := 1.0, -sigma
-	switch m.prediction(preset) {
-	case velocity:
-		ofLatent, ofPrediction = scale*scale, -sigma*scale
-	case x0:
-		ofLatent, ofPrediction = 0, 1
-	}
-	cos, sin := waves(m.training.timestep(sigma), m.unet.In.Bias.Len()/2, 0)
-	return slices.Concat(cos, sin, []float32{float32(scale), float32(ofLatent), float32(ofPrediction)})
+func (m *model) Plan(params models.Params, inputs []models.Input) (models.Recipe, error) {
+	prediction := m.prediction(params.Preset.Name)
+	return imagemodel.Plan(m, params, inputs, models.Phase{
+		Timestep: func(sigmas []float64) []float32 { return m.timestep(prediction, sigmas[0]) },
+		Denoise:  func(step models.Step) [][]*ggml.Tensor { return m.denoise(step, params.Embedded) },
+		LatentFactor: func(sigma float64) float32 { // diffusers rescales the UNet's output, whichever kind that is
+			_, ofLatent, _ := scalings(prediction, sigma)
+			return float32(ofLatent)
+		},
+	})
 }
 
-// waves embeds a number in n frequencies, which fall from 1 to 1/10000 in n - short steps.
-func waves(value float64, n, short int) (cos, sin []float32) {
+// scalings gives the factor of the UNet's input, and those of the latent and of the prediction in x0.
+func scalings(prediction string, sigma float64) (ofInput, ofLatent, ofPrediction float64) {
+	ofInput = 1 / math.Sqrt(1+sigma*sigma)
+	switch prediction {
+	case velocity:
+		return ofInput, ofInput * ofInput, -sigma * ofInput
+	case x0:
+		return ofInput, 0, 1
+	}
+	return ofInput, 1, -sigma
+}
+
+// timestep is the sinusoidal embedding of the timestep, and then the three scalings.
+func (m *model) timestep(prediction string, sigma float64) []float32 {
+	ofInput, ofLatent, ofPrediction := scalings(prediction, sigma)
+	cos, sin := sinusoids(m.training.timestep(sigma), m.unet.In.Bias.Len()/2, 0)
+	return slices.Concat(cos, sin, []float32{float32(ofInput), float32(ofLatent), float32(ofPrediction)})
+}
+
+// sinusoids embeds a number in n frequencies, which fall from 1 to 1/10000 in n - frequencyShift steps.
+func sinusoids(value float64, n, frequencyShift int) (cos, sin []float32) {
 	for i := range n {
-		s, c := math.Sincos(value * math.Pow(10000, -float64(i)/float64(n-short)))
+		s, c := math.Sincos(value * math.Pow(10000, -float64(i)/float64(n-frequencyShift)))
 		cos, sin = append(cos, float32(c)), append(sin, float32(s))
 	}
 	return cos, sin
 }
 
-func (m *model) Denoise(step models.Step) (estimates [][]*ggml.Tensor) {
-	n := step.Level.Len() - 3
-	factor := func(i int) *ggml.Tensor { return step.Level.Slice(0, n+i, n+i+1) }
+func (m *model) denoise(step models.Step, embedded float64) (estimates [][]*ggml.Tensor) {
+	n := step.Timestep.Len() - 3
+	factor := func(i int) *ggml.Tensor { return step.Timestep.Slice(0, n+i, n+i+1) }
 	latent := step.Latents[0]
 	var tables [][]*ggml.Tensor
 	for _, pass := range step.Passes {
-		tables = append(tables, m.tablesOf(pass.Context))
+		tables = append(tables, m.tablesOf(pass.Embeddings))
 	}
-	time := m.embedTime(step, step.Level.Slice(0, 0, n).Reshape(1, n))
+	time := m.embedTime(step, embedded, step.Timestep.Slice(0, 0, n).Reshape(1, n))
 	for _, prediction := range m.unet.forward(latent.Mul(factor(0)).Reshape(m.Grid(step.Size)...), time, newPrompts(tables)) {
 		estimates = append(estimates, []*ggml.Tensor{prediction.Reshape(latent.Shape...).Mul(factor(2)).Add(latent.Mul(factor(1)))})
 	}
@@ -84,24 +100,24 @@ func (m *model) Denoise(step models.Step) (estimates [][]*ggml.Tensor) {
 }
 
 // embedTime gives one row, or for SDXL one for each pass.
-func (m *model) embedTime(step models.Step, timestep *ggml.Tensor) *ggml.Tensor {
+func (m *model) embedTime(step models.Step, embedded float64, timestep *ggml.Tensor) *ggml.Tensor {
 	u := &m.unet
 	if u.Guidance != nil {
-		cos, sin := waves((step.Embedded-1)*1000, u.Guidance.Weight.Dim(-1)/2, 1)
+		cos, sin := sinusoids((embedded-1)*1000, u.Guidance.Weight.Dim(-1)/2, 1)
 		timestep = timestep.Add(u.Guidance.Forward(ggml.Const(slices.Concat(sin, cos), 1, 2*len(cos))).RequireShape(timestep.Shape...))
 	}
 	time := u.Time.forward(timestep)
 	if u.Added == nil {
 		return time
 	}
-	// The picture is presented as an original of its own size, cropped at its corner.
-	facts := []int{step.Size.Height, step.Size.Width, 0, 0, step.Size.Height, step.Size.Width}
+	// SDXL's time ids present the image as an original of its own size, cropped at its corner.
+	timeIDs := []int{step.Size.Height, step.Size.Width, 0, 0, step.Size.Height, step.Size.Width}
 	var rows []*ggml.Tensor
 	for _, pass := range step.Passes {
-		pooled := pooledOf(pass.Context)
+		pooled := pooledOf(pass.Embeddings)
 		var sizes []float32
-		for _, fact := range facts {
-			cos, sin := waves(float64(fact), (u.Added.First.Weight.Dim(-1)-pooled.Len())/len(facts)/2, 0)
+		for _, id := range timeIDs {
+			cos, sin := sinusoids(float64(id), (u.Added.First.Weight.Dim(-1)-pooled.Len())/len(timeIDs)/2, 0)
 			sizes = slices.Concat(sizes, cos, sin)
 		}
 		u.Added.First.Weight.Require(len(sizes) > 0, "it has no room for a pooled prompt of %d", pooled.Len())

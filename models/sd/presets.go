@@ -33,7 +33,7 @@ func (m *model) prediction(preset string) string {
 	return m.training.prediction
 }
 
-// side is that of the pictures that the model was trained on.
+// side is that of the images that the model was trained on.
 func (m *model) side(preset string) int {
 	switch {
 	case m.version == xl && preset == turbo:

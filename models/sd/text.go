@@ -11,39 +11,39 @@ import (
 
 func (m *model) Tokenize(prompt string) models.Tokens { return m.vocabulary.Tokenize(prompt) }
 
-func (m *model) MostClipSkip() int {
+func (m *model) maxClipSkip() int {
 	if m.second != nil {
 		return min(len(m.first.Layers), len(m.second.Layers))
 	}
 	return len(m.first.Layers)
 }
 
-// Encode gives the text states [tokens, width], for SDXL the pooled prompt, and then the tables of unet.project.
-func (m *model) Encode(tokens models.Tokens, clipSkip int) []*ggml.Tensor {
+// EncodePrompt gives the text states [tokens, width], for SDXL the pooled prompt, and then the tables of unet.project.
+func (m *model) EncodePrompt(prompt models.Prompt) []*ggml.Tensor {
 	var chunks, pooled []*ggml.Tensor
-	for at := 0; at < len(tokens.IDs); at += clip.ChunkLength {
-		states, summary := m.encodeChunk(tokens.IDs[at:][:clip.ChunkLength], clipSkip)
-		chunks = append(chunks, clip.Weigh(states, tokens.Weights[at:][:clip.ChunkLength]))
+	for at := 0; at < len(prompt.IDs); at += clip.ChunkLength {
+		states, summary := m.encodeChunk(prompt.IDs[at:][:clip.ChunkLength], prompt.ClipSkip)
+		chunks = append(chunks, clip.Weigh(states, prompt.Weights[at:][:clip.ChunkLength]))
 		if at == 0 && summary != nil {
 			pooled = append(pooled, summary)
 		}
 	}
-	context := append([]*ggml.Tensor{ggml.Concat(0, chunks...)}, pooled...)
-	if m.version == xl && tokens.Negative && clip.EndOf(tokens.IDs) == 1 { // it was trained with zeros for no prompt
-		for i, t := range context {
-			context[i] = ggml.Const(make([]float32, t.Len()), t.Shape...)
+	embeddings := append([]*ggml.Tensor{ggml.Concat(0, chunks...)}, pooled...)
+	if m.version == xl && prompt.Negative && clip.EndOf(prompt.IDs) == 1 { // it was trained with zeros for no prompt
+		for i, t := range embeddings {
+			embeddings[i] = ggml.Const(make([]float32, t.Len()), t.Shape...)
 		}
 	}
-	return slices.Concat(context, m.unet.project(context[0]))
+	return slices.Concat(embeddings, m.unet.project(embeddings[0]))
 }
 
-func pooledOf(context []*ggml.Tensor) *ggml.Tensor { return context[1] }
+func pooledOf(embeddings []*ggml.Tensor) *ggml.Tensor { return embeddings[1] }
 
-func (m *model) tablesOf(context []*ggml.Tensor) []*ggml.Tensor {
+func (m *model) tablesOf(embeddings []*ggml.Tensor) []*ggml.Tensor {
 	if m.version == xl {
-		return context[2:]
+		return embeddings[2:]
 	}
-	return context[1:]
+	return embeddings[1:]
 }
 
 // encodeChunk takes SD 1's states from the last layer, and the others' from the one before, unless skip says.

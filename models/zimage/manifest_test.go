@@ -13,6 +13,7 @@ import (
 	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/modeltest"
 	"github.com/reel/reel/nn"
 	"github.com/reel/reel/weights"
 )
@@ -30,11 +31,10 @@ func manifests(t *testing.T, names ...string) (sets []*weights.Set) {
 
 func allStages(m *model, size models.Size) (output *ggml.Tensor, err error) {
 	err = ggml.Build(func() {
-		step := models.Step{
-			Size: size, Latents: []*ggml.Tensor{m.EncodeVideo(ggml.Input("", ggml.F32, 1, size.Height, size.Width, 3))},
-			Level: ggml.Input("", ggml.F32, len(m.Level("", 1))), Passes: []models.Pass{{Context: m.Encode(m.Tokenize("a cat"), 0)}},
-		}
-		output = m.DecodeVideo(size, m.Denoise(step)[0][0], 0)[0]
+		phase, codec := modeltest.FirstPhase(m, size), m.Codec(models.VideoStream)
+		step := phase.NewStep(modeltest.PassOf(m, "a cat"))
+		step.Latents[0] = codec.Encode(ggml.Input("", ggml.F32, 1, size.Height, size.Width, 3))
+		output = codec.Decode(size, phase.Denoise(step)[0][0], 0)[0]
 	})
 	return output, err
 }

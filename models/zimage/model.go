@@ -14,13 +14,13 @@ import (
 
 const (
 	latentChannels = 16
-	mostTokens     = 512
+	maxTokens      = 512
 )
 
 var usualSize = models.Size{Width: 1024, Height: 1024, Frames: 1}
 
 type model struct {
-	imagemodel.Codec
+	imagemodel.VAEs
 	presets     []models.Preset
 	layers      []models.Layer
 	tokenizer   *tokenizer.BPE
@@ -42,26 +42,34 @@ func (m *model) Tokenize(prompt string) models.Tokens { return tokenize(m.tokeni
 // tokenize makes the prompt the user's turn of a chat. One that is too long loses that turn's end too, as in diffusers.
 func tokenize(t *tokenizer.BPE, prompt string) models.Tokens {
 	ids := t.Encode("<|im_start|>user\n" + prompt + "<|im_end|>\n<|im_start|>assistant\n")
-	return models.Tokens{IDs: ids[:min(len(ids), mostTokens)], Dropped: max(0, len(ids)-mostTokens)}
+	return models.Tokens{IDs: ids[:min(len(ids), maxTokens)], Dropped: max(0, len(ids)-maxTokens)}
 }
 
-func (m *model) Encode(tokens models.Tokens, _ int) []*ggml.Tensor {
-	return []*ggml.Tensor{m.transformer.refineText(m.qwen.Penultimate(tokens.IDs))}
+func (m *model) EncodePrompt(prompt models.Prompt) []*ggml.Tensor {
+	return []*ggml.Tensor{m.transformer.refineText(m.qwen.Penultimate(prompt.IDs))}
 }
 
-// Level is the timestep's sinusoids, and then sigma.
-func (m *model) Level(_ string, sigma float64) []float32 {
-	return append(m.transformer.sinusoids(sigma), float32(sigma))
+func (m *model) Plan(params models.Params, inputs []models.Input) (models.Recipe, error) {
+	return imagemodel.Plan(m, params, inputs, models.Phase{
+		Timestep: m.timestep, Denoise: m.denoise,
+		LatentFactor: func(float64) float32 { return 1 }, // diffusers guides and normalizes the velocity
+	})
 }
 
-func (m *model) Denoise(step models.Step) (estimates [][]*ggml.Tensor) {
-	var contexts []*ggml.Tensor
+// timestep is the timestep's sinusoids, and then sigma.
+func (m *model) timestep(sigmas []float64) []float32 {
+	return append(m.transformer.sinusoids(sigmas[0]), float32(sigmas[0]))
+}
+
+func (m *model) denoise(step models.Step) (estimates [][]*ggml.Tensor) {
+	var embeddings []*ggml.Tensor
 	for _, pass := range step.Passes {
-		contexts = append(contexts, pass.Context[0])
+		embeddings = append(embeddings, pass.Embeddings[0])
 	}
 	latent := step.Latents[0]
-	sinusoids, sigma := step.Level.Slice(0, 0, 2*frequencies), step.Level.Slice(0, 2*frequencies, 2*frequencies+1)
-	for _, velocity := range m.transformer.velocities(latent.Reshape(m.Grid(step.Size)[1:]...), sinusoids, contexts) {
+	sinusoids := step.Timestep.Slice(0, 0, 2*frequencies)
+	sigma := step.Timestep.Slice(0, 2*frequencies, 2*frequencies+1)
+	for _, velocity := range m.transformer.velocities(latent.Reshape(m.Grid(step.Size)[1:]...), sinusoids, embeddings) {
 		estimates = append(estimates, []*ggml.Tensor{velocity.Reshape(latent.Shape...).Mul(sigma).Add(latent)})
 	}
 	return estimates

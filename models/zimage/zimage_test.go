@@ -14,6 +14,7 @@ import (
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/modeltest"
 	"github.com/reel/reel/nn"
 	"github.com/reel/reel/weights"
 )
@@ -64,15 +65,15 @@ func setOf(networks ...nn.Tensors) *weights.Set {
 }
 
 func oneStep(t *testing.T, m *model, rows, columns int, prompts ...string) []float32 {
-	level := m.Level("", 0.7)
+	timestep := m.timestep([]float64{0.7})
 	step := models.Step{
-		Size: models.Size{Width: 8 * columns, Height: 8 * rows, Frames: 1}, Level: ggml.Const(level, len(level)),
+		Size: models.Size{Width: 8 * columns, Height: 8 * rows, Frames: 1}, Timestep: ggml.Const(timestep, len(timestep)),
 		Latents: []*ggml.Tensor{seeded.Tensor("latent", rows*columns*16).Reshape(-1, 16).Scale(8)},
 	}
 	for _, prompt := range prompts {
-		step.Passes = append(step.Passes, models.Pass{Context: m.Encode(m.Tokenize(prompt), 0)})
+		step.Passes = append(step.Passes, modeltest.PassOf(m, prompt))
 	}
-	return testgraph.Run(t, slices.Concat(m.Denoise(step)...)...)
+	return testgraph.Run(t, slices.Concat(m.denoise(step)...)...)
 }
 
 // The expected values come from tools/z_image.py.

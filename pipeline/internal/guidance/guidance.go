@@ -23,7 +23,7 @@ func NeedsNegative(streams []models.Guidance) bool {
 
 // New leaves out the passes that no stream gives any weight. negative may be nil unless NeedsNegative.
 func New(streams []models.Guidance, stgBlocks []int, prompt, negative []*ggml.Tensor) *Plan {
-	p := &Plan{Passes: []models.Pass{{Context: prompt}}, weights: make([][]float64, len(streams))}
+	p := &Plan{Passes: []models.Pass{{Embeddings: prompt}}, weights: make([][]float64, len(streams))}
 	add := func(pass models.Pass, weight func(models.Guidance) float64) {
 		if slices.ContainsFunc(streams, func(g models.Guidance) bool { return weight(g) != 0 }) {
 			p.Passes = append(p.Passes, pass)
@@ -34,13 +34,14 @@ func New(streams []models.Guidance, stgBlocks []int, prompt, negative []*ggml.Te
 	}
 	perturbed := make([][]int, len(streams))
 	for s, g := range streams {
-		if p.rescale = append(p.rescale, g.Rescale); g.STG != 0 {
+		p.rescale = append(p.rescale, g.Rescale)
+		if g.STG != 0 {
 			perturbed[s] = stgBlocks
 		}
 	}
-	add(models.Pass{Context: negative}, func(g models.Guidance) float64 { return g.CFG - 1 })
-	add(models.Pass{Context: prompt, STGBlocks: perturbed}, func(g models.Guidance) float64 { return g.STG })
-	add(models.Pass{Context: prompt, Isolated: true}, func(g models.Guidance) float64 { return g.Modality - 1 })
+	add(models.Pass{Embeddings: negative}, func(g models.Guidance) float64 { return g.CFG - 1 })
+	add(models.Pass{Embeddings: prompt, STGBlocks: perturbed}, func(g models.Guidance) float64 { return g.STG })
+	add(models.Pass{Embeddings: prompt, Isolated: true}, func(g models.Guidance) float64 { return g.Modality - 1 })
 	return p
 }
 

@@ -12,15 +12,18 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-// Load binds the weights to their family's networks. buildGraphs is to build graphs that reach every weight, so that
-// files that do not fit together are refused now and not after sampling.
-func (f *Files) Load(buildGraphs func(models.Model)) (models.Model, error) {
+// Load binds the weights to their family's networks, and refuses files that do not fit together.
+func (f *Files) Load() (models.Model, error) {
 	model, unused, err := f.Family.Load(f.Parts)
 	if err != nil {
 		return nil, f.loadError(err)
 	}
-	if err := f.Build(func() { buildGraphs(model) }); err != nil {
+	var unplanned error
+	if err := f.Build(func() { unplanned = models.Probe(model) }); err != nil {
 		return nil, err
+	}
+	if unplanned != nil {
+		return nil, modelError(unplanned)
 	}
 	for _, set := range f.Sets {
 		f.ReportUnused(set.Path, unused[set])

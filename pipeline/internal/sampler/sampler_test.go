@@ -12,9 +12,10 @@ import (
 )
 
 // toy is the denoiser of tools/sampling_values.py.
-func toy(_ int, latents [][]float32, sigma float64) ([][]float32, error) {
+func toy(_ int, latents [][]float32, sigmas []float64) ([][]float32, error) {
 	clean := make([][]float32, len(latents))
 	for s, latent := range latents {
+		sigma := sigmas[s]
 		for _, v := range latent {
 			x := float64(v) / math.Hypot(1, sigma)
 			clean[s] = append(clean[s], float32(math.Tanh(x)+0.3*math.Sin(2*x+sigma)))
@@ -45,7 +46,7 @@ func TestAgainstIndependentSamplers(t *testing.T) {
 			drawn, c.Noise = c.Noise[:len(latents[stream])], c.Noise[len(latents[stream]):]
 			return drawn
 		}
-		if err := Run(c.Sampler, latents, c.Sigmas, Options{Flow: c.Flow, Eta: c.Eta, Noise: noise}, toy); err != nil {
+		if err := Run(c.Sampler, latents, [][]float64{c.Sigmas, c.Sigmas}, Options{Flow: c.Flow, Eta: c.Eta, Noise: noise}, toy); err != nil {
 			t.Fatal(err)
 		}
 		if len(c.Noise) > 0 || !slices.EqualFunc(c.Start, c.Want, func(a, b float32) bool { return math.Abs(float64(a-b)) < 3e-5 }) {
@@ -64,7 +65,7 @@ func TestOddSchedulesStayFinite(t *testing.T) {
 		for _, sigmas := range [][]float64{{1, 0}, {1, 1, 0.5, 0.5, 0.2, 0}, {0.9, 0.4}} {
 			for _, flow := range []bool{false, true} {
 				latents, eta := [][]float32{{0.7}}, 3.0
-				err := Run(name, latents, sigmas, Options{Flow: flow, Eta: &eta, Noise: func(int) []float32 { return []float32{1} }}, toy)
+				err := Run(name, latents, [][]float64{sigmas}, Options{Flow: flow, Eta: &eta, Noise: func(int) []float32 { return []float32{1} }}, toy)
 				if err != nil || !(math.Abs(float64(latents[0][0])) < 10) {
 					t.Errorf("%s on %v, flow %v: %v, %v", name, sigmas, flow, latents, err)
 				}
@@ -76,16 +77,45 @@ func TestOddSchedulesStayFinite(t *testing.T) {
 func TestHeunRepeatsItsStepAndStopsAtAnError(t *testing.T) {
 	var steps []int
 	stop := errors.New("stop")
-	err := Run("heun", [][]float32{{1}}, []float64{3, 2, 1, 0}, Options{}, func(step int, x [][]float32, sigma float64) ([][]float32, error) {
-		if steps = append(steps, step); len(steps) == 4 {
+	err := Run("heun", [][]float32{{1}}, [][]float64{{3, 2, 1, 0}}, Options{}, func(step int, x [][]float32, sigmas []float64) ([][]float32, error) {
+		steps = append(steps, step)
+		if len(steps) == 4 {
 			return nil, stop
 		}
-		return toy(step, x, sigma)
+		return toy(step, x, sigmas)
 	})
 	if !errors.Is(err, stop) || !slices.Equal(steps, []int{0, 0, 1, 1}) {
 		t.Errorf("got steps %v and %v", steps, err)
 	}
-	if Run("nothing", nil, []float64{1, 0}, Options{}, toy) == nil {
+	if Run("nothing", nil, [][]float64{{1, 0}}, Options{}, toy) == nil {
 		t.Error("an unknown sampler ran")
+	}
+}
+
+func TestEachStreamFollowsItsOwnSchedule(t *testing.T) {
+	sigmas := [][]float64{{1, 0.9, 0.7, 0}, {1, 0.5, 0.2, 0}}
+	options := Options{Flow: true, Noise: func(int) []float32 { return []float32{0.3} }}
+	for _, name := range Names() {
+		together := [][]float32{{0.7}, {0.7}}
+		if err := Run(name, together, sigmas, options, toy); err != nil {
+			t.Fatal(err)
+		}
+		for s := range sigmas {
+			alone := [][]float32{{0.7}}
+			if err := Run(name, alone, sigmas[s:s+1], options, toy); err != nil || alone[0][0] != together[s][0] {
+				t.Errorf("%s: stream %d ends at %v, and alone at %v (%v)", name, s, together[s], alone, err)
+			}
+		}
+	}
+}
+
+func TestOtherProgramsNamesAreKnown(t *testing.T) {
+	for typed, want := range map[string]string{
+		"euler_ancestral": "euler_a", "Euler a": "euler_a", "dpmpp_2m": "dpm++2m", "DPM++ 2M": "dpm++2m", "DDIM": "ddim_trailing",
+		"dpmpp_2m_sde": "", "": "",
+	} {
+		if got := Named(typed); got != want {
+			t.Errorf("%q is %q, not %q", typed, got, want)
+		}
 	}
 }

@@ -2,7 +2,7 @@ package sampler
 
 import "math"
 
-// detour reaches a noise level by stepping to the lower one `down`, and then taking keep·x + up·noise.
+// detour reaches a sigma by stepping to the lower one `down`, and then taking keep·x + up·noise.
 type detour struct{ down, keep, up float64 }
 
 // ancestral replaces a part of the noise. Without flow this is DDIM's η (Song et al. 2021).
@@ -19,8 +19,8 @@ func ancestral(from, to, eta float64, flow bool) detour {
 	return detour{down, keep, math.Sqrt(max(0, to*to-down*down*keep*keep))}
 }
 
-// afresh replaces all of the noise, as consistency models are trained to (Luo et al. 2023).
-func afresh(_, to, _ float64, flow bool) detour {
+// resample replaces all of the noise, as consistency models are trained to (Luo et al. 2023).
+func resample(_, to, _ float64, flow bool) detour {
 	if flow {
 		return detour{0, 1 - to, to}
 	}

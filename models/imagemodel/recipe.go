@@ -1,0 +1,91 @@
+package imagemodel
+
+import (
+	"math"
+	"slices"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/models"
+)
+
+// Spec is what every family that uses Plan accepts.
+func Spec() models.Spec {
+	return models.Spec{
+		Parts: []models.PartSpec{
+			{Part: models.Diffusion, Required: true}, {Part: models.TextEncoder, Required: true}, {Part: models.VAE, Required: true},
+			{Part: models.TinyVAE},
+		},
+		Streams:  []models.StreamKind{models.Image},
+		Inputs:   []models.Role{models.RoleInit, models.RoleMask},
+		Guidance: []models.GuidanceKind{models.CFG},
+		Settings: []models.Setting{models.Hires},
+	}
+}
+
+// Plan gives the recipe of text-to-image, img2img or inpainting, with a hires fix if the params have one. Of network
+// only Timestep, Denoise and LatentFactor are set.
+func Plan(m models.Model, params models.Params, inputs []models.Input, network models.Phase) (models.Recipe, error) {
+	sigmas, err := params.FirstSigmas(params.Scheduled)
+	if err != nil {
+		return models.Recipe{}, err
+	}
+	network.Part, network.Guidance = models.Diffusion, params.Guidance
+	first := network
+	first.Size, first.Streams = params.Size, m.Streams(params.Size)
+	if init := indexOf(inputs, models.RoleInit); init >= 0 {
+		strength := inputs[init].Strength
+		first.Conditions = []models.Condition{{
+			Excerpt: models.Excerpt{Input: init, Size: params.Size, Antialias: true},
+			Use:     models.Init, Tokens: first.Streams[models.VideoStream].Tokens,
+		}}
+		first.Inpaints = indexOf(inputs, models.RoleMask) >= 0
+		if !first.Inpaints || strength < 1 { // diffusers inpaints at full strength from noise alone
+			first.Start = models.FromInit
+		}
+		if params.Sigmas == nil {
+			sigmas, first.FirstStep = params.Table().Tail(sigmas, float64(params.Steps)*strength)
+		}
+	}
+	first.Sigmas = [][]float64{sigmas}
+	if params.Hires == nil {
+		return models.Recipe{Phases: []models.Phase{first}}, nil
+	}
+
+	sigmas, err = params.HiresSigmas(params.Scheduled)
+	if err != nil {
+		return models.Recipe{}, err
+	}
+	hires := network
+	hires.Hires, hires.Start, hires.Sigmas = true, models.Renoised, [][]float64{sigmas}
+	hires.Size, hires.Streams = params.Hires.Size, m.Streams(params.Hires.Size)
+	grid := hires.Streams[models.VideoStream].Grid
+	hires.Upscale = func(latent *ggml.Tensor) *ggml.Tensor {
+		return interpolate(interpolate(latent, 1, grid[1]), 2, grid[2])
+	}
+	return models.Recipe{Phases: []models.Phase{first, hires}}, nil
+}
+
+func indexOf(inputs []models.Input, role models.Role) int {
+	return slices.IndexFunc(inputs, func(input models.Input) bool { return input.Role == role })
+}
+
+// interpolate resizes an axis of [frames, rows, columns, channels] linearly, with half-pixel centers.
+func interpolate(x *ggml.Tensor, axis, size int) *ggml.Tensor {
+	n := x.Dim(axis)
+	before, after, fractions := make([]int32, size), make([]int32, size), make([]float32, size)
+	for i := range size {
+		at, fraction := math.Modf(max(0, (float64(i)+0.5)*float64(n)/float64(size)-0.5))
+		before[i] = int32(at)
+		after[i] = int32(min(int(at)+1, n-1))
+		fractions[i] = float32(fraction)
+	}
+	order := []int{0, 1, 2, 3}
+	order[0], order[axis] = axis, 0
+	x = x.Permute(order...)
+	pick := func(index []int32) *ggml.Tensor {
+		return x.Reshape(n, -1).Rows(ggml.Weight("", ggml.I32, ggml.Reinterpret[byte](index), size))
+	}
+	low := pick(before)
+	mixed := pick(after).Sub(low).Mul(ggml.Const(fractions, size, 1)).Add(low)
+	return mixed.Reshape(size, x.Dim(1), x.Dim(2), x.Dim(3)).Permute(order...)
+}

@@ -1,0 +1,128 @@
+package ltx
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/schedule"
+	"github.com/reel/reel/nn"
+	"github.com/reel/reel/vae/ltxvideo"
+	"github.com/reel/reel/weights"
+)
+
+// ownSchedule is the shifted line of sigmas, stretched so that its last step starts at terminalSigma.
+const (
+	ownSchedule   = "ltx2"
+	terminalSigma = 0.1
+)
+
+// distilledHiresSigmas is the unguided schedule that distilled weights refine an upscaled latent with.
+var distilledHiresSigmas = []float64{0.909375, 0.725, 0.421875, 0}
+
+func (m *model) Plan(params models.Params, inputs []models.Input) (models.Recipe, error) {
+	scheduled := func(steps int) ([]float64, error) {
+		if !params.UsesDistilledSigmas() && params.ScheduleName() == ownSchedule {
+			return schedule.Shifted(steps, math.Log(params.Shift()), terminalSigma), nil
+		}
+		return params.Scheduled(steps)
+	}
+	sigmas, err := params.FirstSigmas(scheduled)
+	if err != nil {
+		return models.Recipe{}, err
+	}
+	recipe := models.Recipe{Phases: []models.Phase{m.phase(params, inputs, params.Size, sigmas)}}
+	if params.Hires == nil {
+		return recipe, nil
+	}
+	return recipe, m.addHires(&recipe, params, inputs, scheduled)
+}
+
+// addHires plans the second stage. Dev weights run it distilled if they have the distilled LoRA for it.
+func (m *model) addHires(recipe *models.Recipe, params models.Params, inputs []models.Input, scheduled models.Scheduler) error {
+	h, isDev := params.Hires, params.Preset.WantsHiresLoRA
+	upscaler, unused, err := bindUpscaler(h.Upscaler)
+	if err != nil {
+		return &models.FileError{Path: h.Upscaler.Path, Err: fmt.Errorf("%w; use the latent upscaler of LTX-2.3", err)}
+	}
+	if len(unused) > 0 {
+		recipe.Notices = append(recipe.Notices, fmt.Sprintf("%s: %d of its tensors are not used, such as %q", h.Upscaler.Path, len(unused), unused[0]))
+	}
+
+	isDistilled := !isDev || h.HasLoRA
+	sigmas := schedule.Resampled(distilledHiresSigmas, cmp.Or(h.Steps, len(distilledHiresSigmas)-1))
+	if !isDistilled || h.Sigmas != nil || h.Strength != nil {
+		sigmas, err = params.HiresSigmas(scheduled)
+		if err != nil {
+			return err
+		}
+	}
+	if isDistilled {
+		params.Guidance = []models.Guidance{models.Unguided, models.Unguided}
+	} else if h.Sigmas == nil {
+		recipe.Notices = append(recipe.Notices, fmt.Sprintf(
+			"no distilled LoRA is given for the hires stage, so it runs the last %d steps of a guided schedule, which is slower", len(sigmas)-1))
+	}
+	phase := m.phase(params, inputs, h.Size, sigmas)
+	phase.Hires, phase.Start, phase.KeepsAudio = true, models.Renoised, isDev
+	phase.Upscale = func(latent *ggml.Tensor) *ggml.Tensor { return m.video.Upscale(upscaler, latent) }
+	recipe.Phases = append(recipe.Phases, phase)
+	return nil
+}
+
+func bindUpscaler(file *weights.Set) (upscaler *ltxvideo.Upscaler, unused []string, err error) {
+	if up := file.Tensors["upsampler.0.weight"]; up == nil || len(up.Shape) != 4 {
+		return nil, nil, errors.New("it is not the spatial x2 upscaler, the only one that reel runs")
+	}
+	upscaler, file = &ltxvideo.Upscaler{}, file.Copy()
+	err = nn.Bind(file.Tensors, "", upscaler)
+	return upscaler, file.Unused(), err
+}
+
+// phase holds each input in the latents. A first frame and a video to continue replace the first tokens. Any other
+// keyframe is appended to the video's tokens, with its own position in time.
+func (m *model) phase(params models.Params, inputs []models.Input, size models.Size, sigmas []float64) models.Phase {
+	phase := models.Phase{
+		Part: models.Diffusion, Size: size, Streams: m.Streams(size),
+		Sigmas: [][]float64{sigmas, sigmas}, Guidance: slices.Clone(params.Guidance),
+		Timestep: func(sigmas []float64) []float32 { return []float32{float32(sigmas[video])} },
+	}
+	hold := func(input, stream, frames int, strength float64) *models.Condition {
+		excerpt := models.Excerpt{Input: input, Size: size}
+		excerpt.Size.Frames = frames
+		phase.Conditions = append(phase.Conditions, models.Condition{
+			Excerpt: excerpt, Stream: stream, Use: models.Hold,
+			Tokens: m.Streams(excerpt.Size)[stream].Tokens, NoiseFraction: float32(1 - strength),
+		})
+		return &phase.Conditions[len(phase.Conditions)-1]
+	}
+	hasAudio := slices.ContainsFunc(inputs, func(input models.Input) bool { return input.Role == models.RoleAudio })
+	var keyframes []int
+	for i, input := range inputs {
+		switch input.Role {
+		case models.RoleAudio:
+			hold(i, audio, size.Frames, 1)
+			phase.Guidance[audio] = models.Unguided
+		case models.RoleContinue:
+			frames := m.Fit(models.Size{Frames: min(input.Size.Frames, size.Frames)}).Frames
+			hold(i, video, frames, input.Strength).FirstFrame = input.Size.Frames - frames
+			if input.HasAudio && !hasAudio && m.Codec(audio).Encode != nil {
+				hold(i, audio, frames, input.Strength).FirstFrame = input.Size.Frames - frames
+			}
+		default:
+			end := phase.Tokens(video)
+			condition := hold(i, video, 1, input.Strength)
+			condition.CRF = params.ImageCRF
+			if input.Frame != 0 {
+				condition.FirstToken = end
+				keyframes = append(keyframes, input.Frame)
+			}
+		}
+	}
+	phase.Denoise = func(step models.Step) [][]*ggml.Tensor { return m.transformer.denoise(step, keyframes) }
+	return phase
+}

@@ -1,0 +1,118 @@
+package models
+
+import (
+	"cmp"
+
+	"github.com/reel/reel/models/schedule"
+	"github.com/reel/reel/weights"
+)
+
+// MaxSteps is the length of the longest schedule.
+const MaxSteps = 1000
+
+// Params is a request as Plan gets it: checked against the Spec, and with the preset's values filled in.
+type Params struct {
+	Preset Preset
+	Size   Size // that Fit has rounded
+
+	Steps     int
+	Sampler   string
+	Schedule  string    // "" unless the user has named one
+	FlowShift float64   // 0 unless the user has set it
+	Sigmas    []float64 // unless nil, the user's own, falling to 0
+
+	Guidance []Guidance // of each stream
+	Embedded float64
+	ImageCRF int
+
+	Hires *HiresParams // nil without a hires stage
+}
+
+// HiresParams describes the hires stage.
+type HiresParams struct {
+	Size     Size
+	Steps    int       // 0 unless the user has set it
+	Strength *float64  // nil unless the user has set it
+	Sigmas   []float64 // as in Params
+	HasLoRA  bool      // the stage has LoRAs of its own
+	// Upscaler is the file of that part, if the Spec has it. Plan leaves it as it is.
+	Upscaler *weights.Set
+}
+
+// DefaultHiresStrength is the fraction of a whole schedule that a hires stage runs, as in AUTOMATIC1111.
+const DefaultHiresStrength = 0.7
+
+// Input is an image, a video or audio that the user has given. The pipeline keeps its pixels and samples.
+type Input struct {
+	Role Role
+	Size Size // its own; 0 for audio
+	// Frame is where a first frame, a keyframe or a last frame belongs, counted from 0.
+	Frame int
+	// Strength, from 0 to 1, is how firmly frames are held, or how much of an init image is denoised.
+	Strength float64
+	HasAudio bool // of a video
+}
+
+// DefaultParams are those of a request that sets nothing but its size.
+func DefaultParams(m Model, preset Preset, size Size) Params {
+	return Params{
+		Preset: preset, Size: size, Steps: preset.Steps, Sampler: preset.Sampler, Embedded: preset.Embedded, ImageCRF: preset.ImageCRF,
+		Guidance: []Guidance{preset.Video, preset.Audio}[:len(m.Spec().Streams)],
+	}
+}
+
+// samplersSchedules are those that a sampler brings with it, to a model that was trained on a table of sigmas.
+var samplersSchedules = map[string]string{"lcm": "lcm", "ddim_trailing": "trailing"}
+
+// ScheduleName is the schedule that the user names, or that the sampler brings, or else the preset's.
+func (p *Params) ScheduleName() string {
+	if p.Preset.Flow() || p.Sampler == p.Preset.Sampler {
+		return cmp.Or(p.Schedule, p.Preset.Schedule)
+	}
+	return cmp.Or(p.Schedule, samplersSchedules[p.Sampler], p.Preset.Schedule)
+}
+
+// UsesDistilledSigmas reports whether the preset has sigmas, and the user has asked for no other schedule.
+func (p *Params) UsesDistilledSigmas() bool {
+	return p.Preset.Sigmas != nil && p.Schedule == "" && p.FlowShift == 0
+}
+
+// Shift is the user's flow shift, or else the preset's.
+func (p *Params) Shift() float64 { return cmp.Or(p.FlowShift, p.Preset.Shift) }
+
+// Table has the sigma of each training timestep.
+func (p *Params) Table() schedule.Table {
+	if p.Preset.Flow() {
+		return schedule.FlowTable(p.Shift())
+	}
+	return p.Preset.Trained
+}
+
+// Scheduler gives the sigmas of a whole run in that many steps.
+type Scheduler func(steps int) ([]float64, error)
+
+// Scheduled is the Scheduler of a family that has no schedule of its own.
+func (p *Params) Scheduled(steps int) ([]float64, error) {
+	if p.UsesDistilledSigmas() {
+		return schedule.Resampled(p.Preset.Sigmas, steps), nil
+	}
+	return schedule.Named(p.ScheduleName(), p.Table(), steps)
+}
+
+// FirstSigmas are the user's, or else the scheduler's.
+func (p *Params) FirstSigmas(scheduled Scheduler) ([]float64, error) {
+	if p.Sigmas != nil {
+		return p.Sigmas, nil
+	}
+	return scheduled(p.Steps)
+}
+
+// HiresSigmas are the user's, or else cover the last part of one of the scheduler's runs.
+func (p *Params) HiresSigmas(scheduled Scheduler) ([]float64, error) {
+	h, table := p.Hires, p.Table()
+	if h.Sigmas != nil {
+		return h.Sigmas, nil
+	}
+	longest := min(schedule.MaxSteps(p.ScheduleName(), table), MaxSteps)
+	return table.Refine(scheduled, cmp.Or(h.Steps, p.Steps), longest, *cmp.Or(h.Strength, new(DefaultHiresStrength)))
+}

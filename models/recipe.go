@@ -1,0 +1,166 @@
+package models
+
+import (
+	"slices"
+
+	"github.com/reel/reel/ggml"
+)
+
+// Recipe is what to run for one request.
+type Recipe struct {
+	// Phases run in order: one for most jobs, one for each expert, and one more for hires.
+	Phases []Phase
+	// PromptImages are the inputs that the text encoder sees, in both prompts.
+	PromptImages []Excerpt
+	// Notices tell the user what the family has decided on their behalf.
+	Notices []string
+}
+
+// Phase is one run of the sampler with one network.
+type Phase struct {
+	Part    Part // whose weights it runs
+	Hires   bool // it belongs to the hires stage, and so gets that stage's LoRAs too
+	Size    Size
+	Streams []Stream
+
+	// Sigmas has a falling schedule for each stream, all of one length. They end at 0, unless the next phase is Continued.
+	Sigmas [][]float64
+	// FirstStep, unless 0, is the fraction of a whole step that the first one covers.
+	FirstStep float64
+	Guidance  []Guidance // of each stream
+
+	Start Start
+	// Upscale, which a Renoised phase of another size needs, resizes the last phase's video latent, shaped as its Grid.
+	Upscale func(latent *ggml.Tensor) *ggml.Tensor
+	// KeepsAudio is set where the last phase's audio is better than this one's, which then only steers the video.
+	KeepsAudio bool
+
+	Conditions []Condition
+	// Inpaints says that only the cells under the request's mask are denoised. The others follow the Init condition,
+	// noised to each step's sigma.
+	Inpaints bool
+
+	// Timestep is what the network needs to know of each stream's sigma, as a fixed number of values.
+	Timestep func(sigmas []float64) []float32
+	// Denoise gives, for each pass and stream, the estimate of the clean latent, x0.
+	Denoise func(Step) [][]*ggml.Tensor
+	// LatentFactor is the a of x0 = a·latent + b·prediction, where the reference implementation rescales guidance on the
+	// network's prediction. If it is nil, guidance is rescaled on x0.
+	LatentFactor func(sigma float64) float32
+}
+
+// Start is where a phase's latents come from.
+type Start int
+
+// The starts.
+const (
+	FromNoise Start = iota
+	FromInit        // the Init condition, noised to the first sigma
+	Renoised        // the last phase's result, noised to the first sigma
+	Continued       // the last phase's latents as they are, which needs the same size and held tokens
+)
+
+// Excerpt is the part of an Input that a network is to see.
+type Excerpt struct {
+	Input int // its index
+	// Size.Frames frames, from FirstFrame on, are scaled to cover Size.Width x Size.Height. Of audio it is the time
+	// that those frames take at Size.FPS.
+	Size       Size
+	FirstFrame int
+	// Antialias scales with a Lanczos filter, as Pillow does, and not bilinearly, as PyTorch does.
+	Antialias bool
+	CRF       int // unless 0, the frames first go through H.264 at this quality
+}
+
+// Condition is an excerpt for a stream's encoder, and what becomes of its latent.
+type Condition struct {
+	Excerpt
+	Stream int
+	Use    Use
+	// The latent has Tokens tokens. Those of Hold replace the stream's from FirstToken on, and any past the stream's
+	// own end are appended to it while the phase runs.
+	FirstToken, Tokens int
+	// NoiseFraction, for Hold, is the fraction of the stream's sigma that the tokens have. 0 holds them as they are.
+	NoiseFraction float32
+}
+
+// Use is what a Condition does.
+type Use int
+
+// The uses.
+const (
+	Hold   Use = iota // its tokens are part of the stream
+	Init              // it is the whole stream's x0, for img2img and inpainting
+	Attend            // the network gets it beside the stream, in Step.Conditions
+)
+
+// Step is the inputs of one step of the diffusion model.
+type Step struct {
+	Size       Size
+	Latents    []*ggml.Tensor // of each stream, with any appended tokens
+	Timestep   *ggml.Tensor   // the values of Phase.Timestep
+	Conditions []*ggml.Tensor // the latents of the conditions to Attend, in order
+	// NoiseFractions has, for each stream, each token's fraction of the sigma, or nil if all have the whole.
+	NoiseFractions [][]float32
+	Passes         []Pass
+}
+
+// Pass is one evaluation of the diffusion model. The passes of a step are built together, block by block.
+type Pass struct {
+	Embeddings []*ggml.Tensor // from EncodePrompt
+	STGBlocks  [][]int        // for each stream, the blocks whose self-attention passes its values straight on
+	Isolated   bool           // the streams do not see each other
+}
+
+// Steps is the number of the phase's steps.
+func (p *Phase) Steps() int { return len(p.Sigmas[VideoStream]) - 1 }
+
+// SigmasAt has each stream's sigma at the start of a step.
+func (p *Phase) SigmasAt(step int) []float64 {
+	sigmas := make([]float64, len(p.Sigmas))
+	for s := range sigmas {
+		sigmas[s] = p.Sigmas[s][step]
+	}
+	return sigmas
+}
+
+// Tokens counts a stream's tokens with the appended ones.
+func (p *Phase) Tokens(stream int) int {
+	tokens := p.Streams[stream].Tokens
+	for _, c := range p.Conditions {
+		if c.Stream == stream && c.Use == Hold {
+			tokens = max(tokens, c.FirstToken+c.Tokens)
+		}
+	}
+	return tokens
+}
+
+// NoiseFractions is that of the phase's Step.
+func (p *Phase) NoiseFractions() [][]float32 {
+	fractions := make([][]float32, len(p.Streams))
+	for _, c := range p.Conditions {
+		if c.Use != Hold || c.NoiseFraction == 1 {
+			continue
+		}
+		if fractions[c.Stream] == nil {
+			fractions[c.Stream] = slices.Repeat([]float32{1}, p.Tokens(c.Stream))
+		}
+		copy(fractions[c.Stream][c.FirstToken:], slices.Repeat([]float32{c.NoiseFraction}, c.Tokens))
+	}
+	return fractions
+}
+
+// NewStep declares the graph's inputs for a step of the phase.
+func (p *Phase) NewStep(passes ...Pass) Step {
+	step := Step{Size: p.Size, NoiseFractions: p.NoiseFractions(), Passes: passes}
+	step.Timestep = ggml.Input("", ggml.F32, len(p.Timestep(p.SigmasAt(0))))
+	for s, stream := range p.Streams {
+		step.Latents = append(step.Latents, ggml.Input("", ggml.F32, p.Tokens(s), stream.Channels))
+	}
+	for _, c := range p.Conditions {
+		if c.Use == Attend {
+			step.Conditions = append(step.Conditions, ggml.Input("", ggml.F32, c.Tokens, p.Streams[c.Stream].Channels))
+		}
+	}
+	return step
+}

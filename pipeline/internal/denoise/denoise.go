@@ -1,0 +1,107 @@
+// Package denoise is the denoising loop: it runs one phase's sampler steps, with their conditioning and guidance, on
+// the host. It knows the diffusion model only as a function.
+package denoise
+
+import (
+	"slices"
+
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/guidance"
+	"github.com/reel/reel/pipeline/internal/sampler"
+	"github.com/reel/reel/pipeline/internal/stepcache"
+)
+
+// Loop runs a phase for each batch item.
+type Loop struct {
+	Phase       *models.Phase
+	Conditions  [][]float32 // the latent of each of the phase's
+	InpaintMask []float32   // if the phase Inpaints: 1 for each cell that is painted, and 0 for the others
+	StartNoise  [][]float32 // unless nil, each stream's, in place of the item's own
+
+	Flow      bool
+	Sampler   string
+	Eta       *float64
+	StepCache float64
+	Guidance  *guidance.Plan
+
+	// Predict runs the diffusion model. It gives, for each stream, the x0 of each pass, valid until the next call.
+	Predict func(step int, latents [][]float32, timestep []float32) ([][][]float32, error)
+	// Check sees each stream's guided x0 before the sampler does, and may change it.
+	Check func(stream int, x0 []float32) error
+	// Preview, unless nil, gets the video's x0 with the conditioning blended in.
+	Preview func(step int, x0 []float32) error
+}
+
+// Run takes an item through the phase, and counts the runs of the model that the step cache has saved.
+func (l *Loop) Run(item *Item) (skipped int, err error) {
+	phase := l.Phase
+	if phase.Start != models.Continued {
+		item.states = nil
+		for stream, mask := range phase.NoiseFractions() {
+			item.states = append(item.states, l.start(item, stream, mask))
+		}
+	}
+	var latents [][]float32
+	for _, state := range item.states {
+		latents = append(latents, state.free)
+	}
+	denoiser := l.denoiser(item.states)
+	if l.StepCache > 0 {
+		denoiser = stepcache.Wrap(denoiser, l.StepCache, phase.Steps(), func() { skipped++ })
+	}
+	options := sampler.Options{Flow: l.Flow, Eta: l.Eta, FirstStep: phase.FirstStep, Noise: func(stream int) []float32 {
+		return drawNoise(item.samplerNoise, phase.Streams[stream], phase.Tokens(stream))
+	}}
+	if err := sampler.Run(l.Sampler, latents, phase.Sigmas, options, denoiser); err != nil {
+		return 0, err
+	}
+
+	for s, stream := range phase.Streams {
+		latents[s] = item.states[s].blend(latents[s], 0)[:stream.Tokens*stream.Channels]
+	}
+	if phase.KeepsAudio {
+		latents[models.AudioStream] = item.Latents[models.AudioStream]
+	}
+	item.Latents = latents
+	if phase.SigmasAt(phase.Steps())[models.VideoStream] == 0 {
+		item.states = nil // no phase continues them, and a batch may have a thousand items
+	}
+	return skipped, nil
+}
+
+// denoiser blends the conditioning into the latents, runs the model's passes, and combines them by the guidance.
+func (l *Loop) denoiser(states []*latentState) sampler.Denoiser {
+	phase := l.Phase
+	guided := make([][]float32, len(states))
+	for s, state := range states {
+		guided[s] = make([]float32, len(state.free))
+	}
+	atStart := phase.Start != models.Continued
+	return func(step int, free [][]float32, sigmas []float64) ([][]float32, error) {
+		latents := slices.Clone(free)
+		for s, state := range states {
+			if !atStart || state.noise == nil { // inpainting starts from the noise as it is
+				latents[s] = state.blend(free[s], sigmas[s])
+			}
+		}
+		atStart = false
+		estimates, err := l.Predict(step, latents, phase.Timestep(sigmas))
+		if err != nil {
+			return nil, err
+		}
+		for s := range states {
+			var latentFactor float32
+			if phase.LatentFactor != nil {
+				latentFactor = phase.LatentFactor(sigmas[s])
+			}
+			l.Guidance.Combine(guided[s], s, estimates[s], latents[s], latentFactor)
+			if err := l.Check(s, guided[s]); err != nil {
+				return nil, err
+			}
+		}
+		if l.Preview != nil {
+			err = l.Preview(step, states[models.VideoStream].blend(guided[models.VideoStream], 0))
+		}
+		return guided, err
+	}
+}

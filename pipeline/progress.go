@@ -1,0 +1,81 @@
+package pipeline
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
+)
+
+// Stage is a part of the work. Later releases may add stages.
+type Stage string
+
+// The stages, in the order in which Generate runs them.
+const (
+	StageEncode  Stage = "encode" // the input images, and then the input audio
+	StageText    Stage = "text"
+	StageDenoise Stage = "denoise"
+	StageUpscale Stage = "upscale" // with Hires, as is the next
+	StageRefine  Stage = "refine"
+	StageAudio   Stage = "decode audio"
+	StageVideo   Stage = "decode video"
+)
+
+// Progress says how far a stage has come. Each stage starts with a report that has Loading set, and ends with one
+// whose Fraction is 1.
+type Progress struct {
+	Stage       Stage
+	Loading     bool    // the stage's weights are on their way to the device
+	Fraction    float64 // of the stage's computation
+	Step, Steps int     // in StageDenoise and StageRefine: finished, and in all
+}
+
+func (j *job) report(progress Progress) {
+	if j.Progress != nil {
+		j.Progress(progress)
+	}
+}
+
+// Profile collects the time that the device spends on each kind of op. Ops then run one at a time and are waited
+// for, which adds some microseconds to each. The zero value is ready; a Profile serves one call at a time.
+type Profile struct{ ops []OpTime }
+
+// OpTime is the total for ops of one kind and size in one stage.
+type OpTime struct {
+	Stage Stage
+	Op    string // such as "matmul"; these names follow the engine and may change
+	Size  string // rows x columns of the result, then the length of each sum if it has one
+	Calls int
+	Time  time.Duration
+	FLOPs float64 // of matmuls, attention and convolutions; 0 for the other ops
+}
+
+// Ops lists the totals, longest first.
+func (p *Profile) Ops() []OpTime {
+	if p == nil {
+		return nil
+	}
+	return slices.SortedStableFunc(slices.Values(p.ops), func(a, b OpTime) int { return cmp.Compare(b.Time, a.Time) })
+}
+
+func (p *Profile) add(stage string, in *compiler.Instr, took time.Duration) {
+	size := fmt.Sprint(in.Out.Len())
+	if in.Op != ggml.OpCopy {
+		size = fmt.Sprintf("%dx%d", in.Out.Shape[0], in.Out.Shape[1])
+	}
+	if depth := in.Depth(); depth > 0 {
+		size += fmt.Sprint("x", depth)
+	}
+	op := OpTime{Stage: Stage(stage), Op: in.Op.String(), Size: size}
+	at := slices.IndexFunc(p.ops, func(o OpTime) bool { return o.Stage == op.Stage && o.Size == op.Size && o.Op == op.Op })
+	if at < 0 {
+		at = len(p.ops)
+		p.ops = append(p.ops, op)
+	}
+	p.ops[at].Calls++
+	p.ops[at].Time += took
+	p.ops[at].FLOPs += in.FLOPs()
+}

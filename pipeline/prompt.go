@@ -1,0 +1,221 @@
+package pipeline
+
+import (
+	"context"
+	"crypto/sha256"
+	"slices"
+	"strings"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/fault"
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/lora"
+	"github.com/reel/reel/pipeline/internal/executor"
+	"github.com/reel/reel/pipeline/internal/settings"
+)
+
+// Encoding is a request's prompt embeddings. It depends on the LoRAs and on the References, but not on size or seed,
+// and can be used any number of times with the pipeline that made it.
+type Encoding struct {
+	pipeline   *Pipeline
+	embeddings [][]*ggml.Tensor // of the prompt, then of the negative prompt if guidance needs it
+
+	// What it was made from.
+	prompt, negativePrompt string
+	clipSkip               int
+	loraFolder             string
+	loras                  []weightedPath // those of the prompt's tags too
+	images                 [sha256.Size]byte
+}
+
+type weightedPath struct {
+	path   string
+	weight float64
+}
+
+// EncodePrompt runs the text stage.
+func (p *Pipeline) EncodePrompt(ctx context.Context, request Request) (*Encoding, error) {
+	encodings, err := p.EncodePrompts(ctx, []Request{request})
+	if err != nil {
+		return nil, err
+	}
+	return encodings[0], nil
+}
+
+// EncodePrompts runs the text stage for several requests while the text encoder is on the device, and reports to the
+// first one's Progress. For LTX-2.3 each distinct prompt takes 24 MiB of the host's memory.
+func (p *Pipeline) EncodePrompts(ctx context.Context, requests []Request) (_ []*Encoding, err error) {
+	if len(requests) == 0 {
+		return nil, nil
+	}
+	jobs := make([]*job, len(requests))
+	for i, r := range requests {
+		r.Hires, r.Encoding = nil, nil
+		if jobs[i], err = p.resolve(r); err != nil {
+			return nil, err
+		}
+	}
+	return withResolved(ctx, p, jobs, func() ([]*Encoding, error) {
+		text, err := p.compileText(jobs...)
+		if err != nil {
+			return nil, err
+		}
+		return p.encodeText(ctx, text)
+	})
+}
+
+// textGraph has all prompts of some jobs, each only once. Its inputs are the jobs' prompt images.
+type textGraph struct {
+	graph *executor.Graph
+	next  *executor.Graph // unless nil, is loaded while this one runs
+
+	jobs      []*job
+	prompts   [][]int // for each job, the first output of its prompt and of its negative prompt
+	perPrompt int     // outputs
+}
+
+// embeddingsOf picks a job's embeddings from tensors that match the outputs.
+func (t textGraph) embeddingsOf(job int, tensors []*ggml.Tensor) (embeddings [][]*ggml.Tensor) {
+	for _, first := range t.prompts[job] {
+		embeddings = append(embeddings, tensors[first:][:t.perPrompt])
+	}
+	return embeddings
+}
+
+func (p *Pipeline) compileText(jobs ...*job) (t textGraph, err error) {
+	type promptKey struct {
+		text     string
+		negative bool
+		clipSkip int
+		own      *job // if its LoRAs or images change the embeddings
+	}
+	firstOutput := map[promptKey]int{}
+	t.jobs, t.prompts = jobs, make([][]int, len(jobs))
+	t.graph, err = p.compile(jobs[0], StageText, executor.Spec{}, func() (inputs, outputs []*ggml.Tensor) {
+		for n, j := range jobs {
+			var images []*ggml.Tensor
+			for _, excerpt := range j.recipe.PromptImages {
+				images = append(images, newInput(1, excerpt.Size.Height, excerpt.Size.Width, 3))
+			}
+			inputs = append(inputs, images...)
+			for i, text := range j.promptTexts() {
+				prompt := models.Prompt{Tokens: p.tokenize(j, text), Images: images, Negative: i > 0, ClipSkip: j.ClipSkip}
+				if !prompt.Negative {
+					j.Trace.addTokens(prompt.IDs)
+				}
+				key := promptKey{text: text, negative: prompt.Negative, clipSkip: j.ClipSkip}
+				if j.changes != nil || images != nil {
+					key.own = j
+				}
+				if _, ok := firstOutput[key]; !ok {
+					embeddings := lora.Apply(j.changes, p.model.EncodePrompt(prompt))
+					firstOutput[key] = len(outputs)
+					t.perPrompt = len(embeddings)
+					outputs = append(outputs, embeddings...)
+				}
+				t.prompts[n] = append(t.prompts[n], firstOutput[key])
+			}
+		}
+		return inputs, outputs
+	})
+	return t, err
+}
+
+// promptTexts has the prompt, and the negative prompt if guidance needs it.
+func (j *job) promptTexts() []string {
+	if needsNegative(j.recipe) {
+		return []string{j.text, *j.NegativePrompt}
+	}
+	return []string{j.text}
+}
+
+func (p *Pipeline) tokenize(j *job, text string) models.Tokens {
+	tokens := p.model.Tokenize(text)
+	if tokens.Dropped > 0 {
+		j.noticef("a prompt is longer than the model's %d tokens; its last %d are left out", len(tokens.IDs), tokens.Dropped)
+	}
+	return tokens
+}
+
+// encodeText gives each job's encoding.
+func (p *Pipeline) encodeText(ctx context.Context, t textGraph) (encodings []*Encoding, err error) {
+	var images [][]float32
+	for _, j := range t.jobs {
+		images = append(images, j.promptImages...)
+	}
+	outputs, err := p.compute(ctx, t.jobs[0], t.graph, t.next, images)
+	if err != nil {
+		return nil, err
+	}
+	tensors := make([]*ggml.Tensor, len(outputs))
+	for i, values := range outputs {
+		tensors[i] = ggml.Const(values, t.graph.Outputs[i].Shape...)
+	}
+	for n, j := range t.jobs {
+		e := &Encoding{
+			pipeline: p, embeddings: t.embeddingsOf(n, tensors),
+			prompt: j.Prompt, negativePrompt: *j.NegativePrompt, clipSkip: j.ClipSkip,
+			loraFolder: j.LoRAFolder, loras: j.weightedLoRAs(), images: j.promptImagesHash(),
+		}
+		streams := j.recipe.Phases[0].Streams
+		for s, embedding := range e.embeddings[0][:min(t.perPrompt, len(streams))] {
+			j.Trace.add("context."+streams[s].Name, ggml.Reinterpret[float32](embedding.Data), embedding.Shape, nil)
+		}
+		encodings = append(encodings, e)
+	}
+	return encodings, nil
+}
+
+func (j *job) weightedLoRAs() (all []weightedPath) {
+	for _, l := range slices.Concat(j.LoRAs, j.tagged) {
+		all = append(all, weightedPath{l.Path, l.weight()})
+	}
+	return all
+}
+
+func (j *job) promptImagesHash() [sha256.Size]byte {
+	return sha256.Sum256(ggml.Reinterpret[byte](slices.Concat(j.promptImages...)))
+}
+
+func (e *Encoding) check(p *Pipeline, j *job) error {
+	switch {
+	case e.pipeline != p:
+		return fault.Errorf(ErrRequest, "the encoding is not from this pipeline; call EncodePrompt")
+	case needsNegative(j.recipe) && len(e.embeddings) == 1:
+		return fault.Errorf(ErrRequest, "the encoding has no negative prompt; call EncodePrompt with this CFG scale")
+	}
+	return nil
+}
+
+// adoptEncoding gives a request the prompts and the CLIP skip that its encoding stands for, so that the result's
+// settings are those that made it. A prompt of the request's own keeps only its LoRA tags.
+func (p *Pipeline) adoptEncoding(j *job) error {
+	e := j.Encoding
+	if e == nil || e.pipeline != p { // check refuses the second
+		return nil
+	}
+	j.NegativePrompt, j.ClipSkip = new(e.negativePrompt), e.clipSkip
+	if j.Prompt == "" {
+		j.Prompt, j.LoRAFolder = e.prompt, e.loraFolder
+	}
+	text := settings.WithoutTags(e.prompt)
+	if settings.WithoutTags(j.Prompt) != text {
+		j.noticef("the request's encoding is of another prompt, and the result follows the encoding")
+		j.Prompt = text + strings.Join(settings.Tags(j.Prompt), "")
+	}
+	return nil
+}
+
+// dropStaleEncoding has the prompts encoded again if the job has other LoRAs or prompt images than its encoding was
+// made with. The result would otherwise be a mix of both.
+func (p *Pipeline) dropStaleEncoding(j *job) {
+	switch e := j.Encoding; {
+	case e == nil || e.pipeline != p:
+	case !slices.Equal(e.loras, j.weightedLoRAs()):
+		j.noticef("the request's encoding was made with other LoRAs, so its prompts are encoded again")
+		j.Encoding = nil
+	case e.images != j.promptImagesHash():
+		j.noticef("the request's encoding was made with other reference images, so its prompts are encoded again")
+		j.Encoding = nil
+	}
+}
