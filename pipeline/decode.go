@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"errors"
+	"fmt"
 	"image"
 	"slices"
 	"sync/atomic"
@@ -174,6 +175,9 @@ func (p *Pipeline) decodeBatch(ctx context.Context, j *job, decoders decoderGrap
 			}
 			return p.decodeVideo(ctx, j, decoders.video, latents[i], keep)
 		})
+		if err != nil && audioLost != nil && slices.Contains(audio[:i], nil) {
+			err = fmt.Errorf("%w; before that, %w", err, audioLost)
+		}
 		if err != nil {
 			return &UnfinishedError{Err: err, Latents: latents[i:]}
 		}

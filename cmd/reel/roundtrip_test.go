@@ -18,6 +18,7 @@ import (
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/families"
+	"github.com/reel/reel/models/modeltest"
 	"github.com/reel/reel/pipeline"
 )
 
@@ -59,7 +60,7 @@ func tripModels(t *testing.T) []tripModel {
 	least := jobs.Job{"prompt": {"a red ball"}, "width": {"32"}, "height": {"32"}, "steps": {"1"}}
 	const lora = "loras/style.safetensors:0.5"
 	demoFolder := jobs.Job{"model": {"demo"}}
-	return []tripModel{{
+	return append([]tripModel{{
 		job:    jobs.Job{"model": {"checkpoint.safetensors"}}.Over(least),
 		output: ".png",
 		samples: map[string]string{
@@ -81,6 +82,24 @@ func tripModels(t *testing.T) []tripModel {
 			"hires": {"hires-upscaler": {"x2.safetensors"}}, "continue": {"continue-frames": {"1"}}, "lora-model-dir": {"prompt": {"a ball <lora:style:0.5>"}},
 			"diffusion-model": demoFolder, "llm": demoFolder, "vae": demoFolder, "embeddings-connectors": demoFolder, "audio-vae": demoFolder,
 		},
+	}}, fakeTripModels(t, least)...)
+}
+
+// fakeTripModels take the options that only the fake families have. The build tag modeltest registers those.
+func fakeTripModels(t *testing.T, least jobs.Job) []tripModel {
+	if !slices.ContainsFunc(families.All(), func(family models.Family) bool { return family.Name == modeltest.Editor }) {
+		return nil
+	}
+	if err := os.Rename(modeltest.Write(t, modeltest.TwoExperts), "experts"); err != nil {
+		t.Fatal(err)
+	}
+	return []tripModel{{
+		job:    jobs.Job{"model": {modeltest.Write(t, modeltest.Editor)}}.Over(least),
+		output: ".png",
+	}, {
+		job:     jobs.Job{"model": {"experts"}, "steps": {"2"}}.Over(least),
+		output:  ".mp4",
+		samples: map[string]string{"high-noise-diffusion-model": "experts/high_noise.safetensors"},
 	}}
 }
 
