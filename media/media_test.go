@@ -136,7 +136,7 @@ func TestImpossibleOutputsAreRefused(t *testing.T) {
 
 func TestFailedEncodingKeepsTheOldFile(t *testing.T) {
 	if runtime.GOOS == "windows" {
-		t.Skip("the stand-in for ffmpeg is a shell script")
+		t.Skip("the mock ffmpeg is a shell script")
 	}
 	tools, folder := t.TempDir(), t.TempDir()
 	script := "#!/bin/sh\n[ \"$2\" = -encoders ] && echo ' libx264 aac ' && exit\necho no space left >&2\nexit 1\n"

@@ -169,7 +169,7 @@ func settingsPastLimits(t testing.TB) map[string]setting {
 	gemma := slices.Clone(ltx)
 	gemma[1] = newVictim(t, models.TextEncoder, "../models/encoders/gemma/testdata/folder", nil)
 	return map[string]setting{
-		"last position is 0":      {ltx, 0, "config", `{"transformer": {"positional_embedding_max_pos": [20]}}`},
+		"maximum position is 0":   {ltx, 0, "config", `{"transformer": {"positional_embedding_max_pos": [20]}}`},
 		"over 1048576 bytes":      {ltx, 0, "config", strings.Repeat(" ", weights.MaxConfig) + "{}"},
 		"LTX-2.5":                 {ltx, 3, "model_version", "2.5.0"},
 		"another LTX version":     {ltx, 3, "config", `{"vae": {"causal_decoder": true}}`},

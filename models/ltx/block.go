@@ -13,28 +13,28 @@ const (
 
 type pair = [2]*ggml.Tensor
 
-// The vectors that modulate a stream's own layers. Text attention runs second but comes last here.
+// Indices of the adaLN vectors of a stream's own layers. Text attention runs second, but its vectors come last.
 const (
 	selfShift = iota
 	selfScale
 	selfGate
-	feedShift
-	feedScale
-	feedGate
+	mlpShift
+	mlpScale
+	mlpGate
 	textShift
 	textScale
 	textGate
-	ownVectors
+	streamVectors
 )
 
-// The vectors that modulate the context.
+// Indices of the adaLN vectors of the prompt embeddings.
 const (
 	promptShift = iota
 	promptScale
 	promptVectors
 )
 
-// The vectors for attention between the streams. Here scale comes before shift.
+// Indices of the adaLN vectors of the cross-attention between the streams. Here scale comes before shift.
 const (
 	toVideoScale = iota
 	toVideoShift
@@ -43,108 +43,121 @@ const (
 	crossVectors // the table has one more, the gate
 )
 
-// side is one stream's part of a block. The two structs differ only in the names of their weights.
-type side struct {
-	Self        attention    `weight:"attn1"`
-	Text        attention    `weight:"attn2"`
-	FeedForward feedForward  `weight:"ff"`
-	Cross       attention    `weight:"audio_to_video_attn"`
-	OwnTable    *ggml.Tensor `weight:"scale_shift_table"`
-	PromptTable *ggml.Tensor `weight:"prompt_scale_shift_table"`
-	CrossTable  *ggml.Tensor `weight:"scale_shift_table_a2v_ca_video"`
+// blockStream holds one stream's layers in a block. audioBlockStream differs only in the names of its weights.
+type blockStream struct {
+	SelfAttention   attention    `weight:"attn1"`
+	TextAttention   attention    `weight:"attn2"`
+	FeedForward     feedForward  `weight:"ff"`
+	CrossAttention  attention    `weight:"audio_to_video_attn"`
+	ScaleShiftTable *ggml.Tensor `weight:"scale_shift_table"`
+	PromptTable     *ggml.Tensor `weight:"prompt_scale_shift_table"`
+	CrossTable      *ggml.Tensor `weight:"scale_shift_table_a2v_ca_video"`
 }
 
-type audioSide struct {
-	Self        attention    `weight:"audio_attn1"`
-	Text        attention    `weight:"audio_attn2"`
-	FeedForward feedForward  `weight:"audio_ff"`
-	Cross       attention    `weight:"video_to_audio_attn"`
-	OwnTable    *ggml.Tensor `weight:"audio_scale_shift_table"`
-	PromptTable *ggml.Tensor `weight:"audio_prompt_scale_shift_table"`
-	CrossTable  *ggml.Tensor `weight:"scale_shift_table_a2v_ca_audio"`
+type audioBlockStream struct {
+	SelfAttention   attention    `weight:"audio_attn1"`
+	TextAttention   attention    `weight:"audio_attn2"`
+	FeedForward     feedForward  `weight:"audio_ff"`
+	CrossAttention  attention    `weight:"video_to_audio_attn"`
+	ScaleShiftTable *ggml.Tensor `weight:"audio_scale_shift_table"`
+	PromptTable     *ggml.Tensor `weight:"audio_prompt_scale_shift_table"`
+	CrossTable      *ggml.Tensor `weight:"scale_shift_table_a2v_ca_audio"`
 }
 
 type block struct {
-	Video side      `weight:""`
-	Audio audioSide `weight:""`
+	Video blockStream      `weight:""`
+	Audio audioBlockStream `weight:""`
 }
 
-// conditions is what all blocks share of one stream: vectors [levels, count, width] and rotations.
-type conditions struct {
-	own, prompt, cross, crossGate *ggml.Tensor
-	level                         *ggml.Tensor // of each token; nil if all have the first
-	selfRope, timeRope            *rope
-	narrow                        bool // the stream may be stored in 16 bits, as the model's makers store it
+// streamConditioning holds what all blocks share for one stream during a step.
+type streamConditioning struct {
+	stream, prompt, cross, crossGate *ggml.Tensor // adaLN vectors, [timesteps, count, width]
+
+	timestepIndex       *ggml.Tensor // each token's timestep, I32 [tokens]; nil if there is only one
+	selfRoPE, crossRoPE *rope
+	autocast            bool // the residual stream may be stored in 16 bits, as in the reference implementation
 }
 
-// add is the stream after a layer.
-func (c *conditions) add(x, update *ggml.Tensor) *ggml.Tensor {
-	if c.narrow {
+// addResidual adds a layer's output to the residual stream.
+func (c *streamConditioning) addResidual(x, update *ggml.Tensor) *ggml.Tensor {
+	if c.autocast {
 		return x.Add(update).Autocast()
 	}
 	return x.Add(update)
 }
 
-// modulated is a side with its tables added to the shared vectors, which is the same for all passes.
-type modulated struct {
-	*side
-	*conditions
-	ownMod, promptMod, crossMod, gateMod nn.Modulation
+// modulatedStream is a blockStream whose scale-shift tables have been added to the step's adaLN vectors. All guidance
+// passes share it.
+type modulatedStream struct {
+	*blockStream
+	*streamConditioning
+	streamMod, promptMod, crossMod, gateMod nn.Modulation
 }
 
-func (s *side) modulate(c *conditions) modulated {
-	width := c.own.Dim(-1)
+func (s *blockStream) modulate(c *streamConditioning) modulatedStream {
+	width := c.stream.Dim(-1)
 	s.CrossTable.RequireShape(crossVectors+1, width)
-	return modulated{
-		side: s, conditions: c,
-		ownMod:    nn.NewModulation(c.own.Add(s.OwnTable.RequireShape(ownVectors, width)), c.level),
+	return modulatedStream{
+		blockStream: s, streamConditioning: c,
+		streamMod: nn.NewModulation(c.stream.Add(s.ScaleShiftTable.RequireShape(streamVectors, width)), c.timestepIndex),
 		promptMod: nn.NewModulation(c.prompt.Add(s.PromptTable.RequireShape(promptVectors, width)), nil),
-		crossMod:  nn.NewModulation(c.cross.Add(s.CrossTable.Slice(0, 0, crossVectors)), c.level),
+		crossMod:  nn.NewModulation(c.cross.Add(s.CrossTable.Slice(0, 0, crossVectors)), c.timestepIndex),
 		gateMod:   nn.NewModulation(c.crossGate.Add(s.CrossTable.Slice(0, crossVectors, crossVectors+1)), nil),
 	}
 }
 
-// modulatedBlock is a block ready for the passes of one step.
-type modulatedBlock [2]modulated
+// modulatedBlock is a block that is ready for the guidance passes of one step.
+type modulatedBlock [2]modulatedStream
 
-func (b *block) modulate(c *[2]conditions) modulatedBlock {
-	return modulatedBlock{b.Video.modulate(&c[video]), (*side)(&b.Audio).modulate(&c[audio])}
+func (b *block) modulate(c *[2]streamConditioning) modulatedBlock {
+	return modulatedBlock{b.Video.modulate(&c[video]), (*blockStream)(&b.Audio).modulate(&c[audio])}
 }
 
-// forward runs one pass through the block. x holds [tokens, width] for each stream.
-func (b *modulatedBlock) forward(x, context pair, bypass [2]bool, isolated bool) pair {
+// forward runs one guidance pass through the block. x and promptEmbeds hold [tokens, width] for each stream.
+// skipAttention is STG's perturbation, and isolated is modality guidance's: it skips the cross-attention between
+// streams.
+func (b *modulatedBlock) forward(x, promptEmbeds pair, skipAttention [2]bool, isolated bool) pair {
 	order := [...]int{audio, video} // the audio's small ops start first, and can run beside the video's
 	for _, s := range order {
-		x[s] = b[s].attend(x[s], context[s], bypass[s])
+		x[s] = b[s].attend(x[s], promptEmbeds[s], skipAttention[s])
 	}
 	if !isolated {
-		before := x // both directions read the streams as they are now
-		x[video] = b[video].add(x[video], b.receive(video, audio, before, toVideoShift, toVideoScale))
-		x[audio] = b[audio].add(x[audio], b.receive(audio, video, before, toAudioShift, toAudioScale))
+		input := x // both directions read the streams from before either update
+		toVideo := b.crossAttend(video, audio, input, toVideoShift, toVideoScale)
+		x[video] = b[video].addResidual(x[video], toVideo)
+		toAudio := b.crossAttend(audio, video, input, toAudioShift, toAudioScale)
+		x[audio] = b[audio].addResidual(x[audio], toAudio)
 	}
 	for _, s := range order {
-		m := b[s].ownMod
-		x[s] = b[s].add(x[s], m.Gate(b[s].FeedForward.forward(m.Apply(rms(x[s]), feedShift, feedScale)), feedGate))
+		mod := b[s].streamMod
+		h := mod.Apply(rmsNorm(x[s]), mlpShift, mlpScale)
+		h = b[s].FeedForward.forward(h)
+		x[s] = b[s].addResidual(x[s], mod.Gate(h, mlpGate))
 	}
 	return x
 }
 
-// attend is self-attention, then attention to the prompt.
-func (m *modulated) attend(x, context *ggml.Tensor, bypass bool) *ggml.Tensor {
-	h := m.ownMod.Apply(rms(x), selfShift, selfScale)
-	if bypass {
-		h = m.Self.bypass(h)
+// attend runs self-attention, and then cross-attention to the prompt embeddings.
+func (m *modulatedStream) attend(x, promptEmbeds *ggml.Tensor, skipAttention bool) *ggml.Tensor {
+	h := m.streamMod.Apply(rmsNorm(x), selfShift, selfScale)
+	if skipAttention {
+		h = m.SelfAttention.valuesOnly(h)
 	} else {
-		h = m.Self.forward(h, h, m.selfRope, m.selfRope)
+		h = m.SelfAttention.forward(h, h, m.selfRoPE, m.selfRoPE)
 	}
-	x = m.add(x, m.ownMod.Gate(h, selfGate))
+	x = m.addResidual(x, m.streamMod.Gate(h, selfGate))
 
-	h = m.Text.forward(m.ownMod.Apply(rms(x), textShift, textScale), m.promptMod.Apply(context, promptShift, promptScale), nil, nil)
-	return m.add(x, m.ownMod.Gate(h, textGate))
+	h = m.streamMod.Apply(rmsNorm(x), textShift, textScale)
+	text := m.promptMod.Apply(promptEmbeds, promptShift, promptScale)
+	h = m.TextAttention.forward(h, text, nil, nil)
+	return m.addResidual(x, m.streamMod.Gate(h, textGate))
 }
 
-// receive is what one stream takes from the other. They meet by their positions in time alone.
-func (b *modulatedBlock) receive(to, from int, streams pair, shift, scale int) *ggml.Tensor {
-	x, y := b[to].crossMod.Apply(rms(streams[to]), shift, scale), b[from].crossMod.Apply(rms(streams[from]), shift, scale)
-	return b[to].gateMod.Gate(b[to].Cross.forward(x, y, b[to].timeRope, b[from].timeRope), 0)
+// crossAttend returns the update [tokens, width] that the stream to gets by attending to the stream from. RoPE encodes
+// only time here, the one axis that both streams have.
+func (b *modulatedBlock) crossAttend(to, from int, streams pair, shift, scale int) *ggml.Tensor {
+	x := b[to].crossMod.Apply(rmsNorm(streams[to]), shift, scale)
+	y := b[from].crossMod.Apply(rmsNorm(streams[from]), shift, scale)
+	h := b[to].CrossAttention.forward(x, y, b[to].crossRoPE, b[from].crossRoPE)
+	return b[to].gateMod.Gate(h, 0)
 }

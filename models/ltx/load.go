@@ -45,7 +45,8 @@ func detect(set *weights.Set) (parts []models.Part) {
 	add(models.AudioVAE, set.Tensors["audio_vae.decoder.conv_in.conv.weight"] != nil)
 	upsampler := set.Tensors["upsampler.0.weight"] // the temporal upscaler's has five dimensions
 	add(models.Upscaler, upsampler != nil && len(upsampler.Shape) == 4)
-	add(models.HiresLoRA, set.Tensors["diffusion_model.transformer_blocks.0.audio_attn1.to_q.lora_A.weight"] != nil && isDistilledLoRA(set))
+	isLoRA := set.Tensors["diffusion_model.transformer_blocks.0.audio_attn1.to_q.lora_A.weight"] != nil
+	add(models.HiresLoRA, isLoRA && isDistilledLoRA(set))
 	return parts
 }
 
@@ -61,21 +62,23 @@ func load(parts map[models.Part]*weights.Set) (models.Model, error) {
 		{models.AudioVAE, m.loadAudio},
 		{models.TextEncoder, m.loadGemma},
 	} {
-		if set := parts[step.part]; set != nil {
-			err := errVersion25
-			if !isVersion25(set) {
-				err = step.load(set)
-			}
-			if err != nil {
-				return nil, &models.FileError{Path: set.Path, Err: fmt.Errorf("%w; use the %s of LTX-2.3", err, step.part)}
-			}
+		set := parts[step.part]
+		if set == nil {
+			continue
+		}
+		err := errVersion25
+		if !isVersion25(set) {
+			err = step.load(set)
+		}
+		if err != nil {
+			return nil, &models.FileError{Path: set.Path, Err: fmt.Errorf("%w; use the %s of LTX-2.3", err, step.part)}
 		}
 	}
 	return m, nil
 }
 
-// readConfig overwrites those of the settings that one section of the file's config has. Many files have no
-// config, so the settings start out as LTX-2.3's.
+// readConfig decodes one section of the file's config over the defaults in settings. Many files have no config, so the
+// defaults are LTX-2.3's.
 func readConfig(set *weights.Set, section string, settings any) error {
 	var sections map[string]json.RawMessage
 	err := nn.ReadConfig(set.Text("config"), &sections)
@@ -92,9 +95,9 @@ type transformerSettings struct {
 	Layers            int        `json:"num_layers"`
 	RopeType          string     `json:"rope_type"`
 	Theta             float64    `json:"positional_embedding_theta"`
-	VideoEnds         [3]float32 `json:"positional_embedding_max_pos"` // seconds, then pixels down and across
-	AudioEnds         [1]float32 `json:"audio_positional_embedding_max_pos"`
-	ConnectorEnds     [1]float32 `json:"connector_positional_embedding_max_pos"`
+	VideoMaxPos       [3]float32 `json:"positional_embedding_max_pos"` // time in seconds, then height and width in pixels
+	AudioMaxPos       [1]float32 `json:"audio_positional_embedding_max_pos"`
+	ConnectorMaxPos   [1]float32 `json:"connector_positional_embedding_max_pos"`
 	TimestepScale     float32    `json:"timestep_scale_multiplier"`
 	GateTimestepScale float32    `json:"av_ca_timestep_scale_multiplier"`
 }
@@ -104,7 +107,7 @@ var (
 	errVersion25 = errors.New("it belongs to LTX-2.5, which reel does not run")
 )
 
-// isVersion25 asks the metadata, since that version's VAEs have the tensors of 2.3's.
+// isVersion25 checks the metadata, because LTX-2.5's VAEs have the same tensors as LTX-2.3's.
 func isVersion25(set *weights.Set) bool {
 	return strings.HasPrefix(set.Text("model_version"), "2.5") || set.Meta["gemma_source_checkpoint"] != nil
 }
@@ -118,18 +121,20 @@ func (m *model) loadTransformer(set *weights.Set) error {
 		return errVersion25
 	}
 	m.layers = models.LayersOf(models.Diffusion, set.Tensors, prefix, loraNames)
-	m.variant, m.idLabel = variantOf(set), idLabel(set)
+	m.variant = variantOf(set)
+	m.idLabel = idLabel(set)
 	t := &m.transformer
 	if err := nn.Bind(set.Tensors, prefix, t); err != nil {
 		return err
 	}
 	t.settings = transformerSettings{
 		Layers: len(t.Blocks), RopeType: "split", Theta: 10000, TimestepScale: 1000, GateTimestepScale: 1000,
-		VideoEnds: [3]float32{20, 2048, 2048}, AudioEnds: [1]float32{20}, ConnectorEnds: [1]float32{4096},
+		VideoMaxPos: [3]float32{20, 2048, 2048}, AudioMaxPos: [1]float32{20}, ConnectorMaxPos: [1]float32{4096},
 	}
-	switch err := readConfig(set, "transformer", &t.settings); {
-	case err != nil:
+	if err := readConfig(set, "transformer", &t.settings); err != nil {
 		return err
+	}
+	switch {
 	case t.settings.Layers != len(t.Blocks):
 		return fmt.Errorf("it has %d of its %d blocks", len(t.Blocks), t.settings.Layers)
 	case t.settings.RopeType != "split":
@@ -138,7 +143,7 @@ func (m *model) loadTransformer(set *weights.Set) error {
 	s := &t.settings
 	return cmp.Or(
 		nn.CheckRoPETheta(s.Theta),
-		nn.CheckRange("last position", 1, 1e6, slices.Concat(s.VideoEnds[:], s.AudioEnds[:], s.ConnectorEnds[:])...),
+		nn.CheckRange("maximum position", 1, 1e6, slices.Concat(s.VideoMaxPos[:], s.AudioMaxPos[:], s.ConnectorMaxPos[:])...),
 		nn.CheckRange("timestep scale", 1e-3, 1e6, s.TimestepScale, s.GateTimestepScale),
 	)
 }
@@ -176,7 +181,8 @@ func (m *model) loadAudio(set *weights.Set) (err error) {
 }
 
 func (m *model) loadGemma(set *weights.Set) (err error) {
-	if m.gemma, err = gemma.Load(set); err != nil {
+	m.gemma, err = gemma.Load(set)
+	if err != nil {
 		return err
 	}
 	m.layers = append(m.layers, m.gemma.AdapterLayers()...)

@@ -34,7 +34,7 @@ func manifests(t testing.TB, names []string) map[models.Part]*weights.Set {
 		}
 	}
 	if len(parts) != 5 {
-		t.Fatalf("only %v are recognised", slices.Collect(maps.Keys(parts)))
+		t.Fatalf("only %v are recognized", slices.Collect(maps.Keys(parts)))
 	}
 	return parts
 }
@@ -54,7 +54,7 @@ func allStages(m models.Model) (outputs []*ggml.Tensor, err error) {
 	return outputs, err
 }
 
-// Nothing here quantises activations or inverts a Fourier transform.
+// Nothing here quantizes activations or inverts a Fourier transform.
 var notNeeded = regexp.MustCompile(`\.input_scale$|\.inverse_basis$`)
 
 func TestPlansUseExactlyTheTensorsOfTheRealFiles(t *testing.T) {
@@ -63,7 +63,8 @@ func TestPlansUseExactlyTheTensorsOfTheRealFiles(t *testing.T) {
 		"dev":       {{"ltx-2.3-22b-dev.safetensors", gemmaFile}, {"ltx-2.3-22b-dev-fp8.safetensors", gemmaFile}},
 	} {
 		for _, names := range layouts {
-			parts, expected := manifests(t, names), map[*ggml.Tensor]bool{}
+			parts := manifests(t, names)
+			expected := map[*ggml.Tensor]bool{}
 			for _, set := range parts {
 				for name, tensor := range set.Tensors {
 					expected[tensor] = !notNeeded.MatchString(name)
@@ -98,9 +99,10 @@ func TestAnyOtherShapeIsRefused(t *testing.T) {
 	var tensors []*ggml.Tensor
 	for _, set := range parts {
 		for name, tensor := range set.Tensors {
-			if laterLayer.MatchString(name) && !strings.HasPrefix(name, "vocoder") && !strings.HasPrefix(name, "blk") {
+			isLater := laterLayer.MatchString(name)
+			if isLater && !strings.HasPrefix(name, "vocoder") && !strings.HasPrefix(name, "blk") {
 				delete(set.Tensors, name) // one layer of each kind keeps this quick
-			} else if !notNeeded.MatchString(name) && !laterLayer.MatchString(name) {
+			} else if !notNeeded.MatchString(name) && !isLater {
 				tensors = append(tensors, tensor)
 			}
 		}

@@ -10,7 +10,7 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-// inDiffusers has the outer modules that diffusers names otherwise.
+// inDiffusers maps the top-level modules' original names to diffusers', where they differ.
 var inDiffusers = map[string]string{
 	"patchify_proj": "proj_in", "audio_patchify_proj": "audio_proj_in",
 	"adaln_single": "time_embed", "audio_adaln_single": "audio_time_embed",
@@ -29,7 +29,7 @@ var innerInDiffusers = strings.NewReplacer(
 	"scale_shift_table_a2v_ca_audio", "audio_a2v_cross_attn_scale_shift_table",
 )
 
-// loraNames spells a layer of the transformer in the official way and in diffusers'.
+// loraNames returns a transformer layer's original name and, if it differs, diffusers'.
 func loraNames(name string) []string {
 	other := innerInDiffusers.Replace(name)
 	module, _, _ := strings.Cut(other, ".")
@@ -46,7 +46,7 @@ func projectionNames(name string) []string {
 
 var icLoRAName = regexp.MustCompile(`(^|[^a-z])ic[-_ ]?lora`)
 
-// CheckLoRA refuses an IC-LoRA. Those from before the metadata was introduced say it only in their names.
+// CheckLoRA refuses an IC-LoRA. Older ones have no metadata for it, and are detected by their names.
 func (*model) CheckLoRA(set *weights.Set) error {
 	if set.Meta["reference_downscale_factor"] == nil && !slices.ContainsFunc(models.Titles(set), icLoRAName.MatchString) {
 		return nil

@@ -2,34 +2,51 @@ package ltx
 
 import "github.com/reel/reel/models"
 
-// rotations places each token at the middle of the seconds and pixels that it covers.
-func (t *transformer) rotations(size models.Size, keyframes []int, shared *[2]conditions) {
+// setRoPE fills in the RoPE tables of both streams.
+func (t *transformer) setRoPE(size models.Size, keyframes []int, shared *[2]streamConditioning) {
+	seconds, y, x := videoPositions(size, keyframes)
+	audioSeconds := audioPositions(size)
+
+	s := &t.settings
+	videoAttention := &t.Blocks[0].Video.SelfAttention
+	audioAttention := &t.Blocks[0].Audio.SelfAttention
+	videoHeads, audioHeads := videoAttention.headCount(), audioAttention.headCount()
+	shared[video].selfRoPE = newRoPE(videoAttention.QueryNorm.Len(), videoHeads, s.Theta, s.VideoMaxPos[:], seconds, y, x)
+	shared[audio].selfRoPE = newRoPE(audioAttention.QueryNorm.Len(), audioHeads, s.Theta, s.AudioMaxPos[:], audioSeconds)
+
+	// Each stream's tables have that stream's number of heads, also in the cross-attention between the streams.
+	crossWidth := t.Blocks[0].Video.CrossAttention.QueryNorm.Len()
+	crossMaxPos := []float32{max(s.VideoMaxPos[0], s.AudioMaxPos[0])}
+	shared[video].crossRoPE = newRoPE(crossWidth, videoHeads, s.Theta, crossMaxPos, seconds)
+	shared[audio].crossRoPE = newRoPE(crossWidth, audioHeads, s.Theta, crossMaxPos, audioSeconds)
+}
+
+// videoPositions returns the center of each video token, in seconds and in pixels. The keyframes' tokens come last.
+func videoPositions(size models.Size, keyframes []int) (seconds, y, x []float32) {
 	frames, rows, columns := latentGrid(size)
 	fps := float32(size.FPS)
-	var seconds, y, x, audioSeconds []float32
 	addFrame := func(start, end int) {
-		for cell := range rows * columns {
+		for i := range rows * columns {
 			seconds = append(seconds, (float32(start)/fps+float32(end)/fps)/2)
-			y = append(y, float32(cell/columns*pixelRatio+pixelRatio/2))
-			x = append(x, float32(cell%columns*pixelRatio+pixelRatio/2))
+			y = append(y, float32(i/columns*pixelRatio+pixelRatio/2))
+			x = append(x, float32(i%columns*pixelRatio+pixelRatio/2))
 		}
 	}
-	for frame := range frames { // the first stands for one picture, the others for eight
+	for frame := range frames { // the first latent frame covers one video frame, and each later one eight
 		addFrame(max(0, (frame-1)*frameRatio+1), frame*frameRatio+1)
 	}
 	for _, frame := range keyframes {
 		addFrame(frame, frame+1)
 	}
-	for token := range audioTokens(size) { // likewise one mel frame of 10 ms, then four
-		audioSeconds = append(audioSeconds, (float32(max(0, 4*token-3))/100+float32(4*token+1)/100)/2)
-	}
+	return seconds, y, x
+}
 
-	s, first := &t.settings, &t.Blocks[0]
-	crossWidth, crossEnds := first.Video.Cross.QueryGain.Len(), []float32{max(s.VideoEnds[0], s.AudioEnds[0])}
-	// A stream's rotations have its own number of heads, also where the streams meet.
-	videoHeads, audioHeads := first.Video.Self.headCount(), first.Audio.Self.headCount()
-	shared[video].selfRope = newRope(first.Video.Self.QueryGain.Len(), videoHeads, s.Theta, s.VideoEnds[:], seconds, y, x)
-	shared[audio].selfRope = newRope(first.Audio.Self.QueryGain.Len(), audioHeads, s.Theta, s.AudioEnds[:], audioSeconds)
-	shared[video].timeRope = newRope(crossWidth, videoHeads, s.Theta, crossEnds, seconds)
-	shared[audio].timeRope = newRope(crossWidth, audioHeads, s.Theta, crossEnds, audioSeconds)
+// audioPositions returns the center of each audio token in seconds. The first token covers one mel frame of 10 ms,
+// and each later one four.
+func audioPositions(size models.Size) (seconds []float32) {
+	for token := range audioTokens(size) {
+		start, end := max(0, 4*token-3), 4*token+1
+		seconds = append(seconds, (float32(start)/100+float32(end)/100)/2)
+	}
+	return seconds
 }

@@ -19,7 +19,8 @@ var splitFiles = []string{
 
 var laterBlock = regexp.MustCompile(`^transformer_blocks\.[1-9]`)
 
-// syntheticFiles has the demo's vocabulary, whose few ids the real table has too.
+// syntheticFiles returns sets with the real files' shapes and no values. They borrow the demo's vocabulary, whose few
+// ids are valid in the real embedding table too.
 func syntheticFiles(oneBlock bool) (sets []*weights.Set, err error) {
 	data, err := assets.Demo.ReadFile("demo/gemma.gguf")
 	if err != nil {
@@ -43,7 +44,7 @@ func syntheticFiles(oneBlock bool) (sets []*weights.Set, err error) {
 	return sets, nil
 }
 
-// sizeFor gives a clip of up to 16 latent frames, as square as the number of its tokens allows.
+// sizeFor returns the size of a video of that many tokens: up to 16 latent frames, as square as possible.
 func sizeFor(tokens int) models.Size {
 	tokens = cmp.Or(tokens, 6144)
 	frames := 16

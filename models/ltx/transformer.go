@@ -8,108 +8,130 @@ import (
 	"github.com/reel/reel/nn"
 )
 
-// ends is one stream's layers outside the blocks. The two structs differ only in the names of their weights.
-type ends struct {
-	Connector connector    `weight:"video_embeddings_connector"`
-	In        nn.Linear    `weight:"patchify_proj"`
-	Own       timestep     `weight:"adaln_single"`
-	Prompt    timestep     `weight:"prompt_adaln_single"`
-	Cross     timestep     `weight:"av_ca_video_scale_shift_adaln_single"`
-	CrossGate timestep     `weight:"av_ca_a2v_gate_adaln_single"`
-	OutTable  *ggml.Tensor `weight:"scale_shift_table"`
-	Out       nn.Linear    `weight:"proj_out"`
+// streamLayers holds one stream's layers outside the blocks. audioStreamLayers differs only in the names of its weights.
+type streamLayers struct {
+	Connector      connector    `weight:"video_embeddings_connector"`
+	In             nn.Linear    `weight:"patchify_proj"`
+	AdaLN          adaLNSingle  `weight:"adaln_single"`
+	PromptAdaLN    adaLNSingle  `weight:"prompt_adaln_single"`
+	CrossAdaLN     adaLNSingle  `weight:"av_ca_video_scale_shift_adaln_single"`
+	CrossGateAdaLN adaLNSingle  `weight:"av_ca_a2v_gate_adaln_single"`
+	OutTable       *ggml.Tensor `weight:"scale_shift_table"`
+	Out            nn.Linear    `weight:"proj_out"`
 }
 
-type audioEnds struct {
-	Connector connector    `weight:"audio_embeddings_connector"`
-	In        nn.Linear    `weight:"audio_patchify_proj"`
-	Own       timestep     `weight:"audio_adaln_single"`
-	Prompt    timestep     `weight:"audio_prompt_adaln_single"`
-	Cross     timestep     `weight:"av_ca_audio_scale_shift_adaln_single"`
-	CrossGate timestep     `weight:"av_ca_v2a_gate_adaln_single"`
-	OutTable  *ggml.Tensor `weight:"audio_scale_shift_table"`
-	Out       nn.Linear    `weight:"audio_proj_out"`
+type audioStreamLayers struct {
+	Connector      connector    `weight:"audio_embeddings_connector"`
+	In             nn.Linear    `weight:"audio_patchify_proj"`
+	AdaLN          adaLNSingle  `weight:"audio_adaln_single"`
+	PromptAdaLN    adaLNSingle  `weight:"audio_prompt_adaln_single"`
+	CrossAdaLN     adaLNSingle  `weight:"av_ca_audio_scale_shift_adaln_single"`
+	CrossGateAdaLN adaLNSingle  `weight:"av_ca_v2a_gate_adaln_single"`
+	OutTable       *ggml.Tensor `weight:"audio_scale_shift_table"`
+	Out            nn.Linear    `weight:"audio_proj_out"`
 }
 
-// transformer denoises video and audio tokens together.
+// transformer is the dual-stream DiT that denoises video and audio tokens together.
 type transformer struct {
-	Video  ends      `weight:""`
-	Audio  audioEnds `weight:""`
-	Blocks []block   `weight:"transformer_blocks"`
+	Video  streamLayers      `weight:""`
+	Audio  audioStreamLayers `weight:""`
+	Blocks []block           `weight:"transformer_blocks"`
 
 	settings transformerSettings
 }
 
-func (t *transformer) ends() [2]*ends { return [2]*ends{&t.Video, (*ends)(&t.Audio)} }
+func (t *transformer) streams() [2]*streamLayers {
+	return [2]*streamLayers{&t.Video, (*streamLayers)(&t.Audio)}
+}
 
-// denoise gives each pass's estimates of the clean latents. The passes go through a block one after the other,
-// so that its weights are needed only once in a step.
+// denoise returns the x0 prediction [tokens, channels] of each guidance pass and stream. All passes go through a block
+// before the next block starts, so offloaded weights are needed only once in a step.
 func (t *transformer) denoise(step models.Step, keyframes []int) [][]*ggml.Tensor {
-	var shared [2]conditions
-	var embedding, tokens pair
-	passes, noise := step.Passes, [2]noisiness{noisinessOf(step, video), noisinessOf(step, audio)}
-	for s, e := range t.ends() {
-		c, levels := &shared[s], noise[s].levels.Scale(t.settings.TimestepScale)
-		embedding[s], c.own = e.Own.forward(levels, ownVectors)
-		_, c.prompt = e.Prompt.forward(noise[s].stream.Scale(t.settings.TimestepScale), promptVectors)
-		_, c.cross = e.Cross.forward(levels, crossVectors)
-		_, c.crossGate = e.CrossGate.forward(noise[1-s].stream.Scale(t.settings.GateTimestepScale), 1)
-		c.level, tokens[s] = noise[s].index, e.In.Forward(step.Latents[s])
+	sigmas := [2]streamSigmas{sigmasOf(step, video), sigmasOf(step, audio)}
+	var shared [2]streamConditioning
+	var timestepEmbedding, tokens pair
+	for s, layers := range t.streams() {
+		timestepEmbedding[s], shared[s] = t.embedTimesteps(layers, sigmas[s], sigmas[1-s])
+		tokens[s] = layers.In.Forward(step.Latents[s])
 	}
-	t.rotations(step.Size, keyframes, &shared)
-	shared[video].narrow = true // the audio has too few tokens to gain from it
+	t.setRoPE(step.Size, keyframes, &shared)
+	shared[video].autocast = true // the audio has too few tokens to gain from it
 
-	x := slices.Repeat([]pair{tokens}, len(passes))
+	x := slices.Repeat([]pair{tokens}, len(step.Passes))
 	for i := range t.Blocks {
 		b := t.Blocks[i].modulate(&shared)
-		for p, pass := range passes {
-			var bypass [2]bool
+		for p, pass := range step.Passes {
+			var skipAttention [2]bool
 			for s, blocks := range pass.STGBlocks {
-				bypass[s] = slices.Contains(blocks, i)
+				skipAttention[s] = slices.Contains(blocks, i)
 			}
-			context := pair(pass.Embeddings)
-			if noise[audio].frozen { // given sound is not steered away from anything
-				context[audio], bypass[audio] = passes[0].Embeddings[audio], false
+			promptEmbeds := pair(pass.Embeddings)
+			if sigmas[audio].frozen { // input audio is not guided, so every pass treats it as the first does
+				promptEmbeds[audio] = step.Passes[0].Embeddings[audio]
+				skipAttention[audio] = false
 			}
-			x[p] = b.forward(x[p], context, bypass, pass.Isolated)
+			x[p] = b.forward(x[p], promptEmbeds, skipAttention, pass.Isolated)
 		}
 	}
 
-	clean := make([][]*ggml.Tensor, len(passes))
-	for s, e := range t.ends() {
-		out := nn.NewModulation(embedding[s].Add(e.OutTable.RequireShape(2, tokens[s].Dim(1))), shared[s].level)
-		for p := range passes {
-			velocity := e.Out.Forward(out.Apply(x[p][s].LayerNorm(normEps), 0, 1)).RequireShape(step.Latents[s].Shape...)
-			clean[p] = append(clean[p], velocity.Mul(noise[s].tokens).Scale(-1).Add(step.Latents[s]))
+	const outShift, outScale = 0, 1
+	x0 := make([][]*ggml.Tensor, len(step.Passes))
+	for s, layers := range t.streams() {
+		latent := step.Latents[s]
+		vectors := timestepEmbedding[s].Add(layers.OutTable.RequireShape(2, tokens[s].Dim(1)))
+		outMod := nn.NewModulation(vectors, shared[s].timestepIndex)
+		for p := range step.Passes {
+			h := outMod.Apply(x[p][s].LayerNorm(normEps), outShift, outScale)
+			velocity := layers.Out.Forward(h).RequireShape(latent.Shape...)
+			x0[p] = append(x0[p], velocity.Mul(sigmas[s].perToken).Scale(-1).Add(latent))
 		}
 	}
-	return clean
+	return x0
 }
 
-// noisiness is the noise in a stream, of which held tokens have only a share.
-type noisiness struct {
-	stream, tokens *ggml.Tensor // the level of the stream [1], and of each token [tokens or 1, 1]
-	levels, index  *ggml.Tensor // the distinct ones among those, and which each token has; nil if there is one
-	frozen         bool         // no token has any
+// embedTimesteps returns a stream's timestep embedding [timesteps, 1, width] and its adaLN vectors. The gate of the
+// cross-attention between the streams depends on the other stream's sigma.
+func (t *transformer) embedTimesteps(layers *streamLayers, own, other streamSigmas) (embedding *ggml.Tensor, c streamConditioning) {
+	timesteps := own.distinct.Scale(t.settings.TimestepScale)
+	embedding, c.stream = layers.AdaLN.forward(timesteps, streamVectors)
+	_, c.prompt = layers.PromptAdaLN.forward(own.stream.Scale(t.settings.TimestepScale), promptVectors)
+	_, c.cross = layers.CrossAdaLN.forward(timesteps, crossVectors)
+	_, c.crossGate = layers.CrossGateAdaLN.forward(other.stream.Scale(t.settings.GateTimestepScale), 1)
+	c.timestepIndex = own.index
+	return embedding, c
 }
 
-func noisinessOf(step models.Step, s int) noisiness {
+// streamSigmas holds the sigmas of one stream's tokens. Conditioning tokens have only a fraction of the step's sigma.
+type streamSigmas struct {
+	stream   *ggml.Tensor // the sigma of the stream as a whole, [1]
+	perToken *ggml.Tensor // [tokens, 1], or [1] if no token is conditioning
+	distinct *ggml.Tensor // the distinct values of perToken
+	index    *ggml.Tensor // each token's index into distinct, I32 [tokens]; nil if there is one value
+	frozen   bool         // every token is noise-free conditioning
+}
+
+func sigmasOf(step models.Step, stream int) streamSigmas {
 	sigma := step.Timestep
-	if step.NoiseFractions[s] == nil {
-		return noisiness{stream: sigma, tokens: sigma, levels: sigma}
+	fractions := step.NoiseFractions[stream]
+	if fractions == nil {
+		return streamSigmas{stream: sigma, perToken: sigma, distinct: sigma}
 	}
-	mask := step.NoiseFractions[s]
-	shares := slices.Compact(slices.Sorted(slices.Values(mask)))
-	n := noisiness{stream: sigma, tokens: sigma.Mul(ggml.Const(mask, len(mask), 1)), levels: sigma.Mul(ggml.Const(shares, len(shares)))}
-	if n.frozen = slices.Max(shares) == 0; n.frozen {
-		n.stream = n.levels
+	distinct := slices.Compact(slices.Sorted(slices.Values(fractions)))
+	sigmas := streamSigmas{
+		stream:   sigma,
+		perToken: sigma.Mul(ggml.Const(fractions, len(fractions), 1)),
+		distinct: sigma.Mul(ggml.Const(distinct, len(distinct))),
+		frozen:   slices.Max(distinct) == 0,
 	}
-	if len(shares) > 1 {
-		index := make([]int32, len(mask))
-		for token, share := range mask {
-			index[token] = int32(slices.Index(shares, share))
+	if sigmas.frozen {
+		sigmas.stream = sigmas.distinct
+	}
+	if len(distinct) > 1 {
+		index := make([]int32, len(fractions))
+		for token, fraction := range fractions {
+			index[token] = int32(slices.Index(distinct, fraction))
 		}
-		n.index = ggml.Weight("", ggml.I32, ggml.Reinterpret[byte](index), len(index))
+		sigmas.index = ggml.Weight("", ggml.I32, ggml.Reinterpret[byte](index), len(index))
 	}
-	return n
+	return sigmas
 }

@@ -17,9 +17,10 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-// The tests of package pipeline hold the miniatures' own files to diffusers. These hold other files to those.
+// The tests of package pipeline compare the miniature models with diffusers. These compare other layouts with the
+// miniatures' own.
 
-// estimate is that of one pass over a small latent.
+// estimate returns the denoised latent of one pass over a small input.
 func estimate(t *testing.T, parts map[models.Part]*weights.Set) []float32 {
 	m := testenv.Must(load(parts))(t)
 	for _, set := range parts {
@@ -33,7 +34,7 @@ func estimate(t *testing.T, parts map[models.Part]*weights.Set) []float32 {
 	return testgraph.Run(t, phase.Denoise(step)[0][0])
 }
 
-func respelled(set *weights.Set, prefix string, pairs ...string) *weights.Set {
+func renamed(set *weights.Set, prefix string, pairs ...string) *weights.Set {
 	other := &weights.Set{Tensors: maps.Clone(set.Tensors), Meta: map[string]any{}}
 	maps.DeleteFunc(other.Tensors, func(name string, _ *ggml.Tensor) bool { return !strings.HasPrefix(name, prefix) })
 	nn.Rename(other.Tensors, "", strings.NewReplacer(pairs...))
@@ -43,21 +44,22 @@ func respelled(set *weights.Set, prefix string, pairs ...string) *weights.Set {
 func TestOtherProgramsNamesAndSeparateFiles(t *testing.T) {
 	const first, second = "conditioner.embedders.0.transformer.", "conditioner.embedders.1.model."
 	set := seeded.Set(t, "testdata", "sdxl")
-	alone := func(prefix string) *weights.Set { return respelled(set, prefix, prefix, "") }
-	want := estimate(t, partsOf(respelled(set, "")))
+	alone := func(prefix string) *weights.Set { return renamed(set, prefix, prefix, "") }
+	want := estimate(t, partsOf(renamed(set, "")))
 
-	converted := respelled(set, "", first, "cond_stage_model.transformer.",
+	converted := renamed(set, "", first, "cond_stage_model.transformer.",
 		second+"transformer.resblocks", "cond_stage_model.1.transformer.text_model.encoder.layers",
 		second+"token_embedding", "cond_stage_model.1.transformer.text_model.embeddings.token_embedding",
 		second+"positional_embedding", "cond_stage_model.1.transformer.text_model.embeddings.position_embedding.weight",
 		second, "cond_stage_model.1.transformer.text_model.", "attn.in_proj_", "self_attn.in_proj.")
 	testgraph.Near(t, "stable-diffusion.cpp's names", estimate(t, partsOf(converted)), want, 0)
 
-	whole, l, g, vae := respelled(set, ""), alone(first), alone(second), alone("first_stage_model.")
+	whole, l, g, vae := renamed(set, ""), alone(first), alone(second), alone("first_stage_model.")
 	whole.Tensors[first+"text_model.embeddings.position_ids"] = ggml.Const(make([]float32, 77), 1, 77)
 	parts := partsOf(whole)
 	parts[models.VAE] = vae
-	if testenv.Must(load(parts))(t); len(whole.Tensors) > 0 {
+	testenv.Must(load(parts))(t)
+	if len(whole.Tensors) > 0 {
 		t.Errorf("beside another VAE, %v would be reported as unused", whole.Unused())
 	}
 	parts = partsOf(alone("model.diffusion_model."), alone("first_stage_model."), g)
@@ -78,11 +80,11 @@ func randomBlocks(kind ggml.Type, values int) []byte {
 func TestReshapedGGUFTensors(t *testing.T) {
 	for _, kind := range []ggml.Type{ggml.Q8_0, ggml.Q4_K} {
 		plain := seeded.Set(t, "testdata", "tiny")
-		stored := respelled(plain, "")
+		stored := renamed(plain, "")
 		for name, tensor := range plain.Tensors {
 			switch {
 			case !strings.HasPrefix(name, "model.") || len(tensor.Shape) < 2:
-			case strings.Contains(name, "in_layers"): // flattened without a word
+			case strings.Contains(name, "in_layers"): // flattened, with no metadata for it
 				stored.Tensors[name] = ggml.Weight(name, ggml.F32, tensor.Data, tensor.Dim(0), tensor.Len()/tensor.Dim(0))
 			default:
 				stored.Tensors[name] = ggml.Weight(name, kind, randomBlocks(kind, tensor.Len()), tensor.Len()/256, 256)

@@ -43,7 +43,7 @@ func partsOf(sets ...*weights.Set) map[models.Part]*weights.Set {
 	return parts
 }
 
-// allStages builds the graphs of a guided job from a picture, which uses every layer of the text encoders.
+// allStages builds the graphs of a guided job from an image, which uses every layer of the text encoders.
 func allStages(m models.Model) (outputs []*ggml.Tensor, err error) {
 	err = ggml.Build(func() {
 		size, codec := m.Presets()[0].Size, m.Codec(models.VideoStream)
@@ -56,7 +56,7 @@ func allStages(m models.Model) (outputs []*ggml.Tensor, err error) {
 	return outputs, err
 }
 
-// Only SDXL's second encoder is pooled. Its first is not normalised.
+// Only SDXL's second encoder is pooled. Its first is not normalized.
 var notNeeded = regexp.MustCompile(`^(betas|model_ema|posterior)|alphas_cumprod|logit_scale|^cond_stage_model.*text_projection`)
 
 func isNeeded(name string, v version) bool {
@@ -101,7 +101,8 @@ func TestGraphsUseExactlyTheTensorsOfTheRealFiles(t *testing.T) {
 
 // Shapes come from the files, so the test above holds them only if another shape is refused.
 func TestAnyOtherShapeIsRefused(t *testing.T) {
-	number, seen := regexp.MustCompile(`(blocks?|encoder\.layers)\.\d+`), map[string]bool{} // one layer of each kind keeps this quick
+	number := regexp.MustCompile(`(blocks?|encoder\.layers)\.\d+`)
+	seen := map[string]bool{} // one layer of each kind keeps this quick
 	for _, name := range slices.Sorted(maps.Keys(manifest(t, "sdxl").Tensors)) {
 		kind := number.ReplaceAllString(strings.Replace(name, "output_", "input_", 1), "")
 		if seen[kind] || strings.HasPrefix(name, "first_stage_model.") || strings.Contains(name, "middle_") || !isNeeded(name, xl) {

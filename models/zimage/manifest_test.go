@@ -39,18 +39,20 @@ func allStages(m *model, size models.Size) (output *ggml.Tensor, err error) {
 	return output, err
 }
 
-// The context is the state before Qwen's last layer.
+// The prompt embeddings come from the hidden state before Qwen's last layer.
 var notNeeded = regexp.MustCompile(`^(blk|(text_encoder\.)?model\.layers)\.35\.|^output_norm|model\.norm\.`)
 
 func TestPlansUseExactlyTheTensorsOfTheRealFiles(t *testing.T) {
 	for _, names := range [][]string{splitFiles, {"z_image_turbo_bf16.safetensors", "qwen_3_4b.safetensors", "ae.safetensors"}, {"Z-Image-Turbo"}} {
-		sets, expected := manifests(t, names...), map[*ggml.Tensor]bool{}
+		sets := manifests(t, names...)
+		expected := map[*ggml.Tensor]bool{}
 		for _, set := range sets {
 			for name, tensor := range set.Tensors {
 				expected[tensor] = !notNeeded.MatchString(name)
 			}
 		}
-		m, used := loadAll(t, sets...), map[*ggml.Tensor]bool{}
+		m := loadAll(t, sets...)
+		used := map[*ggml.Tensor]bool{}
 		if m.transformer.settings.Axes != [3]int{32, 48, 48} {
 			t.Errorf("%s has the axes %v", names[0], m.transformer.settings.Axes)
 		}

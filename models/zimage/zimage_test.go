@@ -40,8 +40,8 @@ func loadAll(t *testing.T, sets ...*weights.Set) *model {
 	return m.(*model)
 }
 
-// respelt copies one network of a folder under another prefix.
-func respelt(folder nn.Tensors, from, to string) nn.Tensors {
+// withPrefix copies one network of a folder under another prefix.
+func withPrefix(folder nn.Tensors, from, to string) nn.Tensors {
 	tensors := nn.Tensors{}
 	for name, t := range folder {
 		if rest, ok := strings.CutPrefix(name, from); ok {
@@ -83,15 +83,15 @@ func TestEveryLayoutMatchesDiffusers(t *testing.T) {
 	for name, sets := range map[string][]*weights.Set{
 		"folder": {setOf(folder)},
 		"ComfyUI": {
-			setOf(single(t, folder, "transformer.", "")), setOf(respelt(folder, "text_encoder.", "model.")), setOf(respelt(folder, "vae.", "")),
+			setOf(single(t, folder, "transformer.", "")), setOf(withPrefix(folder, "text_encoder.", "model.")), setOf(withPrefix(folder, "vae.", "")),
 		},
 		"GGUF": {
 			setOf(single(t, folder, "transformer.", "model.diffusion_model.")),
-			setOf(single(t, folder, "text_encoder.", ""), nn.Tensors{"output.weight": extra}), setOf(respelt(folder, "vae.", "")),
+			setOf(single(t, folder, "text_encoder.", ""), nn.Tensors{"output.weight": extra}), setOf(withPrefix(folder, "vae.", "")),
 		},
 		"all in one": {setOf(
-			single(t, folder, "transformer.", "model.diffusion_model."), respelt(folder, "vae.", "vae."),
-			respelt(folder, "text_encoder.", "text_encoders.qwen3_4b.transformer.model."),
+			single(t, folder, "transformer.", "model.diffusion_model."), withPrefix(folder, "vae.", "vae."),
+			withPrefix(folder, "text_encoder.", "text_encoders.qwen3_4b.transformer.model."),
 			nn.Tensors{"model.diffusion_model.norm_final.weight": extra, "text_encoders.qwen3_4b.logit_scale": extra},
 		)},
 	} {
@@ -124,7 +124,7 @@ func TestStoredTypesGiveWhatTheirValuesDo(t *testing.T) {
 	folder := seeded.Set(t, "testdata", "miniature").Tensors
 	for kind, scale := range map[ggml.Type]float32{ggml.Q8_0: 1, ggml.F8E4M3: 1.0 / 8} {
 		random := rand.NewChaCha8([32]byte{})
-		stored := setOf(single(t, folder, "transformer.", "transformer."), respelt(folder, "text_encoder.layers.", "text_encoder.layers."))
+		stored := setOf(single(t, folder, "transformer.", "transformer."), withPrefix(folder, "text_encoder.layers.", "text_encoder.layers."))
 		plain := setOf(stored.Tensors)
 		for name, w := range plain.Tensors {
 			if len(w.Shape) != 2 {

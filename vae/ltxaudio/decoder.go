@@ -1,4 +1,4 @@
-// Package ltxaudio is the audio VAE of LTX-2.3, and the vocoder that turns its spectrograms into sound.
+// Package ltxaudio is the audio VAE of LTX-2.3, and the vocoder that turns its spectrograms into audio.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
 package ltxaudio
