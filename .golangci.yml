@@ -10,6 +10,7 @@ linters:
   settings:
     misspell:
       mode: restricted
-      ignore-rules: [serialization] # in a name of CUDA's
+      locale: US
+      ignore-rules: [catalogue] # the name of a file and of a package
     staticcheck:
-      checks: [all, -ST1003] # the quantised types keep GGUF's spelling
+      checks: [all, -ST1003] # the quantized types keep GGUF's spelling

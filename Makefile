@@ -4,8 +4,9 @@ GLSLC ?= glslc
 
 .PHONY: dist reel lib test shaders generate lint
 
+# The tag nodynamic builds in an AVIF decoder, which without it would load the system's libavif.
 reel:
-	CGO_ENABLED=0 go build -o reel ./cmd/reel
+	CGO_ENABLED=0 go build -tags nodynamic -o reel ./cmd/reel
 
 # The C library and its header, in $(BUILD). Needs a C compiler.
 BUILD ?= build
@@ -13,7 +14,7 @@ LIBREEL = $(or $(LIBREEL_$(shell go env GOOS)),libreel.so)
 LIBREEL_darwin = libreel.dylib
 LIBREEL_windows = reel.dll
 lib:
-	CGO_ENABLED=1 go build -tags libreel -buildmode=c-shared -o "$(BUILD)/$(LIBREEL)" ./cmd/libreel
+	CGO_ENABLED=1 go build -tags libreel,nodynamic -buildmode=c-shared -o "$(BUILD)/$(LIBREEL)" ./cmd/libreel
 	rm "$(BUILD)/$(basename $(LIBREEL)).h"
 	cp cmd/libreel/reel.h "$(BUILD)"
 
@@ -26,8 +27,8 @@ dist:
 	rm -rf build/dist
 	set -e; for system in $(SYSTEMS); do \
 		folder=build/dist/reel-$$system; mkdir -p $$folder; \
-		CGO_ENABLED=0 GOOS=$${system%-*} GOARCH=$${system#*-} go build -trimpath -ldflags='-s -w' -o $$folder/ ./cmd/reel; \
-		cp -R README.md LICENSE docs $$folder; cp assets/vocabularies/README.md $$folder/VOCABULARIES.md; \
+		CGO_ENABLED=0 GOOS=$${system%-*} GOARCH=$${system#*-} go build -tags nodynamic -trimpath -ldflags='-s -w' -o $$folder/ ./cmd/reel; \
+		cp -R README.md CHANGELOG.md LICENSE docs $$folder; cp assets/vocabularies/README.md $$folder/VOCABULARIES.md; \
 		(cd build/dist; case $$system in windows*) zip -qr reel-$$system.zip reel-$$system;; *) tar czf reel-$$system.tar.gz reel-$$system;; esac); \
 		rm -r $$folder; \
 	done
