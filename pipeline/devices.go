@@ -9,11 +9,11 @@ import (
 	"github.com/reel/reel/internal/fault"
 )
 
-// Device is a processor or a graphics card.
+// Device is a CPU or a GPU.
 type Device struct {
 	Name        string // for Config.Backend
 	Description string
-	Memory      int64 // in bytes; 0 for the processor
+	Memory      int64 // in bytes; 0 for the CPU
 	MaxBuffer   int64 // the largest allocation in bytes, or 0 for no limit; larger tensors span several
 	// Err says why the device cannot be used. A back end without any device is listed by its own name, with an Err.
 	Err error
@@ -33,7 +33,7 @@ func Devices() (devices []Device) {
 
 // CheckOptions adjusts Check.
 type CheckOptions struct {
-	// Quick leaves out the cases of real size, which take gigabytes, and minutes on a processor.
+	// Quick leaves out the cases of real size, which take gigabytes, and minutes on a CPU.
 	Quick bool
 	// Report, if set, is told of each case.
 	Report func(CheckResult)

@@ -125,13 +125,13 @@ func ExampleProgress() {
 			return nil
 		},
 	})
-	fmt.Println("cancelled:", errors.Is(err, context.Canceled))
+	fmt.Println("canceled:", errors.Is(err, context.Canceled))
 	// Output:
 	// loading the stage text
 	// loading the stage denoise
 	// a preview of (64,64)
 	// a preview of (64,64)
-	// cancelled: true
+	// canceled: true
 }
 
 // Frames are handed on as they decode, and the clip is never whole in memory.

@@ -1,6 +1,6 @@
-// Package pipeline turns a prompt into video with sound, or into a picture. It is the API that reel offers.
+// Package pipeline turns a prompt into video with audio, or into an image. It is the API that reel offers.
 //
-// [Open] loads a model once, and [Pipeline.Generate] makes any number of clips with it. Generate joins four
+// [Open] loads a model once, and [Pipeline.Generate] makes any number of results with it. Generate joins four
 // stages that can also be called singly: [Pipeline.EncodePrompt], [Pipeline.Denoise], [Pipeline.DecodeAudio] and
 // [Pipeline.DecodeVideo].
 //
@@ -36,7 +36,7 @@ type Config struct {
 	TextProjection string
 	VAE            string
 	TinyVAE        string // quicker and rougher than the VAE
-	AudioVAE       string // without one, clips have no sound
+	AudioVAE       string // without one, videos have no audio
 	// OtherParts has the files of the parts that only one family has, such as a second expert.
 	OtherParts map[Part]string
 	// TinyVAEForPreviews keeps the VAE for the result. Otherwise a TinyVAE decodes that too.
@@ -47,7 +47,7 @@ type Config struct {
 	Backend   string
 	Precision Precision
 
-	// MaxVRAM caps the device's memory in bytes, the driver's own included; on the processor it caps working memory.
+	// MaxVRAM caps the device's memory in bytes, the driver's own included; on the CPU it caps working memory.
 	// 0 is whatever is free, and a negative number leaves that much of it free. Weights that do not fit are streamed.
 	MaxVRAM int64
 	// MaxRAM caps the host's memory in bytes, pinned memory and the pages of mapped weights included. 0 is no cap.
@@ -61,7 +61,7 @@ type Config struct {
 
 	// Notice, if set, is told in a line of plain words whatever reel decides or changes on the user's behalf.
 	Notice func(string)
-	// Download, if set, is called often while files are fetched. Notice has been told their size and licences.
+	// Download, if set, is called often while files are fetched. Notice has been told their size and licenses.
 	Download func(Download)
 }
 
@@ -72,7 +72,7 @@ type Precision string
 const (
 	PrecisionAuto Precision = "auto" // 16-bit matrix inputs where the device is faster with them
 	PrecisionF32  Precision = "f32"
-	// PrecisionFP8 gives the diffusion model's large products 8-bit inputs. It is faster and less exact, and needs
+	// PrecisionFP8 gives the diffusion model's large matmuls 8-bit inputs. It is faster and less exact, and needs
 	// CUDA on compute capability 9.0.
 	PrecisionFP8 Precision = "fp8"
 )

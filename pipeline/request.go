@@ -2,7 +2,7 @@ package pipeline
 
 import "image"
 
-// Request describes a clip. What is left at zero or nil comes from the preset.
+// Request describes an image or a video. What is left at zero or nil comes from the preset.
 type Request struct {
 	// Prompt may hold tags <lora:NAME:WEIGHT>, which are taken out of it; see LoRAFolder.
 	Prompt         string
@@ -14,33 +14,33 @@ type Request struct {
 	Encoding *Encoding
 
 	// Width and Height are in pixels, and are rounded up to what the model can make. By default they follow the
-	// shape of a given picture. With Hires they are those of the first stage. With Mask or Continue the result has by
+	// shape of an input image. With Hires they are those of the first stage. With Mask or Continue the result has by
 	// default its source's size, and the model may work at another, which is then the one that Resolve gives.
 	Width, Height int
-	Frames        int // rounded down likewise; 1 is a picture, which has no sound
+	Frames        int // rounded down likewise; 1 is an image, which has no audio
 	FPS           float64
 	Seed          int64 // the same seed gives the same noise on every device
 
-	// Image is a clip's first frame, or the picture that a model of pictures starts from. Like all given pictures it
-	// is scaled to cover the size, and its centre is kept.
+	// Image is a video's first frame, or the init image of img2img. Like all input images but References it
+	// is scaled to cover the size, and its center is kept.
 	Image image.Image
-	// Strength, from 0 to 1, is how firmly a clip holds given frames (default 1), or how much of Image a model of
-	// pictures paints anew (default 0.75).
+	// Strength, from 0 to 1, is how firmly a video holds its input frames (default 1), or the denoising strength of
+	// img2img (default 0.75).
 	Strength *float64
 	// Mask is white where an image model inpaints Image, and black where it keeps it. In a mask with transparency the
 	// area to paint is the strokes on a clear layer, or the hole erased in an image. Each latent cell that the area
 	// touches is painted, and all other pixels come back exactly.
 	Mask      image.Image
-	EndImage  image.Image // a clip's last frame
+	EndImage  image.Image // a video's last frame
 	Keyframes []Keyframe
 	// References are the images that an editing model takes with the prompt, each in its own shape.
 	References []image.Image
-	// ImageCRF is the H.264 quality, up to 51, at which a clip's given pictures are compressed to look like the
+	// ImageCRF is the H.264 quality, up to 51, at which a video's input images are compressed to look like the
 	// model's training frames. 0 leaves them as they are.
 	ImageCRF *int
-	// Audio is the clip's sound, to which the picture is animated.
+	// Audio is the result's audio, which the video follows, as in lip sync.
 	Audio *Sound
-	// Continue is the end of a clip, whose frames and sound the new one starts with.
+	// Continue is the end of a video, whose frames and audio the new one starts with.
 	Continue *Clip
 
 	LoRAs []LoRA
@@ -55,24 +55,24 @@ type Request struct {
 	// that is an ErrRequest.
 	Preset        string
 	Steps         int
-	Guidance      Guidance // of the picture
+	Guidance      Guidance // of the video or image
 	AudioGuidance Guidance
 	STGBlocks     []int // the blocks, counted from 0, whose self-attention Guidance.STG leaves out
 	// EmbeddedGuidance is the scale for a model that was distilled to take one as an input.
 	EmbeddedGuidance *float64
-	// ClipSkip takes the context from an earlier layer of a CLIP text encoder; 1 is the last.
+	// ClipSkip takes the embeddings from an earlier layer of a CLIP text encoder; 1 is the last.
 	ClipSkip int
 
 	Sampler   string    // one of Samplers
 	Eta       *float64  // from 0 to 1: the share of the noise that an ancestral sampler replaces in a step
 	Schedule  string    // one of Schedules
-	FlowShift float64   // how far a flow model's schedule is bent towards high noise; 1 is a straight line
-	Sigmas    []float64 // falling noise levels, in place of Steps and Schedule
-	// RNG is "cuda", the default, for the noise of stable-diffusion.cpp, or "cpu" for that of PyTorch's processor.
+	FlowShift float64   // how far a flow model's schedule is shifted towards high noise; 1 is a straight line
+	Sigmas    []float64 // a falling schedule, in place of Steps and Schedule
+	// RNG is "cuda", the default, for the noise of stable-diffusion.cpp, or "cpu" for that of PyTorch on the CPU.
 	RNG string
 	// SamplerRNG, if it names the other generator, draws the noise that a sampler adds in its steps, from the same seed.
 	SamplerRNG string
-	// StepCache, above 0, skips the model in steps where its answer is foreseen to change by less than this share.
+	// StepCache, above 0, skips the model in steps where its output is predicted to change by less than this share.
 	StepCache float64
 
 	// NoFrames and NoSound save Generate the decoding of what is not wanted.
@@ -95,7 +95,7 @@ type Request struct {
 
 	// Progress, if set, is called often. Like all callbacks it runs on the goroutine that called the pipeline.
 	Progress func(Progress)
-	// OnPreview, if set, gets a small picture of the result so far, every PreviewInterval steps or else every step.
+	// OnPreview, if set, gets a small image of the result so far, every PreviewInterval steps or else every step.
 	// An error from it ends the call.
 	OnPreview       func(image.Image) error
 	PreviewInterval int
@@ -107,7 +107,7 @@ type Request struct {
 	sizing sizing
 }
 
-// Keyframe is a picture that a clip passes through.
+// Keyframe is an image that a video passes through.
 type Keyframe struct {
 	Image    image.Image
 	Frame    int      // counted from 0, or from -1 at the end
@@ -115,16 +115,16 @@ type Keyframe struct {
 }
 
 // LoRA is an adapter's file: a LoRA, LoKr, LoHa, DoRA or a file of differences. The model's own weights never change.
-// The file stays mapped until a clip is made without it.
+// The file stays mapped until a result is made without it.
 type LoRA struct {
 	Path   string   // ".safetensors" or ".gguf" may be left out
 	Weight *float64 // default 1
 }
 
-// Hires is a second stage, which enlarges the first one's latent, adds noise, and denoises it again.
+// Hires is a second stage, which upscales the first one's latent, adds noise, and denoises it again.
 type Hires struct {
 	// Upscaler is the file of a video model's latent upscaler; by default the one that goes with Config.Model.
-	// A model of pictures takes none.
+	// An image model takes none.
 	Upscaler string
 	Scale    float64 // default 2, and always that for a video model
 	// LoRAs are added for this stage alone. Video weights that are not distilled want their distilled LoRA here.
@@ -141,6 +141,6 @@ type Hires struct {
 type Guidance struct {
 	CFG      *float64 // away from the negative prompt; 1 is off
 	STG      *float64 // away from a pass without self-attention in STGBlocks; 0 is off
-	Modality *float64 // away from a pass in which picture and sound do not see each other; 1 is off
+	Modality *float64 // away from a pass in which video and audio do not see each other; 1 is off
 	Rescale  *float64 // from 0 to 1: how far the guided prediction's deviation is drawn back to the unguided one's
 }

@@ -31,11 +31,11 @@ func (s *Sound) forMedia() *media.Audio {
 	if s == nil {
 		return nil
 	}
-	sound := &media.Audio{Rate: s.SampleRate, Channels: s.Channels, Samples: s.Samples}
+	audio := &media.Audio{Rate: s.SampleRate, Channels: s.Channels, Samples: s.Samples}
 	if s.Channels == s.speakerChannels { // a program may have mixed them anew
-		sound.Speakers = s.speakers
+		audio.Speakers = s.speakers
 	}
-	return sound
+	return audio
 }
 
 // check lets nil pass.
@@ -56,7 +56,7 @@ func (s *Sound) check() error {
 
 func (s *Sound) seconds() float64 { return float64(len(s.Samples)/s.Channels) / float64(s.SampleRate) }
 
-// during is the sound of some frames from a second on, in at most two channels. Past its end there is silence.
+// during is the audio of some frames from a second on, in at most two channels. Past its end there is silence.
 func (s *Sound) during(start float64, frames int, fps float64) *Sound {
 	samples := func(seconds float64) int { return int(math.RoundToEven(seconds*float64(s.SampleRate))) * s.Channels }
 	part := s.forMedia()

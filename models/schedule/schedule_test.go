@@ -52,7 +52,7 @@ func TestAgainstIndependentSchedules(t *testing.T) {
 			trained = FlowTable(c.Shift)
 		}
 		got := testenv.Must(Named(c.Schedule, trained, len(c.Want)-1))(t)
-		// diffusers' table is float32. Neighbours in it differ by 3e-4 or more.
+		// diffusers' table is float32. Neighbors in it differ by 3e-4 or more.
 		if !slices.EqualFunc(got, c.Want, func(a, b float64) bool { return math.Abs(a-b) <= 5e-5*b }) {
 			t.Errorf("%s, shift %v: got %v, want %v", c.Schedule, c.Shift, got, c.Want)
 		}
