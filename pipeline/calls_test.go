@@ -63,7 +63,7 @@ func hostUse() map[string]int {
 // wantNoMore gives goroutines that have done their work the time to end.
 func wantNoMore(t *testing.T, when string, limits map[string]int, measure func() map[string]int) {
 	t.Helper()
-	const heapSlack = 256 << 10 // for the runtime's own records. A kept plan or clip is larger
+	const heapSlack = 256 << 10 // for the runtime's own records. A kept plan or result is larger
 	for try := 0; ; try++ {
 		now, over := measure(), false
 		for name, limit := range limits {
@@ -102,7 +102,7 @@ func varied(r Request, call int, otherLoRA string) Request {
 
 func TestManyCallsLeaveMemoryAsTheFirstDid(t *testing.T) {
 	onQuickDevices(t, func(t *testing.T, device Device) {
-		forClipsAndPictures(t, device.Name, func(t *testing.T, config Config, full func() Request) {
+		forVideosAndImages(t, device.Name, func(t *testing.T, config Config, full func() Request) {
 			calls, light := 50, false
 			if strings.Contains(device.Description, "software") { // which takes minutes to compile the kernels of every stage
 				calls, light = 6, !testenv.Slow()
@@ -165,7 +165,7 @@ func TestManyCallsLeaveMemoryAsTheFirstDid(t *testing.T) {
 			wantNoMore(t, "after the calls", afterFirst, use)
 			testenv.Must(p.Generate(t.Context(), first))(t) // the same graphs, but for the LoRA's weight
 			if !reflect.DeepEqual(testenv.Must(p.Generate(t.Context(), last))(t), want) {
-				t.Error("the last clip is not a fresh pipeline's")
+				t.Error("the last result is not a fresh pipeline's")
 			}
 			wantNoMore(t, "after the last call", afterFirst, use)
 			if err := p.Close(); err != nil || meter.held != 0 {
@@ -240,7 +240,7 @@ func TestAPanicInACallbackLeavesThePipelineUsable(t *testing.T) {
 		}()
 	}
 	if !reflect.DeepEqual(testenv.Must(p.Generate(t.Context(), tiny()))(t), want) {
-		t.Error("the clip differs afterwards")
+		t.Error("the result differs afterwards")
 	}
 }
 

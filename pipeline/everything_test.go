@@ -39,8 +39,8 @@ func seededFile(t *testing.T, shapes map[string][]int) string {
 	return seeded.Write(t, filepath.Join(t.TempDir(), "seeded.safetensors"), tensors, "")
 }
 
-// fullClipRequest makes requests for the demo that share no memory.
-func fullClipRequest(t *testing.T) func() Request {
+// fullVideoRequest makes requests for the demo that share no memory.
+func fullVideoRequest(t *testing.T) func() Request {
 	const layer = "transformer_blocks.0.attn1.to_v"
 	width := readFile(t, demoOnDisk().DiffusionModel).Tensors[layer+".weight"].Dim(0)
 	lora := seededFile(t, map[string][]int{layer + ".lora_A.weight": {2, width}, layer + ".lora_B.weight": {width, 2}})
@@ -65,10 +65,10 @@ func fullClipRequest(t *testing.T) func() Request {
 	}
 }
 
-// forClipsAndPictures runs a test on the demo, and on a miniature of Stable Diffusion.
-func forClipsAndPictures(t *testing.T, backend string, test func(t *testing.T, config Config, full func() Request)) {
-	t.Run("clips", func(t *testing.T) { test(t, Config{Backend: backend}, fullClipRequest(t)) })
-	t.Run("pictures", func(t *testing.T) {
+// forVideosAndImages runs a test on the demo, and on a miniature of Stable Diffusion.
+func forVideosAndImages(t *testing.T, backend string, test func(t *testing.T, config Config, full func() Request)) {
+	t.Run("videos", func(t *testing.T) { test(t, Config{Backend: backend}, fullVideoRequest(t)) })
+	t.Run("images", func(t *testing.T) {
 		lora := sdLoRA(t, "sd1")
 		test(t, Config{Model: sdMiniature(t, "sd1"), Backend: backend}, func() Request {
 			return Request{

@@ -120,8 +120,8 @@ func ExampleProgress() {
 				cancel() // as any goroutine may
 			}
 		},
-		OnPreview: func(picture image.Image) error {
-			fmt.Println("a preview of", picture.Bounds().Size())
+		OnPreview: func(photo image.Image) error {
+			fmt.Println("a preview of", photo.Bounds().Size())
 			return nil
 		},
 	})
@@ -134,7 +134,7 @@ func ExampleProgress() {
 	// canceled: true
 }
 
-// Frames are handed on as they decode, and the clip is never whole in memory.
+// Frames are handed on as they decode, and the result is never whole in memory.
 func ExamplePipeline_DecodeVideo() {
 	ctx := context.Background()
 	p, err := pipeline.Open(ctx, pipeline.Config{})
@@ -167,8 +167,8 @@ func ExamplePipeline_DecodeVideo() {
 	// frame 16 has (64,64)
 }
 
-// A clip starts from a picture, and takes its shape. ReadPicture gives one from a file.
-func ExamplePipeline_Generate_fromAPicture() {
+// A clip starts from an image, and takes its shape. ReadPicture gives one from a file.
+func ExamplePipeline_Generate_fromAImage() {
 	ctx := context.Background()
 	p, err := pipeline.Open(ctx, pipeline.Config{})
 	if err != nil {
@@ -176,11 +176,11 @@ func ExamplePipeline_Generate_fromAPicture() {
 	}
 	defer p.Close()
 
-	picture := image.NewRGBA(image.Rect(0, 0, 256, 192))
-	draw.Draw(picture, picture.Rect, image.Black, image.Point{}, draw.Src)
-	draw.Draw(picture, image.Rect(96, 64, 160, 128), image.NewUniform(color.RGBA{G: 200, A: 255}), image.Point{}, draw.Src)
+	photo := image.NewRGBA(image.Rect(0, 0, 256, 192))
+	draw.Draw(photo, photo.Rect, image.Black, image.Point{}, draw.Src)
+	draw.Draw(photo, image.Rect(96, 64, 160, 128), image.NewUniform(color.RGBA{G: 200, A: 255}), image.Point{}, draw.Src)
 
-	clip, err := p.Generate(ctx, pipeline.Request{Prompt: "a green square moving left", Image: picture, Frames: 9})
+	clip, err := p.Generate(ctx, pipeline.Request{Prompt: "a green square moving left", Image: photo, Frames: 9})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -92,7 +92,7 @@ func TestADeviceMayFailAtAnyCall(t *testing.T) {
 			got = testenv.Must(p.Generate(t.Context(), request))(t)
 		}
 		if !reflect.DeepEqual(got.Frames, want.Frames) || !reflect.DeepEqual(got.Sound, want.Sound) {
-			t.Errorf("call %d: the clip after the fault differs", call)
+			t.Errorf("call %d: the result after the fault differs", call)
 		}
 		if err := p.Close(); err != nil || device.loaded.Load() != 0 {
 			t.Errorf("call %d: %d graphs stay on the device (%v)", call, device.loaded.Load(), err)

@@ -60,7 +60,7 @@ func TestAPaddedContinuationStartsWhereItsSourceEnded(t *testing.T) {
 		t.Errorf("the first frame has a PSNR of %.1f dB", quality)
 	}
 
-	r.Continue, r.Hires = continuing(image.Pt(70, 36)), fullClipRequest(t)().Hires
+	r.Continue, r.Hires = continuing(image.Pt(70, 36)), fullVideoRequest(t)().Hires
 	out := filepath.Join(t.TempDir(), "f_%d.png")
 	if err := p.GenerateFile(ctx, r, out); err != nil {
 		t.Fatal(err)

@@ -15,7 +15,7 @@ import (
 )
 
 func TestSavedLatentsDecodeToTheSameResult(t *testing.T) {
-	forClipsAndPictures(t, "cpu", func(t *testing.T, config Config, full func() Request) {
+	forVideosAndImages(t, "cpu", func(t *testing.T, config Config, full func() Request) {
 		p, other := open(t, config), open(t, config)
 		ctx := t.Context()
 		path := filepath.Join(t.TempDir(), "kept.safetensors")

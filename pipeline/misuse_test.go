@@ -52,7 +52,7 @@ func forbidPrinting(t *testing.T) {
 	})
 }
 
-func brokenPictures() []image.Image {
+func brokenImages() []image.Image {
 	square := image.Rect(0, 0, 8, 8)
 	pastPalette := image.NewPaletted(square, color.Palette{color.Black})
 	pastPalette.Pix[20] = 1
@@ -75,8 +75,8 @@ func eachOddValue(v reflect.Value, path string, try func(name string)) {
 	case reflect.Bool:
 		odd = []any{!v.Bool()}
 	case reflect.Interface:
-		for _, picture := range brokenPictures() {
-			odd = append(odd, picture)
+		for _, photo := range brokenImages() {
+			odd = append(odd, photo)
 		}
 	case reflect.Struct:
 		for field, value := range v.Fields() {
@@ -112,7 +112,7 @@ func eachOddValue(v reflect.Value, path string, try func(name string)) {
 
 func TestOddValuesInEveryFieldOfARequest(t *testing.T) {
 	forbidPrinting(t)
-	forClipsAndPictures(t, "cpu", func(t *testing.T, config Config, full func() Request) {
+	forVideosAndImages(t, "cpu", func(t *testing.T, config Config, full func() Request) {
 		p, outcomes := open(t, config), map[bool]int{}
 		var request, plain Request
 		try := func(name string) {
@@ -170,7 +170,7 @@ func TestOddValuesInEveryFieldOfAConfigOrAClip(t *testing.T) {
 	forbidPrinting(t)
 	t.Setenv("HF_HUB_OFFLINE", "1")
 	t.Setenv("PATH", "") // ffmpeg is slow to start
-	forClipsAndPictures(t, "cpu", func(t *testing.T, config Config, full func() Request) {
+	forVideosAndImages(t, "cpu", func(t *testing.T, config Config, full func() Request) {
 		request := Request{Width: 32, Height: 32, Frames: 1, Steps: 1}
 		eachOddValue(reflect.ValueOf(&config).Elem(), "Config", func(name string) {
 			_ = attempt(t, name, func() error {
@@ -263,10 +263,10 @@ func TestNilZeroAndClosedValues(t *testing.T) {
 	}
 }
 
-// onlyImage hides a picture's type, and with that every shorter way to its pixels.
+// onlyImage hides an image's type, and with that every shorter way to its pixels.
 type onlyImage struct{ image.Image }
 
-func TestAPicturesTypeAndOriginDoNotMatter(t *testing.T) {
+func TestAnImagesTypeAndOriginDoNotMatter(t *testing.T) {
 	grey := image.NewGray(image.Rect(0, 0, 41, 27))
 	draw.Draw(grey, grey.Rect, gradient(41, 27), image.Point{}, draw.Src)
 	var levels color.Palette
@@ -287,35 +287,35 @@ func TestAPicturesTypeAndOriginDoNotMatter(t *testing.T) {
 	planes.Cr = planes.Cb
 	pictures = append(pictures, planes, onlyImage{pictures[0]})
 
-	forClipsAndPictures(t, "cpu", func(t *testing.T, config Config, full func() Request) {
+	forVideosAndImages(t, "cpu", func(t *testing.T, config Config, full func() Request) {
 		p := open(t, config)
-		from := func(picture image.Image) []image.Image {
-			r := Request{Image: picture, Width: 32, Frames: 1, Steps: 1, ImageCRF: full().ImageCRF}
+		from := func(photo image.Image) []image.Image {
+			r := Request{Image: photo, Width: 32, Frames: 1, Steps: 1, ImageCRF: full().ImageCRF}
 			if p.spec.Has(models.RoleMask) {
-				r.Mask = picture
+				r.Mask = photo
 			}
 			return testenv.Must(p.Generate(t.Context(), r))(t).Frames
 		}
 		want := from(grey)
 		if reflect.DeepEqual(from(gradient(41, 27)), want) {
-			t.Error("the picture has no effect")
+			t.Error("the image has no effect")
 		}
-		for _, picture := range pictures {
-			if !reflect.DeepEqual(from(picture), want) {
-				t.Errorf("a %T at %v gives another result", picture, picture.Bounds())
+		for _, photo := range pictures {
+			if !reflect.DeepEqual(from(photo), want) {
+				t.Errorf("a %T at %v gives another result", photo, photo.Bounds())
 			}
 		}
 	})
 }
 
 func TestARequestIsNotModifiedAndMayChangeAfterResolve(t *testing.T) {
-	forClipsAndPictures(t, "cpu", func(t *testing.T, config Config, full func() Request) {
+	forVideosAndImages(t, "cpu", func(t *testing.T, config Config, full func() Request) {
 		p, ctx, given := open(t, config), t.Context(), full()
 		given.Sigmas = given.Sigmas[:len(given.Sigmas)-1] // with room for the final 0
 		want := testenv.Must(p.Generate(ctx, given))(t)
 		resolved := testenv.Must(p.Resolve(testenv.Must(p.Resolve(given))(t)))(t)
 		if got := testenv.Must(p.Generate(ctx, resolved))(t); !reflect.DeepEqual(got, want) {
-			t.Error("the resolved request gives another clip")
+			t.Error("the resolved request gives another result")
 		}
 		if want.Sound != nil {
 			clear(want.Sound.Samples)

@@ -166,19 +166,19 @@ func TestMutationsOfTheDemoEndCleanly(t *testing.T) {
 	})
 }
 
-func makePicture(ctx context.Context, p *Pipeline) error {
+func makeImage(ctx context.Context, p *Pipeline) error {
 	return errorOf(p.Generate(ctx, Request{Prompt: "a cat", Width: 16, Height: 16, Steps: 1}))
 }
 
 func TestMutationsOfTheImageModelsEndCleanly(t *testing.T) {
 	folder, split := zImageFiles(t)
 	for name, victims := range map[string][]victim{
-		"sd1": {newVictim(t, "", sdMiniature(t, "sd1"), makePicture)}, "sd2": {newVictim(t, "", sdMiniature(t, "sd2"), makePicture)},
-		"sdxl": {newVictim(t, "", sdMiniature(t, "sdxl"), makePicture)}, "tiny": {newVictim(t, "", sdMiniature(t, "tiny"), makePicture)},
-		"z-image-folder": {newVictim(t, "", folder.Model, makePicture)},
+		"sd1": {newVictim(t, "", sdMiniature(t, "sd1"), makeImage)}, "sd2": {newVictim(t, "", sdMiniature(t, "sd2"), makeImage)},
+		"sdxl": {newVictim(t, "", sdMiniature(t, "sdxl"), makeImage)}, "tiny": {newVictim(t, "", sdMiniature(t, "tiny"), makeImage)},
+		"z-image-folder": {newVictim(t, "", folder.Model, makeImage)},
 		"z-image": {
-			newVictim(t, models.Diffusion, split.DiffusionModel, makePicture), newVictim(t, models.TextEncoder, split.TextEncoder, makePicture),
-			newVictim(t, models.VAE, split.VAE, makePicture),
+			newVictim(t, models.Diffusion, split.DiffusionModel, makeImage), newVictim(t, models.TextEncoder, split.TextEncoder, makeImage),
+			newVictim(t, models.VAE, split.VAE, makeImage),
 		},
 	} {
 		t.Run(name, func(t *testing.T) { mutateModel(t, 3, victims) })

@@ -40,7 +40,7 @@ func TestStagesSinglyGiveTheSameClip(t *testing.T) {
 		return nil
 	}}, latents))(t)
 	if !reflect.DeepEqual(got, want) || len(got.Frames) != 9 || kept != nil {
-		t.Error("the clips differ")
+		t.Error("the results differ")
 	}
 
 	request.Seed++

@@ -86,7 +86,7 @@ func TestStableDiffusionMatchesDiffusers(t *testing.T) {
 					case "no-negative":
 						r.NegativePrompt = nil
 					}
-					checkPicture(t, p, r, sdData+name+"-"+c)
+					checkImage(t, p, r, sdData+name+"-"+c)
 				}
 			})
 		})
@@ -103,7 +103,7 @@ func TestStableDiffusionStaysCloseAtTheUsualPrecision(t *testing.T) {
 			clip := testenv.Must(open(t, Config{Model: path, Backend: device.Name}).Generate(t.Context(), sdRequest()))(t)
 			quality := psnr(t, clip.Frames[0], readPNG(t, sdData+name+"-text.png"))
 			if t.Logf("%s: %.1f dB", name, quality); quality < 32 { // another prompt gives 21
-				t.Error("the picture is not within 32 dB of diffusers'")
+				t.Error("the image is not within 32 dB of diffusers'")
 			}
 		})
 	}

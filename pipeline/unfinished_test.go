@@ -42,7 +42,7 @@ func TestCancelingKeepsFinishedSampling(t *testing.T) {
 	p := open(t, Config{Backend: "cpu"})
 	want := testenv.Must(p.Generate(t.Context(), small()))(t)
 	hires := small()
-	hires.Hires = fullClipRequest(t)().Hires
+	hires.Hires = fullVideoRequest(t)().Hires
 	for _, c := range []struct {
 		request Request
 		after   Stage

@@ -128,16 +128,16 @@ func TestGivenSoundIsTheClipsSound(t *testing.T) {
 	wantError(t, p.GenerateFile(t.Context(), r, song+"_%d.png"), ErrOutput, "would replace the input")
 }
 
-func TestSizeFollowsAGivenPicture(t *testing.T) {
+func TestSizeFollowsAnInputImage(t *testing.T) {
 	p := open(t, demoOnDisk())
-	for _, c := range []struct{ picture, asked, want image.Point }{
+	for _, c := range []struct{ photo, asked, want image.Point }{
 		{image.Pt(640, 640), image.Point{}, image.Pt(640, 640)},
 		{image.Pt(3000, 4500), image.Point{}, image.Pt(512, 768)},
 		{image.Pt(30, 20), image.Point{}, image.Pt(768, 512)},
 		{image.Pt(1920, 1080), image.Pt(1280, 0), image.Pt(1280, 736)},
 		{image.Pt(1, 8000), image.Pt(64, 96), image.Pt(64, 96)},
 	} {
-		got := testenv.Must(p.Resolve(Request{Image: image.Rectangle{Max: c.picture}, Width: c.asked.X, Height: c.asked.Y}))(t)
+		got := testenv.Must(p.Resolve(Request{Image: image.Rectangle{Max: c.photo}, Width: c.asked.X, Height: c.asked.Y}))(t)
 		if image.Pt(got.Width, got.Height) != c.want {
 			t.Errorf("%+v gives %dx%d", c, got.Width, got.Height)
 		}
@@ -149,7 +149,7 @@ func TestPreviewsEndWithTheResult(t *testing.T) {
 		p, r := open(t, Config{Backend: device.Name, Precision: PrecisionF32}), small()
 		var previews []image.Image
 		r.Steps, r.PreviewInterval, r.NoSound = 4, 2, true
-		r.OnPreview = func(picture image.Image) error { previews = append(previews, picture); return nil }
+		r.OnPreview = func(photo image.Image) error { previews = append(previews, photo); return nil }
 		clip := testenv.Must(p.Generate(t.Context(), r))(t)
 		if len(previews) != 2 || psnr(t, previews[1], clip.Frames[8]) < 50 {
 			t.Errorf("%d previews", len(previews))
@@ -161,24 +161,24 @@ func TestPreviewsEndWithTheResult(t *testing.T) {
 }
 
 func TestBadWorkflowsAreRefusedBeforeAnyWork(t *testing.T) {
-	p, picture := open(t, Config{Backend: "cpu"}), pattern(0)
+	p, photo := open(t, Config{Backend: "cpu"}), pattern(0)
 	notUpscaler := &Hires{Upscaler: demoOnDisk().VAE}
 	for want, r := range map[string]Request{
-		"has frames 0 to 24":        {Keyframes: []Keyframe{{Image: picture, Frame: 25}}},
-		"two images":              {EndImage: picture, Keyframes: []Keyframe{{Image: picture, Frame: 24}}},
+		"has frames 0 to 24":        {Keyframes: []Keyframe{{Image: photo, Frame: 25}}},
+		"two images":                {EndImage: photo, Keyframes: []Keyframe{{Image: photo, Frame: 24}}},
 		"nil or empty":              {Keyframes: []Keyframe{{Frame: 3}}},
-		"the strength is 1.5":       {Image: picture, Strength: new(1.5)},
-		"use 0 to 51":               {Image: picture, ImageCRF: new(60)},
-		"takes no mask":             {Image: picture, Mask: picture},
+		"the strength is 1.5":       {Image: photo, Strength: new(1.5)},
+		"use 0 to 51":               {Image: photo, ImageCRF: new(60)},
+		"takes no mask":             {Image: photo, Mask: photo},
 		"are no sound":              {Audio: &Sound{}},
-		"ask for a longer video":     {Frames: 9, Continue: &Clip{Frames: slices.Repeat([]image.Image{picture}, 9)}},
+		"ask for a longer video":    {Frames: 9, Continue: &Clip{Frames: slices.Repeat([]image.Image{photo}, 9)}},
 		"sigma 2 is 0.5":            {Sigmas: []float64{1, 0.5, 0.7, 0}},
 		"from at most 1 to 0":       {Sigmas: []float64{14.6, 0}},
 		`sampler "dpm2"`:            {Sampler: "dpm2"},
 		`schedule "ays"`:            {Schedule: "ays"},
 		`generator "std_default"`:   {RNG: "std_default"},
 		"no CLIP":                   {ClipSkip: 2},
-		"has the scale 2":          {Hires: &Hires{Scale: 1.5}},
+		"has the scale 2":           {Hires: &Hires{Scale: 1.5}},
 		"upscaler was not given":    {Hires: &Hires{}},
 		"is not the spatial x2":     {Hires: notUpscaler},
 		"the size is 16384x":        {Width: 8192, Hires: notUpscaler},

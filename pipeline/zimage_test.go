@@ -12,7 +12,7 @@ import (
 	"github.com/reel/reel/internal/testenv"
 )
 
-// The expected pictures are those of diffusers' pipelines; see tools/z_image.py.
+// The expected images are those of diffusers' pipelines; see tools/z_image.py.
 const zImageData = "../models/zimage/testdata/"
 
 // zImageFiles stores the miniature as a diffusers folder, and as the three files that ComfyUI has.
@@ -57,7 +57,7 @@ func TestZImageMatchesDiffusers(t *testing.T) {
 		config.Backend, config.Precision, config.Notice = backend, PrecisionF32, func(text string) { t.Error(text) }
 		p := open(t, config)
 		for name := range strings.FieldsSeq(names) {
-			checkPicture(t, p, requests[name], zImageData+name)
+			checkImage(t, p, requests[name], zImageData+name)
 		}
 	}
 	onEveryDevice(t, func(t *testing.T, device Device) {
@@ -80,7 +80,7 @@ func TestZImageStaysCloseAtTheUsualPrecision(t *testing.T) {
 		config.Backend = device.Name
 		clip := testenv.Must(open(t, config).Generate(t.Context(), zImageRequests(t)["text"]))(t)
 		if quality := psnr(t, clip.Frames[0], readPNG(t, zImageData+"text.png")); quality < 36 { // another prompt gives 28
-			t.Errorf("the picture has a PSNR of %.1f dB", quality)
+			t.Errorf("the image has a PSNR of %.1f dB", quality)
 		}
 	})
 }

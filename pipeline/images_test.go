@@ -22,10 +22,10 @@ func readPNG(t *testing.T, path string) image.Image {
 	return testenv.Must(png.Decode(bytes.NewReader(testenv.Must(os.ReadFile(path))(t))))(t)
 }
 
-// psnr is in decibels, and infinite for equal pictures.
+// psnr is in decibels, and infinite for equal images.
 func psnr(t *testing.T, got, want image.Image) float64 {
 	if got.Bounds() != want.Bounds() {
-		t.Fatalf("the picture covers %v, not %v", got.Bounds(), want.Bounds())
+		t.Fatalf("the image covers %v, not %v", got.Bounds(), want.Bounds())
 	}
 	size, noise := want.Bounds().Size(), 0.0
 	for at := range size.X * size.Y {
@@ -48,9 +48,9 @@ func tracedFrame(trace *Trace) image.Image {
 	return frame[0]
 }
 
-// checkPicture holds a request's picture to STEM.png, and its trace to what STEM.safetensors has, if that exists.
+// checkImage holds a request's image to STEM.png, and its trace to what STEM.safetensors has, if that exists.
 // There a name such as "frames@41" stands for every 41st value.
-func checkPicture(t *testing.T, p *Pipeline, request Request, stem string) {
+func checkImage(t *testing.T, p *Pipeline, request Request, stem string) {
 	t.Helper()
 	request.Trace = &Trace{}
 	clip := testenv.Must(p.Generate(t.Context(), request))(t)
@@ -60,7 +60,7 @@ func checkPicture(t *testing.T, p *Pipeline, request Request, stem string) {
 	}
 	quality := psnr(t, decoded, readPNG(t, stem+".png"))
 	if t.Logf("%s: %.1f dB", stem, quality); quality < 40 {
-		t.Errorf("the picture is not within 40 dB of %s.png", stem)
+		t.Errorf("the image is not within 40 dB of %s.png", stem)
 	}
 	if _, err := os.Stat(stem + ".safetensors"); err != nil {
 		return

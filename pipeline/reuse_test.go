@@ -12,7 +12,7 @@ import (
 	"github.com/reel/reel/internal/testenv"
 )
 
-// onPretendedGPU is the processor, keeping graphs loaded as a GPU does.
+// onPretendedGPU is the CPU, keeping graphs loaded as a GPU does.
 func onPretendedGPU(t *testing.T) (*Pipeline, *cramped) {
 	p := open(t, Config{Backend: "cpu"})
 	c := &cramped{Backend: p.executor.Backend, free: 1 << 30}
@@ -34,7 +34,7 @@ func TestLikeJobsLoadNothingAgain(t *testing.T) {
 		{func(r *Request) { r.Steps = 3 }, 1},                   // the text stage
 		{func(r *Request) { r.FPS = 25 }, 2},                    // and the step, whose positions are others
 		{func(r *Request) { r.Image = pattern(0) }, 3},          // and the encoder
-		{func(r *Request) { r.Image = pattern(1) }, 1},          // which serves any picture
+		{func(r *Request) { r.Image = pattern(1) }, 1},          // which serves any image
 		{func(r *Request) { r.Width, r.NoSound = 32, true }, 3}, // the video decoder
 	} {
 		r, before := small(), len(device.plans)
