@@ -79,6 +79,7 @@ func onEveryDevice(t *testing.T, test func(*testing.T, Device)) {
 		t.Run(device.Name, func(t *testing.T) {
 			switch {
 			case device.Err == nil:
+				testenv.LongOnSoftware(t, device.Description)
 				test(t, device)
 			case strings.HasPrefix(device.Name, "cuda"): // which no driver offers without the hardware
 				t.Skip(device.Err)

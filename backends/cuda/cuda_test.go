@@ -97,6 +97,7 @@ func buildEmulator(t *testing.T) string {
 }
 
 func TestOnEmulator(t *testing.T) {
+	testenv.Long(t)
 	devices, err := devicesOf(buildEmulator(t))
 	if err != nil {
 		t.Fatal(err)

@@ -94,13 +94,17 @@ func TestConformance(t *testing.T) {
 			}
 		}
 		for _, device.matrices = range choices {
-			t.Run(device.Description(), func(t *testing.T) { conformance.Test(t, open(t, *device, gpu.Limits{})) })
+			t.Run(device.Description(), func(t *testing.T) {
+				testenv.LongOnSoftware(t, device.Description())
+				conformance.Test(t, open(t, *device, gpu.Limits{}))
+			})
 		}
 	}
 }
 
 func TestConformanceWithinTightLimits(t *testing.T) {
 	device := *devices(t)[0]
+	testenv.LongOnSoftware(t, device.Description())
 	device.properties.groupCount[0] = 7
 	conformance.Test(t, open(t, device, gpu.Limits{MaxBuffer: 1 << 20}))
 }

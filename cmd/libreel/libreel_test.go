@@ -60,6 +60,7 @@ func TestLibrary(t *testing.T) {
 		for _, device := range pipeline.Devices() {
 			t.Run(device.Name, func(t *testing.T) {
 				testenv.SkipSoftwareVulkan(t, device.Name, device.Description)
+				testenv.LongOnSoftware(t, device.Description)
 				checkHost(t, program, device)
 			})
 		}

@@ -330,9 +330,7 @@ func (p *process) kill() {
 
 // writeManyJobs makes every fiftieth a video with audio, or with REEL_TEST_SLOW all of them.
 func writeManyJobs(t *testing.T, count int) {
-	if testing.Short() {
-		t.Skip("runs many jobs in other processes")
-	}
+	testenv.Long(t)
 	rows := []string{"prompt,seed,video-frames"}
 	for i := range count {
 		frames := 1

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/pipeline"
 )
@@ -159,9 +160,7 @@ func TestDryRunAndProfile(t *testing.T) {
 }
 
 func TestBenchCountsTheRealShapes(t *testing.T) {
-	if testing.Short() {
-		t.Skip("makes 2 GB of weights")
-	}
+	testenv.Long(t)
 	stdout, stderr, _ := reel(t.Context(), "bench|--backend|cpu|--case|block|--tokens|4|--json")
 	var line benchLine
 	err := json.Unmarshal([]byte(stdout), &line)

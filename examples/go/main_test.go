@@ -19,10 +19,8 @@ func fileURL(path string) string {
 }
 
 // The working tree becomes a release in a local repository. The other modules come from the module cache.
-func TestAnotherModuleGetsReelFromGitAndMakesAClip(t *testing.T) {
-	if testing.Short() {
-		t.Skip("this compiles reel again")
-	}
+func TestAnotherModuleGetsReelFromGitAndMakesAVideo(t *testing.T) {
+	testenv.Long(t)
 	user, repository := t.TempDir(), t.TempDir()
 	run := func(program string, args ...string) string {
 		t.Helper()
@@ -65,7 +63,7 @@ func TestAnotherModuleGetsReelFromGitAndMakesAClip(t *testing.T) {
 	}
 	made := testenv.Must(pipeline.ReadSettings(filepath.Join(user, "ball.mp4")))(t)
 	if !strings.HasPrefix(made.Parameters, "a red ball moving left\n") || made.Flags["video-frames"][0] != "25" {
-		t.Errorf("the clip was made with %q", made.Parameters)
+		t.Errorf("the video was made with %q", made.Parameters)
 	}
 
 	t.Setenv("GOBIN", user)

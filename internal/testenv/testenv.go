@@ -20,6 +20,22 @@ func Missing(t testing.TB, what any) {
 	t.Skip(what)
 }
 
+// Long leaves a test to CI, so that a plain go test stays within five minutes on two cores.
+func Long(t testing.TB) {
+	t.Helper()
+	if os.Getenv("REEL_TEST_ALL") == "" && !Slow() {
+		t.Skip("this takes long; set REEL_TEST_ALL")
+	}
+}
+
+// LongOnSoftware is Long for a device that is a software driver.
+func LongOnSoftware(t testing.TB, description string) {
+	t.Helper()
+	if strings.Contains(description, "software") {
+		Long(t)
+	}
+}
+
 // Slow tells whether tests should take their long forms.
 func Slow() bool { return os.Getenv("REEL_TEST_SLOW") != "" }
 
