@@ -121,7 +121,10 @@ func demoOnDisk() Config {
 func rewrite(t *testing.T, prefixes map[string]string, change func(*ggml.Tensor)) string {
 	var tensors []*ggml.Tensor
 	for _, source := range slices.Sorted(maps.Keys(prefixes)) {
-		for name, stored := range readFile(t, source).Tensors {
+		all := readFile(t, source).Tensors
+		// The order is fixed, because a file that ends in the demo's unused rows of zeros looks like an unfinished download.
+		for _, name := range slices.Sorted(maps.Keys(all)) {
+			stored := all[name]
 			tensors = append(tensors, ggml.Weight(prefixes[source]+name, ggml.F32, ggml.Reinterpret[byte](testgraph.Values(stored)), stored.Shape...))
 			change(tensors[len(tensors)-1])
 		}
