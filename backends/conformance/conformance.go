@@ -13,7 +13,9 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"os"
 	"reflect"
+	"regexp"
 	"slices"
 
 	"github.com/reel/reel/backends/oracle"
@@ -55,6 +57,10 @@ func Results(ctx context.Context, backend compiler.Backend, large bool) iter.Seq
 	if large {
 		cases = append(cases, largeCases()...)
 	}
+	return results(ctx, backend, cases)
+}
+
+func results(ctx context.Context, backend compiler.Backend, cases []testCase) iter.Seq[Result] {
 	return func(yield func(Result) bool) {
 		for _, c := range cases {
 			g, err := c.graph()
@@ -75,13 +81,15 @@ func Results(ctx context.Context, backend compiler.Backend, large bool) iter.Seq
 	}
 }
 
-// Test runs the small cases in a Go test.
+// Test runs the small cases in a Go test: all, or those whose names match the regular expression in REEL_TEST_CASES.
 func Test(t interface {
 	Context() context.Context
 	Errorf(format string, args ...any)
 }, backend compiler.Backend,
 ) {
-	for result := range Results(t.Context(), backend, false) {
+	wanted := regexp.MustCompile(os.Getenv("REEL_TEST_CASES"))
+	cases := slices.DeleteFunc(smallCases(), func(c testCase) bool { return !wanted.MatchString(c.name) })
+	for result := range results(t.Context(), backend, cases) {
 		if result.Err != nil || result.Skipped {
 			t.Errorf("%s: skipped %v, error %v", result.Name, result.Skipped, result.Err)
 		}

@@ -26,6 +26,7 @@ func main() {
 	library := flag.String("nvrtc", "libnvrtc.so.12", "the NVRTC `library` of CUDA 12")
 	spirv := flag.String("glslc", "glslc", "shaderc's `compiler`, of 2026 or later")
 	only := flag.String("only", "", "build just the images whose names contain `text`")
+	kernels := flag.String("kernel", "", "compile just the kernels whose names contain `text`")
 	all := flag.Bool("all", false, "compile unchanged kernels too")
 	flag.Parse()
 	log.SetFlags(0)
@@ -42,7 +43,7 @@ func main() {
 			compile = glslc(*spirv).compile
 		}
 		if strings.Contains(image.Name, *only) {
-			group.Go(func() error { return rebuild(image, compile, *all) })
+			group.Go(func() error { return rebuild(image, compile, *kernels, *all) })
 		}
 	}
 	if err := group.Wait(); err != nil {
@@ -50,7 +51,7 @@ func main() {
 	}
 }
 
-func rebuild(image *shaders.Image, compile func(*shaders.Image, *shaders.Kernel) ([]byte, error), all bool) error {
+func rebuild(image *shaders.Image, compile func(*shaders.Image, *shaders.Kernel) ([]byte, error), named string, all bool) error {
 	if err := os.MkdirAll(image.Folder(), 0o755); err != nil {
 		return err
 	}
@@ -60,9 +61,12 @@ func rebuild(image *shaders.Image, compile func(*shaders.Image, *shaders.Kernel)
 	}
 	var digests strings.Builder
 	for _, kernel := range image.Kernels {
-		digests.WriteString(image.Digest(kernel))
 		unwanted = slices.DeleteFunc(unwanted, func(path string) bool { return path == image.Path(kernel) })
-		if image.Current(kernel) && !all {
+		wanted := strings.Contains(kernel.Name, named)
+		if wanted || image.Current(kernel) {
+			digests.WriteString(image.Digest(kernel))
+		}
+		if !wanted || (image.Current(kernel) && !all) {
 			continue
 		}
 		log.Printf("compiling %s of %s", kernel.Name, image.Name)
