@@ -15,7 +15,6 @@ import (
 
 	"github.com/reel/reel/backends"
 	"github.com/reel/reel/backends/gpu"
-	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
@@ -70,14 +69,21 @@ type Precision string
 
 // The precisions. "" is PrecisionAuto.
 const (
-	PrecisionAuto Precision = "auto" // 16-bit matrix inputs where the device is faster with them
+	// PrecisionAuto is never coarser than the file. It is PrecisionBF16, but a diffusion model's quantized weights
+	// are multiplied in int8 where the device is faster with that.
+	PrecisionAuto Precision = "auto"
 	PrecisionF32  Precision = "f32"
-	// PrecisionFP8 gives the diffusion model's large matmuls 8-bit inputs. It is faster and less exact, and needs
-	// CUDA on compute capability 9.0.
+	PrecisionBF16 Precision = "bf16" // 16-bit matrix inputs where the device is faster with them
+	// PrecisionInt8 runs the diffusion model's large matmuls in int8, whatever the type of its weights.
+	PrecisionInt8 Precision = "int8"
+	// PrecisionFP8 runs them in E4M3, which is less exact than int8. It needs CUDA on compute capability 9.0.
 	PrecisionFP8 Precision = "fp8"
 )
 
-var precisions = map[Precision]compiler.Precision{PrecisionAuto: compiler.Fast, PrecisionF32: compiler.Exact, PrecisionFP8: compiler.FP8}
+var precisions = map[Precision]compiler.Precision{
+	PrecisionAuto: compiler.Mixed, PrecisionF32: compiler.Exact, PrecisionBF16: compiler.Fast,
+	PrecisionInt8: compiler.Int8, PrecisionFP8: compiler.FP8,
+}
 
 // Pipeline is a model on a device. It is safe for concurrent use; calls take turns on the device.
 // A callback must not call the pipeline that called it.
@@ -108,7 +114,7 @@ func Open(ctx context.Context, config Config) (*Pipeline, error) {
 func openWith(ctx context.Context, config Config, open func() (*modelfiles.Files, error)) (*Pipeline, error) {
 	precision, ok := precisions[cmp.Or(config.Precision, PrecisionAuto)]
 	if !ok {
-		return nil, fault.Errorf(ErrRequest, "the precision %q is unknown; use auto, f32 or fp8", config.Precision)
+		return nil, fault.Errorf(ErrRequest, "the precision %q is unknown; use auto, f32, bf16, int8 or fp8", config.Precision)
 	}
 	if err := ended(ctx); err != nil {
 		return nil, err
@@ -121,9 +127,8 @@ func openWith(ctx context.Context, config Config, open func() (*modelfiles.Files
 		Backend: backend, Device: device.Name, OnCPU: device.Memory == 0, Precision: precision,
 		MaxVRAM: int(config.MaxVRAM), MaxRAM: int(config.MaxRAM),
 	}}
-	if precision == compiler.FP8 && !backend.Target(compiler.FP8).Quantizes(ggml.F8E4M3) {
-		err = fault.Errorf(ErrRequest, "%s cannot compute in fp8, which needs CUDA on an H100 or H200; use the precision auto", device.Name)
-	} else {
+	err = p.executor.CheckPrecision()
+	if err == nil {
 		err = p.openModel(open)
 	}
 	if err != nil {

@@ -53,7 +53,7 @@ func bashCompletion(app *cli.App) string {
     --sampling-method) words='%s' ;;
     --scheduler) words='%s' ;;
     --backend) words='auto cuda vulkan opencl cpu' ;;
-    --precision) words='auto f32 fp8' ;;
+    --precision) words='auto f32 bf16 int8 fp8' ;;
     *) [[ $word == -* ]] && case ${COMP_WORDS[1]} in
 %s    esac ;;
   esac

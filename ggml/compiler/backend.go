@@ -18,6 +18,9 @@ const (
 	Mixed
 	// FP8 is Fast with 8-bit inputs for large matmuls, on a device whose Target.Quantizations then lists F8E4M3.
 	FP8
+	// Int8 is Mixed on weights of any type, also where that is not faster, on a device whose Target.Quantizations then
+	// lists I8.
+	Int8
 )
 
 // ErrOutOfMemory is wrapped by a back end's error when the device cannot hold a plan.

@@ -107,7 +107,7 @@ var sections = []struct {
 			Help: "`folder` with the LoRAs that the prompt's tags name", Default: "the working folder",
 		}, {
 			Name: "precision", Scope: Model, Field: "Config.Precision",
-			Help: "compute `precision`: auto; f32, exact and slower; or fp8, faster and less exact", Default: "auto",
+			Help: "compute `precision`: auto, never coarser than the file; f32, exact and slower; bf16; or int8 or fp8, faster and less exact", Default: "auto",
 		},
 	}},
 

@@ -52,14 +52,24 @@ type Spec struct {
 	Reserved  int  // bytes of the device that another graph takes meanwhile
 }
 
+// CheckPrecision is an error if the device lacks the 8-bit matmul that the precision asks for.
+func (e *Executor) CheckPrecision() error {
+	target := e.Backend.Target(e.Precision)
+	switch {
+	case e.Precision == compiler.FP8 && !target.Quantizes(ggml.F8E4M3):
+		return fault.Errorf(fault.ErrRequest, "%s cannot compute in fp8, which needs CUDA on an H100 or H200; use the precision auto", e.Device)
+	case e.Precision == compiler.Int8 && !target.Quantizes(ggml.I8):
+		return fault.Errorf(fault.ErrRequest, "%s has no int8 matmul; use the precision auto", e.Device)
+	}
+	return nil
+}
+
 func (e *Executor) precisionFor(spec Spec) compiler.Precision {
 	switch {
 	case spec.NeedsF32 || e.Precision == compiler.Exact:
 		return compiler.Exact
 	case !spec.Diffusion:
 		return compiler.Fast
-	case e.Precision == compiler.Fast:
-		return compiler.Mixed
 	}
 	return e.Precision
 }
