@@ -30,13 +30,15 @@ type Device struct {
 	Err         error // why it cannot be used
 
 	kind gpu.Kind
-	open func(Options) (compiler.Backend, error)
+	sets func() []gpu.KernelSet // best first; nil for the CPU
+	open func(set int, options Options) (compiler.Backend, error)
 }
 
 // Options are a user's settings for whichever device is opened.
 type Options struct {
 	gpu.Limits
-	LargeBuffers bool // Adreno's, on OpenCL
+	Kernels      string // the name of one of the device's kernel sets; "" and "auto" take the best
+	LargeBuffers bool   // Adreno's, on OpenCL
 	Notice       func(string)
 }
 
@@ -51,9 +53,9 @@ type api struct {
 // apis lists the back ends, fastest first.
 var apis = []api{{"cuda", cudaDevices}, {"vulkan", vulkanDevices}, {"opencl", openCLDevices}, {"cpu", cpuDevices}}
 
-func onDriver(open func(Options) (gpu.Driver, error)) func(Options) (compiler.Backend, error) {
-	return func(options Options) (compiler.Backend, error) {
-		driver, err := open(options)
+func onDriver(open func(int, Options) (gpu.Driver, error)) func(int, Options) (compiler.Backend, error) {
+	return func(set int, options Options) (compiler.Backend, error) {
+		driver, err := open(set, options)
 		if err != nil {
 			return nil, err
 		}
@@ -66,7 +68,7 @@ func cudaDevices() (devices []Device, err error) {
 	for i, card := range cards {
 		devices = append(devices, Device{
 			Name: fmt.Sprint("cuda", i), Description: card.Description(), Memory: card.Memory, Err: card.Usable(),
-			open: onDriver(func(Options) (gpu.Driver, error) { return card.Open() }),
+			sets: card.KernelSets, open: onDriver(func(set int, _ Options) (gpu.Driver, error) { return card.Using(set).Open() }),
 		})
 	}
 	return devices, err
@@ -77,7 +79,7 @@ func vulkanDevices() (devices []Device, err error) {
 	for i, d := range found {
 		devices = append(devices, Device{
 			Name: fmt.Sprint("vulkan", i), Description: d.Description(), Memory: d.Memory, MaxBuffer: d.MaxBuffer, Err: d.Usable(),
-			kind: d.Kind, open: onDriver(func(Options) (gpu.Driver, error) { return d.Open() }),
+			kind: d.Kind, sets: d.KernelSets, open: onDriver(func(set int, _ Options) (gpu.Driver, error) { return d.Using(set).Open() }),
 		})
 	}
 	return devices, err
@@ -88,7 +90,8 @@ func openCLDevices() (devices []Device, err error) {
 	for i, d := range found {
 		devices = append(devices, Device{
 			Name: fmt.Sprint("opencl", i), Description: d.Description(), Memory: d.Memory, MaxBuffer: d.MaxBuffer, Err: d.Usable(),
-			kind: d.Kind, open: onDriver(func(o Options) (gpu.Driver, error) { return d.Open(o.LargeBuffers, o.Notice) }),
+			kind: d.Kind, sets: func() []gpu.KernelSet { return []gpu.KernelSet{gpu.PortableSet} },
+			open: onDriver(func(_ int, o Options) (gpu.Driver, error) { return d.Open(o.LargeBuffers, o.Notice) }),
 		})
 	}
 	return devices, err
@@ -99,7 +102,7 @@ func cpuDevices() ([]Device, error) {
 	return []Device{{
 		Name:        "cpu",
 		Description: fmt.Sprintf("%s, %d threads, %s kernels", runtime.GOARCH, runtime.GOMAXPROCS(0), backend.Kernels()),
-		open:        func(o Options) (compiler.Backend, error) { return backend.Capped(o.MaxMemory), nil },
+		open:        func(_ int, o Options) (compiler.Backend, error) { return backend.Capped(o.MaxMemory), nil },
 	}}, nil
 }
 
@@ -143,6 +146,25 @@ func (b onHost) FreeMemory() (int, error) {
 	return min(reported, available), errors.Join(err, hostErr)
 }
 
+// setNamed finds one of the device's kernel sets.
+func (d Device) setNamed(name string) (int, error) {
+	name = strings.ToLower(strings.TrimSpace(name))
+	if name == "" || name == "auto" {
+		return 0, nil
+	}
+	if d.sets == nil {
+		return 0, fmt.Errorf("the kernels %q are for a GPU, and the device is %s", name, d.Name)
+	}
+	var names []string
+	for i, set := range d.sets() {
+		if set.Name == name {
+			return i, nil
+		}
+		names = append(names, set.Name)
+	}
+	return 0, fmt.Errorf("%s has no kernels named %q; use one of %s", d.Name, name, strings.Join(names, ", "))
+}
+
 var deviceName = regexp.MustCompile(`^([a-z]+):?(\d*)$`)
 
 // Open opens a device by its name, the first that works of a back end, or for "auto" and "" the first of all.
@@ -166,7 +188,11 @@ func Open(name string, options Options) (compiler.Backend, Device, error) {
 		}
 		var backend compiler.Backend
 		if device.Err == nil {
-			backend, device.Err = device.open(options)
+			set, err := device.setNamed(options.Kernels)
+			if err != nil {
+				return nil, Device{}, err
+			}
+			backend, device.Err = device.open(set, options)
 		}
 		if device.Err != nil {
 			failed = append(failed, device)

@@ -43,7 +43,9 @@ type Config struct {
 
 	// Backend is a name from Devices, such as "cuda1" or "cpu", or a back end's, such as "cuda".
 	// "auto" and "" take the fastest that works.
-	Backend   string
+	Backend string
+	// Kernels names one of a GPU's kernel sets, such as "sm80". "auto" and "" take the fastest that works.
+	Kernels   string
 	Precision Precision
 
 	// MaxVRAM caps the device's memory in bytes, the driver's own included; on the CPU it caps working memory.
@@ -145,8 +147,8 @@ func openBackend(config Config) (compiler.Backend, Device, error) {
 		return nil, Device{}, fault.Errorf(ErrRequest, "the limit on a buffer is %d bytes; use 1 MiB or more", config.MaxBuffer)
 	}
 	options := backends.Options{
-		Limits:       gpu.Limits{MaxBuffer: int(config.MaxBuffer), MaxMemory: int(max(config.MaxVRAM, 0))},
-		LargeBuffers: config.OpenCLLargeBuffer, Notice: config.Notice,
+		Limits:  gpu.Limits{MaxBuffer: int(config.MaxBuffer), MaxMemory: int(max(config.MaxVRAM, 0))},
+		Kernels: config.Kernels, LargeBuffers: config.OpenCLLargeBuffer, Notice: config.Notice,
 	}
 	if options.Notice == nil {
 		options.Notice = func(string) {}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"unsafe"
 
+	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/backends/internal/dynlib"
 	"github.com/reel/reel/shaders"
 )
@@ -29,6 +30,7 @@ type Device struct {
 	handle        int32
 	sms           int
 	driverVersion int
+	set           int // which of KernelSets to open it with
 }
 
 // Devices lists the cards, or says why there are none.
@@ -73,6 +75,23 @@ func (d *Device) describe(ordinal int) error {
 
 // TensorCores reports whether the card multiplies BF16 matrices. Older ones compute in F32.
 func (d *Device) TensorCores() bool { return d.Major >= 8 }
+
+// KernelSets lists the sets that the card can run, best first.
+func (d *Device) KernelSets() (sets []gpu.KernelSet) {
+	if d.Major == 9 && d.Minor == 0 {
+		sets = append(sets, gpu.KernelSet{Name: "sm90", Matrix: shaders.Hopper})
+	}
+	if d.TensorCores() {
+		sets = append(sets, gpu.KernelSet{Name: "sm80", Matrix: shaders.TensorCores})
+	}
+	return append(sets, gpu.PortableSet)
+}
+
+// Using is the card with one of its KernelSets in place of the first.
+func (d Device) Using(set int) *Device {
+	d.set = set
+	return &d
+}
 
 // image picks the kernels for the card. Machine code runs on later cards of the same major version.
 func (d *Device) image() (*shaders.Image, error) {

@@ -66,13 +66,10 @@ func (d *driver) newStream(stream *uintptr, priority int32) error {
 
 func (d *driver) Traits() gpu.Traits {
 	traits := gpu.Discrete.Traits(d.device.sms)
-	switch {
-	case d.image == shaders.CUDA90:
-		traits.Matrix = shaders.Hopper
+	traits.KernelSet = d.device.KernelSets()[d.device.set]
+	if traits.Matrix == shaders.Hopper {
 		traits.SideStream = true
 		traits.BatchWork *= 4
-	case d.device.TensorCores():
-		traits.Matrix = shaders.TensorCores
 	}
 	return traits
 }

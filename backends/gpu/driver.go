@@ -55,7 +55,7 @@ type Traits struct {
 	MaxHoistBytes int  // see compiler.Target
 	Overhead      int  // bytes of device memory that the driver takes for itself
 	SideStream    bool // launches can go to a second stream, of lower priority
-	Matrix        *shaders.MatrixKernels
+	KernelSet          // the one that the driver was opened with
 }
 
 // Largest32BitBuffer leaves a kernel whose Index has 32 bits some room to count past the end of a buffer.

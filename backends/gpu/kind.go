@@ -33,7 +33,7 @@ func (i Info) Compare(other Info) int {
 
 // Traits are cautious guesses for a device of the kind, since no API tells its speed.
 func (k Kind) Traits(sms int) Traits {
-	traits := Traits{SMs: sms, Transfers: Transfers()}
+	traits := Traits{SMs: sms, Transfers: Transfers(), KernelSet: PortableSet}
 	switch k {
 	case Discrete: // the driver's own memory grows with the threads that the card can hold
 		traits.BatchWork = 2e10 * float64(sms)

@@ -111,7 +111,7 @@ func (d *driver) createLayouts() (err error) {
 func (d *driver) Traits() gpu.Traits {
 	traits := d.device.Kind.Traits(d.device.sms)
 	traits.MaxBuffer = d.device.MaxBuffer
-	traits.Matrix = d.device.matrices.kernels
+	traits.KernelSet = d.device.matrices.kernelSet()
 	traits.MaxHoistBytes = 4 << 30 // allocating room for a whole dequantized model takes longer than it saves in a job
 	return traits
 }

@@ -29,6 +29,30 @@ func (m matrices) String() string {
 	return fmt.Sprintf("%s %dx%dx%d", name, m.m, m.n, m.k)
 }
 
+func (m matrices) kernelSet() gpu.KernelSet {
+	name, ok := map[*shaders.MatrixKernels]string{
+		shaders.CooperativeNV: "coopmat2", shaders.CooperativeBF16: "coopmat-bf16", shaders.CooperativeF16: "coopmat-f16",
+	}[m.kernels]
+	if !ok {
+		return gpu.PortableSet
+	}
+	return gpu.KernelSet{Name: name, Matrix: m.kernels}
+}
+
+// KernelSets lists the sets that the device can run, best first.
+func (d *Device) KernelSets() (sets []gpu.KernelSet) {
+	for _, m := range append(d.matrixChoices(), matrices{}) {
+		sets = append(sets, m.kernelSet())
+	}
+	return sets
+}
+
+// Using is the device with one of its KernelSets in place of the first.
+func (d Device) Using(set int) *Device {
+	d.matrices = append(d.matrixChoices(), matrices{})[set]
+	return &d
+}
+
 // findMatrices picks the fastest way that the device offers.
 func (d *Device) findMatrices() matrices {
 	if all := d.matrixChoices(); len(all) > 0 {

@@ -273,6 +273,9 @@ var sections = []struct {
 			KnownAs: []string{"device"},
 			Help:    "`device` to run on: a GPU or the CPU from reel devices, such as cuda1, vulkan or cpu", Default: "auto, the fastest that works",
 		}, {
+			Name: "kernels", Scope: Device, Field: "Config.Kernels",
+			Help: "`name` of a GPU's kernel set from reel devices, such as sm80 or f32", Default: "auto, the fastest that works",
+		}, {
 			Name: "max-vram", Kind: Size, Scope: Device, Field: "Config.MaxVRAM", unit: gibibyte,
 			KnownAs: []string{"vram", "lowvram"},
 			Help:    "VRAM `limit`, such as 7 (GiB) or 7500MiB; -2 leaves 2 GiB free; weights that do not fit are offloaded", Default: "all free VRAM",
