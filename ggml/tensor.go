@@ -59,6 +59,9 @@ type Attr struct {
 	Spans  []Span  // OpAttention
 	Window *Window // OpConv
 	Rate   Rate    // OpFilter
+
+	Normalize bool // OpQuantize: begin as an OpNorm
+	Rotation  int  // OpQuantize: 0, or the order of a Quant.Rotation
 }
 
 // Tensor is a node of a graph. It is never changed once made, so graphs may share tensors.

@@ -20,7 +20,7 @@ type Index int64
 // The most that Args holds of an instruction's In and Aux, and the number of addresses that it then has.
 const (
 	MaxSources   = 6
-	MaxAux       = 1
+	MaxAux       = 2
 	MaxAddresses = 1 + MaxAux + MaxSources + 2*compiler.MaxEpilogueOps
 )
 
@@ -72,7 +72,7 @@ type Args struct {
 	Value  float32 // a scale, or a norm's epsilon
 	Lanes  int32   // reductions: threads that share a row
 	Parts  int32   // reductions: groups that share a row
-	Center int32
+	Center int32   // a norm subtracts the mean
 
 	Heads, Sharing int32 // attention, RoPE: heads, and how many share a key or a table
 	Causal         int32
@@ -83,7 +83,7 @@ type Args struct {
 
 	AbsMax    Address // see MatrixKernels
 	BiasCount int32   // attention: the sources after the first three
-	_         int32
+	Rotation  int32   // quantize: ggml.Attr.Rotation
 
 	// Convolution: time, rows and columns. InputSize ends with the channels; Before with 1 if frames repeat.
 	InputSize, OutputSize, KernelSize, Stride, Dilation, Before [4]int32

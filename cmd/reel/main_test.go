@@ -66,7 +66,7 @@ func TestMistakesStopTheRunWithARemedy(t *testing.T) {
 		{quickJob + "|--video-frames|0", "--video-frames is 0", 2},
 		{quickJob + "|--llm|", "--llm is empty", 2},
 		{quickJob + "|--stg-blocks|one", "list whole numbers", 2},
-		{quickJob + "|--precision|half", "use auto, f32 or fp8", 2},
+		{quickJob + "|--precision|half", "use auto, f32, bf16, int8 or fp8", 2},
 		{quickJob + "|--precision|fp8", "cpu cannot compute in fp8", 2},
 		{quickJob + "|--max-buffer|4096", "use 1 MiB or more", 2},
 		{quickJob + "|--max-vram|lots", "such as 512MiB", 2},

@@ -36,14 +36,14 @@ typedef uint2 uvec2;
 // One for each address in Args: shaders.MaxAddresses.
 #define EACH_BUFFER(f) \
   f(0) f(1) f(2) f(3) f(4) f(5) f(6) f(7) f(8) f(9) f(10) f(11) f(12) f(13) f(14) f(15) f(16) f(17) f(18) f(19) \
-  f(20) f(21) f(22) f(23)
+  f(20) f(21) f(22) f(23) f(24)
 #define BUFFER_PARAMETER(n) , Ptr buffer##n
 #define LIST_BUFFER(n) buffers[n] = buffer##n;
 #define KERNEL                                                               \
   __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))              \
   void NAME(__constant Args *list, int launch EACH_BUFFER(BUFFER_PARAMETER)) { \
     __constant Args *own = list + launch;                                    \
-    __local Ptr buffers[24];                                                 \
+    __local Ptr buffers[25];                                                 \
     __local SCRATCH_TYPE scratch[SCRATCH_SIZE];                              \
     if (THREAD == 0) { EACH_BUFFER(LIST_BUFFER) }                            \
     SYNC();

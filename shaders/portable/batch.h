@@ -80,10 +80,6 @@ FN void write_batch(USING Places p, Batch b) {
     EVERY(i) if (i < p.count) store128(data, (at + i * pitch) * 4, to_f32s(b.v[i]));
   } else if (args.dst.aligned != 0 && args.dst.type == TYPE_BF16) {
     EVERY(i) if (i < p.count) store64(data, (at + i * pitch) * 2, to_bf16s(b.v[i]));
-#ifdef PACK_E4M3
-  } else if (args.dst.type == TYPE_F8_E4M3) {  // always aligned
-    EVERY(i) if (i < p.count) store32(data, at + i * pitch, PACK_E4M3(b.v[i].x, b.v[i].y) | PACK_E4M3(b.v[i].z, b.v[i].w) << 16);
-#endif
   } else {
     ROLLED for (int n = 0; n < p.count; n++) {
       write4(PASS args.dst, at + n * pitch, args.cols - p.col - n * p.across, b.v[0]);
