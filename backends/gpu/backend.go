@@ -40,6 +40,17 @@ func New(driver Driver, limits Limits) *Backend {
 	return b
 }
 
+// Traits are the driver's, within the user's limits.
+func (b *Backend) Traits() Traits { return b.traits }
+
+// With is the back end with other traits. It shares the driver and the kernels that have been built, and is used in
+// place of the original, or while that has nothing loaded.
+func (b *Backend) With(traits Traits) *Backend {
+	other := *b
+	other.traits = traits
+	return &other
+}
+
 // Close closes the driver.
 func (b *Backend) Close() error { return b.driver.Close() }
 
@@ -51,7 +62,7 @@ func (b *Backend) Target(precision compiler.Precision) compiler.Target {
 	}
 	if b.traits.Matrix != nil && precision != compiler.Exact {
 		target.MatrixType = ggml.BF16
-		target.MaxWork *= 4
+		target.MaxWork *= b.traits.MatrixFactor
 		if norm := b.traits.Matrix.FusedNorm; norm != nil {
 			target.FusedNorm = norm.Takes
 		}
@@ -83,31 +94,58 @@ func (b *Backend) Prepare(plan *compiler.Plan) error {
 	if limit > 0 && need > limit {
 		return fmt.Errorf("%w: it needs %.1f MiB and the limit is %.1f", compiler.ErrBufferLimit, float64(need)/(1<<20), float64(limit)/(1<<20))
 	}
-	var missing []*shaders.Kernel
-	l := launcher{Traits: b.traits, address: func(*compiler.Buffer) shaders.Address { return 0 }}
+	var kernels []*shaders.Kernel
 	for _, in := range plan.Instrs {
-		for _, launch := range l.launches(in) {
-			if b.kernels[launch.Kernel] == 0 && !slices.Contains(missing, launch.Kernel) {
-				missing = append(missing, launch.Kernel)
-			}
+		kernels = append(kernels, b.KernelsFor(in)...)
+	}
+	if i := slices.IndexFunc(kernels, b.traits.avoids); i >= 0 {
+		return fmt.Errorf("the job needs the kernel %s, which failed its self-check; use another back end", kernels[i].Name)
+	}
+	failures := b.Build(kernels)
+	for _, kernel := range kernels {
+		if err := failures[kernel]; err != nil {
+			return fmt.Errorf("building the kernel %s: %w", kernel.Name, err)
 		}
 	}
+	return nil
+}
+
+// KernelsFor lists the kernels that an instruction launches, in order.
+func (b *Backend) KernelsFor(in *compiler.Instr) (kernels []*shaders.Kernel) {
+	l := launcher{Traits: b.traits, address: func(*compiler.Buffer) shaders.Address { return 0 }}
+	for _, launch := range l.launches(in) {
+		kernels = append(kernels, launch.Kernel)
+	}
+	return kernels
+}
+
+// Build compiles the kernels that are not ready yet, several at once, and returns the error of each that fails.
+func (b *Backend) Build(kernels []*shaders.Kernel) map[*shaders.Kernel]error {
+	var missing []*shaders.Kernel
+	for _, kernel := range kernels {
+		if b.kernels[kernel] == 0 && !slices.Contains(missing, kernel) {
+			missing = append(missing, kernel)
+		}
+	}
+	failures := map[*shaders.Kernel]error{}
 	var compilers errgroup.Group
 	var lock sync.Mutex
 	compilers.SetLimit(runtime.GOMAXPROCS(0))
 	for _, kernel := range missing {
 		compilers.Go(func() error {
 			handle, err := b.driver.Compile(kernel)
-			if err != nil {
-				return fmt.Errorf("building the kernel %s: %w", kernel.Name, err)
-			}
 			lock.Lock()
 			defer lock.Unlock()
-			b.kernels[kernel] = handle
+			if err != nil {
+				failures[kernel] = err
+			} else {
+				b.kernels[kernel] = handle
+			}
 			return nil
 		})
 	}
-	return compilers.Wait()
+	_ = compilers.Wait() // the errors are in failures
+	return failures
 }
 
 // Load returns while the weights are still on their way. A run waits for those that it needs next.

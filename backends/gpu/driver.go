@@ -50,7 +50,9 @@ type Traits struct {
 	Transfers int // that can be under way at once
 	// BatchWork is the work, as compiler.Instr.Work counts it, to submit at a time in F32. It takes a slow device of
 	// this kind a few tenths of a second, far from the 2 s after which Windows resets a GPU.
-	BatchWork     float64
+	BatchWork float64
+	// MatrixFactor is how many times as much to submit on matrix hardware. A driver guesses both, and a timing corrects them.
+	MatrixFactor  float64
 	MaxBuffer     int  // bytes; 0 for no limit
 	MaxHoistBytes int  // see compiler.Target
 	Overhead      int  // bytes of device memory that the driver takes for itself

@@ -33,7 +33,7 @@ func (i Info) Compare(other Info) int {
 
 // Traits are cautious guesses for a device of the kind, since no API tells its speed.
 func (k Kind) Traits(sms int) Traits {
-	traits := Traits{SMs: sms, Transfers: Transfers(), KernelSet: PortableSet}
+	traits := Traits{SMs: sms, Transfers: Transfers(), MatrixFactor: 4, KernelSet: PortableSet}
 	switch k {
 	case Discrete: // the driver's own memory grows with the threads that the card can hold
 		traits.BatchWork = 2e10 * float64(sms)
@@ -45,6 +45,13 @@ func (k Kind) Traits(sms int) Traits {
 		traits.BatchWork = 5e9
 	}
 	return traits
+}
+
+// Identity tells one model of device under one driver from all others. It has nothing of a single card or its owner.
+type Identity struct {
+	Vendor int    // the PCI vendor id
+	Model  string // the name, and what else tells models of that name apart
+	Driver string // its name and version
 }
 
 // Transfers is the number of staging buffers. It takes about that many threads to fill the bus from mapped files.
