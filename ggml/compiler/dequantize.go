@@ -7,33 +7,47 @@ import (
 	"github.com/reel/reel/ggml"
 )
 
+// expansion tells what expandQuants has added to a graph.
+type expansion struct {
+	hadamards   map[*ggml.Tensor]bool         // a matmul with one of these rotates, and keeps its 16 bits
+	dequantized map[*ggml.Tensor]*ggml.Tensor // the weight whose values a tensor has
+	// stored has the matmuls that the target runs on a weight's codes as they are stored, each with that weight.
+	// Their lowering applies its Quant.
+	stored map[*ggml.Tensor]*ggml.Tensor
+}
+
 // expandQuants rewrites a graph so that no weight has a Quant: each use of such a weight becomes ordinary ops on its
 // codes and scales. They are made anew just before each use, so the arena holds one dequantized weight at a time.
-// It also returns the Hadamard matrices that it has added.
-func expandQuants(target Target, outputs []*ggml.Tensor) (rewritten []*ggml.Tensor, hadamards map[*ggml.Tensor]bool) {
+func expandQuants(target Target, outputs []*ggml.Tensor) ([]*ggml.Tensor, expansion) {
 	if !slices.ContainsFunc(ggml.Ancestors(outputs), func(t *ggml.Tensor) bool { return t.Quant != nil }) {
-		return outputs, nil
+		return outputs, expansion{}
 	}
 	d := dequantizer{codes: map[codesKey]*ggml.Tensor{}, hadamards: map[int]*ggml.Tensor{}}
-	rewritten = ggml.Rewrite(outputs, func(op *ggml.Tensor, src []*ggml.Tensor) *ggml.Tensor {
+	e := expansion{map[*ggml.Tensor]bool{}, map[*ggml.Tensor]*ggml.Tensor{}, map[*ggml.Tensor]*ggml.Tensor{}}
+	rewritten := ggml.Rewrite(outputs, func(op *ggml.Tensor, src []*ggml.Tensor) *ggml.Tensor {
+		byRows := op.Op == ggml.OpMatMul && src[0].Quant == nil && scaledByRows(src[1])
 		switch {
 		case op.Op == ggml.OpRows && src[0].Quant != nil:
 			return d.lookUp(src[0], src[1])
-		case op.Op == ggml.OpMatMul && src[0].Quant == nil && scaledByRows(src[1]) && slices.Contains(target.WeightTypes, src[1].Type):
+		case byRows && target.quantization(src[0], src[1], true).takesStored(src[1]):
+			y := src[0].MatMul(d.codesOf(src[1], src[1].Dim(1)))
+			e.stored[y] = src[1]
+			return y
+		case byRows && slices.Contains(target.WeightTypes, src[1].Type):
 			return d.matMul(src[0], src[1])
 		}
 		for i, w := range src {
 			if w.Quant != nil {
 				src[i] = d.dequantize(w)
+				e.dequantized[src[i]] = w
 			}
 		}
 		return op.WithSources(src...)
 	})
-	hadamards = map[*ggml.Tensor]bool{}
 	for _, matrix := range d.hadamards {
-		hadamards[matrix] = true
+		e.hadamards[matrix] = true
 	}
-	return rewritten, hadamards
+	return rewritten, e
 }
 
 // dequantizer remembers the leaves that it has made, so that each is uploaded once.

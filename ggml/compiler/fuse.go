@@ -130,3 +130,41 @@ func fuseRoPE(instrs []*Instr, accepts func(norm *Instr) bool) []*Instr {
 	}
 	return slices.DeleteFunc(instrs, func(in *Instr) bool { return in == nil })
 }
+
+// fuseQuantize lets an OpQuantize do the work of the norm, the element-wise ops or the dequantization that make its
+// input, which then never goes to memory. A norm that has other readers is stored for them on the way.
+func fuseQuantize(instrs []*Instr, accepts func(*Instr) bool) []*Instr {
+	readers := countReaders(instrs)
+	producers := map[*Buffer]int{} // the position of each candidate, by its result
+	for at, in := range instrs {
+		absorbable := in.Op == ggml.OpNorm || in.Op == ggml.OpMap || in.Op == ggml.OpRows
+		if absorbable && len(in.In) == 1 && in.In[0].Strides[1] == 1 {
+			producers[in.Out.Buffer] = at
+		}
+		x := in.In[0]
+		from, ok := producers[x.Buffer]
+		if !ok || in.Op != ggml.OpQuantize || !x.whole() {
+			continue
+		}
+		producer := instrs[from]
+		fused := in.clone()
+		fused.In[0], fused.Epilogue = producer.In[0], producer.Epilogue
+		if producer.Op == ggml.OpNorm {
+			fused.Attr.Normalize, fused.Attr.Center, fused.Attr.Value = true, producer.Attr.Center, producer.Attr.Value
+		}
+		shared := readers[x.Buffer] > 1
+		if shared {
+			fused.Aux = append(fused.Aux, producer.Out)
+		}
+		if !slices.Equal(x.Shape, producer.Out.Shape) || (shared && !fused.Attr.Normalize) || !accepts(fused) {
+			continue
+		}
+		delete(producers, x.Buffer)
+		if shared { // the other readers may come first. The factors are ready even so, since the setup makes them
+			instrs[from], instrs[at] = fused, nil
+		} else {
+			instrs[from], instrs[at] = nil, fused
+		}
+	}
+	return slices.DeleteFunc(instrs, func(in *Instr) bool { return in == nil })
+}

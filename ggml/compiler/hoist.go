@@ -9,12 +9,19 @@ import (
 
 // hoist moves instructions that depend on weights alone to the front of the plan, to be run once, until their
 // results fill the budget of bytes. Those are dequantized, reordered and merged weights, and tables of angles.
+// What the lowering has meant for the setup moves there in any case.
 func (p *Plan) hoist(budget int) {
+	if budget == 0 {
+		setup := slices.DeleteFunc(slices.Clone(p.Instrs), func(in *Instr) bool { return !in.hoisted })
+		p.Instrs = append(setup, slices.DeleteFunc(p.Instrs, func(in *Instr) bool { return in.hoisted })...)
+		return
+	}
 	h := &hoister{
 		budget:     budget,
 		writers:    map[*Buffer]int{},
 		readers:    countReaders(p.Instrs),
 		constant:   map[*Buffer]bool{},
+		required:   map[*Buffer]bool{},
 		byKey:      map[string]*Instr{},
 		duplicates: map[*Buffer]*Buffer{},
 	}
@@ -29,7 +36,8 @@ type hoister struct {
 	budget   int
 	writers  map[*Buffer]int
 	readers  map[*Buffer]int  // counts only the instructions that are not hoisted
-	constant map[*Buffer]bool // the results of the setup
+	constant map[*Buffer]bool // the results of the setup that count against the budget
+	required map[*Buffer]bool // and those that it has in any case
 	// Each use of a weight dequantizes it anew, so the same instruction comes many times. Only the first is kept, and
 	// duplicates leads from the results of the others to its results.
 	byKey      map[string]*Instr
@@ -39,12 +47,17 @@ type hoister struct {
 
 // take reports whether an instruction has moved to the setup, or repeats one that is there.
 func (h *hoister) take(in *Instr) bool {
+	if in.hoisted {
+		in.Writes(func(b *Buffer) { h.required[b] = true })
+		h.setup = append(h.setup, in)
+		return true
+	}
 	hoistable := in.Op != ggml.OpOutput
 	for _, v := range in.operands() {
 		if first := h.duplicates[v.Buffer]; first != nil {
 			v.Buffer = first
 		}
-		hoistable = hoistable && (v.Buffer.Weight != nil || h.constant[v.Buffer])
+		hoistable = hoistable && (v.Buffer.Weight != nil || h.constant[v.Buffer] || h.required[v.Buffer])
 	}
 	size := 0
 	in.Writes(func(b *Buffer) {

@@ -30,13 +30,16 @@ type EpilogueOp struct {
 //	OpCondense   dense [rows/2, n, cols]; Out is F32
 //	OpNorm       [rows, cols]; with Target.FusedNorm perhaps the tables of an OpRoPE that follows the epilogue
 //	OpRoPE       dense [tokens, heads, cols]; dense cos and sin [tokens, heads or 1, cols/2]
-//	OpMatMul     [rows, in] of Target.MatrixType; dense weight [cols, in]. See also Quantization
+//	OpMatMul     [rows, in] of Target.MatrixType; dense weight [cols, in], which is the Hadamard matrix if
+//	             Attr.Rotation is its order. See also Quantization
 //	OpAttention  q, k and v [tokens, heads, cols] of Target.MatrixType, each token's heads side by side; then any
 //	             biases [queries, heads, keys]. If Attr.Causal, query i sees the keys up to Attr.Start + i
 //	OpConv       dense [time, rows, columns, in] of Target.MatrixType; dense weight [cols, time, rows, columns, in]
 //	OpFilter     dense [length, cols]; dense F32 taps
-//	OpQuantize   [rows, cols]; Aux[0] is F32 [rows, 1], Attr.Value times the row's largest magnitude, and Out has
-//	             the codes of the row divided by that
+//	OpQuantize   [rows, cols], cols a multiple of 16; perhaps F32 factors [cols]. Each row is normalized if
+//	             Attr.Normalize, passed through the epilogue, stored in Aux[1] if there is one, multiplied by the factors
+//	             and rotated if Attr.Rotation. Out has that as codes, of which the largest is the type's largest, and
+//	             Aux[0], F32 [rows, 1], their scale. With Target.FusedQuantize, In[0] may be dense and of any type
 //	OpOutput     dense runs of values, which together are the output number Attr.Start
 type Instr struct {
 	Op       ggml.Op
@@ -45,7 +48,7 @@ type Instr struct {
 	In       []View
 	Out      View
 	Epilogue []EpilogueOp
-	// Aux holds any further results. Each is dense [rows, n], and the epilogue does not apply to it.
+	// Aux holds any further results. Each is dense [rows, n].
 	Aux []View
 
 	// Quantization, unless nil, is the one of Target.Quantizations that an OpMatMul runs in.

@@ -5,31 +5,44 @@ import "github.com/reel/reel/ggml"
 // lowering turns tensors into views and instructions, adding the copies and conversions that bring each
 // operand into the form that Instr promises.
 type lowering struct {
+	expansion
 	target    Target
 	views     map[*ggml.Tensor]View
+	leaves    map[*ggml.Tensor]View
 	downcast  map[*ggml.Tensor]View          // matmul inputs in Target.MatrixType, converted once for all their readers
 	quantized map[quantizedKey]quantizedRows // likewise as 8-bit codes
-	hadamards map[*ggml.Tensor]bool          // a matmul with one of these dequantizes a weight, and keeps its 16 bits
 	inputs    map[*ggml.Tensor][]View
 	instrs    []*Instr
 	layer     string
+
+	origins    map[*ggml.Tensor]*ggml.Tensor   // see findWeights
+	takers     map[*ggml.Tensor][]*ggml.Tensor // likewise
+	equalizers map[*ggml.Tensor]equalizer      // by the first of their weights
 }
 
 // lower gives a plan that has only its instructions, one for each op that computes or moves something.
 func lower(target Target, outputs []*ggml.Tensor) *Plan {
 	l := &lowering{
-		target:    target,
-		views:     map[*ggml.Tensor]View{},
-		downcast:  map[*ggml.Tensor]View{},
-		quantized: map[quantizedKey]quantizedRows{},
-		inputs:    map[*ggml.Tensor][]View{},
+		target:     target,
+		views:      map[*ggml.Tensor]View{},
+		leaves:     map[*ggml.Tensor]View{},
+		downcast:   map[*ggml.Tensor]View{},
+		quantized:  map[quantizedKey]quantizedRows{},
+		inputs:     map[*ggml.Tensor][]View{},
+		origins:    map[*ggml.Tensor]*ggml.Tensor{},
+		takers:     map[*ggml.Tensor][]*ggml.Tensor{},
+		equalizers: map[*ggml.Tensor]equalizer{},
 	}
-	outputs, l.hadamards = expandQuants(target, outputs)
+	outputs, l.expansion = expandQuants(target, outputs)
+	graph := ggml.Ancestors(outputs)
+	if len(target.Quantizations) > 0 {
+		l.findWeights(graph)
+	}
 	numbers := map[*ggml.Tensor][]int{}
 	for i, t := range outputs {
 		numbers[t] = append(numbers[t], i)
 	}
-	for _, t := range ggml.Ancestors(outputs) {
+	for _, t := range graph {
 		l.views[t] = l.lower(t)
 		for _, i := range numbers[t] {
 			l.output(t, i)
@@ -42,16 +55,41 @@ func newView(t ggml.Type, shape []int) View {
 	return denseView(&Buffer{Size: t.Bytes(count(shape))}, t, shape)
 }
 
+// inSetup gives a small tensor that depends on weights alone, as dense F32. The plan's setup computes it whatever
+// memory there is, and shares no result on the way with the other instructions.
+func (l *lowering) inSetup(t *ggml.Tensor) View {
+	views, downcast, layer, first := l.views, l.downcast, l.layer, len(l.instrs)
+	l.views, l.downcast = map[*ggml.Tensor]View{}, map[*ggml.Tensor]View{}
+	for _, t := range ggml.Ancestors([]*ggml.Tensor{t}) {
+		l.views[t] = l.lower(t)
+	}
+	v := l.dense(l.convert(l.views[t], ggml.F32))
+	for _, in := range l.instrs[first:] {
+		in.hoisted = true
+	}
+	l.views, l.downcast, l.layer = views, downcast, layer
+	return v
+}
+
+func (l *lowering) leaf(t *ggml.Tensor) View {
+	v, ok := l.leaves[t]
+	if ok {
+		return v
+	}
+	v = newView(t.Type, t.Shape)
+	if t.Op == ggml.OpWeight {
+		v.Buffer.Weight = t
+	} else {
+		l.inputs[t] = []View{v}
+	}
+	l.leaves[t] = v
+	return v
+}
+
 func (l *lowering) lower(t *ggml.Tensor) View {
 	l.layer = t.Name
 	if len(t.Src) == 0 {
-		v := newView(t.Type, t.Shape)
-		if t.Op == ggml.OpWeight {
-			v.Buffer.Weight = t
-		} else {
-			l.inputs[t] = []View{v}
-		}
-		return v
+		return l.leaf(t)
 	}
 	src := l.views[t.Src[0]]
 	switch t.Op {

@@ -42,10 +42,11 @@ func Compile(target Target, outputs ...*ggml.Tensor) *Plan {
 	if target.FusedNorm != nil {
 		p.Instrs = fuseRoPE(p.Instrs, target.FusedNorm)
 	}
-	p.Instrs = expandSpans(p.Instrs)
-	if target.HoistBytes > 0 {
-		p.hoist(target.HoistBytes)
+	if target.FusedQuantize != nil {
+		p.Instrs = fuseQuantize(p.Instrs, target.FusedQuantize)
 	}
+	p.Instrs = expandSpans(p.Instrs)
+	p.hoist(target.HoistBytes)
 	p.split()
 	if target.SideStream {
 		p.assignStreams()

@@ -19,12 +19,14 @@ type Target struct {
 	// Quantizations lists the 8-bit matmuls that the target has. A matmul takes the first that accepts it, if any does.
 	Quantizations []Quantization
 
-	// Fuses says that any instruction but OpCopy, OpQuantize and the reductions can have an epilogue and store any Float
+	// Fuses says that any instruction but OpCopy and the reductions can have an epilogue and store any Float
 	// type. Otherwise only OpMap has an epilogue, of one op.
 	Fuses bool
 	// FusedNorm, unless nil, reports whether the kernel that can end a norm with RoPE takes an OpNorm instruction. It is
 	// asked both without and with the tables of the RoPE among the operands.
 	FusedNorm func(*Instr) bool
+	// FusedQuantize, unless nil, reports whether a kernel takes an OpQuantize that has absorbed the instruction before it.
+	FusedQuantize func(*Instr) bool
 	// SideStream says that small instructions can run on a second stream, beside the large ones.
 	SideStream bool
 
@@ -51,10 +53,13 @@ type Quantization struct {
 	// InKernel says that the kernel gets its usual operands and quantizes them itself. Otherwise an OpQuantize makes
 	// each operand's codes, with a scale for each row, and the matmul's epilogue applies the scales.
 	InKernel bool
-	// QuantizedWeightsOnly leaves out weights that are stored as F32, F16 or BF16.
+	// QuantizedWeightsOnly leaves out weights that are stored as F32, F16 or BF16. One that a LoRA has changed counts
+	// as it is stored.
 	QuantizedWeightsOnly bool
 	// The rows, the columns and the depth must be at least MinSize, and the depth a multiple of DepthMultiple.
 	MinSize, DepthMultiple int
+	// MaxDepth, unless 0, keeps integer sums from overflowing.
+	MaxDepth int
 }
 
 // Quantizes reports whether the target has a matmul on codes of the type.
@@ -62,11 +67,27 @@ func (t Target) Quantizes(codes ggml.Type) bool {
 	return slices.ContainsFunc(t.Quantizations, func(q Quantization) bool { return q.Type == codes })
 }
 
-// quantization picks the Quantization for a matmul of some rows with a weight [cols, depth], or nil.
-func (t Target) quantization(rows int, weight View) *Quantization {
-	cols, depth := weight.Shape[0], weight.Shape[1]
+// equalizes reports whether the compiler must guard the operands against outliers; see equalize.go.
+func (q *Quantization) equalizes() bool { return q.Type == ggml.I8 && !q.InKernel }
+
+// takesStored reports whether the matmul, if there is one, can use the codes of a weight that is scaled by rows.
+// Integers that were not rotated cannot be, since the input has to be.
+func (q *Quantization) takesStored(w *ggml.Tensor) bool {
+	if q == nil || q.InKernel || q.Type != w.Type {
+		return false
+	}
+	if q.equalizes() {
+		return w.Quant.Rotation == longRotation || w.Quant.Rotation == shortRotation
+	}
+	return w.Quant.Rotation == 0
+}
+
+// quantization picks the first Quantization that takes the shapes of a matmul and the kind of its weight, or nil.
+func (t Target) quantization(x, w *ggml.Tensor, quantizedWeight bool) *Quantization {
+	rows, depth := matrixShape(x.Shape)
+	cols := w.Dim(0)
 	for i, q := range t.Quantizations {
-		if q.QuantizedWeightsOnly && weight.Type.Float() {
+		if (q.QuantizedWeightsOnly && !quantizedWeight) || (q.MaxDepth > 0 && depth > q.MaxDepth) {
 			continue
 		}
 		if min(rows, cols, depth) >= q.MinSize && depth%max(q.DepthMultiple, 1) == 0 {
