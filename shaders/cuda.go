@@ -3,9 +3,6 @@ package shaders
 import (
 	"fmt"
 	"slices"
-
-	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/ggml/compiler"
 )
 
 // TensorCores is the CUDA kernels for compute capability 8.0 and up. Each stays under the 99 KiB of shared memory
@@ -15,32 +12,7 @@ var TensorCores = &MatrixKernels{
 	Conv:      []*Kernel{tensorMatMul("conv", 64, 1), tensorMatMul("conv", 128, 1)},
 	Attention: withBiased(tensorAttention(128, 64), tensorAttention(128, 128), tensorAttention(64, 256)),
 	Thin:      &Kernel{Name: "thin_matmul", Threads: 256, TileRows: 32, TileCols: 32, SharedBytes: 8 * 32 * 32 * 4, file: "cuda/thin_matmul.cu"},
-	FusedNorm: &Kernel{Name: "fused_norm", Threads: 256, Suits: suitsFusedNorm, file: "cuda/fused_norm.cu"},
-}
-
-// suitsFusedNorm takes a norm to BF16 of rows that hold a multiple of 16 values, up to 4096. Its epilogue may have SiLU,
-// and multiply by or add rows; the tables of a RoPE are BF16. Every operand comes in aligned chunks of eight values.
-func suitsFusedNorm(in *compiler.Instr) bool {
-	cols := in.Out.Shape[1]
-	if in.Out.Type != ggml.BF16 || cols%16 != 0 || cols > 4096 {
-		return false
-	}
-	for _, table := range in.In[1:] {
-		if table.Type != ggml.BF16 || table.Shape[2]%8 != 0 {
-			return false
-		}
-	}
-	for _, op := range in.Epilogue {
-		withRow := op.Operand.Buffer != nil && op.Operand.Strides[1] == 1
-		affine := withRow && (op.Func == ggml.FuncMul || op.Func == ggml.FuncAdd)
-		if !affine && op.Func != ggml.FuncSiLU {
-			return false
-		}
-	}
-	unaligned := func(v *compiler.View) bool {
-		return v.Type != ggml.I32 && (v.Offset%8 != 0 || (v.Shape[0] > 1 && v.Strides[0]%8 != 0))
-	}
-	return !slices.ContainsFunc(in.Views(), unaligned)
+	FusedNorm: fusedNorm, FusedQuantize: fusedQuantize,
 }
 
 func tensorMatMul(op string, tile, conv int) *Kernel {

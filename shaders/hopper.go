@@ -14,9 +14,12 @@ var Hopper = &MatrixKernels{
 	Conv:      slices.Concat(TensorCores.Conv, hopperMatMuls("conv")),
 	Attention: slices.Concat([]*Kernel{hopperAttention(64), hopperAttention(128)}, TensorCores.Attention),
 	Thin:      TensorCores.Thin,
-	FusedNorm: TensorCores.FusedNorm,
-	FP8:       hopperMatMul("fp8", 128, 256),
+	FusedNorm: fusedNorm, FusedQuantize: fusedQuantize,
+	FP8: hopperMatMul("fp8", 128, 256),
 }
+
+// HopperInt8 is its int8 matmuls, which follow those for mma.sync in a list.
+var HopperInt8 = []*Kernel{hopperMatMul("int8", 128, 128), hopperMatMul("int8", 128, 256)}
 
 // TensorMap describes an operand to the tensor memory accelerator (TMA). Axes go innermost first.
 type TensorMap struct {
@@ -62,7 +65,7 @@ func hopperMatMul(op string, rows, cols int) *Kernel {
 	k := &Kernel{
 		Name: fmt.Sprintf("hopper_%s_%dx%d", op, rows, cols), Threads: 384, TileRows: rows, TileCols: cols, Cluster: 2,
 		SharedBytes: stages*stageBytes + otherBytes,
-		file:        "cuda/hopper_matmul.cu", defines: fmt.Sprintf("STAGES=%d CONV=%d FP8=%d", stages, flag(op == "conv"), flag(op == "fp8")),
+		file:        "cuda/hopper_matmul.cu", defines: fmt.Sprintf("STAGES=%d CONV=%d FP8=%d INTEGER_OPERANDS=%d", stages, flag(op == "conv"), flag(op == "fp8"), flag(op == "int8")),
 	}
 	k.Suits = func(in *compiler.Instr) bool {
 		if !mappable(in) || in.Out.Shape[0] <= 128 { // half of each cluster would be idle

@@ -54,20 +54,19 @@ type MatrixKernels struct {
 	MatMul, Conv, Attention []*Kernel
 	// AbsMax, unless nil, runs before each of those, and leaves the operands' largest magnitudes at Args.AbsMax.
 	AbsMax *Kernel
-	// FP8, unless nil, multiplies the E4M3 matrices that QuantizeRows makes.
+	// FP8, unless nil, multiplies the E4M3 matrices that Quantize makes.
 	FP8 *Kernel
 	// Thin, unless nil, takes long sums whose result is no more than one of its tiles high or wide.
 	Thin *Kernel
 	// FusedNorm, unless nil, is faster than Norm at the instructions that suit it, and can end with RoPE.
 	FusedNorm *Kernel
+	// FusedQuantize are faster than Quantize and NormQuantize at the instructions that suit them.
+	FusedQuantize []*Kernel
 }
 
 // All lists the kernels.
 func (m *MatrixKernels) All() []*Kernel {
-	all := slices.Concat(m.MatMul, m.Conv, m.Attention, []*Kernel{m.AbsMax, m.Thin, m.FusedNorm})
-	if m.FP8 != nil {
-		all = append(all, m.FP8, QuantizeRows)
-	}
+	all := slices.Concat(m.MatMul, m.Conv, m.Attention, m.FusedQuantize, []*Kernel{m.AbsMax, m.FP8, m.Thin, m.FusedNorm})
 	return slices.DeleteFunc(all, func(k *Kernel) bool { return k == nil })
 }
 
@@ -76,7 +75,7 @@ func OpenCLSource(k *Kernel) string { return k.source("opencl/prelude.h") }
 
 // Portable is the kernels that make a complete back end, in F32 arithmetic.
 var Portable = slices.Concat(
-	[]*Kernel{Copy, Dequantize, DequantizeRare, Map, Reduce, Condense, Norm, RoPE, Filter}, MatMul, Conv, Attention)
+	[]*Kernel{Copy, Dequantize, DequantizeRare, Map, Reduce, Condense, Norm, Quantize, NormQuantize, RoPE, Filter}, MatMul, Conv, Attention)
 
 // The portable kernels. Those that come in several sizes are listed smallest first.
 var (
@@ -86,10 +85,11 @@ var (
 	// DequantizeRare takes the types from ggml.IQ1_S on, with blocks.Codebooks as its third source.
 	DequantizeRare = portable("dequantize_rare", "dequantize.h", "RARE=1")
 	Map            = portable("map", "map.h", "")
-	Reduce         = portable("reduce_rows", "reductions.h", "NORM=0 QUANTIZE=0")
-	Norm           = portable("norm_rows", "reductions.h", "NORM=1 QUANTIZE=0")
-	// QuantizeRows is not among the Portable kernels: it needs a prelude with PACK_E4M3, and only FP8 matmuls use it.
-	QuantizeRows = portable("quantize_rows", "reductions.h", "NORM=0 QUANTIZE=1")
+	Reduce         = portable("reduce_rows", "reductions.h", "NORM=0")
+	Norm           = portable("norm_rows", "reductions.h", "NORM=1")
+	// Quantize and NormQuantize make int8 codes, and with a prelude that has PACK_E4M3 those of FP8 too.
+	Quantize     = portable("quantize_rows", "quantize.h", "NORM=0")
+	NormQuantize = portable("norm_quantize_rows", "quantize.h", "NORM=1")
 	Condense     = portable("condense_rows", "condense.h", "")
 	RoPE         = portable("rope", "rope.h", "")
 	Filter       = portable("filter_time", "filter.h", "")

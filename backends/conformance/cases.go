@@ -14,12 +14,12 @@ type tensor = *ggml.Tensor
 type cases []testCase
 
 func (c *cases) add(name string, build func(r *random) tensor) {
-	*c = append(*c, testCase{name, build})
+	*c = append(*c, testCase{name: name, build: build})
 }
 
 func smallCases() cases {
 	return slices.Concat(
-		moveCases(), typeCases(), quantCases(), mapCases(), rowCases(), matMulCases(), outlierCases(),
+		moveCases(), typeCases(), quantCases(), mapCases(), rowCases(), matMulCases(), int8Cases(), outlierCases(),
 		attentionCases(), attentionBiasCases(), attentionSpanCases(), convCases(),
 	)
 }

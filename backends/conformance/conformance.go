@@ -39,8 +39,9 @@ const (
 
 // testCase builds a graph from random leaves.
 type testCase struct {
-	name  string
-	build func(r *random) *ggml.Tensor
+	name        string
+	build       func(r *random) *ggml.Tensor
+	hasOutliers bool
 }
 
 // Result is the outcome of one case at one precision.
@@ -100,13 +101,14 @@ var errTooLarge = errors.New("too large for the device")
 
 // graph is a case's outputs, and the values of its inputs.
 type graph struct {
-	inputs  map[*ggml.Tensor][]byte
-	outputs []*ggml.Tensor
+	inputs      map[*ggml.Tensor][]byte
+	outputs     []*ggml.Tensor
+	hasOutliers bool
 }
 
 func (c testCase) graph() (graph, error) {
 	r := newRandom(c.name)
-	g := graph{inputs: r.inputs}
+	g := graph{hasOutliers: c.hasOutliers, inputs: r.inputs}
 	err := ggml.Build(func() { g.outputs = samples(c.build(r)) })
 	return g, err
 }
@@ -114,7 +116,10 @@ func (c testCase) graph() (graph, error) {
 // plans has one for each precision that changes the kernels or their types.
 func (g graph) plans(backend compiler.Backend) (plans []*compiler.Plan) {
 	var seen []*compiler.Plan
-	for _, precision := range []compiler.Precision{compiler.Exact, compiler.Fast, compiler.Mixed, compiler.FP8} {
+	for _, precision := range []compiler.Precision{compiler.Exact, compiler.Fast, compiler.Mixed, compiler.Int8, compiler.FP8} {
+		if precision == compiler.FP8 && g.hasOutliers {
+			continue
+		}
 		target := backend.Target(precision)
 		unsplit := target
 		unsplit.MaxBuffer, unsplit.MaxWork = 0, 0

@@ -23,7 +23,7 @@ func (f faulty) Load(ctx context.Context, plan *compiler.Plan) (compiler.Executa
 }
 
 func TestFaultsAreCaught(t *testing.T) {
-	scale := testenv.Must(testCase{"scale", func(r *random) tensor { return r.f32(7).Broadcast(300, 7).Scale(3) }}.graph())(t)
+	scale := testenv.Must(testCase{name: "scale", build: func(r *random) tensor { return r.f32(7).Broadcast(300, 7).Scale(3) }}.graph())(t)
 	for want, tamper := range map[string]func(*compiler.Instr){
 		"relative error":         func(in *compiler.Instr) { in.Epilogue[0].Value = 3.0001 },
 		"2093 of [300 7] is NaN": func(in *compiler.Instr) { in.Out.Shape = []int{299, 7} },
@@ -47,7 +47,7 @@ func TestFaultsAreCaught(t *testing.T) {
 // retargeted is a back end with other targets.
 type retargeted struct {
 	compiler.Backend
-	targets [4]compiler.Target
+	targets [5]compiler.Target
 }
 
 func (a retargeted) Target(precision compiler.Precision) compiler.Target { return a.targets[precision] }
@@ -55,22 +55,22 @@ func (a retargeted) Target(precision compiler.Precision) compiler.Target { retur
 func TestACaseRunsAtEachPrecisionThatChangesIt(t *testing.T) {
 	exact := compiler.Target{MatrixType: ggml.F32, Fuses: true}
 	fast := compiler.Target{MatrixType: ggml.BF16, Fuses: true, MaxWork: 256}
-	card := retargeted{targets: [4]compiler.Target{compiler.Exact: exact, compiler.Fast: fast, compiler.Mixed: fast, compiler.FP8: {MatrixType: ggml.BF16, Fuses: true, Quantizations: []compiler.Quantization{{Type: ggml.F8E4M3, MinSize: 128}}}}}
+	card := retargeted{targets: [5]compiler.Target{compiler.Exact: exact, compiler.Fast: fast, compiler.Mixed: fast, compiler.Int8: fast, compiler.FP8: {MatrixType: ggml.BF16, Fuses: true, Quantizations: []compiler.Quantization{{Type: ggml.F8E4M3, MinSize: 128}}}}}
 	rounding := compiler.Target{MatrixType: ggml.F32, Fuses: true, RoundsInputs: true}
 	integers := rounding
 	integers.WeightTypes = ggml.Types()
 	integers.Quantizations = []compiler.Quantization{{Type: ggml.I8, InKernel: true, QuantizedWeightsOnly: true}}
-	host := retargeted{targets: [4]compiler.Target{compiler.Exact: exact, compiler.Fast: rounding, compiler.Mixed: integers, compiler.FP8: rounding}}
+	host := retargeted{targets: [5]compiler.Target{compiler.Exact: exact, compiler.Fast: rounding, compiler.Mixed: integers, compiler.Int8: integers, compiler.FP8: rounding}}
 	for _, c := range []struct {
 		testCase
 		onCard, onCPU int
 	}{
-		{testCase{"exp", func(r *random) tensor { return r.f32(7).Exp() }}, 1, 1},
-		{testCase{"autocast", func(r *random) tensor { return r.f32(8).Exp().Autocast().Mean() }}, 2, 1},
-		{testCase{"small matmul", func(r *random) tensor { return r.f32(8, 8).MatMul(r.f32(8, 8)) }}, 2, 2},
-		{testCase{"attention", func(r *random) tensor { q := r.f32(8, 1, 8); return ggml.Attention(q, q, q, ggml.AttentionOptions{}) }}, 2, 2},
-		{testCase{"quantized", func(r *random) tensor { return r.f32(8, 32).MatMul(r.weight(ggml.Q8_0, 8, 32)) }}, 2, 3},
-		{testCase{"large matmul", func(r *random) tensor { return r.f32(128, 128).MatMul(r.f32(128, 128)) }}, 3, 2},
+		{testCase{name: "exp", build: func(r *random) tensor { return r.f32(7).Exp() }}, 1, 1},
+		{testCase{name: "autocast", build: func(r *random) tensor { return r.f32(8).Exp().Autocast().Mean() }}, 2, 1},
+		{testCase{name: "small matmul", build: func(r *random) tensor { return r.f32(8, 8).MatMul(r.f32(8, 8)) }}, 2, 2},
+		{testCase{name: "attention", build: func(r *random) tensor { q := r.f32(8, 1, 8); return ggml.Attention(q, q, q, ggml.AttentionOptions{}) }}, 2, 2},
+		{testCase{name: "quantized", build: func(r *random) tensor { return r.f32(8, 32).MatMul(r.weight(ggml.Q8_0, 8, 32)) }}, 2, 3},
+		{testCase{name: "large matmul", build: func(r *random) tensor { return r.f32(128, 128).MatMul(r.f32(128, 128)) }}, 3, 2},
 	} {
 		g := testenv.Must(c.graph())(t)
 		onCard, onCPU := len(g.plans(card)), len(g.plans(host))

@@ -41,6 +41,7 @@ func quantCases() (c cases) {
 			return w
 		}
 		c.add("matmul of "+format.name, func(r *random) tensor { return r.f32(35, cols).MatMul(weight(r)).Add(r.f32(rows)) })
+		c.add("8-bit matmul of "+format.name, func(r *random) tensor { return r.f32(129, cols).MatMul(weight(r)) })
 		c.add("rows of "+format.name, func(r *random) tensor { return weight(r).Rows(r.index(7, rows)) })
 		c.add("transposed "+format.name, func(r *random) tensor { return weight(r).Permute(1, 0).Add(r.f32(rows)) })
 	}
@@ -49,9 +50,9 @@ func quantCases() (c cases) {
 
 // outlierCases plant what trained networks have: a few channels, or a few tokens, that are thousands of times larger
 // than the others. The other operand makes up for them, so the result shows whether the small values have survived.
-// They stay under the size at which FP8, which makes no such promise, takes a matmul.
+// FP8 makes no such promise, and is left out of them.
 func outlierCases() (c cases) {
-	const tokens, width, out = 300, 1024, 96
+	const tokens, width, out = 130, 1024, 128
 	for _, factor := range []float32{64, 16384} {
 		for _, t := range []ggml.Type{ggml.BF16, ggml.Q8_0} {
 			c.add(fmt.Sprint("matmul with outlier channels ", factor, " ", t), func(r *random) tensor {
@@ -62,6 +63,10 @@ func outlierCases() (c cases) {
 				x := r.f32(tokens, width).Mul(r.literal(planted(width, 1/factor)...))
 				return x.MatMul(r.stored(t, planted(width, factor), out))
 			})
+			c.add(fmt.Sprint("matmul with outlier outputs ", factor, " ", t), func(r *random) tensor {
+				w := r.stored(t, planted(width, 1), out).Mul(ggml.Const(planted(out, factor), out, 1))
+				return r.f32(tokens, width).MatMul(w).Mul(r.literal(planted(out, 1/factor)...))
+			})
 			c.add(fmt.Sprint("matmul with outlier tokens ", factor, " ", t), func(r *random) tensor {
 				x := r.f32(tokens, width).Mul(r.literal(planted(tokens, factor)...).Reshape(tokens, 1))
 				return x.MatMul(r.stored(t, planted(width, 1), out)).RMSNorm(0)
@@ -69,13 +74,16 @@ func outlierCases() (c cases) {
 		}
 		c.add(fmt.Sprint("attention with outlier channels ", factor), func(r *random) tensor {
 			large, small := r.literal(planted(64, factor)...), r.literal(planted(64, 1/factor)...)
-			q, k, v := r.f32(tokens, 2, 64).Mul(large), r.f32(tokens, 2, 64).Mul(small), r.f32(tokens, 2, 64).Mul(large)
+			q, k, v := r.f32(300, 2, 64).Mul(large), r.f32(300, 2, 64).Mul(small), r.f32(300, 2, 64).Mul(large)
 			return ggml.Attention(q, k, v, ggml.AttentionOptions{Causal: true}).Mul(small)
 		})
 		c.add(fmt.Sprint("conv with outlier channels ", factor), func(r *random) tensor {
 			x := r.f32(1, 9, 8, 64).Mul(r.literal(planted(64, factor)...))
 			return x.Conv(r.f32(32, 1, 3, 3, 64).Mul(r.literal(planted(64, 1/factor)...)), ggml.Window{})
 		})
+	}
+	for i := range c {
+		c[i].hasOutliers = true
 	}
 	return c
 }

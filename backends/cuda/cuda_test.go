@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
 	"testing"
 	"unsafe"
@@ -61,7 +60,7 @@ func buildEmulator(t *testing.T) string {
 	}
 	compiler, dir := testenv.Program(t, "g++"), t.TempDir()
 	sources, _ := filepath.Glob("testdata/emulator/*.cpp")
-	for _, kernel := range append(slices.Clone(shaders.CUDA80.Kernels), shaders.QuantizeRows) {
+	for _, kernel := range shaders.CUDA80.Kernels {
 		path := filepath.Join(dir, kernel.Name+".cpp")
 		// On a card each kernel is a module. The namespace keeps the linker from merging their inline functions here.
 		source := fmt.Sprintf("#include \"emulator.h\"\nnamespace module_%s {\n%s\n}\n", kernel.Name, shaders.CUDA80.Source(kernel))

@@ -58,6 +58,7 @@ func (b *Backend) Close() error { return b.driver.Close() }
 func (b *Backend) Target(precision compiler.Precision) compiler.Target {
 	target := compiler.Target{
 		MatrixType: ggml.F32, Fuses: true, StreamsWeights: true,
+		Quantizations: b.traits.quantizations(precision), FusedQuantize: takesFusedQuantize,
 		SideStream: b.traits.SideStream, MaxBuffer: b.traits.MaxBuffer, MaxWork: b.traits.BatchWork, MaxHoistBytes: b.traits.MaxHoistBytes,
 	}
 	if b.traits.Matrix != nil && precision != compiler.Exact {
@@ -65,9 +66,6 @@ func (b *Backend) Target(precision compiler.Precision) compiler.Target {
 		target.MaxWork *= b.traits.MatrixFactor
 		if norm := b.traits.Matrix.FusedNorm; norm != nil {
 			target.FusedNorm = norm.Takes
-		}
-		if precision == compiler.FP8 && b.traits.Matrix.FP8 != nil {
-			target.Quantizations = []compiler.Quantization{fp8Rows}
 		}
 	}
 	return target

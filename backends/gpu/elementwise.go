@@ -33,7 +33,9 @@ func (l *launcher) dequantize(in *compiler.Instr) []Launch {
 	return eachQuad(shaders.Dequantize, l.dequantizeArgs(in))
 }
 
-func (*launcher) matchRareType(in *compiler.Instr) bool { return in.In[0].Type >= ggml.IQ1_S }
+func isRare(t ggml.Type) bool { return t >= ggml.IQ1_S }
+
+func (*launcher) matchRareType(in *compiler.Instr) bool { return isRare(in.In[0].Type) }
 
 func (l *launcher) dequantizeRare(in *compiler.Instr) []Launch {
 	args := l.dequantizeArgs(in)

@@ -101,6 +101,9 @@ func (e *executable) launches(weights *weightLayout, scratch shaders.Address) (b
 			next++
 		}
 		weights.endBatch()
+		if next == e.plan.Setup {
+			weights.endSetup()
+		}
 		for i := range launches {
 			launches[i].Handle = e.kernels[launches[i].Kernel]
 		}

@@ -18,6 +18,7 @@ type kernelChoice struct {
 // of each op has no match, and runs portable kernels.
 var kernelChoices = []kernelChoice{
 	{ggml.OpMatMul, (*launcher).matchFP8MatMul, (*launcher).fp8MatMul},
+	{ggml.OpMatMul, (*launcher).matchInt8MatMul, (*launcher).int8MatMul},
 	{ggml.OpMatMul, (*launcher).matchThinMatMul, (*launcher).thinMatMul},
 	{ggml.OpMatMul, (*launcher).onMatrixHardware, (*launcher).matrixMatMul},
 	{ggml.OpMatMul, nil, (*launcher).portableMatMul},
@@ -37,7 +38,9 @@ var kernelChoices = []kernelChoice{
 	{ggml.OpReduce, (*launcher).matchFewLongRows, (*launcher).reduceInParts},
 	{ggml.OpReduce, nil, (*launcher).reduce},
 
+	{ggml.OpQuantize, (*launcher).matchFusedQuantize, (*launcher).fusedQuantize},
 	{ggml.OpQuantize, nil, (*launcher).quantize},
+
 	{ggml.OpCopy, nil, (*launcher).copy},
 	{ggml.OpMap, nil, (*launcher).elementwise},
 	{ggml.OpCondense, nil, (*launcher).condense},

@@ -8,9 +8,6 @@ import (
 	"github.com/reel/reel/shaders"
 )
 
-// fp8Rows is what MatrixKernels.FP8 takes. Smaller matmuls would not win back the time that quantizing takes.
-var fp8Rows = compiler.Quantization{Type: ggml.F8E4M3, MinSize: 128, DepthMultiple: 16}
-
 // matrixOperands are those of a matmul, a convolution or an attention that the matrix hardware multiplies.
 func matrixOperands(in *compiler.Instr) []compiler.View {
 	if in.Op == ggml.OpAttention {
@@ -26,17 +23,21 @@ func (l *launcher) onMatrixHardware(in *compiler.Instr) bool {
 	return l.Matrix != nil && inChunksOf(8, operands...) && !slices.ContainsFunc(operands, notBF16)
 }
 
+// groups is one for each tile. But a persistent kernel gets the fewest clusters that need no more rounds than a full
+// device would, which leaves some SMs to the side stream.
+func (l *launcher) groups(kernel *shaders.Kernel, tiles int) int {
+	if kernel.Cluster == 0 {
+		return tiles
+	}
+	tasks := ceilDiv(tiles, kernel.Cluster)
+	rounds := ceilDiv(tasks, max(1, l.SMs/kernel.Cluster))
+	return ceilDiv(tasks, rounds) * kernel.Cluster
+}
+
 // matrixLaunch launches one of the device's MatrixKernels over some tiles. If those kernels scale their operands, a
 // search for each operand's largest magnitude goes first.
 func (l *launcher) matrixLaunch(in *compiler.Instr, kernel *shaders.Kernel, args shaders.Args, tiles int) []Launch {
-	groups := tiles
-	if kernel.Cluster > 0 {
-		// A persistent kernel gets the fewest clusters that need no more rounds than a full device would. That leaves
-		// some SMs to the side stream.
-		tasks := ceilDiv(tiles, kernel.Cluster)
-		rounds := ceilDiv(tasks, max(1, l.SMs/kernel.Cluster))
-		groups = ceilDiv(tasks, rounds) * kernel.Cluster
-	}
+	groups := l.groups(kernel, tiles)
 	if l.Matrix.AbsMax == nil {
 		return launch(kernel, args, groups)
 	}
@@ -57,12 +58,6 @@ func (l *launcher) matMulArgs(in *compiler.Instr) shaders.Args {
 	return args
 }
 
-func (*launcher) matchFP8MatMul(in *compiler.Instr) bool { return in.In[0].Type == ggml.F8E4M3 }
-
-func (l *launcher) fp8MatMul(in *compiler.Instr) []Launch {
-	return l.matrixLaunch(in, l.Matrix.FP8, l.matMulArgs(in), tiles(l.Matrix.FP8, in))
-}
-
 func (l *launcher) matchThinMatMul(in *compiler.Instr) bool {
 	return l.onMatrixHardware(in) && l.Matrix.Thin != nil && slices.Min(in.Out.Shape) <= l.Matrix.Thin.TileRows && in.Depth() >= 512
 }
@@ -77,7 +72,7 @@ func (l *launcher) matrixMatMul(in *compiler.Instr) []Launch {
 }
 
 func (l *launcher) portableMatMul(in *compiler.Instr) []Launch {
-	kernel := l.fastestTile(shaders.MatMul, in)
+	kernel := l.fastestTile(l.Working(shaders.MatMul), in)
 	return launch(kernel, l.matMulArgs(in), tiles(kernel, in))
 }
 
@@ -101,7 +96,7 @@ func (l *launcher) matrixConv(in *compiler.Instr) []Launch {
 }
 
 func (l *launcher) portableConv(in *compiler.Instr) []Launch {
-	kernel := l.fastestTile(shaders.Conv, in)
+	kernel := l.fastestTile(l.Working(shaders.Conv), in)
 	return launch(kernel, l.convArgs(in), tiles(kernel, in))
 }
 

@@ -42,10 +42,6 @@ func (l *launcher) reduceInParts(in *compiler.Instr) []Launch {
 	return append(l.reduction(shaders.Reduce, first, in.In[0].Shape[1], parts), l.reduction(shaders.Reduce, second, parts, 1)...)
 }
 
-func (l *launcher) quantize(in *compiler.Instr) []Launch {
-	return l.reduction(shaders.QuantizeRows, l.args(in), in.Out.Shape[1], 1)
-}
-
 func (l *launcher) condense(in *compiler.Instr) []Launch {
 	args := l.args(in)
 	bands, rows, cols := in.In[0].Shape[0], in.In[0].Shape[1], in.In[0].Shape[2]
@@ -67,7 +63,7 @@ func (l *launcher) matchFusedNorm(in *compiler.Instr) bool {
 // fusedNorm gives each thread 16 values of two rows.
 func (l *launcher) fusedNorm(in *compiler.Instr) []Launch {
 	rows, cols := in.Out.Shape[0], in.Out.Shape[1]
-	lanes := 1 << bits.Len(uint(cols/16-1))
+	lanes := lanesFor(cols, 16)
 	args := l.args(in)
 	args.Center = flag(in.Attr.Center)
 	args.Lanes = int32(lanes)

@@ -88,13 +88,16 @@ func (u *uploader) fail(err error) {
 	})
 }
 
-// start begins a run at a batch. Of the chunks that have arrived, only the resident ones stay valid.
+// start begins a run at a batch. Of the chunks that have arrived, only the resident ones stay valid. The
+// streamed ones of earlier batches, which are those of the setup, are not needed again.
 func (u *uploader) start(batch int) {
 	var pending []int
 	u.update(func() {
 		u.prefix, u.batches, u.err = 0, batch, nil
 		for i, c := range u.chunks {
-			u.arrived[i] = u.arrived[i] && c.resident
+			if !c.resident {
+				u.arrived[i] = batch > 0 && i < u.needs[batch-1]
+			}
 			if !u.arrived[i] {
 				pending = append(pending, i)
 			}

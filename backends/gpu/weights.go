@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"cmp"
+	"maps"
 	"math"
 
 	"github.com/reel/reel/ggml/compiler"
@@ -16,6 +17,8 @@ type weightLayout struct {
 	forget bool                     // see compiler.Plan.ForgetWeights
 	chunks []chunk
 	needs  []int // for each finished batch, the chunks up to its last
+	// setupChunks is the number of chunks of the plan's setup, once that has ended.
+	setupChunks int
 
 	ring       []shaders.Address // equal segments
 	segment    int               // bytes
@@ -139,7 +142,7 @@ func (w *weightLayout) send(to shaders.Address, b *compiler.Buffer) {
 
 // continues reports whether the last chunk ends just before an address, and could take more.
 func (w *weightLayout) continues(to shaders.Address, like chunk) bool {
-	if len(w.chunks) == 0 {
+	if len(w.chunks) == w.setupChunks {
 		return false
 	}
 	last := w.chunks[len(w.chunks)-1]
@@ -150,4 +153,10 @@ func (w *weightLayout) continues(to shaders.Address, like chunk) bool {
 func (w *weightLayout) endBatch() {
 	w.needs = append(w.needs, len(w.chunks))
 	w.batchStart = w.head
+}
+
+// endSetup makes the batches that follow independent of what the setup has streamed, since later runs begin with them.
+func (w *weightLayout) endSetup() {
+	w.setupChunks = len(w.chunks)
+	maps.DeleteFunc(w.copies, func(b *compiler.Buffer, _ *weightCopy) bool { return b.Streamed })
 }

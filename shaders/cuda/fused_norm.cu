@@ -1,38 +1,16 @@
 // A norm with its epilogue and perhaps RoPE, at the speed of memory. It takes nearly all norms of a job; see
-// suitsFusedNorm in cuda.go.
+// suitsFusedNorm in fused.go. With QUANTIZE it is an OpQuantize that begins with a norm, and has no RoPE.
 // A thread holds two chunks of eight values, of two rows. With tables in src[1] and src[2] the chunks are the same
 // place in the two halves of a head, args.heads columns apart, and are then rotated; args.sharing rows take
 // the same angles.
 // The last rows go first: those are what the kernel before has left in the cache, and the next wants the first.
 #define SCRATCH_TYPE float
-#define SCRATCH_SIZE (4 * THREADS / 32)
-#define RESIDENT_GROUPS 4
-#include "portable/epilogue.h"
-#include "cuda/upcast.cuh"
+#define EXCHANGE (2 * THREADS / 32)  // floats for one reduction
+#define SCRATCH_SIZE (3 * EXCHANGE)
+#define RESIDENT_GROUPS (QUANTIZE ? 3 : 4)
+#include "cuda/chunks.cuh"
 
 constexpr int GroupsAhead = 200;  // a group prefetches the rows of the one that starts this much later
-
-struct Chunks { vec4 v[4]; };
-
-// Reads a thread's part of some rows. All loads are under way before the first value is upcast.
-template <int Rows>
-FN void read_chunks(Chunks *c, const Matrix &m, const Index *rows, int col, int apart) {
-#define EVERY_ROW UNROLL for (int r = 0; r < Rows; r++)
-  if (m.type == TYPE_F32) {
-    EVERY_ROW UNROLL for (int i = 0; i < 4; i++) {
-      c[r].v[i] = from_f32s(load128(POINTER(m.data), (rows[r] * m.stride + col + i / 2 * apart + i % 2 * 4) * 4));
-    }
-    return;
-  }
-  uvec4 h[Rows][2];
-  EVERY_ROW UNROLL for (int i = 0; i < 2; i++) h[r][i] = load128(POINTER(m.data), (rows[r] * m.stride + col + i * apart) * 2);
-  const auto upcast = [&](int type) {
-    EVERY_ROW UNROLL for (int i = 0; i < 2; i++) {
-      c[r].v[2 * i] = upcast4(type, h[r][i].x, h[r][i].y), c[r].v[2 * i + 1] = upcast4(type, h[r][i].z, h[r][i].w);
-    }
-  };
-  m.type == TYPE_BF16 ? upcast(TYPE_BF16) : upcast(TYPE_F16);
-}
 
 // Starts bringing a multiple of 16 bytes to the cache.
 FN void prefetch(Address from, int bytes) {
@@ -43,16 +21,7 @@ FN void prefetch(Address from, int bytes) {
 
 // Turns the threads' sums over their parts of the two rows into the rows' means.
 FN void average(USING float (&sums)[2], float *exchange) {
-  for (int distance = min(args.lanes, 32) >> 1; distance > 0; distance >>= 1) {
-    UNROLL for (int r = 0; r < 2; r++) sums[r] += SHUFFLE_XOR(sums[r], distance);
-  }
-  if (args.lanes > 32) {
-    UNROLL for (int r = 0; r < 2; r++) exchange[2 * (THREAD >> 5) + r] = sums[r], sums[r] = 0;
-    SYNC();
-    for (int warp = (THREAD & -args.lanes) >> 5; warp <= (THREAD | (args.lanes - 1)) >> 5; warp++) {
-      UNROLL for (int r = 0; r < 2; r++) sums[r] += exchange[2 * warp + r];
-    }
-  }
+  over_row(PASS sums, exchange, [](float a, float b) { return a + b; });
   UNROLL for (int r = 0; r < 2; r++) sums[r] = fast_divide(sums[r], FLOAT(INT(args.cols)));
 }
 
@@ -60,15 +29,17 @@ FN void average(USING float (&sums)[2], float *exchange) {
 
 KERNEL {
   const bool needed = (THREAD & (args.lanes - 1)) * 16 < args.cols;  // the others repeat the first lane
-  const int lane = needed ? THREAD & (args.lanes - 1) : 0, apart = args.heads, col = lane * 8 + lane * 8 / apart * apart;
+  const int lane = needed ? THREAD & (args.lanes - 1) : 0, apart = QUANTIZE ? HalfRun : args.heads, col = column_of(lane, apart);
+  const bool rope = !QUANTIZE && args.src[1].data != 0;
   const Index first = (INDEX(args.groups - 1 - GROUP) * THREADS + THREAD) >> (__ffs(args.lanes) - 1) << 1;
   const Index rows[2] = {min(first, args.rows - 1), min(first + 1, args.rows - 1)};
   const auto angles = [&](int r) { return UINT(rows[r]) / args.sharing * args.cols + lane * 16; };  // in bytes
-  if (args.src[1].data != 0 && lane == 0 && needed) {
+  if (rope && lane == 0 && needed) {
     UNROLL for (int r = 0; r < 2; r++) UNROLL for (int i = 1; i <= 2; i++) prefetch(args.src[i].data + angles(r), INT(args.cols));
   }
   Chunks x[2];
-  read_chunks<2>(x, args.src[0], rows, col, apart);
+  const Index starts[2] = {rows[0] * args.src[0].stride + col, rows[1] * args.src[0].stride + col};
+  read_chunks<2>(x, args.src[0], starts, apart);
   const Index later = first - (2 * THREADS * GroupsAhead >> (__ffs(args.lanes) - 1));
   if (later >= 0 && first < args.rows && lane == 0 && needed) {
     const int bytes = args.src[0].type == TYPE_F32 ? 4 : 2;
@@ -77,7 +48,7 @@ KERNEL {
   if (args.center) {
     float means[2] = {};
     if (needed) EVERY_QUAD means[r] = dot_onto(means[r], x[r].v[i], splat(1));
-    average(PASS means, scratch + SCRATCH_SIZE / 2);
+    average(PASS means, scratch + EXCHANGE);
     EVERY_QUAD x[r].v[i] = x[r].v[i] - splat(means[r]);
   }
   float squares[2] = {};
@@ -92,17 +63,33 @@ KERNEL {
       continue;
     }
     Index at[2];
-    UNROLL for (int r = 0; r < 2; r++) at[r] = op.operand.lookup ? look_up(POINTER(op.index), rows[r], op.operand.lookup) : op.operand.stride ? rows[r] : 0;
+    UNROLL for (int r = 0; r < 2; r++) at[r] = (op.operand.lookup ? look_up(POINTER(op.index), rows[r], op.operand.lookup) : rows[r]) * op.operand.stride + col;
     Chunks operand;
     UNROLL for (int r = 0; r < 2; r++) {
-      if (r == 0 || at[1] != at[0]) read_chunks<1>(&operand, op.operand, at + r, col, apart);
+      if (r == 0 || at[1] != at[0]) read_chunks<1>(&operand, op.operand, at + r, apart);
       if (op.func == FUNC_MUL) UNROLL for (int i = 0; i < 4; i++) x[r].v[i] = x[r].v[i] * operand.v[i];
       else UNROLL for (int i = 0; i < 4; i++) x[r].v[i] = x[r].v[i] + operand.v[i];
     }
   }
 
+#if QUANTIZE
+  const Chunks factors = factors_at(PASS col);
+  float largest[2];
   UNROLL for (int r = 0; r < 2; r++) {
-    if (args.src[1].data != 0) {
+    if (needed && first + r < args.rows && args.aux[1].data != 0) store_bf16(args.aux[1], rows[r] * args.cols + col, apart, x[r]);
+    largest[r] = prepare_codes(PASS x[r], factors);
+    if (!needed) largest[r] = 0;
+  }
+  over_row(PASS largest, scratch + 2 * EXCHANGE, [](float a, float b) { return larger_magnitude(a, b); });
+  UNROLL for (int r = 0; r < 2; r++) {
+    if (!needed || first + r >= args.rows) continue;
+    const float step = code_step(PASS largest[r]);
+    if (lane == 0) store_scale(PASS rows[r], step);
+    store_codes(PASS rows[r] * args.cols + col, x[r], step);
+  }
+#else
+  UNROLL for (int r = 0; r < 2; r++) {
+    if (rope) {
       const uvec4 c = load128(POINTER(args.src[1].data), angles(r)), s = load128(POINTER(args.src[2].data), angles(r));
       UNROLL for (int i = 0; i < 2; i++) {
         const vec4 cosine = from_bf16s(i ? make2u(c.z, c.w) : make2u(c.x, c.y)), sine = from_bf16s(i ? make2u(s.z, s.w) : make2u(s.x, s.y));
@@ -110,10 +97,8 @@ KERNEL {
         x[r].v[i] = a * cosine - b * sine, x[r].v[2 + i] = b * cosine + a * sine;
       }
     }
-    UNROLL for (int i = 0; i < 2; i++) {
-      const uvec2 a = to_bf16s(x[r].v[2 * i]), b = to_bf16s(x[r].v[2 * i + 1]);
-      if (needed && first + r < args.rows) store128(POINTER(args.dst.data), (rows[r] * args.cols + col + i * apart) * 2, make4u(a.x, a.y, b.x, b.y));
-    }
+    if (needed && first + r < args.rows) store_bf16(args.dst, rows[r] * args.cols + col, apart, x[r]);
   }
+#endif
   END_KERNEL
 }

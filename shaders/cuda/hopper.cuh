@@ -72,14 +72,16 @@ FN Descriptor describe(int offset, int box_bytes = 16) {
 FN void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 FN void wgmma_wait() { asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory"); }
 
-// Keeps the compiler from moving arithmetic on sums across the two functions above.
-template <int Across>
-FN void pin(vec4 (&sums)[Across]) {
-  UNROLL for (int n = 0; n < Across; n++) asm volatile("" : "+f"(sums[n].x), "+f"(sums[n].y), "+f"(sums[n].z), "+f"(sums[n].w)::"memory");
-}
-
 // A warpgroup's sums are 64 rows, 16 for each warp, in blocks of eight columns that are laid out as for mma().
+#if INTEGER_OPERANDS
+struct Sums { int x, y, z, w; };
+FN vec4 floats_of(Sums s) { return make4(FLOAT(s.x), FLOAT(s.y), FLOAT(s.z), FLOAT(s.w)); }
+#define SUM(n) "+r"(sums[n].x), "+r"(sums[n].y), "+r"(sums[n].z), "+r"(sums[n].w)
+#else
+typedef vec4 Sums;
+FN vec4 floats_of(Sums s) { return s; }
 #define SUM(n) "+f"(sums[n].x), "+f"(sums[n].y), "+f"(sums[n].z), "+f"(sums[n].w)
+#endif
 #define SUMS_64(n) SUM(n), SUM(n + 1), SUM(n + 2), SUM(n + 3), SUM(n + 4), SUM(n + 5), SUM(n + 6), SUM(n + 7)
 #define FIRST_32 \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
@@ -93,29 +95,39 @@ FN void pin(vec4 (&sums)[Across]) {
   "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
   "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
+// Keeps the compiler from moving arithmetic on sums across wgmma_fence and wgmma_wait.
+template <int Across>
+FN void pin(Sums (&sums)[Across]) {
+  UNROLL for (int n = 0; n < Across; n++) asm volatile("" : SUM(n)::"memory");
+}
+
 // Starts a wgmma over 32 bytes of the depth. It is added to the sums, or replaces them.
-#if FP8
+#if INTEGER_OPERANDS
+#define WGMMA(shape, operands, adds) \
+  "{ .reg .pred p; setp.ne.b32 p, " adds ", 0; wgmma.mma_async.sync.aligned." shape "k32.s32.s8.s8 " operands ", p; }"
+#elif FP8
 #define WGMMA(shape, operands, adds) \
   "{ .reg .pred p; setp.ne.b32 p, " adds ", 0; wgmma.mma_async.sync.aligned." shape "k32.f32.e4m3.e4m3 " operands ", p, 1, 1; }"
 #else
 #define WGMMA(shape, operands, adds) \
   "{ .reg .pred p; setp.ne.b32 p, " adds ", 0; wgmma.mma_async.sync.aligned." shape "k16.f32.bf16.bf16 " operands ", p, 1, 1, 0, 0; }"
 #endif
-FN void wgmma_start(vec4 (&sums)[32], Descriptor left, Descriptor right, int adds) {
+FN void wgmma_start(Sums (&sums)[32], Descriptor left, Descriptor right, int adds) {
   asm volatile(WGMMA("m64n256", "{" FIRST_128 "}, %128, %129", "%130")
                : SUMS_64(0), SUMS_64(8), SUMS_64(16), SUMS_64(24) : "l"(left), "l"(right), "r"(adds));
 }
-FN void wgmma_start(vec4 (&sums)[20], Descriptor left, Descriptor right, int adds) {
+FN void wgmma_start(Sums (&sums)[20], Descriptor left, Descriptor right, int adds) {
   asm volatile(WGMMA("m64n160", "{" FIRST_80 "}, %80, %81", "%82")
                : SUMS_64(0), SUMS_64(8), SUM(16), SUM(17), SUM(18), SUM(19) : "l"(left), "l"(right), "r"(adds));
 }
-FN void wgmma_start(vec4 (&sums)[16], Descriptor left, Descriptor right, int adds) {
+FN void wgmma_start(Sums (&sums)[16], Descriptor left, Descriptor right, int adds) {
   asm volatile(WGMMA("m64n128", "{" FIRST_64 "}, %64, %65", "%66") : SUMS_64(0), SUMS_64(8) : "l"(left), "l"(right), "r"(adds));
 }
-FN void wgmma_start(vec4 (&sums)[8], Descriptor left, Descriptor right, int adds) {
+FN void wgmma_start(Sums (&sums)[8], Descriptor left, Descriptor right, int adds) {
   asm volatile(WGMMA("m64n64", "{" FIRST_32 "}, %32, %33", "%34") : SUMS_64(0) : "l"(left), "l"(right), "r"(adds));
 }
 
+#if !INTEGER_OPERANDS
 // Adds the product of a left operand in registers, as mma() takes it, and 16 rows of a right one.
 #define WGMMA_REGISTERS(shape, operands) "wgmma.mma_async.sync.aligned." shape "k16.f32.bf16.bf16 " operands ", 1, 1, 1, 1;"
 #define REGISTER_OPERANDS "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right)
@@ -125,3 +137,4 @@ FN void wgmma_from_registers(vec4 (&sums)[16], const uint (&left)[4], Descriptor
 FN void wgmma_from_registers(vec4 (&sums)[8], const uint (&left)[4], Descriptor right) {
   asm volatile(WGMMA_REGISTERS("m64n64", "{" FIRST_32 "}, {%32, %33, %34, %35}, %36") : SUMS_64(0) : REGISTER_OPERANDS);
 }
+#endif

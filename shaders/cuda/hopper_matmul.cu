@@ -1,5 +1,5 @@
-// src[0] [rows, depth] times the transpose of src[1] [cols, depth], in BF16 or FP8, or with CONV a convolution of
-// stride 1 whose tile is a box of one frame, eight voxels wide.
+// src[0] [rows, depth] times the transpose of src[1] [cols, depth], in BF16, FP8 or int8, or with CONV a convolution
+// of stride 1 whose tile is a box of one frame, eight voxels wide.
 //
 // A persistent, warp-specialized kernel: each group takes tile after tile. One producer thread copies slabs of the
 // operands, two warpgroups multiply them and leave the tile in shared memory as BF16, and three warps run its epilogue
@@ -10,7 +10,7 @@
 #include "cuda/hopper.cuh"
 #include "cuda/fast_epilogue.cuh"
 
-constexpr int Stages = STAGES, Slab = FP8 ? 128 : 64, Down = TILE_ROWS / 128, Across = TILE_COLS / 8;
+constexpr int Stages = STAGES, Slab = FP8 || INTEGER_OPERANDS ? 128 : 64, Down = TILE_ROWS / 128, Across = TILE_COLS / 8;
 constexpr int LeftBytes = TILE_ROWS * 128, RightBytes = TILE_COLS * 128, StageBytes = LeftBytes + RightBytes;
 constexpr int Result = Stages * StageBytes, ResultPitch = TILE_COLS * 2 + 16;
 constexpr int Full = Result + TILE_ROWS * ResultPitch, Empty = Full + 8 * Stages, ResultFull = Empty + 8 * Stages, ResultEmpty = ResultFull + 8;
@@ -77,7 +77,7 @@ FN void copy_slabs(USING const Maps &maps) {
 }
 
 FN void multiply_tile(USING Ring &ring, int parity) {
-  vec4 sums[Down][Across] = {};
+  Sums sums[Down][Across] = {};
   const int depth = INT(args.depth);
   ROLLED for (int k = 0; k < depth; k += Slab, ring.advance()) {
     const Descriptor left = describe(ring.stage * StageBytes + WARPGROUP * Down * 64 * 128), right = describe(ring.stage * StageBytes + LeftBytes);
@@ -94,7 +94,7 @@ FN void multiply_tile(USING Ring &ring, int parity) {
     pin(sums[m]);
     const int to = Result + ((WARPGROUP * Down + m) * 64 + (WARP & 3) * 16 + (LANE & 15)) * ResultPitch + (LANE >> 4) * 16;
     UNROLL for (int n = 0; n < Across; n += 2) {
-      const uvec2 a = to_bf16s(sums[m][n]), b = to_bf16s(sums[m][n + 1]);
+      const uvec2 a = to_bf16s(floats_of(sums[m][n])), b = to_bf16s(floats_of(sums[m][n + 1]));
       store_matrices(to + n * 16, a.x, a.y, b.x, b.y);
     }
   }
