@@ -40,7 +40,8 @@ func New() *Backend { return Variants()[0] }
 // Capped is the back end with a limit on its working memory, in bytes; 0 is none.
 func (b *Backend) Capped(maxMemory int) *Backend { return &Backend{b.set, maxMemory} }
 
-// FreeMemory is what the system has available, or the cap.
+// FreeMemory is the RAM that the system has available, or the cap. Swap space does not count: every step touches all of
+// its working memory.
 func (b *Backend) FreeMemory() (int, error) {
 	free, err := availableMemory()
 	return min(free, cmp.Or(b.maxMemory, free)), err
@@ -63,24 +64,34 @@ func (b *Backend) Kernels() string {
 func (b *Backend) Target(precision compiler.Precision) compiler.Target {
 	target := compiler.Target{MatrixType: ggml.F32, WeightTypes: ggml.Types(), Fuses: true}
 	target.RoundsInputs = precision != compiler.Exact && b.set.BF16.Downcast != nil
-	if precision == compiler.Mixed && b.set.Integers.Tile != nil {
-		target.Quantizations = []compiler.Quantization{integerRuns}
+	switch {
+	case b.set.Integers.Tile == nil:
+	case precision == compiler.Mixed:
+		target.Quantizations = []compiler.Quantization{fasterIntegers}
+	case precision == compiler.Int8:
+		target.Quantizations = []compiler.Quantization{anyIntegers}
 	}
 	return target
 }
 
-// Memory counts the arena and the largest copy that an op makes of its inputs. It leaves out the weights, which are
-// read where their files are mapped.
+// Memory counts the arena, the largest copy that an op makes of its inputs, and the norms of the weights' columns.
+// It leaves out the weights, which are read where their files are mapped.
 func (*Backend) Memory(plan *compiler.Plan) int {
-	copied := 0
+	copied, norms := 0, 0
 	for _, in := range plan.Instrs {
-		if in.Op == ggml.OpAttention {
+		switch {
+		case in.Op == ggml.OpAttention:
 			copied = max(copied, 2*4*in.In[1].Len())
-		} else if (plan.RoundsInputs || plan.Quantizes(ggml.I8)) && in.Depth() > 0 {
-			copied = max(copied, in.In[0].Len()*(2*simd.RunValues+12)/simd.RunValues) // 16 bits, and three words for each run
+		case in.Quantization != nil:
+			runs := ceilDiv(in.Depth(), simd.RunValues)
+			copied = max(copied, in.In[0].Shape[0]*runs*(2*simd.RunValues+12)) // 16 bits, and three words for each run
+			copied = max(copied, 4*normBands*in.Depth())
+			norms += 4 * runs * simd.RunValues
+		case plan.RoundsInputs && in.Depth() > 0:
+			copied = max(copied, 2*in.In[0].Len())
 		}
 	}
-	return plan.Arena + copied
+	return plan.Arena + copied + norms
 }
 
 // Prepare accepts every plan.
@@ -95,7 +106,7 @@ func (b *Backend) Load(_ context.Context, plan *compiler.Plan) (compiler.Executa
 	if err != nil {
 		return nil, fmt.Errorf("%w: %d MiB of working memory: %w", compiler.ErrOutOfMemory, plan.Arena>>20, err)
 	}
-	e := &executable{plan: plan, arena: arena}
+	e := &executable{plan: plan, arena: arena, norms: map[weightKey][]float32{}}
 	for range runtime.GOMAXPROCS(0) {
 		e.workers = append(e.workers, &worker{Set: b.set, executable: e})
 	}
@@ -106,9 +117,10 @@ type executable struct {
 	plan       *compiler.Plan
 	arena      mmap.MMap
 	workers    []*worker
-	cancel     <-chan struct{} // of the current run
-	unreadable atomic.Bool     // a weight could not be read
-	packed     scratch         // keys and values, or inputs in BF16 or integers, shared by the workers
+	cancel     <-chan struct{}         // of the current run
+	unreadable atomic.Bool             // a weight could not be read
+	packed     scratch                 // keys and values, or inputs in BF16 or integers, shared by the workers
+	norms      map[weightKey][]float32 // of the columns of weights that integer matmuls have used
 }
 
 func (e *executable) memory(b *compiler.Buffer) []byte {
@@ -150,7 +162,7 @@ func (e *executable) Run(ctx context.Context, first int) (int, error) {
 	next := e.plan.Batch(first, 5e9)
 	for _, in := range e.plan.Instrs[first:next] {
 		err := ggml.ReadMapped(func() { e.execute(in) })
-		if err != nil || e.unreadable.Swap(false) {
+		if e.unreadable.Swap(false) || err != nil {
 			return next, ggml.ErrUnreadable
 		}
 		in.Reads(func(b *compiler.Buffer) {
@@ -162,17 +174,25 @@ func (e *executable) Run(ctx context.Context, first int) (int, error) {
 	return next, ctx.Err()
 }
 
-// parallel runs the tasks 0 to n-1 on all workers, and drops the rest of them if the run is canceled.
+// interrupted reports whether the run has been canceled, or a weight could not be read.
+func (e *executable) interrupted() bool {
+	select {
+	case <-e.cancel:
+		return true
+	default:
+		return e.unreadable.Load()
+	}
+}
+
+// parallel runs the tasks 0 to n-1 on all workers, and drops the rest of them if the run is interrupted.
 func (e *executable) parallel(n int, task func(w *worker, i int)) {
 	var taken atomic.Int64
 	takeTasks := func(w *worker) {
 		for i := int(taken.Add(1)) - 1; i < n; i = int(taken.Add(1)) - 1 {
-			select {
-			case <-e.cancel:
+			if e.interrupted() {
 				return
-			default:
-				task(w, i)
 			}
+			task(w, i)
 		}
 	}
 	work := func(w *worker) {

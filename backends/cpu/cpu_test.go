@@ -11,7 +11,7 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	for _, backend := range cpu.Variants() {
+	for _, backend := range cpu.TestedVariants() {
 		t.Run(backend.Kernels(), func(t *testing.T) { conformance.Test(t, backend) })
 	}
 }

@@ -16,6 +16,7 @@ type kernelChoice struct {
 // kernelChoices is in order of preference: an instruction takes the first entry of its op that matches. The last entry
 // of each op has no match, and computes in F32.
 var kernelChoices = []kernelChoice{
+	{ggml.OpMatMul, (*executable).matchRotation, (*executable).rotation},
 	{ggml.OpMatMul, (*executable).matchIntegerMatMul, (*executable).integerMatMul},
 	{ggml.OpMatMul, (*executable).matchBF16MatMul, (*executable).bf16MatMul},
 	{ggml.OpMatMul, nil, (*executable).f32MatMul},

@@ -156,3 +156,15 @@ func (e *executable) filter(in *compiler.Instr) {
 		}
 	})
 }
+
+// matchRotation takes a matmul whose weight is a Hadamard matrix.
+func (e *executable) matchRotation(in *compiler.Instr) bool {
+	return e.workers[0].CanRotate(in.Attr.Rotation)
+}
+
+func (e *executable) rotation(in *compiler.Instr) {
+	e.eachTile(in, wholeRows, func(w *worker, t tile, values []float32) {
+		w.load(values, &in.In[0], noIndex, t)
+		w.Rotate(values, in.Attr.Rotation)
+	})
+}

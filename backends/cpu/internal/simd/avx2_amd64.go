@@ -42,8 +42,12 @@ func setAVX2() *Set {
 	s.Max = rowMaxAVX2
 	s.RoPE = ropeAVX2
 	s.Filter = filterAVX2
-	s.Integers = Integers{Name: "int16", Words: 130, Width: 16}
+	s.rotate16 = rotate16AVX2
+	s.butterflies = butterfliesAVX2
+	s.Integers.Name, s.Integers.Bits = "int16", 12
+	s.Integers.Words, s.Integers.Width = 130, 16
 	s.Integers.Quantize = quantizeAVX2
+	s.Integers.fromCodes = fromCodesAVX2
 	s.Integers.Tile = tileInt16AVX2
 	return s
 }
@@ -145,7 +149,16 @@ func ropeAVX2(dst []float32, x []float32, cos []float32, sin []float32)
 func filterAVX2(dst []float32, src []float32, taps []float32, rows int, cols int, dstStride int, srcStride int)
 
 //go:noescape
+func rotate16AVX2(values []float32)
+
+//go:noescape
+func butterfliesAVX2(values []float32, step int)
+
+//go:noescape
 func quantizeAVX2(dst []float32, src []float32, flip int)
+
+//go:noescape
+func fromCodesAVX2(dst []float32, codes []byte, energy *int32)
 
 //go:noescape
 func tileInt16AVX2(rows []*float32, panel []float32, c []float32, stride int)

@@ -8,7 +8,7 @@ import (
 )
 
 func setAVX512() *Set {
-	s := plainSet()
+	s := setAVXVNNI()
 	s.Name, s.Tiles = "avx512", nil
 	s.Tiles = append(s.Tiles, Tile{64, tile64AVX512})
 	s.Tiles = append(s.Tiles, Tile{32, tile32AVX512})
@@ -47,7 +47,8 @@ func setAVX512() *Set {
 	s.BF16.Tiles = append(s.BF16.Tiles, Tile{32, tileBF16x32AVX512})
 	s.BF16.Tiles = append(s.BF16.Tiles, Tile{16, tileBF16x16AVX512})
 	s.BF16.Downcast = downcastBF16AVX512
-	s.Integers = Integers{Name: "vnni", Words: 66, Width: 64}
+	s.Integers.Name, s.Integers.Bits = "vnni", 8
+	s.Integers.Words, s.Integers.Width = 66, 64
 	s.Integers.Quantize = quantizeAVX512
 	s.Integers.Tile = tileInt8AVX512
 	return s

@@ -2,11 +2,52 @@
 
 package simd
 
+import (
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
+)
+
 func setNEON() *Set {
 	s := plainSet()
 	s.Name, s.Tiles = "neon", nil
 	s.Tiles = append(s.Tiles, Tile{16, tile16NEON})
 	s.Tiles = append(s.Tiles, Tile{4, tile4NEON})
+	s.transpose8 = transpose8NEON
+	s.upcastF16 = upcastF16NEON
+	s.upcastBF16 = upcastBF16NEON
+	s.expand = expandNEON
+	s.ByValue[ggml.FuncAdd] = addByValueNEON
+	s.ByRow[ggml.FuncAdd] = addByRowNEON
+	s.ByValue[ggml.FuncSub] = subByValueNEON
+	s.ByRow[ggml.FuncSub] = subByRowNEON
+	s.ByValue[ggml.FuncMul] = mulByValueNEON
+	s.ByRow[ggml.FuncMul] = mulByRowNEON
+	s.ByValue[ggml.FuncDiv] = divByValueNEON
+	s.ByRow[ggml.FuncDiv] = divByRowNEON
+	s.ByValue[ggml.FuncMin] = minByValueNEON
+	s.ByRow[ggml.FuncMin] = minByRowNEON
+	s.ByValue[ggml.FuncMax] = maxByValueNEON
+	s.ByRow[ggml.FuncMax] = maxByRowNEON
+	s.Unary[ggml.FuncGELU] = geluNEON
+	s.Unary[ggml.FuncExactGELU] = exactgeluNEON
+	s.Unary[ggml.FuncSiLU] = siluNEON
+	s.Unary[ggml.FuncSigmoid] = sigmoidNEON
+	s.Unary[ggml.FuncExp] = expNEON
+	s.Unary[ggml.FuncSin] = sinNEON
+	s.Unary[ggml.FuncCos] = cosNEON
+	s.Unary[ggml.FuncSqrt] = sqrtNEON
+	s.Unary[ggml.FuncSquare] = squareNEON
+	s.Sum = rowSumNEON
+	s.SumSquares = rowSumSquaresNEON
+	s.Max = rowMaxNEON
+	s.RoPE = ropeNEON
+	s.Filter = filterNEON
+	s.rotate16 = rotate16NEON
+	s.butterflies = butterfliesNEON
+	s.decoders[ggml.Q8_0] = decodeQ8_0NEON
+	s.decoders[ggml.Q4_K] = decodeQ4_KNEON
+	s.decoders[ggml.Q5_K] = decodeQ5_KNEON
+	s.decoders[ggml.Q6_K] = decodeQ6_KNEON
 	return s
 }
 
@@ -15,3 +56,111 @@ func tile16NEON(rows []*float32, depth int, panel []float32, c []float32, stride
 
 //go:noescape
 func tile4NEON(rows []*float32, depth int, panel []float32, c []float32, stride int, add bool)
+
+//go:noescape
+func transpose8NEON(dst []float32, src []float32, cols int, width int, stride int)
+
+//go:noescape
+func upcastF16NEON(dst []float32, src []byte)
+
+//go:noescape
+func upcastBF16NEON(dst []float32, src []byte)
+
+//go:noescape
+func expandNEON(dst []float32, group *blocks.Unpacked)
+
+//go:noescape
+func addByValueNEON(dst []float32, with []float32, rows int, cols int, stride int)
+
+//go:noescape
+func addByRowNEON(dst []float32, with []float32, rows int, cols int, stride int)
+
+//go:noescape
+func subByValueNEON(dst []float32, with []float32, rows int, cols int, stride int)
+
+//go:noescape
+func subByRowNEON(dst []float32, with []float32, rows int, cols int, stride int)
+
+//go:noescape
+func mulByValueNEON(dst []float32, with []float32, rows int, cols int, stride int)
+
+//go:noescape
+func mulByRowNEON(dst []float32, with []float32, rows int, cols int, stride int)
+
+//go:noescape
+func divByValueNEON(dst []float32, with []float32, rows int, cols int, stride int)
+
+//go:noescape
+func divByRowNEON(dst []float32, with []float32, rows int, cols int, stride int)
+
+//go:noescape
+func minByValueNEON(dst []float32, with []float32, rows int, cols int, stride int)
+
+//go:noescape
+func minByRowNEON(dst []float32, with []float32, rows int, cols int, stride int)
+
+//go:noescape
+func maxByValueNEON(dst []float32, with []float32, rows int, cols int, stride int)
+
+//go:noescape
+func maxByRowNEON(dst []float32, with []float32, rows int, cols int, stride int)
+
+//go:noescape
+func geluNEON(values []float32)
+
+//go:noescape
+func exactgeluNEON(values []float32)
+
+//go:noescape
+func siluNEON(values []float32)
+
+//go:noescape
+func sigmoidNEON(values []float32)
+
+//go:noescape
+func expNEON(values []float32)
+
+//go:noescape
+func sinNEON(values []float32)
+
+//go:noescape
+func cosNEON(values []float32)
+
+//go:noescape
+func sqrtNEON(values []float32)
+
+//go:noescape
+func squareNEON(values []float32)
+
+//go:noescape
+func rowSumNEON(dst []float32, src []float32, cols int, stride int)
+
+//go:noescape
+func rowSumSquaresNEON(dst []float32, src []float32, cols int, stride int)
+
+//go:noescape
+func rowMaxNEON(dst []float32, src []float32, cols int, stride int)
+
+//go:noescape
+func ropeNEON(dst []float32, x []float32, cos []float32, sin []float32)
+
+//go:noescape
+func filterNEON(dst []float32, src []float32, taps []float32, rows int, cols int, dstStride int, srcStride int)
+
+//go:noescape
+func rotate16NEON(values []float32)
+
+//go:noescape
+func butterfliesNEON(values []float32, step int)
+
+//go:noescape
+func decodeQ8_0NEON(dst []float32, src []byte)
+
+//go:noescape
+func decodeQ4_KNEON(dst []float32, src []byte)
+
+//go:noescape
+func decodeQ5_KNEON(dst []float32, src []byte)
+
+//go:noescape
+func decodeQ6_KNEON(dst []float32, src []byte)

@@ -79,45 +79,43 @@ l2:
 	BNE l1
 	MOVBU add+88(FP), R6
 	CBZ R6, l3
-	MOVD $0x3f800000, R6
-	VDUP R6, V31.S4
 	MOVD R4, R7
 	VLD1 (R7), [V24.S4, V25.S4, V26.S4, V27.S4]
 	ADD R5<<2, R7
-	VFMLA V24.S4, V31.S4, V0.S4
-	VFMLA V25.S4, V31.S4, V1.S4
-	VFMLA V26.S4, V31.S4, V2.S4
-	VFMLA V27.S4, V31.S4, V3.S4
+	WORD $0x4e38d400 // fadd V0, V0, V24
+	WORD $0x4e39d421 // fadd V1, V1, V25
+	WORD $0x4e3ad442 // fadd V2, V2, V26
+	WORD $0x4e3bd463 // fadd V3, V3, V27
 	VLD1 (R7), [V24.S4, V25.S4, V26.S4, V27.S4]
 	ADD R5<<2, R7
-	VFMLA V24.S4, V31.S4, V4.S4
-	VFMLA V25.S4, V31.S4, V5.S4
-	VFMLA V26.S4, V31.S4, V6.S4
-	VFMLA V27.S4, V31.S4, V7.S4
+	WORD $0x4e38d484 // fadd V4, V4, V24
+	WORD $0x4e39d4a5 // fadd V5, V5, V25
+	WORD $0x4e3ad4c6 // fadd V6, V6, V26
+	WORD $0x4e3bd4e7 // fadd V7, V7, V27
 	VLD1 (R7), [V24.S4, V25.S4, V26.S4, V27.S4]
 	ADD R5<<2, R7
-	VFMLA V24.S4, V31.S4, V8.S4
-	VFMLA V25.S4, V31.S4, V9.S4
-	VFMLA V26.S4, V31.S4, V10.S4
-	VFMLA V27.S4, V31.S4, V11.S4
+	WORD $0x4e38d508 // fadd V8, V8, V24
+	WORD $0x4e39d529 // fadd V9, V9, V25
+	WORD $0x4e3ad54a // fadd V10, V10, V26
+	WORD $0x4e3bd56b // fadd V11, V11, V27
 	VLD1 (R7), [V24.S4, V25.S4, V26.S4, V27.S4]
 	ADD R5<<2, R7
-	VFMLA V24.S4, V31.S4, V12.S4
-	VFMLA V25.S4, V31.S4, V13.S4
-	VFMLA V26.S4, V31.S4, V14.S4
-	VFMLA V27.S4, V31.S4, V15.S4
+	WORD $0x4e38d58c // fadd V12, V12, V24
+	WORD $0x4e39d5ad // fadd V13, V13, V25
+	WORD $0x4e3ad5ce // fadd V14, V14, V26
+	WORD $0x4e3bd5ef // fadd V15, V15, V27
 	VLD1 (R7), [V24.S4, V25.S4, V26.S4, V27.S4]
 	ADD R5<<2, R7
-	VFMLA V24.S4, V31.S4, V16.S4
-	VFMLA V25.S4, V31.S4, V17.S4
-	VFMLA V26.S4, V31.S4, V18.S4
-	VFMLA V27.S4, V31.S4, V19.S4
+	WORD $0x4e38d610 // fadd V16, V16, V24
+	WORD $0x4e39d631 // fadd V17, V17, V25
+	WORD $0x4e3ad652 // fadd V18, V18, V26
+	WORD $0x4e3bd673 // fadd V19, V19, V27
 	VLD1 (R7), [V24.S4, V25.S4, V26.S4, V27.S4]
 	ADD R5<<2, R7
-	VFMLA V24.S4, V31.S4, V20.S4
-	VFMLA V25.S4, V31.S4, V21.S4
-	VFMLA V26.S4, V31.S4, V22.S4
-	VFMLA V27.S4, V31.S4, V23.S4
+	WORD $0x4e38d694 // fadd V20, V20, V24
+	WORD $0x4e39d6b5 // fadd V21, V21, V25
+	WORD $0x4e3ad6d6 // fadd V22, V22, V26
+	WORD $0x4e3bd6f7 // fadd V23, V23, V27
 l3:
 	VST1 [V0.S4, V1.S4, V2.S4, V3.S4], (R4)
 	ADD R5<<2, R4
@@ -174,27 +172,25 @@ l2:
 	BNE l1
 	MOVBU add+88(FP), R6
 	CBZ R6, l3
-	MOVD $0x3f800000, R6
-	VDUP R6, V31.S4
 	MOVD R4, R7
 	VLD1 (R7), [V6.S4]
 	ADD R5<<2, R7
-	VFMLA V6.S4, V31.S4, V0.S4
+	WORD $0x4e26d400 // fadd V0, V0, V6
 	VLD1 (R7), [V6.S4]
 	ADD R5<<2, R7
-	VFMLA V6.S4, V31.S4, V1.S4
+	WORD $0x4e26d421 // fadd V1, V1, V6
 	VLD1 (R7), [V6.S4]
 	ADD R5<<2, R7
-	VFMLA V6.S4, V31.S4, V2.S4
+	WORD $0x4e26d442 // fadd V2, V2, V6
 	VLD1 (R7), [V6.S4]
 	ADD R5<<2, R7
-	VFMLA V6.S4, V31.S4, V3.S4
+	WORD $0x4e26d463 // fadd V3, V3, V6
 	VLD1 (R7), [V6.S4]
 	ADD R5<<2, R7
-	VFMLA V6.S4, V31.S4, V4.S4
+	WORD $0x4e26d484 // fadd V4, V4, V6
 	VLD1 (R7), [V6.S4]
 	ADD R5<<2, R7
-	VFMLA V6.S4, V31.S4, V5.S4
+	WORD $0x4e26d4a5 // fadd V5, V5, V6
 l3:
 	VST1 [V0.S4], (R4)
 	ADD R5<<2, R4
@@ -208,4 +204,3122 @@ l3:
 	ADD R5<<2, R4
 	VST1 [V5.S4], (R4)
 	ADD R5<<2, R4
+	RET
+
+TEXT ·transpose8NEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R5
+	MOVD src_base+24(FP), R4
+	MOVD cols+48(FP), R2
+	MOVD width+56(FP), R3
+	MOVD stride+64(FP), R1
+l1:
+	MOVD R4, R8
+	FMOVQ (R8), F0
+	ADD R1<<2, R8, R8
+	FMOVQ (R8), F1
+	ADD R1<<2, R8, R8
+	FMOVQ (R8), F2
+	ADD R1<<2, R8, R8
+	FMOVQ (R8), F3
+	ADD R1<<2, R8, R8
+	VTRN1 V1.S4, V0.S4, V4.S4
+	VTRN2 V1.S4, V0.S4, V5.S4
+	VTRN1 V3.S4, V2.S4, V6.S4
+	VTRN2 V3.S4, V2.S4, V7.S4
+	VTRN1 V6.D2, V4.D2, V8.D2
+	VTRN1 V7.D2, V5.D2, V10.D2
+	VTRN2 V6.D2, V4.D2, V12.D2
+	VTRN2 V7.D2, V5.D2, V14.D2
+	FMOVQ (R8), F0
+	ADD R1<<2, R8, R8
+	FMOVQ (R8), F1
+	ADD R1<<2, R8, R8
+	FMOVQ (R8), F2
+	ADD R1<<2, R8, R8
+	FMOVQ (R8), F3
+	ADD R1<<2, R8, R8
+	VTRN1 V1.S4, V0.S4, V4.S4
+	VTRN2 V1.S4, V0.S4, V5.S4
+	VTRN1 V3.S4, V2.S4, V6.S4
+	VTRN2 V3.S4, V2.S4, V7.S4
+	VTRN1 V6.D2, V4.D2, V9.D2
+	VTRN1 V7.D2, V5.D2, V11.D2
+	VTRN2 V6.D2, V4.D2, V13.D2
+	VTRN2 V7.D2, V5.D2, V15.D2
+	VST1 [V8.S4, V9.S4], (R5)
+	ADD R3<<2, R5, R5
+	VST1 [V10.S4, V11.S4], (R5)
+	ADD R3<<2, R5, R5
+	VST1 [V12.S4, V13.S4], (R5)
+	ADD R3<<2, R5, R5
+	VST1 [V14.S4, V15.S4], (R5)
+	ADD R3<<2, R5, R5
+	ADD $16, R4
+	SUBS $4, R2
+	BGT l1
+	RET
+
+TEXT ·upcastF16NEON(SB), NOSPLIT, $0-48
+	MOVD dst_base+0(FP), R5
+	MOVD dst_len+8(FP), R2
+	MOVD src_base+24(FP), R4
+l1:
+	VLD1.P 32(R4), [V4.H8, V5.H8]
+	WORD $0x4e217881 // fcvtl2 V1, V4
+	WORD $0x0e217880 // fcvtl V0, V4
+	WORD $0x4e2178a3 // fcvtl2 V3, V5
+	WORD $0x0e2178a2 // fcvtl V2, V5
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	SUBS $16, R2
+	BGT l1
+	RET
+
+TEXT ·upcastBF16NEON(SB), NOSPLIT, $0-48
+	MOVD dst_base+0(FP), R5
+	MOVD dst_len+8(FP), R2
+	MOVD src_base+24(FP), R4
+l1:
+	VLD1.P 32(R4), [V4.H8, V5.H8]
+	WORD $0x6e613881 // shll2 V1, V4
+	WORD $0x2e613880 // shll V0, V4
+	WORD $0x6e6138a3 // shll2 V3, V5
+	WORD $0x2e6138a2 // shll V2, V5
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	SUBS $16, R2
+	BGT l1
+	RET
+
+TEXT ·expandNEON(SB), NOSPLIT, $0-32
+	MOVD dst_base+0(FP), R5
+	MOVD dst_len+8(FP), R2
+	MOVD group+24(FP), R4
+	ADD $256, R4, R8
+	ADD $320, R4, R9
+l1:
+	VLD1.P 16(R4), [V4.B16]
+	VLD1R.P 4(R8), [V6.S4]
+	VLD1R.P 4(R9), [V7.S4]
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4e27d400 // fadd V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4e27d421 // fadd V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4e27d442 // fadd V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4e27d463 // fadd V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	SUBS $16, R2
+	BGT l1
+	RET
+
+TEXT ·addByValueNEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R5
+	MOVD with_base+24(FP), R4
+	MOVD rows+48(FP), R1
+	MOVD cols+56(FP), R2
+	MOVD stride+64(FP), R8
+	MOVD R2, R3
+	AND $-4, R3
+l1:
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l3
+l2:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F1
+	WORD $0x4e21d400 // fadd V0, V0, V1
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l2
+l3:
+	CMP R2, R0
+	BGE l4
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	ADD R0<<2, R4, R14
+	FMOVS (R14), F1
+	WORD $0x4e21d400 // fadd V0, V0, V1
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l3
+l4:
+	ADD R2<<2, R5, R5
+	ADD R8<<2, R4, R4
+	SUBS $1, R1
+	BGT l1
+	RET
+
+TEXT ·addByRowNEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R5
+	MOVD with_base+24(FP), R4
+	MOVD rows+48(FP), R1
+	MOVD cols+56(FP), R2
+	MOVD stride+64(FP), R8
+	MOVD R2, R3
+	AND $-4, R3
+l1:
+	VLD1R (R4), [V1.S4]
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l3
+l2:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	WORD $0x4e21d400 // fadd V0, V0, V1
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l2
+l3:
+	CMP R2, R0
+	BGE l4
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	WORD $0x4e21d400 // fadd V0, V0, V1
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l3
+l4:
+	ADD R2<<2, R5, R5
+	ADD R8<<2, R4, R4
+	SUBS $1, R1
+	BGT l1
+	RET
+
+TEXT ·subByValueNEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R5
+	MOVD with_base+24(FP), R4
+	MOVD rows+48(FP), R1
+	MOVD cols+56(FP), R2
+	MOVD stride+64(FP), R8
+	MOVD R2, R3
+	AND $-4, R3
+l1:
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l3
+l2:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F1
+	WORD $0x4ea1d400 // fsub V0, V0, V1
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l2
+l3:
+	CMP R2, R0
+	BGE l4
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	ADD R0<<2, R4, R14
+	FMOVS (R14), F1
+	WORD $0x4ea1d400 // fsub V0, V0, V1
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l3
+l4:
+	ADD R2<<2, R5, R5
+	ADD R8<<2, R4, R4
+	SUBS $1, R1
+	BGT l1
+	RET
+
+TEXT ·subByRowNEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R5
+	MOVD with_base+24(FP), R4
+	MOVD rows+48(FP), R1
+	MOVD cols+56(FP), R2
+	MOVD stride+64(FP), R8
+	MOVD R2, R3
+	AND $-4, R3
+l1:
+	VLD1R (R4), [V1.S4]
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l3
+l2:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	WORD $0x4ea1d400 // fsub V0, V0, V1
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l2
+l3:
+	CMP R2, R0
+	BGE l4
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	WORD $0x4ea1d400 // fsub V0, V0, V1
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l3
+l4:
+	ADD R2<<2, R5, R5
+	ADD R8<<2, R4, R4
+	SUBS $1, R1
+	BGT l1
+	RET
+
+TEXT ·mulByValueNEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R5
+	MOVD with_base+24(FP), R4
+	MOVD rows+48(FP), R1
+	MOVD cols+56(FP), R2
+	MOVD stride+64(FP), R8
+	MOVD R2, R3
+	AND $-4, R3
+l1:
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l3
+l2:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F1
+	WORD $0x6e21dc00 // fmul V0, V0, V1
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l2
+l3:
+	CMP R2, R0
+	BGE l4
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	ADD R0<<2, R4, R14
+	FMOVS (R14), F1
+	WORD $0x6e21dc00 // fmul V0, V0, V1
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l3
+l4:
+	ADD R2<<2, R5, R5
+	ADD R8<<2, R4, R4
+	SUBS $1, R1
+	BGT l1
+	RET
+
+TEXT ·mulByRowNEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R5
+	MOVD with_base+24(FP), R4
+	MOVD rows+48(FP), R1
+	MOVD cols+56(FP), R2
+	MOVD stride+64(FP), R8
+	MOVD R2, R3
+	AND $-4, R3
+l1:
+	VLD1R (R4), [V1.S4]
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l3
+l2:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	WORD $0x6e21dc00 // fmul V0, V0, V1
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l2
+l3:
+	CMP R2, R0
+	BGE l4
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	WORD $0x6e21dc00 // fmul V0, V0, V1
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l3
+l4:
+	ADD R2<<2, R5, R5
+	ADD R8<<2, R4, R4
+	SUBS $1, R1
+	BGT l1
+	RET
+
+TEXT ·divByValueNEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R5
+	MOVD with_base+24(FP), R4
+	MOVD rows+48(FP), R1
+	MOVD cols+56(FP), R2
+	MOVD stride+64(FP), R8
+	MOVD R2, R3
+	AND $-4, R3
+l1:
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l3
+l2:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F1
+	WORD $0x6e21fc00 // fdiv V0, V0, V1
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l2
+l3:
+	CMP R2, R0
+	BGE l4
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	ADD R0<<2, R4, R14
+	FMOVS (R14), F1
+	WORD $0x6e21fc00 // fdiv V0, V0, V1
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l3
+l4:
+	ADD R2<<2, R5, R5
+	ADD R8<<2, R4, R4
+	SUBS $1, R1
+	BGT l1
+	RET
+
+TEXT ·divByRowNEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R5
+	MOVD with_base+24(FP), R4
+	MOVD rows+48(FP), R1
+	MOVD cols+56(FP), R2
+	MOVD stride+64(FP), R8
+	MOVD R2, R3
+	AND $-4, R3
+l1:
+	VLD1R (R4), [V1.S4]
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l3
+l2:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	WORD $0x6e21fc00 // fdiv V0, V0, V1
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l2
+l3:
+	CMP R2, R0
+	BGE l4
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	WORD $0x6e21fc00 // fdiv V0, V0, V1
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l3
+l4:
+	ADD R2<<2, R5, R5
+	ADD R8<<2, R4, R4
+	SUBS $1, R1
+	BGT l1
+	RET
+
+TEXT ·minByValueNEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R5
+	MOVD with_base+24(FP), R4
+	MOVD rows+48(FP), R1
+	MOVD cols+56(FP), R2
+	MOVD stride+64(FP), R8
+	MOVD R2, R3
+	AND $-4, R3
+l1:
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l3
+l2:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F1
+	WORD $0x4ea0f420 // fmin V0, V1, V0
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l2
+l3:
+	CMP R2, R0
+	BGE l4
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	ADD R0<<2, R4, R14
+	FMOVS (R14), F1
+	WORD $0x4ea0f420 // fmin V0, V1, V0
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l3
+l4:
+	ADD R2<<2, R5, R5
+	ADD R8<<2, R4, R4
+	SUBS $1, R1
+	BGT l1
+	RET
+
+TEXT ·minByRowNEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R5
+	MOVD with_base+24(FP), R4
+	MOVD rows+48(FP), R1
+	MOVD cols+56(FP), R2
+	MOVD stride+64(FP), R8
+	MOVD R2, R3
+	AND $-4, R3
+l1:
+	VLD1R (R4), [V1.S4]
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l3
+l2:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	WORD $0x4ea0f420 // fmin V0, V1, V0
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l2
+l3:
+	CMP R2, R0
+	BGE l4
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	WORD $0x4ea0f420 // fmin V0, V1, V0
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l3
+l4:
+	ADD R2<<2, R5, R5
+	ADD R8<<2, R4, R4
+	SUBS $1, R1
+	BGT l1
+	RET
+
+TEXT ·maxByValueNEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R5
+	MOVD with_base+24(FP), R4
+	MOVD rows+48(FP), R1
+	MOVD cols+56(FP), R2
+	MOVD stride+64(FP), R8
+	MOVD R2, R3
+	AND $-4, R3
+l1:
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l3
+l2:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F1
+	WORD $0x4e20f420 // fmax V0, V1, V0
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l2
+l3:
+	CMP R2, R0
+	BGE l4
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	ADD R0<<2, R4, R14
+	FMOVS (R14), F1
+	WORD $0x4e20f420 // fmax V0, V1, V0
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l3
+l4:
+	ADD R2<<2, R5, R5
+	ADD R8<<2, R4, R4
+	SUBS $1, R1
+	BGT l1
+	RET
+
+TEXT ·maxByRowNEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R5
+	MOVD with_base+24(FP), R4
+	MOVD rows+48(FP), R1
+	MOVD cols+56(FP), R2
+	MOVD stride+64(FP), R8
+	MOVD R2, R3
+	AND $-4, R3
+l1:
+	VLD1R (R4), [V1.S4]
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l3
+l2:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	WORD $0x4e20f420 // fmax V0, V1, V0
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l2
+l3:
+	CMP R2, R0
+	BGE l4
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	WORD $0x4e20f420 // fmax V0, V1, V0
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l3
+l4:
+	ADD R2<<2, R5, R5
+	ADD R8<<2, R4, R4
+	SUBS $1, R1
+	BGT l1
+	RET
+
+TEXT ·geluNEON(SB), NOSPLIT, $0-24
+	MOVW $0xbd922279, R14
+	VDUP R14, V31.S4
+	MOVW $0xbfcc422a, R14
+	VDUP R14, V30.S4
+	MOVW $0xc2b00000, R14
+	VDUP R14, V29.S4
+	MOVW $0x42b20000, R14
+	VDUP R14, V28.S4
+	MOVW $0x3fb8aa3b, R14
+	VDUP R14, V27.S4
+	MOVW $0x3f317218, R14
+	VDUP R14, V26.S4
+	MOVW $0xb102e308, R14
+	VDUP R14, V25.S4
+	MOVW $0x39500d01, R14
+	VDUP R14, V24.S4
+	MOVW $0x3ab60b61, R14
+	VDUP R14, V23.S4
+	MOVW $0x3c088889, R14
+	VDUP R14, V22.S4
+	MOVW $0x3d2aaaab, R14
+	VDUP R14, V21.S4
+	MOVW $0x3e2aaaab, R14
+	VDUP R14, V20.S4
+	MOVW $0x3f000000, R14
+	VDUP R14, V19.S4
+	MOVW $0x3f800000, R14
+	VDUP R14, V18.S4
+	MOVW $0x0000007f, R14
+	VDUP R14, V17.S4
+	MOVD values_base+0(FP), R5
+	MOVD values_len+8(FP), R2
+	MOVD R2, R3
+	AND $-4, R3
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l2
+l1:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	VMOV V0.B16, V4.B16
+	WORD $0x6e20dc01 // fmul V1, V0, V0
+	VMOV V30.B16, V0.B16
+	WORD $0x4e3fcc20 // fmla V0, V1, V31
+	WORD $0x6e24dc00 // fmul V0, V0, V4
+	VMOV V29.B16, V1.B16
+	WORD $0x4e20f420 // fmax V0, V1, V0
+	VMOV V28.B16, V1.B16
+	WORD $0x4ea0f420 // fmin V0, V1, V0
+	WORD $0x6e3bdc01 // fmul V1, V0, V27
+	WORD $0x4e21a822 // fcvtns V2, V1
+	WORD $0x4e21d841 // scvtf V1, V2
+	WORD $0x4ebacc20 // fmls V0, V1, V26
+	WORD $0x4eb9cc20 // fmls V0, V1, V25
+	VMOV V23.B16, V3.B16
+	WORD $0x4e38cc03 // fmla V3, V0, V24
+	VMOV V22.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V21.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V20.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V19.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V18.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V18.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VADD V17.S4, V2.S4, V2.S4
+	VSHL $23, V2.S4, V2.S4
+	WORD $0x6e22dc60 // fmul V0, V3, V2
+	WORD $0x4e32d400 // fadd V0, V0, V18
+	WORD $0x6e20fc80 // fdiv V0, V4, V0
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l1
+l2:
+	CMP R2, R0
+	BGE l3
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	VMOV V0.B16, V4.B16
+	WORD $0x6e20dc01 // fmul V1, V0, V0
+	VMOV V30.B16, V0.B16
+	WORD $0x4e3fcc20 // fmla V0, V1, V31
+	WORD $0x6e24dc00 // fmul V0, V0, V4
+	VMOV V29.B16, V1.B16
+	WORD $0x4e20f420 // fmax V0, V1, V0
+	VMOV V28.B16, V1.B16
+	WORD $0x4ea0f420 // fmin V0, V1, V0
+	WORD $0x6e3bdc01 // fmul V1, V0, V27
+	WORD $0x4e21a822 // fcvtns V2, V1
+	WORD $0x4e21d841 // scvtf V1, V2
+	WORD $0x4ebacc20 // fmls V0, V1, V26
+	WORD $0x4eb9cc20 // fmls V0, V1, V25
+	VMOV V23.B16, V3.B16
+	WORD $0x4e38cc03 // fmla V3, V0, V24
+	VMOV V22.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V21.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V20.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V19.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V18.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V18.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VADD V17.S4, V2.S4, V2.S4
+	VSHL $23, V2.S4, V2.S4
+	WORD $0x6e22dc60 // fmul V0, V3, V2
+	WORD $0x4e32d400 // fadd V0, V0, V18
+	WORD $0x6e20fc80 // fdiv V0, V4, V0
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l2
+l3:
+	RET
+
+TEXT ·exactgeluNEON(SB), NOSPLIT, $0-24
+	MOVW $0x40c00000, R14
+	VDUP R14, V31.S4
+	MOVW $0x37a0dab7, R14
+	VDUP R14, V30.S4
+	MOVW $0xba02eabb, R14
+	VDUP R14, V29.S4
+	MOVW $0x3bb3cdd1, R14
+	VDUP R14, V28.S4
+	MOVW $0xbd16e723, R14
+	VDUP R14, V27.S4
+	MOVW $0xbea2e26a, R14
+	VDUP R14, V26.S4
+	MOVW $0xbf4c43a5, R14
+	VDUP R14, V25.S4
+	MOVW $0xbf317210, R14
+	VDUP R14, V24.S4
+	MOVW $0xc2b00000, R14
+	VDUP R14, V23.S4
+	MOVW $0x42b20000, R14
+	VDUP R14, V22.S4
+	MOVW $0x3fb8aa3b, R14
+	VDUP R14, V21.S4
+	MOVW $0x3f317218, R14
+	VDUP R14, V20.S4
+	MOVW $0xb102e308, R14
+	VDUP R14, V19.S4
+	MOVW $0x39500d01, R14
+	VDUP R14, V18.S4
+	MOVW $0x3ab60b61, R14
+	VDUP R14, V17.S4
+	MOVW $0x3c088889, R14
+	VDUP R14, V16.S4
+	MOVW $0x3d2aaaab, R14
+	VDUP R14, V15.S4
+	MOVW $0x3e2aaaab, R14
+	VDUP R14, V14.S4
+	MOVW $0x3f000000, R14
+	VDUP R14, V13.S4
+	MOVW $0x3f800000, R14
+	VDUP R14, V12.S4
+	MOVW $0x0000007f, R14
+	VDUP R14, V11.S4
+	MOVD values_base+0(FP), R5
+	MOVD values_len+8(FP), R2
+	MOVD R2, R3
+	AND $-4, R3
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l2
+l1:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	VEOR V4.B16, V4.B16, V4.B16
+	WORD $0x4ea0d481 // fsub V1, V4, V0
+	WORD $0x4e20f484 // fmax V4, V4, V0
+	WORD $0x4e20f421 // fmax V1, V1, V0
+	WORD $0x4ebff425 // fmin V5, V1, V31
+	VMOV V29.B16, V7.B16
+	WORD $0x4e3ecca7 // fmla V7, V5, V30
+	VMOV V28.B16, V0.B16
+	WORD $0x4e27cca0 // fmla V0, V5, V7
+	VMOV V27.B16, V7.B16
+	WORD $0x4e20cca7 // fmla V7, V5, V0
+	VMOV V26.B16, V0.B16
+	WORD $0x4e27cca0 // fmla V0, V5, V7
+	VMOV V25.B16, V7.B16
+	WORD $0x4e20cca7 // fmla V7, V5, V0
+	VMOV V24.B16, V0.B16
+	WORD $0x4e27cca0 // fmla V0, V5, V7
+	VMOV V23.B16, V1.B16
+	WORD $0x4e20f420 // fmax V0, V1, V0
+	VMOV V22.B16, V1.B16
+	WORD $0x4ea0f420 // fmin V0, V1, V0
+	WORD $0x6e35dc01 // fmul V1, V0, V21
+	WORD $0x4e21a822 // fcvtns V2, V1
+	WORD $0x4e21d841 // scvtf V1, V2
+	WORD $0x4eb4cc20 // fmls V0, V1, V20
+	WORD $0x4eb3cc20 // fmls V0, V1, V19
+	VMOV V17.B16, V3.B16
+	WORD $0x4e32cc03 // fmla V3, V0, V18
+	VMOV V16.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V15.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V14.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V13.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V12.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V12.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VADD V11.S4, V2.S4, V2.S4
+	VSHL $23, V2.S4, V2.S4
+	WORD $0x6e22dc60 // fmul V0, V3, V2
+	WORD $0x4ea0cca4 // fmls V4, V5, V0
+	VMOV V4.B16, V0.B16
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l1
+l2:
+	CMP R2, R0
+	BGE l3
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	VEOR V4.B16, V4.B16, V4.B16
+	WORD $0x4ea0d481 // fsub V1, V4, V0
+	WORD $0x4e20f484 // fmax V4, V4, V0
+	WORD $0x4e20f421 // fmax V1, V1, V0
+	WORD $0x4ebff425 // fmin V5, V1, V31
+	VMOV V29.B16, V7.B16
+	WORD $0x4e3ecca7 // fmla V7, V5, V30
+	VMOV V28.B16, V0.B16
+	WORD $0x4e27cca0 // fmla V0, V5, V7
+	VMOV V27.B16, V7.B16
+	WORD $0x4e20cca7 // fmla V7, V5, V0
+	VMOV V26.B16, V0.B16
+	WORD $0x4e27cca0 // fmla V0, V5, V7
+	VMOV V25.B16, V7.B16
+	WORD $0x4e20cca7 // fmla V7, V5, V0
+	VMOV V24.B16, V0.B16
+	WORD $0x4e27cca0 // fmla V0, V5, V7
+	VMOV V23.B16, V1.B16
+	WORD $0x4e20f420 // fmax V0, V1, V0
+	VMOV V22.B16, V1.B16
+	WORD $0x4ea0f420 // fmin V0, V1, V0
+	WORD $0x6e35dc01 // fmul V1, V0, V21
+	WORD $0x4e21a822 // fcvtns V2, V1
+	WORD $0x4e21d841 // scvtf V1, V2
+	WORD $0x4eb4cc20 // fmls V0, V1, V20
+	WORD $0x4eb3cc20 // fmls V0, V1, V19
+	VMOV V17.B16, V3.B16
+	WORD $0x4e32cc03 // fmla V3, V0, V18
+	VMOV V16.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V15.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V14.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V13.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V12.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V12.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VADD V11.S4, V2.S4, V2.S4
+	VSHL $23, V2.S4, V2.S4
+	WORD $0x6e22dc60 // fmul V0, V3, V2
+	WORD $0x4ea0cca4 // fmls V4, V5, V0
+	VMOV V4.B16, V0.B16
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l2
+l3:
+	RET
+
+TEXT ·siluNEON(SB), NOSPLIT, $0-24
+	MOVW $0xbf800000, R14
+	VDUP R14, V31.S4
+	MOVW $0xc2b00000, R14
+	VDUP R14, V30.S4
+	MOVW $0x42b20000, R14
+	VDUP R14, V29.S4
+	MOVW $0x3fb8aa3b, R14
+	VDUP R14, V28.S4
+	MOVW $0x3f317218, R14
+	VDUP R14, V27.S4
+	MOVW $0xb102e308, R14
+	VDUP R14, V26.S4
+	MOVW $0x39500d01, R14
+	VDUP R14, V25.S4
+	MOVW $0x3ab60b61, R14
+	VDUP R14, V24.S4
+	MOVW $0x3c088889, R14
+	VDUP R14, V23.S4
+	MOVW $0x3d2aaaab, R14
+	VDUP R14, V22.S4
+	MOVW $0x3e2aaaab, R14
+	VDUP R14, V21.S4
+	MOVW $0x3f000000, R14
+	VDUP R14, V20.S4
+	MOVW $0x3f800000, R14
+	VDUP R14, V19.S4
+	MOVW $0x0000007f, R14
+	VDUP R14, V18.S4
+	MOVD values_base+0(FP), R5
+	MOVD values_len+8(FP), R2
+	MOVD R2, R3
+	AND $-4, R3
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l2
+l1:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	VMOV V0.B16, V4.B16
+	WORD $0x6e3fdc00 // fmul V0, V0, V31
+	VMOV V30.B16, V1.B16
+	WORD $0x4e20f420 // fmax V0, V1, V0
+	VMOV V29.B16, V1.B16
+	WORD $0x4ea0f420 // fmin V0, V1, V0
+	WORD $0x6e3cdc01 // fmul V1, V0, V28
+	WORD $0x4e21a822 // fcvtns V2, V1
+	WORD $0x4e21d841 // scvtf V1, V2
+	WORD $0x4ebbcc20 // fmls V0, V1, V27
+	WORD $0x4ebacc20 // fmls V0, V1, V26
+	VMOV V24.B16, V3.B16
+	WORD $0x4e39cc03 // fmla V3, V0, V25
+	VMOV V23.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V22.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V21.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V20.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V19.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V19.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VADD V18.S4, V2.S4, V2.S4
+	VSHL $23, V2.S4, V2.S4
+	WORD $0x6e22dc60 // fmul V0, V3, V2
+	WORD $0x4e33d400 // fadd V0, V0, V19
+	WORD $0x6e20fc80 // fdiv V0, V4, V0
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l1
+l2:
+	CMP R2, R0
+	BGE l3
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	VMOV V0.B16, V4.B16
+	WORD $0x6e3fdc00 // fmul V0, V0, V31
+	VMOV V30.B16, V1.B16
+	WORD $0x4e20f420 // fmax V0, V1, V0
+	VMOV V29.B16, V1.B16
+	WORD $0x4ea0f420 // fmin V0, V1, V0
+	WORD $0x6e3cdc01 // fmul V1, V0, V28
+	WORD $0x4e21a822 // fcvtns V2, V1
+	WORD $0x4e21d841 // scvtf V1, V2
+	WORD $0x4ebbcc20 // fmls V0, V1, V27
+	WORD $0x4ebacc20 // fmls V0, V1, V26
+	VMOV V24.B16, V3.B16
+	WORD $0x4e39cc03 // fmla V3, V0, V25
+	VMOV V23.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V22.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V21.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V20.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V19.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V19.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VADD V18.S4, V2.S4, V2.S4
+	VSHL $23, V2.S4, V2.S4
+	WORD $0x6e22dc60 // fmul V0, V3, V2
+	WORD $0x4e33d400 // fadd V0, V0, V19
+	WORD $0x6e20fc80 // fdiv V0, V4, V0
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l2
+l3:
+	RET
+
+TEXT ·sigmoidNEON(SB), NOSPLIT, $0-24
+	MOVW $0x3f800000, R14
+	VDUP R14, V31.S4
+	MOVW $0xbf800000, R14
+	VDUP R14, V30.S4
+	MOVW $0xc2b00000, R14
+	VDUP R14, V29.S4
+	MOVW $0x42b20000, R14
+	VDUP R14, V28.S4
+	MOVW $0x3fb8aa3b, R14
+	VDUP R14, V27.S4
+	MOVW $0x3f317218, R14
+	VDUP R14, V26.S4
+	MOVW $0xb102e308, R14
+	VDUP R14, V25.S4
+	MOVW $0x39500d01, R14
+	VDUP R14, V24.S4
+	MOVW $0x3ab60b61, R14
+	VDUP R14, V23.S4
+	MOVW $0x3c088889, R14
+	VDUP R14, V22.S4
+	MOVW $0x3d2aaaab, R14
+	VDUP R14, V21.S4
+	MOVW $0x3e2aaaab, R14
+	VDUP R14, V20.S4
+	MOVW $0x3f000000, R14
+	VDUP R14, V19.S4
+	MOVW $0x0000007f, R14
+	VDUP R14, V18.S4
+	MOVD values_base+0(FP), R5
+	MOVD values_len+8(FP), R2
+	MOVD R2, R3
+	AND $-4, R3
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l2
+l1:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	VMOV V31.B16, V4.B16
+	WORD $0x6e3edc00 // fmul V0, V0, V30
+	VMOV V29.B16, V1.B16
+	WORD $0x4e20f420 // fmax V0, V1, V0
+	VMOV V28.B16, V1.B16
+	WORD $0x4ea0f420 // fmin V0, V1, V0
+	WORD $0x6e3bdc01 // fmul V1, V0, V27
+	WORD $0x4e21a822 // fcvtns V2, V1
+	WORD $0x4e21d841 // scvtf V1, V2
+	WORD $0x4ebacc20 // fmls V0, V1, V26
+	WORD $0x4eb9cc20 // fmls V0, V1, V25
+	VMOV V23.B16, V3.B16
+	WORD $0x4e38cc03 // fmla V3, V0, V24
+	VMOV V22.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V21.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V20.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V19.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V31.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VADD V18.S4, V2.S4, V2.S4
+	VSHL $23, V2.S4, V2.S4
+	WORD $0x6e22dc60 // fmul V0, V3, V2
+	WORD $0x4e3fd400 // fadd V0, V0, V31
+	WORD $0x6e20fc80 // fdiv V0, V4, V0
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l1
+l2:
+	CMP R2, R0
+	BGE l3
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	VMOV V31.B16, V4.B16
+	WORD $0x6e3edc00 // fmul V0, V0, V30
+	VMOV V29.B16, V1.B16
+	WORD $0x4e20f420 // fmax V0, V1, V0
+	VMOV V28.B16, V1.B16
+	WORD $0x4ea0f420 // fmin V0, V1, V0
+	WORD $0x6e3bdc01 // fmul V1, V0, V27
+	WORD $0x4e21a822 // fcvtns V2, V1
+	WORD $0x4e21d841 // scvtf V1, V2
+	WORD $0x4ebacc20 // fmls V0, V1, V26
+	WORD $0x4eb9cc20 // fmls V0, V1, V25
+	VMOV V23.B16, V3.B16
+	WORD $0x4e38cc03 // fmla V3, V0, V24
+	VMOV V22.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V21.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V20.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V19.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V31.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VADD V18.S4, V2.S4, V2.S4
+	VSHL $23, V2.S4, V2.S4
+	WORD $0x6e22dc60 // fmul V0, V3, V2
+	WORD $0x4e3fd400 // fadd V0, V0, V31
+	WORD $0x6e20fc80 // fdiv V0, V4, V0
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l2
+l3:
+	RET
+
+TEXT ·expNEON(SB), NOSPLIT, $0-24
+	MOVW $0xc2b00000, R14
+	VDUP R14, V31.S4
+	MOVW $0x42b20000, R14
+	VDUP R14, V30.S4
+	MOVW $0x3fb8aa3b, R14
+	VDUP R14, V29.S4
+	MOVW $0x3f317218, R14
+	VDUP R14, V28.S4
+	MOVW $0xb102e308, R14
+	VDUP R14, V27.S4
+	MOVW $0x39500d01, R14
+	VDUP R14, V26.S4
+	MOVW $0x3ab60b61, R14
+	VDUP R14, V25.S4
+	MOVW $0x3c088889, R14
+	VDUP R14, V24.S4
+	MOVW $0x3d2aaaab, R14
+	VDUP R14, V23.S4
+	MOVW $0x3e2aaaab, R14
+	VDUP R14, V22.S4
+	MOVW $0x3f000000, R14
+	VDUP R14, V21.S4
+	MOVW $0x3f800000, R14
+	VDUP R14, V20.S4
+	MOVW $0x0000007f, R14
+	VDUP R14, V19.S4
+	MOVD values_base+0(FP), R5
+	MOVD values_len+8(FP), R2
+	MOVD R2, R3
+	AND $-4, R3
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l2
+l1:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	VMOV V31.B16, V1.B16
+	WORD $0x4e20f420 // fmax V0, V1, V0
+	VMOV V30.B16, V1.B16
+	WORD $0x4ea0f420 // fmin V0, V1, V0
+	WORD $0x6e3ddc01 // fmul V1, V0, V29
+	WORD $0x4e21a822 // fcvtns V2, V1
+	WORD $0x4e21d841 // scvtf V1, V2
+	WORD $0x4ebccc20 // fmls V0, V1, V28
+	WORD $0x4ebbcc20 // fmls V0, V1, V27
+	VMOV V25.B16, V3.B16
+	WORD $0x4e3acc03 // fmla V3, V0, V26
+	VMOV V24.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V23.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V22.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V21.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V20.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V20.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VADD V19.S4, V2.S4, V2.S4
+	VSHL $23, V2.S4, V2.S4
+	WORD $0x6e22dc60 // fmul V0, V3, V2
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l1
+l2:
+	CMP R2, R0
+	BGE l3
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	VMOV V31.B16, V1.B16
+	WORD $0x4e20f420 // fmax V0, V1, V0
+	VMOV V30.B16, V1.B16
+	WORD $0x4ea0f420 // fmin V0, V1, V0
+	WORD $0x6e3ddc01 // fmul V1, V0, V29
+	WORD $0x4e21a822 // fcvtns V2, V1
+	WORD $0x4e21d841 // scvtf V1, V2
+	WORD $0x4ebccc20 // fmls V0, V1, V28
+	WORD $0x4ebbcc20 // fmls V0, V1, V27
+	VMOV V25.B16, V3.B16
+	WORD $0x4e3acc03 // fmla V3, V0, V26
+	VMOV V24.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V23.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V22.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V21.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VMOV V20.B16, V7.B16
+	WORD $0x4e23cc07 // fmla V7, V0, V3
+	VMOV V20.B16, V3.B16
+	WORD $0x4e27cc03 // fmla V3, V0, V7
+	VADD V19.S4, V2.S4, V2.S4
+	VSHL $23, V2.S4, V2.S4
+	WORD $0x6e22dc60 // fmul V0, V3, V2
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l2
+l3:
+	RET
+
+TEXT ·sinNEON(SB), NOSPLIT, $0-24
+	MOVW $0x3ea2f983, R14
+	VDUP R14, V31.S4
+	MOVW $0x40490fdb, R14
+	VDUP R14, V30.S4
+	MOVW $0xb3bbbd2e, R14
+	VDUP R14, V29.S4
+	MOVW $0x2f309231, R14
+	VDUP R14, V28.S4
+	MOVW $0xb2d7322b, R14
+	VDUP R14, V27.S4
+	MOVW $0x3638ef1d, R14
+	VDUP R14, V26.S4
+	MOVW $0xb9500d01, R14
+	VDUP R14, V25.S4
+	MOVW $0x3c088889, R14
+	VDUP R14, V24.S4
+	MOVW $0xbe2aaaab, R14
+	VDUP R14, V23.S4
+	MOVW $0x3f800000, R14
+	VDUP R14, V22.S4
+	MOVD values_base+0(FP), R5
+	MOVD values_len+8(FP), R2
+	MOVD R2, R3
+	AND $-4, R3
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l2
+l1:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	WORD $0x6e3fdc01 // fmul V1, V0, V31
+	WORD $0x4e21a822 // fcvtns V2, V1
+	WORD $0x4e21d841 // scvtf V1, V2
+	WORD $0x4ebecc20 // fmls V0, V1, V30
+	WORD $0x4ebdcc20 // fmls V0, V1, V29
+	WORD $0x6e20dc01 // fmul V1, V0, V0
+	VMOV V27.B16, V7.B16
+	WORD $0x4e3ccc27 // fmla V7, V1, V28
+	VMOV V26.B16, V3.B16
+	WORD $0x4e27cc23 // fmla V3, V1, V7
+	VMOV V25.B16, V7.B16
+	WORD $0x4e23cc27 // fmla V7, V1, V3
+	VMOV V24.B16, V3.B16
+	WORD $0x4e27cc23 // fmla V3, V1, V7
+	VMOV V23.B16, V7.B16
+	WORD $0x4e23cc27 // fmla V7, V1, V3
+	VMOV V22.B16, V3.B16
+	WORD $0x4e27cc23 // fmla V3, V1, V7
+	WORD $0x6e23dc00 // fmul V0, V0, V3
+	VSHL $31, V2.S4, V2.S4
+	VEOR V2.B16, V0.B16, V0.B16
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l1
+l2:
+	CMP R2, R0
+	BGE l3
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	WORD $0x6e3fdc01 // fmul V1, V0, V31
+	WORD $0x4e21a822 // fcvtns V2, V1
+	WORD $0x4e21d841 // scvtf V1, V2
+	WORD $0x4ebecc20 // fmls V0, V1, V30
+	WORD $0x4ebdcc20 // fmls V0, V1, V29
+	WORD $0x6e20dc01 // fmul V1, V0, V0
+	VMOV V27.B16, V7.B16
+	WORD $0x4e3ccc27 // fmla V7, V1, V28
+	VMOV V26.B16, V3.B16
+	WORD $0x4e27cc23 // fmla V3, V1, V7
+	VMOV V25.B16, V7.B16
+	WORD $0x4e23cc27 // fmla V7, V1, V3
+	VMOV V24.B16, V3.B16
+	WORD $0x4e27cc23 // fmla V3, V1, V7
+	VMOV V23.B16, V7.B16
+	WORD $0x4e23cc27 // fmla V7, V1, V3
+	VMOV V22.B16, V3.B16
+	WORD $0x4e27cc23 // fmla V3, V1, V7
+	WORD $0x6e23dc00 // fmul V0, V0, V3
+	VSHL $31, V2.S4, V2.S4
+	VEOR V2.B16, V0.B16, V0.B16
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l2
+l3:
+	RET
+
+TEXT ·cosNEON(SB), NOSPLIT, $0-24
+	MOVW $0x3ea2f983, R14
+	VDUP R14, V31.S4
+	MOVW $0x3f000000, R14
+	VDUP R14, V30.S4
+	MOVW $0x40490fdb, R14
+	VDUP R14, V29.S4
+	MOVW $0xb3bbbd2e, R14
+	VDUP R14, V28.S4
+	MOVW $0x2f309231, R14
+	VDUP R14, V27.S4
+	MOVW $0xb2d7322b, R14
+	VDUP R14, V26.S4
+	MOVW $0x3638ef1d, R14
+	VDUP R14, V25.S4
+	MOVW $0xb9500d01, R14
+	VDUP R14, V24.S4
+	MOVW $0x3c088889, R14
+	VDUP R14, V23.S4
+	MOVW $0xbe2aaaab, R14
+	VDUP R14, V22.S4
+	MOVW $0x3f800000, R14
+	VDUP R14, V21.S4
+	MOVD values_base+0(FP), R5
+	MOVD values_len+8(FP), R2
+	MOVD R2, R3
+	AND $-4, R3
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l2
+l1:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	WORD $0x6e3fdc01 // fmul V1, V0, V31
+	WORD $0x4e3ed421 // fadd V1, V1, V30
+	WORD $0x4e21a822 // fcvtns V2, V1
+	WORD $0x4e21d841 // scvtf V1, V2
+	WORD $0x4ebed421 // fsub V1, V1, V30
+	WORD $0x4ebdcc20 // fmls V0, V1, V29
+	WORD $0x4ebccc20 // fmls V0, V1, V28
+	WORD $0x6e20dc01 // fmul V1, V0, V0
+	VMOV V26.B16, V7.B16
+	WORD $0x4e3bcc27 // fmla V7, V1, V27
+	VMOV V25.B16, V3.B16
+	WORD $0x4e27cc23 // fmla V3, V1, V7
+	VMOV V24.B16, V7.B16
+	WORD $0x4e23cc27 // fmla V7, V1, V3
+	VMOV V23.B16, V3.B16
+	WORD $0x4e27cc23 // fmla V3, V1, V7
+	VMOV V22.B16, V7.B16
+	WORD $0x4e23cc27 // fmla V7, V1, V3
+	VMOV V21.B16, V3.B16
+	WORD $0x4e27cc23 // fmla V3, V1, V7
+	WORD $0x6e23dc00 // fmul V0, V0, V3
+	VSHL $31, V2.S4, V2.S4
+	VEOR V2.B16, V0.B16, V0.B16
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l1
+l2:
+	CMP R2, R0
+	BGE l3
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	WORD $0x6e3fdc01 // fmul V1, V0, V31
+	WORD $0x4e3ed421 // fadd V1, V1, V30
+	WORD $0x4e21a822 // fcvtns V2, V1
+	WORD $0x4e21d841 // scvtf V1, V2
+	WORD $0x4ebed421 // fsub V1, V1, V30
+	WORD $0x4ebdcc20 // fmls V0, V1, V29
+	WORD $0x4ebccc20 // fmls V0, V1, V28
+	WORD $0x6e20dc01 // fmul V1, V0, V0
+	VMOV V26.B16, V7.B16
+	WORD $0x4e3bcc27 // fmla V7, V1, V27
+	VMOV V25.B16, V3.B16
+	WORD $0x4e27cc23 // fmla V3, V1, V7
+	VMOV V24.B16, V7.B16
+	WORD $0x4e23cc27 // fmla V7, V1, V3
+	VMOV V23.B16, V3.B16
+	WORD $0x4e27cc23 // fmla V3, V1, V7
+	VMOV V22.B16, V7.B16
+	WORD $0x4e23cc27 // fmla V7, V1, V3
+	VMOV V21.B16, V3.B16
+	WORD $0x4e27cc23 // fmla V3, V1, V7
+	WORD $0x6e23dc00 // fmul V0, V0, V3
+	VSHL $31, V2.S4, V2.S4
+	VEOR V2.B16, V0.B16, V0.B16
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l2
+l3:
+	RET
+
+TEXT ·sqrtNEON(SB), NOSPLIT, $0-24
+	MOVD values_base+0(FP), R5
+	MOVD values_len+8(FP), R2
+	MOVD R2, R3
+	AND $-4, R3
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l2
+l1:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	WORD $0x6ea1f800 // fsqrt V0, V0
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l1
+l2:
+	CMP R2, R0
+	BGE l3
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	WORD $0x6ea1f800 // fsqrt V0, V0
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l2
+l3:
+	RET
+
+TEXT ·squareNEON(SB), NOSPLIT, $0-24
+	MOVD values_base+0(FP), R5
+	MOVD values_len+8(FP), R2
+	MOVD R2, R3
+	AND $-4, R3
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l2
+l1:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	WORD $0x6e20dc00 // fmul V0, V0, V0
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l1
+l2:
+	CMP R2, R0
+	BGE l3
+	ADD R0<<2, R5, R14
+	FMOVS (R14), F0
+	WORD $0x6e20dc00 // fmul V0, V0, V0
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l2
+l3:
+	RET
+
+TEXT ·rowSumNEON(SB), NOSPLIT, $0-64
+	MOVW $0x00000000, R14
+	VDUP R14, V31.S4
+	MOVD dst_base+0(FP), R5
+	MOVD dst_len+8(FP), R1
+	MOVD src_base+24(FP), R4
+	MOVD cols+48(FP), R2
+	MOVD stride+56(FP), R8
+	MOVD R2, R3
+	AND $-4, R3
+	VMOV V31.B16, V5.B16
+	MOVD R3, R9
+	SUBS $16, R9
+l1:
+	VMOV V5.B16, V0.B16
+	VMOV V5.B16, V1.B16
+	VMOV V5.B16, V2.B16
+	VMOV V5.B16, V3.B16
+	MOVD ZR, R0
+l2:
+	CMP R9, R0
+	BGT l3
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F4
+	WORD $0x4e24d400 // fadd V0, V0, V4
+	ADD $4, R0
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F4
+	WORD $0x4e24d421 // fadd V1, V1, V4
+	ADD $4, R0
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F4
+	WORD $0x4e24d442 // fadd V2, V2, V4
+	ADD $4, R0
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F4
+	WORD $0x4e24d463 // fadd V3, V3, V4
+	ADD $4, R0
+	JMP l2
+l3:
+	CMP R3, R0
+	BGE l5
+l4:
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F4
+	WORD $0x4e24d400 // fadd V0, V0, V4
+	ADD $4, R0
+	CMP R3, R0
+	BLT l4
+l5:
+	CMP R2, R0
+	BGE l6
+	ADD R0<<2, R4, R14
+	FMOVS (R14), F4
+	VEXT $4, V4.B16, V5.B16, V4.B16
+	WORD $0x4e24d400 // fadd V0, V0, V4
+	ADD $1, R0
+	JMP l5
+l6:
+	WORD $0x4e21d400 // fadd V0, V0, V1
+	WORD $0x4e23d442 // fadd V2, V2, V3
+	WORD $0x4e22d400 // fadd V0, V0, V2
+	VEXT $8, V0.B16, V0.B16, V1.B16
+	WORD $0x4e21d400 // fadd V0, V0, V1
+	VEXT $4, V0.B16, V0.B16, V1.B16
+	WORD $0x4e21d400 // fadd V0, V0, V1
+	FMOVS F0, (R5)
+	ADD $4, R5
+	ADD R8<<2, R4, R4
+	SUBS $1, R1
+	BGT l1
+	RET
+
+TEXT ·rowSumSquaresNEON(SB), NOSPLIT, $0-64
+	MOVW $0x00000000, R14
+	VDUP R14, V31.S4
+	MOVD dst_base+0(FP), R5
+	MOVD dst_len+8(FP), R1
+	MOVD src_base+24(FP), R4
+	MOVD cols+48(FP), R2
+	MOVD stride+56(FP), R8
+	MOVD R2, R3
+	AND $-4, R3
+	VMOV V31.B16, V5.B16
+	MOVD R3, R9
+	SUBS $16, R9
+l1:
+	VMOV V5.B16, V0.B16
+	VMOV V5.B16, V1.B16
+	VMOV V5.B16, V2.B16
+	VMOV V5.B16, V3.B16
+	MOVD ZR, R0
+l2:
+	CMP R9, R0
+	BGT l3
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F4
+	WORD $0x4e24cc80 // fmla V0, V4, V4
+	ADD $4, R0
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F4
+	WORD $0x4e24cc81 // fmla V1, V4, V4
+	ADD $4, R0
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F4
+	WORD $0x4e24cc82 // fmla V2, V4, V4
+	ADD $4, R0
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F4
+	WORD $0x4e24cc83 // fmla V3, V4, V4
+	ADD $4, R0
+	JMP l2
+l3:
+	CMP R3, R0
+	BGE l5
+l4:
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F4
+	WORD $0x4e24cc80 // fmla V0, V4, V4
+	ADD $4, R0
+	CMP R3, R0
+	BLT l4
+l5:
+	CMP R2, R0
+	BGE l6
+	ADD R0<<2, R4, R14
+	FMOVS (R14), F4
+	VEXT $4, V4.B16, V5.B16, V4.B16
+	WORD $0x4e24cc80 // fmla V0, V4, V4
+	ADD $1, R0
+	JMP l5
+l6:
+	WORD $0x4e21d400 // fadd V0, V0, V1
+	WORD $0x4e23d442 // fadd V2, V2, V3
+	WORD $0x4e22d400 // fadd V0, V0, V2
+	VEXT $8, V0.B16, V0.B16, V1.B16
+	WORD $0x4e21d400 // fadd V0, V0, V1
+	VEXT $4, V0.B16, V0.B16, V1.B16
+	WORD $0x4e21d400 // fadd V0, V0, V1
+	FMOVS F0, (R5)
+	ADD $4, R5
+	ADD R8<<2, R4, R4
+	SUBS $1, R1
+	BGT l1
+	RET
+
+TEXT ·rowMaxNEON(SB), NOSPLIT, $0-64
+	MOVW $0xff800000, R14
+	VDUP R14, V31.S4
+	MOVD dst_base+0(FP), R5
+	MOVD dst_len+8(FP), R1
+	MOVD src_base+24(FP), R4
+	MOVD cols+48(FP), R2
+	MOVD stride+56(FP), R8
+	MOVD R2, R3
+	AND $-4, R3
+	VMOV V31.B16, V5.B16
+	MOVD R3, R9
+	SUBS $16, R9
+l1:
+	VMOV V5.B16, V0.B16
+	VMOV V5.B16, V1.B16
+	VMOV V5.B16, V2.B16
+	VMOV V5.B16, V3.B16
+	MOVD ZR, R0
+l2:
+	CMP R9, R0
+	BGT l3
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F4
+	WORD $0x4e24f400 // fmax V0, V0, V4
+	ADD $4, R0
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F4
+	WORD $0x4e24f421 // fmax V1, V1, V4
+	ADD $4, R0
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F4
+	WORD $0x4e24f442 // fmax V2, V2, V4
+	ADD $4, R0
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F4
+	WORD $0x4e24f463 // fmax V3, V3, V4
+	ADD $4, R0
+	JMP l2
+l3:
+	CMP R3, R0
+	BGE l5
+l4:
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F4
+	WORD $0x4e24f400 // fmax V0, V0, V4
+	ADD $4, R0
+	CMP R3, R0
+	BLT l4
+l5:
+	CMP R2, R0
+	BGE l6
+	ADD R0<<2, R4, R14
+	FMOVS (R14), F4
+	VEXT $4, V4.B16, V5.B16, V4.B16
+	WORD $0x4e24f400 // fmax V0, V0, V4
+	ADD $1, R0
+	JMP l5
+l6:
+	WORD $0x4e21f400 // fmax V0, V0, V1
+	WORD $0x4e23f442 // fmax V2, V2, V3
+	WORD $0x4e22f400 // fmax V0, V0, V2
+	VEXT $8, V0.B16, V0.B16, V1.B16
+	WORD $0x4e21f400 // fmax V0, V0, V1
+	VEXT $4, V0.B16, V0.B16, V1.B16
+	WORD $0x4e21f400 // fmax V0, V0, V1
+	FMOVS F0, (R5)
+	ADD $4, R5
+	ADD R8<<2, R4, R4
+	SUBS $1, R1
+	BGT l1
+	RET
+
+TEXT ·ropeNEON(SB), NOSPLIT, $0-96
+	MOVD dst_base+0(FP), R5
+	MOVD x_base+24(FP), R4
+	MOVD cos_base+48(FP), R8
+	MOVD sin_base+72(FP), R9
+	MOVD cos_len+56(FP), R2
+	ADD R2<<2, R5, R10
+	ADD R2<<2, R4, R11
+	MOVD R2, R3
+	AND $-4, R3
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l2
+l1:
+	ADD R0<<2, R4, R14
+	FMOVQ (R14), F0
+	ADD R0<<2, R11, R14
+	FMOVQ (R14), F1
+	ADD R0<<2, R8, R14
+	FMOVQ (R14), F2
+	ADD R0<<2, R9, R14
+	FMOVQ (R14), F3
+	WORD $0x6e22dc04 // fmul V4, V0, V2
+	WORD $0x4ea3cc24 // fmls V4, V1, V3
+	WORD $0x6e22dc25 // fmul V5, V1, V2
+	WORD $0x4e23cc05 // fmla V5, V0, V3
+	ADD R0<<2, R5, R14
+	FMOVQ F4, (R14)
+	ADD R0<<2, R10, R14
+	FMOVQ F5, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l1
+l2:
+	CMP R2, R0
+	BGE l3
+	ADD R0<<2, R4, R14
+	FMOVS (R14), F0
+	ADD R0<<2, R11, R14
+	FMOVS (R14), F1
+	ADD R0<<2, R8, R14
+	FMOVS (R14), F2
+	ADD R0<<2, R9, R14
+	FMOVS (R14), F3
+	WORD $0x6e22dc04 // fmul V4, V0, V2
+	WORD $0x4ea3cc24 // fmls V4, V1, V3
+	WORD $0x6e22dc25 // fmul V5, V1, V2
+	WORD $0x4e23cc05 // fmla V5, V0, V3
+	ADD R0<<2, R5, R14
+	FMOVS F4, (R14)
+	ADD R0<<2, R10, R14
+	FMOVS F5, (R14)
+	ADD $1, R0
+	JMP l2
+l3:
+	RET
+
+TEXT ·filterNEON(SB), NOSPLIT, $0-104
+	MOVD dst_base+0(FP), R5
+	MOVD src_base+24(FP), R4
+	MOVD rows+72(FP), R1
+	MOVD cols+80(FP), R2
+	MOVD dstStride+88(FP), R8
+	MOVD srcStride+96(FP), R9
+	MOVD R2, R3
+	AND $-4, R3
+l1:
+	MOVD ZR, R0
+	CMP R3, R0
+	BGE l3
+l2:
+	MOVD taps_base+48(FP), R10
+	MOVD taps_len+56(FP), R11
+	MOVD R4, R12
+	VEOR V0.B16, V0.B16, V0.B16
+l5:
+	VLD1R (R10), [V1.S4]
+	ADD R0<<2, R12, R14
+	FMOVQ (R14), F2
+	WORD $0x4e21cc40 // fmla V0, V2, V1
+	ADD $4, R10
+	ADD R2<<2, R12, R12
+	SUBS $1, R11
+	BGT l5
+	ADD R0<<2, R5, R14
+	FMOVQ F0, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l2
+l3:
+	CMP R2, R0
+	BGE l4
+	MOVD taps_base+48(FP), R10
+	MOVD taps_len+56(FP), R11
+	MOVD R4, R12
+	VEOR V0.B16, V0.B16, V0.B16
+l6:
+	VLD1R (R10), [V1.S4]
+	ADD R0<<2, R12, R14
+	FMOVS (R14), F2
+	WORD $0x4e21cc40 // fmla V0, V2, V1
+	ADD $4, R10
+	ADD R2<<2, R12, R12
+	SUBS $1, R11
+	BGT l6
+	ADD R0<<2, R5, R14
+	FMOVS F0, (R14)
+	ADD $1, R0
+	JMP l3
+l4:
+	ADD R8<<2, R5, R5
+	ADD R9<<2, R4, R4
+	SUBS $1, R1
+	BGT l1
+	RET
+
+TEXT ·rotate16NEON(SB), NOSPLIT, $0-24
+	MOVW $0x3f000000, R14
+	VDUP R14, V31.S4
+	MOVD values_base+0(FP), R5
+	MOVD values_len+8(FP), R2
+l1:
+	VLD1 (R5), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4e21d404 // fadd V4, V0, V1
+	WORD $0x4e23d445 // fadd V5, V2, V3
+	WORD $0x4e25d484 // fadd V4, V4, V5
+	WORD $0x6e3fdc84 // fmul V4, V4, V31
+	WORD $0x4ea3d488 // fsub V8, V4, V3
+	WORD $0x4ea2d489 // fsub V9, V4, V2
+	WORD $0x4ea1d48a // fsub V10, V4, V1
+	WORD $0x4ea0d48b // fsub V11, V4, V0
+	VTRN1 V9.S4, V8.S4, V4.S4
+	VTRN2 V9.S4, V8.S4, V5.S4
+	VTRN1 V11.S4, V10.S4, V6.S4
+	VTRN2 V11.S4, V10.S4, V7.S4
+	VTRN1 V6.D2, V4.D2, V0.D2
+	VTRN1 V7.D2, V5.D2, V1.D2
+	VTRN2 V6.D2, V4.D2, V2.D2
+	VTRN2 V7.D2, V5.D2, V3.D2
+	WORD $0x4e21d404 // fadd V4, V0, V1
+	WORD $0x4e23d445 // fadd V5, V2, V3
+	WORD $0x4e25d484 // fadd V4, V4, V5
+	WORD $0x6e3fdc84 // fmul V4, V4, V31
+	WORD $0x4ea3d488 // fsub V8, V4, V3
+	WORD $0x4ea2d489 // fsub V9, V4, V2
+	WORD $0x4ea1d48a // fsub V10, V4, V1
+	WORD $0x4ea0d48b // fsub V11, V4, V0
+	VST4.P [V8.S4, V9.S4, V10.S4, V11.S4], 64(R5)
+	SUBS $16, R2
+	BGT l1
+	RET
+
+TEXT ·butterfliesNEON(SB), NOSPLIT, $0-32
+	MOVW $0x3f000000, R14
+	VDUP R14, V31.S4
+	MOVD values_base+0(FP), R5
+	MOVD values_len+8(FP), R2
+	MOVD step+24(FP), R3
+	ADD R2<<2, R5, R4
+l1:
+	ADD R3<<2, R5, R8
+	ADD R3<<2, R8, R9
+	ADD R3<<2, R9, R10
+	MOVD ZR, R0
+l2:
+	ADD R0<<2, R5, R14
+	FMOVQ (R14), F0
+	ADD R0<<2, R8, R14
+	FMOVQ (R14), F1
+	ADD R0<<2, R9, R14
+	FMOVQ (R14), F2
+	ADD R0<<2, R10, R14
+	FMOVQ (R14), F3
+	WORD $0x4e21d404 // fadd V4, V0, V1
+	WORD $0x4e23d445 // fadd V5, V2, V3
+	WORD $0x4e25d484 // fadd V4, V4, V5
+	WORD $0x6e3fdc84 // fmul V4, V4, V31
+	WORD $0x4ea3d488 // fsub V8, V4, V3
+	WORD $0x4ea2d489 // fsub V9, V4, V2
+	WORD $0x4ea1d48a // fsub V10, V4, V1
+	WORD $0x4ea0d48b // fsub V11, V4, V0
+	ADD R0<<2, R5, R14
+	FMOVQ F8, (R14)
+	ADD R0<<2, R8, R14
+	FMOVQ F9, (R14)
+	ADD R0<<2, R9, R14
+	FMOVQ F10, (R14)
+	ADD R0<<2, R10, R14
+	FMOVQ F11, (R14)
+	ADD $4, R0
+	CMP R3, R0
+	BLT l2
+	ADD R3<<2, R10, R5
+	CMP R4, R5
+	BLT l1
+	RET
+
+TEXT ·decodeQ8_0NEON(SB), NOSPLIT, $0-48
+	MOVD dst_base+0(FP), R5
+	MOVD dst_len+8(FP), R2
+	MOVD src_base+24(FP), R4
+l1:
+	VLD1R.P 2(R4), [V6.H4]
+	WORD $0x0e2178c6 // fcvtl V6, V6
+	VLD1.P 32(R4), [V8.B16, V9.B16]
+	WORD $0x4f08a505 // sxtl2 V5, V8
+	WORD $0x0f08a504 // sxtl V4, V8
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	WORD $0x4f08a525 // sxtl2 V5, V9
+	WORD $0x0f08a524 // sxtl V4, V9
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	SUBS $32, R2
+	BGT l1
+	RET
+
+TEXT ·decodeQ4_KNEON(SB), NOSPLIT, $0-48
+	MOVW $0x0f0f0f0f, R14
+	VDUP R14, V31.S4
+	MOVD dst_base+0(FP), R5
+	MOVD dst_len+8(FP), R2
+	MOVD src_base+24(FP), R4
+l1:
+	VLD1R.P 2(R4), [V6.H4]
+	WORD $0x0e2178c6 // fcvtl V6, V6
+	VLD1R.P 2(R4), [V7.H4]
+	WORD $0x0e2178e7 // fcvtl V7, V7
+	MOVWU.P 4(R4), R8
+	MOVWU.P 4(R4), R9
+	MOVWU.P 4(R4), R10
+	ANDW $0x3f3f3f3f, R8, R11
+	VMOV R11, V4.S[0]
+	LSRW $2, R8
+	ANDW $0x30303030, R8
+	ANDW $0x0f0f0f0f, R10, R11
+	ORRW R8, R11
+	VMOV R11, V4.S[1]
+	LSRW $4, R10
+	ANDW $0x3f3f3f3f, R9, R11
+	VMOV R11, V4.S[2]
+	LSRW $2, R9
+	ANDW $0x30303030, R9
+	ANDW $0x0f0f0f0f, R10, R11
+	ORRW R9, R11
+	VMOV R11, V4.S[3]
+	LSRW $4, R10
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a489 // sxtl2 V9, V4
+	WORD $0x0f10a488 // sxtl V8, V4
+	WORD $0x4f10a4ab // sxtl2 V11, V5
+	WORD $0x0f10a4aa // sxtl V10, V5
+	WORD $0x4e21d908 // scvtf V8, V8
+	WORD $0x4e21d929 // scvtf V9, V9
+	WORD $0x4e21d94a // scvtf V10, V10
+	WORD $0x4e21d96b // scvtf V11, V11
+	WORD $0x6e26dd08 // fmul V8, V8, V6
+	WORD $0x6e26dd29 // fmul V9, V9, V6
+	WORD $0x6e27dd4a // fmul V10, V10, V7
+	WORD $0x6e27dd6b // fmul V11, V11, V7
+	VLD1.P 32(R4), [V14.B16, V15.B16]
+	VDUP V8.S[0], V6.S4
+	VDUP V10.S[0], V7.S4
+	VAND V31.B16, V14.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VAND V31.B16, V15.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V8.S[1], V6.S4
+	VDUP V10.S[1], V7.S4
+	VUSHR $4, V14.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VUSHR $4, V15.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VLD1.P 32(R4), [V14.B16, V15.B16]
+	VDUP V8.S[2], V6.S4
+	VDUP V10.S[2], V7.S4
+	VAND V31.B16, V14.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VAND V31.B16, V15.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V8.S[3], V6.S4
+	VDUP V10.S[3], V7.S4
+	VUSHR $4, V14.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VUSHR $4, V15.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VLD1.P 32(R4), [V14.B16, V15.B16]
+	VDUP V9.S[0], V6.S4
+	VDUP V11.S[0], V7.S4
+	VAND V31.B16, V14.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VAND V31.B16, V15.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V9.S[1], V6.S4
+	VDUP V11.S[1], V7.S4
+	VUSHR $4, V14.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VUSHR $4, V15.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VLD1.P 32(R4), [V14.B16, V15.B16]
+	VDUP V9.S[2], V6.S4
+	VDUP V11.S[2], V7.S4
+	VAND V31.B16, V14.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VAND V31.B16, V15.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V9.S[3], V6.S4
+	VDUP V11.S[3], V7.S4
+	VUSHR $4, V14.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VUSHR $4, V15.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	SUBS $256, R2
+	BGT l1
+	RET
+
+TEXT ·decodeQ5_KNEON(SB), NOSPLIT, $0-48
+	MOVW $0x0f0f0f0f, R14
+	VDUP R14, V31.S4
+	MOVW $0x01010101, R14
+	VDUP R14, V30.S4
+	MOVD dst_base+0(FP), R5
+	MOVD dst_len+8(FP), R2
+	MOVD src_base+24(FP), R4
+l1:
+	VLD1R.P 2(R4), [V6.H4]
+	WORD $0x0e2178c6 // fcvtl V6, V6
+	VLD1R.P 2(R4), [V7.H4]
+	WORD $0x0e2178e7 // fcvtl V7, V7
+	MOVWU.P 4(R4), R8
+	MOVWU.P 4(R4), R9
+	MOVWU.P 4(R4), R10
+	ANDW $0x3f3f3f3f, R8, R11
+	VMOV R11, V4.S[0]
+	LSRW $2, R8
+	ANDW $0x30303030, R8
+	ANDW $0x0f0f0f0f, R10, R11
+	ORRW R8, R11
+	VMOV R11, V4.S[1]
+	LSRW $4, R10
+	ANDW $0x3f3f3f3f, R9, R11
+	VMOV R11, V4.S[2]
+	LSRW $2, R9
+	ANDW $0x30303030, R9
+	ANDW $0x0f0f0f0f, R10, R11
+	ORRW R9, R11
+	VMOV R11, V4.S[3]
+	LSRW $4, R10
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a489 // sxtl2 V9, V4
+	WORD $0x0f10a488 // sxtl V8, V4
+	WORD $0x4f10a4ab // sxtl2 V11, V5
+	WORD $0x0f10a4aa // sxtl V10, V5
+	WORD $0x4e21d908 // scvtf V8, V8
+	WORD $0x4e21d929 // scvtf V9, V9
+	WORD $0x4e21d94a // scvtf V10, V10
+	WORD $0x4e21d96b // scvtf V11, V11
+	WORD $0x6e26dd08 // fmul V8, V8, V6
+	WORD $0x6e26dd29 // fmul V9, V9, V6
+	WORD $0x6e27dd4a // fmul V10, V10, V7
+	WORD $0x6e27dd6b // fmul V11, V11, V7
+	VLD1.P 32(R4), [V12.B16, V13.B16]
+	VLD1.P 32(R4), [V14.B16, V15.B16]
+	VDUP V8.S[0], V6.S4
+	VDUP V10.S[0], V7.S4
+	VAND V31.B16, V14.B16, V4.B16
+	VAND V30.B16, V12.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VAND V31.B16, V15.B16, V4.B16
+	VAND V30.B16, V13.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V8.S[1], V6.S4
+	VDUP V10.S[1], V7.S4
+	VUSHR $4, V14.B16, V4.B16
+	VUSHR $1, V12.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VUSHR $4, V15.B16, V4.B16
+	VUSHR $1, V13.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VLD1.P 32(R4), [V14.B16, V15.B16]
+	VDUP V8.S[2], V6.S4
+	VDUP V10.S[2], V7.S4
+	VAND V31.B16, V14.B16, V4.B16
+	VUSHR $2, V12.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VAND V31.B16, V15.B16, V4.B16
+	VUSHR $2, V13.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V8.S[3], V6.S4
+	VDUP V10.S[3], V7.S4
+	VUSHR $4, V14.B16, V4.B16
+	VUSHR $3, V12.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VUSHR $4, V15.B16, V4.B16
+	VUSHR $3, V13.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VLD1.P 32(R4), [V14.B16, V15.B16]
+	VDUP V9.S[0], V6.S4
+	VDUP V11.S[0], V7.S4
+	VAND V31.B16, V14.B16, V4.B16
+	VUSHR $4, V12.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VAND V31.B16, V15.B16, V4.B16
+	VUSHR $4, V13.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V9.S[1], V6.S4
+	VDUP V11.S[1], V7.S4
+	VUSHR $4, V14.B16, V4.B16
+	VUSHR $5, V12.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VUSHR $4, V15.B16, V4.B16
+	VUSHR $5, V13.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VLD1.P 32(R4), [V14.B16, V15.B16]
+	VDUP V9.S[2], V6.S4
+	VDUP V11.S[2], V7.S4
+	VAND V31.B16, V14.B16, V4.B16
+	VUSHR $6, V12.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VAND V31.B16, V15.B16, V4.B16
+	VUSHR $6, V13.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V9.S[3], V6.S4
+	VDUP V11.S[3], V7.S4
+	VUSHR $4, V14.B16, V4.B16
+	VUSHR $7, V12.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VUSHR $4, V15.B16, V4.B16
+	VUSHR $7, V13.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x4ea7d400 // fsub V0, V0, V7
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x4ea7d421 // fsub V1, V1, V7
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x4ea7d442 // fsub V2, V2, V7
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	WORD $0x4ea7d463 // fsub V3, V3, V7
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	SUBS $256, R2
+	BGT l1
+	RET
+
+TEXT ·decodeQ6_KNEON(SB), NOSPLIT, $0-48
+	MOVW $0x0f0f0f0f, R14
+	VDUP R14, V31.S4
+	MOVW $0x03030303, R14
+	VDUP R14, V30.S4
+	MOVW $0x20202020, R14
+	VDUP R14, V29.S4
+	MOVD dst_base+0(FP), R5
+	MOVD dst_len+8(FP), R2
+	MOVD src_base+24(FP), R4
+l1:
+	ADD $128, R4, R8
+	ADD $192, R4, R9
+	VLD1.P 16(R9), [V4.B16]
+	VLD1R.P 2(R9), [V6.H4]
+	WORD $0x0e2178c6 // fcvtl V6, V6
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a489 // sxtl2 V9, V4
+	WORD $0x0f10a488 // sxtl V8, V4
+	WORD $0x4f10a4ab // sxtl2 V11, V5
+	WORD $0x0f10a4aa // sxtl V10, V5
+	WORD $0x4e21d908 // scvtf V8, V8
+	WORD $0x4e21d929 // scvtf V9, V9
+	WORD $0x4e21d94a // scvtf V10, V10
+	WORD $0x4e21d96b // scvtf V11, V11
+	WORD $0x6e26dd08 // fmul V8, V8, V6
+	WORD $0x6e26dd29 // fmul V9, V9, V6
+	WORD $0x6e26dd4a // fmul V10, V10, V6
+	WORD $0x6e26dd6b // fmul V11, V11, V6
+	VLD1.P 32(R8), [V12.B16, V13.B16]
+	VLD1.P 64(R4), [V14.B16, V15.B16, V16.B16, V17.B16]
+	VDUP V8.S[0], V6.S4
+	VAND V31.B16, V14.B16, V4.B16
+	VAND V30.B16, V12.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	VSUB V29.B16, V4.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V8.S[1], V6.S4
+	VAND V31.B16, V15.B16, V4.B16
+	VAND V30.B16, V13.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	VSUB V29.B16, V4.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V8.S[2], V6.S4
+	VAND V31.B16, V16.B16, V4.B16
+	VUSHR $2, V12.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	VSUB V29.B16, V4.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V8.S[3], V6.S4
+	VAND V31.B16, V17.B16, V4.B16
+	VUSHR $2, V13.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	VSUB V29.B16, V4.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V9.S[0], V6.S4
+	VUSHR $4, V14.B16, V4.B16
+	VUSHR $4, V12.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	VSUB V29.B16, V4.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V9.S[1], V6.S4
+	VUSHR $4, V15.B16, V4.B16
+	VUSHR $4, V13.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	VSUB V29.B16, V4.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V9.S[2], V6.S4
+	VUSHR $4, V16.B16, V4.B16
+	VUSHR $6, V12.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	VSUB V29.B16, V4.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V9.S[3], V6.S4
+	VUSHR $4, V17.B16, V4.B16
+	VUSHR $6, V13.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	VSUB V29.B16, V4.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VLD1.P 32(R8), [V12.B16, V13.B16]
+	VLD1.P 64(R4), [V14.B16, V15.B16, V16.B16, V17.B16]
+	VDUP V10.S[0], V6.S4
+	VAND V31.B16, V14.B16, V4.B16
+	VAND V30.B16, V12.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	VSUB V29.B16, V4.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V10.S[1], V6.S4
+	VAND V31.B16, V15.B16, V4.B16
+	VAND V30.B16, V13.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	VSUB V29.B16, V4.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V10.S[2], V6.S4
+	VAND V31.B16, V16.B16, V4.B16
+	VUSHR $2, V12.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	VSUB V29.B16, V4.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V10.S[3], V6.S4
+	VAND V31.B16, V17.B16, V4.B16
+	VUSHR $2, V13.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	VSUB V29.B16, V4.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V11.S[0], V6.S4
+	VUSHR $4, V14.B16, V4.B16
+	VUSHR $4, V12.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	VSUB V29.B16, V4.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V11.S[1], V6.S4
+	VUSHR $4, V15.B16, V4.B16
+	VUSHR $4, V13.B16, V5.B16
+	VAND V30.B16, V5.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	VSUB V29.B16, V4.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V11.S[2], V6.S4
+	VUSHR $4, V16.B16, V4.B16
+	VUSHR $6, V12.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	VSUB V29.B16, V4.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	VDUP V11.S[3], V6.S4
+	VUSHR $4, V17.B16, V4.B16
+	VUSHR $6, V13.B16, V5.B16
+	VSLI $4, V5.B16, V4.B16
+	VSUB V29.B16, V4.B16, V4.B16
+	WORD $0x4f08a485 // sxtl2 V5, V4
+	WORD $0x0f08a484 // sxtl V4, V4
+	WORD $0x4f10a481 // sxtl2 V1, V4
+	WORD $0x0f10a480 // sxtl V0, V4
+	WORD $0x4f10a4a3 // sxtl2 V3, V5
+	WORD $0x0f10a4a2 // sxtl V2, V5
+	WORD $0x4e21d800 // scvtf V0, V0
+	WORD $0x4e21d821 // scvtf V1, V1
+	WORD $0x4e21d842 // scvtf V2, V2
+	WORD $0x4e21d863 // scvtf V3, V3
+	WORD $0x6e26dc00 // fmul V0, V0, V6
+	WORD $0x6e26dc21 // fmul V1, V1, V6
+	WORD $0x6e26dc42 // fmul V2, V2, V6
+	WORD $0x6e26dc63 // fmul V3, V3, V6
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R5)
+	MOVD R9, R4
+	SUBS $256, R2
+	BGT l1
 	RET

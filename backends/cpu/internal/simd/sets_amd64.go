@@ -3,8 +3,10 @@ package simd
 import "golang.org/x/sys/cpu"
 
 // Every CPU with AVX2 and FMA also has F16C.
+func hasAVX2() bool { return cpu.X86.HasAVX2 && cpu.X86.HasFMA }
+
 func assemblySets() (sets []*Set) {
-	if !cpu.X86.HasAVX2 || !cpu.X86.HasFMA {
+	if !hasAVX2() {
 		return nil
 	}
 	if cpu.X86.HasAVX512F {
@@ -17,5 +19,16 @@ func assemblySets() (sets []*Set) {
 		}
 		sets = append(sets, wide)
 	}
+	if cpu.X86.HasAVXVNNI {
+		sets = append(sets, setAVXVNNI())
+	}
 	return append(sets, setAVX2())
+}
+
+// EmulatedSets is for tests. It lets a CPU with only AVX2 run the set for AVX-VNNI, but for that one instruction.
+func EmulatedSets() []*Set {
+	if !hasAVX2() {
+		return nil
+	}
+	return []*Set{setEmulatedVNNI()}
 }

@@ -3,6 +3,8 @@
 package simd
 
 import (
+	"math"
+
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/ggml/blocks"
 )
@@ -30,19 +32,29 @@ type BF16 struct {
 // RunValues values of a row share a scale, and make a run.
 const RunValues = 256
 
-// Integers multiplies runs: of 8 bits with VNNI, or of 12 bits, held in 16, with AVX2. A run is stored as words: its
-// values, then the scale, then with VNNI -128 times their sum. The functions are nil where F32 is as fast.
+// Integers multiplies runs: of 8 bits with VNNI or Arm's dot products, or of 12 bits, held in 16, with AVX2. A run is
+// stored as words: its values, then the scale, then with VNNI -128 times their sum. The functions are nil where F32 is as fast.
 type Integers struct {
-	Name         string
-	Words, Width int // of a run, and the columns of a panel
-	// Quantize makes a run. VNNI takes weights unsigned, which a flip of 0x80 makes them by exclusive or.
+	Name               string
+	Bits, Words, Width int // of a value, of a run, and the columns of a panel
+	// Quantize makes a run. VNNI takes weights unsigned, which a flip of 0x80 makes them by exclusive or. The others ignore it.
 	Quantize func(dst, src []float32, flip int)
 	// Tile adds to c the matmul of TileRows runs and a panel [Words, Width] of runs of weights.
 	Tile func(rows []*float32, panel, c []float32, stride int)
+
+	fromCodes func(dst []float32, codes []byte, energy *int32)
 }
 
 // Scale is the value of one step in a run that Quantize has made.
 func (n *Integers) Scale(run []float32) float32 { return run[n.Words-2] }
+
+// FromCodes makes a run of weights from int8 codes as they are, with a scale of 1. It returns the sum of their squares.
+func (n *Integers) FromCodes(dst []float32, codes []byte) float32 {
+	energy := &ggml.Reinterpret[int32](dst)[n.Words-1] // a word that weights do not use
+	n.fromCodes(dst, codes[:RunValues], energy)
+	dst[n.Words-2] = 1
+	return float32(*energy)
+}
 
 // Binary combines dst, dense [rows, cols], with an operand whose rows lie stride apart.
 type Binary func(dst, with []float32, rows, cols, stride int)
@@ -73,6 +85,12 @@ type Set struct {
 	expand                func(dst []float32, group *blocks.Unpacked)
 	// transpose8 sets dst[k·width + r] = src[r·stride + k] for 8 rows and a multiple of 8 columns.
 	transpose8 func(dst, src []float32, cols, width, stride int)
+	// decoders has the quantized types that go straight from whole blocks to values, without expand.
+	decoders [math.MaxUint8 + 1]func(dst []float32, src []byte)
+
+	// rotate16 is Rotate of order 16. butterflies applies the matrix of order 4 to values that lie step apart, 16 or more.
+	rotate16    func(values []float32)
+	butterflies func(values []float32, step int)
 }
 
 // Sets lists the instruction sets that this CPU has, fastest first. The last is plain Go.
@@ -107,6 +125,9 @@ func (s *Set) Decode(dst []float32, src []byte, t ggml.Type, group *blocks.Unpac
 			n := copy(group.Level[:], src[at:done])
 			s.expand(dst[at:at+n], group)
 		}
+	case s.decoders[t] != nil:
+		s.decoders[t](dst, src[:t.Bytes(len(dst))])
+		return
 	case t.Quantized():
 		for full := t.Bytes(blocks.UnpackedValues); len(dst) > 0; {
 			n, size := blocks.UnpackedValues, full
@@ -140,5 +161,16 @@ func (s *Set) Transpose(dst, src []float32, rows, cols, width, stride int) {
 		for ; k < cols; k++ {
 			dst[k*width+r] = src[r*stride+k]
 		}
+	}
+}
+
+// CanRotate reports whether Rotate takes an order.
+func (s *Set) CanRotate(order int) bool { return s.rotate16 != nil && order >= 16 }
+
+// Rotate multiplies each run of order values by the Hadamard matrix of a ggml.Quant's Rotation.
+func (s *Set) Rotate(values []float32, order int) {
+	s.rotate16(values)
+	for step := 16; step < order; step *= 4 {
+		s.butterflies(values, step)
 	}
 }

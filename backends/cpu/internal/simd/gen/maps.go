@@ -23,7 +23,7 @@ func (a *assembler) binary(name string, byRow bool) {
 	a.prepareRow()
 	a.repeat("BX", 1, func() {
 		if byRow {
-			a.op("VBROADCASTSS (SI), V1")
+			a.broadcast("SI", "V1")
 		}
 		a.eachVector(func(masked bool) {
 			a.load("DI", "V0", masked)
@@ -73,7 +73,8 @@ func (a *assembler) unaries() {
 		a.op("VMINPS %s, V1, V5", a.float(6))
 		a.polynomial("V5", "V0", -0.693146731, -0.797907154, -0.318133661, -0.0368415212, 5.48718151e-3, -4.99408403e-4, 1.91753334e-5)
 		a.exp()
-		a.op("VFNMADD213PS V4, V5, V0")
+		a.op("VFNMADD231PS V0, V5, V4")
+		a.op("VMOVAPS V4, V0")
 	})
 	unary("SiLU", func() {
 		a.op("VMOVAPS V0, V4")
@@ -94,6 +95,10 @@ func (a *assembler) unaries() {
 
 // polynomial evaluates coefficients, constant term first, at x.
 func (a *assembler) polynomial(x, to string, coefficients ...float64) {
+	if !a.x86() {
+		a.neonPolynomial(x, to, coefficients)
+		return
+	}
 	last := len(coefficients) - 1
 	a.op("VMOVUPS %s, %s", a.float(coefficients[last]), to)
 	for i := last - 1; i >= 0; i-- {

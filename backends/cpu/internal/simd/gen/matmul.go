@@ -4,13 +4,22 @@ import "fmt"
 
 var tileRowRegisters = []string{"R8", "R9", "R10", "R11", "R12", "R13"}
 
-const tileParameters = "rows []*float32, depth int, panel []float32, c []float32, stride int, add bool"
+const (
+	tileParameters      = "rows []*float32, depth int, panel []float32, c []float32, stride int, add bool"
+	transposeParameters = "dst []float32, src []float32, cols int, width int, stride int"
+	decodeParameters    = "dst []float32, src []byte"
+	expandParameters    = "dst []float32, group *blocks.Unpacked"
+)
 
 func (a *assembler) tiles() {
 	for _, vectors := range a.tileVectors {
 		width := vectors * a.lanes
 		a.function(fmt.Sprintf("tile%d", width), tileParameters, fmt.Sprintf("s.Tiles = append(s.Tiles, Tile{%d, %%s})", width), func() {
-			a.tile(vectors, func(weights, input, sum int) { a.op("VFMADD231PS V%d, V%d, V%d", weights, input, sum) })
+			if a.x86() {
+				a.tile(vectors, func(weights, input, sum int) { a.op("VFMADD231PS V%d, V%d, V%d", weights, input, sum) })
+			} else {
+				a.neonTile(vectors)
+			}
 		})
 	}
 }
@@ -75,7 +84,7 @@ func (a *assembler) tile(vectors int, step multiplyAdd) {
 // transpose works on 8x8 values in 256-bit registers for both sets. Rows r and r+4 share a register, so that
 // the shuffles stay inside its halves.
 func (a *assembler) transpose() {
-	a.function("transpose8", "dst []float32, src []float32, cols int, width int, stride int", "s.transpose8 = %s", func() {
+	a.function("transpose8", transposeParameters, "s.transpose8 = %s", func() {
 		a.arguments("dst_base", "DI", "src_base", "SI", "cols", "CX", "width", "DX", "stride", "BX")
 		a.op("SHLQ $2, BX")
 		a.op("LEAQ (BX)(BX*2), R8")
@@ -102,7 +111,7 @@ func (a *assembler) transpose() {
 
 func (a *assembler) upcasts() {
 	upcast := func(name string, convert func()) {
-		a.function(name, "dst []float32, src []byte", "s."+name+" = %s", func() {
+		a.function(name, decodeParameters, "s."+name+" = %s", func() {
 			a.arguments("dst_base", "DI", "dst_len", "CX", "src_base", "SI")
 			a.repeat("CX", a.lanes, func() {
 				convert()
@@ -118,7 +127,7 @@ func (a *assembler) upcasts() {
 		a.op("VPSLLD $16, V0, V0")
 	})
 
-	a.function("expand", "dst []float32, group *blocks.Unpacked", "s.expand = %s", func() {
+	a.function("expand", expandParameters, "s.expand = %s", func() {
 		a.arguments("dst_base", "DI", "dst_len", "CX", "group", "SI")
 		a.op("LEAQ 256(SI), BX") // the scales, with the offsets 64 bytes on
 		a.repeat("CX", 16, func() {

@@ -17,45 +17,59 @@ func (a *assembler) reduction(name, join string, neutral float64, accumulate str
 		a.arguments("dst_base", "DI", "dst_len", "BX", "src_base", "SI", "cols", "CX", "stride", "R8")
 		a.prepareRow()
 		a.op("VMOVUPS %s, V5", a.float(neutral))
-		a.op("LEAQ %d(DX), R9", -4*a.lanes)
+		a.op("MOVQ DX, R9")
+		a.op("SUBQ $%d, R9", 4*a.lanes)
 		a.repeat("BX", 1, func() {
 			for i := range 4 {
 				a.op("VMOVAPS V5, V%d", i)
 			}
 			top, rest := a.newLabel(), a.newLabel()
-			a.op("XORL AX, AX")
+			a.firstColumn()
 			a.label(top)
-			a.op("CMPQ AX, R9")
-			a.op("JG %s", rest)
+			a.jumpIf("AX", "G", "R9", rest)
 			for i := range 4 {
-				a.op("VMOVUPS %d(SI)(AX*4), V4", i*a.vectorBytes())
+				a.load("SI", "V4", false)
 				a.op(accumulate, fmt.Sprintf("V%d", i))
+				a.op("ADDQ $%d, AX", a.lanes)
 			}
-			a.op("ADDQ $%d, AX", 4*a.lanes)
 			a.op("JMP %s", top)
 			a.label(rest)
 			a.remainingVectors(func(masked bool) {
 				a.load("SI", "V4", masked)
-				if masked && a.wide() {
-					a.op("VBLENDMPS V4, V5, K1, V4")
-				} else if masked {
-					a.op("VBLENDVPS V15, V4, V5, V4")
+				if masked {
+					a.fillMasked()
 				}
 				a.op(accumulate, "V0")
 			})
-			a.joinLanes(join)
-			a.op("VMOVSS X0, (DI)")
+			a.storeJoined(join)
 			a.op("ADDQ $4, DI")
 			a.advance("SI", "R8")
 		})
 	})
 }
 
-// joinLanes folds all lanes of V0 to V3 into the first of X0.
-func (a *assembler) joinLanes(join string) {
+// fillMasked gives the masked lanes of V4 the values of V5.
+func (a *assembler) fillMasked() {
+	switch {
+	case !a.x86():
+		a.op("VEXT $4, V4.B16, V5.B16, V4.B16")
+	case a.wide():
+		a.op("VBLENDMPS V4, V5, K1, V4")
+	default:
+		a.op("VBLENDVPS V15, V4, V5, V4")
+	}
+}
+
+// storeJoined folds all lanes of V0 to V3 into one value, which it stores at DI.
+func (a *assembler) storeJoined(join string) {
 	a.op("%s V1, V0, V0", join)
 	a.op("%s V3, V2, V2", join)
 	a.op("%s V2, V0, V0", join)
+	if !a.x86() {
+		a.across(join)
+		a.op("FMOVS F0, (DI)")
+		return
+	}
 	if a.wide() {
 		a.op("VEXTRACTF64X4 $1, Z0, Y1")
 		a.op("%s Y1, Y0, Y0", join)
@@ -64,13 +78,14 @@ func (a *assembler) joinLanes(join string) {
 		a.op("%s", upperHalf)
 		a.op("%s X1, X0, X0", join)
 	}
+	a.op("VMOVSS X0, (DI)")
 }
 
 func (a *assembler) rope() {
 	a.function("rope", "dst []float32, x []float32, cos []float32, sin []float32", "s.RoPE = %s", func() {
 		a.arguments("dst_base", "DI", "x_base", "SI", "cos_base", "R8", "sin_base", "R9", "cos_len", "CX")
-		a.op("LEAQ (DI)(CX*4), R10")
-		a.op("LEAQ (SI)(CX*4), R11")
+		a.address("DI", "CX", "R10")
+		a.address("SI", "CX", "R11")
 		a.prepareRow()
 		a.eachVector(func(masked bool) {
 			for i, row := range []string{"SI", "R11", "R8", "R9"} {
@@ -97,7 +112,7 @@ func (a *assembler) filter() {
 				a.op("MOVQ SI, R12")
 				a.zero("V0")
 				a.repeat("R11", 1, func() {
-					a.op("VBROADCASTSS (R10), V1")
+					a.broadcast("R10", "V1")
 					a.load("R12", "V2", masked)
 					a.op("VFMADD231PS V1, V2, V0")
 					a.op("ADDQ $4, R10")
