@@ -11,14 +11,14 @@ import (
 
 func availableMemory() (int, error) { return availableUnder(os.DirFS("/")) }
 
-// availableUnder is what the kernel can give without killing a process: available memory and free swap space, or less
-// if a cgroup around the process has a limit. Libraries tell that limit, but not how much of it is taken.
+// availableUnder is what the kernel can give without swapping, or less if a cgroup around the process has a limit.
+// Libraries tell that limit, but not how much of it is taken.
 func availableUnder(root fs.FS) (int, error) {
 	system, err := readCounters(root, "proc/meminfo")
 	if err != nil {
 		return 0, err
 	}
-	free := (system["MemAvailable:"] + system["SwapFree:"]) << 10
+	free := system["MemAvailable:"] << 10
 	for _, dir := range memoryCgroups(root) {
 		stat, _ := readCounters(root, dir+"/memory.stat") // absent where the controller is off
 		// The page cache, which holds the mapped weights, gives way and so does not count. Version 1 has the "total_" keys.

@@ -5,7 +5,7 @@ import (
 	"testing/fstest"
 )
 
-func TestContainerLimitsAreObeyed(t *testing.T) {
+func TestSwapIsNotFreeAndContainerLimitsAreObeyed(t *testing.T) {
 	const (
 		mib     = 1 << 20
 		v2Mount = "30 24 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
@@ -16,8 +16,8 @@ func TestContainerLimitsAreObeyed(t *testing.T) {
 		files          map[string]string
 		wantMiB        int
 	}{
-		"no cgroups":  {"", "", nil, 9000},
-		"v2 no limit": {"0::/\n", v2Mount, map[string]string{"memory.max": "max\n", "memory.stat": "anon 104857600\n"}, 9000},
+		"no cgroups":  {"", "", nil, 8000},
+		"v2 no limit": {"0::/\n", v2Mount, map[string]string{"memory.max": "max\n", "memory.stat": "anon 104857600\n"}, 8000},
 		"v2 container, whose page cache is full": {"0::/\n", v2Mount, map[string]string{
 			"memory.max": "1048576000\n", "memory.stat": "anon 104857600\nfile 900000000\nshmem 10485760\n",
 		}, 890},
@@ -32,7 +32,7 @@ func TestContainerLimitsAreObeyed(t *testing.T) {
 		"v1 hidden parent": {"4:memory:/\n", "40 36 0:36 / /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory\n",
 			map[string]string{"memory/memory.limit_in_bytes": noLimit, "memory/memory.stat": "hierarchical_memory_limit 314572800\n"}, 300},
 		"v1 no limit": {"4:memory:/a\n", "40 36 0:36 / /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory\n",
-			map[string]string{"memory/a/memory.limit_in_bytes": noLimit}, 9000},
+			map[string]string{"memory/a/memory.limit_in_bytes": noLimit}, 8000},
 	} {
 		root := fstest.MapFS{
 			"proc/meminfo":        {Data: []byte("MemTotal: 99999999 kB\nMemAvailable: 8192000 kB\nSwapFree: 1024000 kB\n")},

@@ -1,18 +1,14 @@
-//go:build !linux && !windows
+//go:build !linux && !darwin
 
 package cpu
 
 import "github.com/shirou/gopsutil/v4/mem"
 
-// availableMemory is available memory and free swap space.
+// availableMemory is physical memory. On Windows that includes the standby list, which holds the mapped weights.
 func availableMemory() (int, error) {
 	memory, err := mem.VirtualMemory()
 	if err != nil {
 		return 0, err
 	}
-	swap, err := mem.SwapMemory()
-	if err != nil {
-		return 0, err
-	}
-	return int(memory.Available + swap.Free), nil
+	return int(memory.Available), nil
 }
