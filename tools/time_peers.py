@@ -1,19 +1,55 @@
 """Times PyTorch or numpy on the shapes of `reel bench`, and reel beside it. Prints a JSON object a line.
 
-The PyTorch cases are diffusers' networks with random weights: in bf16 on a CUDA device, but for sd1 on the CPU.
+PyTorch runs diffusers' networks with random weights: eagerly, with each block compiled, and that in a CUDA graph. It
+does so in BF16, and for step and z-image also with the large linear layers in FP8. The last lines give its best time
+in each precision, and each of reel's times as a fraction of that. block and sd1 run on the CPU.
+
+    python tools/time_peers.py step sdxl --precision auto bf16 --flags= --flags='--kernels sm80'
 """
 
 import argparse
 import json
+import multiprocessing
+import shlex
 import statistics
 import subprocess
+import sys
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+from multiprocessing.connection import Connection
 from typing import Any
 
 # Latent frames, rows and columns of 121 frames at 768x512, 1280x704 and 1920x1088.
 GRIDS = {6144: (16, 16, 24), 14080: (16, 22, 40), 32640: (16, 34, 60)}
+# The peer's precisions in each case. On a CPU, BF16 is the faster type only with instructions for it.
+PRECISIONS = {
+    "step": ("bf16", "fp8"),
+    "vae": ("bf16",),
+    "sdxl": ("bf16",),
+    "z-image": ("bf16", "fp8"),
+    "block": ("f32",),
+    "sd1": ("bf16", "f32"),
+}
+CPU_CASES = ("block", "sd1")
+CASES_WITH_TOKENS = ("step", "vae", "block")
+
+Line = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    tokens: int | None
+
+    def line(self, engine: str, **more: object) -> Line:
+        return {"engine": engine, "case": self.name, **({"tokens": self.tokens} if self.tokens else {}), **more}
+
+
+def report(line: Line) -> Line:
+    print(json.dumps(line), flush=True)
+    return line
 
 
 def median_seconds(run: Callable[[], object]) -> float:
@@ -26,167 +62,151 @@ def median_seconds(run: Callable[[], object]) -> float:
     return statistics.median(times[1:])
 
 
-def report(engine: str, case: str, seconds: float, **more: float) -> None:
-    print(json.dumps({"engine": engine, "case": case, "seconds": seconds, **more}), flush=True)
+def time_reel(case: Case, flags: list[str], args: argparse.Namespace) -> Line:
+    backend = "cpu" if case.name in CPU_CASES else "cuda"
+    command = [args.reel, "bench", "--json", "--case", case.name]
+    if case.tokens:
+        command += ["--tokens", str(case.tokens)]
+    if "--backend" not in flags:
+        command += ["--backend", backend]
+    result = json.loads(subprocess.check_output(command + flags))
+    return case.line("reel", flags=shlex.join(flags)) | result
 
 
-def with_random_weights(build: Callable[[], Any], device: str = "cuda") -> Any:
-    import torch
-
-    with torch.device("meta"):
-        network = build().to(torch.bfloat16)
-    network.to_empty(device=device).eval().requires_grad_(False)
-    for name, parameter in network.named_parameters():
-        parameter.normal_(0, 1 if "norm" in name else 0.015)
-    return network
+def await_turn(parent: Connection) -> None:
+    parent.send("ready")
+    parent.recv()
 
 
-def time_on_gpu(run: Callable[[], object]) -> float:
-    import torch
-
-    with torch.inference_mode():
-        return median_seconds(lambda: (run(), torch.cuda.synchronize()))
-
-
-def time_pass(case: str, run: Callable[[], object], blocks: Sequence[Any], **more: float) -> None:
-    """Eagerly, and then with the blocks compiled if there are any."""
-    report("torch eager", case, time_on_gpu(run), **more)
-    for block in blocks:
-        block.compile()
-    if blocks:
-        report("torch compiled", case, time_on_gpu(run), **more)
-
-
-def noise(*shapes: tuple[int, ...]) -> list[Any]:
-    """A batch of one for each shape."""
-    import torch
-
-    return [torch.randn(1, *shape, device="cuda", dtype=torch.bfloat16) for shape in shapes]
-
-
-def step(tokens: int, compiled: bool) -> None:
-    import torch
-    from diffusers import LTX2VideoTransformer3DModel
-
-    switches = ("gated_attn", "cross_attn_mod", "audio_gated_attn", "audio_cross_attn_mod")
-    network = with_random_weights(
-        lambda: LTX2VideoTransformer3DModel(
-            rope_type="split", use_prompt_embeddings=False, **dict.fromkeys(switches, True)
-        )
-    )
-    inputs = noise((tokens, 128), (126, 128), (1024, 4096), (1024, 2048))
-    timestep = torch.full((1,), 500.0, device="cuda")
-    frames, rows, columns = GRIDS[tokens]
-    size = {"num_frames": frames, "height": rows, "width": columns, "audio_num_frames": 126}
-
-    def run() -> object:
-        return network(*inputs, timestep=timestep, sigma=timestep, use_cross_timestep=True, **size)
-
-    time_pass("step", run, network.transformer_blocks if compiled else [], tokens=tokens)
-
-
-def sdxl(compiled: bool) -> None:
-    import torch
-    from diffusers import UNet2DConditionModel
-    from diffusers.models.attention import BasicTransformerBlock
-
-    network = with_random_weights(
-        lambda: UNet2DConditionModel(
-            block_out_channels=(320, 640, 1280),
-            down_block_types=("DownBlock2D", "CrossAttnDownBlock2D", "CrossAttnDownBlock2D"),
-            up_block_types=("CrossAttnUpBlock2D", "CrossAttnUpBlock2D", "UpBlock2D"),
-            transformer_layers_per_block=(1, 2, 10),
-            attention_head_dim=(5, 10, 20),
-            cross_attention_dim=2048,
-            use_linear_projection=True,
-            addition_embed_type="text_time",
-            addition_time_embed_dim=256,
-            projection_class_embeddings_input_dim=2816,
-        )
-    )
-    latent, prompt, pooled, time_ids = noise((4, 128, 128), (77, 2048), (1280,), (6,))
-    timestep = torch.tensor(500.0, device="cuda")
-    added = {"text_embeds": pooled, "time_ids": time_ids}
-    blocks = [module for module in network.modules() if compiled and isinstance(module, BasicTransformerBlock)]
-    time_pass("sdxl", lambda: network(latent, timestep, prompt, added_cond_kwargs=added), blocks)
-
-
-def z_image(compiled: bool) -> None:
-    import torch
-    from diffusers import ZImageTransformer2DModel
-
-    network = with_random_weights(ZImageTransformer2DModel)
-    latent, prompt = noise((16, 1, 128, 128), (32, 2560))
-    timestep = torch.full((1,), 0.5, device="cuda")
-    blocks = [*network.noise_refiner, *network.layers] if compiled else []
-    time_pass("z-image", lambda: network(list(latent), timestep, list(prompt)), blocks)
-
-
-def sd1() -> None:
-    """bf16 is the faster type only on CPUs with instructions for it."""
-    import torch
-    from diffusers import UNet2DConditionModel
-
-    network = with_random_weights(lambda: UNet2DConditionModel(cross_attention_dim=768), "cpu")
-    for name, dtype in (("bf16", torch.bfloat16), ("f32", torch.float32)):
-        latent, prompt = torch.randn(1, 4, 64, 64, dtype=dtype), torch.randn(1, 77, 768, dtype=dtype)
-        report(f"torch {name}", "sd1", median_seconds(partial(network.to(dtype), latent, 500, prompt)))
-
-
-def vae(tokens: int) -> None:
-    from diffusers import AutoencoderKLLTX2Video
-
-    network = with_random_weights(
-        lambda: AutoencoderKLLTX2Video(
-            decoder_block_out_channels=(256, 512, 512, 1024),
-            decoder_layers_per_block=(4, 6, 4, 2, 2),
-            decoder_spatio_temporal_scaling=(True,) * 4,
-            decoder_inject_noise=(False,) * 5,
-            upsample_type=("spatiotemporal", "spatiotemporal", "temporal", "spatial"),
-            upsample_residual=(False,) * 4,
-            upsample_factor=(2, 2, 1, 2),
-            decoder_causal=False,
-            decoder_spatial_padding_mode="zeros",
-        )
-    )
-    (latent,) = noise((128, *GRIDS[tokens]))
-    report("torch eager", "vae", time_on_gpu(lambda: network.decode(latent)), tokens=tokens)
-
-
-def block(tokens: int) -> None:
-    """The rate of one of a block's matmuls in f32, which is the baseline on a CPU."""
+def time_numpy(case: Case, precision: str, args: argparse.Namespace, parent: Connection) -> None:
+    """The rate of one of a block's matmuls in F32, which is the baseline on a CPU."""
     import numpy as np
 
-    x, w = (np.random.default_rng(0).standard_normal((rows, 4096), np.float32) for rows in (tokens, 4096))
+    assert case.tokens
+    x, w = (np.random.default_rng(0).standard_normal((rows, 4096), np.float32) for rows in (case.tokens, 4096))
+    await_turn(parent)
     seconds = median_seconds(lambda: x @ w.T)
-    report("numpy", "matmul", seconds, tflops=2 * tokens * 4096 * 4096 / seconds / 1e12)
+    tflops = 2 * case.tokens * 4096 * 4096 / seconds / 1e12
+    parent.send({"engine": "numpy", "case": "matmul", "seconds": seconds, "tflops": tflops})
+
+
+def time_torch(case: Case, precision: str, args: argparse.Namespace, parent: Connection) -> None:
+    import peer_networks
+    import torch
+
+    on_gpu = not args.tiny and case.name not in CPU_CASES
+    networks = peer_networks.Networks("cuda" if on_gpu else "cpu", args.tiny)
+    builders: dict[str, Callable[[], peer_networks.Pass]] = {
+        "step": lambda: networks.step(GRIDS[case.tokens or 0]),
+        "vae": lambda: networks.vae(GRIDS[case.tokens or 0]),
+        "sdxl": networks.sdxl,
+        "z-image": networks.z_image,
+        "sd1": lambda: networks.sd1(torch.float32 if precision == "f32" else torch.bfloat16),
+    }
+    network = builders[case.name]()
+    compiled = bool(network.blocks) and not args.eager
+    for block in network.blocks:
+        if precision == "fp8":
+            peer_networks.convert_to_fp8(block, min_side=256 if args.tiny else 1024)
+        if compiled:
+            block.compile(dynamic=False)
+    synchronize = torch.cuda.synchronize if on_gpu else torch.cpu.synchronize
+
+    def measure(engine: str, run: Callable[[], object]) -> None:
+        seconds = median_seconds(lambda: (run(), synchronize()))
+        parent.send(case.line(engine, precision=precision, seconds=seconds))
+
+    with torch.inference_mode():
+        network.run()
+        synchronize()
+        await_turn(parent)
+        if precision != "fp8":  # which is slower than BF16 until the compiler has fused its quantization
+            with torch.compiler.set_stance("force_eager"):
+                measure("torch eager", network.run)
+        if compiled:
+            measure("torch compiled", network.run)
+        if on_gpu and network.blocks:
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                network.run()
+            measure("torch graph", graph.replay)
+
+
+def time_peers(cases: list[Case], args: argparse.Namespace) -> tuple[list[Line], bool]:
+    """Gives the results, and whether all are there.
+
+    Importing and compiling take far longer than the timing. So each case and precision has a process, all prepare at
+    once, and then one at a time is timed. One that fails costs the others nothing.
+    """
+    context = multiprocessing.get_context("spawn")
+    workers = []
+    for case in cases:
+        for precision in PRECISIONS[case.name]:
+            if precision == "fp8" and (args.eager or args.no_fp8):
+                continue
+            ours, theirs = context.Pipe()
+            target = time_numpy if case.name == "block" else time_torch
+            process = context.Process(target=target, args=(case, precision, args, theirs))
+            process.start()
+            theirs.close()
+            workers.append((process, ours))
+
+    ready = [pipe for _, pipe in workers if receive(pipe)]
+    lines = []
+    for pipe in ready:
+        pipe.send("go")
+        while line := receive(pipe):
+            lines.append(report(line))
+    for process, _ in workers:
+        process.join()
+    return lines, all(process.exitcode == 0 for process, _ in workers)
+
+
+def receive(pipe: Connection) -> Any:
+    """None once the worker has ended."""
+    try:
+        return pipe.recv()
+    except EOFError:
+        return None
+
+
+def report_best(case: Case, peers: list[Line], reels: list[Line]) -> None:
+    own = [line for line in peers if (line["case"], line.get("tokens")) == (case.name, case.tokens)]
+    for precision in dict.fromkeys(line["precision"] for line in own):
+        best = min((line for line in own if line["precision"] == precision), key=lambda line: line["seconds"])
+        fractions = {line["flags"]: round(line["seconds"] / best["seconds"], 3) for line in reels}
+        report(best | {"engine": "torch best", "way": best["engine"], "reel_fraction": fractions})
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="+", choices=PRECISIONS)
+    parser.add_argument("--tokens", type=int, nargs="+", default=[6144], help="of step, vae and block")
+    parser.add_argument("--reel", default="./reel", help="the program")
+    parser.add_argument("--precision", nargs="+", default=["auto"], help="reel runs with each of these")
+    parser.add_argument("--flags", action="append", help="more flags for reel; it runs once for each --flags")
+    parser.add_argument("--eager", action="store_true", help="leave out torch.compile, and with it FP8")
+    parser.add_argument("--no-fp8", action="store_true", help="leave out FP8, which needs compute capability 8.9")
+    parser.add_argument("--tiny", action="store_true", help="check the PyTorch side on the CPU, with tiny networks")
+    args = parser.parse_args()
+    if set(args.tokens) - set(GRIDS) and {"step", "vae"} & set(args.cases):
+        parser.error(f"step and vae take these numbers of tokens: {list(GRIDS)}")
+    return args
 
 
 def main() -> None:
-    cases: dict[str, Callable[[], None]] = {
-        "step": lambda: step(args.tokens, not args.eager),
-        "vae": lambda: vae(args.tokens),
-        "block": lambda: block(args.tokens),
-        "sdxl": lambda: sdxl(not args.eager),
-        "z-image": lambda: z_image(not args.eager),
-        "sd1": sd1,
-    }
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="+", choices=cases)
-    parser.add_argument("--tokens", type=int, default=6144, help="of step, vae and block")
-    parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
-    parser.add_argument("--reel", default="./reel", help="the program")
-    args: argparse.Namespace = parser.parse_args()
-    if args.tokens not in GRIDS and {"step", "vae"} & set(args.cases):
-        parser.error(f"step and vae take these numbers of tokens: {list(GRIDS)}")
-    for case in args.cases:  # reel goes first, because PyTorch keeps the memory that it has had
-        backend = "cpu" if case in ("block", "sd1") else "cuda"
-        command = [args.reel, "bench", "--json", "--case", case, "--backend", backend]
-        if case in ("step", "vae", "block"):
-            command += ["--tokens", str(args.tokens)]
-        print(json.dumps({"engine": "reel"} | json.loads(subprocess.check_output(command))), flush=True)
-    for case in args.cases:
-        cases[case]()
+    args = parse_arguments()
+    cases = [Case(name, n) for name in args.cases for n in (args.tokens if name in CASES_WITH_TOKENS else [None])]
+    variants = [["--precision", p, *shlex.split(flags)] for p, flags in product(args.precision, args.flags or [""])]
+    if args.tiny:
+        variants = []
+    # reel goes first and alone, because it plans for the memory that is free.
+    reels = {case: [report(time_reel(case, flags, args)) for flags in variants] for case in cases}
+    peers, complete = time_peers(cases, args)
+    for case in cases:
+        report_best(case, peers, reels[case])
+    if not complete:
+        sys.exit("a peer failed; its error is above")
 
 
 if __name__ == "__main__":
