@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 )
 
@@ -14,6 +15,11 @@ type Image struct {
 	Name    string
 	Kernels []*Kernel
 	Source  func(*Kernel) string
+}
+
+// Has reports whether a kernel is among the image's.
+func (im *Image) Has(k *Kernel) bool {
+	return slices.ContainsFunc(im.Kernels, func(own *Kernel) bool { return own.Name == k.Name })
 }
 
 // Folder is where the image is kept, relative to this package.

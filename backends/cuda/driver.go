@@ -15,13 +15,14 @@ import (
 type driver struct {
 	*api
 	device  *Device
-	image   *shaders.Image
+	images  []*shaders.Image
 	context uintptr
 	streams [2]uintptr // the main stream and the side stream
 	stagers gpu.Pool[stager]
 
-	lock    sync.Mutex
-	modules []uintptr
+	lock        sync.Mutex
+	modules     []uintptr
+	startsEarly map[uintptr]bool // by function; see startEarly
 }
 
 // stager is pinned memory with a stream of its own, both made on first use.
@@ -32,15 +33,14 @@ type stager struct {
 
 // Open opens the card.
 func (d *Device) Open() (gpu.Driver, error) {
-	image, err := d.image()
-	if err != nil {
+	if err := d.Usable(); err != nil {
 		return nil, err
 	}
-	dr := &driver{api: d.cu, device: d, image: image, stagers: gpu.NewPool[stager](gpu.Transfers())}
+	dr := &driver{api: d.cu, device: d, images: d.images(), stagers: gpu.NewPool[stager](gpu.Transfers()), startsEarly: map[uintptr]bool{}}
 	if err := dr.call(dr.DevicePrimaryCtxRetain, uintptr(unsafe.Pointer(&dr.context)), uintptr(d.handle)); err != nil {
 		return nil, err
 	}
-	err = dr.current(func() error {
+	err := dr.current(func() error {
 		return errors.Join(dr.newStream(&dr.streams[0], -1), dr.newStream(&dr.streams[1], 0))
 	})
 	if err != nil {
@@ -67,9 +67,9 @@ func (d *driver) newStream(stream *uintptr, priority int32) error {
 func (d *driver) Traits() gpu.Traits {
 	traits := gpu.Discrete.Traits(d.device.sms)
 	traits.KernelSet = d.device.KernelSets()[d.device.set]
-	if traits.Matrix == shaders.Hopper {
+	if d.onHopperKernels() {
 		traits.SideStream = true
-		traits.BatchWork *= 4
+		traits.MatrixFactor = 16
 	}
 	return traits
 }
@@ -129,29 +129,6 @@ func (d *driver) Download(from shaders.Address, size int, drain func([]byte)) er
 		}
 		return err
 	})
-}
-
-// Compile makes a kernel a module of its own, so that a job pays only for those it uses.
-func (d *driver) Compile(kernel *shaders.Kernel) (function uintptr, err error) {
-	code, err := d.image.Code(kernel)
-	if err != nil {
-		return 0, err
-	}
-	err = d.current(func() error {
-		var module uintptr
-		if err := d.call(d.ModuleLoadData, uintptr(unsafe.Pointer(&module)), uintptr(unsafe.Pointer(&code[0]))); err != nil {
-			return err
-		}
-		d.lock.Lock()
-		d.modules = append(d.modules, module)
-		d.lock.Unlock()
-		err := d.call(d.ModuleGetFunction, uintptr(unsafe.Pointer(&function)), module, uintptr(unsafe.Pointer(dynlib.CString(kernel.Name))))
-		if err == nil && kernel.SharedBytes > 0 {
-			err = d.call(d.FuncSetAttribute, function, funcMaxDynamicSharedSizeBytes, uintptr(kernel.SharedBytes))
-		}
-		return err
-	})
-	return function, err
 }
 
 func (d *driver) Close() error {

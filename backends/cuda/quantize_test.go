@@ -11,7 +11,6 @@ import (
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
-	"github.com/reel/reel/shaders"
 )
 
 // testQuantize runs the kernel that makes an FP8 matmul's operands, whole and split to small buffers. The emulator has
@@ -27,7 +26,6 @@ func testQuantize(t *testing.T, device Device) {
 
 	for _, maxBuffer := range []int{0, 24 << 10} {
 		d := testenv.Must(device.Open())(t)
-		d.(*driver).image = &shaders.Image{Name: shaders.CUDA90.Name} // Hopper's code, but not its traits or its launches
 		backend := gpu.New(d, gpu.Limits{MaxBuffer: maxBuffer})
 		target := backend.Target(compiler.Exact)
 		target.Quantizations = []compiler.Quantization{{Type: ggml.F8E4M3}}

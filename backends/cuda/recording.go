@@ -21,6 +21,7 @@ type launch struct {
 	*gpu.Launch
 	stream          uintptr
 	awaits, signals uintptr // events, or 0
+	early           bool    // see startEarly
 	params          struct {
 		args *shaders.Args
 		maps *tensorMaps // for the kernels that take them
@@ -49,6 +50,9 @@ func (r *recording) prepare(batch []gpu.Launch) (launches []launch, err error) {
 		l := &launches[i]
 		l.Launch = &batch[i]
 		l.params.args = &batch[i].Args
+		d.lock.Lock()
+		l.early = d.startsEarly[l.Handle]
+		d.lock.Unlock()
 		l.stream = d.streams[0]
 		if l.Side {
 			l.stream = d.streams[1]
@@ -133,7 +137,7 @@ var startEarly = [9]uint64{launchEarly, 1}
 
 func (d *driver) launch(l *launch) error {
 	groups, threads, shared := uint32(l.Args.Groups), uint32(l.Kernel.Threads), uint32(l.Kernel.SharedBytes)
-	if d.image != shaders.CUDA90 {
+	if !l.early {
 		return d.call(d.LaunchKernel, l.Handle, uintptr(groups), 1, 1, uintptr(threads), 1, 1, uintptr(shared), l.stream,
 			uintptr(unsafe.Pointer(&l.params)), 0)
 	}

@@ -1,90 +1,180 @@
-// src[0] [rows, depth] times the transpose of src[1] [cols, depth] on tensor cores, or with CONV a convolution.
-// Both are BF16 in aligned chunks of eight. Four warps each take a quarter of the tile, while later slabs of the
-// depth are on their way to shared memory.
-#define BATCH (TILE_ROWS / 16)
+// src[0] [rows, depth] times the transpose of src[1] [cols, depth] on tensor cores, or with CONV a convolution. Both
+// are BF16 or, with INT8, codes, in aligned chunks of 16 bytes. The warps stand two abreast and each takes a square of
+// the tile, while later slabs of the depth, of SLAB bytes, are on their way to shared memory.
+#define BATCH (TILE_COLS / 16)
+#define RESIDENT_GROUPS (256 / THREADS)
 #include "portable/epilogue.h"
 #include "portable/tiling.h"
 #include "cuda/tensor_core.cuh"
+#include "cuda/fast_epilogue.cuh"
 
-constexpr int Slab = 64;                         // values of the depth
-constexpr int HalfStage = TILE_ROWS * Slab * 2;  // bytes of one operand's slab
-constexpr int Fetches = TILE_ROWS / 16;          // rows of each operand that a thread fetches a chunk of
-constexpr int Down = TILE_ROWS / 32, Across = TILE_COLS / 16;
+constexpr int Side = TILE_COLS / 2, Down = Side / 16, Across = Side / 8;  // of a warp's square
+constexpr int ValueBytes = INT8 ? 1 : 2, Slab = SLAB / ValueBytes, Width = SLAB / 2;
+constexpr int LeftBytes = TILE_ROWS * SLAB, StageBytes = LeftBytes + TILE_COLS * SLAB;
+constexpr int Steps = SLAB / (TURING ? 16 : 32);  // each as deep as one instruction
 
-struct Fragments {
-  uint left[Down][4], right[Across / 2][4];
+#if INT8
+typedef ivec4 Sum;
+#else
+typedef vec4 Sum;
+#endif
+
+// A thread's share of each slab: the same chunk of every Apart-th row, of the inputs and then of the weights.
+struct Fetcher {
+  static constexpr int Chunks = SLAB / 16, Apart = THREADS / Chunks, Inputs = TILE_ROWS / Apart, All = Inputs + TILE_COLS / Apart;
+  const char *first[2];  // the thread's first row of each operand
+  int rows_left[2];      // from that one on
+  float scales[2] = {1, 1};
+  int k;                 // the chunk's place in the depth
+  ChunkCopy copies[All];
+  Voxel origins[Inputs], tap;
+  const char *voxels[Inputs];  // under the tap, or null in the padding
+
+  __device__ __forceinline__ Fetcher(USING Tile tile) : k(THREAD % Chunks * 16 / ValueBytes) {
+    const Index row = tile.row + THREAD / Chunks, col = tile.col + THREAD / Chunks;
+    first[0] = POINTER(args.src[0].data) + row * args.src[0].stride * ValueBytes;
+    first[1] = POINTER(args.src[1].data) + col * args.depth * ValueBytes;
+    rows_left[0] = INT(min(args.rows - row, INDEX(TILE_ROWS)));
+    rows_left[1] = INT(args.cols - col);
+    if (!INT8) scales[0] = scale_of(PASS 0), scales[1] = scale_of(PASS 1);
+    if (CONV) {
+      UNROLL for (int i = 0; i < Inputs; i++) origins[i] = origin_of(PASS min(row + i * Apart, args.rows - 1));
+      move_to(PASS first_tap(PASS k));
+    }
+  }
+
+  __device__ __forceinline__ void move_to(USING Voxel next) {
+    tap = next;
+    next.channel = 0;
+    UNROLL for (int i = 0; i < Inputs; i++) {
+      const Index at = under_tap(PASS origins[i], next);
+      voxels[i] = at < 0 ? nullptr : POINTER(args.src[0].data) + at * ValueBytes;
+    }
+  }
+
+  FN int place(int stage, int i) { return stage + i * Apart * SLAB + swizzled<Width>(THREAD / Chunks, THREAD % Chunks); }
+
+  // Starts one of some equal parts of the next slab.
+  __device__ __forceinline__ void start(USING int stage, int part = 0, int parts = 1) {
+    UNROLL for (int i = part * All / parts; i < (part + 1) * All / parts; i++) {
+      const int operand = i >= Inputs, r = (i - operand * Inputs) * Apart;
+      const char *from = first[operand] + (r * (operand ? args.depth : args.src[0].stride) + UINT(k)) * ValueBytes;
+      if (CONV && i < Inputs) copies[i].start(place(stage, i), voxels[i] + UINT(tap.channel) * ValueBytes, voxels[i] != nullptr);
+      else copies[i].start(place(stage, i), from, r < rows_left[operand] && k < INT(args.depth));
+    }
+    if (part < parts - 1) return;
+    commit_copies();
+    k += Slab;
+    if (CONV) tap.channel += Slab;
+  }
+
+  // Comes between two slabs. It is apart from start() because a branch would keep that from mixing with the matmuls.
+  __device__ __forceinline__ void follow_taps(const Args &args) {
+    if (CONV && tap.channel >= args.inputSize[3]) move_to(PASS advanced(PASS tap, 0));
+  }
+
+  __device__ __forceinline__ void finish(int stage, int part = 0, int parts = 1) const {
+    UNROLL for (int i = part * All / parts; i < (part + 1) * All / parts; i++) {
+      if (INT8) copies[i].finish(place(stage, i));
+      else copies[i].finish_scaled(place(stage, i), scales[i >= Inputs]);
+    }
+  }
 };
 
-FN void load_fragments(Fragments &f, int stage, int step) {
-  int base = stage * 2 * HalfStage;
-  UNROLL for (int m = 0; m < Down; m++) {
-    load_matrices(f.left[m], base + m * 16 * Slab * 2 + left_chunk<Slab>((WARP >> 1) * Down * 16, step * 2));
+// A warp's operands for one step. The weights' rows follow the inputs' in a stage.
+struct Fragments {
+  static constexpr int Rows = TURING ? 32 : 16, Loads = Side / Rows;  // of one ldmatrix
+  uint left[Loads][4], right[Loads][4];
+
+  __device__ __forceinline__ void load(int stage, int step) {
+    const int row = (WARP >> 1) * Side, col = TILE_ROWS + (WARP & 1) * Side;
+    const int first_left = TURING ? swizzled<Width>(row + LANE, step) : left_chunk<Width>(row, step * 2);
+    const int first_right = TURING ? swizzled<Width>(col + LANE, step) : right_chunk<Width>(col, step * 2);
+    UNROLL for (int i = 0; i < Loads; i++) load_matrices(left[i], stage + i * Rows * SLAB + first_left);
+    UNROLL for (int i = 0; i < Loads; i++) load_matrices(right[i], stage + i * Rows * SLAB + first_right);
   }
-  UNROLL for (int n = 0; n < Across / 2; n++) {
-    load_matrices(f.right[n], base + HalfStage + n * 16 * Slab * 2 + right_chunk<Slab>((WARP & 1) * Across * 8, step * 2));
+
+  // Goes back and forth over the columns, so that each instruction reuses an operand of the one before.
+  __device__ __forceinline__ void multiply(Sum (&sums)[Down][Across]) const {
+    UNROLL for (int m = 0; m < Down; m++) UNROLL for (int i = 0; i < Across; i++) {
+      const int n = m % 2 ? Across - 1 - i : i;
+#if TURING
+      mma_chunk(sums[m][n], left[m / 2][m % 2 * 2], left[m / 2][m % 2 * 2 + 1], right[n / 4][n % 4]);
+#else
+      mma(sums[m][n], left[m], right[n / 2][n % 2 * 2], right[n / 2][n % 2 * 2 + 1]);
+#endif
+    }
+  }
+};
+
+// Runs a FastEpilogue on a warp's 64x64 sums. Half of them at a time pass through shared memory as BF16, from where
+// each lane takes eight columns of eight rows.
+FN void fast_epilogue_warp(USING const FastEpilogue &fast, const vec4 (&sums)[Down][Across], Index first_row, int first_col) {
+  constexpr int Pitch = Side * 2 + 16;
+  const int staged = WARP * 32 * Pitch, col = first_col + (LANE & 7) * 8, band = (LANE >> 3) * 8;
+  uvec2 packed[Down][Across];
+  UNROLL for (int m = 0; m < Down; m++) UNROLL for (int n = 0; n < Across; n++) packed[m][n] = to_bf16s(sums[m][n]);
+  EpilogueColumns columns(fast, col < args.cols ? col : 0);
+  ROLLED for (int half = 0; half < 2; half++) {
+    UNROLL for (int m = 0; m < Down / 2; m++) UNROLL for (int n = 0; n < Across; n++) {
+      char *at = shared_memory + staged + (m * 16 + (LANE >> 2)) * Pitch + n * 16 + (LANE & 3) * 4;
+      *(uint *)at = packed[m][n].x;
+      *(uint *)(at + 8 * Pitch) = packed[m][n].y;
+      packed[m][n] = packed[m + Down / 2][n];  // a variable index would leave registers
+    }
+    __syncwarp();
+    const Index row = first_row + half * 32 + band;
+    if (row < args.rows && col < args.cols) {
+      columns.run_epilogue(PASS fast, row, INT(min(args.rows - row, INDEX(8))), staged + band * Pitch + (LANE & 7) * 16, Pitch);
+    }
+    __syncwarp();
   }
 }
 
 KERNEL {
   const Tile tile = tile_of(PASS GROUP);
-  const int depth = INT(args.depth), chunk = THREAD & 7, slot = THREAD >> 3;
-  const int rows_left = INT(min(args.rows - tile.row, INDEX(TILE_ROWS))) - slot, cols_left = INT(args.cols) - tile.col - slot;
-  const char *inputs = POINTER(args.src[0].data) + (CONV ? 0 : ((tile.row + slot) * args.src[0].stride + chunk * 8) * 2);
-  const char *weights = POINTER(args.src[1].data) + (INDEX(tile.col + slot) * depth + chunk * 8) * 2;
-
-  Voxel *origins = (Voxel *)(shared_memory + STAGES * 2 * HalfStage);
-  Voxel tap;
-  if (CONV) {
-    if (THREAD < TILE_ROWS) origins[THREAD] = origin_of(PASS tile.row + THREAD);
-    tap = first_tap(PASS chunk * 8);
-    SYNC();
-  }
-
-  // Fetches a quarter of the slab at k, so that the copies are spread among the matmuls.
-  int k = 0;
-  auto fetch = [&](int stage, int quarter) {
-    const int to = stage * 2 * HalfStage + swizzled<Slab>(slot, chunk);
-    const bool inside = k + chunk * 8 < depth;
-    UNROLL for (int j = 0; j < Fetches / 4; j++) {
-      const int r = (quarter * Fetches / 4 + j) * 16;
-      const Index at = CONV ? under_tap(PASS origins[slot + r], tap) : r * args.src[0].stride + k;
-      copy_async(to + r * Slab * 2, inputs + at * 2, r < rows_left && (CONV ? at >= 0 : inside));
-      copy_async(to + HalfStage + r * Slab * 2, weights + (INDEX(r) * depth + k) * 2, r < cols_left && inside);
-    }
-    if (quarter == 3) {
-      commit_copies();
-      k += Slab;
-      if (CONV) tap = advanced(PASS tap, Slab);
-    }
-  };
+  Fetcher fetcher(PASS tile);
   ROLLED for (int stage = 0; stage < STAGES - 1; stage++) {
-    UNROLL for (int quarter = 0; quarter < 4; quarter++) fetch(stage, quarter);
+    fetcher.start(PASS stage * StageBytes);
+    fetcher.finish(stage * StageBytes);
+    fetcher.follow_taps(args);
   }
+  if (TURING) fetcher.start(PASS 0);  // the registers are one more stage
 
-  vec4 sums[Down][Across] = {};
+  Sum sums[Down][Across] = {};
   Fragments fragments[2];
   await_copies<STAGES - 2>();
   SYNC();
-  load_fragments(fragments[0], 0, 0);
-  int reading = 0, writing = STAGES - 1;
-  ROLLED for (int done = 0; done < depth; done += Slab) {
-    UNROLL for (int step = 0; step < 4; step++) {
-      fetch(writing, step);
-      if (step == 3) {  // every warp has its last fragments of this slab, and the next slab has arrived
+  fragments[0].load(0, 0);
+  int reading = 0, writing = (STAGES - 1) * StageBytes;
+  ROLLED for (int left = INT(args.depth); left > 0; left -= Slab) {
+    fetcher.follow_taps(args);
+    UNROLL for (int step = 0; step < Steps; step++) {
+      if (!TURING) fetcher.start(PASS writing, step, Steps);  // spread among the matmuls
+      if (step == Steps - 1) {  // every warp has its last fragments of this slab, and the next slab has arrived
         await_copies<STAGES - 2>();
         SYNC();
         writing = reading;
-        reading = reading == STAGES - 1 ? 0 : reading + 1;
+        reading = reading == (STAGES - 1) * StageBytes ? 0 : reading + StageBytes;
       }
-      load_fragments(fragments[(step + 1) & 1], reading, (step + 1) & 3);
-      const Fragments &f = fragments[step & 1];
-      UNROLL for (int m = 0; m < Down; m++) {
-        UNROLL for (int n = 0; n < Across; n++) mma(sums[m][n], f.left[m], f.right[n / 2][n % 2 * 2], f.right[n / 2][n % 2 * 2 + 1]);
-      }
+      fragments[(step + 1) & 1].load(reading, (step + 1) % Steps);
+      if (TURING && step < Steps - 1) fetcher.finish(writing, step, Steps - 1);
+      if (TURING && step == Steps - 2) fetcher.start(PASS 0);
+      fragments[step & 1].multiply(sums);
     }
   }
   await_copies<0>();
   SYNC();
-  epilogue_warp(PASS sums, tile.row + (WARP >> 1) * Down * 16, 1, tile.col + (WARP & 1) * Across * 8);
+
+  const float unscale = TURING && !INT8 ? 1 / (fetcher.scales[0] * fetcher.scales[1]) : 1;
+  vec4 results[Down][Across];
+  UNROLL for (int m = 0; m < Down; m++) UNROLL for (int n = 0; n < Across; n++) results[m][n] = EACH(FLOAT, sums[m][n]) * unscale;
+  const Index row = tile.row + (WARP >> 1) * Side;
+  const int col = tile.col + (WARP & 1) * Side;
+  if constexpr (Side == 64) {
+    const FastEpilogue fast(args);
+    if (fast.matches) return fast_epilogue_warp(PASS fast, results, row, col);
+  }
+  epilogue_warp(PASS results, row, 1, col);
   END_KERNEL
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"regexp"
 	"strings"
 
 	"github.com/ebitengine/purego"
@@ -32,6 +33,10 @@ func openNVRTC(path string) (*nvrtc, error) {
 	return n, nil
 }
 
+// ptxVersion is NVRTC's stamp of its own version, which older drivers refuse. The kernels use nothing newer than CUDA
+// 12.0's PTX 8.0, as TestPTXAssemblesWithCUDA12 shows.
+var ptxVersion = regexp.MustCompile(`(?m)^\.version \d+\.\d+$`)
+
 func (n *nvrtc) compile(image *shaders.Image, kernel *shaders.Kernel) ([]byte, error) {
 	var program uintptr
 	if status := n.create(&program, image.Source(kernel), kernel.Name+".cu", 0, 0, 0); status != 0 {
@@ -52,7 +57,7 @@ func (n *nvrtc) compile(image *shaders.Image, kernel *shaders.Kernel) ([]byte, e
 		log.Printf("%s of %s: %s", kernel.Name, image.Name, complaints) // such as wgmma instructions that had to be serialized
 	}
 	if strings.HasPrefix(architecture, "compute") {
-		return n.fetch(program, "PTX"), nil // with the closing NUL that the driver needs
+		return ptxVersion.ReplaceAll(n.fetch(program, "PTX"), []byte(".version 8.0")), nil // with the closing NUL that the driver needs
 	}
 	return n.fetch(program, "CUBIN"), nil
 }

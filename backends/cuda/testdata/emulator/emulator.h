@@ -23,8 +23,8 @@ extern Position threadIdx, blockIdx;
 extern char *shared_memory;
 
 void __syncthreads();
-// Publishes eight words and returns those of the whole warp, once all its lanes have.
-const unsigned (*exchange(const unsigned (&mine)[8]))[8];
+// Publishes eight words and returns those of the whole warp, by word and then by lane, once all its lanes have.
+const unsigned (*exchange(const unsigned (&mine)[8]))[32];
 // Copies land as late as they may, so that a missing wait reads stale data.
 void copy_async(int to, const char *from, bool real);
 void commit_copies();
@@ -48,17 +48,28 @@ template <class T> T __ldg(const T *p) {
   return *p;
 }
 
-inline float __shfl_xor_sync(unsigned, float v, int mask) {
-  return __uint_as_float(exchange({__float_as_uint(v)})[(threadIdx.x & 31) ^ mask][0]);
+template <class T> T __shfl_sync(unsigned, T v, int lane) {
+  static_assert(sizeof v == 4);
+  unsigned bits;
+  memcpy(&bits, &v, 4);
+  memcpy(&v, &exchange({bits})[0][lane & 31], 4);
+  return v;
 }
+template <class T> T __shfl_xor_sync(unsigned all, T v, int mask) { return __shfl_sync(all, v, threadIdx.x ^ mask); }
 
 inline bool __any_sync(unsigned, bool mine) {
   auto lanes = exchange({mine});
-  for (int lane = 0; lane < 32; lane++) mine |= lanes[lane][0];
+  for (int lane = 0; lane < 32; lane++) mine |= lanes[0][lane];
   return mine;
 }
 
 inline int __ffs(int v) { return __builtin_ffs(v); }
+inline int __float2int_rn(float v) { return v != v ? 0 : v >= 0x1p31f ? INT32_MAX : std::nearbyint(std::fmax(v, -0x1p31f)); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  unsigned picked = 0;
+  for (int i = 0; i < 4; i++) picked |= ((uint64_t(high) << 32 | low) >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+  return picked;
+}
 inline float rsqrtf(float v) { return 1 / sqrt(v); }
 
 inline unsigned pack_bf16(float low, float high) {
@@ -82,13 +93,30 @@ inline void load_matrices(unsigned (&to)[4], int from, bool transposed = false) 
   auto rows = exchange({unsigned(from)});
   const int group = (threadIdx.x & 31) >> 2, pair = (threadIdx.x & 3) * 2;
   for (int m = 0; m < 4; m++) {
-    auto at = [&](int r, int c) -> unsigned { return ((uint16_t *)(shared_memory + rows[8 * m + r][0]))[c]; };
+    auto at = [&](int r, int c) -> unsigned { return ((uint16_t *)(shared_memory + rows[0][8 * m + r]))[c]; };
     to[m] = transposed ? at(pair, group) | at(pair + 1, group) << 16 : at(group, pair) | at(group, pair + 1) << 16;
   }
 }
 inline void load_transposed(unsigned (&to)[4], int from) { load_matrices(to, from, true); }
 
-void mma_fragments(float *sum, const unsigned (&a)[4], unsigned b0, unsigned b1);
-template <class Sum> void mma(Sum &sum, const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  mma_fragments(&sum.x, a, b0, b1);
+// cvt.rn.f16.f32 of two values.
+unsigned pack_f16(float low, float high);
+
+// mma.sync. Registers 0 to 3 are the left operand's: upper and lower rows of the first 16 bytes of depth, then of the
+// second. Registers 4 and 5 are the right operand's. A shape with one chunk of depth, or 8 rows, leaves some unused.
+void mma_bf16(float *sum, const unsigned (&registers)[8]);
+void mma_f16(float *sum, const unsigned (&registers)[8]);
+void mma_s8(int *sum, const unsigned (&registers)[8], int rows, int chunks);
+
+template <class Sum> void mma_m16n8k8(Sum &sum, unsigned a0, unsigned a1, unsigned b) { mma_f16(&sum.x, {a0, a1, 0, 0, b}); }
+inline void mma_m8n8k16(int &sum0, int &sum1, unsigned a, unsigned b) {
+  int sum[2] = {sum0, sum1};
+  mma_s8(sum, {a, 0, 0, 0, b}, 8, 1);
+  sum0 = sum[0], sum1 = sum[1];
+}
+template <class Sum> void mma_m16n8k16(Sum &sum, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  mma_bf16(&sum.x, {a[0], a[1], a[2], a[3], b0, b1});
+}
+template <class Sum> void mma_m16n8k32(Sum &sum, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  mma_s8(&sum.x, {a[0], a[1], a[2], a[3], b0, b1}, 16, 2);
 }

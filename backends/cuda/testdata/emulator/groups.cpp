@@ -27,11 +27,11 @@ struct Fiber {
   State state;
   int exchanges, batches;
   std::deque<Copy> copies;
-} fibers[256];
+} fibers[1024];
 
 void *scheduler;
 void (*body)();
-unsigned words[2][32][8];  // one warp runs at a time, and a lane is at most one exchange ahead of another
+alignas(16) unsigned words[2][8][32];  // one warp runs at a time, and a lane is at most one exchange ahead of another
 
 Fiber &self() { return fibers[threadIdx.x]; }
 
@@ -54,24 +54,11 @@ void fault(const char *what) {
 
 void __syncthreads() { pause(AtBarrier); }
 
-const unsigned (*exchange(const unsigned (&mine)[8]))[8] {
+const unsigned (*exchange(const unsigned (&mine)[8]))[32] {
   auto warp = words[self().exchanges++ & 1];
-  memcpy(warp[threadIdx.x & 31], mine, sizeof mine);
+  for (int i = 0; i < 8; i++) warp[i][threadIdx.x & 31] = mine[i];
   pause(Running);
   return warp;
-}
-
-void mma_fragments(float *sum, const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  auto lanes = exchange({a[0], a[1], a[2], a[3], b0, b1});
-  auto low = [](unsigned w) { return __uint_as_float(w << 16); };
-  auto high = [](unsigned w) { return __uint_as_float(w & 0xffff0000); };
-  for (int i = 0; i < 4; i++) {
-    const int row = (threadIdx.x & 31) >> 2, col = (threadIdx.x & 3) * 2 + i % 2;
-    for (int pair = 0; pair < 8; pair++) {
-      unsigned x = lanes[4 * row + pair % 4][i / 2 + pair / 4 * 2], y = lanes[4 * col + pair % 4][4 + pair / 4];
-      sum[i] += low(x) * low(y) + high(x) * high(y);
-    }
-  }
 }
 
 void copy_async(int to, const char *from, bool real) {
