@@ -11,12 +11,13 @@ import (
 // AbsMaxParts is the number of groups of the AbsMax kernel that share an operand.
 const AbsMaxParts = 128
 
-// The Vulkan kernels for cooperative matrices. All take BF16 operands.
+var absMax = &Kernel{Name: "absmax", Threads: 256, file: "vulkan/absmax.comp"}
+
+// The Vulkan kernels that take BF16 operands. Those with no Threads get them from a VulkanTiling.
 var (
-	// CooperativeBF16 and CooperativeF16 use the KHR extension. Their groups are four subgroups, and they are
-	// specialized to the device's subgroup size and matrix shape.
-	CooperativeBF16 = cooperative("bf16", 0, nil)
-	CooperativeF16  = cooperative("f16", 1, &Kernel{Name: "absmax", Threads: 256, file: "vulkan/absmax.comp"})
+	// CooperativeBF16 and CooperativeF16 use the KHR extension's matrices.
+	CooperativeBF16 = cooperative("bf16", "INT8=0 SCALED=0", nil)
+	CooperativeF16  = cooperative("f16", "INT8=0 SCALED=1", absMax)
 	// CooperativeNV adds NVIDIA's second version, for large matmuls and for attention.
 	CooperativeNV = &MatrixKernels{
 		MatMul: append(slices.Clone(CooperativeBF16.MatMul), workgroup("matmul", 256, 128, 256, "SLAB=64 RUN=8")),
@@ -25,23 +26,39 @@ var (
 			workgroup("attention", 128, 64, 64, "KEYS=64"), workgroup("attention", 256, 128, 128, "KEYS=64"),
 		}, CooperativeBF16.Attention),
 	}
+	// PackedF16 needs no matrices, only F16 arithmetic, which most GPUs do on two values at once.
+	PackedF16 = &MatrixKernels{
+		MatMul: squareTiles("matmul_packed", "packed_matmul", "CONV=0"),
+		Conv:   squareTiles("conv_packed", "packed_matmul", "CONV=1"),
+	}
 )
 
-func cooperative(element string, scaled int, absMax *Kernel) *MatrixKernels {
-	kernel := func(op, file string, rows, cols int, defines string) *Kernel {
-		return &Kernel{
-			Name: fmt.Sprintf("%s_%s_%d", op, element, cols), TileRows: rows, TileCols: cols,
-			file: "vulkan/" + file + ".comp", defines: fmt.Sprintf("SCALED=%d %s", scaled, defines),
-		}
-	}
-	set := &MatrixKernels{AbsMax: absMax}
+// The Vulkan kernels for int8 matmuls.
+var (
+	DotInt8         = squareTiles("matmul_dot", "dot_matmul", "")
+	CooperativeInt8 = squareTiles("matmul_int8", "matmul", "INT8=1 SCALED=0 CONV=0")
+)
+
+// squareTiles is a matmul kernel in two sizes.
+func squareTiles(name, file, defines string) (kernels []*Kernel) {
 	for _, size := range []int{64, 128} {
-		set.MatMul = append(set.MatMul, kernel("matmul", "matmul", size, size, fmt.Sprint("CONV=0 BATCH=", size/16)))
-		set.Conv = append(set.Conv, kernel("conv", "matmul", size, size, fmt.Sprint("CONV=1 BATCH=", size/16)))
-		set.Attention = append(set.Attention, kernel("attention", "attention", 64, size, ""))
+		k := &Kernel{Name: fmt.Sprint(name, "_", size), file: "vulkan/" + file + ".comp", defines: defines}
+		kernels = append(kernels, k.tiled(size, size))
 	}
-	set.Attention = withBiased(set.Attention...)
-	return set
+	return kernels
+}
+
+func cooperative(element, defines string, absMax *Kernel) *MatrixKernels {
+	attention := func(size int) *Kernel {
+		k := &Kernel{Name: fmt.Sprintf("attention_%s_%d", element, size), file: "vulkan/attention.comp", defines: defines}
+		return k.tiled(64, size)
+	}
+	return &MatrixKernels{
+		MatMul:    squareTiles("matmul_"+element, "matmul", defines+" CONV=0"),
+		Conv:      squareTiles("conv_"+element, "matmul", defines+" CONV=1"),
+		Attention: withBiased(attention(64), attention(128)),
+		AbsMax:    absMax,
+	}
 }
 
 func workgroup(op string, threads, rows, cols int, defines string) *Kernel {
@@ -57,6 +74,6 @@ func workgroup(op string, threads, rows, cols int, defines string) *Kernel {
 // Vulkan is SPIR-V: for Vulkan 1.2 if the kernel is portable, and otherwise for 1.3.
 var Vulkan = &Image{
 	Name:    "vulkan",
-	Kernels: slices.Concat(Portable, CooperativeF16.All(), CooperativeNV.All()),
+	Kernels: slices.Concat(Portable, CooperativeF16.All(), CooperativeNV.All(), PackedF16.All(), DotInt8, CooperativeInt8),
 	Source:  func(k *Kernel) string { return "#version 460\n" + k.source("vulkan/prelude.glsl") },
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"unsafe"
 
@@ -25,7 +26,7 @@ type Device struct {
 	heap       int // the largest on the device
 	extensions []string
 	sms        int
-	matrices   matrices
+	set        int // which of KernelSets to open it with
 	problem    error
 }
 
@@ -52,11 +53,11 @@ func (vk *api) devices() (devices []*Device) {
 
 func (d *Device) has(extension string) bool { return slices.Contains(d.extensions, extension) }
 
-// query fills in one structure that extends the device's properties.
-func (d *Device) query(extension *header) {
+// query returns the device's properties, and fills in one structure that extends them.
+func (d *Device) query(extension *header) physicalDeviceProperties2 {
 	properties := &physicalDeviceProperties2{header: header{kind: propertiesAll, next: extension}}
 	d.vk.GetPhysicalDeviceProperties2.Call(d.handle, uintptr(unsafe.Pointer(properties)))
-	d.properties = *properties
+	return *properties
 }
 
 func (d *Device) queryWords(kind uint32) []uint32 {
@@ -79,7 +80,7 @@ func (d *Device) supports(wanted *words) bool {
 }
 
 func (d *Device) describe() error {
-	d.query(nil)
+	d.properties = d.query(nil)
 	p := &d.properties
 	d.Name = dynlib.Text(p.name[:])
 	d.Kind, d.sms = gpu.Integrated, 8
@@ -118,7 +119,6 @@ func (d *Device) describe() error {
 	case d.family(queueCompute, 0) < 0:
 		return errors.New(d.Name + " has no queue for computing")
 	}
-	d.matrices = d.findMatrices()
 	return nil
 }
 
@@ -134,5 +134,6 @@ func (d *Device) Usable() error { return d.problem }
 // Description names the device's version, limits and fast paths.
 func (d *Device) Description() string {
 	p := &d.properties
-	return fmt.Sprintf("%s, %s, Vulkan 1.%d, %s, %d KiB shared", d.Name, d.Kind, p.apiVersion>>12&1023, d.matrices, p.sharedMemory>>10)
+	paths := strings.Join(d.fastPaths(), ", ")
+	return fmt.Sprintf("%s, %s, Vulkan 1.%d, %s, %d KiB shared", d.Name, d.Kind, p.apiVersion>>12&1023, paths, p.sharedMemory>>10)
 }

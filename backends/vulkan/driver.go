@@ -15,6 +15,7 @@ import (
 type driver struct {
 	*api
 	device            *Device
+	set               kernelSet
 	handle            uintptr
 	compute, transfer *queue // the same, unless the device has an engine just for copies
 	setLayout, layout uintptr
@@ -39,7 +40,11 @@ func (d *Device) Open() (gpu.Driver, error) {
 	if d.problem != nil {
 		return nil, d.problem
 	}
-	dr := &driver{api: d.vk, device: d, stagers: gpu.NewPool[stager](gpu.Transfers())}
+	return d.open(d.kernelSets()[d.set])
+}
+
+func (d *Device) open(set kernelSet) (gpu.Driver, error) {
+	dr := &driver{api: d.vk, device: d, set: set, stagers: gpu.NewPool[stager](gpu.Transfers())}
 	dr.compute = &queue{family: uint32(d.family(queueCompute, 0))}
 	dr.transfer = dr.compute
 	if family := d.family(queueTransfer, queueGraphics|queueCompute); family >= 0 {
@@ -57,7 +62,7 @@ func (d *Device) Open() (gpu.Driver, error) {
 func (d *driver) queues() []*queue { return slices.Compact([]*queue{d.compute, d.transfer}) }
 
 func (d *driver) createDevice() error {
-	extensions := slices.Clone(d.device.matrices.extensions)
+	extensions := slices.Clone(d.set.extensions)
 	for _, name := range []string{"VK_KHR_portability_subset", budgetExtension} {
 		if d.device.has(name) {
 			extensions = append(extensions, name)
@@ -69,7 +74,7 @@ func (d *driver) createDevice() error {
 	}
 	info := &deviceCreateInfo{header: header{kind: kindDevice}, queueCount: uint32(len(queues)), queues: &queues[0], extensions: cStrings(extensions)}
 	info.chain(&newWords(featuresDeviceAddress, 1).header, &newWords(featuresStorage16, 1).header)
-	for _, features := range d.device.matrices.features {
+	for _, features := range d.set.features {
 		info.chain(&features.header)
 	}
 	if err := call(d.CreateDevice, d.device.handle, uintptr(unsafe.Pointer(info)), 0, uintptr(unsafe.Pointer(&d.handle))); err != nil {
@@ -111,7 +116,7 @@ func (d *driver) createLayouts() (err error) {
 func (d *driver) Traits() gpu.Traits {
 	traits := d.device.Kind.Traits(d.device.sms)
 	traits.MaxBuffer = d.device.MaxBuffer
-	traits.KernelSet = d.device.matrices.kernelSet()
+	traits.KernelSet = d.set.KernelSet
 	traits.MaxHoistBytes = 4 << 30 // allocating room for a whole dequantized model takes longer than it saves in a job
 	return traits
 }

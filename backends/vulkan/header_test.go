@@ -43,9 +43,9 @@ func claimStructs(c *cheader.Claims) {
 	headed(memoryProperties2{}, "VkPhysicalDeviceMemoryProperties2",
 		within("memoryProperties", "memoryTypeCount memoryTypes memoryHeapCount memoryHeaps"))
 	headed(memoryBudgetProperties{}, "VkPhysicalDeviceMemoryBudgetPropertiesEXT", "heapBudget heapUsage")
-	headed(cooperativeMatrixProperties{}, "VkCooperativeMatrixPropertiesKHR", "MSize NSize KSize AType BType CType ResultType scope")
+	headed(cooperativeMatrixProperties{}, "VkCooperativeMatrixPropertiesKHR", "MSize NSize KSize AType BType CType ResultType saturatingAccumulation scope")
 	headed(flexibleDimensionsProperties{}, "VkCooperativeMatrixFlexibleDimensionsPropertiesNV",
-		"MGranularity NGranularity KGranularity AType BType CType ResultType scope workgroupInvocations")
+		"MGranularity NGranularity KGranularity AType BType CType ResultType saturatingAccumulation scope workgroupInvocations")
 	headed(deviceQueueCreateInfo{}, "VkDeviceQueueCreateInfo", "queueFamilyIndex queueCount pQueuePriorities")
 	headed(deviceCreateInfo{}, "VkDeviceCreateInfo", "queueCreateInfoCount pQueueCreateInfos enabledExtensionCount ppEnabledExtensionNames")
 	headed(bufferCreateInfo{}, "VkBufferCreateInfo", "size usage sharingMode queueFamilyIndexCount pQueueFamilyIndices")
@@ -84,10 +84,16 @@ func claimWords(c *cheader.Claims) {
 		device + "Maintenance4Features":         "maintenance4",
 		device + "SubgroupSizeControlFeatures":  "subgroupSizeControl computeFullSubgroups",
 		device + "ShaderBfloat16FeaturesKHR":    "shaderBFloat16Type shaderBFloat16DotProduct shaderBFloat16CooperativeMatrix",
-		device + "ShaderFloat16Int8Features":    "shaderFloat16",
+		device + "ShaderFloat16Int8Features":    "shaderFloat16 shaderInt8",
 		device + "CooperativeMatrix2FeaturesNV": strings.ReplaceAll(
 			" WorkgroupScope FlexibleDimensions Reductions Conversions PerElementOperations TensorAddressing", " ", matrix),
 
+		device + "ShaderIntegerDotProductFeatures": "shaderIntegerDotProduct",
+		device + "ShaderIntegerDotProductProperties": strings.ReplaceAll(strings.ReplaceAll(
+			" 8BitUnsigned, 8BitSigned, 8BitMixedSignedness, 4x8BitPackedUnsigned, 4x8BitPackedSigned, 4x8BitPackedMixedSignedness,",
+			" ", " integerDotProduct"), ",", "Accelerated"),
+
+		device + "DriverProperties":               "driverID",
 		device + "ShaderSMBuiltinsPropertiesNV":   "shaderSMCount",
 		device + "SubgroupProperties":             "subgroupSize supportedStages supportedOperations",
 		device + "SubgroupSizeControlProperties":  "minSubgroupSize maxSubgroupSize maxComputeWorkgroupSubgroups requiredSubgroupSizeStages",

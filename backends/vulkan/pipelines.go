@@ -1,7 +1,6 @@
 package vulkan
 
 import (
-	"slices"
 	"unsafe"
 
 	"github.com/reel/reel/backends/gpu"
@@ -24,7 +23,7 @@ func (d *driver) Compile(kernel *shaders.Kernel) (pipeline uintptr, err error) {
 	if err != nil {
 		return 0, err
 	}
-	if d.device.Kind == gpu.Software && !slices.Contains(shaders.Portable, kernel) {
+	if d.device.Kind == gpu.Software && kernel.UsesSubgroups() {
 		keepLoopsRolled(ggml.Reinterpret[uint32](code))
 	}
 	module, err := d.createFromData(d.CreateShaderModule, kindShaderModule, code)
@@ -34,7 +33,7 @@ func (d *driver) Compile(kernel *shaders.Kernel) (pipeline uintptr, err error) {
 	defer d.destroy(d.DestroyShaderModule, module)
 
 	p := &d.device.properties
-	entry := kernelcache.For("vulkan", p.vendor, p.device, p.driverVersion, p.pipelineCacheUUID, d.device.constants(), string(code))
+	entry := kernelcache.For("vulkan", p.vendor, p.device, p.driverVersion, p.pipelineCacheUUID, d.set.tiling.Constants(kernel), string(code))
 	stored := entry.Load()
 	cache, err := d.createFromData(d.CreatePipelineCache, kindPipelineCache, stored)
 	if err != nil {
@@ -69,18 +68,19 @@ func keepLoopsRolled(code []uint32) {
 
 func (d *driver) stage(kernel *shaders.Kernel, module uintptr) pipelineShaderStageCreateInfo {
 	stage := pipelineShaderStageCreateInfo{header: header{kind: kindShaderStage}, stage: stageCompute, module: module, name: dynlib.CString("main")}
-	constants := d.device.constants()
+	constants := d.set.tiling.Constants(kernel)
 	entries := make([]specializationMapEntry, len(constants))
 	for i := range entries {
 		entries[i] = specializationMapEntry{id: uint32(i), offset: uint32(4 * i), size: 4}
 	}
 	stage.specialization = &specializationInfo{uint32(len(entries)), &entries[0], uintptr(4 * len(constants)), &constants[0]}
-	if slices.Contains(shaders.Portable, kernel) {
+	if !kernel.UsesSubgroups() {
 		return stage
 	}
 	stage.flags = requireFullSubgroups
-	if !d.device.matrices.fixedSize {
-		stage.chain(&newWords(kindSubgroupSize, d.device.matrices.subgroup).header)
+	least, most := d.device.subgroupSizes()
+	if least < most {
+		stage.chain(&newWords(kindSubgroupSize, uint32(d.set.tiling.Subgroup)).header)
 	}
 	return stage
 }

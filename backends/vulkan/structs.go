@@ -71,10 +71,10 @@ type maintenance4Properties struct {
 	maxBuffer uint64
 }
 
-// words stands for a structure of up to 55 VkBool32 or uint32_t, as those of features are.
+// words stands for a structure of up to 130 VkBool32 or uint32_t, as those of features are.
 type words struct {
 	header
-	at [55]uint32
+	at [130]uint32
 }
 
 func newWords(kind uint32, values ...uint32) *words {
@@ -108,14 +108,16 @@ type cooperativeMatrixProperties struct {
 	header
 	m, n, k         uint32
 	a, b, c, result uint32
-	_, scope        uint32
+	saturating      uint32
+	scope           uint32
 }
 
 type flexibleDimensionsProperties struct {
 	header
 	m, n, k         uint32 // granularities
 	a, b, c, result uint32
-	_, scope        uint32
+	saturating      uint32
+	scope           uint32
 	invocations     uint32
 }
 

@@ -83,20 +83,16 @@ func open(t *testing.T, device Device, limits gpu.Limits) *gpu.Backend {
 	return backend
 }
 
-// Each way of using a device's matrix hardware is some other device's best.
+// Each kernel set is some other device's best.
 func TestConformance(t *testing.T) {
 	for _, device := range devices(t) {
-		choices := device.matrixChoices()
-		if len(choices) == 0 {
-			choices = []matrices{{}}
-			if os.Getenv("REEL_TEST_MATRICES") != "" {
-				t.Errorf("REEL_TEST_MATRICES is set, but %s has no cooperative matrices", device.Name)
-			}
+		if os.Getenv("REEL_TEST_MATRICES") != "" && !device.hasMatrices() {
+			t.Errorf("REEL_TEST_MATRICES is set, but %s has no cooperative matrices", device.Name)
 		}
-		for _, device.matrices = range choices {
-			t.Run(device.Description(), func(t *testing.T) {
+		for i, set := range device.KernelSets() {
+			t.Run(set.Name, func(t *testing.T) {
 				testenv.LongOnSoftware(t, device.Description())
-				conformance.Test(t, open(t, *device, gpu.Limits{}))
+				conformance.Test(t, open(t, *device.Using(i), gpu.Limits{}))
 			})
 		}
 	}

@@ -1,57 +1,62 @@
-// Flash attention on cooperative matrices. src: queries, keys and values, with heads of up to TILE_COLS values.
-// Each of four subgroups takes 16 queries. A matrix does not say which lane holds which element, so the scores go
-// through shared memory for their softmax. With BIASED, biases follow in src.
+// Flash attention on cooperative matrices. src: queries, keys and values, with heads of up to TILE_COLS values. With
+// BIASED, biases follow in src. A team of SPLIT subgroups takes M queries: each of them a part of the keys, and then
+// a part of the result's columns. A matrix does not say which lane holds which element, so the scores go through
+// shared memory for their softmax.
 #include "vulkan/cooperative.glsl"
 
-const int KEYS = 32 * ROOM;
+layout(constant_id = 7) const int KEYS = 32;  // in a block: 32 or 64
+layout(constant_id = 8) const int SPLIT = 1;  // more than 1 where registers are few; the queries then stay in shared memory
+
+// Shared memory has a block of keys or values, and then a row for each query. A row holds the scores, and after the
+// softmax their weights, followed by N copies of the factor for the sums so far. Pitches count chunks.
 const int CHUNKS = TILE_COLS / 8;
-// Shared memory has a block of keys or values, then each query's scores, then their weights. Pitches count chunks.
 const int HEAD_PITCH = CHUNKS + 1;
-const int SCORE_PITCH = KEYS / 4 + 1;
-const int WEIGHT_PITCH = KEYS / 8 + 1;
-const int SCORES = KEYS * HEAD_PITCH;
-const int WEIGHTS = SCORES + 64 * SCORE_PITCH;
-const int DOWN = 16 / M;
-const int SHARE = (SUBGROUP + 15) / 16;  // lanes that share a query
-const int OWN = 16 * SHARE / SUBGROUP;   // queries of one lane
-const int FETCHES = KEYS * CHUNKS / (4 * SUBGROUP);
-#define SCRATCH_SIZE (WEIGHTS + 64 * WEIGHT_PITCH)
+const int ROW_PITCH = KEYS / 4 + 1;
+const int ROWS = KEYS * HEAD_PITCH;
+const int FACTORS = ROWS + KEYS / 8;
+const int END = ROWS + 64 * ROW_PITCH;
+const int QUERIES = SPLIT == 1 ? 0 : END;
+#define SCRATCH_TYPE uvec4
+#define SCRATCH_SIZE (SPLIT == 1 ? END : END + 64 * HEAD_PITCH)
 #include "portable/epilogue.h"
 #include "vulkan/elements.glsl"
 #if BIASED
 #include "portable/bias.h"
 #endif
 
-// Chunk `number` of a block of tokens; zeros past the last token and past the end of the head.
-uvec4 read_chunk(Matrix m, int head, int first, int tokens, int number) {
-  int token = first + number / CHUNKS;
-  int col = number % CHUNKS * 8;
-  if (token >= tokens || col >= args.cols) return uvec4(0);
-  return load128(m.data, (token * m.stride + head * args.cols + col) * 2);
-}
+const int SHARE = THREADS / 64 < KEYS / 8 ? THREADS / 64 : KEYS / 8;  // lanes that share a query's softmax
+const int MINE = KEYS / SHARE;                                        // keys of each
+const int ACROSS = TILE_COLS / N / SPLIT;
+const int TOKENS = THREADS / CHUNKS;  // that the group fetches at once
+const int FETCHES = (KEYS + TOKENS - 1) / TOKENS;
+
+// A query's weights are relative to a reference, which is raised to its highest score only when that is this many
+// powers of two above it. The sums then seldom need rescaling, and F16 still holds the weights.
+#define SLACK 8.0f
 
 uvec4 fetched[FETCHES];
 
+// Past the last key and the end of the head, this repeats the last chunk, which meets zeros or is dropped.
 void fetch(Matrix m, int head, int key) {
-  UNROLL for (int f = 0; f < FETCHES; f++) fetched[f] = read_chunk(m, head, key, args.depth, THREAD + f * THREADS);
+  int start = head * args.cols + min(THREAD % CHUNKS * 8, args.cols - 8);
+  UNROLL for (int f = 0; f < FETCHES; f++) {
+    fetched[f] = load128(m.data, (min(key + THREAD / CHUNKS + f * TOKENS, args.depth - 1) * m.stride + start) * 2);
+  }
 }
 
 void share_fetched(float scale) {
   SYNC();
   UNROLL for (int f = 0; f < FETCHES; f++) {
-    int number = THREAD + f * THREADS;
-    scratch[number + number / CHUNKS] = scaled(fetched[f], scale);
+    int token = THREAD / CHUNKS + f * TOKENS;
+    if (TOKENS <= KEYS || token < KEYS) scratch[token * HEAD_PITCH + THREAD % CHUNKS] = scaled(fetched[f], scale);
   }
   SYNC();
 }
 
-// Four scores from a key on, of which the query sees the first `seen`.
-vec4 read_scores(int query, int key, int seen) {
-  return mix(splat(MASKED), from_f32s(scratch[SCORES + query * SCORE_PITCH + key / 4]), lessThan(ivec4(0, 1, 2, 3), ivec4(seen - key)));
+void sync_team() {
+  if (SPLIT == 1 && 64 * SHARE == THREADS) SYNC_SUBGROUP();
+  else SYNC();
 }
-
-// The lane's query number i in the tile.
-int own_query(int i) { return SUBGROUP_ID * 16 + LANE / SHARE + i * (SUBGROUP / SHARE); }
 
 KERNEL {
   int queries = args.rows / args.heads;
@@ -59,6 +64,12 @@ KERNEL {
   int first = GROUP % blocks * 64;
   int head = GROUP / blocks;
   int visible = args.causal != 0 ? min(args.depth, args.lead + first + 64) : args.depth;
+  int unmasked = args.causal != 0 ? min(args.depth, args.lead + first + 1) : args.depth;  // keys that all queries see
+  int team = SUBGROUP_ID / SPLIT * M;                                                     // its first query
+  int part = SUBGROUP_ID % SPLIT;
+  int query = (SUBGROUP_ID * SUBGROUP + LANE) / SHARE;  // whose softmax the lane works on, if under 64
+  int own = LANE % SHARE;
+  bool works = 64 * SHARE == THREADS || query < 64;
   float query_scale = scale_of(0);
   float key_scale = scale_of(1);
   float value_scale = scale_of(2);
@@ -69,133 +80,122 @@ KERNEL {
   float scale = args.value * 1.44269504f / query_scale / key_scale;
 #endif
 
-  for (int number = THREAD; number < 64 * CHUNKS; number += THREADS) {
-    scratch[number + number / CHUNKS] = scaled(read_chunk(args.src[0], head, first, queries, number), query_scale);
+  for (int token = THREAD / CHUNKS; token < 64; token += TOKENS) {
+    int col = THREAD % CHUNKS * 8;
+    uvec4 chunk = uvec4(0);
+    if (first + token < queries && col < args.cols) chunk = load128(args.src[0].data, ((first + token) * args.src[0].stride + head * args.cols + col) * 2);
+    scratch[QUERIES + token * HEAD_PITCH + THREAD % CHUNKS] = scaled(chunk, query_scale);
   }
   SYNC();
-  Left q[DOWN][TILE_COLS / K];
-  Sum sums[DOWN][TILE_COLS / N];
-  UNROLL for (int m = 0; m < DOWN; m++) {
-    UNROLL for (int k = 0; k < TILE_COLS / K; k++) {
-      coopMatLoad(q[m][k], scratch, (SUBGROUP_ID * 16 + m * M) * HEAD_PITCH + k * (K / 8), HEAD_PITCH, BY_ROWS);
-    }
-    UNROLL for (int n = 0; n < TILE_COLS / N; n++) sums[m][n] = Sum(0.0f);
+  Left q[TILE_COLS / K];
+  if (SPLIT == 1) {
+    UNROLL for (int k = 0; k < TILE_COLS / K; k++) coopMatLoad(q[k], scratch, team * HEAD_PITCH + k * (K / 8), HEAD_PITCH, BY_ROWS);
   }
-  float row_max[OWN];
-  float total[OWN];
-  UNROLL for (int i = 0; i < OWN; i++) {
-    row_max[i] = MASKED;
-    total[i] = 0.0f;
-  }
+  Sum sums[ACROSS];
+  UNROLL for (int n = 0; n < ACROSS; n++) sums[n] = Sum(0.0f);
+  float reference = MASKED;
+  float total = 0.0f;
 
   fetch(args.src[1], head / args.sharing, 0);
   ROLLED for (int key = 0; key < visible; key += KEYS) {
     share_fetched(key_scale);
     fetch(args.src[2], head / args.sharing, key);
-    UNROLL for (int n = 0; n < KEYS / N; n++) {
-      Sum scores[DOWN];
-      UNROLL for (int m = 0; m < DOWN; m++) scores[m] = Sum(0.0f);
+    UNROLL for (int n = 0; n < KEYS / N / SPLIT; n++) {
+      int column = (n * SPLIT + part) * N;
+      Sum scores = Sum(0.0f);
       UNROLL for (int k = 0; k < TILE_COLS / K; k++) {
         Right keys;
-        coopMatLoad(keys, scratch, n * N * HEAD_PITCH + k * (K / 8), HEAD_PITCH, BY_COLUMNS);
-        UNROLL for (int m = 0; m < DOWN; m++) scores[m] = coopMatMulAdd(q[m][k], keys, scores[m]);
+        if (SPLIT > 1) coopMatLoad(q[k], scratch, QUERIES + team * HEAD_PITCH + k * (K / 8), HEAD_PITCH, BY_ROWS);
+        coopMatLoad(keys, scratch, column * HEAD_PITCH + k * (K / 8), HEAD_PITCH, BY_COLUMNS);
+        scores = coopMatMulAdd(q[k], keys, scores);
       }
-      UNROLL for (int m = 0; m < DOWN; m++) {
-        coopMatStore(scores[m], scratch, SCORES + (SUBGROUP_ID * 16 + m * M) * SCORE_PITCH + n * (N / 4), SCORE_PITCH, BY_ROWS);
-      }
+      coopMatStore(scores, scratch, ROWS + team * ROW_PITCH + column / 4, ROW_PITCH, BY_ROWS);
     }
-    SYNC_SUBGROUP();
+    sync_team();
 
-    float rescale[OWN];
-    bool rescales = false;
-    UNROLL for (int i = 0; i < OWN; i++) {
-      const int MINE = KEYS / SHARE;
-      int query = own_query(i);
-      int start = LANE % SHARE * MINE;
-      int seen = (args.causal != 0 ? min(args.depth, args.lead + first + query + 1) : args.depth) - key;
+    if (works) {
       vec4 scores[MINE / 4];
-      vec4 maxima = splat(row_max[i]);
-      UNROLL for (int j = 0; j < MINE / 4; j++) {
-        scores[j] = read_scores(query, start + 4 * j, seen);
+      UNROLL for (int j = 0; j < MINE / 4; j++) scores[j] = from_f32s(scratch[ROWS + query * ROW_PITCH + own * (MINE / 4) + j]);
+      bool masks = BIASED != 0 || key + KEYS > unmasked;
+      if (masks) {
+        int seen = (args.causal != 0 ? min(args.depth, args.lead + first + query + 1) : args.depth) - key - own * MINE;
+        UNROLL for (int j = 0; j < MINE / 4; j++) {
+          scores[j] = mix(splat(MASKED), scores[j], lessThan(ivec4(0, 1, 2, 3), ivec4(seen - 4 * j)));
 #if BIASED
-        ROLLED for (int c = 0; c < 4; c++) {
-          float score = scores[j].x;
-          if (score != MASKED) score = with_biases(score * score_scale, first + query, head, key + start + 4 * j + c);
-          scores[j] = vec4(scores[j].yzw, score);
-        }
+          ROLLED for (int c = 0; c < 4; c++) {
+            float score = scores[j].x;
+            if (score != MASKED) score = with_biases(score * score_scale, first + query, head, key + own * MINE + 4 * j + c);
+            scores[j] = vec4(scores[j].yzw, score);
+          }
 #endif
-        maxima = max(maxima, scores[j]);
+        }
       }
+      vec4 maxima = scores[0];
+      UNROLL for (int j = 1; j < MINE / 4; j++) maxima = max(maxima, scores[j]);
       float highest = max(max(maxima.x, maxima.y), max(maxima.z, maxima.w));
       UNROLL for (int by = 1; by < SHARE; by *= 2) highest = max(highest, subgroupShuffleXor(highest, by));
-      rescale[i] = key == 0 ? 1.0f : exp2((row_max[i] - highest) * scale);
-      rescales = rescales || rescale[i] != 1.0f;
-      row_max[i] = highest;
-      vec4 sum = splat(0.0f);
-      UNROLL for (int j = 0; j < MINE / 4; j++) {
-        scores[j] = mix(exp2((scores[j] - highest) * scale), splat(0.0f), equal(scores[j], splat(MASKED)));
-        sum += scores[j];
+      bool raises = key == 0 || (highest - reference) * scale > SLACK;
+      float factor = raises && key > 0 ? exp2((reference - highest) * scale) : 1.0f;
+      reference = raises ? highest : reference;
+
+      vec4 weights[MINE / 4];
+      UNROLL for (int j = 0; j < MINE / 4; j++) weights[j] = exp2((scores[j] - reference) * scale);
+      if (masks) {
+        UNROLL for (int j = 0; j < MINE / 4; j++) weights[j] = mix(weights[j], splat(0.0f), equal(scores[j], splat(MASKED)));
       }
+      vec4 sum = weights[0];
+      UNROLL for (int j = 1; j < MINE / 4; j++) sum += weights[j];
+      total = total * factor + (sum.x + sum.y) + (sum.z + sum.w);
+
+      SYNC_SUBGROUP();
       UNROLL for (int j = 0; j < MINE / 8; j++) {
-        scratch[WEIGHTS + query * WEIGHT_PITCH + start / 8 + j] = uvec4(to_elements(scores[2 * j]), to_elements(scores[2 * j + 1]));
+        scratch[ROWS + query * ROW_PITCH + own * (MINE / 8) + j] = uvec4(to_elements(weights[2 * j]), to_elements(weights[2 * j + 1]));
       }
-      total[i] = total[i] * rescale[i] + (sum.x + sum.y) + (sum.z + sum.w);
-    }
-    SYNC_SUBGROUP();  // the factors take the place of the scores, as a matrix
-    UNROLL for (int i = 0; i < OWN; i++) {
-      for (int j = LANE % SHARE; j < N / 4; j += SHARE) scratch[SCORES + own_query(i) * SCORE_PITCH + j] = uvec4(bits_of(rescale[i]));
-    }
-    SYNC_SUBGROUP();
-    if (subgroupAny(rescales)) {
-      UNROLL for (int m = 0; m < DOWN; m++) {
-        Sum factors;
-        coopMatLoad(factors, scratch, SCORES + (SUBGROUP_ID * 16 + m * M) * SCORE_PITCH, SCORE_PITCH, BY_ROWS);
-        UNROLL for (int n = 0; n < TILE_COLS / N; n++) sums[m][n] = sums[m][n] * factors;
-      }
+      for (int j = own; j < N / 4; j += SHARE) scratch[FACTORS + query * ROW_PITCH + j] = uvec4(bits_of(factor));
     }
 
     share_fetched(value_scale);
     fetch(args.src[1], head / args.sharing, key + KEYS);
+    if (subgroupAny(scratch[FACTORS + (team + LANE % M) * ROW_PITCH].x != bits_of(1.0f))) {
+      Sum factors;
+      coopMatLoad(factors, scratch, FACTORS + team * ROW_PITCH, ROW_PITCH, BY_ROWS);
+      UNROLL for (int n = 0; n < ACROSS; n++) sums[n] = sums[n] * factors;
+    }
     UNROLL for (int k = 0; k < KEYS / K; k++) {
-      Left weights[DOWN];
-      UNROLL for (int m = 0; m < DOWN; m++) {
-        coopMatLoad(weights[m], scratch, WEIGHTS + (SUBGROUP_ID * 16 + m * M) * WEIGHT_PITCH + k * (K / 8), WEIGHT_PITCH, BY_ROWS);
-      }
-      UNROLL for (int n = 0; n < TILE_COLS / N; n++) {
+      Left weights;
+      coopMatLoad(weights, scratch, ROWS + team * ROW_PITCH + k * (K / 8), ROW_PITCH, BY_ROWS);
+      UNROLL for (int n = 0; n < ACROSS; n++) {
         Right values;
-        coopMatLoad(values, scratch, k * K * HEAD_PITCH + n * (N / 8), HEAD_PITCH, BY_ROWS);
-        UNROLL for (int m = 0; m < DOWN; m++) sums[m][n] = coopMatMulAdd(weights[m], values, sums[m][n]);
+        coopMatLoad(values, scratch, k * K * HEAD_PITCH + (n * SPLIT + part) * (N / 8), HEAD_PITCH, BY_ROWS);
+        sums[n] = coopMatMulAdd(weights, values, sums[n]);
       }
     }
   }
 
-  // Each query's factor takes the place of its weights. The result goes through the scores', 32 columns at a time.
-  SYNC_SUBGROUP();
-  UNROLL for (int i = 0; i < OWN; i++) {
-    UNROLL for (int by = 1; by < SHARE; by *= 2) total[i] += subgroupShuffleXor(total[i], by);
+  // The result goes through the queries' rows, 32 columns at a time, with its last factor at the end of the row.
+  sync_team();
+  if (works) {
+    UNROLL for (int by = 1; by < SHARE; by *= 2) total += subgroupShuffleXor(total, by);
 #if BIASED
-    total[i] = nonzero(total[i]);
+    total = nonzero(total);
 #endif
-    if (LANE % SHARE == 0) scratch[WEIGHTS + own_query(i) * WEIGHT_PITCH].x = bits_of(1.0f / total[i] / value_scale);
+    if (own == 0) scratch[ROWS + query * ROW_PITCH + 8].x = bits_of(1.0f / total / value_scale);
   }
+  const int AT_ONCE = 32 / N / SPLIT;
   ROLLED for (int col = 0; col < args.cols; col += 32) {
-    UNROLL for (int m = 0; m < DOWN; m++) {
-      UNROLL for (int n = 0; n < 32 / N; n++) {
-        coopMatStore(sums[m][n], scratch, SCORES + (SUBGROUP_ID * 16 + m * M) * SCORE_PITCH + n * (N / 4), SCORE_PITCH, BY_ROWS);
-      }
-      UNROLL for (int n = 32 / N; n < TILE_COLS / N; n++) sums[m][n - 32 / N] = sums[m][n];
+    UNROLL for (int n = 0; n < AT_ONCE; n++) {
+      coopMatStore(sums[n], scratch, ROWS + team * ROW_PITCH + (n * SPLIT + part) * (N / 4), ROW_PITCH, BY_ROWS);
     }
-    SYNC_SUBGROUP();
-    ROLLED for (int item = LANE; item < 16 / BATCH * 8; item += SUBGROUP) {
-      int query = SUBGROUP_ID * 16 + item / 8 * BATCH;
+    UNROLL for (int n = AT_ONCE; n < ACROSS; n++) sums[n - AT_ONCE] = sums[n];
+    sync_team();
+    ROLLED for (int item = part * SUBGROUP + LANE; item < M / BATCH * 8; item += SPLIT * SUBGROUP) {
+      int row = team + item / 8 * BATCH;
       Batch b;
-      EVERY(i) {
-        b.v[i] = from_f32s(scratch[SCORES + (query + i) * SCORE_PITCH + item % 8]) * float_of(scratch[WEIGHTS + (query + i) * WEIGHT_PITCH].x);
-      }
-      Places p = going_down((first + query) * args.heads + head, col + item % 8 * 4, args.heads);
+      EVERY(i) b.v[i] = from_f32s(scratch[ROWS + (row + i) * ROW_PITCH + item % 8]) * float_of(scratch[ROWS + (row + i) * ROW_PITCH + 8].x);
+      Places p = going_down((first + row) * args.heads + head, col + item % 8 * 4, args.heads);
       if (p.count > 0) run_epilogue(p, b);
     }
-    SYNC_SUBGROUP();
+    sync_team();
   }
   END_KERNEL
 }

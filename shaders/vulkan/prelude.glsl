@@ -12,16 +12,17 @@
 #define INT4_FIELD(name) ivec4 name
 #include "args.h"
 
-#if THREADS == 0  // as many as four subgroups have
+// Tiling.Constants gives the specialization constants.
+#if THREADS == 0  // it depends on the device
 #undef THREADS
-#define THREADS (4 * SUBGROUP)
 layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const int THREADS = 256;
 #else
 layout(local_size_x = THREADS) in;
 #endif
 // Older versions of lavapipe compile a kernel again for each launch whose uniforms they can fold into it. For
 // software drivers the arguments are therefore found through an index, which is always 0.
-layout(constant_id = 6) const int SOFTWARE = 0;
+layout(constant_id = 2) const int SOFTWARE = 0;
 layout(std140, binding = 0) uniform Launch { Args launches[2]; };
 #define args launches[SOFTWARE != 0 ? gl_WorkGroupID.z : 0]
 #ifdef SCRATCH_TYPE
