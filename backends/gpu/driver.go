@@ -56,6 +56,7 @@ type Traits struct {
 	MaxBuffer     int  // bytes; 0 for no limit
 	MaxHoistBytes int  // see compiler.Target
 	Overhead      int  // bytes of device memory that the driver takes for itself
+	Unified       bool // the device's memory is the host's, so a weight that has been copied should not stay mapped as well
 	SideStream    bool // launches can go to a second stream, of lower priority
 	KernelSet          // the one that the driver was opened with
 }
