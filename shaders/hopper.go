@@ -10,7 +10,7 @@ import (
 
 // Hopper is TensorCores with the kernels that only compute capability 9.0 has.
 var Hopper = &MatrixKernels{
-	MatMul:    slices.Concat(TensorCores.MatMul, hopperMatMuls("matmul")),
+	MatMul:    slices.Concat(hopperSmallMatMuls(), hopperMatMuls("matmul")),
 	Conv:      slices.Concat(TensorCores.Conv, hopperMatMuls("conv")),
 	Attention: slices.Concat([]*Kernel{hopperAttention(64), hopperAttention(128)}, TensorCores.Attention),
 	Thin:      TensorCores.Thin,
