@@ -1,22 +1,21 @@
-// Package backends finds the devices of all back ends, and picks one by name.
+// Package backends finds the devices of all back ends, and opens the one that is named or is the fastest that works.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
 package backends
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"iter"
-	"os"
-	"regexp"
 	"runtime"
-	"slices"
-	"strings"
+	"sync"
 
 	"github.com/reel/reel/backends/cpu"
 	"github.com/reel/reel/backends/cuda"
 	"github.com/reel/reel/backends/gpu"
+	"github.com/reel/reel/backends/internal/dynlib"
 	"github.com/reel/reel/backends/opencl"
+	"github.com/reel/reel/backends/selfcheck"
 	"github.com/reel/reel/backends/vulkan"
 	"github.com/reel/reel/ggml/compiler"
 )
@@ -29,112 +28,73 @@ type Device struct {
 	MaxBuffer   int   // bytes; 0 for no limit
 	Err         error // why it cannot be used
 
-	kind gpu.Kind
-	sets func() []gpu.KernelSet // best first; nil for the CPU
-	open func(set int, options Options) (compiler.Backend, error)
+	Identity gpu.Identity
+	// Sets lists a GPU's kernel sets, best first. It asks the driver, so only for a device that is of interest.
+	Sets    func() []gpu.KernelSet
+	Verdict selfcheck.Verdict // as far as it is known
+
+	kind   gpu.Kind
+	absent bool   // the back end has no driver or no device, which is not worth a notice
+	key    string // changes with the device, its driver and the kernels
+	known  func() (selfcheck.Verdict, error)
+	check  func(context.Context, selfcheck.Options) (selfcheck.Verdict, error)
+	open   func(selfcheck.Verdict, Options) (compiler.Backend, error) // nil if there is no device
 }
 
-// Options are a user's settings for whichever device is opened.
-type Options struct {
-	gpu.Limits
-	Kernels      string // the name of one of the device's kernel sets; "" and "auto" take the best
-	LargeBuffers bool   // Adreno's, on OpenCL
-	Notice       func(string)
+// SetName is that of the kernel set that the device runs, or "".
+func (d *Device) SetName() string {
+	if d.Sets == nil || d.Verdict.Set == selfcheck.AnySet {
+		return ""
+	}
+	return d.Sets()[d.Verdict.Set].Name
 }
 
-// largeBufferVariable is ggml's. As there, any value turns it on.
-const largeBufferVariable = "GGML_OPENCL_ADRENO_USE_LARGE_BUFFER"
+func (d *Device) isCPU() bool { return d.Name == "cpu" }
 
 type api struct {
 	name    string
 	devices func() ([]Device, error)
 }
 
-// apis lists the back ends, fastest first.
+// apis lists the back ends. For one card, an earlier one is faster if it uses the card's matrix hardware.
 var apis = []api{{"cuda", cudaDevices}, {"vulkan", vulkanDevices}, {"opencl", openCLDevices}, {"cpu", cpuDevices}}
 
-func onDriver(open func(int, Options) (gpu.Driver, error)) func(int, Options) (compiler.Backend, error) {
-	return func(set int, options Options) (compiler.Backend, error) {
-		driver, err := open(set, options)
+// list loads the back end's driver. It gives the devices, or one entry that says why there are none.
+func (a api) list() []Device {
+	devices, err := a.devices()
+	if err == nil && len(devices) == 0 {
+		err = errors.New("no driver reports a device")
+	}
+	if err != nil {
+		// NVIDIA's library comes with a card. The others' loaders are installed whether or not there is a driver.
+		absent := a.name != "cuda" || errors.As(err, new(dynlib.OpenError))
+		return []Device{{Name: a.name, Err: err, Verdict: selfcheck.Verdict{Set: selfcheck.AnySet}, absent: absent}}
+	}
+	return devices
+}
+
+// onDriver completes a GPU with the way to open its driver with one of its sets.
+func (d Device) onDriver(api string, open func(set int, options Options) (gpu.Driver, error)) Device {
+	d.Sets = sync.OnceValue(d.Sets)
+	subject := selfcheck.Device{API: api, Identity: d.Identity, Sets: d.Sets}
+	subject.Open = func(set int) (gpu.Driver, error) { return open(set, Options{Notice: func(string) {}}) }
+	d.Verdict.Set = selfcheck.AnySet
+	d.key = subject.Key()
+	d.known = subject.Known
+	d.check = subject.Check
+	d.open = func(verdict selfcheck.Verdict, options Options) (compiler.Backend, error) {
+		driver, err := open(verdict.Set, options)
 		if err != nil {
 			return nil, err
 		}
-		return gpu.New(driver, options.Limits), nil
-	}
-}
-
-func cudaDevices() (devices []Device, err error) {
-	cards, err := cuda.Devices()
-	for i, card := range cards {
-		devices = append(devices, Device{
-			Name: fmt.Sprint("cuda", i), Description: card.Description(), Memory: card.Memory, Err: card.Usable(),
-			sets: card.KernelSets, open: onDriver(func(set int, _ Options) (gpu.Driver, error) { return card.Using(set).Open() }),
-		})
-	}
-	return devices, err
-}
-
-func vulkanDevices() (devices []Device, err error) {
-	found, err := vulkan.Devices()
-	for i, d := range found {
-		devices = append(devices, Device{
-			Name: fmt.Sprint("vulkan", i), Description: d.Description(), Memory: d.Memory, MaxBuffer: d.MaxBuffer, Err: d.Usable(),
-			kind: d.Kind, sets: d.KernelSets, open: onDriver(func(set int, _ Options) (gpu.Driver, error) { return d.Using(set).Open() }),
-		})
-	}
-	return devices, err
-}
-
-func openCLDevices() (devices []Device, err error) {
-	found, err := opencl.Devices()
-	for i, d := range found {
-		devices = append(devices, Device{
-			Name: fmt.Sprint("opencl", i), Description: d.Description(), Memory: d.Memory, MaxBuffer: d.MaxBuffer, Err: d.Usable(),
-			kind: d.Kind, sets: func() []gpu.KernelSet { return []gpu.KernelSet{gpu.PortableSet} },
-			open: onDriver(func(_ int, o Options) (gpu.Driver, error) { return d.Open(o.LargeBuffers, o.Notice) }),
-		})
-	}
-	return devices, err
-}
-
-func cpuDevices() ([]Device, error) {
-	backend := cpu.New()
-	return []Device{{
-		Name:        "cpu",
-		Description: fmt.Sprintf("%s, %d threads, %s kernels", runtime.GOARCH, runtime.GOMAXPROCS(0), backend.Kernels()),
-		open:        func(_ int, o Options) (compiler.Backend, error) { return backend.Capped(o.MaxMemory), nil },
-	}}, nil
-}
-
-// Devices lists the devices of one back end, or of all for "", in the order in which auto tries them. Software
-// drivers come last, after the CPU, so that auto never gets to them. A driver is loaded only when the list
-// gets to it.
-func Devices(name string) iter.Seq[Device] { return devicesOf(apis, name) }
-
-func devicesOf(apis []api, name string) iter.Seq[Device] {
-	return func(yield func(Device) bool) {
-		var software []Device
-		for _, a := range apis {
-			if name != "" && name != a.name {
-				continue
-			}
-			devices, err := a.devices()
-			if err == nil && len(devices) == 0 {
-				err = errors.New("no driver reports a device")
-			}
-			if err != nil {
-				devices = []Device{{Name: a.name, Err: err}}
-			}
-			for _, device := range devices {
-				if device.kind == gpu.Software {
-					software = append(software, device)
-				} else if !yield(device) {
-					return
-				}
-			}
+		backend := gpu.New(driver, options.Limits)
+		backend = backend.With(verdict.Apply(backend.Traits()))
+		if d.kind == gpu.Software {
+			return onHost{backend}, nil
 		}
-		slices.Values(software)(yield)
+		return backend, nil
 	}
+	return d
 }
 
 // onHost is a software driver. It reports all of the host's memory as its own, whatever is free.
@@ -146,73 +106,57 @@ func (b onHost) FreeMemory() (int, error) {
 	return min(reported, available), errors.Join(err, hostErr)
 }
 
-// setNamed finds one of the device's kernel sets.
-func (d Device) setNamed(name string) (int, error) {
-	name = strings.ToLower(strings.TrimSpace(name))
-	if name == "" || name == "auto" {
-		return 0, nil
-	}
-	if d.sets == nil {
-		return 0, fmt.Errorf("the kernels %q are for a GPU, and the device is %s", name, d.Name)
-	}
-	var names []string
-	for i, set := range d.sets() {
-		if set.Name == name {
-			return i, nil
+func cudaDevices() (devices []Device, err error) {
+	cards, err := cuda.Devices()
+	for i, card := range cards {
+		device := Device{
+			Name: fmt.Sprint("cuda", i), Description: card.Description(), Memory: card.Memory, Err: card.Usable(),
+			Identity: card.Identity(), Sets: card.KernelSets,
 		}
-		names = append(names, set.Name)
+		open := func(set int, _ Options) (gpu.Driver, error) { return card.Using(set).Open() }
+		devices = append(devices, device.onDriver("cuda", open))
 	}
-	return 0, fmt.Errorf("%s has no kernels named %q; use one of %s", d.Name, name, strings.Join(names, ", "))
+	return devices, err
 }
 
-var deviceName = regexp.MustCompile(`^([a-z]+):?(\d*)$`)
+func vulkanDevices() (devices []Device, err error) {
+	found, err := vulkan.Devices()
+	for i, d := range found {
+		device := Device{
+			Name: fmt.Sprint("vulkan", i), Description: d.Description(), Memory: d.Memory, MaxBuffer: d.MaxBuffer, Err: d.Usable(),
+			Identity: d.Identity(), Sets: d.KernelSets, kind: d.Kind,
+		}
+		open := func(set int, _ Options) (gpu.Driver, error) { return d.Using(set).Open() }
+		devices = append(devices, device.onDriver("vulkan", open))
+	}
+	return devices, err
+}
 
-// Open opens a device by its name, the first that works of a back end, or for "auto" and "" the first of all.
-// It gives notice of each device that is present but had to be left for another.
-func Open(name string, options Options) (compiler.Backend, Device, error) {
-	api, number := "", ""
-	name = strings.ToLower(strings.TrimSpace(name))
-	if name != "" && name != "auto" {
-		api = name
-		if match := deviceName.FindStringSubmatch(name); match != nil {
-			api, number = match[1], match[2]
+func openCLDevices() (devices []Device, err error) {
+	found, err := opencl.Devices()
+	for i, d := range found {
+		device := Device{
+			Name: fmt.Sprint("opencl", i), Description: d.Description(), Memory: d.Memory, MaxBuffer: d.MaxBuffer, Err: d.Usable(),
+			Identity: d.Identity(), Sets: func() []gpu.KernelSet { return []gpu.KernelSet{gpu.PortableSet} }, kind: d.Kind,
 		}
+		open := func(_ int, o Options) (gpu.Driver, error) { return d.Open(o.LargeBuffers, o.Notice) }
+		devices = append(devices, device.onDriver("opencl", open))
 	}
-	if _, set := os.LookupEnv(largeBufferVariable); set {
-		options.LargeBuffers = true
-	}
-	var failed []Device
-	for device := range Devices(api) {
-		if number != "" && device.Name != api+number && device.open != nil {
-			continue
-		}
-		var backend compiler.Backend
-		if device.Err == nil {
-			set, err := device.setNamed(options.Kernels)
-			if err != nil {
-				return nil, Device{}, err
-			}
-			backend, device.Err = device.open(set, options)
-		}
-		if device.Err != nil {
-			failed = append(failed, device)
-			continue
-		}
-		if device.kind == gpu.Software {
-			backend = onHost{backend}
-		}
-		for _, other := range failed {
-			if other.open != nil {
-				options.Notice(fmt.Sprintf("%s cannot be used: %v", other.Name, other.Err))
-			}
-		}
-		if options.LargeBuffers && !strings.HasPrefix(device.Name, "opencl") {
-			options.Notice(fmt.Sprintf("large buffers are for OpenCL on an Adreno, and change nothing on %s", device.Name))
-		}
-		return backend, device, nil
-	}
-	if len(failed) > 0 {
-		return nil, Device{}, fmt.Errorf("%s cannot be used: %w", failed[0].Name, failed[0].Err)
-	}
-	return nil, Device{}, fmt.Errorf("there is no device named %q", name)
+	return devices, err
+}
+
+func cpuDevices() ([]Device, error) {
+	backend := cpu.New()
+	description := fmt.Sprintf("%s, %d threads, %s kernels", runtime.GOARCH, runtime.GOMAXPROCS(0), backend.Kernels())
+	subject := selfcheck.CPU{Name: description, Backend: backend}
+	return []Device{{
+		Name: "cpu", Description: description,
+		known: func() (selfcheck.Verdict, error) { return selfcheck.Verdict{Speed: subject.Known()}, nil },
+		check: func(ctx context.Context, o selfcheck.Options) (selfcheck.Verdict, error) {
+			return selfcheck.Verdict{Speed: subject.Speed(ctx, o.Again)}, nil
+		},
+		open: func(_ selfcheck.Verdict, o Options) (compiler.Backend, error) {
+			return backend.Capped(o.MaxMemory), nil
+		},
+	}}, nil
 }

@@ -14,7 +14,6 @@ import (
 	"errors"
 
 	"github.com/reel/reel/backends"
-	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
@@ -121,7 +120,7 @@ func openWith(ctx context.Context, config Config, open func() (*modelfiles.Files
 	if err := ended(ctx); err != nil {
 		return nil, err
 	}
-	backend, device, err := openBackend(config) // before any download
+	backend, device, err := openBackend(ctx, config, backends.Options{}) // before any download
 	if err != nil {
 		return nil, err
 	}
@@ -137,27 +136,6 @@ func openWith(ctx context.Context, config Config, open func() (*modelfiles.Files
 		return nil, errors.Join(err, backend.Close())
 	}
 	return p, nil
-}
-
-func openBackend(config Config) (compiler.Backend, Device, error) {
-	switch {
-	case config.MaxRAM < 0:
-		return nil, Device{}, fault.Errorf(ErrRequest, "the cap on the host's memory is negative")
-	case config.MaxBuffer != 0 && config.MaxBuffer < 1<<20:
-		return nil, Device{}, fault.Errorf(ErrRequest, "the limit on a buffer is %d bytes; use 1 MiB or more", config.MaxBuffer)
-	}
-	options := backends.Options{
-		Limits:  gpu.Limits{MaxBuffer: int(config.MaxBuffer), MaxMemory: int(max(config.MaxVRAM, 0))},
-		Kernels: config.Kernels, LargeBuffers: config.OpenCLLargeBuffer, Notice: config.Notice,
-	}
-	if options.Notice == nil {
-		options.Notice = func(string) {}
-	}
-	backend, device, err := backends.Open(config.Backend, options)
-	if err != nil {
-		return nil, Device{}, fault.Errorf(ErrDevice, "%w", err)
-	}
-	return backend, publicDevice(device), nil
 }
 
 // Close waits for the call in progress, then releases the device and the files.

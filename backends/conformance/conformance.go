@@ -104,11 +104,12 @@ type graph struct {
 	inputs      map[*ggml.Tensor][]byte
 	outputs     []*ggml.Tensor
 	hasOutliers bool
+	expected    map[*ggml.Tensor][]float64 // the oracle's values of the outputs, once a run has needed them
 }
 
 func (c testCase) graph() (graph, error) {
 	r := newRandom(c.name)
-	g := graph{hasOutliers: c.hasOutliers, inputs: r.inputs}
+	g := graph{hasOutliers: c.hasOutliers, inputs: r.inputs, expected: map[*ggml.Tensor][]float64{}}
 	err := ggml.Build(func() { g.outputs = samples(c.build(r)) })
 	return g, err
 }
@@ -185,7 +186,7 @@ func (g graph) run(ctx context.Context, backend compiler.Backend, plan *compiler
 		}
 	}
 	want := oracle.New(g.inputs)
-	check := func(i int, got []byte) error { return compare(want, g.outputs[i], got, limitFor(plan)) }
+	check := func(i int, got []byte) error { return g.compare(want, g.outputs[i], got, limitFor(plan)) }
 	if err := program.Run(ctx, check, nil); err != nil {
 		return err
 	}
@@ -270,7 +271,18 @@ func limitFor(plan *compiler.Plan) float64 {
 
 func finite(v float64) bool { return !math.IsNaN(v) && !math.IsInf(v, 0) }
 
-func compare(want *oracle.Oracle, t *ggml.Tensor, data []byte, limit float64) error {
+func (g graph) expectedValues(want *oracle.Oracle, t *ggml.Tensor) []float64 {
+	if g.expected[t] == nil {
+		values := make([]float64, t.Len())
+		for i := range values {
+			values[i] = float64(float32(want.At(t, i)))
+		}
+		g.expected[t] = values
+	}
+	return g.expected[t]
+}
+
+func (g graph) compare(want *oracle.Oracle, t *ggml.Tensor, data []byte, limit float64) error {
 	if want.Bits(t, 0) != nil {
 		for i := range t.Len() {
 			got := data[t.Type.Bytes(i):t.Type.Bytes(i+1)]
@@ -283,23 +295,21 @@ func compare(want *oracle.Oracle, t *ggml.Tensor, data []byte, limit float64) er
 	if t.Op == ggml.OpCast && len(t.Src[0].Src) == 0 {
 		limit = 0 // converting stored values has one right answer
 	}
-	got, expected := make([]float32, t.Len()), make([]float64, t.Len())
+	got, expected := make([]float32, t.Len()), g.expectedValues(want, t)
 	blocks.Dequantize(t.Type, got, data)
 	var signal, noise float64
-	for i, g := range got {
-		w := float64(float32(want.At(t, i)))
-		expected[i] = w
+	for i, w := range expected {
 		if finite(w) {
 			signal += w * w
-			noise += (float64(g) - w) * (float64(g) - w)
+			noise += (float64(got[i]) - w) * (float64(got[i]) - w)
 		}
 	}
 	rms := math.Sqrt(signal / float64(len(got)))
 	for i, w := range expected {
-		g := float64(got[i])
-		near := finite(w) && math.Abs(g-w) <= outlierFactor*limit*(rms+math.Abs(w))
-		if !near && g != w && (!math.IsNaN(g) || !math.IsNaN(w)) {
-			return fmt.Errorf("value %d of %v is %g, not %g", i, t.Shape, g, w)
+		v := float64(got[i])
+		near := finite(w) && math.Abs(v-w) <= outlierFactor*limit*(rms+math.Abs(w))
+		if !near && v != w && (!math.IsNaN(v) || !math.IsNaN(w)) {
+			return fmt.Errorf("value %d of %v is %g, not %g", i, t.Shape, v, w)
 		}
 	}
 	if noise > limit*limit*signal {

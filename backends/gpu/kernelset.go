@@ -56,7 +56,8 @@ func (s KernelSet) Without(names ...string) (rest KernelSet, ok bool) {
 	}
 	s.faulty = slices.Concat(s.faulty, names)
 	ok = !slices.ContainsFunc(shaders.Portable, func(k *shaders.Kernel) bool { return s.avoids(k) && !dispensable(k) })
-	if s.losesMatMuls(s.Int8) {
+	quantizes := !s.avoids(shaders.Quantize) && !s.avoids(shaders.NormQuantize)
+	if !quantizes || s.losesMatMuls(s.Int8) {
 		s.Int8 = nil
 		s.PrefersInt8 = false
 	}
@@ -66,6 +67,9 @@ func (s KernelSet) Without(names ...string) (rest KernelSet, ok bool) {
 	}
 
 	matrix := *s.Matrix
+	if !quantizes {
+		matrix.FP8 = nil
+	}
 	ok = ok && !s.avoids(matrix.AbsMax) && !s.losesMatMuls(matrix.MatMul) && !s.losesMatMuls(matrix.Conv)
 	for _, field := range reflect.ValueOf(&matrix).Elem().Fields() {
 		switch field := field.Addr().Interface().(type) {
@@ -87,12 +91,13 @@ func (s KernelSet) losesMatMuls(kernels []*shaders.Kernel) bool {
 	return len(kernels) > 0 && (len(working) == 0 || (working[0] != kernels[0] && working[0].Suits != nil))
 }
 
-// dispensable reports whether a device is of use without a portable kernel: a larger tile, or one that few files need.
+// dispensable reports whether a device is of use without a portable kernel: a larger tile, or one that only rare
+// types or 8-bit arithmetic need.
 func dispensable(k *shaders.Kernel) bool {
 	for _, sizes := range [][]*shaders.Kernel{shaders.MatMul, shaders.Conv, shaders.Attention} {
 		if slices.Contains(sizes, k) {
 			return k.TileCols > sizes[0].TileCols
 		}
 	}
-	return k == shaders.DequantizeRare
+	return k == shaders.DequantizeRare || k == shaders.Quantize || k == shaders.NormQuantize
 }

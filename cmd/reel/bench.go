@@ -60,7 +60,7 @@ func bench(c *cli.Context) error {
 			continue
 		}
 		if i == 0 {
-			say(c.App.Writer, "%s (%s)", r.Device.Name, r.Device.Description)
+			say(c.App.Writer, "%s", deviceTitle(r.Device))
 		}
 		rate := fmt.Sprintf("%.4g TFLOP/s", line.TFLOPs)
 		if r.Bytes > 0 {

@@ -49,7 +49,7 @@ func TestTrainedWeightsMatchDiffusers(t *testing.T) {
 			pixels := media.Cover(photo.SubImage(photo.Rect.Inset((64-side)/2)), side, side)
 			latent := v.Encode(ggml.Const(pixels, 1, side, side, 3))
 			outputs := []*ggml.Tensor{latent, v.Decode(latent)}
-			backend, _, err := backends.Open(name, backends.Options{Notice: func(string) {}})
+			backend, _, err := backends.Open(t.Context(), name, backends.Options{Notice: func(string) {}})
 			if err != nil {
 				testenv.Missing(t, err)
 			}

@@ -38,8 +38,11 @@ func Open(names ...string) (Library, error) {
 			first = err
 		}
 	}
-	return 0, first
+	return 0, OpenError{first}
 }
+
+// OpenError says that a library is not installed, or does not load.
+type OpenError struct{ error }
 
 // Bind sets each field of a struct of Funcs to the function that its name, after the prefix, names in lookup.
 // A field's `c` tag gives another name. Fields tagged `optional:"true"` may stay without an address.

@@ -1,0 +1,105 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
+)
+
+// Probe is a case that is small enough to run before a user's job.
+type Probe struct {
+	Name  string
+	graph graph
+}
+
+// Probes lists the fewest and smallest cases that reach every kernel. The simplest come first, so that a kernel has run
+// alone before it runs beside others.
+func Probes() (probes []Probe) {
+	for _, c := range append(simpleProbes(), matrixProbes()...) {
+		g, err := c.graph()
+		if err != nil {
+			panic(err) // the cases are fixed
+		}
+		probes = append(probes, Probe{c.name, g})
+	}
+	return probes
+}
+
+// Plan compiles the probe, with no instruction split.
+func (p Probe) Plan(target compiler.Target) *compiler.Plan {
+	target.Guard = guardBytes
+	target.MaxWork = 1e12
+	return compiler.Compile(target, p.graph.outputs...)
+}
+
+// Run compares a plan's results with the oracle's.
+func (p Probe) Run(ctx context.Context, backend compiler.Backend, plan *compiler.Plan) error {
+	err := p.graph.run(ctx, backend, plan)
+	if errors.Is(err, errTooLarge) {
+		return compiler.ErrOutOfMemory
+	}
+	return err
+}
+
+func simpleProbes() (c cases) {
+	c.add("copy", func(r *random) tensor { return r.bits(ggml.F32, 5, 7, 48).Permute(1, 0, 2) })
+	c.add("transpose", func(r *random) tensor { return r.bits(ggml.BF16, 67, 45).Permute(1, 0) })
+	c.add("element-wise ops", func(r *random) tensor {
+		return r.f32(19, 131).GELU().Add(r.f32(131).Sin()).SiLU().Mul(r.f32(19, 1).Exp())
+	})
+	c.add("round to BF16", func(r *random) tensor { return r.huge(2001).Cast(ggml.BF16) })
+	for _, t := range weightTypes() {
+		c.add(fmt.Sprint("dequantize ", t), func(r *random) tensor { return r.weight(t, 3, 512).Cast(ggml.F32) })
+	}
+	c.add("rows", func(r *random) tensor { return r.weight(ggml.Q8_0, 11, 64).Rows(r.index(7, 11)) })
+	c.add("mean", func(r *random) tensor { return r.between(ggml.F32, 0, 1, 37, 131).Mean() })
+	c.add("sum of a long row", func(r *random) tensor { return r.between(ggml.F32, 0, 1, 1, 16400).SumRows() })
+	c.add("condense", func(r *random) tensor { return r.f32(5, 16, 33).Condense() })
+	c.add("rope", func(r *random) tensor { return r.f32(23, 3, 64).RoPE(r.f32(23, 1, 32), r.f32(23, 1, 32)) })
+	c.add("filter", func(r *random) tensor {
+		return r.f32(101, 24).Filter(r.weight(ggml.BF16, 12), ggml.Rate{Up: 2, Down: 1, Before: 6})
+	})
+	c.add("layer norm", func(r *random) tensor { return r.between(ggml.F32, 0, 2e5, 13, 131).LayerNorm(1e-6) })
+	c.add("modulated norm", func(r *random) tensor {
+		return r.huge(5, 4096).RMSNorm(1e-6).Mul(r.f32(4096)).Add(r.f32(4096)).Autocast().Copy()
+	})
+	c.add("norm with RoPE", func(r *random) tensor {
+		cos, sin := r.between(ggml.BF16, -1, 1, 35, 1, 64), r.between(ggml.BF16, -1, 1, 35, 1, 64)
+		return r.between(ggml.BF16, -1, 1, 35, 2, 128).RMSNorm(1e-6).Mul(r.f32(128)).Autocast().RoPE(cos, sin).Autocast().Copy()
+	})
+	return c
+}
+
+// matrixProbes have ragged edges, more than one of the largest tiles, and sums that go round every kernel's stages.
+func matrixProbes() (c cases) {
+	c.add("matmul", func(r *random) tensor {
+		return r.huge(267, 1024).MatMul(r.stored(ggml.Q8_0, planted(1024, 1), 264)).Add(r.huge(264))
+	})
+	c.add("matmul with a gated residual", func(r *random) tensor {
+		const rows, cols = 139, 264
+		y := r.f32(rows, 256).MatMul(r.stored(ggml.Q8_0, planted(256, 1), cols)).Add(r.weight(ggml.BF16, cols)).GELU()
+		return y.Mul(r.f32(3, cols).Rows(r.index(rows, 3))).Add(r.between(ggml.BF16, -1, 1, rows, cols)).Autocast().Copy()
+	})
+	c.add("matmul of a norm", func(r *random) tensor {
+		x := r.f32(131, 512).RMSNorm(1e-6).Mul(r.f32(512)).Autocast()
+		return x.MatMul(r.weight(ggml.Q4_K, 128, 512))
+	})
+	c.add("thin matmul", func(r *random) tensor { return r.f32(3, 520).MatMul(r.weight(ggml.BF16, 75, 520)) })
+	c.add("conv", func(r *random) tensor {
+		window := ggml.Window{Before: [3]int{1, 1, 1}, After: [3]int{0, 0, 1}, RepeatFrames: true}
+		return r.huge(2, 17, 5, 64).Conv(r.weight(ggml.BF16, 136, 2, 2, 3, 64), window).Add(r.huge(136)).Autocast().Copy()
+	})
+	for _, size := range []int{64, 128, 256} {
+		c.add(fmt.Sprint("attention ", size), func(r *random) tensor { return r.attend(197, 300, 2, 1, size, ggml.AttentionOptions{}) })
+		c.add(fmt.Sprint("causal attention ", size), func(r *random) tensor {
+			return r.attend(135, 135, 1, 1, size, ggml.AttentionOptions{Causal: true})
+		})
+		c.add(fmt.Sprint("attention with a bias ", size), func(r *random) tensor {
+			return r.attend(67, 131, 1, 1, size, ggml.AttentionOptions{Bias: r.f32(67, 131), KeyMask: r.keyMask(131, 5, 120)})
+		})
+	}
+	return c
+}

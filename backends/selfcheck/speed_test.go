@@ -1,0 +1,104 @@
+package selfcheck
+
+import (
+	"math"
+	"testing"
+
+	"github.com/reel/reel/backends/gpu"
+	"github.com/reel/reel/ggml/compiler"
+	"github.com/reel/reel/shaders"
+)
+
+func TestTimingFindsTheRates(t *testing.T) {
+	onCard(t, func(t *testing.T, c *card) {
+		c.sets[0].Int8 = tiles("int8")
+		c.rates = map[string]float64{"new": 400e9, "int8": 900e9, "f32": 1e9}
+		verdict, err := c.check(t.Context(), Options{Set: AnySet})
+		got := verdict.Speed
+		for _, ratio := range []float64{got.MatMul / 400e9, got.Attention / 400e9, got.Int8 / 900e9, got.F32 / 1e9} {
+			if err != nil || math.Abs(ratio-1) > 0.01 {
+				t.Fatalf("%+v, %v", got, err)
+			}
+		}
+	})
+}
+
+func TestEmulatedMatricesLoseToALaterSet(t *testing.T) {
+	for want, rates := range map[string]map[string]float64{
+		"old": {"new": 3e9, "old": 9e9, "f32": 5e9},
+		"f32": {"new": 3e9, "old": 3e9, "f32": 5e9},
+		"new": {"new": 8e9, "old": 9e9, "f32": 5e9}, // too close to tell
+	} {
+		onCard(t, func(t *testing.T, c *card) {
+			c.rates = rates
+			c.want(t, want)
+		})
+	}
+}
+
+func TestAFasterSetMustAlsoBeRight(t *testing.T) {
+	onCard(t, func(t *testing.T, c *card) {
+		c.rates["new"] = 6e9
+		c.defects["old_conv_64"] = wrong
+		c.defects["old_conv_128"] = wrong
+		c.want(t, "new", "old_conv_128", "old_conv_64")
+	})
+}
+
+func TestNothingIsTimedWithoutRoom(t *testing.T) {
+	for _, limits := range []gpu.Limits{{MaxMemory: 512 << 20}, {MaxBuffer: 1 << 20}} {
+		onCard(t, func(t *testing.T, c *card) {
+			verdict, err := c.check(t.Context(), Options{Set: AnySet, Limits: limits})
+			if err != nil || verdict.Set != 0 || verdict.Speed.Measured() {
+				t.Errorf("%+v gave %+v, %v", limits, verdict, err)
+			}
+			if verdict, _ := c.check(t.Context(), Options{Set: AnySet}); !verdict.Speed.Measured() {
+				t.Error("a later run with room was not timed")
+			}
+		})
+	}
+}
+
+func TestInt8FollowsTheTimingOnlyBeyondAMargin(t *testing.T) {
+	for _, c := range []struct {
+		gain        float64
+		guess, want bool
+	}{
+		{0.8, true, false}, {1, true, false}, {1.1, true, true}, {1.1, false, false}, {1.3, false, false}, {1.5, false, true},
+		{0, true, true}, {0, false, false},
+	} {
+		verdict := Verdict{Speed: Speed{F32: 1, MatMul: 4, Attention: 4, Int8: 4 * c.gain}}
+		if got := verdict.Apply(gpu.Traits{KernelSet: gpu.KernelSet{PrefersInt8: c.guess}}).PrefersInt8; got != c.want {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}
+
+// The rates are estimates from the vendors' peaks. What matters is that each driver's guess is far off.
+func TestSubmissionsTakeAFewTenthsOfASecond(t *testing.T) {
+	for name, c := range map[string]struct {
+		kind        gpu.Kind
+		units       int
+		f32, matrix float64
+	}{
+		"a small Radeon, which Vulkan counts as 32 units": {gpu.Discrete, 32, 0.5e12, 0.8e12},
+		"an Arc A380, whose matrices are slow":            {gpu.Discrete, 32, 1.5e12, 1e12},
+		"an Arc A770, which OpenCL counts as 512 units":   {gpu.Discrete, 512, 4e12, 4e12},
+		"Strix Halo, which counts as a small iGPU":        {gpu.Integrated, 8, 8e12, 25e12},
+		"a phone":     {gpu.Integrated, 8, 0.03e12, 0.04e12},
+		"an RTX 4090": {gpu.Discrete, 128, 45e12, 150e12},
+	} {
+		driver := &mockDriver{&card{kind: c.kind, units: c.units}, gpu.KernelSet{Matrix: shaders.TensorCores}}
+		verdict := Verdict{Speed: Speed{F32: c.f32, MatMul: c.matrix, Attention: c.matrix}}
+		backend := gpu.New(driver, gpu.Limits{}).With(verdict.Apply(driver.Traits()))
+		exact, fast := backend.Target(compiler.Exact).MaxWork, backend.Target(compiler.Fast).MaxWork
+		for _, seconds := range []float64{exact / c.f32, fast / c.matrix} {
+			if seconds < 0.04 || seconds > 0.36 {
+				t.Errorf("%s: a submission takes %.3f s", name, seconds)
+			}
+		}
+		if seconds := fast / c.f32; seconds > 1 {
+			t.Errorf("%s: an instruction that falls to the portable kernels takes %.1f s", name, seconds)
+		}
+	}
+}
