@@ -44,6 +44,12 @@ func largeCases() (c cases) {
 	c.add("feed-forward matmul of 6144 tokens", func(r *random) tensor {
 		return r.f32(period, 4096).Repeat(0, 7).Slice(0, 0, 6144).MatMul(r.weight(ggml.Q4_K, 4096, 4096)).GELU()
 	})
+	c.add("matmul with an odd number of rows of tiles", func(r *random) tensor {
+		return r.f32(4128, 256).MatMul(r.f32(3840, 256)).Autocast().Slice(0, 4094, 4128).Copy()
+	})
+	c.add("matmul of one round of narrow tiles", func(r *random) tensor {
+		return r.f32(1024, 256).MatMul(r.f32(1280, 256)).Add(r.f32(1280)).Autocast().Slice(0, 96, 160).Copy()
+	})
 	c.add("attention of 6144 tokens", func(r *random) tensor {
 		return ggml.Attention(r.between(ggml.F32, -4, 4, 6144, 8, 128), r.f32(6144, 8, 128), r.f32(6144, 8, 128), ggml.AttentionOptions{})
 	})

@@ -126,7 +126,7 @@ func (l *launcher) fastestTile(kernels []*shaders.Kernel, in *compiler.Instr) *s
 
 // persistentCost estimates a persistent kernel's time: its rounds of tiles, each with its arithmetic and its loads.
 func (l *launcher) persistentCost(k *shaders.Kernel, in *compiler.Instr) int {
-	tasks := ceilDiv(in.Out.Shape[0], k.Cluster*k.TileRows) * ceilDiv(in.Out.Shape[1], k.TileCols)
+	tasks := ceilDiv(tiles(k, in), k.Cluster)
 	rounds := ceilDiv(tasks, max(1, l.SMs/k.Cluster))
 	return rounds * (k.TileRows*k.TileCols + 40*(k.TileRows+k.TileCols/k.Cluster))
 }

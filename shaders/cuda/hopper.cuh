@@ -86,14 +86,15 @@ FN vec4 floats_of(Sums s) { return s; }
 #define FIRST_32 \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define FIRST_64 FIRST_32 ", " \
-  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+#define FIRST_40 FIRST_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define FIRST_64 FIRST_40 ", %40, %41, %42, %43, %44, %45, %46, %47, " \
   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define FIRST_80 FIRST_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
-#define FIRST_128 FIRST_80 ", " \
+#define FIRST_120 FIRST_80 ", " \
   "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, " \
   "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
-  "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+  "%112, %113, %114, %115, %116, %117, %118, %119"
+#define FIRST_128 FIRST_120 ", %120, %121, %122, %123, %124, %125, %126, %127"
 
 // Keeps the compiler from moving arithmetic on sums across wgmma_fence and wgmma_wait.
 template <int Across>
@@ -116,12 +117,20 @@ FN void wgmma_start(Sums (&sums)[32], Descriptor left, Descriptor right, int add
   asm volatile(WGMMA("m64n256", "{" FIRST_128 "}, %128, %129", "%130")
                : SUMS_64(0), SUMS_64(8), SUMS_64(16), SUMS_64(24) : "l"(left), "l"(right), "r"(adds));
 }
+FN void wgmma_start(Sums (&sums)[30], Descriptor left, Descriptor right, int adds) {
+  asm volatile(WGMMA("m64n240", "{" FIRST_120 "}, %120, %121", "%122")
+               : SUMS_64(0), SUMS_64(8), SUMS_64(16), SUM(24), SUM(25), SUM(26), SUM(27), SUM(28), SUM(29)
+               : "l"(left), "l"(right), "r"(adds));
+}
 FN void wgmma_start(Sums (&sums)[20], Descriptor left, Descriptor right, int adds) {
   asm volatile(WGMMA("m64n160", "{" FIRST_80 "}, %80, %81", "%82")
                : SUMS_64(0), SUMS_64(8), SUM(16), SUM(17), SUM(18), SUM(19) : "l"(left), "l"(right), "r"(adds));
 }
 FN void wgmma_start(Sums (&sums)[16], Descriptor left, Descriptor right, int adds) {
   asm volatile(WGMMA("m64n128", "{" FIRST_64 "}, %64, %65", "%66") : SUMS_64(0), SUMS_64(8) : "l"(left), "l"(right), "r"(adds));
+}
+FN void wgmma_start(Sums (&sums)[10], Descriptor left, Descriptor right, int adds) {
+  asm volatile(WGMMA("m64n80", "{" FIRST_40 "}, %40, %41", "%42") : SUMS_64(0), SUM(8), SUM(9) : "l"(left), "l"(right), "r"(adds));
 }
 FN void wgmma_start(Sums (&sums)[8], Descriptor left, Descriptor right, int adds) {
   asm volatile(WGMMA("m64n64", "{" FIRST_32 "}, %32, %33", "%34") : SUMS_64(0) : "l"(left), "l"(right), "r"(adds));

@@ -4,7 +4,7 @@
 // A persistent, warp-specialized kernel: each group takes tile after tile. One producer thread copies slabs of the
 // operands, two warpgroups multiply them and leave the tile in shared memory as BF16, and three warps run its epilogue
 // while the next tile is multiplied. The two groups of a cluster take tiles one above the other, and each copies half
-// of the weights for both.
+// of the weights for both. If that leaves a row of tiles over, they take those side by side, and share nothing.
 #define BATCH 8
 #include "portable/epilogue.h"
 #include "cuda/hopper.cuh"
@@ -21,21 +21,31 @@ constexpr int MmaWarps = 8, EpilogueWarps = 3, ProducerWarp = MmaWarps + Epilogu
 struct Tiles {
   int lines, columns;  // of boxes in a frame
   int down, across;    // pairs of tiles
-  int number;
+  int count, number;   // of the clusters' tasks
   int row, col, t, y, x;
+  bool shares;  // the other group's tile has the same columns
 
   __device__ Tiles(const Args &args) : number(GROUP / 2) {
     lines = (args.outputSize[1] + TILE_ROWS / 8 - 1) / (TILE_ROWS / 8), columns = (args.outputSize[2] + 7) / 8;
-    down = ((CONV ? args.outputSize[0] * lines * columns : INT((args.rows + TILE_ROWS - 1) / TILE_ROWS)) + 1) / 2;
+    const int tiles_down = CONV ? args.outputSize[0] * lines * columns : INT((args.rows + TILE_ROWS - 1) / TILE_ROWS);
+    down = tiles_down / 2;
     across = INT((args.cols + TILE_COLS - 1) / TILE_COLS);
+    count = (tiles_down * across + 1) / 2;
   }
 
-  __device__ bool any_left() const { return number < down * across; }
+  __device__ bool any_left() const { return number < count; }
 
   __device__ void take() {
-    const int first = number / (Band * across) * Band, height = min(Band, down - first), inside = number - first * across;
-    const int tile = (first + inside % height) * 2 + (GROUP & 1);
-    row = tile * TILE_ROWS, col = inside / height * TILE_COLS;
+    int tile = 2 * down;
+    shares = number < down * across;
+    if (shares) {
+      const int first = number / (Band * across) * Band, height = min(Band, down - first), inside = number - first * across;
+      tile = (first + inside % height) * 2 + (GROUP & 1);
+      col = inside / height * TILE_COLS;
+    } else {
+      col = ((number - down * across) * 2 + (GROUP & 1)) * TILE_COLS;
+    }
+    row = tile * TILE_ROWS;
     if (CONV) t = tile / (lines * columns), y = tile / columns % lines * (TILE_ROWS / 8), x = tile % columns * 8;
     number += gridDim.x / 2;
   }
@@ -60,7 +70,12 @@ FN void copy_slabs(USING const Maps &maps) {
       const int to = ring.stage * StageBytes, full = Full + 8 * ring.stage;
       await(Empty + 8 * ring.stage, ring.parity ^ 1);
       arrive_expecting(full, StageBytes);
-      copy_box_to_both(to + LeftBytes + rank * RightBytes / 2, maps.of[1], full, k, tile.col + rank * TILE_COLS / 2);
+      if (tile.shares) {
+        copy_box_to_both(to + LeftBytes + rank * RightBytes / 2, maps.of[1], full, k, tile.col + rank * TILE_COLS / 2);
+      } else {
+        copy_box(to + LeftBytes, maps.of[1], full, k, tile.col);
+        copy_box(to + LeftBytes + RightBytes / 2, maps.of[1], full, k, tile.col + TILE_COLS / 2);
+      }
       if (!CONV) {
         copy_box(to, maps.of[0], full, k, tile.row);
         continue;
