@@ -92,6 +92,8 @@ type modulatedStream struct {
 	*blockStream
 	*streamConditioning
 	streamMod, promptMod, crossMod, gateMod nn.Modulation
+
+	prompts map[*ggml.Tensor]keysAndValues // by their embeddings
 }
 
 func (s *blockStream) modulate(c *streamConditioning) modulatedStream {
@@ -103,6 +105,7 @@ func (s *blockStream) modulate(c *streamConditioning) modulatedStream {
 		promptMod: nn.NewModulation(c.prompt.Add(s.PromptTable.RequireShape(promptVectors, width)), nil),
 		crossMod:  nn.NewModulation(c.cross.Add(s.CrossTable.Slice(0, 0, crossVectors)), c.timestepIndex),
 		gateMod:   nn.NewModulation(c.crossGate.Add(s.CrossTable.Slice(0, crossVectors, crossVectors+1)), nil),
+		prompts:   map[*ggml.Tensor]keysAndValues{},
 	}
 }
 
@@ -113,15 +116,21 @@ func (b *block) modulate(c *[2]streamConditioning) modulatedBlock {
 	return modulatedBlock{b.Video.modulate(&c[video]), (*blockStream)(&b.Audio).modulate(&c[audio])}
 }
 
-// forward runs one guidance pass through the block. x and promptEmbeds hold [tokens, width] for each stream.
-// skipAttention is STG's perturbation, and isolated is modality guidance's: it skips the cross-attention between
-// streams.
-func (b *modulatedBlock) forward(x, promptEmbeds pair, skipAttention [2]bool, isolated bool) pair {
+// blockInput is what a guidance pass brings to a block.
+type blockInput struct {
+	x, promptEmbeds pair    // [tokens, width] for each stream
+	skipAttention   [2]bool // STG's perturbation
+	isolated        bool    // modality guidance's, which skips the cross-attention between the streams
+}
+
+// forward runs one guidance pass through the block.
+func (b *modulatedBlock) forward(in blockInput) pair {
+	x := in.x
 	order := [...]int{audio, video} // the audio's small ops start first, and can run beside the video's
 	for _, s := range order {
-		x[s] = b[s].attend(x[s], promptEmbeds[s], skipAttention[s])
+		x[s] = b[s].attend(x[s], in.promptEmbeds[s], in.skipAttention[s])
 	}
-	if !isolated {
+	if !in.isolated {
 		input := x // both directions read the streams from before either update
 		toVideo := b.crossAttend(video, audio, input, toVideoShift, toVideoScale)
 		x[video] = b[video].addResidual(x[video], toVideo)
@@ -148,9 +157,17 @@ func (m *modulatedStream) attend(x, promptEmbeds *ggml.Tensor, skipAttention boo
 	x = m.addResidual(x, m.streamMod.Gate(h, selfGate))
 
 	h = m.streamMod.Apply(rmsNorm(x), textShift, textScale)
-	text := m.promptMod.Apply(promptEmbeds, promptShift, promptScale)
-	h = m.TextAttention.forward(h, text, nil, nil)
+	h = m.TextAttention.attend(h, nil, func() keysAndValues { return m.projectPrompt(promptEmbeds) })
 	return m.addResidual(x, m.streamMod.Gate(h, textGate))
+}
+
+// projectPrompt is computed once for the passes of a step that have the same prompt. It cannot serve other steps,
+// because the timestep modulates the embeddings.
+func (m *modulatedStream) projectPrompt(embeds *ggml.Tensor) keysAndValues {
+	if _, ok := m.prompts[embeds]; !ok {
+		m.prompts[embeds] = m.TextAttention.project(m.promptMod.Apply(embeds, promptShift, promptScale), nil)
+	}
+	return m.prompts[embeds]
 }
 
 // crossAttend returns the update [tokens, width] that the stream to gets by attending to the stream from. RoPE encodes

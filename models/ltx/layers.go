@@ -35,11 +35,22 @@ type attention struct {
 // forward lets x [tokens, width] attend to y [other tokens, other width], and returns the shape of x. Either RoPE may
 // be nil.
 func (a *attention) forward(x, y *ggml.Tensor, xRoPE, yRoPE *rope) *ggml.Tensor {
-	gates := a.gates(x) // first, while x is still in the cache
+	return a.attend(x, xRoPE, func() keysAndValues { return a.project(y, yRoPE) })
+}
+
+type keysAndValues struct{ keys, values *ggml.Tensor } // [tokens, heads, head size]
+
+func (a *attention) project(y *ggml.Tensor, yRoPE *rope) keysAndValues {
+	keys := yRoPE.apply(a.qkNorm(a.Key.Forward(y), a.KeyNorm))
+	return keysAndValues{keys, a.splitHeads(a.Value.Forward(y))}
+}
+
+// attend asks for the keys and values last, so that all that reads x runs while x is still in the cache.
+func (a *attention) attend(x *ggml.Tensor, xRoPE *rope, source func() keysAndValues) *ggml.Tensor {
+	gates := a.gates(x)
 	q := xRoPE.apply(a.qkNorm(a.Query.Forward(x), a.QueryNorm))
-	k := yRoPE.apply(a.qkNorm(a.Key.Forward(y), a.KeyNorm))
-	v := a.splitHeads(a.Value.Forward(y))
-	heads := ggml.Attention(q, k, v, ggml.AttentionOptions{})
+	s := source()
+	heads := ggml.Attention(q, s.keys, s.values, ggml.AttentionOptions{})
 	return a.output(gates, heads).RequireShape(x.Shape...)
 }
 

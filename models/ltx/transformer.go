@@ -60,17 +60,20 @@ func (t *transformer) denoise(step models.Step, keyframes []int) [][]*ggml.Tenso
 	x := slices.Repeat([]pair{tokens}, len(step.Passes))
 	for i := range t.Blocks {
 		b := t.Blocks[i].modulate(&shared)
+		results := map[blockInput]pair{} // STG's pass is the plain one until its first perturbed block
 		for p, pass := range step.Passes {
-			var skipAttention [2]bool
+			in := blockInput{x: x[p], promptEmbeds: pair(pass.Embeddings), isolated: pass.Isolated}
 			for s, blocks := range pass.STGBlocks {
-				skipAttention[s] = slices.Contains(blocks, i)
+				in.skipAttention[s] = slices.Contains(blocks, i)
 			}
-			promptEmbeds := pair(pass.Embeddings)
 			if sigmas[audio].frozen { // input audio is not guided, so every pass treats it as the first does
-				promptEmbeds[audio] = step.Passes[0].Embeddings[audio]
-				skipAttention[audio] = false
+				in.promptEmbeds[audio] = step.Passes[0].Embeddings[audio]
+				in.skipAttention[audio] = false
 			}
-			x[p] = b.forward(x[p], promptEmbeds, skipAttention, pass.Isolated)
+			if _, ok := results[in]; !ok {
+				results[in] = b.forward(in)
+			}
+			x[p] = results[in]
 		}
 	}
 
