@@ -30,6 +30,29 @@ func nextEncoded(video Video, encode func(io.Writer, image.Image) error) ([]byte
 	return data.Bytes(), err
 }
 
+// convertAhead returns a function that gives each frame in turn, converted. The next few are converted meanwhile.
+func convertAhead(ctx context.Context, video Video, convert func(frame image.Image, number int) []byte) func() ([]byte, error) {
+	const maxFrames, maxPixels = 8, 4 << 20 // under way
+	ahead := min(maxFrames, 1+maxPixels/max(video.Size.X*video.Size.Y, 1))
+	var pending []chan []byte
+	taken := 0
+	return func() ([]byte, error) {
+		for ; taken < video.Frames && len(pending) < ahead; taken++ {
+			frame, err := video.Next()
+			if err != nil {
+				return nil, err
+			}
+			rgba := asRGBA(frame) // a caller's own type of image is read by one goroutine only
+			result, number := make(chan []byte, 1), taken
+			go func() { result <- convert(rgba, number) }()
+			pending = append(pending, result)
+		}
+		data := <-pending[0]
+		pending = pending[1:]
+		return data, ctx.Err()
+	}
+}
+
 func writeStill(file *os.File, video Video, encode func(io.Writer, image.Image) error, at int, inserted []byte) error {
 	data, err := nextEncoded(video, encode)
 	if err == nil {

@@ -20,7 +20,7 @@ import (
 type Video struct {
 	Frames int
 	Size   image.Point
-	// Next gives the frames in turn. It may wait for one to be made.
+	// Next gives the frames in turn. It may wait for one to be made, and does not change those that it has given.
 	Next  func() (image.Image, error)
 	FPS   float64
 	Audio *Audio

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"image"
 	"math"
 	"os"
 
@@ -32,16 +33,10 @@ func writeRawMP4(ctx context.Context, file *os.File, video Video) error {
 	size := video.Size
 	ticks, frameTicks := timeBase(video.FPS)
 	videoTrack := &pmp4.Track{ID: 1, TimeScale: uint32(ticks), Codec: &codecs.H264{SPS: spsNAL(size), PPS: ppsNAL()}}
-	for i := range video.Frames {
+	next := convertAhead(ctx, video, func(frame image.Image, number int) []byte { return rawFrame(toYUV(frame), size, number) })
+	for range video.Frames {
 		videoTrack.Samples = append(videoTrack.Samples, &pmp4.Sample{
-			Duration: uint32(frameTicks), PayloadSize: uint32(rawFrameBytes(size.X, size.Y)),
-			GetPayload: func() ([]byte, error) {
-				img, err := video.Next()
-				if err != nil {
-					return nil, err
-				}
-				return rawFrame(toYUV(img), size, i), ctx.Err()
-			},
+			Duration: uint32(frameTicks), PayloadSize: uint32(rawFrameBytes(size.X, size.Y)), GetPayload: next,
 		})
 	}
 	movie := pmp4.Presentation{Tracks: []*pmp4.Track{videoTrack}}

@@ -6,29 +6,35 @@ import (
 	"sync"
 )
 
-// toYUV converts a frame with even sides to planar 4:2:0, with the BT.709 matrix and the limited range.
-func toYUV(frame image.Image) []byte {
+func asRGBA(frame image.Image) *image.RGBA {
 	rgba, ok := frame.(*image.RGBA)
 	if !ok {
 		rgba = image.NewRGBA(frame.Bounds())
 		draw.Draw(rgba, rgba.Rect, frame, rgba.Rect.Min, draw.Src)
 	}
+	return rgba
+}
+
+// toYUV converts a frame with even sides to planar 4:2:0, with the BT.709 matrix and the limited range.
+func toYUV(frame image.Image) []byte {
+	rgba := asRGBA(frame)
 	width, height := rgba.Rect.Dx(), rgba.Rect.Dy()
 	planes := make([]byte, width*height*3/2)
 	luma, cb, cr := planes, planes[width*height:], planes[width*height*5/4:]
 	convert := func(y int) { // and the row below
-		for x := 0; x < width; x += 2 {
-			var red, green, blue int // of four pixels; the factors below are times 65536
-			for i := range 4 {
-				pixel := rgba.Pix[(y+i>>1)*rgba.Stride+(x+i&1)*4:][:3]
-				r, g, b := int(pixel[0]), int(pixel[1]), int(pixel[2])
-				luma[(y+i>>1)*width+x+i&1] = byte(16 + (11966*r+40254*g+4064*b+1<<15)>>16)
-				red += r
-				green += g
-				blue += b
+		above, below := rgba.Pix[y*rgba.Stride:], rgba.Pix[(y+1)*rgba.Stride:]
+		lumaAbove, lumaBelow := luma[y*width:], luma[(y+1)*width:]
+		cb, cr := cb[y*width/4:][:width/2], cr[y*width/4:][:width/2]
+		for x := range cb {
+			a, b := (*[8]byte)(above[8*x:]), (*[8]byte)(below[8*x:])
+			*(*[2]byte)(lumaAbove[2*x:]) = [2]byte{lumaOf(a[0], a[1], a[2]), lumaOf(a[4], a[5], a[6])}
+			*(*[2]byte)(lumaBelow[2*x:]) = [2]byte{lumaOf(b[0], b[1], b[2]), lumaOf(b[4], b[5], b[6])}
+			sum := func(channel int) int {
+				return int(a[channel]) + int(a[4+channel]) + int(b[channel]) + int(b[4+channel])
 			}
-			cb[(y*width/2+x)/2] = byte(128 + (-6596*red-22188*green+28784*blue+1<<17)>>18)
-			cr[(y*width/2+x)/2] = byte(128 + (28784*red-26145*green-2639*blue+1<<17)>>18)
+			red, green, blue := sum(0), sum(1), sum(2)
+			cb[x] = byte(128 + (-6596*red-22188*green+28784*blue+1<<17)>>18)
+			cr[x] = byte(128 + (28784*red-26145*green-2639*blue+1<<17)>>18)
 		}
 	}
 	var workers sync.WaitGroup
@@ -43,6 +49,9 @@ func toYUV(frame image.Image) []byte {
 	workers.Wait()
 	return planes
 }
+
+// lumaOf has its factors times 65536, as toYUV has those of the chroma.
+func lumaOf(r, g, b byte) byte { return byte(16 + (11966*int(r)+40254*int(g)+4064*int(b)+1<<15)>>16) }
 
 // fromYCbCr converts with the BT.601 matrix, and interpolates the chroma as libjpeg and libwebp do. The corner is at
 // 0,0, and there may be no alpha.

@@ -3,6 +3,7 @@ package noise
 import (
 	"math"
 	"math/bits"
+	"sync"
 )
 
 // counted is the source of stable-diffusion.cpp, which imitates PyTorch's on CUDA.
@@ -20,11 +21,18 @@ func (c *counted) Normal(n int) []float32 {
 // generator of Salmon et al. (2011) and the Box-Muller transform.
 func draw(seed uint64, number uint32, n int) []float32 {
 	values := make([]float32, n)
-	for i := range values {
-		words := philox([4]uint32{number, 0, uint32(i), 0}, [2]uint32{uint32(seed), uint32(seed >> 32)})
-		radius, turn := (float64(words[0])+0.5)/(1<<32), (float64(words[1])+0.5)/(1<<32)
-		values[i] = float32(math.Sqrt(-2*math.Log(radius)) * math.Sin(2*math.Pi*turn))
+	const partValues = 1 << 15 // about a millisecond's worth
+	var parts sync.WaitGroup
+	for start := 0; start < n; start += partValues {
+		parts.Go(func() {
+			for i := start; i < min(start+partValues, n); i++ {
+				words := philox([4]uint32{number, 0, uint32(i), 0}, [2]uint32{uint32(seed), uint32(seed >> 32)})
+				radius, turn := (float64(words[0])+0.5)/(1<<32), (float64(words[1])+0.5)/(1<<32)
+				values[i] = float32(math.Sqrt(-2*math.Log(radius)) * math.Sin(2*math.Pi*turn))
+			}
+		})
 	}
+	parts.Wait()
 	return values
 }
 
