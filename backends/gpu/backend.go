@@ -29,6 +29,8 @@ type Backend struct {
 	maxMemory int
 	allocated int
 	kernels   map[*shaders.Kernel]uintptr
+
+	uploadsSent <-chan struct{} // that of the last executable's uploader
 }
 
 // New takes over the driver.
@@ -151,7 +153,7 @@ func (b *Backend) Load(_ context.Context, plan *compiler.Plan) (compiler.Executa
 	if err := b.Prepare(plan); err != nil {
 		return nil, err
 	}
-	e := &executable{Backend: b, plan: plan, batches: map[int]batch{}}
+	e := &executable{Backend: b, plan: plan}
 	if err := e.load(); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/ggml/blocks"
 	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/shaders"
@@ -19,17 +18,15 @@ type executable struct {
 	allocations []allocation
 	segments    []shaders.Address
 	recording   Recording
-	batches     map[int]batch // by their first instruction
+	batches     []batch
+	entries     map[int]entry // by their first instruction
 	uploader    *uploader
+	next        int // the batch whose turn it is
 }
 
 type allocation struct {
 	address shaders.Address
 	size    int
-}
-
-type batch struct {
-	number, end int
 }
 
 func (e *executable) alloc(size int) (shaders.Address, error) {
@@ -64,9 +61,12 @@ func (e *executable) load() error {
 	if err != nil {
 		return err
 	}
-	batches := e.launches(weights, scratch)
-	e.uploader = startUploader(e.driver, weights.chunks, weights.needs)
-	e.recording, err = e.driver.Record(batches)
+	b := batcher{plan: e.plan, weights: weights, launches: e.launcher(weights, scratch)}
+	b.divide()
+	e.batches, e.entries = b.batches, b.entries
+	e.uploader = startUploader(e.driver, weights.chunks, weights.needs, e.uploadsSent)
+	e.uploadsSent = e.uploader.sent
+	e.recording, err = e.driver.Record(b.recorded)
 	return err
 }
 
@@ -75,43 +75,21 @@ func usesCodebooks(b *compiler.Buffer) bool {
 	return uses
 }
 
-// launches divides the plan into batches, and schedules the uploads of the weights that each needs.
-func (e *executable) launches(weights *weightLayout, scratch shaders.Address) (batches [][]Launch) {
+// launcher gives the launches of an instruction whose weights have been scheduled.
+func (e *executable) launcher(weights *weightLayout, scratch shaders.Address) func(*compiler.Instr) []Launch {
 	l := launcher{Traits: e.traits, scratch: scratch, address: func(b *compiler.Buffer) shaders.Address {
 		if b.Weight != nil {
 			return weights.copies[b].address
 		}
 		return e.inArena(b.Offset)
 	}}
-	instrs := e.plan.Instrs
-	for first := 0; first < len(instrs); {
-		if instrs[first].Op == ggml.OpOutput {
-			first++
-			continue
-		}
-		var launches []Launch
-		var order streamOrder
-		next := first
-		for _, in := range instrs[first:e.plan.Batch(first, e.plan.MaxWork)] {
-			if next > first && weights.batchIsFull() {
-				break
-			}
-			weights.schedule(in)
-			launches = order.add(launches, in, l.launches(in))
-			next++
-		}
-		weights.endBatch()
-		if next == e.plan.Setup {
-			weights.endSetup()
-		}
+	return func(in *compiler.Instr) []Launch {
+		launches := l.launches(in)
 		for i := range launches {
 			launches[i].Handle = e.kernels[launches[i].Kernel]
 		}
-		e.batches[first] = batch{len(batches), next}
-		batches = append(batches, launches)
-		first = next
+		return launches
 	}
-	return batches
 }
 
 func (e *executable) inArena(offset int) shaders.Address {
@@ -121,15 +99,57 @@ func (e *executable) inArena(offset int) shaders.Address {
 }
 
 func (e *executable) Run(ctx context.Context, first int) (int, error) {
-	b := e.batches[first]
-	err := e.uploader.await(ctx, b.number)
-	if err == nil {
-		err = e.recording.Run(b.number)
+	entry := e.entries[first]
+	if entry.batch == none {
+		return entry.next, nil
 	}
+	err := e.AwaitWeights(ctx, first)
 	if err == nil {
-		e.uploader.finished(b.number)
+		err = e.runBatch(true)
 	}
-	return b.end, err
+	return entry.next, err
+}
+
+// AwaitWeights also takes the batches before the instruction's own, which have only parts of the setup.
+func (e *executable) AwaitWeights(ctx context.Context, first int) error {
+	last := e.entries[first].batch
+	if last == none {
+		return nil
+	}
+	if e.next > last {
+		e.next = 0
+	}
+	for {
+		if err := e.uploader.await(ctx, e.next); err != nil {
+			e.next = 0
+			return err
+		}
+		if e.next == last {
+			return nil
+		}
+		if err := e.runBatch(false); err != nil {
+			return err
+		}
+	}
+}
+
+// runBatch runs what is left of the next batch's setup, and perhaps its other launches.
+func (e *executable) runBatch(withMain bool) (err error) {
+	b := &e.batches[e.next]
+	if b.setup != none {
+		err = e.recording.Run(b.setup)
+	}
+	if err == nil && withMain && b.main != none {
+		err = e.recording.Run(b.main)
+	}
+	if err != nil {
+		e.next = 0
+		return err
+	}
+	b.setup = none
+	e.uploader.finished(e.next)
+	e.next++
+	return nil
 }
 
 func (e *executable) Write(b *compiler.Buffer, offset int, data []byte) error {

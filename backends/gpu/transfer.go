@@ -3,6 +3,7 @@ package gpu
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -30,8 +31,14 @@ type chunk struct {
 	after    int  // the number of batches that must have finished, because they read what it overwrites
 }
 
+// onlyForSetup reports whether later runs can do without the chunk.
+func (c *chunk) onlyForSetup() bool {
+	return !slices.ContainsFunc(c.parts, func(p weightPart) bool { return p.of.inMain })
+}
+
 // weightPart is a weight, or the part of one, that a chunk holds.
 type weightPart struct {
+	of     *weightCopy
 	offset int
 	data   []byte
 	forget func([]byte) // unless nil, called with the data when that has been copied
@@ -44,21 +51,41 @@ type uploader struct {
 	chunks []chunk
 	needs  []int // for each batch, the number of chunks that must have arrived
 
+	// sent is closed when the first run's last chunk is under way, or that run has been stopped.
+	sent     chan struct{}
+	markSent func()
+
 	lock    sync.Mutex
 	changed sync.Cond
+	held    bool // by an earlier uploader
 	arrived []bool
 	prefix  int // chunks that have arrived without a gap
 	batches int // finished in this run
+	setUp   int // batches that have finished in any run
 	err     error
 	workers *errgroup.Group
 }
 
-func startUploader(driver Driver, chunks []chunk, needs []int) *uploader {
-	u := &uploader{driver: driver, chunks: chunks, needs: needs, arrived: make([]bool, len(chunks))}
+// startUploader leaves the bus to earlier uploaders until after, unless nil, is closed or a batch is awaited.
+func startUploader(driver Driver, chunks []chunk, needs []int, after <-chan struct{}) *uploader {
+	u := &uploader{driver: driver, chunks: chunks, needs: needs, arrived: make([]bool, len(chunks)), held: after != nil}
 	u.changed.L = &u.lock
-	u.start(0)
+	u.sent = make(chan struct{})
+	u.markSent = sync.OnceFunc(func() { close(u.sent) })
+	u.start()
+	if after != nil {
+		go func() {
+			select {
+			case <-after:
+				u.release()
+			case <-u.sent:
+			}
+		}()
+	}
 	return u
 }
+
+func (u *uploader) release() { u.update(func() { u.held = false }) }
 
 func (u *uploader) update(change func()) {
 	u.lock.Lock()
@@ -88,15 +115,14 @@ func (u *uploader) fail(err error) {
 	})
 }
 
-// start begins a run at a batch. Of the chunks that have arrived, only the resident ones stay valid. The
-// streamed ones of earlier batches, which are those of the setup, are not needed again.
-func (u *uploader) start(batch int) {
+// start begins a run. Of the chunks that have arrived, only the resident ones stay valid.
+func (u *uploader) start() {
 	var pending []int
 	u.update(func() {
-		u.prefix, u.batches, u.err = 0, batch, nil
+		u.prefix, u.batches, u.err = 0, 0, nil
 		for i, c := range u.chunks {
 			if !c.resident {
-				u.arrived[i] = batch > 0 && i < u.needs[batch-1]
+				u.arrived[i] = u.setUp == len(u.needs) && c.onlyForSetup()
 			}
 			if !u.arrived[i] {
 				pending = append(pending, i)
@@ -106,8 +132,9 @@ func (u *uploader) start(batch int) {
 	workers := &errgroup.Group{}
 	workers.SetLimit(1 + u.driver.Traits().Transfers)
 	workers.Go(func() error {
+		defer u.markSent()
 		for _, i := range pending {
-			if err := u.until(func() bool { return u.batches >= u.chunks[i].after }); err != nil {
+			if err := u.until(func() bool { return !u.held && u.batches >= u.chunks[i].after }); err != nil {
 				return err
 			}
 			workers.Go(func() error { u.upload(i); return nil })
@@ -143,15 +170,21 @@ func (u *uploader) stop() {
 	_ = u.workers.Wait() // its error is u.err
 }
 
-// await returns when the batch has its weights. A batch out of turn begins a new run.
+// await returns when the batch has its weights. Batches come in order, and the first begins a new run.
 func (u *uploader) await(ctx context.Context, batch int) error {
 	failed := u.until(func() bool { return true }) != nil
-	if batch != u.batches || failed {
+	if batch == 0 && (u.batches > 0 || failed) {
 		u.stop()
-		u.start(batch)
+		u.start()
 	}
+	u.release()
 	defer context.AfterFunc(ctx, func() { u.fail(ctx.Err()) })()
 	return u.until(func() bool { return u.prefix >= u.needs[batch] })
 }
 
-func (u *uploader) finished(batch int) { u.update(func() { u.batches = batch + 1 }) }
+func (u *uploader) finished(batch int) {
+	u.update(func() {
+		u.batches = batch + 1
+		u.setUp = max(u.setUp, u.batches)
+	})
+}

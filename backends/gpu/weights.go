@@ -2,7 +2,6 @@ package gpu
 
 import (
 	"cmp"
-	"maps"
 	"math"
 
 	"github.com/reel/reel/ggml/compiler"
@@ -12,13 +11,11 @@ import (
 // weightLayout decides, batch by batch, where each weight lies and when it is uploaded. A resident weight has a
 // place of its own. A streamed one goes to the head of a ring, over those that have been there longest.
 type weightLayout struct {
+	plan   *compiler.Plan
 	copies map[*compiler.Buffer]*weightCopy
 	starts map[shaders.Address]bool // of allocations, which may lie end to end but cannot share an upload
-	forget bool                     // see compiler.Plan.ForgetWeights
 	chunks []chunk
 	needs  []int // for each finished batch, the chunks up to its last
-	// setupChunks is the number of chunks of the plan's setup, once that has ended.
-	setupChunks int
 
 	ring       []shaders.Address // equal segments
 	segment    int               // bytes
@@ -31,13 +28,14 @@ type weightLayout struct {
 type weightCopy struct {
 	address  shaders.Address
 	sent     bool
-	position int // in the ring, counted like its head
-	readers  int // the number of batches up to the last that reads it
+	position int  // in the ring, counted like its head
+	readers  int  // the number of batches up to the last that reads it
+	inMain   bool // an instruction outside the setup reads it
 }
 
 // layOutWeights allocates the resident weights, in as few allocations as maxBuffer allows, and the ring.
 func layOutWeights(plan *compiler.Plan, maxBuffer int, alloc func(size int) (shaders.Address, error)) (*weightLayout, error) {
-	w := &weightLayout{copies: map[*compiler.Buffer]*weightCopy{}, starts: map[shaders.Address]bool{}, forget: plan.ForgetWeights}
+	w := &weightLayout{copies: map[*compiler.Buffer]*weightCopy{}, starts: map[shaders.Address]bool{}, plan: plan}
 	maxBuffer = cmp.Or(maxBuffer, math.MaxInt) / compiler.Alignment * compiler.Alignment
 	for rest := plan.Weights; len(rest) > 0; {
 		var together []*weightCopy
@@ -82,7 +80,7 @@ func (w *weightLayout) ringBytes() int { return len(w.ring) * w.segment }
 func (w *weightLayout) batchIsFull() bool { return w.head-w.batchStart > w.ringBytes()/8 }
 
 // schedule places the weights of the batch's next instruction, and queues the uploads of those that are not there.
-func (w *weightLayout) schedule(in *compiler.Instr) {
+func (w *weightLayout) schedule(in *compiler.Instr, inMain bool) {
 	in.Reads(func(b *compiler.Buffer) {
 		if b.Weight == nil {
 			return
@@ -93,9 +91,10 @@ func (w *weightLayout) schedule(in *compiler.Instr) {
 			w.copies[b] = c
 		}
 		c.readers = len(w.needs) + 1
+		c.inMain = c.inMain || inMain
 		if !c.sent {
 			c.sent = true
-			w.send(c.address, b)
+			w.send(c, b)
 		}
 	})
 }
@@ -116,13 +115,13 @@ func (w *weightLayout) takeFromRing(size int) *weightCopy {
 }
 
 // send adds a weight to the last chunk as far as it goes there, and the rest to new ones.
-func (w *weightLayout) send(to shaders.Address, b *compiler.Buffer) {
-	next := chunk{resident: !b.Streamed}
+func (w *weightLayout) send(target *weightCopy, b *compiler.Buffer) {
+	to, next := target.address, chunk{resident: !b.Streamed}
 	if b.Streamed {
 		next.after = w.overwrites
 	}
 	var forget func([]byte)
-	if w.forget {
+	if w.plan.ForgetWeights || (w.plan.ForgetResident && !b.Streamed) {
 		forget = b.Weight.Forget
 	}
 	for data := b.Weight.Data[:b.Size]; len(data) > 0; {
@@ -133,7 +132,7 @@ func (w *weightLayout) send(to shaders.Address, b *compiler.Buffer) {
 		c := &w.chunks[len(w.chunks)-1]
 		offset := int(to - c.to)
 		n := min(len(data), StagingBytes-offset)
-		c.parts = append(c.parts, weightPart{offset, data[:n], forget})
+		c.parts = append(c.parts, weightPart{target, offset, data[:n], forget})
 		c.size = offset + n
 		to += shaders.Address(n)
 		data = data[n:]
@@ -142,7 +141,7 @@ func (w *weightLayout) send(to shaders.Address, b *compiler.Buffer) {
 
 // continues reports whether the last chunk ends just before an address, and could take more.
 func (w *weightLayout) continues(to shaders.Address, like chunk) bool {
-	if len(w.chunks) == w.setupChunks {
+	if len(w.chunks) == 0 {
 		return false
 	}
 	last := w.chunks[len(w.chunks)-1]
@@ -153,10 +152,4 @@ func (w *weightLayout) continues(to shaders.Address, like chunk) bool {
 func (w *weightLayout) endBatch() {
 	w.needs = append(w.needs, len(w.chunks))
 	w.batchStart = w.head
-}
-
-// endSetup makes the batches that follow independent of what the setup has streamed, since later runs begin with them.
-func (w *weightLayout) endSetup() {
-	w.setupChunks = len(w.chunks)
-	maps.DeleteFunc(w.copies, func(b *compiler.Buffer, _ *weightCopy) bool { return b.Streamed })
 }

@@ -70,7 +70,12 @@ func (p *Plan) place() {
 			place(part.Buffer)
 		}
 	}
-	for _, in := range p.Instrs {
+	for at, in := range p.Instrs {
+		if at == p.Setup && p.DefersSetup {
+			for i := range spaces {
+				spaces[i].gaps = nil
+			}
+		}
 		in.Writes(place) // before any operand is released, so that no result overlaps one
 		in.Reads(use)
 		in.Writes(use)

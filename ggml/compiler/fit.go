@@ -22,7 +22,8 @@ func (*MemoryError) Unwrap() error { return ErrOutOfMemory }
 func Fit(backend Backend, target Target, free int, reused bool, outputs ...*ggml.Tensor) (*Plan, error) {
 	// A job far beyond the device would be split into millions of instructions before that showed.
 	large := func(t *ggml.Tensor) bool { return t.Op > ggml.OpCopy && t.Len() > free/16 }
-	if slices.ContainsFunc(ggml.Ancestors(outputs), large) {
+	graph := ggml.Ancestors(outputs)
+	if slices.ContainsFunc(graph, large) {
 		whole := target
 		whole.MaxBuffer, whole.MaxWork = 0, 0
 		need := Compile(whole, outputs...).Arena
@@ -30,10 +31,50 @@ func Fit(backend Backend, target Target, free int, reused bool, outputs ...*ggml
 			return nil, &MemoryError{need, free}
 		}
 	}
+	target.DefersSetup = target.StreamsWeights        // the first run can then start while weights are uploaded
+	hoists := reused && target.MatrixType != ggml.F32 // beside F32 matmuls, dequantizing costs next to nothing
+	if hoists {
+		if plan := fitAmply(backend, target, free, graph, outputs); plan != nil {
+			return plan, nil
+		}
+	}
+	plan, err := fit(backend, target, free, hoists, outputs)
+	if err != nil && target.DefersSetup && plan.Setup > 0 {
+		target.DefersSetup = false
+		plan, err = fit(backend, target, free, hoists, outputs)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return plan, nil
+}
+
+// fitAmply saves compiling twice where memory is plentiful. It gives nil if it is not.
+func fitAmply(backend Backend, target Target, free int, graph, outputs []*ggml.Tensor) *Plan {
+	stored, dequantized := 0, 0
+	for _, t := range graph {
+		if t.Op == ggml.OpWeight {
+			stored += t.Type.Bytes(t.Len())
+			dequantized += target.MatrixType.Bytes(t.Len())
+		}
+	}
+	if stored+dequantized > free/4*3 {
+		return nil
+	}
+	target.HoistBytes = min(free-stored, cmp.Or(target.MaxHoistBytes, free))
+	plan := Compile(target, outputs...)
+	if backend.Memory(plan) > free-free/8 {
+		return nil
+	}
+	return plan
+}
+
+// fit gives its smallest plan along with a MemoryError.
+func fit(backend Backend, target Target, free int, hoists bool, outputs []*ggml.Tensor) (*Plan, error) {
 	plan := Compile(target, outputs...)
 	spare := free - backend.Memory(plan)
 	switch {
-	case spare >= 0 && reused && target.MatrixType != ggml.F32: // beside F32 matmuls, dequantizing costs next to nothing
+	case spare >= 0 && hoists:
 		target.HoistBytes = min(spare-spare/8, cmp.Or(target.MaxHoistBytes, spare))
 		hoisted := Compile(target, outputs...)
 		if backend.Memory(hoisted) <= free {
@@ -45,7 +86,7 @@ func Fit(backend Backend, target Target, free int, reused bool, outputs ...*ggml
 		plan.stream(free - (backend.Memory(plan) - plan.ResidentBytes()))
 	}
 	if need := backend.Memory(plan); need > free {
-		return nil, &MemoryError{need, free}
+		return plan, &MemoryError{need, free}
 	}
 	return plan, nil
 }

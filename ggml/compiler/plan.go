@@ -24,6 +24,8 @@ type Plan struct {
 	Unbatched bool
 	// ForgetWeights, likewise, drops each weight from RAM when it has been read; see ggml.Tensor.Forget.
 	ForgetWeights bool
+	// ForgetResident does so only for the weights that a device keeps.
+	ForgetResident bool
 
 	inputs map[*ggml.Tensor][]View // each as consecutive runs of values
 }
@@ -47,6 +49,9 @@ func Compile(target Target, outputs ...*ggml.Tensor) *Plan {
 	}
 	p.Instrs = expandSpans(p.Instrs)
 	p.hoist(target.HoistBytes)
+	if target.HoistBytes > 0 {
+		p.Instrs = mergeProjections(p.Instrs)
+	}
 	p.split()
 	if target.SideStream {
 		p.assignStreams()
@@ -65,6 +70,27 @@ func (p *Plan) LargestAllocation() (size int) {
 		size = max(size, Aligned(b.Size))
 	}
 	return size
+}
+
+// SetupNeeds counts the setup's first instructions that must have run: before a run starts, and before each
+// instruction of the run.
+func (p *Plan) SetupNeeds() (beforeRun int, beforeInstr []int) {
+	beforeInstr = make([]int, len(p.Instrs))
+	if !p.DefersSetup || p.Unbatched {
+		return p.Setup, beforeInstr
+	}
+	ready := map[*Buffer]int{}
+	for at, in := range p.Instrs {
+		if at < p.Setup {
+			in.Writes(func(b *Buffer) { ready[b] = at + 1 })
+			continue
+		}
+		in.Reads(func(b *Buffer) { beforeInstr[at] = max(beforeInstr[at], ready[b]) })
+		if in.Op == ggml.OpOutput { // which is read without running anything
+			beforeRun = max(beforeRun, beforeInstr[at])
+		}
+	}
+	return beforeRun, beforeInstr
 }
 
 // FLOPs is those of one run.

@@ -14,6 +14,8 @@ type Program struct {
 	Executable
 	// Timed, unless nil, is told how long each batch took.
 	Timed func(batch []*Instr, took time.Duration)
+	// Waited, unless nil, is told how long each batch waited for its weights, which Timed then leaves out.
+	Waited func(took time.Duration)
 	// Scan, unless nil, is lent each output in parts, several at once, and Run's receive then gets no data.
 	// That saves copying large outputs.
 	Scan func(output, at int, part []byte)
@@ -22,6 +24,12 @@ type Program struct {
 	work   []float64 // the work done before each instruction, and after the last
 	ready  bool
 	output []byte
+}
+
+// weightAwaiter is an Executable whose weights may still be on their way when a run starts.
+type weightAwaiter interface {
+	// AwaitWeights returns when Run can start at once.
+	AwaitWeights(ctx context.Context, first int) error
 }
 
 // Load puts a plan on a device. The caller closes the program.
@@ -37,7 +45,7 @@ func Load(ctx context.Context, backend Backend, plan *Plan) (*Program, error) {
 	return p, nil
 }
 
-// SetUp runs the plan's setup, unless that has been done.
+// SetUp runs the plan's setup, unless that has been done. A back end may leave some of it to the first run.
 func (p *Program) SetUp(ctx context.Context) (err error) {
 	for at := 0; at < p.plan.Setup && !p.ready && err == nil; {
 		at, err = p.runBatch(ctx, at)
@@ -95,6 +103,13 @@ func (p *Program) runBatch(ctx context.Context, first int) (int, error) {
 		return first, err
 	}
 	began := time.Now()
+	if awaiter, ok := p.Executable.(weightAwaiter); ok && p.Waited != nil {
+		if err := awaiter.AwaitWeights(ctx, first); err != nil {
+			return first, err
+		}
+		p.Waited(time.Since(began))
+		began = time.Now()
+	}
 	next, err := p.Executable.Run(ctx, first)
 	if p.Timed != nil && err == nil {
 		p.Timed(p.plan.Instrs[first:next], time.Since(began))

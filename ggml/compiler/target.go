@@ -40,6 +40,9 @@ type Target struct {
 	MaxWeight int
 	// HoistBytes is the memory to spend on results that depend on weights alone, so that they are computed once.
 	HoistBytes int
+	// DefersSetup lets the back end put off each instruction of the setup until a run needs its result; see
+	// Plan.SetupNeeds. The setup then shares no memory with the other instructions.
+	DefersSetup bool
 	// MaxHoistBytes, unless 0, limits the HoistBytes that Fit chooses, on devices where memory takes long to allocate.
 	MaxHoistBytes int
 	// Guard, for tests, is a number of bytes left free around each buffer. No space is then reused.
