@@ -239,7 +239,7 @@ func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *executor.Graph, l
 		return nil
 	}
 	call := executor.Call{Inputs: [][]float32{latents.streams[models.VideoStream]}, Scan: scan, Receive: receive}
-	if err := p.executor.RunOnce(ctx, p.executorJob(j), g, nil, call); err != nil {
+	if err := p.executor.RunOnce(ctx, p.executorJob(j), g, call); err != nil {
 		return err
 	}
 	j.Trace.add("frames", traced, []int{size.Frames, size.Height, size.Width, 3}, []int{3, 0, 1, 2})
@@ -266,7 +266,7 @@ func (p *Pipeline) decodeAudio(ctx context.Context, j *job, g *executor.Graph, l
 	if err := executor.CheckFinite(string(StageDenoise), latent); err != nil {
 		return nil, err
 	}
-	outputs, err := p.compute(ctx, j, g, nil, [][]float32{latent})
+	outputs, err := p.compute(ctx, j, g, [][]float32{latent})
 	if err != nil {
 		return nil, err
 	}

@@ -92,7 +92,7 @@ func (p *Pipeline) encodeConditions(ctx context.Context, j *job, encoders []enco
 				return nil, err
 			}
 		}
-		outputs, err := p.compute(ctx, j, e.graph, nil, inputs)
+		outputs, err := p.compute(ctx, j, e.graph, inputs)
 		if err != nil {
 			return nil, err
 		}

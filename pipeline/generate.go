@@ -17,7 +17,7 @@ import (
 // UnfinishedError. With ErrSoundLost there is a result too.
 func (p *Pipeline) Generate(ctx context.Context, request Request) (*Clip, error) {
 	return withJob(ctx, p, request, func(j *job) (*Clip, error) {
-		graphs, err := p.compileAll(j)
+		graphs, err := p.compileAll(j, p.newPreloader(ctx, j))
 		if err != nil {
 			return nil, err
 		}
@@ -34,12 +34,12 @@ func (p *Pipeline) Generate(ctx context.Context, request Request) (*Clip, error)
 func (p *Pipeline) Denoise(ctx context.Context, request Request, encoding *Encoding) (*Latents, error) {
 	request.Encoding = cmp.Or(encoding, &Encoding{}) // which its check refuses
 	return withJob(ctx, p, request, func(j *job) (*Latents, error) {
-		graphs := &jobGraphs{}
-		embeddings, err := p.compilePrompts(j, graphs)
+		graphs, preload := &jobGraphs{}, p.newPreloader(ctx, j)
+		embeddings, err := p.compilePrompts(j, graphs, preload)
 		if err != nil {
 			return nil, err
 		}
-		if err := p.compileSampling(j, graphs, embeddings); err != nil {
+		if err := p.compileSampling(j, graphs, embeddings, preload); err != nil {
 			return nil, err
 		}
 		latents, err := p.sample(ctx, j, graphs, 1)
@@ -106,7 +106,7 @@ func (p *Pipeline) upscale(ctx context.Context, j *job, phase phaseGraphs, items
 		return nil
 	}
 	for _, item := range items {
-		upscaled, err := p.compute(ctx, j, phase.upscale, nil, [][]float32{item.Latents[models.VideoStream]})
+		upscaled, err := p.compute(ctx, j, phase.upscale, [][]float32{item.Latents[models.VideoStream]})
 		if err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"image"
 	"slices"
@@ -73,6 +74,11 @@ func withResolved[T any](ctx context.Context, p *Pipeline, jobs []*job, work fun
 			return none, err
 		}
 	}
+	defer func() {
+		if dropErr := p.executor.DropPreloaded(); dropErr != nil {
+			err = errors.Join(err, dropErr)
+		}
+	}()
 	return work()
 }
 
@@ -100,10 +106,10 @@ func (p *Pipeline) compile(j *job, stage Stage, spec executor.Spec, build func()
 	return p.executor.Compile(p.executorJob(j), spec)
 }
 
-// compute runs a graph of a stage that has a single run, and returns its outputs. next, unless nil, is loaded meanwhile.
-func (p *Pipeline) compute(ctx context.Context, j *job, g, next *executor.Graph, inputs [][]float32) ([][]float32, error) {
+// compute runs a graph of a stage that has a single run, and returns its outputs.
+func (p *Pipeline) compute(ctx context.Context, j *job, g *executor.Graph, inputs [][]float32) ([][]float32, error) {
 	outputs := make([][]float32, len(g.Outputs))
-	err := p.executor.RunOnce(ctx, p.executorJob(j), g, next, executor.Call{
+	err := p.executor.RunOnce(ctx, p.executorJob(j), g, executor.Call{
 		Inputs: inputs,
 		Receive: func(i int, values []float32) error {
 			outputs[i] = slices.Clone(values)

@@ -84,7 +84,7 @@ func (p *Pipeline) GenerateFiles(ctx context.Context, request Request, files Fil
 		if err := results.Guard(p.inputsOf(j), j.Trace.file()); err != nil {
 			return nil, err
 		}
-		graphs, err := p.compileAll(j)
+		graphs, err := p.compileAll(j, p.newPreloader(ctx, j))
 		if err != nil {
 			return nil, err
 		}

@@ -27,7 +27,7 @@ type StagePlan struct {
 // Plan checks a request as Generate does before it starts, and says how it would run.
 func (p *Pipeline) Plan(ctx context.Context, request Request) ([]StagePlan, error) {
 	return withJob(ctx, p, request, func(j *job) ([]StagePlan, error) {
-		graphs, err := p.compileAll(j)
+		graphs, err := p.compileAll(j, noPreloading)
 		if err != nil {
 			return nil, err
 		}
@@ -169,60 +169,64 @@ func (all *jobGraphs) stagePlans() (stages []StagePlan) {
 }
 
 // compileAll adds a size that would fit to its refusal of one that does not.
-func (p *Pipeline) compileAll(j *job) (*jobGraphs, error) {
+func (p *Pipeline) compileAll(j *job, preload preloader) (*jobGraphs, error) {
 	all := &jobGraphs{}
-	embeddings, err := p.compilePrompts(j, all)
+	embeddings, err := p.compilePrompts(j, all, preload)
 	if err != nil {
 		return nil, err
 	}
-	compileRest := func(j *job) (err error) {
-		if err := p.compileSampling(j, all, embeddings); err != nil {
+	compileRest := func(j *job, preload preloader) (err error) {
+		if err := p.compileSampling(j, all, embeddings, preload); err != nil {
 			return err
 		}
-		all.decoders, err = p.compileDecoders(j)
-		return err
+		if all.decoders, err = p.compileDecoders(j); err != nil {
+			return err
+		}
+		return preload(all.decoders.audio, all.decoders.video)
 	}
-	err = compileRest(j)
+	err = compileRest(j, preload)
 	if errors.Is(err, ErrOutOfMemory) {
-		if size, ok := p.sizeThatFits(j, compileRest); ok {
+		if size, ok := p.sizeThatFits(j, func(j *job) error { return compileRest(j, noPreloading) }); ok {
 			err = fmt.Errorf("%w. %dx%d with %d frames would fit", err, size.Width, size.Height, size.Frames)
 		}
-	}
-	if err != nil || all.text.graph == nil {
-		return all, err
-	}
-	first := all.phases[0].step
-	fits, err := p.executor.FitsBeside(p.executorJob(j), first, all.text.graph)
-	if fits {
-		all.text.next = first // which then arrives while the text encoder runs
 	}
 	return all, err
 }
 
 // compilePrompts compiles the text stage, unless the job has an encoding. It returns tensors in the embeddings' shapes.
-func (p *Pipeline) compilePrompts(j *job, all *jobGraphs) (_ [][]*ggml.Tensor, err error) {
+func (p *Pipeline) compilePrompts(j *job, all *jobGraphs, preload preloader) (_ [][]*ggml.Tensor, err error) {
+	if err := p.extras.CloseExcept(j.opened, p.executor.Forget); err != nil {
+		return nil, err
+	}
 	if j.Encoding != nil {
 		return j.Encoding.embeddings, j.Encoding.check(p, j)
 	}
 	if all.text, err = p.compileText(j); err != nil {
 		return nil, err
 	}
-	return all.text.embeddingsOf(0, all.text.graph.Outputs), nil
+	return all.text.embeddingsOf(0, all.text.graph.Outputs), preload(all.text.graph)
 }
 
 // compileSampling compiles the stages between the text encoder and the decoders.
-func (p *Pipeline) compileSampling(j *job, all *jobGraphs, embeddings [][]*ggml.Tensor) (err error) {
-	if err := p.extras.CloseExcept(j.opened, p.executor.Forget); err != nil {
-		return err
-	}
+func (p *Pipeline) compileSampling(j *job, all *jobGraphs, embeddings [][]*ggml.Tensor, preload preloader) (err error) {
 	if all.encoders, err = p.compileEncoders(j); err != nil {
 		return err
 	}
-	all.phases = make([]phaseGraphs, len(j.recipe.Phases))
-	for i := range all.phases {
-		if all.phases[i], err = p.compilePhase(j, i, embeddings); err != nil {
+	for _, encoder := range all.encoders {
+		if err := preload(encoder.graph); err != nil {
 			return err
 		}
+	}
+	all.phases = make([]phaseGraphs, len(j.recipe.Phases))
+	for i := range all.phases {
+		phase, err := p.compilePhase(j, i, embeddings)
+		if err != nil {
+			return err
+		}
+		if err := preload(phase.upscale, phase.step, phase.preview); err != nil {
+			return err
+		}
+		all.phases[i] = phase
 	}
 	return nil
 }

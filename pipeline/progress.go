@@ -61,15 +61,12 @@ func (p *Profile) Ops() []OpTime {
 	return slices.SortedStableFunc(slices.Values(p.ops), func(a, b OpTime) int { return cmp.Compare(b.Time, a.Time) })
 }
 
+// add takes a nil instruction for a wait for weights.
 func (p *Profile) add(stage string, in *compiler.Instr, took time.Duration) {
-	size := fmt.Sprint(in.Out.Len())
-	if in.Op != ggml.OpCopy {
-		size = fmt.Sprintf("%dx%d", in.Out.Shape[0], in.Out.Shape[1])
+	op := OpTime{Stage: Stage(stage), Op: "upload", Size: "waiting for weights"}
+	if in != nil {
+		op.Op, op.Size = in.Op.String(), sizeOf(in)
 	}
-	if depth := in.Depth(); depth > 0 {
-		size += fmt.Sprint("x", depth)
-	}
-	op := OpTime{Stage: Stage(stage), Op: in.Op.String(), Size: size}
 	at := slices.IndexFunc(p.ops, func(o OpTime) bool { return o.Stage == op.Stage && o.Size == op.Size && o.Op == op.Op })
 	if at < 0 {
 		at = len(p.ops)
@@ -77,5 +74,18 @@ func (p *Profile) add(stage string, in *compiler.Instr, took time.Duration) {
 	}
 	p.ops[at].Calls++
 	p.ops[at].Time += took
-	p.ops[at].FLOPs += in.FLOPs()
+	if in != nil {
+		p.ops[at].FLOPs += in.FLOPs()
+	}
+}
+
+func sizeOf(in *compiler.Instr) string {
+	size := fmt.Sprint(in.Out.Len())
+	if in.Op != ggml.OpCopy {
+		size = fmt.Sprintf("%dx%d", in.Out.Shape[0], in.Out.Shape[1])
+	}
+	if depth := in.Depth(); depth > 0 {
+		size += fmt.Sprint("x", depth)
+	}
+	return size
 }

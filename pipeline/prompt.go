@@ -67,7 +67,6 @@ func (p *Pipeline) EncodePrompts(ctx context.Context, requests []Request) (_ []*
 // textGraph has all prompts of some jobs, each only once. Its inputs are the jobs' prompt images.
 type textGraph struct {
 	graph *executor.Graph
-	next  *executor.Graph // unless nil, is loaded while this one runs
 
 	jobs      []*job
 	prompts   [][]int // for each job, the first output of its prompt and of its negative prompt
@@ -143,7 +142,7 @@ func (p *Pipeline) encodeText(ctx context.Context, t textGraph) (encodings []*En
 	for _, j := range t.jobs {
 		images = append(images, j.promptImages...)
 	}
-	outputs, err := p.compute(ctx, t.jobs[0], t.graph, t.next, images)
+	outputs, err := p.compute(ctx, t.jobs[0], t.graph, images)
 	if err != nil {
 		return nil, err
 	}

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -26,7 +25,11 @@ type Executor struct {
 	MaxVRAM int
 	MaxRAM  int // 0 is no cap
 
-	graphs map[string]*Graph // by stage and slot
+	// SingleJob says that no weight is needed again after its stage.
+	SingleJob bool
+
+	graphs    map[string]*Graph // by stage and slot
+	preloaded []*Graph          // whose stages have not begun
 }
 
 // Job is what the executor needs to know of the job that a graph belongs to.
@@ -36,7 +39,8 @@ type Job struct {
 	CheckFiles func() error
 	// Progress is told that a stage is loading, and by RunOnce how much of it is done.
 	Progress func(stage string, loading bool, fraction float64)
-	// Timed, unless nil, is told the time of each instruction, and those then run one by one.
+	// Timed, unless nil, is told the time of each instruction, and those then run one by one. A nil
+	// instruction stands for waiting for weights.
 	Timed func(stage string, in *compiler.Instr, took time.Duration)
 }
 
@@ -106,6 +110,7 @@ func (e *Executor) compile(job *Job, spec Spec) (*Graph, error) {
 	g.Memory = e.Backend.Memory(g.Plan)
 	g.Plan.Unbatched = unbatched
 	g.Plan.ForgetWeights = e.MaxRAM > 0
+	g.Plan.ForgetResident = e.SingleJob // which spares the process's exit the unmapping of their pages
 	if err := e.Backend.Prepare(g.Plan); err != nil {
 		return nil, err
 	}
@@ -119,15 +124,15 @@ func (e *Executor) compile(job *Job, spec Spec) (*Graph, error) {
 	return g, old.unload()
 }
 
-// FitsBeside reports whether a graph can be loaded while another runs, and will then stay on the device.
-func (e *Executor) FitsBeside(job *Job, g, running *Graph) (bool, error) {
-	free, err := e.freeMemory(job.Host)
-	return g.stays && running.Memory+g.Memory <= free, e.Explain(job, running.Stage, err)
-}
-
 // Loaded lists the graphs that are on the device, smallest first.
 func (e *Executor) Loaded() []*Graph {
-	loaded := slices.DeleteFunc(slices.Collect(maps.Values(e.graphs)), func(g *Graph) bool { return g.program == nil })
+	loaded := slices.Clone(e.preloaded)
+	for _, g := range e.graphs {
+		if !slices.Contains(loaded, g) {
+			loaded = append(loaded, g)
+		}
+	}
+	loaded = slices.DeleteFunc(loaded, func(g *Graph) bool { return g.program == nil })
 	slices.SortFunc(loaded, func(a, b *Graph) int { return cmp.Compare(a.Memory, b.Memory) })
 	return loaded
 }
@@ -163,7 +168,8 @@ func (e *Executor) load(ctx context.Context, wanted []*Graph) error {
 }
 
 // Forget drops all graphs, and leaves nothing on the device.
-func (e *Executor) Forget() (err error) {
+func (e *Executor) Forget() error {
+	err := e.DropPreloaded()
 	for _, g := range e.graphs {
 		err = errors.Join(err, g.unload())
 	}

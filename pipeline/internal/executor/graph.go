@@ -3,7 +3,6 @@ package executor
 import (
 	"cmp"
 	"context"
-	"math"
 	"time"
 
 	"github.com/reel/reel/ggml"
@@ -32,8 +31,8 @@ func (g *Graph) unload() error {
 	return program.Close()
 }
 
-// WithLoaded has a graph and its weights on the device while use runs. next, unless nil, is loaded behind it.
-func (e *Executor) WithLoaded(ctx context.Context, job *Job, g, next *Graph, use func() error) (err error) {
+// WithLoaded has a graph and its weights on the device while use runs. So has helper, unless nil.
+func (e *Executor) WithLoaded(ctx context.Context, job *Job, g, helper *Graph, use func() error) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -42,9 +41,11 @@ func (e *Executor) WithLoaded(ctx context.Context, job *Job, g, next *Graph, use
 		return err
 	}
 	wanted := []*Graph{g}
-	if next != nil {
-		wanted = append(wanted, next)
+	if helper != nil {
+		wanted = append(wanted, helper)
 	}
+	e.begin(g)
+	e.begin(helper)
 	finished := false
 	defer func() {
 		for _, w := range wanted {
@@ -62,9 +63,10 @@ func (e *Executor) WithLoaded(ctx context.Context, job *Job, g, next *Graph, use
 	}
 	if job.Timed != nil {
 		g.program.Timed = func(batch []*compiler.Instr, took time.Duration) { job.Timed(g.Stage, batch[0], took) }
+		g.program.Waited = func(took time.Duration) { job.Timed(g.Stage, nil, took) }
 	}
 	err = use()
-	g.program.Timed = nil
+	g.program.Timed, g.program.Waited = nil, nil
 	finished = err == nil
 	return err
 }
@@ -116,10 +118,10 @@ func (e *Executor) Run(ctx context.Context, job *Job, g *Graph, call Call) error
 	return cmp.Or(e.Explain(job, g.Stage, err), ctx.Err())
 }
 
-// RunOnce loads a graph, and any next one behind it, for a stage of a single run. It reports that stage's progress.
-func (e *Executor) RunOnce(ctx context.Context, job *Job, g, next *Graph, call Call) error {
+// RunOnce loads a graph for a stage of a single run. It reports that stage's progress.
+func (e *Executor) RunOnce(ctx context.Context, job *Job, g *Graph, call Call) error {
 	call.Progress = func(fraction float64) { job.Progress(g.Stage, false, fraction) }
-	return e.WithLoaded(ctx, job, g, next, func() error {
+	return e.WithLoaded(ctx, job, g, nil, func() error {
 		call.Progress(0)
 		if err := e.Run(ctx, job, g, call); err != nil {
 			return err
@@ -131,12 +133,15 @@ func (e *Executor) RunOnce(ctx context.Context, job *Job, g, next *Graph, call C
 
 // CheckFinite is a fault.ErrNotFinite if a stage's values have a NaN or an infinity.
 func CheckFinite(stage string, values []float32) error {
-	const exponent = 0x7f800000
-	for _, v := range values {
-		if math.Float32bits(v)&exponent == exponent {
-			return fault.Errorf(fault.ErrNotFinite, "the %s stage gave a NaN or an infinity; a model file may be damaged, "+
-				"so download it again, or try the precision f32", stage)
-		}
+	// Adding one to an exponent of all ones, and to no other, carries into the sign bit.
+	const exponent, one = 0x7f800000, 0x00800000
+	var carries uint32
+	for _, bits := range ggml.Reinterpret[uint32](values) {
+		carries |= bits&exponent + one
 	}
-	return nil
+	if carries>>31 == 0 {
+		return nil
+	}
+	return fault.Errorf(fault.ErrNotFinite, "the %s stage gave a NaN or an infinity; a model file may be damaged, "+
+		"so download it again, or try the precision f32", stage)
 }
