@@ -20,18 +20,23 @@ func noise(t ggml.Type, shape ...int) *ggml.Tensor {
 	return ggml.Weight("", t, Random(t, period, 1), period).Repeat(0, n/period+1).Slice(0, 0, n).Reshape(shape...)
 }
 
+// one is an input, which makes noise count as activations: a matmul of two constants never runs in 8 bits.
+var one = ggml.Input("one", ggml.F32, 1)
+
+func activations(t ggml.Type, shape ...int) *ggml.Tensor { return noise(t, shape...).Mul(one).Cast(t) }
+
 type op = func() *ggml.Tensor
 
 func matMul(rows, cols, depth int) func(ggml.Type) op {
 	return func(matrix ggml.Type) op {
-		x, w, bias := noise(matrix, rows, depth), noise(matrix, cols, depth), noise(ggml.F32, cols)
+		x, w, bias := activations(matrix, rows, depth), noise(matrix, cols, depth), noise(ggml.F32, cols)
 		return func() *ggml.Tensor { return x.MatMul(w).Add(bias).Cast(matrix) }
 	}
 }
 
 func residual(rows, cols, depth int) func(ggml.Type) op {
 	return func(matrix ggml.Type) op {
-		x, w, bias, y := noise(matrix, rows, depth), noise(matrix, cols, depth), noise(ggml.F32, cols), noise(ggml.F32, rows, cols)
+		x, w, bias, y := activations(matrix, rows, depth), noise(matrix, cols, depth), noise(ggml.F32, cols), noise(ggml.F32, rows, cols)
 		return func() *ggml.Tensor { return x.MatMul(w).Add(bias).Mul(bias).Add(y) }
 	}
 }
@@ -114,10 +119,14 @@ func Ops(ctx context.Context, backend compiler.Backend, precision compiler.Preci
 // the median of at least three runs, and of a quarter of a second's worth, in which a GPU's clock also rises.
 func timeOp(ctx context.Context, backend compiler.Backend, target compiler.Target, repeats int, prepare func(ggml.Type) op) (time.Duration, error) {
 	apply := prepare(target.MatrixType)
+	corner := func() *ggml.Tensor { return apply().Reshape(-1).Slice(0, 0, 1).Copy() }
+	corners := []*ggml.Tensor{corner()} // this one is not timed, and quantizes the operands for the others
+	if slices.Contains(ggml.Ancestors(corners), one) {
+		target.HoistBytes = 1 << 30
+	}
 	ready := ggml.Const([]float32{0}, 1)
-	var corners []*ggml.Tensor
 	for range repeats {
-		corners = append(corners, apply().Reshape(-1).Slice(0, 0, 1).Copy())
+		corners = append(corners, corner())
 	}
 	done := ggml.Const([]float32{0}, 1)
 	target.SideStream = false
@@ -125,6 +134,7 @@ func timeOp(ctx context.Context, backend compiler.Backend, target compiler.Targe
 	if err != nil {
 		return 0, err
 	}
+	err = program.Set(one, ggml.Reinterpret[byte]([]float32{1}))
 	var times []time.Duration
 	for start, began := time.Now(), time.Now(); err == nil && (len(times) < 3 || time.Since(start) < time.Second/4); {
 		err = program.Run(ctx, func(output int, _ []byte) error {
