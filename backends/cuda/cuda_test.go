@@ -69,7 +69,7 @@ func testSet(t *testing.T, device Device) {
 	conformance.Test(t, backend)
 	testInt8Sums(t, device)
 
-	tooLarge := compiler.Compile(backend.Target(compiler.Fast), ggml.Input("x", ggml.F32, (before+4<<30)/4).Exp())
+	tooLarge := compiler.Compile(backend.Target(compiler.Fast), ggml.Input("x", ggml.F32, device.Memory/4+1).Exp())
 	if _, err := compiler.Load(t.Context(), backend, tooLarge); !errors.Is(err, compiler.ErrOutOfMemory) {
 		t.Errorf("a plan larger than the card gave %v", err)
 	}

@@ -6,6 +6,7 @@ package cuda
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"unsafe"
 
 	"github.com/reel/reel/backends/internal/dynlib"
@@ -20,6 +21,8 @@ type Device struct {
 	cu            *api
 	handle        int32
 	sms           int
+	sharedBytes   int  // on an SM
+	integrated    bool // its memory is the host's
 	driverVersion int
 	set           int // which of KernelSets to open it with
 }
@@ -60,6 +63,8 @@ func (d *Device) describe(ordinal int) error {
 	}
 	d.Name = dynlib.Text(name)
 	d.sms = attribute(attributeMultiprocessorCount)
+	d.sharedBytes = attribute(attributeSharedBytesPerSM)
+	d.integrated = attribute(attributeIntegrated) != 0
 	d.Major, d.Minor = attribute(attributeComputeCapabilityMajor), attribute(attributeComputeCapabilityMinor)
 	return err
 }
@@ -67,13 +72,21 @@ func (d *Device) describe(ordinal int) error {
 // capability is the compute capability as one number, such as 86.
 func (d *Device) capability() int { return d.Major*10 + d.Minor }
 
+// These cards have compute capability 7.5 but no tensor cores, which no attribute tells. They run mma.sync slowly.
+var withoutTensorCores = regexp.MustCompile(`GTX 16|MX[45]50|\bT(400|500|550|600|1000|1200|2000)\b`)
+
+// hasTensorCores leaves out those of compute capability 7.0, whose instructions are others.
+func (d *Device) hasTensorCores() bool {
+	return d.capability() > 75 || (d.capability() == 75 && !withoutTensorCores.MatchString(d.Name))
+}
+
 // Description names the card and its fast paths.
 func (d *Device) Description() string {
 	arithmetic := "F32 only"
 	switch {
 	case d.capability() >= 80:
 		arithmetic = "BF16 and int8 tensor cores"
-	case d.capability() >= 75:
+	case d.hasTensorCores():
 		arithmetic = "F16 and int8 tensor cores"
 	}
 	return fmt.Sprintf("%s, compute capability %d.%d, %s", d.Name, d.Major, d.Minor, arithmetic)

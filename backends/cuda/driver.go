@@ -67,6 +67,7 @@ func (d *driver) newStream(stream *uintptr, priority int32) error {
 func (d *driver) Traits() gpu.Traits {
 	traits := gpu.Discrete.Traits(d.device.sms)
 	traits.KernelSet = d.device.KernelSets()[d.device.set]
+	traits.Unified = d.device.integrated
 	if d.onHopperKernels() {
 		traits.SideStream = true
 		traits.MatrixFactor = 16
@@ -75,6 +76,10 @@ func (d *driver) Traits() gpu.Traits {
 }
 
 func (d *driver) FreeMemory() (free int, err error) {
+	if d.device.integrated { // the driver would count the page cache, which holds the model files, as taken
+		free, err = gpu.HostShare()
+		return min(free, d.device.Memory), err
+	}
 	var total int
 	err = d.current(func() error {
 		return d.call(d.MemGetInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))

@@ -20,23 +20,6 @@ import (
 	"github.com/reel/reel/shaders"
 )
 
-// profile is a card and its driver, as testdata/emulator/driver.cpp declares it.
-type profile struct {
-	major, minor, driver int64
-	sharedKiB            int64 // on an SM
-	integrated           bool
-	tegra                bool // runs no machine code but its own
-	refusesMachineCode   bool
-	// A card that pages has the Windows display driver model, under which allocations succeed past its memory.
-	pages bool
-}
-
-var (
-	rtx2080Ti = profile{major: 7, minor: 5, driver: 12000, sharedKiB: 64}
-	rtx3090   = profile{major: 8, minor: 6, driver: 12080, sharedKiB: 100}
-	h100      = profile{major: 9, driver: 13000, sharedKiB: 228}
-)
-
 // emulatorFolder has the emulator's builds. If REEL_TEST_EMULATOR_CACHE names it, they last for later runs.
 var emulatorFolder = os.Getenv("REEL_TEST_EMULATOR_CACHE")
 

@@ -36,7 +36,7 @@ func (d *Device) KernelSets() (sets []gpu.KernelSet) {
 	if d.capability() >= 80 {
 		sets = append(sets, gpu.KernelSet{Name: "sm80", Matrix: shaders.TensorCores, Int8: shaders.TensorCoresInt8, PrefersInt8: true})
 	}
-	if d.capability() >= 75 {
+	if d.hasTensorCores() {
 		sets = append(sets, gpu.KernelSet{Name: "sm75", Matrix: shaders.Turing, Int8: shaders.TuringInt8, PrefersInt8: true})
 	}
 	return append(sets, gpu.PortableSet)
@@ -123,9 +123,23 @@ func (d *driver) load(image *shaders.Image, kernel *shaders.Kernel) (function ui
 		}
 		// No other code waits for the kernel before it.
 		d.startsEarly[function] = image == shaders.CUDA90 && d.onHopperKernels()
-		return d.call(d.FuncSetAttribute, function, funcMaxDynamicSharedSizeBytes, uintptr(kernel.SharedBytes))
+		return d.setSharedMemory(function, kernel.SharedBytes)
 	})
 	return function, err
+}
+
+// geForceSharedBytes is the shared memory on an SM of RTX 30, 40 and 50.
+const geForceSharedBytes = 100 << 10
+
+// setSharedMemory allows a kernel its bytes. A card with larger SMs that runs an older set is asked for no more than a
+// GeForce has, so that as few groups are resident and its timings say something of those cards.
+func (d *driver) setSharedMemory(function uintptr, bytes int) error {
+	err := d.call(d.FuncSetAttribute, function, funcMaxDynamicSharedSizeBytes, uintptr(bytes))
+	if err != nil || d.device.set == 0 || d.device.sharedBytes <= geForceSharedBytes {
+		return err
+	}
+	percent := 100 * geForceSharedBytes / d.device.sharedBytes // the driver rounds it up to a size that the SM has
+	return d.call(d.FuncSetAttribute, function, funcSharedMemoryCarveout, uintptr(percent))
 }
 
 // onHopperKernels reports whether the card was opened with the set that only Hopper has.

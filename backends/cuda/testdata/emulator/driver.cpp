@@ -12,14 +12,14 @@ void run_groups(unsigned groups, unsigned threads, size_t shared_bytes, void (*k
 namespace {
 
 enum { Success = 0, InvalidValue = 1, OutOfMemory = 2, InvalidContext = 201, NoBinaryForGPU = 209, UnsupportedPTXVersion = 222 };
-constexpr size_t Memory = size_t(2) << 30;
 
 struct Args { char bytes[ARGS_BYTES]; };
 using Kernel = void (*)(Args);
 
-// See profile in emulator_test.go.
+// See profile in profiles_test.go.
 struct Profile {
   int64_t major, minor, driver, shared_kib;
+  size_t memory, taken;
   bool integrated, tegra, refuses_machine_code, pages;
 } card;
 
@@ -28,6 +28,7 @@ std::mutex lock;
 std::map<char *, size_t> allocations;
 std::map<Kernel, unsigned> shared_limits;
 size_t used;
+int carveout;  // the last that was asked for, in percent
 
 int copy(void *to, const void *from, size_t size, char *device) {
   if (!context) return InvalidContext;
@@ -72,7 +73,8 @@ void no_kernel(Args) { fault("a launch of a kernel that is not linked"); }
 
 }  // namespace
 
-extern "C" void become(const Profile *profile) { card = *profile; }
+extern "C" void become(const Profile *profile) { card = *profile, carveout = 0; }
+extern "C" int last_carveout() { return carveout; }
 
 #define API(name, params, ...) extern "C" int name params { __VA_ARGS__; return Success; }
 #define IN_CONTEXT(name, params, ...) API(name, params, if (!context) return InvalidContext; __VA_ARGS__)
@@ -83,7 +85,7 @@ API(cuGetErrorString, (int, const char **text), *text = "emulated error")
 API(cuDeviceGetCount, (int *count), *count = 1)
 API(cuDeviceGet, (int *device, int ordinal), *device = ordinal)
 API(cuDeviceGetName, (char *name, int size, int), snprintf(name, size, "CUDA emulator"))
-API(cuDeviceTotalMem_v2, (size_t *size, int), *size = Memory)
+API(cuDeviceTotalMem_v2, (size_t *size, int), *size = card.memory)
 API(cuDeviceGetAttribute, (int *value, int which, int), *value = attribute(which))
 API(cuDevicePrimaryCtxRetain, (void **made, int), *made = &used)
 API(cuDevicePrimaryCtxRelease_v2, (int))
@@ -95,11 +97,11 @@ IN_CONTEXT(cuEventRecord, (void *, void *))
 IN_CONTEXT(cuEventDestroy_v2, (void *))
 IN_CONTEXT(cuStreamDestroy_v2, (void *))
 IN_CONTEXT(cuStreamSynchronize, (void *))
-IN_CONTEXT(cuMemGetInfo_v2, (size_t *free, size_t *total), *free = Memory - min(used, Memory), *total = Memory)
+IN_CONTEXT(cuMemGetInfo_v2, (size_t *free, size_t *total), *free = card.memory - min(used + card.taken, card.memory), *total = card.memory)
 IN_CONTEXT(cuMemHostAlloc, (void **memory, size_t size, unsigned), *memory = malloc(size))
 IN_CONTEXT(cuMemFreeHost, (void *memory), free(memory))
 IN_CONTEXT(cuMemAlloc_v2, (char **memory, size_t size),
-  if (used + size > Memory && !card.pages) return OutOfMemory;
+  if (used + size > card.memory && !card.pages) return OutOfMemory;
   *memory = (char *)aligned_alloc(256, size), used += allocations[*memory] = size)
 IN_CONTEXT(cuMemFree_v2, (char *memory), used -= allocations.at(memory), allocations.erase(memory), free(memory))
 API(cuMemcpyHtoDAsync_v2, (char *to, const void *from, size_t size, void *), return copy(to, from, size, to))
@@ -113,7 +115,7 @@ IN_CONTEXT(cuModuleUnload, (void *))
 IN_CONTEXT(cuModuleGetFunction, (void **function, void *module, const char *name),
   if (!(*function = dlsym(module, name))) *function = (void *)no_kernel)
 IN_CONTEXT(cuFuncSetAttribute, (Kernel function, int which, int value),
-  if (which == 9) return value < 0 || value > 100 ? InvalidValue : Success;  // the carveout, in percent
+  if (which == 9) return carveout = value, value < 0 || value > 100 ? InvalidValue : Success;
   if (which != 8 || value > most_shared_bytes()) return InvalidValue;
   std::lock_guard<std::mutex> held(lock);
   shared_limits[function] = value)
