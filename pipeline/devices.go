@@ -59,7 +59,7 @@ func publicKernels(d backends.Device) *Kernels {
 	}
 	kernels := &Kernels{Chosen: d.SetName(), Faults: map[string]string{}}
 	for _, set := range d.Sets() {
-		speed := verdict.Speeds[set.Name]
+		speed := verdict.Timings[set.Name]
 		kernels.Sets = append(kernels.Sets, KernelSet{set.Name, speed.F32, speed.MatMul, speed.Int8, speed.Attention})
 		if set.Name == kernels.Chosen {
 			kernels.Int8 = verdict.Apply(gpu.Traits{KernelSet: set}).PrefersInt8

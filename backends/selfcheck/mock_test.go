@@ -1,6 +1,7 @@
 package selfcheck
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -37,7 +38,7 @@ type card struct {
 	units   int
 	free    int
 	sets    []gpu.KernelSet
-	rates   map[string]float64 // operations a second, by set; "f32" is for all portable kernels, and "int8" for all of Int8
+	rates   map[string]float64 // operations a second, by kernel or by set; "f32" is for all portable kernels, and "int8" for all of Int8
 	defects map[string]defect
 
 	sync.Mutex
@@ -233,6 +234,7 @@ func (d *mockDriver) seconds(launch gpu.Launch) float64 {
 	case slices.Contains(d.set.Int8, kernel):
 		rate = d.rates["int8"]
 	}
+	rate = cmp.Or(d.rates[kernel.Name], rate)
 	if args.Heads > 0 {
 		rate /= 2
 	}

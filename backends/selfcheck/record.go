@@ -21,9 +21,9 @@ const records = cache.Table[record]("devices-v1")
 
 // record is what is known of a device, as the cache holds it.
 type record struct {
-	Passed []string         `json:"passed,omitempty"` // the sets whose kernels are all right, but for the faults
-	Faults []Fault          `json:"faults,omitempty"`
-	Speeds map[string]Speed `json:"speeds,omitempty"` // by set
+	Passed  []string          `json:"passed,omitempty"` // the sets whose kernels are all right, but for the faults
+	Faults  []Fault           `json:"faults,omitempty"`
+	Timings map[string]Timing `json:"timings,omitempty"` // by set
 
 	// Trying names the kernels that are being built or run. It outlasts a process that one of them brings down.
 	Trying []string `json:"trying,omitempty"`
@@ -33,6 +33,12 @@ type record struct {
 	Singly bool `json:"singly,omitempty"`
 
 	cramped bool // there is too little memory for a timing, in this run
+}
+
+// Timing is how fast a set is at its best.
+type Timing struct {
+	Speed
+	Slow []string `json:"slow,omitempty"` // the kernels that it is faster without
 }
 
 // Fault is what is wrong with a kernel on a device.
@@ -86,12 +92,19 @@ func (r record) faulty() (names []string) {
 	return names
 }
 
+func (r *record) setTiming(set string, timing Timing) {
+	if r.Timings == nil {
+		r.Timings = map[string]Timing{}
+	}
+	r.Timings[set] = timing
+}
+
 // blame adds a fault, and forgets the timings that the kernel may have had a part in.
 func (r *record) blame(sets []gpu.KernelSet, kernel, problem string) {
 	r.Faults = append(r.Faults, Fault{kernel, problem})
 	for _, set := range sets {
 		if slices.ContainsFunc(set.Kernels(), func(k *shaders.Kernel) bool { return k.Name == kernel }) {
-			delete(r.Speeds, set.Name)
+			delete(r.Timings, set.Name)
 		}
 	}
 }

@@ -189,7 +189,7 @@ func TestABadCacheCostsOnlyTime(t *testing.T) {
 		c.want(t, "new")
 		folder := os.Getenv("REEL_CACHE_DIR")
 		path := testenv.Must(filepath.Glob(filepath.Join(folder, "devices-v1", "*", "*.json")))(t)[0]
-		for _, damage := range []string{`{"passed":["new"],"spe`, `{"passed":["new"],"speeds":{"new":{"f32":-1}}}`} {
+		for _, damage := range []string{`{"passed":["new"],"spe`, `{"passed":["new"],"timings":{"new":{"f32":-1}}}`} {
 			if err := os.WriteFile(path, []byte(damage), 0o644); err != nil {
 				t.Fatal(err)
 			}

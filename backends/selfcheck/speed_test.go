@@ -2,6 +2,7 @@ package selfcheck
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/reel/reel/backends/gpu"
@@ -34,6 +35,20 @@ func TestEmulatedMatricesLoseToALaterSet(t *testing.T) {
 			c.want(t, want)
 		})
 	}
+}
+
+func TestATileThatSpillsGivesWayToASmallerOne(t *testing.T) {
+	onCard(t, func(t *testing.T, c *card) {
+		c.sets = c.sets[2:]
+		c.units = 2
+		c.rates["matmul_128"] = 2e9
+		c.rates["conv_128"] = 4.5e9 // too close to tell
+		kernels := c.want(t, "f32").Kernels()
+		known, _ := c.device().Known()
+		if slices.Contains(kernels, shaders.MatMul[1]) || !slices.Contains(kernels, shaders.Conv[1]) || known.Speed.MatMul < 4.9e9 {
+			t.Errorf("got %+v", known)
+		}
+	})
 }
 
 func TestAFasterSetMustAlsoBeRight(t *testing.T) {

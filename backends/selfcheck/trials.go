@@ -88,12 +88,11 @@ func trialsOf(backend *gpu.Backend, probe conformance.Probe) (found []trial) {
 	few.SMs = fewSMs
 	seen := map[*shaders.Kernel]bool{}
 	for _, target := range targets {
-		for queue := []gpu.Traits{few, backend.Traits()}; len(queue) > 0; queue = queue[1:] {
-			traits := queue[0]
-			t := trial{probe: probe, backend: backend.With(traits)}
+		for queue := []*gpu.Backend{backend.With(few), backend}; len(queue) > 0; queue = queue[1:] {
+			t := trial{probe: probe, backend: queue[0]}
 			t.plan = probe.Plan(target(t.backend))
 			t.kernels = kernelsOf(t.backend, t.plan)
-			needsFaulty := len(traits.Working(t.kernels)) < len(t.kernels) // the device does without such jobs
+			needsFaulty := len(t.backend.Traits().Working(t.kernels)) < len(t.kernels) // the device does without such jobs
 			if needsFaulty || len(t.kernels) == 0 {
 				continue
 			}
@@ -106,10 +105,8 @@ func trialsOf(backend *gpu.Backend, probe conformance.Probe) (found []trial) {
 			found = append(found, t)
 			t.addTo(seen)
 			for _, kernel := range t.kernels {
-				narrower, ok := traits, false
-				narrower.KernelSet, ok = traits.Without(kernel.Name)
-				if ok {
-					queue = append(queue, narrower)
+				if rest, ok := without(t.backend, kernel.Name); ok {
+					queue = append(queue, rest)
 				}
 			}
 		}

@@ -10,10 +10,10 @@ import (
 
 // Verdict says how to use a device.
 type Verdict struct {
-	Set    int // among Device.Sets, or AnySet if that is not known
-	Speed  Speed
-	Speeds map[string]Speed // of each set that has been timed
-	Faults []Fault
+	Set     int // among Device.Sets, or AnySet if that is not known
+	Speed   Speed
+	Timings map[string]Timing // of each set that has been timed
+	Faults  []Fault
 }
 
 // Unchecked is the verdict that trusts a set and the driver's guesses.
@@ -25,20 +25,17 @@ type task struct {
 	timing bool
 }
 
-// plainlyAccelerated is the speed, over that in F32, that shows matrix hardware to be real and well used.
-const plainlyAccelerated = 4
-
 // decide gives the verdict, or else the next task. The first set that works is taken, unless a later one is clearly
 // faster: drivers have offered matrices that they only emulate.
 func (r record) decide(sets []gpu.KernelSet, only int) (Verdict, *task, error) {
-	open := Verdict{Set: AnySet, Speeds: r.Speeds, Faults: r.Faults}
+	open := Verdict{Set: AnySet, Timings: r.Timings, Faults: r.Faults}
 	best := open
 	for i, whole := range sets {
 		set, works := whole.Without(r.faulty()...)
 		if !works || (only != AnySet && i != only) {
 			continue
 		}
-		first, speed := best.Set == AnySet, r.Speeds[set.Name]
+		first, speed := best.Set == AnySet, r.Timings[set.Name].Speed
 		if first || speed.Beats(best.Speed) {
 			if !slices.Contains(r.Passed, set.Name) {
 				return open, &task{set: i}, nil
@@ -50,7 +47,7 @@ func (r record) decide(sets []gpu.KernelSet, only int) (Verdict, *task, error) {
 			return open, &task{set: i, timing: true}, nil
 		}
 		intact := len(set.Kernels()) == len(whole.Kernels())
-		if best.Set == i && intact && speed.Overall() >= plainlyAccelerated*speed.F32 {
+		if best.Set == i && intact && speed.accelerated() {
 			break
 		}
 	}
@@ -84,9 +81,12 @@ const (
 	shortestBatch, usualBatch, longestBatch = 0.04, 0.1, 0.25
 )
 
-// Apply takes the faulty kernels out of a driver's traits, and corrects its guesses by the timings.
+// Apply takes the faulty and the slow kernels out of a driver's traits, and corrects its guesses by the timings.
 func (v Verdict) Apply(traits gpu.Traits) gpu.Traits {
 	traits.KernelSet, _ = traits.Without(record{Faults: v.Faults}.faulty()...)
+	if rest, ok := traits.Without(v.Timings[traits.Name].Slow...); ok {
+		traits.KernelSet = rest
+	}
 	speed := v.Speed
 	if !speed.Measured() {
 		return traits

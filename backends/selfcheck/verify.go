@@ -14,12 +14,15 @@ func compareWithOracle(ctx context.Context, t trial) error {
 	return t.probe.Run(ctx, t.backend, t.plan)
 }
 
-// working is the open back end without the faulty kernels. ok is false if that leaves too few.
-func (c *checker) working() (backend *gpu.Backend, ok bool) {
-	traits := c.backend.Traits()
-	traits.KernelSet, ok = traits.Without(c.record.faulty()...)
-	return c.backend.With(traits), ok
+// without is a back end that does without some kernels. ok is false if that leaves too few.
+func without(backend *gpu.Backend, names ...string) (rest *gpu.Backend, ok bool) {
+	traits := backend.Traits()
+	traits.KernelSet, ok = traits.Without(names...)
+	return backend.With(traits), ok
 }
+
+// working is the open back end without the faulty kernels.
+func (c *checker) working() (*gpu.Backend, bool) { return without(c.backend, c.record.faulty()...) }
 
 // verify builds and tries every kernel of the open set, until the set has passed or is lost.
 func (c *checker) verify(ctx context.Context) error {

@@ -17,7 +17,7 @@ type driverProperties struct {
 
 // Identity names the driver if it has Vulkan 1.2. Each vendor packs its version number in its own way.
 func (d *Device) Identity() gpu.Identity {
-	driver := &driverProperties{header: header{kind: 1000196000}}
+	driver := &driverProperties{header: header{kind: propertiesDriver}}
 	if d.properties.apiVersion >= version12 {
 		d.query(&driver.header)
 	}

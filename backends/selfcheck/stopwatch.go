@@ -1,0 +1,166 @@
+package selfcheck
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/reel/reel/backends/benchmark"
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
+)
+
+const (
+	smallestSide, largestSide = 256, 4096
+	timingBytes               = 384 << 20             // what the largest side takes in F32
+	longEnough                = 4 * time.Millisecond  // for a run to outweigh its submission
+	warmEnough                = 60 * time.Millisecond // of runs, for a GPU's clock to rise
+)
+
+// guard runs the work that loads and times a plan.
+type guard func(backend compiler.Backend, plan *compiler.Plan, work func() error) error
+
+// stopwatch times ops.
+type stopwatch struct {
+	guard  guard
+	values map[ggml.Type][]byte
+	err    error // the first, after which all rates are 0
+}
+
+func newStopwatch(g guard) *stopwatch { return &stopwatch{guard: g, values: map[ggml.Type][]byte{}} }
+
+// random gives a leaf's values. Making them takes longer than a fast device's runs, so they are kept.
+func (s *stopwatch) random(leaf *ggml.Tensor) []byte {
+	size := leaf.Type.Bytes(leaf.Len())
+	if len(s.values[leaf.Type]) < size {
+		s.values[leaf.Type] = benchmark.Random(leaf.Type, leaf.Len(), 1)
+	}
+	return s.values[leaf.Type][:size]
+}
+
+// chain applies an op to a square matrix, and then to its own result, some times in all.
+type chain func(x *ggml.Tensor, times int) *ggml.Tensor
+
+// weight keeps the size of the values that it multiplies.
+func weight(t ggml.Type, shape ...int) *ggml.Tensor {
+	values := ggml.Input("", t, shape...).Len()
+	scale := 1 / math.Sqrt(float64(values/shape[0]))
+	return ggml.Weight("", t, benchmark.Random(t, values, float32(scale)), shape...)
+}
+
+func matMuls(x *ggml.Tensor, times int) *ggml.Tensor {
+	w := weight(ggml.Q4_K, x.Shape...)
+	for range times {
+		x = x.MatMul(w).Autocast()
+	}
+	return x
+}
+
+func convs(x *ggml.Tensor, times int) *ggml.Tensor {
+	w := weight(ggml.BF16, 128, 1, 3, 3, 128)
+	x = x.Reshape(1, x.Dim(0)/16, x.Dim(0)/8, 128)
+	for range times {
+		x = x.Conv(w, ggml.Window{Before: [3]int{0, 1, 1}, After: [3]int{0, 1, 1}}).Autocast()
+	}
+	return x
+}
+
+func attentions(x *ggml.Tensor, times int) *ggml.Tensor {
+	keys := x.Reshape(x.Dim(0), -1, 128)
+	x = keys
+	for range times {
+		x = ggml.Attention(x, keys, keys, ggml.AttentionOptions{}).Autocast()
+	}
+	return x
+}
+
+// workload is an op at a precision on a back end.
+type workload struct {
+	backend   compiler.Backend
+	precision compiler.Precision
+	op        chain
+}
+
+// plan has one batch, and converts its weight in the setup.
+func (w workload) plan(side, times int) (plan *compiler.Plan, input *ggml.Tensor) {
+	target := w.backend.Target(w.precision)
+	target.MaxWork = math.MaxFloat32
+	target.HoistBytes = timingBytes
+	target.SideStream = false
+	input = ggml.Input("x", target.MatrixType, side, side)
+	return compiler.Compile(target, w.op(input, times).Reshape(-1).Slice(0, 0, 1).Copy()), input
+}
+
+func (s *stopwatch) speed(ctx context.Context, backend compiler.Backend) (speed Speed) {
+	matMul, attention := workload{backend, compiler.Fast, matMuls}, workload{backend, compiler.Fast, attentions}
+	side := s.side(ctx, matMul)
+	speed.MatMul = s.rate(ctx, matMul, side, warmEnough)
+	speed.Attention = s.rate(ctx, attention, s.side(ctx, attention), warmEnough)
+	if backend.Target(compiler.Int8).Quantizes(ggml.I8) {
+		speed.Int8 = s.rate(ctx, workload{backend, compiler.Int8, matMuls}, side, warmEnough)
+		speed.MatMul = max(speed.MatMul, s.rate(ctx, matMul, side, warmEnough)) // now at the clock that int8 had
+	}
+	speed.F32 = speed.MatMul
+	if backend.Target(compiler.Fast).MatrixType != ggml.F32 {
+		exact := workload{backend, compiler.Exact, matMuls}
+		speed.F32 = s.rate(ctx, exact, s.side(ctx, exact), warmEnough)
+	}
+	return speed
+}
+
+// side doubles an op's sizes until it takes long enough. So no run comes near a watchdog, however slow the device is.
+func (s *stopwatch) side(ctx context.Context, w workload) int {
+	side := smallestSide
+	for side < largestSide {
+		if took, _ := s.fastest(ctx, w, side, 1, 0); took >= longEnough {
+			break
+		}
+		side *= 2
+	}
+	return side
+}
+
+// rate is an op's operations a second, in the fastest of the runs that fill a duration. That leaves out what other
+// programs take of the device.
+func (s *stopwatch) rate(ctx context.Context, w workload, side int, duration time.Duration) float64 {
+	once, _ := s.fastest(ctx, w, side, 1, 0)
+	times := min(1+int(longEnough/max(once, 1)), 32)
+	took, flops := s.fastest(ctx, w, side, times, duration)
+	if took <= 0 {
+		return 0
+	}
+	return flops / took.Seconds()
+}
+
+func (s *stopwatch) fastest(ctx context.Context, w workload, side, times int, duration time.Duration) (took time.Duration, flops float64) {
+	if s.err != nil {
+		return 0, 0
+	}
+	plan, input := w.plan(side, times)
+	values := s.random(input)
+	var runs []time.Duration
+	s.err = s.guard(w.backend, plan, func() (err error) {
+		program, err := compiler.Load(ctx, w.backend, plan)
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, program.Close()) }()
+		var total time.Duration
+		program.Timed = func(_ []*compiler.Instr, took time.Duration) {
+			runs[len(runs)-1] += took
+			total += took
+		}
+		err = program.Set(input, values)
+		for err == nil && (len(runs) < 2 || (total < duration && len(runs) < 100)) { // the first run has the setup
+			runs = append(runs, 0)
+			err = program.Run(ctx, func(int, []byte) error { return nil }, nil)
+		}
+		return err
+	})
+	if s.err != nil {
+		return 0, 0
+	}
+	return slices.Min(runs), plan.FLOPs()
+}
