@@ -73,10 +73,10 @@ func (b *Backend) Target(precision compiler.Precision) compiler.Target {
 	return target
 }
 
-// FreeMemory leaves the driver room for kernels and their arguments.
+// FreeMemory leaves the driver its margin.
 func (b *Backend) FreeMemory() (int, error) {
 	free, err := b.driver.FreeMemory()
-	free -= b.traits.Overhead / 2
+	free -= b.margin(free)
 	if b.maxMemory > 0 {
 		free = min(free, b.maxMemory-b.traits.Overhead-b.allocated)
 	}
