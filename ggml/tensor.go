@@ -37,13 +37,15 @@ const (
 	OpAttention
 	OpConv
 	OpFilter
-	OpQuantize // only in plans
+	OpQuantize      // only in plans
+	OpQuantizeHeads // only in plans
 )
 
 func (op Op) String() string {
 	return [...]string{
 		"input", "weight", "reshape", "permute", "slice", "flip", "broadcast", "concat", "cast", "autocast", "output",
 		"copy", "rows", "map", "reduce", "condense", "norm", "rope", "matmul", "attention", "conv", "filter", "quantize",
+		"quantize heads",
 	}[op]
 }
 

@@ -11,7 +11,8 @@ import (
 var (
 	TensorCores = &MatrixKernels{
 		MatMul: ampere.matMuls("matmul"), Conv: ampere.matMuls("conv"), Thin: ampere.thinMatMul(),
-		Attention: tensorAttentions, FusedNorm: fusedNorm, FusedQuantize: fusedQuantize,
+		Attention: tensorAttentions, Int8Attention: tensorInt8Attentions, QuantizeHeads: quantizeHeads,
+		FusedNorm: fusedNorm, FusedQuantize: fusedQuantize,
 	}
 	TensorCoresInt8 = ampere.matMuls("int8")
 )
@@ -20,7 +21,8 @@ var (
 var (
 	Turing = &MatrixKernels{
 		MatMul: turing.matMuls("matmul"), Conv: turing.matMuls("conv"), Thin: turing.thinMatMul(),
-		Attention: turingAttentions, FusedNorm: fusedNorm, FusedQuantize: fusedQuantize,
+		Attention: turingAttentions, Int8Attention: turingInt8Attentions, QuantizeHeads: quantizeHeads,
+		FusedNorm: fusedNorm, FusedQuantize: fusedQuantize,
 		AbsMax: &Kernel{Name: "absmax", Threads: 512, file: "cuda/absmax.cu"},
 	}
 	TuringInt8 = turing.matMuls("int8")

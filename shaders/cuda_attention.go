@@ -1,18 +1,57 @@
 package shaders
 
-import "fmt"
+import (
+	"fmt"
 
-// The attention kernels of TensorCores and of Turing.
-var (
-	tensorAttentions = withBiased(tensorAttention(128, 64), tensorAttention(128, 128), tensorAttention(64, 256))
-	turingAttentions []*Kernel
+	"github.com/reel/reel/ggml/compiler"
 )
 
-func tensorAttention(queries, size int) *Kernel {
-	const keys = 64
+// The attention kernels of TensorCores and of Turing. With heads of up to 128, two groups fit a GeForce's SM of 100 KiB,
+// so that one can multiply while the other computes its softmax. Turing's blocks of keys must also fit in registers.
+var (
+	tensorAttentions     = withBiased(ampere.attention(128, 64, 64), ampere.attention(128, 32, 128), ampere.attention(64, 64, 256))
+	tensorInt8Attentions = []*Kernel{ampere.int8Attention(64, 64), ampere.int8Attention(64, 128)}
+	turingAttentions     = withBiased(turing.attention(128, 64, 64), turing.attention(128, 32, 128))
+	turingInt8Attentions = []*Kernel{turing.int8Attention(64, 64), turing.int8Attention(32, 128)}
+
+	// hopperInt8Attentions leaves out heads of 64, whose exp2 takes Hopper as long as their BF16 matmuls.
+	hopperInt8Attentions = []*Kernel{hopperAttention("int8_attention", 128), tensorInt8Attentions[1]}
+
+	quantizeHeads = &Kernel{Name: "quantize_heads", Threads: 128, TileRows: compiler.ScaleTokens, file: "cuda/quantize_heads.cu"}
+)
+
+// attention takes some queries in a group, and some keys at a time.
+func (g generation) attention(queries, keys, size int) *Kernel {
+	return g.attentionKernel("attention", queries, keys, size, 2)
+}
+
+func (g generation) int8Attention(keys, size int) *Kernel {
+	return g.attentionKernel("int8_attention", 128, keys, size, 1)
+}
+
+// attentionKernel has keyBytes for each value of the queries and of the keys.
+func (g generation) attentionKernel(op string, queries, keys, size, keyBytes int) *Kernel {
 	return &Kernel{
-		Name: fmt.Sprintf("tensor_attention_%d", size), Threads: 128, TileRows: queries, TileCols: size,
-		SharedBytes: (queries + 2*keys) * size * 2,
-		file:        "cuda/attention.cu", defines: fmt.Sprintf("TILE_KEYS=%d", keys),
+		Name: fmt.Sprintf("%s_%s_%d", g, op, size), Threads: 128, TileRows: queries, TileCols: size,
+		SharedBytes: (queries+keys)*size*keyBytes + keys*size*2,
+		file:        "cuda/attention.cu", defines: fmt.Sprintf("TURING=%d INT8=%d TILE_KEYS=%d", flag(g == turing), flag(keyBytes == 1), keys),
+	}
+}
+
+// hopperAttention gives "attention" or "int8_attention". It has two stages of keys and values, and room for the result.
+func hopperAttention(op string, size int) *Kernel {
+	const queries, keys, barrierBytes = 192, 128, 128
+	int8Scores := flag(op == "int8_attention")
+	return &Kernel{
+		Name: fmt.Sprintf("hopper_%s_%d", op, size), Threads: 512, TileRows: queries, TileCols: size, Cluster: 1,
+		SharedBytes: (queries+2*keys)*size*(4-int8Scores) + barrierBytes,
+		file:        "cuda/hopper_attention.cu", defines: fmt.Sprint("FP8=0 INT8=", int8Scores), Suits: mappable,
+		Maps: func(a *Args) []TensorMap {
+			shared := []int{int(a.Cols), int(a.Heads / a.Sharing), int(a.Depth)}
+			return []TensorMap{
+				tensorMap(a.Src[0], []int{1, 64}, []int{int(a.Cols), int(a.Heads), int(a.Rows) / int(a.Heads)}),
+				tensorMap(a.Src[1], []int{1, keys}, shared), tensorMap(a.Src[2], []int{1, keys}, shared),
+			}
+		},
 	}
 }

@@ -10,10 +10,11 @@ import (
 
 // Hopper is TensorCores with the kernels that only compute capability 9.0 has.
 var Hopper = &MatrixKernels{
-	MatMul:    slices.Concat(hopperSmallMatMuls(), hopperMatMuls("matmul")),
-	Conv:      slices.Concat(TensorCores.Conv, hopperMatMuls("conv")),
-	Attention: slices.Concat([]*Kernel{hopperAttention(64), hopperAttention(128)}, TensorCores.Attention),
-	Thin:      TensorCores.Thin,
+	MatMul:        slices.Concat(hopperSmallMatMuls(), hopperMatMuls("matmul")),
+	Conv:          slices.Concat(TensorCores.Conv, hopperMatMuls("conv")),
+	Attention:     slices.Concat([]*Kernel{hopperAttention("attention", 64), hopperAttention("attention", 128)}, TensorCores.Attention),
+	Thin:          TensorCores.Thin,
+	Int8Attention: hopperInt8Attentions, QuantizeHeads: quantizeHeads,
 	FusedNorm: fusedNorm, FusedQuantize: fusedQuantize,
 	FP8: hopperMatMul("fp8", 128, 256),
 }
@@ -87,22 +88,6 @@ func hopperMatMul(op string, rows, cols int) *Kernel {
 		return []TensorMap{tensorMap(a.Src[0], []int{rows}, []int{int(a.Depth), int(a.Rows)}), weights}
 	}
 	return k
-}
-
-func hopperAttention(size int) *Kernel {
-	const queries, keys, barrierBytes = 192, 128, 128
-	return &Kernel{
-		Name: fmt.Sprint("hopper_attention_", size), Threads: 512, TileRows: queries, TileCols: size, Cluster: 1,
-		SharedBytes: (2*queries+4*keys)*size*2 + barrierBytes,
-		file:        "cuda/hopper_attention.cu", defines: "FP8=0", Suits: mappable,
-		Maps: func(a *Args) []TensorMap {
-			shared := []int{int(a.Cols), int(a.Heads / a.Sharing), int(a.Depth)}
-			return []TensorMap{
-				tensorMap(a.Src[0], []int{1, 64}, []int{int(a.Cols), int(a.Heads), int(a.Rows) / int(a.Heads)}),
-				tensorMap(a.Src[1], []int{1, keys}, shared), tensorMap(a.Src[2], []int{1, keys}, shared),
-			}
-		},
-	}
 }
 
 func flag(set bool) int {

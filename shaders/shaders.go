@@ -52,6 +52,10 @@ func (k *Kernel) Takes(in *compiler.Instr) bool {
 // go to the portable kernels. Matmuls are listed smallest first. Attention takes the first that is wide enough.
 type MatrixKernels struct {
 	MatMul, Conv, Attention []*Kernel
+	// Int8Attention computes scores from the codes that QuantizeHeads makes. Each takes heads of just its TileCols, and
+	// the first of a size is used.
+	Int8Attention []*Kernel
+	QuantizeHeads *Kernel
 	// AbsMax, unless nil, runs before each of those, and leaves the operands' largest magnitudes at Args.AbsMax.
 	AbsMax *Kernel
 	// FP8, unless nil, multiplies the E4M3 matrices that Quantize makes.
@@ -66,7 +70,8 @@ type MatrixKernels struct {
 
 // All lists the kernels.
 func (m *MatrixKernels) All() []*Kernel {
-	all := slices.Concat(m.MatMul, m.Conv, m.Attention, m.FusedQuantize, []*Kernel{m.AbsMax, m.FP8, m.Thin, m.FusedNorm})
+	single := []*Kernel{m.QuantizeHeads, m.AbsMax, m.FP8, m.Thin, m.FusedNorm}
+	all := slices.Concat(m.MatMul, m.Conv, m.Attention, m.Int8Attention, m.FusedQuantize, single)
 	return slices.DeleteFunc(all, func(k *Kernel) bool { return k == nil })
 }
 

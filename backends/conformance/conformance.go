@@ -42,6 +42,7 @@ type testCase struct {
 	name        string
 	build       func(r *random) *ggml.Tensor
 	hasOutliers bool
+	int8Scores  bool // it runs only where its attention can have int8 scores, and then with those
 }
 
 // Result is the outcome of one case at one precision.
@@ -104,12 +105,13 @@ type graph struct {
 	inputs      map[*ggml.Tensor][]byte
 	outputs     []*ggml.Tensor
 	hasOutliers bool
+	int8Scores  bool
 	expected    map[*ggml.Tensor][]float64 // the oracle's values of the outputs, once a run has needed them
 }
 
 func (c testCase) graph() (graph, error) {
 	r := newRandom(c.name)
-	g := graph{hasOutliers: c.hasOutliers, inputs: r.inputs, expected: map[*ggml.Tensor][]float64{}}
+	g := graph{hasOutliers: c.hasOutliers, int8Scores: c.int8Scores, inputs: r.inputs, expected: map[*ggml.Tensor][]float64{}}
 	err := ggml.Build(func() { g.outputs = samples(c.build(r)) })
 	return g, err
 }
@@ -122,11 +124,14 @@ func (g graph) plans(backend compiler.Backend) (plans []*compiler.Plan) {
 			continue
 		}
 		target := backend.Target(precision)
+		if g.int8Scores {
+			target.Int8Tokens = 1
+		}
 		unsplit := target
 		unsplit.MaxBuffer, unsplit.MaxWork = 0, 0
 		this := compiler.Compile(unsplit, g.outputs...)
 		repeated := slices.ContainsFunc(seen, func(other *compiler.Plan) bool { return alike(other, this) })
-		if !repeated {
+		if !repeated && g.int8Scores == hasInt8Scores(this) {
 			target.Guard = guardBytes
 			plans = append(plans, compiler.Compile(target, g.outputs...))
 			seen = append(seen, this)
@@ -251,6 +256,9 @@ func limitFor(plan *compiler.Plan) float64 {
 	}
 	if multipliesIn(plan, ggml.I8) {
 		return int8Limit
+	}
+	if hasInt8Scores(plan) {
+		return int8ScoresLimit
 	}
 	for _, in := range plan.Instrs {
 		switch in.Op {

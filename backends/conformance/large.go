@@ -53,6 +53,7 @@ func largeCases() (c cases) {
 	c.add("attention of 6144 tokens", func(r *random) tensor {
 		return ggml.Attention(r.between(ggml.F32, -4, 4, 6144, 8, 128), r.f32(6144, 8, 128), r.f32(6144, 8, 128), ggml.AttentionOptions{})
 	})
+	c.addInt8("of 6144 tokens", func(r *random) tensor { return r.attend(6144, 6144, 8, 8, 128, ggml.AttentionOptions{}) })
 	c.add("conv of the decoder's last stage", func(r *random) tensor {
 		window := ggml.Window{Before: [3]int{1, 1, 1}, After: [3]int{1, 1, 1}, RepeatFrames: true}
 		return r.f32(5, 128, 192, 128).Conv(r.weight(ggml.BF16, 128, 3, 3, 3, 128), window)

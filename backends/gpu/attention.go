@@ -1,6 +1,8 @@
 package gpu
 
 import (
+	"slices"
+
 	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/shaders"
 )
@@ -48,4 +50,37 @@ func (l *launcher) portableAttention(in *compiler.Instr) []Launch {
 	widest := shaders.Attention[len(shaders.Attention)-1].TileCols
 	kernel := firstWideEnough(shaders.Attention, in, min(in.Out.Shape[1], widest))
 	return launch(kernel, l.attentionArgs(in), attentionTiles(kernel, in))
+}
+
+// int8HeadSizes lists the head sizes that have a kernel with int8 scores.
+func int8HeadSizes(m *shaders.MatrixKernels) (sizes []int) {
+	if m.QuantizeHeads == nil {
+		return nil
+	}
+	for _, k := range m.Int8Attention {
+		sizes = append(sizes, k.TileCols)
+	}
+	return sizes
+}
+
+func (*launcher) matchInt8Attention(in *compiler.Instr) bool { return in.Int8Scores() }
+
+func (l *launcher) int8Attention(in *compiler.Instr) []Launch {
+	kernel := l.Matrix.Int8Attention[slices.Index(int8HeadSizes(l.Matrix), in.Out.Shape[1])]
+	launches := l.matrixLaunch(in, kernel, l.attentionArgs(in), attentionTiles(kernel, in))
+	if search := &launches[0]; search.Kernel == l.Matrix.AbsMax { // only the values are BF16
+		search.Args.Axes[0].To = 0
+		search.Args.Axes[1].To = 0
+	}
+	return launches
+}
+
+func (l *launcher) quantizeHeads(in *compiler.Instr) []Launch {
+	tokens, heads := in.In[0].Shape[0], in.In[0].Shape[1]
+	queryHeads, groups := in.In[1].Shape[1], in.In[2].Shape[1]
+	args := l.args(in)
+	args.Heads = int32(queryHeads)
+	args.Sharing = int32(queryHeads / groups)
+	args.Center = flag(in.Attr.Center)
+	return launch(l.Matrix.QuantizeHeads, args, ceilDiv(tokens, compiler.ScaleTokens)*heads)
 }

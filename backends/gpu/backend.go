@@ -66,6 +66,7 @@ func (b *Backend) Target(precision compiler.Precision) compiler.Target {
 	if b.traits.Matrix != nil && precision != compiler.Exact {
 		target.MatrixType = ggml.BF16
 		target.MaxWork *= b.traits.MatrixFactor
+		target.Int8HeadSizes = int8HeadSizes(b.traits.Matrix)
 		if norm := b.traits.Matrix.FusedNorm; norm != nil {
 			target.FusedNorm = norm.Takes
 		}

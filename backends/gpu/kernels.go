@@ -26,6 +26,7 @@ var kernelChoices = []kernelChoice{
 	{ggml.OpConv, (*launcher).onMatrixHardware, (*launcher).matrixConv},
 	{ggml.OpConv, nil, (*launcher).portableConv},
 
+	{ggml.OpAttention, (*launcher).matchInt8Attention, (*launcher).int8Attention},
 	{ggml.OpAttention, (*launcher).matchMatrixAttention, (*launcher).matrixAttention},
 	{ggml.OpAttention, nil, (*launcher).portableAttention},
 
@@ -41,6 +42,7 @@ var kernelChoices = []kernelChoice{
 	{ggml.OpQuantize, (*launcher).matchFusedQuantize, (*launcher).fusedQuantize},
 	{ggml.OpQuantize, nil, (*launcher).quantize},
 
+	{ggml.OpQuantizeHeads, nil, (*launcher).quantizeHeads},
 	{ggml.OpCopy, nil, (*launcher).copy},
 	{ggml.OpMap, nil, (*launcher).elementwise},
 	{ggml.OpCondense, nil, (*launcher).condense},

@@ -12,6 +12,9 @@ func (l *lowering) attentionOperands(t *ggml.Tensor) (operands []View) {
 		tokens := l.reshape(l.matrix(s), s.Dim(0), s.Dim(1)*s.Dim(2))
 		operands = append(operands, l.reshape(l.rows(tokens), s.Shape...))
 	}
+	if l.target.quantizesScores(t) {
+		return l.int8AttentionOperands(operands[0], operands[1], operands[2])
+	}
 	scores := []int{t.Dim(1), t.Dim(0), t.Src[1].Dim(0)} // heads, queries, keys
 	for _, s := range t.Src[3:] {
 		bias := l.floats(l.views[s])
@@ -50,10 +53,45 @@ func expandSpans(instrs []*Instr) []*Instr {
 
 // keepKeys limits an attention to its first keys.
 func (in *Instr) keepKeys(keys int) {
-	for i := 1; i <= 2; i++ {
-		in.In[i] = in.In[i].between(0, 0, keys)
+	for _, v := range in.byKey() {
+		*v = v.between(0, 0, keys)
 	}
 	for i, bias := range in.Biases() {
 		in.Biases()[i] = bias.between(2, 0, keys)
+	}
+}
+
+// byQuery lists the operands of an attention whose first axes are [queries, heads].
+func (in *Instr) byQuery() []*View {
+	if in.Int8Scores() {
+		return []*View{&in.In[0], &in.In[3]}
+	}
+	views := []*View{&in.In[0]}
+	for i := range in.Biases() {
+		views = append(views, &in.Biases()[i])
+	}
+	return views
+}
+
+// byKey lists those whose first axes are [keys, groups].
+func (in *Instr) byKey() []*View {
+	if in.Int8Scores() {
+		return []*View{&in.In[1], &in.In[2], &in.In[4]}
+	}
+	return []*View{&in.In[1], &in.In[2]}
+}
+
+// cutAttention keeps the operands that a range of the queries (axis 0) or of the heads (axis 1) needs.
+func (in *Instr) cutAttention(axis, start, end int) {
+	sharing := in.In[0].Shape[1] / in.In[1].Shape[1]
+	for _, v := range in.byQuery() {
+		*v = v.between(axis, start, end)
+	}
+	if axis == 0 {
+		in.Attr.Start += start
+		return
+	}
+	for _, v := range in.byKey() {
+		*v = v.between(1, start/sharing, (end-1)/sharing+1)
 	}
 }

@@ -37,7 +37,7 @@ func (in *Instr) unfolded() *Instr {
 		return in
 	case ggml.OpCondense:
 		return in.shapedLike(in.In[0].Shape[0], 2, in.Out.Shape[1])
-	case ggml.OpRoPE, ggml.OpAttention:
+	case ggml.OpRoPE, ggml.OpAttention, ggml.OpQuantizeHeads:
 		return in.shapedLike(in.In[0].Shape...)
 	case ggml.OpConv:
 		size := in.Attr.Window.Size
@@ -61,8 +61,10 @@ func (in *Instr) middle(axis int) int {
 	switch {
 	case columns && (in.Op == ggml.OpNorm || in.Op == ggml.OpAttention || len(in.Aux) > 0):
 		return 0
-	case axis > 0 && in.Op == ggml.OpRoPE, axis == 1 && in.Op == ggml.OpCondense:
+	case axis > 0 && (in.Op == ggml.OpRoPE || in.Op == ggml.OpQuantizeHeads), axis == 1 && in.Op == ggml.OpCondense:
 		return 0
+	case in.Op == ggml.OpQuantizeHeads:
+		unit = ScaleTokens
 	case columns && in.Op == ggml.OpRows:
 		if len(in.In) == 2 || in.Out.Shape[0] > 1 { // the table must stay dense
 			return 0
@@ -121,21 +123,8 @@ func (in *Instr) chunk(axis, start, end int) *Instr {
 			sharing := whole / v.Shape[0]
 			in.In[i] = v.between(0, start/sharing, end/sharing)
 		}
-	case in.Op == ggml.OpAttention && axis == 1:
-		cut(x, 1)
-		sharing := whole / in.In[1].Shape[1]
-		for i := 1; i <= 2; i++ {
-			in.In[i] = in.In[i].between(1, start/sharing, (end-1)/sharing+1)
-		}
-		for i := range in.Biases() {
-			cut(&in.Biases()[i], 1)
-		}
 	case in.Op == ggml.OpAttention:
-		cut(x, 0)
-		for i := range in.Biases() {
-			cut(&in.Biases()[i], 0)
-		}
-		in.Attr.Start += start
+		in.cutAttention(axis, start, end)
 	default:
 		cut(x, axis)
 	}

@@ -33,13 +33,19 @@ type EpilogueOp struct {
 //	OpMatMul     [rows, in] of Target.MatrixType; dense weight [cols, in], which is the Hadamard matrix if
 //	             Attr.Rotation is its order. See also Quantization
 //	OpAttention  q, k and v [tokens, heads, cols] of Target.MatrixType, each token's heads side by side; then any
-//	             biases [queries, heads, keys]. If Attr.Causal, query i sees the keys up to Attr.Start + i
+//	             biases [queries, heads, keys]. If Attr.Causal, query i sees the keys up to Attr.Start + i.
+//	             Or q and k are the codes of an OpQuantizeHeads, and their scales [tokens, heads, 1] follow v
 //	OpConv       dense [time, rows, columns, in] of Target.MatrixType; dense weight [cols, time, rows, columns, in]
 //	OpFilter     dense [length, cols]; dense F32 taps
 //	OpQuantize   [rows, cols], cols a multiple of 16; perhaps F32 factors [cols]. Each row is normalized if
 //	             Attr.Normalize, passed through the epilogue, stored in Aux[1] if there is one, multiplied by the factors
 //	             and rotated if Attr.Rotation. Out has that as codes, of which the largest is the type's largest, and
 //	             Aux[0], F32 [rows, 1], their scale. With Target.FusedQuantize, In[0] may be dense and of any type
+//	OpQuantizeHeads
+//	             dense queries, or with Attr.Center keys, [tokens, heads, cols]; both of them condensed over the tokens,
+//	             dense F32 [2, heads, cols]. Out has I8 codes and Aux[0], F32 [rows, 1], their scales. The codes of a
+//	             query and a key, times their scales, give the score less a constant of the query. In each run of
+//	             ScaleTokens keys, those whose numbers modulo 8 differ at most in the last bit have the same scale
 //	OpOutput     dense runs of values, which together are the output number Attr.Start
 type Instr struct {
 	Op       ggml.Op
@@ -124,7 +130,12 @@ func (in *Instr) results() []*View {
 func (in *Instr) Views() []*View { return append(in.operands(), in.results()...) }
 
 // Biases are the operands of an OpAttention that are added to its scores.
-func (in *Instr) Biases() []View { return in.In[3:] }
+func (in *Instr) Biases() []View {
+	if in.Int8Scores() {
+		return nil
+	}
+	return in.In[3:]
+}
 
 func (in *Instr) reduces() bool { return in.Op == ggml.OpReduce || in.Op == ggml.OpCondense }
 

@@ -19,6 +19,12 @@ type Target struct {
 	// Quantizations lists the 8-bit matmuls that the target has. A matmul takes the first that accepts it, if any does.
 	Quantizations []Quantization
 
+	// Int8HeadSizes lists the head sizes for which attention can compute its scores in int8.
+	Int8HeadSizes []int
+	// Int8Tokens, unless 0, asks for that in each attention that has so many queries and keys, and no bias. A back end
+	// leaves it at 0.
+	Int8Tokens int
+
 	// Fuses says that any instruction but OpCopy and the reductions can have an epilogue and store any Float
 	// type. Otherwise only OpMap has an epilogue, of one op.
 	Fuses bool

@@ -1,17 +1,33 @@
-// Flash attention. src: queries, keys and values in BF16, with heads of up to TILE_COLS values.
+// Flash attention. src: queries, keys and values in BF16, with heads of up to TILE_COLS values. With INT8, queries and
+// keys are codes, and their scales follow.
 // A persistent kernel: each group takes 192 queries of one head at a time. One producer thread copies blocks of 128
 // keys and values. Three warpgroups have 64 queries each, so that two can multiply while one computes its softmax.
 #include "portable/epilogue.h"
 #include "cuda/hopper.cuh"
 #include "cuda/fast_epilogue.cuh"
 #include "cuda/softmax.cuh"
+#if INT8
+#include "cuda/int8_scores.cuh"
+#endif
 
-constexpr int Size = TILE_COLS, Boxes = Size / 64, Warpgroups = 3, Block = 128;
+constexpr int Size = TILE_COLS, Warpgroups = 3, Block = 128;
+constexpr int Boxes = Size / (INT8 ? 128 : 64), ValueBoxes = Size / 64;  // in a head of the queries or keys, and of the values
 constexpr int QueryBox = 64 * 128, KeyBox = Block * 128;  // bytes
-constexpr int Keys = Warpgroups * Boxes * QueryBox, Values = Keys + 2 * Boxes * KeyBox, Result = Values + 2 * Boxes * KeyBox;
+constexpr int Keys = Warpgroups * Boxes * QueryBox, Values = Keys + 2 * Boxes * KeyBox, Result = Values + 2 * ValueBoxes * KeyBox;
 // Barriers: for the queries of each warpgroup, and for each of the two stages of keys and of values.
 constexpr int QueriesFull = Result + TILE_ROWS * Size * 2, QueriesEmpty = QueriesFull + 8 * Warpgroups;
 constexpr int KeysFull = QueriesEmpty + 8 * Warpgroups, KeysEmpty = KeysFull + 16, ValuesFull = KeysEmpty + 16, ValuesEmpty = ValuesFull + 16;
+
+#if INT8
+// The scores are integer sums, in a kernel whose other sums are floats.
+#define CODES(n) "+r"(sums[n].x), "+r"(sums[n].y), "+r"(sums[n].z), "+r"(sums[n].w)
+#define CODES_32(n) CODES(n), CODES(n + 1), CODES(n + 2), CODES(n + 3)
+FN void wgmma_start(ivec4 (&sums)[16], Descriptor left, Descriptor right, int adds) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %66, 0; wgmma.mma_async.sync.aligned.m64n128k32.s32.s8.s8 {" FIRST_64 "}, %64, %65, p; }"
+               : CODES_32(0), CODES_32(4), CODES_32(8), CODES_32(12) : "l"(left), "l"(right), "r"(adds));
+}
+FN void pin(ivec4 (&sums)[16]) { UNROLL for (int n = 0; n < 16; n++) asm volatile("" : CODES(n)::"memory"); }
+#endif
 
 struct Task {
   int first, head, visible;
@@ -20,9 +36,10 @@ struct Task {
   }
 };
 
+template <int Count = Boxes>
 FN void copy_head(int to, int box_bytes, const TensorMap &map, int full, int head, int token) {
-  arrive_expecting(full, Boxes * box_bytes);
-  UNROLL for (int box = 0; box < Boxes; box++) copy_box(to + box * box_bytes, map, full, box * 64, head, token);
+  arrive_expecting(full, Count * box_bytes);
+  UNROLL for (int box = 0; box < Count; box++) copy_box(to + box * box_bytes, map, full, box * (Size / Count), head, token);
 }
 
 FN void copy_blocks(USING const Maps &maps, int blocks) {
@@ -38,7 +55,7 @@ FN void copy_blocks(USING const Maps &maps, int blocks) {
         copy_head(warpgroup * Boxes * QueryBox, QueryBox, maps.of[0], QueriesFull + 8 * warpgroup, task.head, task.first + warpgroup * 64);
       }
       await(ValuesEmpty + 8 * stage, emptied);
-      copy_head(Values + stage * Boxes * KeyBox, KeyBox, maps.of[2], ValuesFull + 8 * stage, task.head / args.sharing, key);
+      copy_head<ValueBoxes>(Values + stage * ValueBoxes * KeyBox, KeyBox, maps.of[2], ValuesFull + 8 * stage, task.head / args.sharing, key);
     }
   }
 }
@@ -87,24 +104,41 @@ FN void attend(USING int warpgroup, int blocks) {
     const int query = task.first + WARP * 16;
     vec4 sums[Size / 8] = {};
     Softmax softmax;
+#if INT8
+    QueryScales query_scales;
+    query_scales.load(PASS query, INT(args.rows / args.heads), task.head);
+    const int group = task.head / args.sharing;
+#endif
     await(QueriesFull + 8 * warpgroup, parity);
     ROLLED for (int key = 0; key < task.visible; key += Block, round++) {
       const int stage = round & 1, filled = round >> 1 & 1;
       const Descriptor q = describe(warpgroup * Boxes * QueryBox), k = describe(Keys + stage * Boxes * KeyBox);
       vec4 scores[Block / 8];
+#if INT8
+      const float key_scales[2] = {key_scale(PASS key, group), key_scale(PASS key + 64, group)};
+      ivec4 products[Block / 8];
+#else
+      auto &products = scores;
+#endif
       await(KeysFull + 8 * stage, filled);
       wgmma_fence();
-      UNROLL for (int part = 0; part < Size / 16; part++) {
-        wgmma_start(scores, q + part / 4 * (QueryBox >> 4) + part % 4 * 2, k + part / 4 * (KeyBox >> 4) + part % 4 * 2, part > 0);
+      UNROLL for (int part = 0; part < Boxes * 4; part++) {
+        wgmma_start(products, q + part / 4 * (QueryBox >> 4) + part % 4 * 2, k + part / 4 * (KeyBox >> 4) + part % 4 * 2, part > 0);
       }
       wgmma_wait();
-      pin(scores);
+      pin(products);
       if (LANE == 0) arrive(KeysEmpty + 8 * stage);
       if (LANE == 0 && key + Block >= task.visible) arrive(QueriesEmpty + 8 * warpgroup);
 
+#if INT8
+      UNROLL for (int n = 0; n < Block / 8; n++) {
+        const ivec4 p = products[n];
+        scores[n] = query_scales.dequantize({p.x + ScoreOffset, p.y + ScoreOffset, p.z + ScoreOffset, p.w + ScoreOffset}, key_scales[n / 8]);
+      }
+#endif
       uint weights[Block / 16][4];
-      softmax.take(PASS scores, query, key, sums, weights);
-      const Descriptor v = describe(Values + stage * Boxes * KeyBox, KeyBox);
+      softmax.take(PASS scores, INT8 ? 1 : args.value * Log2E, query, key, sums, weights);
+      const Descriptor v = describe(Values + stage * ValueBoxes * KeyBox, KeyBox);
       await(ValuesFull + 8 * stage, filled);
       pin(sums);
       UNROLL for (auto &w : weights) asm volatile("" : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])::"memory");

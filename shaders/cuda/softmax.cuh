@@ -1,5 +1,6 @@
-// The online softmax of a warp's 16 queries, on scores and sums in the layout of mma(). With BIASED the
-// scores come already scaled.
+constexpr float Log2E = 1.44269504f;
+
+// The online softmax of a warp's 16 queries, on scores and sums in the layout of mma().
 struct Softmax {
   float row_max[2] = {MASKED, MASKED}, total[2] = {};  // of the lane's upper and lower row
 
@@ -10,8 +11,10 @@ struct Softmax {
   }
 
   // Turns the scores of the keys from `key` on into weights, as left operands of mma(), and rescales the sums to match.
+  // A weight is exp2(score · scale), up to a factor.
   template <int Keys, int Across>
-  __device__ __forceinline__ void take(USING vec4 (&scores)[Keys], int query, int key, vec4 (&sums)[Across], uint (&weights)[Keys / 2][4]) {
+  __device__ __forceinline__ void take(USING vec4 (&scores)[Keys], float scale, int query, int key, vec4 (&sums)[Across],
+                                       uint (&weights)[Keys / 2][4]) {
     const int keys = INT(args.depth);
     if (args.causal || key + Keys * 8 > keys) {
       const int position = args.lead + query + (LANE >> 2), mine = key + (LANE & 3) * 2;
@@ -28,7 +31,6 @@ struct Softmax {
       lower = max(lower, max(scores[n].z, scores[n].w));
     }
     // Lazy rescaling: any maximum within a few powers of two of the true one will do, so it rarely moves after the first keys.
-    const float scale = (BIASED ? 1.0f : args.value) * 1.44269504f;
     if (__any_sync(~0u, max(upper - row_max[0], lower - row_max[1]) * scale > 6)) {
       const auto higher = [](float a, float b) { return max(a, b); };
       upper = over_row(upper, higher), lower = over_row(lower, higher);
@@ -48,8 +50,8 @@ struct Softmax {
       w = EACH(fast_exp2, w);
 #endif
       total[0] += w.x + w.y, total[1] += w.z + w.w;
-      weights[n / 2][n % 2 * 2] = pack_bf16(w.x, w.y);
-      weights[n / 2][n % 2 * 2 + 1] = pack_bf16(w.z, w.w);
+      weights[n / 2][n % 2 * 2] = pack_operands(w.x, w.y);
+      weights[n / 2][n % 2 * 2 + 1] = pack_operands(w.z, w.w);
     }
   }
 
