@@ -41,7 +41,11 @@ func CloseAll(pipelines []*pipeline.Pipeline) (err error) {
 // ModelID is a hash of the weights and of the process's options that change results. It does not depend on paths.
 func ModelID(ctx context.Context, p *pipeline.Pipeline, config pipeline.Config) (string, error) {
 	id, err := p.ModelID(ctx)
-	return Digest(id, cmp.Or(config.Precision, pipeline.PrecisionAuto), config.TinyVAEForPreviews)[:16], err
+	values := []any{id, cmp.Or(config.Precision, pipeline.PrecisionAuto), config.TinyVAEForPreviews}
+	if config.Int8Attention { // stored IDs were made without this value
+		values = append(values, "int8-attention")
+	}
+	return Digest(values...)[:16], err
 }
 
 // deviceNames expands --backend. A list of devices stays as it is, and a back end's name means all of its GPUs.

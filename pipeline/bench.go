@@ -62,7 +62,7 @@ func Bench(ctx context.Context, config Config, options BenchOptions) (results []
 	}
 	defer func() { err = errors.Join(err, p.Close()) }()
 	if name == "ops" {
-		ops, err := benchmark.Ops(ctx, p.executor.Backend, p.executor.Precision)
+		ops, err := benchmark.Ops(ctx, p.executor.Backend, p.executor.Target(executor.Spec{Diffusion: true}))
 		for _, op := range ops {
 			results = append(results, BenchResult{Name: op.Name, Device: p.device, Time: op.Time, FLOPs: op.FLOPs, Bytes: op.Bytes})
 		}

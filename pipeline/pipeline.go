@@ -46,6 +46,9 @@ type Config struct {
 	// Kernels names one of a GPU's kernel sets, such as "sm80". "auto" and "" take the fastest that works.
 	Kernels   string
 	Precision Precision
+	// Int8Attention computes the scores of the diffusion model's long attentions in int8, as SageAttention does. It needs
+	// CUDA on compute capability 7.5 or more, and a precision other than PrecisionF32.
+	Int8Attention bool
 
 	// MaxVRAM caps the device's memory in bytes, the driver's own included; on the CPU it caps working memory.
 	// 0 is whatever is free, and a negative number leaves that much of it free. Weights that do not fit are streamed.
@@ -125,7 +128,7 @@ func openWith(ctx context.Context, config Config, open func() (*modelfiles.Files
 		return nil, err
 	}
 	p := &Pipeline{config: config, device: device, turn: make(chan struct{}, 1), executor: &executor.Executor{
-		Backend: backend, Device: device.Name, OnCPU: device.Memory == 0, Precision: precision,
+		Backend: backend, Device: device.Name, OnCPU: device.Memory == 0, Precision: precision, Int8Attention: config.Int8Attention,
 		MaxVRAM: int(config.MaxVRAM), MaxRAM: int(config.MaxRAM),
 	}}
 	err = p.executor.CheckPrecision()

@@ -71,7 +71,7 @@ type Result struct {
 }
 
 // Ops returns what it has measured also with an error. "copy" is the peer of the ops that are bound by memory.
-func Ops(ctx context.Context, backend compiler.Backend, precision compiler.Precision) (results []Result, err error) {
+func Ops(ctx context.Context, backend compiler.Backend, target compiler.Target) (results []Result, err error) {
 	type tensor = *ggml.Tensor
 	const flops, bytes = true, false
 	for _, c := range []struct {
@@ -106,7 +106,7 @@ func Ops(ctx context.Context, backend compiler.Backend, precision compiler.Preci
 		if c.arithmetic {
 			result = Result{Name: c.name, FLOPs: c.work}
 		}
-		result.Time, err = timeOp(ctx, backend, backend.Target(precision), c.repeats, c.prepare)
+		result.Time, err = timeOp(ctx, backend, target, c.repeats, c.prepare)
 		if err != nil {
 			return results, err
 		}

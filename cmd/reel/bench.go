@@ -13,11 +13,11 @@ import (
 )
 
 func benchCommand() *cli.Command {
+	arithmetic := optionFlags(false, func(o options.Option) bool { return o.Name == "precision" || o.Name == "int8-attention" })
 	return &cli.Command{
 		Name:  "bench",
 		Usage: "benchmark a device on real models' shapes with synthetic weights; nothing is downloaded",
-		Flags: append(deviceOptions(),
-			optionFlags(false, func(o options.Option) bool { return o.Name == "precision" })[0],
+		Flags: append(append(deviceOptions(), arithmetic...),
 			group("").flag(options.Text, "case", benchCaseHelp(), "step"),
 			group("").integer("tokens", "`number` of image or video tokens", "that of the model's usual size"),
 			group("").toggle("json", "print each result as a line of JSON")),

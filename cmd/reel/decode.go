@@ -47,7 +47,9 @@ func decode(c *cli.Context, operands []string) (err error) {
 	if err := pipeline.CheckOutput(c.Context, run.Files.Path); err != nil {
 		return err
 	}
-	p, err := pipeline.Open(c.Context, configOf(c, job))
+	config := configOf(c, job)
+	config.Int8Attention = false // no decoder uses it, so a device without it will do
+	p, err := pipeline.Open(c.Context, config)
 	if err != nil {
 		return err
 	}

@@ -161,6 +161,11 @@ func TestEveryOptionSurvivesStoredSettings(t *testing.T) {
 			continue
 		}
 		t.Run(o.Name, func(t *testing.T) {
+			if o.Name == "int8-attention" { // the CPU refuses it, so no result is made
+				stored := &pipeline.Settings{Flags: options.Stored(specs[0], jobs.Job{o.Name: {"true"}}.Config())}
+				checkStored(t, o, "true", testenv.Must(jobs.Job{}.OverSettings("", stored))(t))
+				return
+			}
 			if o.File == options.VideoFile || options.Named(o.With).File == options.VideoFile {
 				testenv.Program(t, "ffmpeg")
 			}

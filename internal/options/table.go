@@ -108,6 +108,10 @@ var sections = []struct {
 		}, {
 			Name: "precision", Scope: Model, Field: "Config.Precision",
 			Help: "compute `precision`: auto, never coarser than the file; f32, exact and slower; bf16; or int8 or fp8, faster and less exact", Default: "auto",
+		}, {
+			Name: "int8-attention", Kind: Bool, Scope: Model, Field: "Config.Int8Attention",
+			KnownAs: []string{"use_sage_attention", "sage_attention"},
+			Help:    "compute the diffusion model's attention scores in int8, as SageAttention does; faster on long videos, and less exact",
 		},
 	}},
 

@@ -106,6 +106,7 @@ func (b Batch) withSession(ctx context.Context, dryRun bool, use func(*session) 
 	if b.Submit != nil { // here the model only checks the jobs
 		config.Backend = "cpu"
 		config.Precision = ""
+		config.Int8Attention = false
 	}
 	s.pipelines, err = jobs.OpenAll(ctx, config)
 	if err != nil {

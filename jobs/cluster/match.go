@@ -25,13 +25,14 @@ const (
 type modelInfo struct {
 	Version            int                               `json:"version"`
 	Precision          pipeline.Precision                `json:"precision"`
+	Int8Attention      bool                              `json:"int8_attention,omitempty"`
 	TinyVAEForPreviews bool                              `json:"taesd_preview_only,omitempty"`
 	Parts              map[pipeline.Part]pipeline.PartID `json:"parts"`
 }
 
 func describeModel(ctx context.Context, p *pipeline.Pipeline, config pipeline.Config) (modelInfo, error) {
 	parts, err := p.PartIDs(ctx)
-	return modelInfo{modelInfoVersion, cmp.Or(config.Precision, pipeline.PrecisionAuto), config.TinyVAEForPreviews, parts}, err
+	return modelInfo{modelInfoVersion, cmp.Or(config.Precision, pipeline.PrecisionAuto), config.Int8Attention, config.TinyVAEForPreviews, parts}, err
 }
 
 func (m modelInfo) String() string {
@@ -48,6 +49,9 @@ func (m modelInfo) differences(description string) string {
 	var found []string
 	if other.Precision != m.Precision {
 		found = append(found, fmt.Sprintf("--precision is %s there and %s here", other.Precision, m.Precision))
+	}
+	if other.Int8Attention != m.Int8Attention {
+		found = append(found, fmt.Sprintf("--int8-attention is %t there and %t here", other.Int8Attention, m.Int8Attention))
 	}
 	if other.TinyVAEForPreviews != m.TinyVAEForPreviews {
 		found = append(found, fmt.Sprintf("--taesd-preview-only is %t there and %t here", other.TinyVAEForPreviews, m.TinyVAEForPreviews))

@@ -21,6 +21,8 @@ type Executor struct {
 	Device    string // its name, for messages
 	OnCPU     bool
 	Precision compiler.Precision
+	// Int8Attention gives the diffusion model's long attentions int8 scores.
+	Int8Attention bool
 	// MaxVRAM matters here only if it is negative: that many bytes of the device are left free. The back end has any cap.
 	MaxVRAM int
 	MaxRAM  int // 0 is no cap
@@ -56,7 +58,7 @@ type Spec struct {
 	Reserved  int  // bytes of the device that another graph takes meanwhile
 }
 
-// CheckPrecision is an error if the device lacks the 8-bit matmul that the precision asks for.
+// CheckPrecision is an error if the device lacks the 8-bit matmul or attention that is asked for.
 func (e *Executor) CheckPrecision() error {
 	target := e.Backend.Target(e.Precision)
 	switch {
@@ -64,8 +66,22 @@ func (e *Executor) CheckPrecision() error {
 		return fault.Errorf(fault.ErrRequest, "%s cannot compute in fp8, which needs CUDA on an H100 or H200; use the precision auto", e.Device)
 	case e.Precision == compiler.Int8 && !target.Quantizes(ggml.I8):
 		return fault.Errorf(fault.ErrRequest, "%s has no int8 matmul; use the precision auto", e.Device)
+	case e.Int8Attention && e.Precision == compiler.Exact:
+		return fault.Errorf(fault.ErrRequest, "8-bit attention cannot go with the precision f32; use another precision, or --int8-attention=false")
+	case e.Int8Attention && len(target.Int8HeadSizes) == 0:
+		return fault.Errorf(fault.ErrRequest,
+			"%s has no 8-bit attention, which needs CUDA's tensor-core kernels on an RTX 20 or newer; use --int8-attention=false", e.Device)
 	}
 	return nil
+}
+
+// Target says how a graph is compiled.
+func (e *Executor) Target(spec Spec) compiler.Target {
+	target := e.Backend.Target(e.precisionFor(spec))
+	if e.Int8Attention && spec.Diffusion {
+		target.Int8Tokens = compiler.LongAttention
+	}
+	return target
 }
 
 func (e *Executor) precisionFor(spec Spec) compiler.Precision {
@@ -102,7 +118,7 @@ func (e *Executor) compile(job *Job, spec Spec) (*Graph, error) {
 	}
 
 	unreadable := ggml.ReadMapped(func() {
-		g.Plan, err = compiler.Fit(e.Backend, e.Backend.Target(e.precisionFor(spec)), free, spec.Reused, g.Outputs...)
+		g.Plan, err = compiler.Fit(e.Backend, e.Target(spec), free, spec.Reused, g.Outputs...)
 	})
 	if err := cmp.Or(unreadable, err); err != nil {
 		return nil, err
