@@ -22,7 +22,8 @@ func testQuantize(t *testing.T, device Device) {
 	for i := range (rows - 1) * cols { // the last row is zeros
 		values[i] = float32(math.Ldexp(random.NormFloat64(), i/cols%40-20))
 	}
-	x := ggml.Const(values, rows, cols)
+	x := ggml.Input("x", ggml.F32, rows, cols)
+	weight := ggml.Weight("", ggml.BF16, make([]byte, 2*8*cols), 8, cols)
 
 	for _, maxBuffer := range []int{0, 24 << 10} {
 		d := testenv.Must(device.Open())(t)
@@ -30,7 +31,7 @@ func testQuantize(t *testing.T, device Device) {
 		target := backend.Target(compiler.Exact)
 		target.Quantizations = []compiler.Quantization{{Type: ggml.F8E4M3}}
 		target.Guard = 256 // no buffer is then reused
-		plan := compiler.Compile(target, x.MatMul(x))
+		plan := compiler.Compile(target, x.MatMul(weight))
 
 		// The first instructions quantize x as the input, in order. A chunk across two pages is scattered by copies.
 		end, covered := 0, 0
@@ -41,6 +42,9 @@ func testQuantize(t *testing.T, device Device) {
 		}
 		plan.Instrs = append(plan.Instrs[:end], &compiler.Instr{Op: ggml.OpOutput})
 		program := testenv.Must(compiler.Load(t.Context(), backend, plan))(t)
+		if err := program.Set(x, ggml.Reinterpret[byte](values)); err != nil {
+			t.Fatal(err)
+		}
 		if err := program.Run(t.Context(), func(int, []byte) error { return nil }, nil); err != nil {
 			t.Fatal(err)
 		}
