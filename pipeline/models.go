@@ -74,8 +74,8 @@ func (c Config) modelFiles() modelfiles.Config {
 }
 
 // openModel opens the model's files and loads it. After an error none of them is open.
-func (p *Pipeline) openModel(open func() (*modelfiles.Files, error)) (err error) {
-	p.files, err = open()
+func (p *Pipeline) openModel(ctx context.Context, files modelfiles.Config, open openFunc) (err error) {
+	p.files, err = open(ctx, files)
 	if err != nil {
 		return publicError(err)
 	}

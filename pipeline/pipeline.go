@@ -9,13 +9,10 @@
 package pipeline
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
-	"github.com/reel/reel/backends"
 	"github.com/reel/reel/ggml/compiler"
-	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline/internal/executor"
 	"github.com/reel/reel/pipeline/internal/modelfiles"
@@ -61,6 +58,9 @@ type Config struct {
 	// OpenCLLargeBuffer lets an Adreno allocate past its usual limit. So does the environment variable
 	// GGML_OPENCL_ADRENO_USE_LARGE_BUFFER, whatever its value.
 	OpenCLLargeBuffer bool
+	// SingleJob is for a process that exits after one job, and shortens that exit. The pages of the model's files leave
+	// the process as soon as a GPU has the weights, and Close leaves the device and the files to the system.
+	SingleJob bool
 
 	// Notice, if set, is told in a line of plain words whatever reel decides or changes on the user's behalf.
 	Notice func(string)
@@ -109,38 +109,6 @@ type Pipeline struct {
 	closed bool
 }
 
-// Open maps the model's files, after any download, and checks that they fit together. Weights are read when their
-// stage runs.
-func Open(ctx context.Context, config Config) (*Pipeline, error) {
-	return openWith(ctx, config, func() (*modelfiles.Files, error) { return modelfiles.Open(ctx, config.modelFiles()) })
-}
-
-func openWith(ctx context.Context, config Config, open func() (*modelfiles.Files, error)) (*Pipeline, error) {
-	precision, ok := precisions[cmp.Or(config.Precision, PrecisionAuto)]
-	if !ok {
-		return nil, fault.Errorf(ErrRequest, "the precision %q is unknown; use auto, f32, bf16, int8 or fp8", config.Precision)
-	}
-	if err := ended(ctx); err != nil {
-		return nil, err
-	}
-	backend, device, err := openBackend(ctx, config, backends.Options{}) // before any download
-	if err != nil {
-		return nil, err
-	}
-	p := &Pipeline{config: config, device: device, turn: make(chan struct{}, 1), executor: &executor.Executor{
-		Backend: backend, Device: device.Name, OnCPU: device.Memory == 0, Precision: precision, Int8Attention: config.Int8Attention,
-		MaxVRAM: int(config.MaxVRAM), MaxRAM: int(config.MaxRAM),
-	}}
-	err = p.executor.CheckPrecision()
-	if err == nil {
-		err = p.openModel(open)
-	}
-	if err != nil {
-		return nil, errors.Join(err, backend.Close())
-	}
-	return p, nil
-}
-
 // Close waits for the call in progress, then releases the device and the files.
 func (p *Pipeline) Close() error {
 	if !p.opened() {
@@ -152,6 +120,9 @@ func (p *Pipeline) Close() error {
 		return nil
 	}
 	p.closed = true
+	if p.config.SingleJob {
+		return nil
+	}
 	return errors.Join(p.executor.Forget(), p.extras.CloseExcept(nil, p.executor.Forget), p.executor.Backend.Close(), p.files.Close())
 }
 

@@ -33,6 +33,7 @@ func generate(c *cli.Context) (err error) {
 		return err
 	}
 	config := configOf(c, job)
+	config.SingleJob = ownsProcess
 	run, err := readRun(c, job, config.MaxRAM)
 	if err != nil {
 		return err

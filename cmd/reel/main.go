@@ -16,7 +16,11 @@ import (
 	"github.com/reel/reel/pipeline"
 )
 
+// ownsProcess says that the process exits when its command returns, as it does everywhere but in tests.
+var ownsProcess bool
+
 func main() {
+	ownsProcess = true
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	os.Exit(run(ctx, os.Args, os.Stdout, os.Stderr))

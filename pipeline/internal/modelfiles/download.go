@@ -49,6 +49,11 @@ func (d *download) localPaths(ctx context.Context) ([]Path, error) {
 	return d.fetch(ctx, wanted)
 }
 
+// IsLocal reports whether opening the files cannot involve the hub.
+func (c Config) IsLocal() bool {
+	return !slices.ContainsFunc(c.Paths, func(named Path) bool { return Lookup(named.Path) != nil || repoNamed(named.Path) != "" })
+}
+
 // expand returns the files that a path, a catalogue name or a repository stands for.
 func (d *download) expand(named Path) (wanted []wantedFile, err error) {
 	if entry := Lookup(named.Path); entry != nil {
