@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/reel/reel/ggml"
@@ -108,12 +109,12 @@ func (e *Executor) compile(job *Job, spec Spec) (*Graph, error) {
 	free = max(free-spec.Reserved, 0)
 	g := &Graph{Stage: spec.Stage, Inputs: spec.Inputs, Outputs: spec.Outputs}
 	if spec.Slot != "" {
-		g.fingerprint = ggml.Fingerprint(g.Inputs, g.Outputs)
+		g.fingerprint = sync.OnceValue(func() [32]byte { return ggml.Fingerprint(spec.Inputs, spec.Outputs) })
 		g.stays = !e.OnCPU // the CPU reads the weights where they are, and has better uses for the rest of the memory
 	}
 	slot, unbatched := spec.Stage+"/"+spec.Slot, job.Timed != nil
 	old := e.graphs[slot]
-	if old != nil && old.fingerprint == g.fingerprint && old.Memory <= free && old.Plan.Unbatched == unbatched {
+	if old != nil && old.Memory <= free && old.Plan.Unbatched == unbatched && old.fingerprint() == g.fingerprint() {
 		return old, nil
 	}
 

@@ -17,7 +17,7 @@ type Graph struct {
 	Plan            *compiler.Plan
 	Memory          int // bytes that it takes on the device
 
-	fingerprint [32]byte          // if it has a slot
+	fingerprint func() [32]byte   // if it has a slot; only a later job needs it
 	stays       bool              // on the device after a use
 	program     *compiler.Program // while it is on the device
 }
