@@ -11,13 +11,27 @@ import (
 )
 
 // OpenAll opens a pipeline on each device that config.Backend stands for, and divides config.MaxRAM among them.
+// A device that fails is left out, with a notice, unless it was named.
 func OpenAll(ctx context.Context, config pipeline.Config) ([]*pipeline.Pipeline, error) {
-	names := deviceNames(config.Backend, pipeline.Devices)
-	config.MaxRAM /= int64(len(names))
+	return openEach(ctx, config, deviceNames(config.Backend, pipeline.Devices), pipeline.Open)
+}
+
+func openEach(
+	ctx context.Context, config pipeline.Config, names []string, open func(context.Context, pipeline.Config) (*pipeline.Pipeline, error),
+) ([]*pipeline.Pipeline, error) {
+	named := len(names) == 1 || len(backendList(config.Backend)) > 1
+	each := config
+	each.MaxRAM /= int64(len(names))
 	var pipelines []*pipeline.Pipeline
 	for _, name := range names {
-		config.Backend = name
-		p, err := pipeline.Open(ctx, config)
+		each.Backend = name
+		p, err := open(ctx, each)
+		if !named && errors.Is(err, pipeline.ErrDevice) {
+			if config.Notice != nil {
+				config.Notice(err.Error())
+			}
+			continue
+		}
 		if err != nil {
 			return nil, errors.Join(err, CloseAll(pipelines))
 		}
@@ -26,6 +40,9 @@ func OpenAll(ctx context.Context, config pipeline.Config) ([]*pipeline.Pipeline,
 		if isDuplicate {
 			return nil, errors.Join(Refusef("--backend names %s twice; name each device once", p.Device().Name), CloseAll(pipelines))
 		}
+	}
+	if len(pipelines) == 0 {
+		return openEach(ctx, config, []string{config.Backend}, open) // auto goes on to the next back end
 	}
 	return pipelines, nil
 }
@@ -48,11 +65,15 @@ func ModelID(ctx context.Context, p *pipeline.Pipeline, config pipeline.Config) 
 	return Digest(values...)[:16], err
 }
 
+func backendList(backend string) []string {
+	return strings.FieldsFunc(strings.ToLower(backend), func(r rune) bool { return strings.ContainsRune(",; ", r) })
+}
+
 // deviceNames expands --backend. A list of devices stays as it is, and a back end's name means all of its GPUs.
 // "auto" means those of the first back end that has any, since the others would list the same GPUs again.
 func deviceNames(backend string, devices func() []pipeline.Device) []string {
 	const digits = "0123456789"
-	asked := strings.FieldsFunc(strings.ToLower(backend), func(r rune) bool { return strings.ContainsRune(",; ", r) })
+	asked := backendList(backend)
 	if len(asked) > 1 {
 		return asked
 	}

@@ -1,7 +1,9 @@
 package jobs
 
 import (
+	"context"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 
@@ -30,6 +32,32 @@ func TestEachCardIsUsedOnce(t *testing.T) {
 		})
 		if strings.Join(got, " ") != c[2] {
 			t.Errorf("%q of %s gives %q", c[1], c[0], got)
+		}
+	}
+}
+
+func TestACardThatFailsIsLeftOutUnlessItWasNamed(t *testing.T) {
+	for _, c := range []struct {
+		backend, failing, tried string
+		works                   bool
+	}{
+		{"auto", "cuda0", "cuda0 cuda1", true},
+		{"auto", "cuda0 cuda1", "cuda0 cuda1 auto", true},
+		{"cuda", "cuda0 cuda1 cuda", "cuda0 cuda1 cuda", false},
+		{"cuda0,cuda1", "cuda0", "cuda0", false},
+	} {
+		var tried, notices []string
+		open := func(_ context.Context, config pipeline.Config) (*pipeline.Pipeline, error) {
+			tried = append(tried, config.Backend)
+			if slices.Contains(strings.Fields(c.failing), config.Backend) {
+				return nil, pipeline.ErrDevice
+			}
+			return &pipeline.Pipeline{}, nil
+		}
+		config := pipeline.Config{Backend: c.backend, Notice: func(text string) { notices = append(notices, text) }}
+		opened, err := openEach(t.Context(), config, []string{"cuda0", "cuda1"}, open)
+		if (err == nil) != c.works || strings.Join(tried, " ") != c.tried || (c.works && (len(opened) != 1 || len(notices) == 0)) {
+			t.Errorf("%+v: tried %q, with the notices %q and %v", c, tried, notices, err)
 		}
 	}
 }

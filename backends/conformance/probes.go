@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/ggml/compiler"
@@ -18,7 +19,7 @@ type Probe struct {
 // Probes lists the fewest and smallest cases that reach every kernel. The simplest come first, so that a kernel has run
 // alone before it runs beside others.
 func Probes() (probes []Probe) {
-	for _, c := range append(simpleProbes(), matrixProbes()...) {
+	for _, c := range slices.Concat(simpleProbes(), matrixProbes(), int8AttentionProbes()) {
 		g, err := c.graph()
 		if err != nil {
 			panic(err) // the cases are fixed
@@ -32,6 +33,9 @@ func Probes() (probes []Probe) {
 func (p Probe) Plan(target compiler.Target) *compiler.Plan {
 	target.Guard = guardBytes
 	target.MaxWork = 1e12
+	if p.graph.int8Scores {
+		target.Int8Tokens = 1
+	}
 	return compiler.Compile(target, p.graph.outputs...)
 }
 
