@@ -122,7 +122,7 @@ func (p profile) failing(check, opening error) profile {
 func TestAutoTakesTheFastestDeviceThatWorks(t *testing.T) {
 	adreno := profile{name: "vulkan0", kind: gpu.Integrated, vendor: qualcomm, tflops: 1}
 	flawed := rtx3060.at(300)
-	flawed.faults = []selfcheck.Fault{{Kernel: "thin_matmul", Problem: "does not build"}}
+	flawed.faults = []selfcheck.Fault{{Kernel: "thin_matmul", Problem: "does not build"}, {Kernel: "of another set"}}
 	for name, c := range map[string]struct {
 		gpus                  []profile
 		want, checked, notice string

@@ -226,7 +226,7 @@ func (s *search) explain(chosen *Device) {
 			s.Notice(fmt.Sprintf("the CPU is used, because it is %.1f times as fast as %s", times, device.Name))
 		}
 	}
-	if faults := chosen.Verdict.Faults; len(faults) > 0 {
+	if faults := s.felt(chosen); len(faults) > 0 {
 		more := ""
 		if len(faults) > 1 {
 			more = fmt.Sprintf(", and %d more are faulty", len(faults)-1)
@@ -237,4 +237,18 @@ func (s *search) explain(chosen *Device) {
 	if s.LargeBuffers && !strings.HasPrefix(chosen.Name, "opencl") {
 		s.Notice(fmt.Sprintf("large buffers are for OpenCL on an Adreno, and change nothing on %s", chosen.Name))
 	}
+}
+
+// felt lists the faults in the kernels that the device would run if it had none.
+func (s *search) felt(device *Device) []selfcheck.Fault {
+	if len(device.Verdict.Faults) == 0 {
+		return nil
+	}
+	sets := device.Sets()[:device.Verdict.Set+1]
+	if s.Kernels != "" {
+		sets = sets[device.Verdict.Set:]
+	}
+	return slices.DeleteFunc(slices.Clone(device.Verdict.Faults), func(fault selfcheck.Fault) bool {
+		return !slices.ContainsFunc(sets, func(set gpu.KernelSet) bool { return set.Has(fault.Kernel) })
+	})
 }

@@ -33,6 +33,11 @@ func (s KernelSet) Kernels() []*shaders.Kernel {
 	return s.Working(all)
 }
 
+// Has reports whether a job can launch the kernel of that name.
+func (s KernelSet) Has(name string) bool {
+	return slices.ContainsFunc(s.Kernels(), func(k *shaders.Kernel) bool { return k.Name == name })
+}
+
 // Working is a list of kernels without those that the set must not launch.
 func (s KernelSet) Working(kernels []*shaders.Kernel) []*shaders.Kernel {
 	if !slices.ContainsFunc(kernels, s.avoids) {

@@ -62,6 +62,13 @@ func fewProbes() []conformance.Probe {
 	return slices.DeleteFunc(slices.Clone(probes()), func(p conformance.Probe) bool { return !slices.Contains(needed, p.Name) })
 }
 
+func init() { // on Windows too, the timings read the bubble's clock
+	startClock = func() func() time.Duration {
+		start := time.Now()
+		return func() time.Duration { return time.Since(start) }
+	}
+}
+
 // tiles are matmul kernels that exist only by name.
 func tiles(name string) []*shaders.Kernel {
 	return []*shaders.Kernel{{Name: name + "_64", TileRows: 64, TileCols: 64}, {Name: name + "_128", TileRows: 128, TileCols: 128}}

@@ -103,7 +103,7 @@ func (r *record) setTiming(set string, timing Timing) {
 func (r *record) blame(sets []gpu.KernelSet, kernel, problem string) {
 	r.Faults = append(r.Faults, Fault{kernel, problem})
 	for _, set := range sets {
-		if slices.ContainsFunc(set.Kernels(), func(k *shaders.Kernel) bool { return k.Name == kernel }) {
+		if set.Has(kernel) {
 			delete(r.Timings, set.Name)
 		}
 	}

@@ -147,15 +147,14 @@ func (s *stopwatch) fastest(ctx context.Context, w workload, side, times int, du
 			return err
 		}
 		defer func() { err = errors.Join(err, program.Close()) }()
-		var total time.Duration
-		program.Timed = func(_ []*compiler.Instr, took time.Duration) {
-			runs[len(runs)-1] += took
-			total += took
-		}
 		err = program.Set(input, values)
-		for err == nil && (len(runs) < 2 || (total < duration && len(runs) < 100)) { // the first run has the setup
-			runs = append(runs, 0)
-			err = program.Run(ctx, func(int, []byte) error { return nil }, nil)
+		for total := time.Duration(0); err == nil && (len(runs) < 2 || (total < duration && len(runs) < 100)); { // the first has the setup
+			var run time.Duration
+			since := startClock()
+			afterBatch := func(float64) { run = since() } // which leaves out reading the result
+			err = program.Run(ctx, func(int, []byte) error { return nil }, afterBatch)
+			runs = append(runs, run)
+			total += run
 		}
 		return err
 	})
