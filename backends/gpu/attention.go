@@ -47,8 +47,9 @@ func (l *launcher) matrixAttention(in *compiler.Instr) []Launch {
 
 // portableAttention takes heads that are wider than the widest tile in several groups.
 func (l *launcher) portableAttention(in *compiler.Instr) []Launch {
-	widest := shaders.Attention[len(shaders.Attention)-1].TileCols
-	kernel := firstWideEnough(shaders.Attention, in, min(in.Out.Shape[1], widest))
+	kernels := slices.DeleteFunc(slices.Clone(l.Working(shaders.Attention)), func(k *shaders.Kernel) bool { return !k.Takes(in) })
+	widest := kernels[len(kernels)-1].TileCols
+	kernel := firstWideEnough(kernels, in, min(in.Out.Shape[1], widest))
 	return launch(kernel, l.attentionArgs(in), attentionTiles(kernel, in))
 }
 
