@@ -122,7 +122,7 @@ func (p profile) failing(check, opening error) profile {
 func TestAutoTakesTheFastestDeviceThatWorks(t *testing.T) {
 	adreno := profile{name: "vulkan0", kind: gpu.Integrated, vendor: qualcomm, tflops: 1}
 	flawed := rtx3060.at(300)
-	flawed.faults = []selfcheck.Fault{{Kernel: "thin_matmul", Problem: "does not build"}, {Kernel: "of another set"}}
+	flawed.faults = []selfcheck.Fault{{Kernel: "conv_128", Problem: "does not build"}, {Kernel: "of another set"}}
 	for name, c := range map[string]struct {
 		gpus                  []profile
 		want, checked, notice string
@@ -141,7 +141,7 @@ func TestAutoTakesTheFastestDeviceThatWorks(t *testing.T) {
 		"a card that then does not open":  {[]profile{h100.failing(nil, broken), h100.as("vulkan0")}, "vulkan0", "cuda0 vulkan0", "cuda0 cannot be used"},
 		"a later card that does not open": {[]profile{rtx3060, radeon.failing(nil, broken)}, "cuda0", "cuda0 vulkan0", "vulkan0 cannot be used"},
 		"the only GPU fails":              {[]profile{radeon.failing(broken, nil), lavapipe}, "cpu", "vulkan0", "; using cpu instead"},
-		"a faulty kernel":                 {[]profile{flawed}, "cuda0", "cuda0", "on cuda0 the kernel thin_matmul does not build; using the cuda0-matrices kernels"},
+		"a faulty kernel":                 {[]profile{flawed}, "cuda0", "cuda0", "on cuda0 the kernel conv_128 does not build; using the cuda0-matrices kernels"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := newMachine(t, append(c.gpus, laptopCPU)...)

@@ -9,7 +9,6 @@ import (
 
 	"github.com/reel/reel/backends/benchmark"
 	"github.com/reel/reel/backends/gpu"
-	"github.com/reel/reel/backends/opencl"
 	"github.com/reel/reel/backends/oracle"
 	"github.com/reel/reel/backends/selfcheck"
 	"github.com/reel/reel/backends/vulkan"
@@ -51,13 +50,19 @@ func (p planted) Record(batches [][]gpu.Launch) (gpu.Recording, error) {
 	return p.Driver.Record(batches)
 }
 
-// with makes a back end of one real device, which poses as a card, and has the faults.
-func (p planted) with(name string, sets func() []gpu.KernelSet, open func(set int) (gpu.Driver, error)) api {
-	device := Device{Name: name + "0", Sets: sets}.onDriver(name, func(set int, _ Options) (driver gpu.Driver, err error) {
-		p.Driver, err = open(set)
+// in makes a back end of some sets of a real device, which poses as a card, and has the faults.
+func (p planted) in(d *vulkan.Device, sets ...int) api {
+	offered := func() (offered []gpu.KernelSet) {
+		for _, set := range sets {
+			offered = append(offered, d.KernelSets()[set])
+		}
+		return offered
+	}
+	device := Device{Name: "vulkan0", Sets: offered}.onDriver("vulkan", func(set int, _ Options) (driver gpu.Driver, err error) {
+		p.Driver, err = d.Using(sets[set]).Open()
 		return p, err
 	})
-	return api{name, func() ([]Device, error) { return []Device{device}, nil }}
+	return api{"vulkan", func() ([]Device, error) { return []Device{device}, nil }}
 }
 
 // jobError is the relative error of a feed-forward layer.
@@ -103,38 +108,25 @@ func wantRightJob(t *testing.T, first api, name, set, notice string) {
 	}
 }
 
-func TestAJobEndsRightWithFaultsPlantedInOpenCL(t *testing.T) {
-	testenv.Long(t)
-	devices, err := opencl.Devices()
-	if len(devices) == 0 {
-		testenv.Missing(t, err)
-	}
-	with := func(p planted) api {
-		sets := func() []gpu.KernelSet { return []gpu.KernelSet{gpu.PortableSet} }
-		return p.with("opencl", sets, func(int) (gpu.Driver, error) { return devices[0].Open(false, nil) })
-	}
-	t.Run("the next tile", func(t *testing.T) {
-		faults := planted{wrong: shaders.MatMul[1:], unbuildable: shaders.Conv[1:]}
-		wantRightJob(t, with(faults), "opencl0", "f32", "the kernel conv_128 does not build: the compiler gave up, and 1 more")
-	})
-	t.Run("the next device", func(t *testing.T) {
-		wantRightJob(t, with(planted{wrong: shaders.MatMul}), "cpu", "", `opencl0 cannot be used: the kernel matmul_64 fails the case "matmul"`)
-	})
-}
-
-func TestAJobEndsRightWithAWrongSetPlantedInVulkan(t *testing.T) {
+func TestAJobEndsRightWithFaultsPlanted(t *testing.T) {
 	testenv.Long(t)
 	devices, err := vulkan.Devices()
 	if len(devices) == 0 {
 		testenv.Missing(t, err)
 	}
-	sets := devices[0].KernelSets()
-	if len(sets) < 2 {
-		t.Skip("the device has one set")
-	}
-	firstAndLast := func() []gpu.KernelSet { return []gpu.KernelSet{sets[0], sets[len(sets)-1]} }
-	device := planted{wrong: sets[0].Matrix.MatMul}.with("vulkan", firstAndLast, func(set int) (gpu.Driver, error) {
-		return devices[0].Using(set * (len(sets) - 1)).Open()
+	device, sets := devices[0], devices[0].KernelSets()
+	last := len(sets) - 1
+	t.Run("the next tile", func(t *testing.T) {
+		faults := planted{wrong: shaders.MatMul[1:], unbuildable: shaders.Conv[1:]}
+		wantRightJob(t, faults.in(device, last), "vulkan0", "f32", "the kernel conv_128 does not build: the compiler gave up, and 1 more")
 	})
-	wantRightJob(t, device, "vulkan0", "f32", "using the f32 kernels")
+	t.Run("the next set", func(t *testing.T) {
+		if sets[0].Matrix == nil {
+			t.Skip("the device has no other matmul")
+		}
+		wantRightJob(t, planted{wrong: sets[0].Matrix.MatMul}.in(device, 0, last), "vulkan0", "f32", "using the f32 kernels")
+	})
+	t.Run("the next device", func(t *testing.T) {
+		wantRightJob(t, planted{wrong: shaders.MatMul}.in(device, last), "cpu", "", `vulkan0 cannot be used: the kernel matmul_64 fails`)
+	})
 }

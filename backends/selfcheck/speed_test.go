@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/reel/reel/backends/cpu"
 	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/shaders"
@@ -22,6 +23,14 @@ func TestTimingFindsTheRates(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestTheCPUIsTimedOnce(t *testing.T) {
+	t.Setenv("REEL_CACHE_DIR", t.TempDir())
+	first := CPU{Backend: cpu.New()}.Speed(t.Context(), false)
+	if second := (CPU{}).Speed(t.Context(), false); !first.Measured() || second != first {
+		t.Errorf("%+v, and then %+v", first, second)
+	}
 }
 
 func TestEmulatedMatricesLoseToALaterSet(t *testing.T) {
