@@ -74,10 +74,10 @@ func (b *Backend) Target(precision compiler.Precision) compiler.Target {
 	return target
 }
 
-// Memory counts the arena, the largest copy that an op makes of its inputs, and the norms of the weights' columns.
+// Memory counts the arena, the largest copy that an op makes of its inputs, and the sizes of the weights' rows and columns.
 // It leaves out the weights, which are read where their files are mapped.
 func (*Backend) Memory(plan *compiler.Plan) int {
-	copied, norms := 0, 0
+	copied, sizes := 0, 0
 	for _, in := range plan.Instrs {
 		switch {
 		case in.Op == ggml.OpAttention:
@@ -86,12 +86,12 @@ func (*Backend) Memory(plan *compiler.Plan) int {
 			runs := ceilDiv(in.Depth(), simd.RunValues)
 			copied = max(copied, in.In[0].Shape[0]*runs*(2*simd.RunValues+12)) // 16 bits, and three words for each run
 			copied = max(copied, 4*normBands*in.Depth())
-			norms += 4 * runs * simd.RunValues
+			sizes += 4 * (runs*simd.RunValues + roundUp(in.Out.Shape[1], blockCols))
 		case plan.RoundsInputs && in.Depth() > 0:
 			copied = max(copied, 2*in.In[0].Len())
 		}
 	}
-	return plan.Arena + copied + norms
+	return plan.Arena + copied + sizes
 }
 
 // Prepare accepts every plan.
@@ -106,7 +106,7 @@ func (b *Backend) Load(_ context.Context, plan *compiler.Plan) (compiler.Executa
 	if err != nil {
 		return nil, fmt.Errorf("%w: %d MiB of working memory: %w", compiler.ErrOutOfMemory, plan.Arena>>20, err)
 	}
-	e := &executable{plan: plan, arena: arena, norms: map[weightKey][]float32{}}
+	e := &executable{plan: plan, arena: arena, sizes: map[weightKey]weightSizes{}}
 	for range runtime.GOMAXPROCS(0) {
 		e.workers = append(e.workers, &worker{Set: b.set, executable: e})
 	}
@@ -117,10 +117,10 @@ type executable struct {
 	plan       *compiler.Plan
 	arena      mmap.MMap
 	workers    []*worker
-	cancel     <-chan struct{}         // of the current run
-	unreadable atomic.Bool             // a weight could not be read
-	packed     scratch                 // keys and values, or inputs in BF16 or integers, shared by the workers
-	norms      map[weightKey][]float32 // of the columns of weights that integer matmuls have used
+	cancel     <-chan struct{}           // of the current run
+	unreadable atomic.Bool               // a weight could not be read
+	packed     scratch                   // keys and values, or inputs in BF16 or integers, shared by the workers
+	sizes      map[weightKey]weightSizes // of the weights that integer matmuls have used
 }
 
 func (e *executable) memory(b *compiler.Buffer) []byte {

@@ -61,7 +61,7 @@ func (e *executable) quantizeInput(x *compiler.View, b *balance) inputRuns {
 			copy(row, e.floats(x, r*x.Strides[0])[:depth])
 			clear(row[depth:])
 			if b != nil {
-				w.applyBalance(row, b.input)
+				w.applyBalance(row, b.columns)
 			}
 			w.SumSquares(input.energies[r*runs:][:runs], row, simd.RunValues, simd.RunValues)
 			for run := range runs {
@@ -108,6 +108,9 @@ func (e *executable) tryIntegers(in *compiler.Instr, b *balance) bool {
 		if !w.quietEnough(noise, sums, block.cols, stride) {
 			tooNoisy.Store(true)
 			return
+		}
+		if b != nil {
+			w.ByValue[ggml.FuncMul](sums, b.rows[block.col:][:stride], block.rows, stride, 0)
 		}
 		w.storeBlock(in, block, sums, stride)
 	})
@@ -175,15 +178,18 @@ func (w *worker) runsOfCodes(words []float32, weights *compiler.View, t tile, al
 	}
 }
 
-// quantizeWeights makes a run of each row of a tile of weights, and adds them to all.
+// quantizeWeights makes a run of each row of a tile of weights, divided by its size, and adds them to all.
 func (w *worker) quantizeWeights(words []float32, weights *compiler.View, b *balance, t tile, all *rounded) {
-	values, energies := w.input.sized(t.rows*simd.RunValues), w.perRow.sized(t.rows)
+	values, perRow := w.input.sized(t.rows*simd.RunValues), w.perRow.sized(2*t.rows)
+	factors, energies := perRow[:t.rows], perRow[t.rows:]
 	for r := range t.rows {
 		row := values[r*simd.RunValues:][:simd.RunValues]
 		w.Decode(row[:t.cols], w.bytes(weights, (t.row+r)*weights.Shape[1]+t.col), weights.Type, &w.group)
 		clear(row[t.cols:])
+		factors[r] = 1 / b.rows[t.row+r]
 	}
-	w.applyBalance(values, b.weights[t.col:][:simd.RunValues])
+	w.ByRow[ggml.FuncMul](values, factors, t.rows, simd.RunValues, 1)
+	w.applyBalance(values, b.inverses[t.col:][:simd.RunValues])
 	w.SumSquares(energies, values, simd.RunValues, simd.RunValues)
 	for r, energy := range energies {
 		run := words[r*w.Integers.Words:]

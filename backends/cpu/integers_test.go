@@ -14,7 +14,7 @@ import (
 
 // The conformance suite checks results, and would pass too if no matmul ever ran in integers. These tests check the way.
 
-const testRows, testCols = 37, 150
+const testRows, testCols, largeOutput = 37, 150, 9
 
 func withIntegers() []*Backend {
 	return slices.DeleteFunc(TestedVariants(), func(b *Backend) bool { return b.set.Integers.Tile == nil })
@@ -59,9 +59,12 @@ func inIntegers(t *testing.T, backend *Backend, x []float32, w *ggml.Tensor, bal
 	blocks.Dequantize(w.Type, weights, w.Data)
 	var signal, noise float64
 	for i, got := range e.floats(&in.Out, 0)[:testRows*testCols] {
-		want := 0.0
+		row, col, want := i/testCols, i%testCols, 0.0
+		if col == largeOutput { // which would hide the others
+			continue
+		}
 		for k := range depth {
-			want += float64(x[i/testCols*depth+k]) * float64(weights[i%testCols*depth+k])
+			want += float64(x[row*depth+k]) * float64(weights[col*depth+k])
 		}
 		signal += want * want
 		noise += (float64(got) - want) * (float64(got) - want)
@@ -74,19 +77,26 @@ func TestOutliersStayInIntegers(t *testing.T) {
 		// Each operand's step is about 3/127 of its deviation in 8 bits, which adds up to 0.01. In 12 it is 16/2047 at most.
 		limit := map[int]float64{8: 0.011, 12: 0.0025}[backend.set.Integers.Bits]
 		for _, c := range []struct {
-			stored        ggml.Type
-			depth         int
-			input, weight float32 // the outliers' factors
+			stored                ggml.Type
+			depth                 int
+			input, weight, output float32 // the outliers' factors
 		}{
-			{ggml.Q4_K, 512, 1, 1},
-			{ggml.Q8_0, 512, 64, 1. / 64},
-			{ggml.Q8_0, 512, 16384, 1. / 16384}, // these weights round to zero
-			{ggml.BF16, 512, 16384, 1. / 16384},
-			{ggml.BF16, 512, 1. / 16384, 16384},
-			{ggml.F16, 320, 1000, 1},
-			{ggml.F32, 64, 1, 1000},
+			{ggml.Q4_K, 512, 1, 1, 1},
+			{ggml.Q8_0, 512, 64, 1. / 64, 1},
+			{ggml.Q8_0, 512, 16384, 1. / 16384, 1}, // these weights round to zero
+			{ggml.BF16, 512, 16384, 1. / 16384, 1},
+			{ggml.BF16, 512, 1. / 16384, 16384, 1},
+			{ggml.BF16, 256, 1. / 16384, 16384, 1},
+			{ggml.Q8_0, 512, 1, 1, 16384},
+			{ggml.BF16, 256, 1. / 16384, 16384, 16384},
+			{ggml.F16, 320, 1000, 1, 1},
+			{ggml.F32, 64, 1, 1000, 1},
 		} {
-			w := storedAs(c.stored, normal(1, testCols, c.depth, c.weight))
+			weights := normal(1, testCols, c.depth, c.weight)
+			for k := range c.depth {
+				weights[largeOutput*c.depth+k] *= c.output
+			}
+			w := storedAs(c.stored, weights)
 			relative, kept := inIntegers(t, backend, normal(2, testRows, c.depth, c.input), w, true)
 			if !kept || !(relative < limit) {
 				t.Errorf("%s, %v: kept is %v, with an error of %.2g", backend.Kernels(), c, kept, relative)
