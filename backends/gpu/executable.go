@@ -57,6 +57,7 @@ func (e *executable) load() error {
 			return err
 		}
 	}
+	e.plan.ForgetResident = e.plan.ForgetResident || e.traits.Unified
 	weights, err := layOutWeights(e.plan, e.traits.MaxBuffer, e.alloc)
 	if err != nil {
 		return err

@@ -62,6 +62,7 @@ func (d *Device) Open(largeBuffers bool, notice func(string)) (gpu.Driver, error
 func (d *driver) Traits() gpu.Traits {
 	traits := d.device.Kind.Traits(d.device.number(deviceComputeUnits))
 	traits.MaxBuffer = d.device.MaxBuffer
+	traits.Unified = d.device.Kind == gpu.Integrated
 	if d.largeBuffers {
 		traits.MaxBuffer = gpu.Largest32BitBuffer
 	}

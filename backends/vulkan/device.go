@@ -23,7 +23,7 @@ type Device struct {
 	handle     uintptr
 	properties physicalDeviceProperties2
 	memory     memoryProperties2
-	heap       int // the largest on the device
+	heaps      []int // see findHeaps
 	extensions []string
 	sms        int
 	set        int // which of KernelSets to open it with
@@ -96,12 +96,9 @@ func (d *Device) describe() error {
 	if d.has("VK_NV_shader_sm_builtins") {
 		d.sms = int(d.queryWords(propertiesSMs)[0])
 	}
-	d.memory.kind = propertiesMemory
-	d.vk.GetPhysicalDeviceMemoryProperties2.Call(d.handle, uintptr(unsafe.Pointer(&d.memory)))
-	for i, heap := range d.memory.heaps[:d.memory.heapCount] {
-		if heap.flags&heapDeviceLocal != 0 && int(heap.size) > d.Memory {
-			d.heap, d.Memory = i, int(heap.size)
-		}
+	if d.has("VK_AMD_shader_core_properties") {
+		cores := d.queryWords(propertiesAMDCores) // shader engines, arrays in each, and compute units in each of those
+		d.sms = int(cores[0] * cores[1] * cores[2])
 	}
 	allocation := &maintenance3Properties{header: header{kind: propertiesMaintenance3}}
 	buffer := &maintenance4Properties{header: header{kind: propertiesMaintenance4}, maxBuffer: gpu.Largest32BitBuffer}
@@ -110,6 +107,7 @@ func (d *Device) describe() error {
 		d.query(&buffer.header)
 	}
 	d.MaxBuffer = int(min(allocation.maxAllocation, buffer.maxBuffer, gpu.Largest32BitBuffer))
+	d.describeMemory()
 
 	switch {
 	case !d.supports(newWords(featuresDeviceAddress, 1)) || !d.supports(newWords(featuresStorage16, 1)):
@@ -122,10 +120,13 @@ func (d *Device) describe() error {
 	return nil
 }
 
+func (d *Device) families() []queueFamilyProperties {
+	return list(d.vk.GetPhysicalDeviceQueueFamilyProperties, queueFamilyProperties{}, d.handle)
+}
+
 // family is the first queue family that has a capability and none of some others, or -1.
 func (d *Device) family(with, without uint32) int {
-	return slices.IndexFunc(list(d.vk.GetPhysicalDeviceQueueFamilyProperties, queueFamilyProperties{}, d.handle),
-		func(f queueFamilyProperties) bool { return f.flags&with != 0 && f.flags&without == 0 })
+	return slices.IndexFunc(d.families(), func(f queueFamilyProperties) bool { return f.flags&with != 0 && f.flags&without == 0 })
 }
 
 // Usable says why Open would refuse the device, if it would.

@@ -17,22 +17,23 @@ type driver struct {
 	device            *Device
 	set               kernelSet
 	handle            uintptr
-	compute, transfer *queue // the same, unless the device has an engine just for copies
+	compute, transfer *queue // the same, unless copies can run beside the kernels
 	setLayout, layout uintptr
 	stagers           gpu.Pool[stager]
 	// hung is set when the device did not answer. What it may still be using is then left alone.
 	hung atomic.Bool
 
-	lock      sync.Mutex
-	buffers   []buffer // from Alloc, by address
-	allocated int
-	pipelines []uintptr
+	lock        sync.Mutex
+	buffers     []buffer     // from Alloc, by address
+	allocated   [16]int      // bytes, by heap
+	allocations atomic.Int64 // staging buffers included
+	pipelines   []uintptr
 }
 
 type queue struct {
 	sync.Mutex
-	handle uintptr
-	family uint32
+	handle        uintptr
+	family, index uint32
 }
 
 // Open opens the device.
@@ -45,11 +46,7 @@ func (d *Device) Open() (gpu.Driver, error) {
 
 func (d *Device) open(set kernelSet) (gpu.Driver, error) {
 	dr := &driver{api: d.vk, device: d, set: set, stagers: gpu.NewPool[stager](gpu.Transfers())}
-	dr.compute = &queue{family: uint32(d.family(queueCompute, 0))}
-	dr.transfer = dr.compute
-	if family := d.family(queueTransfer, queueGraphics|queueCompute); family >= 0 {
-		dr.transfer = &queue{family: uint32(family)}
-	}
+	dr.compute, dr.transfer = d.chooseQueues()
 	if err := dr.createDevice(); err != nil {
 		return nil, err
 	}
@@ -57,6 +54,25 @@ func (d *Device) open(set kernelSet) (gpu.Driver, error) {
 		return nil, errors.Join(err, dr.Close())
 	}
 	return dr, nil
+}
+
+// chooseQueues keeps off a Radeon's graphics queue, where long batches would make the desktop stutter. Copies go to an
+// engine of their own. RADV hides that, and they then take a second compute queue, so that weights stream meanwhile.
+func (d *Device) chooseQueues() (compute, transfer *queue) {
+	family, apart := d.family(queueCompute, 0), d.family(queueCompute, queueGraphics)
+	avoidsGraphics := d.properties.vendor == vendorAMD && apart >= 0
+	if avoidsGraphics {
+		family = apart
+	}
+	compute = &queue{family: uint32(family)}
+	copies := d.family(queueTransfer, queueGraphics|queueCompute)
+	switch {
+	case copies >= 0:
+		return compute, &queue{family: uint32(copies)}
+	case avoidsGraphics && d.families()[family].count > 1:
+		return compute, &queue{family: uint32(family), index: 1}
+	}
+	return compute, compute
 }
 
 func (d *driver) queues() []*queue { return slices.Compact([]*queue{d.compute, d.transfer}) }
@@ -70,7 +86,11 @@ func (d *driver) createDevice() error {
 	}
 	var queues []deviceQueueCreateInfo
 	for _, q := range d.queues() {
-		queues = append(queues, deviceQueueCreateInfo{header: header{kind: kindQueue}, family: q.family, count: 1, priorities: new(float32(1))})
+		if q.index > 0 { // a family has one entry
+			queues[0].count++
+			continue
+		}
+		queues = append(queues, deviceQueueCreateInfo{header: header{kind: kindQueue}, family: q.family, count: 1, priorities: &[]float32{1, 1}[0]})
 	}
 	info := &deviceCreateInfo{header: header{kind: kindDevice}, queueCount: uint32(len(queues)), queues: &queues[0], extensions: cStrings(extensions)}
 	info.chain(&newWords(featuresDeviceAddress, 1).header, &newWords(featuresStorage16, 1).header)
@@ -81,7 +101,7 @@ func (d *driver) createDevice() error {
 		return err
 	}
 	for _, q := range d.queues() {
-		d.GetDeviceQueue.Call(d.handle, uintptr(q.family), 0, uintptr(unsafe.Pointer(&q.handle)))
+		d.GetDeviceQueue.Call(d.handle, uintptr(q.family), uintptr(q.index), uintptr(unsafe.Pointer(&q.handle)))
 	}
 	return nil
 }
@@ -116,6 +136,7 @@ func (d *driver) createLayouts() (err error) {
 func (d *driver) Traits() gpu.Traits {
 	traits := d.device.Kind.Traits(d.device.sms)
 	traits.MaxBuffer = d.device.MaxBuffer
+	traits.Unified = d.device.Kind == gpu.Integrated
 	traits.KernelSet = d.set.KernelSet
 	traits.MaxHoistBytes = 4 << 30 // allocating room for a whole dequantized model takes longer than it saves in a job
 	return traits

@@ -20,7 +20,7 @@ func TestBindingAgreesWithTheHeader(t *testing.T) {
 func claimStructs(c *cheader.Claims) {
 	c.Struct(applicationInfo{}, "VkApplicationInfo", "pApplicationName apiVersion")
 	c.Struct(extensionProperties{}, "VkExtensionProperties", "extensionName")
-	c.Struct(queueFamilyProperties{}, "VkQueueFamilyProperties", "queueFlags")
+	c.Struct(queueFamilyProperties{}, "VkQueueFamilyProperties", "queueFlags queueCount")
 	c.Struct(memoryRequirements{}, "VkMemoryRequirements", "size memoryTypeBits")
 	c.Struct(memoryProperties2{}.types[0], "VkMemoryType", "propertyFlags heapIndex")
 	c.Struct(memoryProperties2{}.heaps[0], "VkMemoryHeap", "size flags")
@@ -37,7 +37,7 @@ func claimStructs(c *cheader.Claims) {
 		"flags pApplicationInfo enabledLayerCount ppEnabledLayerNames enabledExtensionCount ppEnabledExtensionNames")
 	headed(physicalDeviceProperties2{}, "VkPhysicalDeviceProperties2",
 		within("properties", "apiVersion driverVersion vendorID deviceID deviceType deviceName pipelineCacheUUID")+
-			within("properties.limits", "maxComputeSharedMemorySize maxComputeWorkGroupCount maxComputeWorkGroupInvocations maxComputeWorkGroupSize"))
+			within("properties.limits", "maxMemoryAllocationCount maxComputeSharedMemorySize maxComputeWorkGroupCount maxComputeWorkGroupInvocations maxComputeWorkGroupSize"))
 	headed(maintenance3Properties{}, "VkPhysicalDeviceMaintenance3Properties", "maxMemoryAllocationSize")
 	headed(maintenance4Properties{}, "VkPhysicalDeviceMaintenance4Properties", "maxBufferSize")
 	headed(memoryProperties2{}, "VkPhysicalDeviceMemoryProperties2",
@@ -94,6 +94,7 @@ func claimWords(c *cheader.Claims) {
 			" ", " integerDotProduct"), ",", "Accelerated"),
 
 		device + "DriverProperties":               "driverID",
+		device + "ShaderCorePropertiesAMD":        "shaderEngineCount shaderArraysPerEngineCount computeUnitsPerShaderArray",
 		device + "ShaderSMBuiltinsPropertiesNV":   "shaderSMCount",
 		device + "SubgroupProperties":             "subgroupSize supportedStages supportedOperations",
 		device + "SubgroupSizeControlProperties":  "minSubgroupSize maxSubgroupSize maxComputeWorkgroupSubgroups requiredSubgroupSizeStages",

@@ -3,64 +3,72 @@ package vulkan
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"unsafe"
 
 	"github.com/reel/reel/backends/gpu"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/shaders"
 )
-
-const budgetExtension = "VK_EXT_memory_budget"
 
 // buffer has a memory allocation of its own.
 type buffer struct {
 	handle, memory uintptr
 	address        shaders.Address
-	size           int
+	size, heap     int
 }
 
-func (d *driver) FreeMemory() (int, error) {
-	if !d.device.has(budgetExtension) {
-		return d.device.Memory - d.allocated, nil
-	}
-	budget := &memoryBudgetProperties{header: header{kind: propertiesBudget}}
-	properties := &memoryProperties2{header: header{kind: propertiesMemory, next: &budget.header}}
-	d.GetPhysicalDeviceMemoryProperties2.Call(d.device.handle, uintptr(unsafe.Pointer(properties)))
-	return int(budget.budget[d.device.heap]) - int(budget.usage[d.device.heap]), nil
-}
+// onHost stands for a heap: whichever the host can map best.
+const onHost = -1
 
-// memoryType picks, among those allowed, a type on the device's largest heap or one that the host can map.
-// Of equal types the specification lists the faster first.
-func (d *driver) memoryType(allowed uint32, onHost bool) (uint32, error) {
+var errNoMemoryType = errors.New("the driver offers no suitable type of memory")
+
+// memoryType picks a type of a heap among those allowed. Of equal types the specification lists the faster first.
+func (d *driver) memoryType(allowed uint32, heap int) (uint32, error) {
 	best, bestScore := 0, 0
 	for i, t := range d.device.memory.types[:d.device.memory.typeCount] {
 		score := 0
 		switch {
-		case allowed>>i&1 == 0:
-		case onHost && t.flags&memoryHostCoherent == memoryHostCoherent:
+		case allowed>>i&1 == 0 || !ordinary(t.flags):
+		case heap == onHost && t.flags&memoryHostCoherent == memoryHostCoherent:
 			score = 2 + int(t.flags&memoryHostCached) - int(t.flags&memoryDeviceLocal)
-		case !onHost && t.flags&memoryDeviceLocal != 0 && int(t.heap) == d.device.heap:
-			score = 1
+		case heap == int(t.heap):
+			score = 1 + int(t.flags&memoryDeviceLocal)
 		}
 		if score > bestScore {
 			best, bestScore = i, score
 		}
 	}
 	if bestScore == 0 {
-		return 0, errors.New("the driver offers no suitable type of memory")
+		return 0, errNoMemoryType
 	}
 	return uint32(best), nil
 }
 
-func (d *driver) newBuffer(size int, onHost bool) (b buffer, err error) {
-	b.size = size
+// allocate keeps to the driver's limit on their number, past which it need not fail cleanly.
+func (d *driver) allocate(info *memoryAllocateInfo) (memory uintptr, err error) {
+	limit := int64(d.device.properties.allocations)
+	if d.allocations.Add(1) > limit {
+		err = fmt.Errorf("%w: the driver allows only %d allocations, so do not limit their size as much", compiler.ErrOutOfMemory, limit)
+	} else {
+		memory, err = d.create(d.AllocateMemory, &info.header)
+	}
+	if err != nil {
+		d.allocations.Add(-1)
+	}
+	return memory, err
+}
+
+func (d *driver) newBuffer(size, heap int) (b buffer, err error) {
+	b.size, b.heap = size, heap
 	info := &bufferCreateInfo{header: header{kind: kindBuffer}, size: uint64(size), usage: usageTransfer}
 	allocation := &memoryAllocateInfo{header: header{kind: kindAllocation}}
-	if !onHost {
+	if heap != onHost {
 		info.usage |= usageKernels | usageAddress
 		allocation.chain(&newWords(kindAllocationFlags, allocateDeviceAddress).header)
 	}
-	if !onHost && d.transfer != d.compute {
+	if heap != onHost && d.transfer.family != d.compute.family {
 		info.concurrent, info.familyCount, info.families = sharingConcurrent, 2, &[]uint32{d.compute.family, d.transfer.family}[0]
 	}
 	b.handle, err = d.create(d.CreateBuffer, &info.header)
@@ -70,9 +78,9 @@ func (d *driver) newBuffer(size int, onHost bool) (b buffer, err error) {
 	var needs memoryRequirements
 	d.GetBufferMemoryRequirements.Call(d.handle, b.handle, uintptr(unsafe.Pointer(&needs)))
 	allocation.size = needs.size
-	allocation.memoryType, err = d.memoryType(needs.types, onHost)
+	allocation.memoryType, err = d.memoryType(needs.types, heap)
 	if err == nil {
-		b.memory, err = d.create(d.AllocateMemory, &allocation.header)
+		b.memory, err = d.allocate(allocation)
 	}
 	if err == nil {
 		err = call(d.BindBufferMemory, d.handle, b.handle, b.memory, 0)
@@ -84,13 +92,27 @@ func (d *driver) newBuffer(size int, onHost bool) (b buffer, err error) {
 	return b, nil
 }
 
+// newKernelBuffer takes the first heap that gives one.
+func (d *driver) newKernelBuffer(size int) (b buffer, err error) {
+	for _, heap := range d.heapsFor(size) {
+		b, err = d.newBuffer(size, heap)
+		if !errors.Is(err, compiler.ErrOutOfMemory) && !errors.Is(err, errNoMemoryType) {
+			break
+		}
+	}
+	return b, err
+}
+
 func (d *driver) release(b buffer) {
 	d.destroy(d.DestroyBuffer, b.handle)
-	d.destroy(d.functions.FreeMemory, b.memory)
+	if b.memory != 0 {
+		d.destroy(d.functions.FreeMemory, b.memory)
+		d.allocations.Add(-1)
+	}
 }
 
 func (d *driver) Alloc(size int) (shaders.Address, error) {
-	b, err := d.newBuffer(size, false)
+	b, err := d.newKernelBuffer(size)
 	if err != nil {
 		return 0, err
 	}
@@ -99,7 +121,7 @@ func (d *driver) Alloc(size int) (shaders.Address, error) {
 	d.lock.Lock()
 	defer d.lock.Unlock()
 	d.buffers = slices.Insert(d.buffers, d.position(b.address)+1, b)
-	d.allocated += size
+	d.allocated[b.heap] += size
 	return b.address, nil
 }
 
@@ -121,7 +143,7 @@ func (d *driver) Free(address shaders.Address) error {
 	defer d.lock.Unlock()
 	at := d.position(address)
 	d.release(d.buffers[at])
-	d.allocated -= d.buffers[at].size
+	d.allocated[d.buffers[at].heap] -= d.buffers[at].size
 	d.buffers = slices.Delete(d.buffers, at, at+1)
 	return nil
 }
@@ -136,7 +158,7 @@ type stager struct {
 func (s *stager) open(d *driver) (err error) {
 	s.commands, err = d.newCommands(d.transfer, 1)
 	if err == nil {
-		s.staging, err = d.newBuffer(gpu.StagingBytes, true)
+		s.staging, err = d.newBuffer(gpu.StagingBytes, onHost)
 	}
 	if err == nil {
 		err = call(d.MapMemory, d.handle, s.staging.memory, 0, gpu.StagingBytes, 0, uintptr(unsafe.Pointer(&s.mapped)))

@@ -52,7 +52,9 @@ type physicalDeviceProperties2 struct {
 	name                                                  [256]byte
 	pipelineCacheUUID                                     [16]byte
 
-	_                [27]uint64 // the limits start here
+	_                [4]uint64 // the limits start here
+	_, allocations   uint32
+	_                [22]uint64
 	sharedMemory     uint32
 	groupCount       [3]uint32
 	groupInvocations uint32
@@ -100,8 +102,8 @@ type memoryBudgetProperties struct {
 }
 
 type queueFamilyProperties struct {
-	flags uint32
-	_     [5]uint32
+	flags, count uint32
+	_            [4]uint32
 }
 
 type cooperativeMatrixProperties struct {
