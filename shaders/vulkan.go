@@ -20,10 +20,11 @@ var (
 	CooperativeF16  = cooperative("f16", "INT8=0 SCALED=1", absMax)
 	// CooperativeNV adds NVIDIA's second version, for large matmuls and for attention.
 	CooperativeNV = &MatrixKernels{
-		MatMul: append(slices.Clone(CooperativeBF16.MatMul), workgroup("matmul", 256, 128, 256, "SLAB=64 RUN=8")),
-		Conv:   CooperativeBF16.Conv,
+		MatMul: append(slices.Clone(CooperativeBF16.MatMul), workgroup("matmul", "matmul", 256, 128, 256, "INT8=0 SLAB=64 RUN=8")),
+		Conv:   append(slices.Clone(CooperativeBF16.Conv), workgroupConv(256, 128)),
 		Attention: slices.Concat([]*Kernel{
-			workgroup("attention", 128, 64, 64, "KEYS=64"), workgroup("attention", 256, 128, 128, "KEYS=64"),
+			workgroup("attention", "attention", 128, 64, 64, "INT8=0 KEYS=64 RUN=2 EARLY=0"),
+			workgroup("attention", "attention", 256, 128, 128, "INT8=0 KEYS=64 RUN=2 EARLY=0"),
 		}, CooperativeBF16.Attention),
 	}
 	// PackedF16 needs no matrices, only F16 arithmetic, which most GPUs do on two values at once.
@@ -37,6 +38,7 @@ var (
 var (
 	DotInt8         = squareTiles("matmul_dot", "dot_matmul", "")
 	CooperativeInt8 = squareTiles("matmul_int8", "matmul", "INT8=1 SCALED=0 CONV=0")
+	WorkgroupInt8   = append(slices.Clone(CooperativeInt8), workgroup("int8", "matmul", 256, 128, 256, "INT8=1 SLAB=128 RUN=4"))
 )
 
 // squareTiles is a matmul kernel in two sizes.
@@ -61,19 +63,33 @@ func cooperative(element, defines string, absMax *Kernel) *MatrixKernels {
 	}
 }
 
-func workgroup(op string, threads, rows, cols int, defines string) *Kernel {
+func workgroup(name, file string, threads, rows, cols int, defines string) *Kernel {
 	return &Kernel{
-		Name: fmt.Sprintf("workgroup_%s_%dx%d", op, rows, cols), Threads: threads, TileRows: rows, TileCols: cols,
-		Suits: func(in *compiler.Instr) bool {
-			return in.Out.Type != ggml.F16 && (in.Out.Offset|in.Out.Shape[1])%8 == 0
-		},
-		file: "vulkan/workgroup_" + op + ".comp", defines: defines,
+		Name: fmt.Sprintf("workgroup_%s_%dx%d", name, rows, cols), Threads: threads, TileRows: rows, TileCols: cols,
+		Suits: suitsWorkgroup, file: "vulkan/workgroup_" + file + ".comp", defines: defines,
 	}
+}
+
+func suitsWorkgroup(in *compiler.Instr) bool {
+	return (in.Out.Type == ggml.F32 || in.Out.Type == ggml.BF16) && (in.Out.Offset|in.Out.Shape[1])%8 == 0
+}
+
+// workgroupConv takes frames that its patches cover with little to spare.
+func workgroupConv(rows, cols int) *Kernel {
+	const wide, slab = 16, 64
+	k := workgroup("conv", "conv", 256, rows, cols, "INT8=0 SLAB=64 RUN=6 INNER=1 OUTER=1")
+	k.Suits = func(in *compiler.Instr) bool {
+		window, high := in.Attr.Window, rows/wide
+		height, width := window.Size[1], window.Size[2]
+		covered := (height + high - 1) / high * ((width + wide - 1) / wide) * rows
+		return suitsWorkgroup(in) && window.Stride[1] == 1 && window.Stride[2] == 1 && in.In[0].Shape[3]%slab == 0 && 3*covered <= 4*height*width
+	}
+	return k
 }
 
 // Vulkan is SPIR-V: for Vulkan 1.2 if the kernel is portable, and otherwise for 1.3.
 var Vulkan = &Image{
 	Name:    "vulkan",
-	Kernels: slices.Concat(Portable, CooperativeF16.All(), CooperativeNV.All(), PackedF16.All(), DotInt8, CooperativeInt8),
+	Kernels: slices.Concat(Portable, CooperativeF16.All(), CooperativeNV.All(), PackedF16.All(), DotInt8, WorkgroupInt8),
 	Source:  func(k *Kernel) string { return "#version 460\n" + k.source("vulkan/prelude.glsl") },
 }

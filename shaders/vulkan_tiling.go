@@ -15,14 +15,16 @@ type VulkanTiling struct {
 	// The rest is for cooperative matrices.
 	Subgroup    int
 	Float, Int8 MatrixShape
-	// BlockRows and BlockCols are the most sums that a subgroup holds in a matmul.
-	BlockRows, BlockCols int
+	// SmallTile and LargeTile are how many subgroups share a matmul's tile of 64 and of 128: so many down and across.
+	SmallTile, LargeTile [2]int
 	// Stages is the slabs of its operands that a matmul keeps in shared memory: 1, or 2 for 40 KiB.
 	Stages int
 	// Keys is how many attention takes at a time: 32, or 64 for 34 KiB of shared memory.
 	Keys int
-	// Split is the subgroups that share attention's sums for Float.M queries. More than 1 needs 32 keys and 35 KiB.
+	// Split is the subgroups that share attention's sums for Float.M queries. More than 1 needs 32 keys and 36 KiB.
 	Split int
+	// Transposes says that a matrix loads as fast from rows as from columns.
+	Transposes bool
 }
 
 // UsesSubgroups reports whether a Vulkan kernel needs full subgroups of the size in its VulkanTiling.
@@ -42,12 +44,15 @@ func (t VulkanTiling) Constants(k *Kernel) []uint32 {
 		if strings.Contains(k.defines, "INT8=1") {
 			shape = t.Int8
 		}
-		rows, cols := min(t.BlockRows, k.TileRows/2), min(t.BlockCols, k.TileCols/2)
-		threads = k.TileRows / rows * k.TileCols / cols * t.Subgroup
-		own = []int{t.Subgroup, shape.M, shape.N, shape.K, t.Stages, rows, cols}
+		grid := t.LargeTile
+		if k.TileRows == 64 {
+			grid = t.SmallTile
+		}
+		threads = grid[0] * grid[1] * t.Subgroup
+		own = []int{t.Subgroup, shape.M, shape.N, shape.K, t.Stages, k.TileRows / grid[0], k.TileCols / grid[1]}
 	case "vulkan/attention.comp":
 		threads = k.TileRows / t.Float.M * t.Split * t.Subgroup
-		own = []int{t.Subgroup, t.Float.M, t.Float.N, t.Float.K, t.Keys, t.Split}
+		own = []int{t.Subgroup, t.Float.M, t.Float.N, t.Float.K, t.Keys, t.Split, int(flag(t.Transposes))}
 	}
 	constants := []uint32{uint32(threads), uint32(threads), uint32(flag(t.Software))}
 	for _, value := range own {

@@ -30,6 +30,14 @@ func (d Device) Using(set int) *Device {
 }
 
 func (d *Device) kernelSets() []kernelSet {
+	sets := d.wholeSets()
+	for i := range sets {
+		sets[i].KernelSet, _ = sets[i].Without(d.tooLarge()...)
+	}
+	return sets
+}
+
+func (d *Device) wholeSets() []kernelSet {
 	portable := kernelSet{KernelSet: gpu.PortableSet, tiling: d.tiling()}
 	base, ok := d.requiring(portable, "", newWords(featuresMaintenance4, 1)) // maintenance4, for group sizes that vary
 	if !ok {
@@ -47,11 +55,7 @@ func (d *Device) kernelSets() []kernelSet {
 		packed.Name, packed.Matrix = "f16", shaders.PackedF16
 		plain = slices.Insert(plain, 0, packed)
 	}
-	matrices := d.matrixSets(base)
-	if d.hasNarrowRegisters() { // on which matrices are reported to be slower than none
-		return slices.Concat(plain, matrices, []kernelSet{portable})
-	}
-	return slices.Concat(matrices, plain, []kernelSet{portable})
+	return slices.Concat(d.matrixSets(base), plain, []kernelSet{portable})
 }
 
 // requiring is s with an extension and more features, if the device has them and Vulkan 1.3.

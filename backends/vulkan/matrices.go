@@ -14,10 +14,20 @@ func (d *Device) onAMDsDriver() bool {
 	return driver == driverAMD || driver == driverAMDVLK
 }
 
-// hasMatrices reports whether the device has matrix hardware. AMD's own drivers have claimed it for GPUs that they
-// emulate it on. It came with RDNA 3, as did dot products of mixed signs.
+// hasMatrices reports whether the device has matrix hardware that is worth using.
 func (d *Device) hasMatrices() bool {
-	return d.has(matricesExtension) && (!d.onAMDsDriver() || d.fastDotProducts().mixed)
+	switch {
+	case !d.has(matricesExtension):
+		return false
+	case d.onAMDsDriver():
+		// It has claimed matrices for GPUs without the hardware, which came with RDNA 3, as did dot products of mixed signs.
+		return d.fastDotProducts().mixed
+	case d.properties.vendor == vendorIntel:
+		// Before Xe2, whose subgroups have at least 16 lanes, the registers hold too few sums to keep the hardware busy.
+		least, _ := d.subgroupSizes()
+		return least >= 16
+	}
+	return true
 }
 
 // matrixShapes lists the device's cooperative matmuls. Asking has crashed AMD's own driver on an integrated GPU, so
@@ -40,6 +50,7 @@ func (d *Device) matrixSets(base kernelSet) (sets []kernelSet) {
 	base, ok := d.requiring(base, matricesExtension,
 		newWords(featuresMatrices, 1),         // cooperativeMatrix
 		newWords(featuresMemoryModel, 1, 1),   // vulkanMemoryModel, and its device scope, which atomics have
+		newWords(featuresF16, 1),              // shaderFloat16, which glslang declares for BF16 too
 		newWords(featuresSubgroupSizes, 1, 1), // subgroupSizeControl, computeFullSubgroups
 	)
 	if !ok {
@@ -62,15 +73,18 @@ func (d *Device) matrixSets(base kernelSet) (sets []kernelSet) {
 		nv, ok := d.requiring(bf16, "VK_NV_cooperative_matrix2", newWords(featuresMatrices2, 1, 1, 1, 1, 1, 1))
 		if ok && d.hasWorkgroupShapes(componentBF16, componentF32) {
 			nv.Name, nv.Matrix = "coopmat2", shaders.CooperativeNV
+			if nv.PrefersInt8 && d.hasWorkgroupShapes(componentI8, componentI32) {
+				nv.Int8 = shaders.WorkgroupInt8
+			}
 			sets = append(sets, nv)
 		}
 		bf16.Name, bf16.Matrix = "coopmat-bf16", shaders.CooperativeBF16
 		sets = append(sets, bf16)
 	}
 
-	f16, ok := d.requiring(base, "", newWords(featuresF16, 1)) // shaderFloat16
+	f16 := base
 	f16.tiling.Float = largestShape(shapes, componentF16, componentF32, 16, base.tiling.Subgroup)
-	if ok && f16.tiling.Float.M != 0 {
+	if f16.tiling.Float.M != 0 {
 		f16.Name, f16.Matrix = "coopmat-f16", shaders.CooperativeF16
 		sets = append(sets, f16)
 	}

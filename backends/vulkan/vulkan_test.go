@@ -83,13 +83,17 @@ func open(t *testing.T, device Device, limits gpu.Limits) *gpu.Backend {
 	return backend
 }
 
-// Each kernel set is some other device's best.
+// Each kernel set is some other device's best. A software driver is too slow for all: CI has two, whose best differ.
 func TestConformance(t *testing.T) {
 	for _, device := range devices(t) {
 		if os.Getenv("REEL_TEST_MATRICES") != "" && !device.hasMatrices() {
 			t.Errorf("REEL_TEST_MATRICES is set, but %s has no cooperative matrices", device.Name)
 		}
-		for i, set := range device.KernelSets() {
+		sets := device.KernelSets()
+		if device.Kind == gpu.Software && !testenv.Slow() {
+			sets = sets[:1]
+		}
+		for i, set := range sets {
 			t.Run(set.Name, func(t *testing.T) {
 				testenv.LongOnSoftware(t, device.Description())
 				conformance.Test(t, open(t, *device.Using(i), gpu.Limits{}))

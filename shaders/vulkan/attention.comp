@@ -6,13 +6,16 @@
 
 layout(constant_id = 7) const int KEYS = 32;  // in a block: 32 or 64
 layout(constant_id = 8) const int SPLIT = 1;  // more than 1 where registers are few; the queries then stay in shared memory
+// Unless the hardware can transpose a matrix as it loads it, it wants each column of the values in one piece.
+layout(constant_id = 9) const bool TRANSPOSES = true;
 
 // Shared memory has a block of keys or values, and then a row for each query. A row holds the scores, and after the
 // softmax their weights, followed by N copies of the factor for the sums so far. Pitches count chunks.
 const int CHUNKS = TILE_COLS / 8;
 const int HEAD_PITCH = CHUNKS + 1;
 const int ROW_PITCH = KEYS / 4 + 1;
-const int ROWS = KEYS * HEAD_PITCH;
+const int COLUMN_PITCH = KEYS / 8 + 1;
+const int ROWS = TRANSPOSES ? KEYS * HEAD_PITCH : TILE_COLS * COLUMN_PITCH;
 const int FACTORS = ROWS + KEYS / 8;
 const int END = ROWS + 64 * ROW_PITCH;
 const int QUERIES = SPLIT == 1 ? 0 : END;
@@ -49,6 +52,41 @@ void share_fetched(float scale) {
   UNROLL for (int f = 0; f < FETCHES; f++) {
     int token = THREAD / CHUNKS + f * TOKENS;
     if (TOKENS <= KEYS || token < KEYS) scratch[token * HEAD_PITCH + THREAD % CHUNKS] = scaled(fetched[f], scale);
+  }
+  SYNC();
+}
+
+// Without TRANSPOSES a thread takes two columns of eight keys at a time: of every OCTETS-th eight.
+const int OCTETS = THREADS / (TILE_COLS / 2);
+const int PIECES = (KEYS / 8 + OCTETS - 1) / OCTETS;
+uvec4 pairs[2 * PIECES];
+
+void fetch_values(int head, int key) {
+  if (TRANSPOSES) {
+    fetch(args.src[2], head, key);
+    return;
+  }
+  int start = head * args.cols + min(THREAD % (TILE_COLS / 2) * 2, args.cols - 2);
+  UNROLL for (int i = 0; i < 8 * PIECES; i++) {
+    int token = key + (THREAD / (TILE_COLS / 2) + i / 8 * OCTETS) % (KEYS / 8) * 8 + i % 8;
+    pairs[i / 4][i % 4] = load32(args.src[2].data, (min(token, args.depth - 1) * args.src[2].stride + start) * 2);
+  }
+}
+
+void share_values(float scale) {
+  if (TRANSPOSES) {
+    share_fetched(scale);
+    return;
+  }
+  SYNC();
+  UNROLL for (int p = 0; p < PIECES; p++) {
+    int octet = THREAD / (TILE_COLS / 2) + p * OCTETS;
+    if (OCTETS > KEYS / 8 && octet >= KEYS / 8) continue;
+    uvec4 even = uvec4(pairs[2 * p].xz, pairs[2 * p + 1].xz);
+    uvec4 odd = uvec4(pairs[2 * p].yw, pairs[2 * p + 1].yw);
+    int at = THREAD % (TILE_COLS / 2) * 2 * COLUMN_PITCH + octet;
+    scratch[at] = scaled(even & 0xffffu | odd << 16, scale);
+    scratch[at + COLUMN_PITCH] = scaled(even >> 16 | odd & 0xffff0000u, scale);
   }
   SYNC();
 }
@@ -96,10 +134,12 @@ KERNEL {
   float reference = MASKED;
   float total = 0.0f;
 
-  fetch(args.src[1], head / args.sharing, 0);
+  const bool AHEAD = SPLIT == 1;  // whether there are registers to fetch a block before it is needed
+  if (AHEAD) fetch(args.src[1], head / args.sharing, 0);
   ROLLED for (int key = 0; key < visible; key += KEYS) {
+    if (!AHEAD) fetch(args.src[1], head / args.sharing, key);
     share_fetched(key_scale);
-    fetch(args.src[2], head / args.sharing, key);
+    if (AHEAD) fetch_values(head / args.sharing, key);
     UNROLL for (int n = 0; n < KEYS / N / SPLIT; n++) {
       int column = (n * SPLIT + part) * N;
       Sum scores = Sum(0.0f);
@@ -154,8 +194,9 @@ KERNEL {
       for (int j = own; j < N / 4; j += SHARE) scratch[FACTORS + query * ROW_PITCH + j] = uvec4(bits_of(factor));
     }
 
-    share_fetched(value_scale);
-    fetch(args.src[1], head / args.sharing, key + KEYS);
+    if (!AHEAD) fetch_values(head / args.sharing, key);
+    share_values(value_scale);
+    if (AHEAD) fetch(args.src[1], head / args.sharing, key + KEYS);
     if (subgroupAny(scratch[FACTORS + (team + LANE % M) * ROW_PITCH].x != bits_of(1.0f))) {
       Sum factors;
       coopMatLoad(factors, scratch, FACTORS + team * ROW_PITCH, ROW_PITCH, BY_ROWS);
@@ -166,7 +207,9 @@ KERNEL {
       coopMatLoad(weights, scratch, ROWS + team * ROW_PITCH + k * (K / 8), ROW_PITCH, BY_ROWS);
       UNROLL for (int n = 0; n < ACROSS; n++) {
         Right values;
-        coopMatLoad(values, scratch, k * K * HEAD_PITCH + (n * SPLIT + part) * (N / 8), HEAD_PITCH, BY_ROWS);
+        int column = (n * SPLIT + part) * N;
+        if (TRANSPOSES) coopMatLoad(values, scratch, k * K * HEAD_PITCH + column / 8, HEAD_PITCH, BY_ROWS);
+        else coopMatLoad(values, scratch, column * COLUMN_PITCH + k * (K / 8), COLUMN_PITCH, BY_COLUMNS);
         sums[n] = coopMatMulAdd(weights, values, sums[n]);
       }
     }
@@ -183,10 +226,10 @@ KERNEL {
   }
   const int AT_ONCE = 32 / N / SPLIT;
   ROLLED for (int col = 0; col < args.cols; col += 32) {
-    UNROLL for (int n = 0; n < AT_ONCE; n++) {
-      coopMatStore(sums[n], scratch, ROWS + team * ROW_PITCH + (n * SPLIT + part) * (N / 4), ROW_PITCH, BY_ROWS);
+    UNROLL for (int n = 0; n < ACROSS; n++) {
+      if (n / AT_ONCE != col / 32) continue;  // a variable index would move the sums out of registers
+      coopMatStore(sums[n], scratch, ROWS + team * ROW_PITCH + (n % AT_ONCE * SPLIT + part) * (N / 4), ROW_PITCH, BY_ROWS);
     }
-    UNROLL for (int n = AT_ONCE; n < ACROSS; n++) sums[n - AT_ONCE] = sums[n];
     sync_team();
     ROLLED for (int item = part * SUBGROUP + LANE; item < M / BATCH * 8; item += SPLIT * SUBGROUP) {
       int row = team + item / 8 * BATCH;

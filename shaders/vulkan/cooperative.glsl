@@ -29,6 +29,7 @@ layout(constant_id = 6) const int K = 16;
 #define Left coopmat<Element, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
 #define Right coopmat<Element, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
 #define Sum coopmat<Total, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
+#define BATCH 2  // the sums stay in registers during the epilogue, which sets how many a kernel needs
 #define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
 #define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 #define LANE int(gl_SubgroupInvocationID)

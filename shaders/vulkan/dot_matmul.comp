@@ -5,6 +5,7 @@
 #define PITCH (TILE_ROWS + 2)  // of a [4 chunks, tile] array; the padding spreads stores over the banks
 #define SCRATCH_TYPE ivec4
 #define SCRATCH_SIZE (8 * PITCH)
+#define BATCH 2
 #include "portable/epilogue.h"
 #include "portable/tiling.h"
 
@@ -64,13 +65,14 @@ KERNEL {
     }
   }
 
-  // The loop shifts the sums, because a variable index would move them out of registers.
+  // A variable index would move the sums out of registers.
   ROLLED for (int n = 0; n < SPAN * ROWS; n += BATCH) {
-    Batch b;
-    EVERY(i) b.v[i] = vec4(sums[i]);
+    Batch b = all_of(splat(0.0f));
+    UNROLL for (int i = 0; i < SPAN * ROWS; i++) {
+      if (i / BATCH * BATCH == n) b.v[i % BATCH] = vec4(sums[i]);
+    }
     Places p = going_down(tile.row + n % ROWS * LINES + ty, tile.col + n / ROWS * 64 + 4 * tx, LINES);
     if (p.count > 0) run_epilogue(p, b);
-    UNROLL for (int i = BATCH; i < SPAN * ROWS; i++) sums[i - BATCH] = sums[i];
   }
   END_KERNEL
 }

@@ -137,9 +137,9 @@ KERNEL {
   const int BANDS = M / BATCH;
   int staged = SUBGROUP_ID * M * (QUADS + 1);
   ROLLED for (int m = 0; m < DOWN; m++) {
-    UNROLL for (int n = 0; n < ACROSS; n++) {
-      coopMatStore(sums[0][n], scratch, (staged + n * (N / 4)) * ITEMS, (QUADS + 1) * ITEMS, BY_ROWS);
-      UNROLL for (int i = 1; i < DOWN; i++) sums[i - 1][n] = sums[i][n];  // a variable index would leave registers
+    UNROLL for (int i = 0; i < DOWN; i++) {
+      if (i != m) continue;  // a variable index would move the sums out of registers
+      UNROLL for (int n = 0; n < ACROSS; n++) coopMatStore(sums[i][n], scratch, (staged + n * (N / 4)) * ITEMS, (QUADS + 1) * ITEMS, BY_ROWS);
     }
     SYNC_SUBGROUP();
     ROLLED for (int item = LANE; item < BANDS * QUADS; item += SUBGROUP) {

@@ -5,6 +5,7 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #define SPAN (TILE_COLS / 64)
 #define SLOTS (TILE_ROWS + TILE_COLS)  // the inputs' rows, then the weights'; one thread fetches each
+#define BATCH 2
 #include "portable/epilogue.h"
 #include "portable/tiling.h"
 #include "vulkan/packed.glsl"
@@ -30,8 +31,7 @@ Slab fetch(int k) {
       if (is_input) at = under_tap(origin, tap);
       tap = advanced(tap, 8);
     }
-    slab.chunks[c] = uvec4(0);
-    if (THREAD < SLOTS && at >= 0) slab.chunks[c] = load128(data, at * 2);
+    slab.chunks[c] = load128(data, max(at, 0) * 2) & (at < 0 ? 0u : ~0u);
   }
   return slab;
 }
@@ -56,9 +56,9 @@ KERNEL {
   UNROLL for (int i = 0; i < SPAN * ROWS; i++) sums[i] = splat(0.0f);
 
   ROLLED for (int k = 0; k < args.depth; k += SLAB) {
-    Slab slab = fetch(k);
     SYNC();
     if (THREAD < SLOTS) {
+      Slab slab = fetch(k);
       uint exponent = exponent_of(slab);
       units[THREAD] = unit_of(exponent);
       UNROLL for (int i = 0; i < SLAB; i++) halves[i][THREAD] = half_of(slab, i, exponent);
@@ -81,13 +81,14 @@ KERNEL {
     }
   }
 
-  // The loop shifts the sums, because a variable index would move them out of registers.
+  // A variable index would move the sums out of registers.
   ROLLED for (int n = 0; n < SPAN * ROWS; n += BATCH) {
-    Batch b;
-    EVERY(i) b.v[i] = sums[i];
+    Batch b = all_of(splat(0.0f));
+    UNROLL for (int i = 0; i < SPAN * ROWS; i++) {
+      if (i / BATCH * BATCH == n) b.v[i % BATCH] = sums[i];
+    }
     Places p = going_down(tile.row + ROWS * ty + n % ROWS, tile.col + n / ROWS * 64 + 4 * tx, 1);
     if (p.count > 0) run_epilogue(p, b);
-    UNROLL for (int i = BATCH; i < SPAN * ROWS; i++) sums[i - BATCH] = sums[i];
   }
   END_KERNEL
 }

@@ -1,8 +1,15 @@
 // Flash attention. src: queries, keys and values, with heads of up to TILE_COLS values.
+//
+// A softmax may subtract any reference from a query's scores, and BF16 has the range of F32. So the first block of keys
+// sets the reference, and the blocks after it go without maxima, rescaling, masks and bounds. If a weight then grows
+// too large, the group starts again with a running maximum.
 #include "vulkan/workgroup.glsl"
 
 #define Scores Sum(TILE_ROWS, KEYS)
-#define Result Sum(TILE_ROWS, TILE_COLS)
+// The reference lies this many powers of two above the first block's maximum, where small weights still have room.
+// With HEAVIEST, a later score may be 112 powers of two above that maximum, and values up to 2^47.
+#define HEADROOM 32.0f
+#define HEAVIEST 1.2089258e24f  // 2^80
 
 float higher(const in float a, const in float b) { return max(a, b); }
 float plus(const in float a, const in float b) { return a + b; }
@@ -15,49 +22,79 @@ float masked(const in uint row, const in uint col, const in float score, const i
   return int(col) < end && int(col) <= int(row) + diagonal ? score : MASKED;
 }
 
+#define LOAD_KEYS(k, from, key) \
+  coopMatLoadTensorNV(k, Operand(args.src[1].data).at, group_start, sliceTensorLayoutNV(from, key, KEYS, 0, TILE_COLS), TRANSPOSED)
+#define LOAD_VALUES(v, from, key) \
+  coopMatLoadTensorNV(v, Operand(args.src[2].data).at, group_start, sliceTensorLayoutNV(from, key, KEYS, 0, TILE_COLS))
+
 KERNEL {
   int queries = args.rows / args.heads;
   int blocks = (queries + TILE_ROWS - 1) / TILE_ROWS;
   int first = GROUP % blocks * TILE_ROWS;
   int head = GROUP / blocks;
-  uint size = uint(args.cols) & ~7u;
+  uint size = IN_CHUNKS(args.cols, 8);
   uint group_start = uint(head / args.sharing) * size;
   int visible = args.causal != 0 ? min(args.depth, args.lead + first + TILE_ROWS) : args.depth;
+  int unmasked = args.causal != 0 ? min(args.depth, args.lead + first + 1) : args.depth;  // keys that all queries see
+  float scale = args.value * 1.44269504f;
 
   Left(TILE_ROWS, TILE_COLS) q;
   coopMatLoadTensorNV(q, Operand(args.src[0].data).at, uint(head) * size,
-                      sliceTensorLayoutNV(LAYOUT(ZEROS_OUTSIDE, queries, size, args.src[0].stride), first, TILE_ROWS, 0, TILE_COLS));
-  Layout(ZEROS_OUTSIDE) keys = LAYOUT(ZEROS_OUTSIDE, args.depth, size, args.src[1].stride);
-  Layout(ZEROS_OUTSIDE) values = LAYOUT(ZEROS_OUTSIDE, args.depth, size, args.src[2].stride);
+                      sliceTensorLayoutNV(OPERAND_LAYOUT(ZEROS_OUTSIDE, queries, size, args.src[0].stride), first, TILE_ROWS, 0, TILE_COLS));
 
-  Result sums = Result(0.0f);
-  Scores row_max = Scores(MASKED);  // every column has its row's
-  Scores total = Scores(0.0f);
-  ROLLED for (int key = 0; key < visible; key += KEYS) {
+  Result(float) sums = Result(float)(0.0f);
+  Scores reference = Scores(MASKED);  // every column has its row's
+  Scores totals = Scores(0.0f);       // whose columns are yet to be added up
+  bool hopeful = size == TILE_COLS && unmasked >= (1 + RUN) * KEYS;
+  ROLLED for (int key = 0; key < visible;) {
     Right(TILE_COLS, KEYS) k;
-    coopMatLoadTensorNV(k, Operand(args.src[1].data).at, group_start, sliceTensorLayoutNV(keys, key, KEYS, 0, TILE_COLS), TRANSPOSED);
-    Scores scores = coopMatMulAdd(q, k, Scores(0.0f)) * (args.value * 1.44269504f);
-    if (args.causal != 0 || key + KEYS > args.depth) {
+    LOAD_KEYS(k, OPERAND_LAYOUT(ZEROS_OUTSIDE, args.depth, size, args.src[1].stride), key);
+    Scores scores = coopMatMulAdd(q, k, Scores(0.0f)) * scale;
+    if (key + KEYS > unmasked) {
       coopMatPerElementNV(scores, scores, masked, args.depth - key, args.causal != 0 ? args.lead + first - key : KEYS);
     }
-
-    Scores highest, rescale, added;
+    Scores highest, rescale;
     coopMatReduceNV(highest, scores, gl_CooperativeMatrixReduceRowNV, higher);
-    coopMatPerElementNV(highest, highest, higher_element, row_max);
-    coopMatPerElementNV(rescale, row_max - highest, power);
+    coopMatPerElementNV(highest, highest + Scores(hopeful ? HEADROOM : 0.0f), higher_element, reference);
+    coopMatPerElementNV(rescale, reference - highest, power);
     coopMatPerElementNV(scores, scores - highest, power);
-    coopMatReduceNV(added, scores, gl_CooperativeMatrixReduceRowNV, plus);
-    row_max = highest;
-    total = total * rescale + added;
-
-    Result factors;
+    reference = highest;
+    totals = totals * rescale + scores;
+    Result(float) factors;
     coopMatReduceNV(factors, rescale, gl_CooperativeMatrixReduceRowNV, either);
     Right(KEYS, TILE_COLS) v;
-    coopMatLoadTensorNV(v, Operand(args.src[2].data).at, group_start, sliceTensorLayoutNV(values, key, KEYS, 0, TILE_COLS));
+    LOAD_VALUES(v, OPERAND_LAYOUT(ZEROS_OUTSIDE, args.depth, size, args.src[2].stride), key);
     sums = coopMatMulAdd(Left(TILE_ROWS, KEYS)(scores), v, sums * factors);
+    key += KEYS;
+    if (!hopeful) continue;
+
+    hopeful = false;
+    Layout(ALL_INSIDE) keys = OPERAND_LAYOUT(ALL_INSIDE, args.depth, TILE_COLS, args.src[1].stride);
+    Layout(ALL_INSIDE) values = OPERAND_LAYOUT(ALL_INSIDE, args.depth, TILE_COLS, args.src[2].stride);
+    ROLLED for (; key + RUN * KEYS <= unmasked; key += RUN * KEYS) {
+      UNROLL for (int i = 0; i < RUN; i++) {
+        LOAD_KEYS(k, keys, key + i * KEYS);
+#if EARLY
+        LOAD_VALUES(v, values, key + i * KEYS);
+#endif
+        coopMatPerElementNV(scores, coopMatMulAdd(q, k, Scores(0.0f)) * scale - reference, power);
+        totals += scores;
+#if !EARLY
+        LOAD_VALUES(v, values, key + i * KEYS);
+#endif
+        sums = coopMatMulAdd(Left(TILE_ROWS, KEYS)(scores), v, sums);
+      }
+    }
+    coopMatReduceNV(highest, totals, gl_CooperativeMatrixReduceRowAndColumnNV, higher);
+    if (highest[0] > HEAVIEST) {
+      key = 0;
+      sums = Result(float)(0.0f);
+      reference = Scores(MASKED);
+      totals = Scores(0.0f);
+    }
   }
-  Result totals;
-  coopMatReduceNV(totals, total, gl_CooperativeMatrixReduceRowNV, either);
-  epilogue_tile(sums / totals, first * args.heads + head, args.heads, 0);
+  Result(float) total;
+  coopMatReduceNV(total, totals, gl_CooperativeMatrixReduceRowNV, plus);
+  epilogue_tile(sums / total, first * args.heads + head, args.heads, 0);
   END_KERNEL
 }

@@ -14,22 +14,22 @@ KERNEL {
   Tile tile = tile_of(GROUP);
   uint row = tile.row;
   uint col = tile.col;
-  uint depth = uint(args.depth) & ~7u;
-  Sum(TILE_ROWS, TILE_COLS) sums = Sum(TILE_ROWS, TILE_COLS)(0.0f);
+  uint depth = uint(args.depth);
+  Sum(TILE_ROWS, TILE_COLS) sums = Sum(TILE_ROWS, TILE_COLS)(0);
 
   // Only a long run of loads without bounds lets the driver overlap them with the matmuls.
   uint done = 0;
   if (row + TILE_ROWS <= args.rows && col + TILE_COLS <= args.cols) {
-    Layout(ALL_INSIDE) inputs = LAYOUT(ALL_INSIDE, args.rows, depth, args.src[0].stride);
-    Layout(ALL_INSIDE) weights = LAYOUT(ALL_INSIDE, args.cols, depth, depth);
+    Layout(ALL_INSIDE) inputs = OPERAND_LAYOUT(ALL_INSIDE, args.rows, depth, args.src[0].stride);
+    Layout(ALL_INSIDE) weights = OPERAND_LAYOUT(ALL_INSIDE, args.cols, depth, depth);
     done = depth / (RUN * SLAB) * RUN;
     ROLLED for (uint run = 0; run < depth / (RUN * SLAB); run++) {
       UNROLL for (uint i = 0; i < RUN; i++) MULTIPLY(inputs, weights, (run * RUN + i) * SLAB)
     }
   }
-  Layout(ZEROS_OUTSIDE) inputs = LAYOUT(ZEROS_OUTSIDE, args.rows, depth, args.src[0].stride);
-  Layout(ZEROS_OUTSIDE) weights = LAYOUT(ZEROS_OUTSIDE, args.cols, depth, depth);
+  Layout(ZEROS_OUTSIDE) inputs = OPERAND_LAYOUT(ZEROS_OUTSIDE, args.rows, depth, args.src[0].stride);
+  Layout(ZEROS_OUTSIDE) weights = OPERAND_LAYOUT(ZEROS_OUTSIDE, args.cols, depth, depth);
   ROLLED for (uint i = done; i * SLAB < depth; i++) MULTIPLY(inputs, weights, i * SLAB)
-  epilogue_tile(sums, tile.row, 1, tile.col);
+  epilogue_tile(Result(float)(sums), tile.row, 1, tile.col);
   END_KERNEL
 }
