@@ -2,7 +2,7 @@
 NVRTC ?= libnvrtc.so.12
 GLSLC ?= glslc
 
-.PHONY: dist reel lib test shaders generate lint
+.PHONY: dist reel lib test shaders spills generate lint
 
 # The tag nodynamic builds in an AVIF decoder, which without it would load the system's libavif.
 reel:
@@ -37,6 +37,10 @@ dist:
 # Needs NVRTC 12.9 and shaderc 2026 or later, and no GPU.
 shaders:
 	cd shaders && go run ./internal/build -nvrtc $(NVRTC) -glslc $(GLSLC)
+
+# Fails if a Vulkan kernel spills under Mesa's compilers for Intel and AMD GPUs. Needs Debian, and no GPU.
+spills:
+	tools/spills.sh $(CHIPS)
 
 # The CPU kernels' assembly.
 generate:
