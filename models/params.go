@@ -96,6 +96,9 @@ func (p *Params) Scheduled(steps int) ([]float64, error) {
 	if p.UsesDistilledSigmas() {
 		return schedule.Resampled(p.Preset.Sigmas, steps), nil
 	}
+	if p.ScheduleName() == schedule.AYS {
+		return schedule.Aligned(p.Preset.Aligned, steps), nil
+	}
 	return schedule.Named(p.ScheduleName(), p.Table(), steps)
 }
 

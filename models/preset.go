@@ -18,6 +18,8 @@ type Preset struct {
 	// (1-σ)·x0 + σ·noise, and whose sigmas are the line t bent to Shift·t / (1 + (Shift-1)·t).
 	Trained []float64
 	Shift   float64
+	// Aligned, unless nil, is what schedule.Aligned takes.
+	Aligned []float64
 
 	Video, Audio   Guidance
 	STGBlocks      []int

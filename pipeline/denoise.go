@@ -14,6 +14,7 @@ import (
 	"github.com/reel/reel/pipeline/internal/executor"
 	"github.com/reel/reel/pipeline/internal/frames"
 	"github.com/reel/reel/pipeline/internal/guidance"
+	"github.com/reel/reel/pipeline/internal/sampler"
 	"github.com/reel/reel/weights"
 )
 
@@ -76,7 +77,7 @@ func (p *Pipeline) compilePhase(j *job, index int, embeddings [][]*ggml.Tensor) 
 				prompts[i] = append(prompts[i], newInput(embedding.Shape...))
 			}
 		}
-		g.guidance = guidance.New(g.Guidance, j.STGBlocks, prompts[0], prompts[1])
+		g.guidance = guidance.New(g.Guidance, j.STGBlocks, prompts[0], prompts[1], sampler.CFGPlusPlus(j.Sampler))
 		step := g.NewStep(g.guidance.Passes...)
 		estimates := g.Denoise(step)
 		for s := range g.Streams {

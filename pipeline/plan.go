@@ -12,6 +12,7 @@ import (
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline/internal/executor"
 	"github.com/reel/reel/pipeline/internal/guidance"
+	"github.com/reel/reel/pipeline/internal/sampler"
 )
 
 // StagePlan is how a stage will use the device. Sizes are in bytes.
@@ -59,13 +60,16 @@ func (p *Pipeline) checkRecipe(j *job) error {
 		return err
 	}
 	j.notices(recipe.Notices)
-	if negative := *j.NegativePrompt; negative != "" && negative != params.Preset.NegativePrompt && !needsNegative(recipe) {
+	if negative := *j.NegativePrompt; negative != "" && negative != params.Preset.NegativePrompt && !j.needsNegative(recipe) {
 		j.noticef("the negative prompt has no effect at a CFG scale of 1")
 	}
 	return nil
 }
 
-func needsNegative(recipe models.Recipe) bool {
+func (j *job) needsNegative(recipe models.Recipe) bool {
+	if sampler.CFGPlusPlus(j.Sampler) {
+		return true
+	}
 	return slices.ContainsFunc(recipe.Phases, func(phase models.Phase) bool { return guidance.NeedsNegative(phase.Guidance) })
 }
 

@@ -23,7 +23,8 @@ const maxScale = 1000
 // Samplers lists the values of Request.Sampler. Their names in ComfyUI and AUTOMATIC1111 are taken too.
 func Samplers() []string { return sampler.Names() }
 
-// Schedules lists the values of Request.Schedule that every model takes. A model may have one of its own too.
+// Schedules lists the values of Request.Schedule that every model takes. A model may have one of its own too, and
+// Stable Diffusion has "ays".
 func Schedules() []string { return schedule.Names() }
 
 // resolvePreset takes the preset that is asked for, else that of a distillation LoRA, else the checkpoint's.
@@ -90,6 +91,15 @@ func (g Guidance) or(preset models.Guidance) Guidance {
 
 func (p *Pipeline) resolveGuidance(j *job) error {
 	preset := j.params.Preset
+	if name, _ := splitSampler(j.Sampler); sampler.CFGPlusPlus(name) {
+		if !p.spec.Has(models.CFG) {
+			return fault.Errorf(ErrRequest, "the sampler %s needs CFG, which this model does not take; use euler or euler_a", name)
+		}
+		if j.Guidance.CFG == nil && preset.Video.CFG != 1 {
+			j.noticef("CFG++ guides strongly by itself, so the CFG scale is 1 and not the preset's %v; usual values are 0.5 to 2", preset.Video.CFG)
+		}
+		preset.Video.CFG, preset.Audio.CFG = 1, 1
+	}
 	j.Guidance, j.AudioGuidance = j.Guidance.or(preset.Video), j.AudioGuidance.or(preset.Audio)
 	for _, g := range []Guidance{j.Guidance, j.AudioGuidance}[:len(p.spec.Streams)] {
 		if err := cmp.Or(p.checkGuidance(g), checkScale(j.EmbeddedGuidance)); err != nil {
@@ -189,14 +199,18 @@ func splitSampler(text string) (name, itsSchedule string) {
 }
 
 // scheduleAliases are the names in ComfyUI and AUTOMATIC1111 that differ from reel's.
-var scheduleAliases = map[string]string{"normal": "discrete", "uniform": "discrete"}
+var scheduleAliases = map[string]string{"normal": "discrete", "uniform": "discrete", "align_your_steps": schedule.AYS}
 
 func (p *Pipeline) resolveSchedule(j *job) (err error) {
 	preset := j.params.Preset
 	if j.Schedule != "" {
-		known := slices.Compact(slices.Sorted(slices.Values(append(Schedules(), preset.Schedule))))
-		if j.Schedule, err = choice("schedule", cmp.Or(scheduleAliases[strings.ToLower(j.Schedule)], j.Schedule), known); err != nil {
+		known := slices.Compact(slices.Sorted(slices.Values(append(Schedules(), preset.Schedule, schedule.AYS))))
+		name := cmp.Or(scheduleAliases[separators.Replace(strings.ToLower(strings.TrimSpace(j.Schedule)))], j.Schedule)
+		if j.Schedule, err = choice("schedule", name, known); err != nil {
 			return err
+		}
+		if j.Schedule == schedule.AYS && preset.Aligned == nil {
+			return fault.Errorf(ErrRequest, "Align Your Steps has published no schedule for %s; leave it out, or use beta", p.files.Family.Name)
 		}
 	}
 	if err := checkRange("the flow shift", new(cmp.Or(j.FlowShift, 1)), 0.01, 1000); err != nil {

@@ -175,7 +175,7 @@ func TestBadWorkflowsAreRefusedBeforeAnyWork(t *testing.T) {
 		"sigma 2 is 0.5":            {Sigmas: []float64{1, 0.5, 0.7, 0}},
 		"from at most 1 to 0":       {Sigmas: []float64{14.6, 0}},
 		`sampler "dpm2"`:            {Sampler: "dpm2"},
-		`schedule "ays"`:            {Schedule: "ays"},
+		`schedule "gits"`:           {Schedule: "gits"},
 		`generator "std_default"`:   {RNG: "std_default"},
 		"no CLIP":                   {ClipSkip: 2},
 		"has the scale 2":           {Hires: &Hires{Scale: 1.5}},

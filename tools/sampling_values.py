@@ -5,7 +5,7 @@ Run from the repository's root.
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ from typing import Any
 import diffusers
 import numpy as np
 import torch
+from diffusers.schedulers import AysSchedules
+from scipy import stats
 
 Case = dict[str, Any]
 BETAS: Case = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}
@@ -57,6 +59,8 @@ def table_runs() -> Iterator[Case]:
         ("euler_a", "EulerAncestralDiscrete", None, True, {}),
         ("heun", "HeunDiscrete", None, False, {}),
         ("dpm++2m", "DPMSolverMultistep", None, False, {}),
+        ("dpm++2m_sde", "DPMSolverMultistep", None, True, {"algorithm_type": "sde-dpmsolver++"}),
+        ("dpm++2m_sde", "DPMSolverMultistep", 0, False, {}),
         ("lcm", "LCM", None, True, {}),
         ("ddim_trailing", "DDIM", None, False, {"clip_sample": False}),
         ("ddim_trailing", "DDIM", 0.6, True, {"clip_sample": False}),
@@ -84,6 +88,7 @@ def flow_runs() -> Iterator[Case]:
         ("euler_a", "LTXEulerAncestralRF", 0.4, True, {"eta": 0.4}),
         ("heun", "FlowMatchHeunDiscrete", None, False, {"shift": 3}),
         ("dpm++2m", "DPMSolverMultistep", None, False, flow),
+        ("dpm++2m_sde", "DPMSolverMultistep", None, True, flow | {"algorithm_type": "sde-dpmsolver++"}),
         ("lcm", "FlowMatchLCM", None, True, {}),
     ]
     for sampler, kind, eta, noisy, config in runs:
@@ -119,6 +124,102 @@ def res_run(sigmas: list[float], eta: float | None) -> Case:
     return run_case("res_multistep", "the formula", sigmas, eta, bool(eta), x)
 
 
+class Trajectory:
+    """x = alpha * x0 + sigma * noise along a schedule. A flow's first sigma is moved off 1, where its SNR is 0."""
+
+    def __init__(self, sigmas: list[float], eta: float) -> None:
+        self.flow = sigmas[0] <= 1
+        self.sigmas = [min(sigma, 1 - 1e-15) for sigma in sigmas] if self.flow else sigmas
+        self.eta = eta
+        self.generator = torch.Generator().manual_seed(1)
+        self.estimates: list[torch.Tensor] = []
+
+    def alpha(self, sigma: float) -> float:
+        return 1 - sigma if self.flow else 1
+
+    def ratio(self, sigma: float) -> float:
+        return sigma / self.alpha(sigma)
+
+    def down(self, s: float, t: float) -> float:
+        """Where an ancestral step goes first: k-diffusion's rule, or that of diffusers' LTXEulerAncestralRFScheduler."""
+        if self.flow:
+            return t * (1 + (t / s - 1) * self.eta)
+        return t * math.sqrt(1 - self.eta**2 * (1 - t**2 / s**2))
+
+    def up(self, x: torch.Tensor, down: float, t: float) -> torch.Tensor:
+        scale = self.alpha(t) / self.alpha(down)
+        return scale * x + math.sqrt(max(t**2 - (scale * down) ** 2, 0)) * draw(self.generator)
+
+
+def dpm_2s_step(path: Trajectory, x: torch.Tensor, i: int) -> torch.Tensor:
+    """Algorithm 1 of Lu et al. (2022), "DPM-Solver++", with r = 1/2."""
+    s, t = path.sigmas[i], path.down(*path.sigmas[i : i + 2])
+    h = math.log(path.ratio(s) / path.ratio(t))
+    ratio = path.ratio(s) * math.exp(-h / 2)
+    middle = ratio / (1 + ratio) if path.flow else ratio
+    u = middle / s * x - path.alpha(middle) * math.expm1(-h / 2) * toy(x, s)
+    return path.up(t / s * x - path.alpha(t) * math.expm1(-h) * toy(u, middle), t, path.sigmas[i + 1])
+
+
+def res_2s_step(path: Trajectory, x: torch.Tensor, i: int) -> torch.Tensor:
+    """The single-step method of Zhang et al. (2023), with c2 = 1/2."""
+    s, t = path.sigmas[i], path.down(*path.sigmas[i : i + 2])
+    h, c2 = math.log(s / t), 0.5
+    phi1, phi2 = (1 - math.exp(-h)) / h, (math.exp(-h) + h - 1) / h**2
+    u = math.exp(-c2 * h) * x + (1 - math.exp(-c2 * h)) * toy(x, s)
+    x = math.exp(-h) * x + h * ((phi1 - phi2 / c2) * toy(x, s) + phi2 / c2 * toy(u, s * math.exp(-c2 * h)))
+    return path.up(x, t, path.sigmas[i + 1])
+
+
+def cfg_pp_step(path: Trajectory, x: torch.Tensor, i: int) -> torch.Tensor:
+    """Algorithm 2 of Chung et al. (2024), "CFG++", with DDIM's eta."""
+    s, t = path.sigmas[i : i + 2]
+    unconditional_noise = (x - path.alpha(s) * (0.7 * toy(x, s) + 0.1)) / s
+    fresh = path.eta * t * math.sqrt(1 - (path.ratio(t) / path.ratio(s)) ** 2)
+    return path.alpha(t) * toy(x, s) + math.sqrt(t**2 - fresh**2) * unconditional_noise + fresh * draw(path.generator)
+
+
+def er_sde_step(path: Trajectory, x: torch.Tensor, i: int) -> torch.Tensor:
+    """VP ER-SDE-Solver-3 of Cui et al. (2023), "Elucidating the solution space of extended reverse-time SDE"."""
+
+    def phi(ratio: Any) -> Any:
+        return ratio * (np.exp(np.minimum(ratio**0.3, 500)) + 10)
+
+    at = [path.ratio(sigma) for sigma in path.sigmas]
+    x0, s, t = path.estimates, at[i], at[i + 1]
+    r = phi(t) / phi(s)
+    x = r * x / path.alpha(path.sigmas[i]) + (1 - r) * x0[i] + math.sqrt(t**2 - (r * s) ** 2) * draw(path.generator)
+    points, width = np.linspace(t, s, 200, endpoint=False, retstep=True)
+    slopes = [(x0[k] - x0[k - 1]) / (at[k] - at[k - 1]) for k in range(1, i + 1)]
+    if i > 0:
+        x = x + (t - s + phi(t) * np.sum(width / phi(points))) * slopes[-1]
+    if i > 1:
+        curvature = (slopes[-1] - slopes[-2]) / ((s - at[i - 2]) / 2)
+        x = x + ((t - s) ** 2 / 2 + phi(t) * np.sum(width * (points - s) / phi(points))) * curvature
+    return path.alpha(path.sigmas[i + 1]) * x
+
+
+def paper_runs(sigmas: list[float]) -> Iterator[Case]:
+    """Each run has the eta that reel is given, and the one that it stands for."""
+    runs: list[tuple[str, Callable[[Trajectory, torch.Tensor, int], torch.Tensor], float | None, float]] = [
+        ("dpm++2s_a", dpm_2s_step, None, 1),
+        ("dpm++2s_a", dpm_2s_step, 0, 0),
+        ("res_2s", res_2s_step, None, 0),
+        ("res_2s", res_2s_step, 0.5, 0.5),
+        ("euler_cfg_pp", cfg_pp_step, None, 0),
+        ("euler_a_cfg_pp", cfg_pp_step, None, 1),
+        ("euler_a_cfg_pp", cfg_pp_step, 0.5, 0.5),
+        ("er_sde", er_sde_step, None, 1),
+    ]
+    for sampler, step, given, eta in runs:
+        path = Trajectory(sigmas, eta)
+        x = draw(path.generator).double() * sigmas[0]
+        for i, sigma in enumerate(path.sigmas[:-1]):
+            path.estimates.append(toy(x, sigma))
+            x = step(path, x, i) if sigmas[i + 1] > 0 else path.estimates[-1]
+        yield run_case(sampler, "the formula", sigmas, given, eta > 0, x)
+
+
 def schedules() -> Iterator[Case]:
     trained = trained_sigmas()
     configs: dict[str, Case] = {
@@ -138,11 +239,18 @@ def schedules() -> Iterator[Case]:
         found["lcm"] = trained[lcm.timesteps]
         found["simple"] = trained[::-1][np.arange(steps) * 1000 // steps]
         found["sgm_uniform"] = np.exp(np.interp(np.linspace(999, 0, steps + 1)[:-1], range(1000), np.log(trained)))
+        found["beta"] = trained[np.rint(999 * stats.beta.ppf(1 - np.arange(steps) / steps, 0.6, 0.6) + 1e-9).astype(int)]
         yield from ({"Schedule": name, "Want": short([*sigmas, 0])} for name, sigmas in found.items())
     for name, line in [("simple", np.linspace(1, 1 / 8, 8)), ("discrete", np.linspace(1, 0.001, 8))]:
         shifted = diffusers.FlowMatchEulerDiscreteScheduler(shift=3)
         shifted.set_timesteps(sigmas=line.tolist())
         yield {"Schedule": name, "Shift": 3, "Want": short(shifted.sigmas)}
+    shifted.set_timesteps(sigmas=((np.rint(999 * stats.beta.ppf(1 - np.arange(7) / 7, 0.6, 0.6)) + 1) / 1000).tolist())
+    yield {"Schedule": "beta", "Shift": 3, "Want": short(shifted.sigmas)}
+    aligned = [*AysSchedules["StableDiffusionXLSigmas"][:-1], 0.029]
+    for steps in [4, 10, 25]:
+        logs = np.interp(np.arange(steps) / steps, np.linspace(0, 1, len(aligned)), np.log(aligned))
+        yield {"Schedule": "ays", "Aligned": aligned, "Want": short([*np.exp(logs), 0])}
 
 
 def torch_draws() -> Iterator[Case]:
@@ -162,6 +270,7 @@ def write(path: str, cases: list[Case]) -> None:
 if __name__ == "__main__":
     sd_sigmas = [14.6, 6.0, 2.5, 0.9, 0.2, 0.0]
     res = [res_run(sd_sigmas, None), res_run(sd_sigmas, 0.5), res_run(FLOW_SIGMAS, None)]
-    write("pipeline/internal/sampler/testdata/runs.json", [*table_runs(), *flow_runs(), *res])
+    papers = [*res, *paper_runs(sd_sigmas), *paper_runs(FLOW_SIGMAS)]
+    write("pipeline/internal/sampler/testdata/runs.json", [*table_runs(), *flow_runs(), *papers])
     write("models/schedule/testdata/schedules.json", list(schedules()))
     write("pipeline/internal/noise/testdata/torch.json", list(torch_draws()))

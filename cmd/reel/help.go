@@ -11,6 +11,7 @@ import (
 
 	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/models/families"
+	"github.com/reel/reel/models/schedule"
 	"github.com/reel/reel/pipeline"
 )
 
@@ -50,7 +51,7 @@ func choicesOf(name string) []string {
 	case "sampling-method":
 		return pipeline.Samplers()
 	case "scheduler":
-		return pipeline.Schedules()
+		return append(pipeline.Schedules(), schedule.AYS)
 	}
 	return nil
 }

@@ -45,6 +45,54 @@ var spacings = []spacing{
 		stride := size - (size - size/n)
 		return trained[int(math.RoundToEven(size-float64(i*stride)))-1]
 	}},
+	{"beta", func(trained []float64, i, n float64) float64 { // Lee et al. (2024), as in stable-diffusion.cpp
+		timestep := float64(len(trained)-1) * betaQuantile(1-i/n)
+		if n <= 100 { // with more steps, whole timesteps would repeat
+			timestep = math.Round(timestep)
+		}
+		return between(trained, timestep)
+	}},
+}
+
+// betaQuantile inverts the distribution function of Beta(0.6, 0.6), which is symmetric about a half.
+func betaQuantile(p float64) float64 {
+	if p > 0.5 {
+		return 1 - betaQuantile(1-p)
+	}
+	const a = 0.6
+	integral := func(x float64) (sum float64) { // of (t·(1-t))^(a-1) from 0 to x, as a power series
+		term := math.Pow(x, a)
+		for k := 0.0; k < 50; k++ {
+			sum += term / (a + k)
+			term *= x * (k + 1 - a) / (k + 1)
+		}
+		return sum
+	}
+	target := 2 * p * integral(0.5)
+	x := 0.0
+	for step := 0.5; step > 1e-12; step /= 2 {
+		if x+step <= 0.5 && integral(x+step) <= target {
+			x += step
+		}
+	}
+	return x
+}
+
+// AYS is the name of Aligned's schedule, which only some models have.
+const AYS = "ays"
+
+// Aligned is Align Your Steps (Sabour et al. 2024): the falling sigmas that were optimized for a model, the last of
+// them its lowest, interpolated in their logarithms.
+func Aligned(optimized []float64, steps int) []float64 {
+	logs := make([]float64, len(optimized))
+	for i, sigma := range optimized {
+		logs[i] = math.Log(sigma)
+	}
+	sigmas := Resampled(logs, steps)
+	for i := range steps {
+		sigmas[i] = math.Exp(sigmas[i])
+	}
+	return sigmas
 }
 
 // Names lists what Named knows.

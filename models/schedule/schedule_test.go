@@ -39,6 +39,7 @@ func TestAgainstIndependentSchedules(t *testing.T) {
 	var cases []struct {
 		Schedule string
 		Shift    float64
+		Aligned  []float64
 		Want     []float64
 	}
 	if err := json.Unmarshal(testenv.Must(os.ReadFile("testdata/schedules.json"))(t), &cases); err != nil {
@@ -51,7 +52,12 @@ func TestAgainstIndependentSchedules(t *testing.T) {
 		if c.Shift != 0 {
 			trained = FlowTable(c.Shift)
 		}
-		got := testenv.Must(Named(c.Schedule, trained, len(c.Want)-1))(t)
+		var got []float64
+		if c.Schedule == AYS {
+			got = Aligned(c.Aligned, len(c.Want)-1)
+		} else {
+			got = testenv.Must(Named(c.Schedule, trained, len(c.Want)-1))(t)
+		}
 		// diffusers' table is float32. Neighbors in it differ by 3e-4 or more.
 		if !slices.EqualFunc(got, c.Want, func(a, b float64) bool { return math.Abs(a-b) <= 5e-5*b }) {
 			t.Errorf("%s, shift %v: got %v, want %v", c.Schedule, c.Shift, got, c.Want)
@@ -65,7 +71,7 @@ func TestAgainstIndependentSchedules(t *testing.T) {
 func TestEveryScheduleFallsFromTheTopToZero(t *testing.T) {
 	for _, trained := range [][]float64{stableDiffusion(), FlowTable(3)} {
 		for _, name := range Names() {
-			for _, steps := range []int{1, 2, 3, 49, 50, 51, 61, 999, 1000, 1001} {
+			for _, steps := range []int{1, 2, 3, 49, 50, 51, 61, 100, 101, 999, 1000, 1001} {
 				sigmas, err := Named(name, trained, steps)
 				if tooMany := steps > 1000 || name == "lcm" && steps > 50; tooMany != (err != nil) {
 					t.Fatalf("%s in %d steps: %v", name, steps, err)

@@ -90,9 +90,13 @@ func (m *model) preset(name string, d distillation) models.Preset {
 	if m.unet.Guidance != nil {
 		p.Embedded = 8
 	}
+	// Align Your Steps' sigmas are from its paper, but start at the model's own highest, which zero terminal SNR raises.
+	highest := trained[len(trained)-1]
+	p.Aligned = []float64{highest, 6.475, 3.861, 2.697, 1.886, 1.396, 0.963, 0.652, 0.399, 0.152, 0.029}
 	guided := models.Guidance{CFG: 7, Modality: 1}
 	if m.version == xl {
 		guided.CFG = 5
+		p.Aligned = []float64{highest, 6.315, 3.771, 2.181, 1.342, 0.862, 0.555, 0.380, 0.234, 0.113, 0.029}
 	}
 	oneStepUNet := d.preset == name && d.steps == 1 && !d.isLoRA
 	switch {

@@ -3,6 +3,7 @@
 package denoise
 
 import (
+	"math"
 	"slices"
 
 	"github.com/reel/reel/models"
@@ -45,13 +46,15 @@ func (l *Loop) Run(item *Item) (skipped int, err error) {
 	for _, state := range item.states {
 		latents = append(latents, state.free)
 	}
-	denoiser := l.denoiser(item.states)
+	steered := make([][]float32, len(latents))
+	denoiser := l.denoiser(item.states, steered)
 	if l.StepCache > 0 {
 		denoiser = stepcache.Wrap(denoiser, l.StepCache, phase.Steps(), func() { skipped++ })
 	}
 	options := sampler.Options{Flow: l.Flow, Eta: l.Eta, FirstStep: phase.FirstStep, Noise: func(stream int) []float32 {
 		return drawNoise(item.samplerNoise, phase.Streams[stream], phase.Tokens(stream))
 	}}
+	options.Guided = func(stream int) []float32 { return steered[stream] }
 	if err := sampler.Run(l.Sampler, latents, phase.Sigmas, options, denoiser); err != nil {
 		return 0, err
 	}
@@ -70,7 +73,8 @@ func (l *Loop) Run(item *Item) (skipped int, err error) {
 }
 
 // denoiser blends the conditioning into the latents, runs the model's passes, and combines them by the guidance.
-func (l *Loop) denoiser(states []*latentState) sampler.Denoiser {
+// For a CFG++ sampler it keeps in steered how far each stream's guided x0 is from the negative prompt's.
+func (l *Loop) denoiser(states []*latentState, steered [][]float32) sampler.Denoiser {
 	phase := l.Phase
 	guided := make([][]float32, len(states))
 	for s, state := range states {
@@ -98,10 +102,24 @@ func (l *Loop) denoiser(states []*latentState) sampler.Denoiser {
 			if err := l.Check(s, guided[s]); err != nil {
 				return nil, err
 			}
+			if sampler.CFGPlusPlus(l.Sampler) {
+				steered[s] = finiteDifference(guided[s], estimates[s][guidance.NegativePass])
+			}
 		}
 		if l.Preview != nil {
 			err = l.Preview(step, states[models.VideoStream].blend(guided[models.VideoStream], 0))
 		}
 		return guided, err
 	}
+}
+
+// finiteDifference is a - b, and 0 where that is not finite, since a video goes on when its audio is lost.
+func finiteDifference(a, b []float32) []float32 {
+	difference := make([]float32, len(a))
+	for i := range a {
+		if d := a[i] - b[i]; math.Abs(float64(d)) <= math.MaxFloat32 {
+			difference[i] = d
+		}
+	}
+	return difference
 }

@@ -21,11 +21,15 @@ func NeedsNegative(streams []models.Guidance) bool {
 	return slices.ContainsFunc(streams, func(g models.Guidance) bool { return g.CFG != 1 })
 }
 
-// New leaves out the passes that no stream gives any weight. negative may be nil unless NeedsNegative.
-func New(streams []models.Guidance, stgBlocks []int, prompt, negative []*ggml.Tensor) *Plan {
+// NegativePass is the index of the negative prompt's pass, in a plan that has it.
+const NegativePass = 1
+
+// New leaves out the passes that no stream gives any weight, except the negative prompt's for a CFG++ sampler.
+// negative may be nil if that pass is left out.
+func New(streams []models.Guidance, stgBlocks []int, prompt, negative []*ggml.Tensor, cfgPlusPlus bool) *Plan {
 	p := &Plan{Passes: []models.Pass{{Embeddings: prompt}}, weights: make([][]float64, len(streams))}
-	add := func(pass models.Pass, weight func(models.Guidance) float64) {
-		if slices.ContainsFunc(streams, func(g models.Guidance) bool { return weight(g) != 0 }) {
+	add := func(pass models.Pass, always bool, weight func(models.Guidance) float64) {
+		if always || slices.ContainsFunc(streams, func(g models.Guidance) bool { return weight(g) != 0 }) {
 			p.Passes = append(p.Passes, pass)
 			for s, g := range streams {
 				p.weights[s] = append(p.weights[s], weight(g))
@@ -39,9 +43,9 @@ func New(streams []models.Guidance, stgBlocks []int, prompt, negative []*ggml.Te
 			perturbed[s] = stgBlocks
 		}
 	}
-	add(models.Pass{Embeddings: negative}, func(g models.Guidance) float64 { return g.CFG - 1 })
-	add(models.Pass{Embeddings: prompt, STGBlocks: perturbed}, func(g models.Guidance) float64 { return g.STG })
-	add(models.Pass{Embeddings: prompt, Isolated: true}, func(g models.Guidance) float64 { return g.Modality - 1 })
+	add(models.Pass{Embeddings: negative}, cfgPlusPlus, func(g models.Guidance) float64 { return g.CFG - 1 })
+	add(models.Pass{Embeddings: prompt, STGBlocks: perturbed}, false, func(g models.Guidance) float64 { return g.STG })
+	add(models.Pass{Embeddings: prompt, Isolated: true}, false, func(g models.Guidance) float64 { return g.Modality - 1 })
 	return p
 }
 

@@ -24,6 +24,8 @@ type Options struct {
 	// FirstStep, unless 0, is the fraction of a whole step that the first one covers. A multistep sampler trusts the
 	// slope over it only that far, since a very short step would magnify the model's rounding errors.
 	FirstStep float64
+	// Guided gives the samplers that are CFGPlusPlus a stream's last guided x0 minus its unconditional one.
+	Guided func(stream int) []float32
 }
 
 // Every sampler is an Euler step, with some of these additions.
@@ -37,8 +39,12 @@ type method struct {
 	usesEta bool
 	// extrapolate gives w, for a step towards x0 + w·(x0 - the estimate before).
 	extrapolate func(last, this leg, flow bool) float64
-	// correct averages the slope with the one at the step's end.
-	correct bool
+	// taylor gives the weights of the last two changes of x0, the newer first. sigmas ends with the step's two.
+	taylor func(sigmas []float64, flow bool) (newer, older float64)
+	// probe gives the sigma of a second estimate within a step, and the weight of its difference from the first.
+	probe func(this leg, flow bool) (sigma, weight float64)
+	// cfgPlusPlus takes the noise of the next latent from the unconditional estimate (Chung et al. 2024).
+	cfgPlusPlus bool
 	// unitStart is set where diffusers keeps the latents at unit variance.
 	unitStart bool
 }
@@ -46,11 +52,20 @@ type method struct {
 var methods = []method{
 	{name: "euler", aliases: []string{"k_euler"}},
 	{name: "euler_a", aliases: []string{"euler_ancestral", "k_euler_a"}, renoise: ancestral, usesEta: true, eta: 1},
-	{name: "heun", aliases: []string{"k_heun"}, correct: true},
+	{name: "heun", aliases: []string{"k_heun"}, probe: heunProbe},
 	{name: "dpm++2m", aliases: []string{"dpmpp_2m", "k_dpmpp_2m"}, extrapolate: dpmWeight, unitStart: true},
 	{name: "res_multistep", extrapolate: resWeight, renoise: ancestral, usesEta: true},
 	{name: "lcm", renoise: resample, unitStart: true},
 	{name: "ddim_trailing", aliases: []string{"ddim"}, renoise: ancestral, usesEta: true, unitStart: true},
+	{
+		name: "dpm++2m_sde", aliases: []string{"dpmpp_2m_sde", "dpmpp_2m_sde_gpu", "k_dpmpp_2m_sde", "dpm++2m_sde_bt"},
+		extrapolate: dpmWeight, renoise: dpmSDE, usesEta: true, eta: 1, unitStart: true,
+	},
+	{name: "dpm++2s_a", aliases: []string{"dpmpp_2s_ancestral", "k_dpmpp_2s_a"}, probe: dpmProbe, renoise: ancestral, usesEta: true, eta: 1},
+	{name: "res_2s", probe: resProbe, renoise: ancestral, usesEta: true},
+	{name: "er_sde", taylor: erWeights, renoise: erSDE},
+	{name: "euler_cfg_pp", aliases: []string{"Euler CFG++"}, cfgPlusPlus: true},
+	{name: "euler_a_cfg_pp", aliases: []string{"euler_ancestral_cfg_pp", "Euler a CFG++"}, cfgPlusPlus: true, renoise: ddim, usesEta: true, eta: 1},
 }
 
 func find(name string) (m method) {
@@ -84,6 +99,9 @@ func Named(name string) string {
 // UsesEta reports whether a sampler reads Options.Eta.
 func UsesEta(name string) bool { return find(name).usesEta }
 
+// CFGPlusPlus reports whether a sampler needs Options.Guided, and so the negative prompt's pass at any CFG scale.
+func CFGPlusPlus(name string) bool { return find(name).cfgPlusPlus }
+
 // StartScale is what diffusers multiplies the noise by, when a run starts at sigma from noise alone.
 func StartScale(name string, sigma float64, flow bool) float64 {
 	if !flow && find(name).unitStart {
@@ -105,29 +123,23 @@ func Run(name string, latents [][]float32, sigmas [][]float64, o Options, denois
 	for s := range streams {
 		streams[s] = stream{latent: latents[s], sigmas: sigmas[s]}
 	}
-	estimate := func(step, at int) ([][]float32, error) {
+	for step := range len(sigmas[0]) - 1 {
 		var now []float64
 		for _, own := range sigmas {
-			now = append(now, own[at])
+			now = append(now, own[step])
 		}
-		return denoise(step, latents, now)
-	}
-	for step := range len(sigmas[0]) - 1 {
-		x0, err := estimate(step, step)
+		x0, err := denoise(step, latents, now)
 		if err != nil {
 			return err
 		}
 		for s := range streams {
 			streams[s].predict(&m, &o, step, x0[s])
+			if m.cfgPlusPlus {
+				streams[s].unguideNoise(o.Guided(s), o.Flow)
+			}
 		}
-		if m.correct && sigmas[0][step+1] > 0 {
-			x0, err = estimate(step, step+1)
-			if err != nil {
-				return err
-			}
-			for s := range streams {
-				streams[s].correct(step, x0[s])
-			}
+		if err := correct(streams, step, denoise); err != nil {
+			return err
 		}
 		for s := range streams {
 			if streams[s].detour.up > 0 {
@@ -143,9 +155,17 @@ type stream struct {
 	latent []float32
 	sigmas []float64
 
-	detour detour    // of the current step
-	last   leg       // of the step before
-	lastX0 []float32 // the estimate that predict was last given, if the method needs it
+	detour detour // of the current step
+	last   leg    // that predict last took
+	// lastX0 is the estimate that predict was last given, and olderX0 the one before, if the method needs them.
+	lastX0, olderX0 []float32
+	probe           probe
+}
+
+// probe is where a second-order sampler estimates x0 again within a step. With a weight of 0 it has no need to.
+type probe struct {
+	latent        []float32
+	sigma, weight float64
 }
 
 // predict takes the Euler step, and any multistep term.
@@ -156,27 +176,84 @@ func (s *stream) predict(m *method, o *Options, step int, x0 []float32) {
 		s.detour = m.renoise(from, to, m.eta, o.Flow)
 	}
 	this := leg{from, s.detour.down}
+	if m.probe != nil {
+		s.placeProbe(m, this, o.Flow, x0)
+	}
 	fraction := (from - this.to) / from
 	addDifference(s.latent, fraction, x0, s.latent)
-	if m.extrapolate != nil && step > 0 && this.to > 0 {
-		w := m.extrapolate(s.last, this, o.Flow)
-		if step == 1 && o.FirstStep > 0 {
-			w *= o.FirstStep
+
+	trust := func(earlierStep int) float64 {
+		if earlierStep == 0 && o.FirstStep > 0 {
+			return o.FirstStep
 		}
-		if !math.IsNaN(w) && !math.IsInf(w, 0) { // a sigma that repeats leaves nothing to extrapolate from
-			addDifference(s.latent, fraction*w, x0, s.lastX0)
+		return 1
+	}
+	if m.extrapolate != nil && step > 0 && this.to > 0 {
+		w := m.extrapolate(s.last, this, o.Flow) * trust(step-1)
+		s.addChange(fraction*w, x0, s.lastX0)
+	}
+	if m.taylor != nil && step > 0 && this.to > 0 {
+		newer, older := m.taylor(s.sigmas[:step+2], o.Flow)
+		s.addChange(signal(this.to, o.Flow)*newer*trust(step-1), x0, s.lastX0)
+		if step > 1 {
+			s.addChange(signal(this.to, o.Flow)*older*trust(step-2), s.lastX0, s.olderX0)
 		}
 	}
+
 	s.last = this
-	if m.extrapolate != nil || m.correct {
+	if m.taylor != nil {
+		s.lastX0, s.olderX0 = s.olderX0, s.lastX0
+	}
+	if m.extrapolate != nil || m.taylor != nil || m.probe != nil {
 		s.lastX0 = append(s.lastX0[:0], x0...)
 	}
 }
 
-// correct averages the slopes at the two ends of an Euler step: (x - lastX0)/to and (x - x0)/to.
-func (s *stream) correct(step int, x0 []float32) {
-	from, to := s.sigmas[step], s.sigmas[step+1]
-	addDifference(s.latent, (from-to)/(2*to), x0, s.lastX0)
+// addChange leaves out a weight that is not finite: a sigma that repeats leaves nothing to extrapolate from.
+func (s *stream) addChange(weight float64, newer, older []float32) {
+	if !math.IsNaN(weight) && !math.IsInf(weight, 0) {
+		addDifference(s.latent, weight, newer, older)
+	}
+}
+
+// placeProbe takes an Euler step from the latent to the probe's sigma.
+func (s *stream) placeProbe(m *method, this leg, flow bool, x0 []float32) {
+	p := &s.probe
+	p.sigma, p.weight = this.from, 0
+	if this.to > 0 && this.to < this.from {
+		p.sigma, p.weight = m.probe(this, flow)
+	}
+	p.latent = append(p.latent[:0], s.latent...)
+	addDifference(p.latent, (this.from-p.sigma)/this.from, x0, s.latent)
+}
+
+// correct runs the model at the probes, if a stream needs that, and adds the second-order term.
+func correct(streams []stream, step int, denoise Denoiser) error {
+	if !slices.ContainsFunc(streams, func(s stream) bool { return s.probe.weight != 0 }) {
+		return nil
+	}
+	var latents [][]float32
+	var sigmas []float64
+	for _, s := range streams {
+		latents = append(latents, s.probe.latent)
+		sigmas = append(sigmas, s.probe.sigma)
+	}
+	x0, err := denoise(step, latents, sigmas)
+	if err != nil {
+		return err
+	}
+	for i, s := range streams {
+		addDifference(s.latent, s.probe.weight, x0[i], s.lastX0)
+	}
+	return nil
+}
+
+// unguideNoise swaps the noise that the Euler step has kept, (x - α·x0)/σ, for that of the unconditional estimate.
+func (s *stream) unguideNoise(guided []float32, flow bool) {
+	weight := float32(s.last.to / s.last.from * signal(s.last.from, flow))
+	for i, v := range guided {
+		s.latent[i] += weight * v
+	}
 }
 
 func (s *stream) renoise(noise []float32) {

@@ -24,6 +24,22 @@ func toy(_ int, latents [][]float32, sigmas []float64) ([][]float32, error) {
 	return clean, nil
 }
 
+// runToy gives CFG++ the unconditional estimate of tools/sampling_values.py.
+func runToy(name string, latents [][]float32, sigmas [][]float64, o Options) error {
+	guided := make([][]float32, len(latents))
+	o.Guided = func(stream int) []float32 { return guided[stream] }
+	return Run(name, latents, sigmas, o, func(step int, latents [][]float32, sigmas []float64) ([][]float32, error) {
+		x0, err := toy(step, latents, sigmas)
+		for s := range x0 {
+			guided[s] = nil
+			for _, v := range x0[s] {
+				guided[s] = append(guided[s], v-(0.7*v+0.1))
+			}
+		}
+		return x0, err
+	})
+}
+
 func TestAgainstIndependentSamplers(t *testing.T) {
 	var cases []struct {
 		Sampler, Source    string
@@ -46,7 +62,7 @@ func TestAgainstIndependentSamplers(t *testing.T) {
 			drawn, c.Noise = c.Noise[:len(latents[stream])], c.Noise[len(latents[stream]):]
 			return drawn
 		}
-		if err := Run(c.Sampler, latents, [][]float64{c.Sigmas, c.Sigmas}, Options{Flow: c.Flow, Eta: c.Eta, Noise: noise}, toy); err != nil {
+		if err := runToy(c.Sampler, latents, [][]float64{c.Sigmas, c.Sigmas}, Options{Flow: c.Flow, Eta: c.Eta, Noise: noise}); err != nil {
 			t.Fatal(err)
 		}
 		if len(c.Noise) > 0 || !slices.EqualFunc(c.Start, c.Want, func(a, b float32) bool { return math.Abs(float64(a-b)) < 3e-5 }) {
@@ -65,7 +81,7 @@ func TestOddSchedulesStayFinite(t *testing.T) {
 		for _, sigmas := range [][]float64{{1, 0}, {1, 1, 0.5, 0.5, 0.2, 0}, {0.9, 0.4}} {
 			for _, flow := range []bool{false, true} {
 				latents, eta := [][]float32{{0.7}}, 3.0
-				err := Run(name, latents, [][]float64{sigmas}, Options{Flow: flow, Eta: &eta, Noise: func(int) []float32 { return []float32{1} }}, toy)
+				err := runToy(name, latents, [][]float64{sigmas}, Options{Flow: flow, Eta: &eta, Noise: func(int) []float32 { return []float32{1} }})
 				if err != nil || !(math.Abs(float64(latents[0][0])) < 10) {
 					t.Errorf("%s on %v, flow %v: %v, %v", name, sigmas, flow, latents, err)
 				}
@@ -97,12 +113,12 @@ func TestEachStreamFollowsItsOwnSchedule(t *testing.T) {
 	options := Options{Flow: true, Noise: func(int) []float32 { return []float32{0.3} }}
 	for _, name := range Names() {
 		together := [][]float32{{0.7}, {0.7}}
-		if err := Run(name, together, sigmas, options, toy); err != nil {
+		if err := runToy(name, together, sigmas, options); err != nil {
 			t.Fatal(err)
 		}
 		for s := range sigmas {
 			alone := [][]float32{{0.7}}
-			if err := Run(name, alone, sigmas[s:s+1], options, toy); err != nil || alone[0][0] != together[s][0] {
+			if err := runToy(name, alone, sigmas[s:s+1], options); err != nil || alone[0][0] != together[s][0] {
 				t.Errorf("%s: stream %d ends at %v, and alone at %v (%v)", name, s, together[s], alone, err)
 			}
 		}
@@ -112,7 +128,8 @@ func TestEachStreamFollowsItsOwnSchedule(t *testing.T) {
 func TestOtherProgramsNamesAreKnown(t *testing.T) {
 	for typed, want := range map[string]string{
 		"euler_ancestral": "euler_a", "Euler a": "euler_a", "dpmpp_2m": "dpm++2m", "DPM++ 2M": "dpm++2m", "DDIM": "ddim_trailing",
-		"dpmpp_2m_sde": "", "": "",
+		"dpmpp_2m_sde_gpu": "dpm++2m_sde", "DPM++ 2M SDE": "dpm++2m_sde", "DPM++ 2S a": "dpm++2s_a", "dpmpp_2s_ancestral": "dpm++2s_a",
+		"euler_ancestral_cfg_pp": "euler_a_cfg_pp", "ER SDE": "er_sde", "dpmpp_3m_sde": "", "": "",
 	} {
 		if got := Named(typed); got != want {
 			t.Errorf("%q is %q, not %q", typed, got, want)

@@ -27,6 +27,78 @@ func resample(_, to, _ float64, flow bool) detour {
 	return detour{0, 1, to}
 }
 
+// signal is α, of x = α·x0 + σ·noise.
+func signal(sigma float64, flow bool) float64 {
+	if flow {
+		return 1 - sigma
+	}
+	return 1
+}
+
+// noiseRatio is σ/α, which for a flow is infinite at σ = 1.
+func noiseRatio(sigma float64, flow bool) float64 { return sigma / signal(sigma, flow) }
+
+// sigmaOf is the inverse of noiseRatio.
+func sigmaOf(ratio float64, flow bool) float64 {
+	if flow {
+		return 1 / (1 + 1/ratio)
+	}
+	return ratio
+}
+
+// keeping is the detour that keeps a fraction of the noise's amplitude. kept gets the step's two noise ratios.
+func keeping(from, to float64, flow bool, kept func(from, to float64) float64) detour {
+	if to >= from {
+		return detour{down: to}
+	}
+	fraction := kept(noiseRatio(from, flow), noiseRatio(to, flow))
+	if fraction == 1 {
+		return detour{down: to}
+	}
+	down := sigmaOf(fraction*noiseRatio(to, flow), flow)
+	return detour{down, signal(to, flow) / signal(down, flow), to * math.Sqrt(1-fraction*fraction)}
+}
+
+// ddim is DDIM's η on the noise ratio, and so differs from ancestral only for a flow.
+func ddim(from, to, eta float64, flow bool) detour {
+	return keeping(from, to, flow, func(from, to float64) float64 {
+		return math.Sqrt(max(0, 1-eta*eta*(1-to*to/(from*from))))
+	})
+}
+
+// dpmSDE is the noise of SDE-DPM-Solver++ (Lu et al. 2022).
+func dpmSDE(from, to, eta float64, flow bool) detour {
+	return keeping(from, to, flow, func(from, to float64) float64 { return math.Pow(to/from, eta) })
+}
+
+// erScale is φ(x)/x, for the noise scale function that Cui et al. (2023) chose for ER-SDE-Solver.
+func erScale(ratio float64) float64 { return math.Exp(math.Pow(ratio, 0.3)) + 10 }
+
+func erSDE(from, to, _ float64, flow bool) detour {
+	return keeping(from, to, flow, func(from, to float64) float64 { return erScale(to) / erScale(from) })
+}
+
+// erWeights has the second- and third-order terms of ER-SDE-Solver, in units of the signal. x0 is expanded in the noise
+// ratio, with finite differences for its derivatives.
+func erWeights(sigmas []float64, flow bool) (newer, older float64) {
+	const points = 200 // of a left Riemann sum, as in other programs
+	back := func(steps int) float64 { return noiseRatio(sigmas[len(sigmas)-1-steps], flow) }
+	to, from, last := back(0), back(1), back(2)
+	width := (from - to) / points
+	first, second := to-from, (to-from)*(to-from)/2 // the weights of x0's two derivatives
+	for i := range points {
+		at := to + float64(i)*width
+		area := width * to * erScale(to) / (at * erScale(at))
+		first += area
+		second += area * (at - from)
+	}
+	if len(sigmas) == 3 {
+		return first / (from - last), 0
+	}
+	second /= (from - back(3)) / 2
+	return (first + second) / (from - last), -second / (last - back(3))
+}
+
 // leg is the part of a step that removes noise.
 type leg struct{ from, to float64 }
 
@@ -47,4 +119,26 @@ func resWeight(last, this leg, _ bool) float64 {
 	h := math.Log(this.from / this.to)
 	phi1 := -math.Expm1(-h) / h
 	return (1 - phi1) / (phi1 * math.Log(last.from/last.to))
+}
+
+// heunProbe averages the slopes at the two ends of an Euler step.
+func heunProbe(this leg, _ bool) (sigma, weight float64) {
+	return this.to, (this.from - this.to) / (2 * this.to)
+}
+
+// dpmProbe is DPM-Solver++(2S), which takes the whole step with the estimate halfway in the log of the noise ratio.
+// For a flow's step from σ = 1 that is the start itself.
+func dpmProbe(this leg, flow bool) (sigma, weight float64) {
+	sigma = sigmaOf(math.Sqrt(noiseRatio(this.from, flow)*noiseRatio(this.to, flow)), flow)
+	if sigma >= this.from {
+		return this.from, 0
+	}
+	return sigma, 1 - this.to/this.from
+}
+
+// resProbe is the second-order single-step method of Zhang et al. (2023), with its probe halfway in -log σ.
+func resProbe(this leg, _ bool) (sigma, weight float64) {
+	h := math.Log(this.from / this.to)
+	phi1 := -math.Expm1(-h) / h
+	return math.Sqrt(this.from * this.to), 2 * (1 - phi1)
 }

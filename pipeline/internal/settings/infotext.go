@@ -15,9 +15,11 @@ import (
 var (
 	infotextSamplers = map[string]string{
 		"euler": "Euler", "euler_a": "Euler a", "heun": "Heun", "dpm++2m": "DPM++ 2M", "lcm": "LCM", "ddim_trailing": "DDIM",
+		"dpm++2m_sde": "DPM++ 2M SDE", "dpm++2s_a": "DPM++ 2S a",
 	}
 	infotextSchedules = map[string]string{
 		"": "Automatic", "discrete": "Uniform", "karras": "Karras", "exponential": "Exponential", "sgm_uniform": "SGM Uniform", "simple": "Simple",
+		"beta": "Beta", "ays": "Align Your Steps",
 	}
 	infotextRNGs = map[string]string{"cuda": "NV", "cpu": "CPU"} // NV is its Philox generator on the host
 )
