@@ -31,12 +31,7 @@ func (r Reader) VideoEnd(ctx context.Context, path string, frames int) (*VideoEn
 		if frames < 1 {
 			return nil, fmt.Errorf("%d frames cannot be read", frames)
 		}
-		input := append([]string{"-copyts"}, localInput(path)...)
-		// MPEG streams omit some timestamps. AVI has none, and there the order of the frames is more reliable.
-		if formatOf(file) != "AVI" {
-			input = append(words("-fflags +genpts"), input...)
-		}
-		end, err := r.readVideoEnd(ctx, input, frames)
+		end, err := r.readVideoEnd(ctx, videoInput(path, file), frames)
 		if errors.Is(err, errNoStream) {
 			err = errors.New("it holds no video")
 		}
@@ -44,13 +39,42 @@ func (r Reader) VideoEnd(ctx context.Context, path string, frames int) (*VideoEn
 	})
 }
 
-func (r Reader) readVideoEnd(ctx context.Context, input []string, frames int) (*VideoEnd, error) {
+// videoInput has ffmpeg read a file with its own timestamps.
+func videoInput(path string, file span) []string {
+	input := append([]string{"-copyts"}, localInput(path)...)
+	// MPEG streams omit some timestamps. AVI has none, and there the order of the frames is more reliable.
+	if formatOf(file) != "AVI" {
+		input = append(words("-fflags +genpts"), input...)
+	}
+	return input
+}
+
+// firstFrame gives the size of a video's frames as they are shown, and the rate that its file states.
+func firstFrame(ctx context.Context, input []string) (size image.Point, stated float64, err error) {
 	first, err := listFrames(ctx, slices.Concat(input, words("-map 0:V:0 -vf setpts=0 -frames:v 1")), 1)
 	if err != nil {
-		return nil, err
+		return size, 0, err
 	}
-	size := image.Pt(int(math.Round(float64(first.size.X)*first.pixelAspect)), first.size.Y)
-	if err := checkSize(size.X, size.Y); err != nil {
+	size = image.Pt(int(math.Round(float64(first.size.X)*first.pixelAspect)), first.size.Y)
+	return size, 1 / first.tick, checkSize(size.X, size.Y)
+}
+
+// audioFrom has the audio start at a timestamp, and fills its gaps with silence.
+func audioFrom(start float64) []string {
+	return words("-af atrim=start=%f,asetpts=PTS-(%[1]f)/TB,aresample=async=1:first_pts=0", start)
+}
+
+// rawFrames ends a chain of filters, and gives RGBA. The frames are renumbered as seconds, so that none is repeated or dropped.
+func rawFrames(size image.Point) string {
+	return fmt.Sprintf("settb=1,setpts=N,fps=1,scale=%d:%d:flags=%s,format=rgba -r 1 -threads 1", size.X, size.Y, exactScaling)
+}
+
+// decoderFrames is ffmpeg's own memory, counted in RGBA frames.
+const decoderFrames = 10
+
+func (r Reader) readVideoEnd(ctx context.Context, input []string, frames int) (*VideoEnd, error) {
+	size, stated, err := firstFrame(ctx, input)
+	if err != nil {
 		return nil, err
 	}
 	// List more frames than are wanted: enough to estimate the rate, and to cover frames that come in a burst.
@@ -58,9 +82,8 @@ func (r Reader) readVideoEnd(ctx context.Context, input []string, frames int) (*
 	if err != nil {
 		return nil, err
 	}
-	fps, shown := constantRate(stored.times, 1/first.tick, frames)
+	fps, shown := constantRate(stored.times, stated, frames)
 	times := stored.times[shown[0]:]
-	const decoderFrames = 10 // ffmpeg's own memory, counted in RGBA frames
 	if err := r.check(4 * size.X * size.Y * (len(times) + decoderFrames)); err != nil {
 		return nil, err
 	}
@@ -100,8 +123,7 @@ func (r Reader) readVideoEnd(ctx context.Context, input []string, frames int) (*
 
 	start := times[len(times)-1] - float64(len(end.Frames)-1)/fps
 	seconds := float64(len(end.Frames)) / fps
-	trim := words("-af atrim=start=%f,asetpts=PTS-(%[1]f)/TB,aresample=async=1:first_pts=0", start)
-	audio, err := r.decodeAudio(ctx, time.Duration(seconds*float64(time.Second)), slices.Concat(inputs[0], trim))
+	audio, err := r.decodeAudio(ctx, time.Duration(seconds*float64(time.Second)), slices.Concat(inputs[0], audioFrom(start)))
 	if errors.Is(err, errNoStream) || err == nil && len(audio.Samples) == 0 {
 		return end, nil
 	}
@@ -198,10 +220,9 @@ func parseFrameList(r io.Reader, keep int) (frameList, error) {
 	return list, lines.Err()
 }
 
-// lastFrames decodes from a time to the end. The frames are renumbered as seconds, so that none is repeated or dropped.
+// lastFrames decodes from a time to the end.
 func lastFrames(ctx context.Context, input []string, from float64, size image.Point, keep int) (frames []image.Image, err error) {
-	args := words("-map 0:V:0 -vf trim=start=%f,settb=1,setpts=N,fps=1,scale=%d:%d:flags=%s,format=rgba "+
-		"-r 1 -threads 1 -f rawvideo pipe:1", from, size.X, size.Y, exactScaling)
+	args := words("-map 0:V:0 -vf trim=start=%f,%s -f rawvideo pipe:1", from, rawFrames(size))
 	err = readFFmpeg(ctx, slices.Concat(input, args), func(r io.Reader) error {
 		frame := image.NewNRGBA(image.Rectangle{Max: size})
 		for {
