@@ -121,7 +121,7 @@ func (r *Run) Save(ctx context.Context) error {
 		return r.outcome(nil)
 	}
 	began := time.Now()
-	err := r.Clip.SaveContext(ctx, r.Files.Path)
+	err := r.Clip.SaveFiles(ctx, r.Files)
 	r.Seconds["save"] = inSeconds(time.Since(began))
 	r.Clip = nil
 	if err == nil {

@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
-	"strconv"
 	"strings"
 
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/pipeline"
 )
 
@@ -65,8 +65,10 @@ func (r *Run) DecodeCommand(latents, output string) string {
 	if r.Files.NoParameters {
 		words = append(words, "--disable-image-metadata")
 	}
-	if r.Files.First != 0 {
-		words = append(words, "--output-begin-idx", strconv.Itoa(r.Files.First))
+	for _, name := range []string{"output-begin-idx", "video-codec", "quality", "bit-depth"} {
+		for _, value := range options.Named(name).Values(r.Files) {
+			words = append(words, "--"+name, quoteForShell(options.Spell(value)))
+		}
 	}
 	if output != "" && !r.Files.NoReplace {
 		words = append(words, "-o", quoteForShell(output))

@@ -94,35 +94,43 @@ func (s *Audio) Stereo() *Audio {
 	return &Audio{Rate: s.Rate, Channels: 2, Samples: mixed}
 }
 
-// withMaxChannels downmixes the audio to stereo if it has more channels than a format takes.
-func (s *Audio) withMaxChannels(channels int) *Audio {
-	if s.Channels > channels {
-		return s.Stereo()
-	}
-	return s
-}
+// ForVideo is the audio in stereo at VideoRate. It is resampled for listening, with a far steeper filter than a model's.
+func (s *Audio) ForVideo() *Audio { return s.Stereo().resampled(VideoRate, 48, 0.96) }
 
 // Resampled uses a sinc under a Hann window, with torchaudio's defaults. Audio at that rate is returned unchanged.
-// The weights are computed where they are used, since a table of them is huge for rates with no common factor.
-func (s *Audio) Resampled(rate int) *Audio {
+func (s *Audio) Resampled(rate int) *Audio { return s.resampled(rate, 6, 0.99) }
+
+func (s *Audio) resampled(rate int, zeroCrossings, rollOff float64) *Audio {
 	if rate == s.Rate {
 		return s
 	}
-	const zeroCrossings, rollOff = 6, 0.99
 	from, to := int64(s.Rate), int64(rate)
 	length := len(s.Samples) / s.Channels
 	cutOff := rollOff * float64(min(from, to)) / float64(from) // as a fraction of the source's Nyquist frequency
-	reach := zeroCrossings / cutOff
+	reach := int(zeroCrossings/cutOff) + 1                     // in the source's samples
+	// Each filter is for one position between two samples. Rates with no common factor have too many to keep them all.
+	const maxWeights = 1 << 18
+	filters := map[int64][]float32{}
 	out := make([]float32, int((int64(length)*to+from-1)/from)*s.Channels)
 	for j := range len(out) / s.Channels {
-		center := float64(int64(j)*from) / float64(to)
+		first, phase := int(int64(j)*from/to)-reach, int64(j)*from%to
+		filter := filters[phase]
+		if filter == nil {
+			filter = make([]float32, 2*reach+1)
+			for tap := range filter {
+				if x := (float64(tap-reach) - float64(phase)/float64(to)) * cutOff; math.Abs(x) <= zeroCrossings {
+					window := math.Cos(x * math.Pi / (2 * zeroCrossings))
+					filter[tap] = float32(cutOff * sinc(x) * window * window)
+				}
+			}
+			if len(filters)*len(filter) < maxWeights {
+				filters[phase] = filter
+			}
+		}
 		sums := out[j*s.Channels:]
-		for i := max(int(math.Ceil(center-reach)), 0); i < length && float64(i) <= center+reach; i++ {
-			x := (float64(i) - center) * cutOff
-			window := math.Cos(x * math.Pi / (2 * zeroCrossings))
-			weight := float32(cutOff * sinc(x) * window * window)
+		for i := max(first, 0); i < min(first+len(filter), length); i++ {
 			for channel, v := range s.Samples[i*s.Channels:][:s.Channels] {
-				sums[channel] += weight * v
+				sums[channel] += filter[i-first] * v
 			}
 		}
 	}

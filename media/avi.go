@@ -32,7 +32,7 @@ func writeAVI(ctx context.Context, file *os.File, video Video) error {
 	}
 	written := 0 // bytes of pcm
 	for i := 1; i <= video.Frames; i++ {
-		frame, err := nextEncoded(video, encodeJPEG)
+		frame, err := nextEncoded(video, video.encoding.encodeJPEG)
 		if err != nil {
 			return err
 		}

@@ -2,9 +2,12 @@ package media
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"image"
+	"image/draw"
 	"image/jpeg"
 	"image/png"
 	"io"
@@ -16,8 +19,29 @@ import (
 	"github.com/reel/reel/internal/atomicfile"
 )
 
-func encodeJPEG(w io.Writer, m image.Image) error {
-	return jpeg.Encode(w, m, &jpeg.Options{Quality: 95})
+func (e Encoding) encodeJPEG(w io.Writer, m image.Image) error {
+	return jpeg.Encode(w, m, &jpeg.Options{Quality: cmp.Or(e.Quality, 95)})
+}
+
+// encodePNG keeps the image's own depth, unless another is asked for.
+func (e Encoding) encodePNG(w io.Writer, m image.Image) error {
+	switch e.BitDepth {
+	case 8:
+		m = asRGBA(m)
+	case 16:
+		m = asRGBA64(m)
+	}
+	return png.Encode(w, m)
+}
+
+// asRGBA64 gives an image whose rows follow each other without a gap.
+func asRGBA64(frame image.Image) *image.RGBA64 {
+	deep, ok := frame.(*image.RGBA64)
+	if !ok || len(deep.Pix) != 8*deep.Rect.Dx()*deep.Rect.Dy() {
+		deep = image.NewRGBA64(frame.Bounds())
+		draw.Draw(deep, deep.Rect, frame, deep.Rect.Min, draw.Src)
+	}
+	return deep
 }
 
 // nextEncoded compresses the next frame.
@@ -63,12 +87,12 @@ func writeStill(file *os.File, video Video, encode func(io.Writer, image.Image) 
 
 func writePNG(_ context.Context, file *os.File, video Video) error {
 	const afterIHDR = 33
-	return writeStill(file, video, png.Encode, afterIHDR, pngText(video.Parameters))
+	return writeStill(file, video, video.encoding.encodePNG, afterIHDR, pngText(video.Parameters))
 }
 
 func writeJPEG(_ context.Context, file *os.File, video Video) error {
 	const afterSOI = 2
-	return writeStill(file, video, encodeJPEG, afterSOI, jpegExif(video.Parameters))
+	return writeStill(file, video, video.encoding.encodeJPEG, afterSOI, jpegExif(video.Parameters))
 }
 
 // encodeFrames pipes the video's frames to ffmpeg, which writes the file. pixels converts a frame to the raw format
@@ -102,7 +126,7 @@ func encodeFrames(ctx context.Context, file *os.File, video Video, pixels func(i
 
 // encodeMovie writes frames, audio and a comment. ffmpeg gets only a placeholder of the comment's length, which is
 // overwritten afterwards, because its own ways of taking text lose some characters.
-func encodeMovie(ctx context.Context, file *os.File, video Video, channels int, comment func(span) span, options string) error {
+func encodeMovie(ctx context.Context, file *os.File, video Video, comment func(span) span, options string) error {
 	const color = " -colorspace bt709 -color_primaries bt709 -color_trc bt709 -color_range tv"
 	var args []string
 	var scratch atomicfile.Batch // never committed
@@ -118,31 +142,20 @@ func encodeMovie(ctx context.Context, file *os.File, video Video, channels int, 
 		return err
 	})
 	if err == nil && video.Audio != nil {
-		err = input("wav", func(w io.Writer) error { return video.Audio.withMaxChannels(channels).writeWAV(w, "") })
+		err = input("wav", func(w io.Writer) error { return video.Audio.writeWAV(w, "") })
+	}
+	pixels, pixelFormat := toYUV, "-pix_fmt yuv420p"+color
+	if video.encoding.BitDepth > 8 {
+		pixels, pixelFormat = toDeepYUV, "-pix_fmt yuv444p10le"+color
 	}
 	if err == nil {
 		args = append(args, words("-map_metadata 1 %s", options+color)...)
-		err = encodeFrames(ctx, file, video, toYUV, "-pix_fmt yuv420p"+color, args)
+		err = encodeFrames(ctx, file, video, pixels, pixelFormat, args)
 	}
 	if err != nil || video.Parameters == "" {
 		return err
 	}
 	return overwrite(file, comment(writtenTo(file)), 0, video.Parameters)
-}
-
-var mp4Encoders = []string{"libx264", "aac"}
-
-func writeMP4(ctx context.Context, file *os.File, video Video) error {
-	if missing := checkFFmpeg(ctx, mp4Encoders...); missing != nil {
-		return writeRawMP4(ctx, file, video)
-	}
-	return encodeMovie(ctx, file, video, mp4Channels, mp4Comment,
-		"-c:a aac -b:a 192k -c:v libx264 -preset veryfast -crf 17 -movflags +faststart -f mp4")
-}
-
-func writeWebM(ctx context.Context, file *os.File, video Video) error {
-	return encodeMovie(ctx, file, video, 2, webmComment,
-		"-c:a libopus -ar 48000 -b:a 160k -c:v libvpx-vp9 -crf 22 -b:v 0 -deadline good -cpu-used 5 -row-mt 1 -f webm")
 }
 
 func encodeAnimation(ctx context.Context, file *os.File, video Video, options string) error {
@@ -187,7 +200,7 @@ func writeGIF(ctx context.Context, file *os.File, video Video) error {
 }
 
 func writeWebP(ctx context.Context, file *os.File, video Video) error {
-	err := encodeAnimation(ctx, file, video, "-c:v libwebp -pix_fmt bgra -quality 90 -loop 0 -f webp")
+	err := encodeAnimation(ctx, file, video, fmt.Sprintf("-c:v libwebp -pix_fmt bgra -quality %d -loop 0 -f webp", cmp.Or(video.encoding.Quality, 90)))
 	if err != nil || video.Parameters == "" {
 		return err
 	}

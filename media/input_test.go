@@ -309,7 +309,7 @@ func TestVideoEnd(t *testing.T) {
 		flash := slices.IndexFunc(end.Frames, func(m image.Image) bool { return isRed(m.At(3, 3)) })
 		if len(end.Frames) != c.frames || flash != c.frames-6 || math.Abs(end.FPS-23.976) > 0.001 || end.Audio == nil {
 			t.Errorf("%s: %d frames at %v fps, the flash in %d, audio %t", c.name, len(end.Frames), end.FPS, flash, end.Audio != nil)
-		} else if at := clickAt(end.Audio); math.Abs(at-float64(flash)/end.FPS) > 0.01 || len(end.Audio.Samples) != int(float64(c.frames)/end.FPS*16000+0.5) {
+		} else if at := clickAt(end.Audio); math.Abs(at-float64(flash)/end.FPS) > 0.01 || len(end.Audio.Samples) != 2*int(float64(c.frames)/end.FPS*VideoRate+0.5) {
 			t.Errorf("%s: the click is at %.3f s of %d samples", c.name, at, len(end.Audio.Samples))
 		}
 	}

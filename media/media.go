@@ -26,6 +26,10 @@ type Video struct {
 	Audio *Audio
 	// Parameters is text that every file stores, and that ReadParameters gives back.
 	Parameters string
+
+	// The Output sets these for its format's writer.
+	encoding     Encoding
+	uncompressed bool
 }
 
 // VideoOf returns a Video over frames that are already in memory.
@@ -64,28 +68,34 @@ type Output struct {
 	// BeforeCommit, if set, is called when the files are complete and before any gets its name. An error abandons them.
 	BeforeCommit func() error
 
-	path   string
-	format format
+	path      string
+	format    format
+	encoding  Encoding
+	isDefault bool // nothing of the encoding was asked for
 }
 
 // format is how one kind of file is written.
 type format struct {
 	kind      Kind
 	write     func(context.Context, *os.File, Video) error
-	encoders  []string // of ffmpeg
+	encoders  []string // of ffmpeg, beside the codec's
+	codecs    []string // the first is its default
+	depths    []int    // unless it has codecs
+	lossy     bool     // it has a quality
 	evenSides bool
 	silent    bool // its audio goes in a WAV beside it
 }
 
 var formats = map[string]format{
-	".mp4":  {kind: KindVideo, write: writeMP4, evenSides: true},
-	".webm": {kind: KindVideo, write: writeWebM, evenSides: true, encoders: []string{"libvpx-vp9", "libopus"}},
-	".avi":  {kind: KindVideo, write: writeAVI},
-	".gif":  {kind: KindVideo, write: writeGIF, silent: true, encoders: []string{"gif"}},
-	".webp": {kind: KindVideo, write: writeWebP, silent: true, encoders: []string{"libwebp"}},
-	".png":  {kind: KindImage, write: writePNG, silent: true},
-	".jpg":  {kind: KindImage, write: writeJPEG, silent: true},
-	".jpeg": {kind: KindImage, write: writeJPEG, silent: true},
+	".mp4":  {kind: KindVideo, write: writeMP4, evenSides: true, lossy: true, codecs: []string{h264, h265}, encoders: []string{"aac"}},
+	".mov":  {kind: KindVideo, write: writeMOV, evenSides: true, lossy: true, codecs: []string{proRes, h264, h265}},
+	".webm": {kind: KindVideo, write: writeWebM, evenSides: true, lossy: true, codecs: []string{vp9}, encoders: []string{"libopus"}},
+	".avi":  {kind: KindVideo, write: writeAVI, lossy: true, depths: []int{8}},
+	".gif":  {kind: KindVideo, write: writeGIF, silent: true, depths: []int{8}, encoders: []string{"gif"}},
+	".webp": {kind: KindVideo, write: writeWebP, silent: true, lossy: true, depths: []int{8}, encoders: []string{"libwebp"}},
+	".png":  {kind: KindImage, write: writePNG, silent: true, depths: []int{8, 16}},
+	".jpg":  {kind: KindImage, write: writeJPEG, silent: true, lossy: true, depths: []int{8}},
+	".jpeg": {kind: KindImage, write: writeJPEG, silent: true, lossy: true, depths: []int{8}},
 	".wav":  {kind: KindAudio, write: writeAudio},
 }
 
@@ -99,13 +109,13 @@ func ParseOutput(path string) (*Output, error) {
 	o := &Output{path: path}
 	o.format = formats[o.extension()]
 	if o.format.write == nil {
-		return nil, errors.New("end the name with .mp4, .webm, .avi, .gif, .webp, .png, .jpg or .wav")
+		return nil, errors.New("end the name with .mp4, .mov, .webm, .avi, .gif, .webp, .png, .jpg or .wav")
 	}
 	o.Kind = o.format.kind
 	if o.format.silent && o.FrameName(0) != o.FrameName(1) {
 		o.Kind = KindSequence
 	}
-	return o, nil
+	return o, o.SetEncoding(Encoding{})
 }
 
 // Result returns the path for batch item i of n, each of that many frames: name_0.png and so on, counted from First.
@@ -185,6 +195,9 @@ func (v Video) Contents() Contents {
 	return Contents{Frames: v.Frames, Width: v.Size.X, Height: v.Size.Y, Audio: v.Audio != nil, FPS: v.FPS}
 }
 
+// mayBeUncompressed reports whether the output can do without ffmpeg, although it uses that if it is there.
+func (o *Output) mayBeUncompressed() bool { return o.extension() == ".mp4" && o.isDefault }
+
 // Check says whether such a video could be saved, and returns a notice if it would not be as users expect.
 func (o *Output) Check(ctx context.Context, c Contents) (notice string, err error) {
 	paths := []string{o.path}
@@ -201,8 +214,8 @@ func (o *Output) Check(ctx context.Context, c Contents) (notice string, err erro
 		return "", fmt.Errorf("this format needs even sides, not %dx%d", c.Width, c.Height)
 	case o.extension() == ".gif" && o.Kind == KindVideo && c.Frames > 1 && c.FPS > maxGIFRate:
 		return "", fmt.Errorf("players slow a GIF of over %d frames a second down; name an .mp4 or .webp", maxGIFRate)
-	case o.extension() == ".mp4":
-		if missing := checkFFmpeg(ctx, mp4Encoders...); missing != nil {
+	case o.mayBeUncompressed():
+		if missing := checkFFmpeg(ctx, o.encoders()...); missing != nil {
 			size := c.Frames * rawFrameBytes(c.Width, c.Height)
 			if size > maxRawBytes {
 				return "", fmt.Errorf("%w, and without it this MP4 would pass 4 GB; install ffmpeg or write frame_%%04d.png", missing)
@@ -212,8 +225,10 @@ func (o *Output) Check(ctx context.Context, c Contents) (notice string, err erro
 	case o.Kind == KindSequence:
 		paths = []string{o.FrameName(0), o.FrameName(c.Frames - 1)}
 	}
-	if o.format.encoders != nil {
-		if missing := checkFFmpeg(ctx, o.format.encoders...); missing != nil {
+	if o.encoders() != nil && !o.mayBeUncompressed() {
+		if missing := checkFFmpeg(ctx, o.encoders()...); missing != nil && !o.isDefault {
+			return "", fmt.Errorf("this codec, quality or depth of %s needs ffmpeg, and %w; install one that has it", o.extension(), missing)
+		} else if missing != nil {
 			return "", fmt.Errorf("%s is written by ffmpeg, and %w; install one, or name an .mp4, .avi, .png or .jpg", o.extension(), missing)
 		}
 	}
@@ -249,7 +264,15 @@ func (o *Output) Save(ctx context.Context, video Video) error {
 	return files.Commit()
 }
 
+// VideoRate is the sample rate of every video's audio, which is also stereo, so that videos can be joined.
+const VideoRate = 48000
+
 func (o *Output) write(ctx context.Context, files *atomicfile.Batch, video Video) error {
+	video.encoding = o.encoding
+	video.uncompressed = o.mayBeUncompressed() && checkFFmpeg(ctx, o.encoders()...) != nil
+	if video.Audio != nil && o.Kind != KindAudio {
+		video.Audio = video.Audio.ForVideo()
+	}
 	video.Parameters = shortened(video.Parameters, maxParameters)
 	if o.Kind == KindSequence || video.Frames == 1 && o.format.silent {
 		video.FPS = 1 // a still has none

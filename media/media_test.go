@@ -122,7 +122,7 @@ func TestImpossibleOutputsAreRefused(t *testing.T) {
 	video, _ := testVideo()
 	video.Audio = nil
 	for path, want := range map[string]string{
-		"clip.mov": "end the name with", "one.png": "cannot hold 5 frames", "sound.wav": "no audio",
+		"clip.flv": "end the name with", "one.png": "cannot hold 5 frames", "sound.wav": "no audio",
 		"folder.mp4": "not an ordinary file", "file/clip.mp4": "choose another",
 	} {
 		if err := save(t.Context(), path, video); err == nil || !strings.Contains(err.Error(), want) {

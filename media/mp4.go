@@ -41,32 +41,34 @@ func writeRawMP4(ctx context.Context, file *os.File, video Video) error {
 	}
 	movie := pmp4.Presentation{Tracks: []*pmp4.Track{videoTrack}}
 	if video.Audio != nil {
-		audio, err := flacTrack(video.Audio.withMaxChannels(mp4Channels))
+		audio, err := flacTrack(video.Audio)
 		if err != nil {
 			return err
 		}
 		movie.Tracks = append(movie.Tracks, audio)
 	}
 	w := bufio.NewWriterSize(file, 1<<20)
-	if err := cmp.Or(movie.Marshal(w), w.Flush()); err != nil || video.Parameters == "" {
+	if err := cmp.Or(movie.Marshal(w), w.Flush()); err != nil {
 		return err
 	}
-	// A longer movie box would move the samples that it points at. So the one with the comment goes at the end,
-	// and the first becomes free space.
+	return appendMP4Comment(file, video.Parameters)
+}
+
+// appendMP4Comment puts a movie box with the comment at the end, and makes the first one free space. A longer box in
+// its place could move the samples that it points at.
+func appendMP4Comment(file *os.File, comment string) error {
+	if comment == "" {
+		return nil
+	}
 	first := find(mp4Boxes(writtenTo(file)), "moov")
-	if _, err := file.Write(mp4Box("moov", peek(first, 0, first.Size()), mp4UserData(video.Parameters))); err != nil {
+	if _, err := file.Write(mp4Box("moov", peek(first, 0, first.Size()), mp4UserData(comment))); err != nil {
 		return err
 	}
 	return overwrite(file, first, -4, "free")
 }
 
-const mp4Channels = 8 // the most that AAC and FLAC take
-
 func flacTrack(audio *Audio) (*pmp4.Track, error) {
 	const blockSize, bits = 4096, 16
-	if audio.Rate > math.MaxUint16 { // which neither the track's header nor a block's can always state
-		audio = audio.Resampled(48000)
-	}
 	pcm := audio.pcm16()
 	channels, rate := audio.Channels, uint32(audio.Rate)
 	length := len(pcm) / channels

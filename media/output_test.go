@@ -109,7 +109,7 @@ func flashAt(t *testing.T, path string) float64 {
 }
 
 func TestFlashAndClickStayTogether(t *testing.T) {
-	eachOutput(t, "a.mp4 plain.mp4 a.webm plain.avi a.gif a.webp", func(t *testing.T, path string, write func(Video)) {
+	eachOutput(t, "a.mp4 plain.mp4 a.mov a.webm plain.avi a.gif a.webp", func(t *testing.T, path string, write func(Video)) {
 		for _, c := range []struct {
 			fps            float64
 			rate, channels int
@@ -137,7 +137,7 @@ func TestFlashAndClickStayTogether(t *testing.T) {
 	})
 }
 
-const everyOutput = "plain.png plain.jpg plain.wav plain.avi plain.mp4 a.mp4 a.webm a.gif a.webp still.webp"
+const everyOutput = "plain.png plain.jpg plain.wav plain.avi plain.mp4 a.mp4 a.mov a.webm a.gif a.webp still.webp"
 
 func videoFor(path, parameters string) Video {
 	frames := 2
@@ -168,7 +168,7 @@ func TestParametersComeBack(t *testing.T) {
 }
 
 func TestFFprobeSeesTheParameters(t *testing.T) {
-	eachOutput(t, "plain.wav plain.avi plain.mp4 a.mp4 a.webm a.gif", func(t *testing.T, path string, write func(Video)) {
+	eachOutput(t, "plain.wav plain.avi plain.mp4 a.mp4 a.mov a.webm a.gif", func(t *testing.T, path string, write func(Video)) {
 		write(videoFor(path, awkwardText))
 		var seen struct {
 			Format struct{ Tags struct{ Comment string } }

@@ -50,6 +50,23 @@ func toYUV(frame image.Image) []byte {
 	return planes
 }
 
+// toDeepYUV converts a frame to planar 4:4:4 of 10 bits in little-endian words, with toYUV's matrix and range.
+func toDeepYUV(frame image.Image) []byte {
+	const redWeight, blueWeight = 0.2126, 0.0722
+	pixels := asRGBA64(frame).Pix
+	plane := len(pixels) / 4
+	planes := make([]byte, 3*plane)
+	for at := 0; at < plane; at += 2 {
+		channel := func(c int) float32 { return float32(be.Uint16(pixels[4*at+2*c:])) / 0xffff }
+		red, green, blue := channel(0), channel(1), channel(2)
+		luma := redWeight*red + (1-redWeight-blueWeight)*green + blueWeight*blue
+		le.PutUint16(planes[at:], uint16(64.5+876*luma))
+		le.PutUint16(planes[plane+at:], uint16(512.5+448/(1-blueWeight)*(blue-luma)))
+		le.PutUint16(planes[2*plane+at:], uint16(512.5+448/(1-redWeight)*(red-luma)))
+	}
+	return planes
+}
+
 // lumaOf has its factors times 65536, as toYUV has those of the chroma.
 func lumaOf(r, g, b byte) byte { return byte(16 + (11966*int(r)+40254*int(g)+4064*int(b)+1<<15)>>16) }
 

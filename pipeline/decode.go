@@ -21,7 +21,7 @@ const largestChunk = 1 << 27
 var smallestChunk = 1 << 19 // tests go lower
 
 // Decode gives the result that Generate would have made of the latents. Of the request it uses NoFrames, NoSound,
-// Progress, OnFrame, Trace and Profile.
+// DeepColor, Progress, OnFrame, Trace and Profile.
 func (p *Pipeline) Decode(ctx context.Context, request Request, latents *Latents) (*Clip, error) {
 	return withLatents(ctx, p, request, latents, func(j *job) (*Clip, error) {
 		decoders, err := p.compileDecoders(j)
@@ -32,7 +32,7 @@ func (p *Pipeline) Decode(ctx context.Context, request Request, latents *Latents
 	})
 }
 
-// DecodeVideo gives the frames of the latents. Of the request it uses Progress, OnFrame, Trace and Profile.
+// DecodeVideo gives the frames of the latents. Of the request it uses DeepColor, Progress, OnFrame, Trace and Profile.
 // If OnFrame is set, the frames go there alone and are not returned, so that a long video need not be held in memory.
 func (p *Pipeline) DecodeVideo(ctx context.Context, request Request, latents *Latents) ([]image.Image, error) {
 	request.NoFrames, request.NoSound = false, true
@@ -82,7 +82,7 @@ func withLatents[T any](ctx context.Context, p *Pipeline, r Request, latents *La
 	silent := size.Frames == 1 || (latents.sound == nil && p.audioCodec().Decode == nil)
 	j := &job{notice: p.config.Notice, lastSize: size, framing: latents.framing, Request: Request{
 		Frames: size.Frames, FPS: size.FPS, Audio: latents.sound, NoSound: r.NoSound || silent, NoFrames: r.NoFrames,
-		Progress: r.Progress, OnFrame: r.OnFrame, Trace: r.Trace, Profile: r.Profile, OtherInputs: r.OtherInputs,
+		Progress: r.Progress, OnFrame: r.OnFrame, Trace: r.Trace, Profile: r.Profile, OtherInputs: r.OtherInputs, DeepColor: r.DeepColor,
 	}}
 	if err := p.acquire(ctx); err != nil {
 		return none, err
@@ -210,12 +210,12 @@ func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *executor.Graph, l
 	}
 	var notFinite atomic.Pointer[error]
 	done := 0 // frames
-	chunk := frames.Blank(g.Outputs[0].Dim(0), size.Width, size.Height)
+	chunk := frames.NewChunk(g.Outputs[0].Dim(0), size.Width, size.Height, j.DeepColor)
 	scan := func(_, at int, values []float32) {
 		if err := executor.CheckFinite(g.Stage, values); err != nil {
 			notFinite.Store(&err)
 		}
-		frames.Paint(chunk(), at, values)
+		chunk.Paint(at, values)
 		if traced != nil {
 			copy(traced[3*size.Width*size.Height*done+at:], values)
 		}
@@ -224,9 +224,9 @@ func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *executor.Graph, l
 		if err := notFinite.Load(); err != nil {
 			return *err
 		}
-		decoded := chunk()
+		decoded := chunk.Frames()
 		if output+1 < len(g.Outputs) {
-			chunk = frames.Blank(g.Outputs[output+1].Dim(0), size.Width, size.Height)
+			chunk = frames.NewChunk(g.Outputs[output+1].Dim(0), size.Width, size.Height, j.DeepColor)
 		}
 		for i := range decoded {
 			frame := latents.framing.Finish(decoded[i], latents.overlay)

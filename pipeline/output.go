@@ -31,15 +31,23 @@ func (c *Clip) Save(path string) error { return c.SaveContext(context.Background
 // SaveContext writes the result in the format that the path's extension names:
 //
 //	video.mp4, .webm, .avi  frames and audio; an MP4 is compressed only if ffmpeg is on PATH
+//	video.mov               the same in ProRes, which needs ffmpeg
 //	video.gif, .webp        frames, and the audio in video.wav
 //	image.png, .jpg         a result of one frame
 //	frame_%04d.png          a file for each frame, counted from 0, and the audio in frame.wav
 //	audio.wav               the audio
 //
+// A video's audio is saved in stereo at 48 kHz.
+//
 // Missing folders are made. A file appears, or replaces another, only when it is whole. It never replaces a file that
 // the result was made from. A WAV or a frame replaces only what an earlier save to the same path wrote, and the frames
 // that the earlier one had beyond these are removed.
 func (c *Clip) SaveContext(ctx context.Context, path string) error {
+	return c.SaveFiles(ctx, Files{Path: path})
+}
+
+// SaveFiles is SaveContext with the options of Files, except Count.
+func (c *Clip) SaveFiles(ctx context.Context, files Files) error {
 	if c == nil {
 		return fault.Errorf(ErrRequest, "the Clip is nil")
 	}
@@ -47,8 +55,10 @@ func (c *Clip) SaveContext(ctx context.Context, path string) error {
 		return err
 	}
 	video := media.VideoOf(c.Frames, c.FPS, c.Sound.forMedia())
-	video.Parameters = c.Parameters
-	return output.Save(ctx, path, video, slices.Concat(output.Protect(c.origin.Path), c.inputs))
+	if !files.NoParameters {
+		video.Parameters = c.Parameters
+	}
+	return output.Save(ctx, output.Files(files), video, slices.Concat(output.Protect(c.origin.Path), c.inputs))
 }
 
 // Files says where the results of a request go.
@@ -62,6 +72,13 @@ type Files struct {
 	NoParameters bool
 	// NoReplace refuses to replace any file, as suits a Path that the program chose and not its user.
 	NoReplace bool
+
+	// Codec is "h264" or "h265" for .mp4, whose default is the first, and also "prores" for .mov, whose default that is.
+	Codec string
+	// Quality is from 1 to 100, for the formats that lose detail. 0 is a high one that suits the format.
+	Quality int
+	// BitDepth is 8 or 16 for PNG, and 8 or 10 for video. 0 is 10 for ProRes, the frames' own for PNG, and else 8.
+	BitDepth int
 }
 
 // GenerateFile generates a result and saves it as Clip.SaveContext does, writing frames while later ones decode.
@@ -106,11 +123,9 @@ func (p *Pipeline) DecodeFile(ctx context.Context, request Request, latents *Lat
 func (p *Pipeline) DecodeFiles(ctx context.Context, request Request, latents *Latents, files Files) error {
 	files.Count = 1
 	_, err := withLatents(ctx, p, request, latents, func(j *job) (any, error) {
-		kind, err := output.KindOf(ctx, files.Path)
-		if err != nil {
+		if _, err := j.fitTo(ctx, files); err != nil {
 			return nil, err
 		}
-		j.NoFrames = j.NoFrames || kind == media.KindAudio
 		results, err := p.prepareResults(ctx, j, files, latents.inputs)
 		if err != nil {
 			return nil, err
@@ -146,11 +161,25 @@ func withUnsavedPaths(err error, results *output.Results) error {
 }
 
 // CheckOutput says whether reel can write that kind of file at the path. It needs no model, and so no download.
-func CheckOutput(ctx context.Context, path string) error {
+func CheckOutput(ctx context.Context, path string) error { return Files{Path: path}.Check(ctx) }
+
+// Check is CheckOutput with the codec, quality and depth.
+func (f Files) Check(ctx context.Context) error {
 	if err := ended(ctx); err != nil {
 		return err
 	}
-	return output.CheckPath(ctx, path)
+	return output.Files(f).Check(ctx)
+}
+
+// fitTo has a request decode what the files hold, and says what kind they are.
+func (r *Request) fitTo(ctx context.Context, files Files) (media.Kind, error) {
+	parsed, err := output.Files(files).Parse(ctx)
+	if err != nil {
+		return 0, err
+	}
+	r.NoFrames = r.NoFrames || parsed.Kind == media.KindAudio
+	r.DeepColor = r.DeepColor || parsed.IsDeep()
+	return parsed.Kind, nil
 }
 
 // ResolveFor is Resolve for a result that is to be saved at a path. It checks that saving will work, before the
@@ -172,14 +201,13 @@ func (p *Pipeline) resolveFiles(ctx context.Context, request Request, files File
 	if err := ended(ctx); err != nil {
 		return nil, nil, err
 	}
-	kind, err := output.KindOf(ctx, files.Path)
+	kind, err := request.fitTo(ctx, files)
 	if err != nil {
 		return nil, nil, err
 	}
 	if kind == media.KindImage && request.Frames == 0 {
 		request.Frames = 1
 	}
-	request.NoFrames = request.NoFrames || kind == media.KindAudio
 	j, err := p.resolve(request)
 	if err != nil {
 		return nil, nil, err

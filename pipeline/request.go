@@ -77,6 +77,8 @@ type Request struct {
 
 	// NoFrames and NoSound save Generate the decoding of what is not wanted.
 	NoFrames, NoSound bool
+	// DeepColor makes the frames *image.RGBA64, with 16 bits of the decoder's values. Files of over 8 bits set it.
+	DeepColor bool
 
 	// NoiseFile is a safetensors file with the starting noise, in place of Seed: an F32 tensor [tokens, channels]
 	// named for each stream, "video" and "audio", and for a second stage "video.2" and "audio.2".

@@ -141,7 +141,7 @@ class Trajectory:
         return sigma / self.alpha(sigma)
 
     def down(self, s: float, t: float) -> float:
-        """Where an ancestral step goes first: k-diffusion's rule, or that of diffusers' LTXEulerAncestralRFScheduler."""
+        """Where an ancestral step goes first: k-diffusion's rule, or that of LTXEulerAncestralRFScheduler."""
         if self.flow:
             return t * (1 + (t / s - 1) * self.eta)
         return t * math.sqrt(1 - self.eta**2 * (1 - t**2 / s**2))
@@ -220,6 +220,11 @@ def paper_runs(sigmas: list[float]) -> Iterator[Case]:
         yield run_case(sampler, "the formula", sigmas, given, eta > 0, x)
 
 
+def beta_timesteps(steps: int) -> np.ndarray:
+    """A half is rounded up."""
+    return np.rint(999 * stats.beta.ppf(1 - np.arange(steps) / steps, 0.6, 0.6) + 1e-9).astype(int)
+
+
 def schedules() -> Iterator[Case]:
     trained = trained_sigmas()
     configs: dict[str, Case] = {
@@ -239,13 +244,13 @@ def schedules() -> Iterator[Case]:
         found["lcm"] = trained[lcm.timesteps]
         found["simple"] = trained[::-1][np.arange(steps) * 1000 // steps]
         found["sgm_uniform"] = np.exp(np.interp(np.linspace(999, 0, steps + 1)[:-1], range(1000), np.log(trained)))
-        found["beta"] = trained[np.rint(999 * stats.beta.ppf(1 - np.arange(steps) / steps, 0.6, 0.6) + 1e-9).astype(int)]
+        found["beta"] = trained[beta_timesteps(steps)]
         yield from ({"Schedule": name, "Want": short([*sigmas, 0])} for name, sigmas in found.items())
     for name, line in [("simple", np.linspace(1, 1 / 8, 8)), ("discrete", np.linspace(1, 0.001, 8))]:
         shifted = diffusers.FlowMatchEulerDiscreteScheduler(shift=3)
         shifted.set_timesteps(sigmas=line.tolist())
         yield {"Schedule": name, "Shift": 3, "Want": short(shifted.sigmas)}
-    shifted.set_timesteps(sigmas=((np.rint(999 * stats.beta.ppf(1 - np.arange(7) / 7, 0.6, 0.6)) + 1) / 1000).tolist())
+    shifted.set_timesteps(sigmas=((beta_timesteps(7) + 1) / 1000).tolist())
     yield {"Schedule": "beta", "Shift": 3, "Want": short(shifted.sigmas)}
     aligned = [*AysSchedules["StableDiffusionXLSigmas"][:-1], 0.029]
     for steps in [4, 10, 25]:

@@ -214,7 +214,7 @@ func TestEveryRowIsCheckedBeforeTheFirstRuns(t *testing.T) {
 		{"a,alias/a.png", "it would write real/a.png, as would line 4"},
 		{"a,café.png/a.png", "café.png is a folder here, and a file of line 2"},
 		{"a,.reel/a.png", "the batch keeps its records in .reel"},
-		{"a,a.mov", "cannot write a.mov: end the name with"},
+		{"a,a.flv", "cannot write a.flv: end the name with"},
 		{"a,,,,absent.png", "absent.png"},
 		{"a,,,,,absent:1", "absent: file does not exist"},
 		{"a,,,,,,eular", `the sampler "eular"`},

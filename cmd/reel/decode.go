@@ -44,7 +44,7 @@ func decode(c *cli.Context, operands []string) (err error) {
 		release := reserveDefaultName(&run.Files, jobs.Job(settings.Flags).Int("video-frames"))
 		defer release()
 	}
-	if err := pipeline.CheckOutput(c.Context, run.Files.Path); err != nil {
+	if err := run.Files.Check(c.Context); err != nil {
 		return err
 	}
 	config := configOf(c, job)

@@ -87,7 +87,7 @@ func readRun(c *cli.Context, job jobs.Job, maxRAM int64) (*jobs.Run, error) {
 		return nil, err
 	}
 	if c.IsSet("output") {
-		if err := pipeline.CheckOutput(c.Context, run.Files.Path); err != nil {
+		if err := run.Files.Check(c.Context); err != nil {
 			return nil, err
 		}
 	}

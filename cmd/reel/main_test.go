@@ -79,7 +79,7 @@ func TestMistakesStopTheRunWithARemedy(t *testing.T) {
 		{quickJob + "|--diffusion-model|" + vae, "holds the VAE, not the diffusion model; pass it with --vae", 3},
 		{quickJob + "|--vae|" + vae, "pass one with --diffusion-model", 3},
 		{quickJob + "|-m|absent.safetensors", "absent.safetensors: file does not exist; check the path", 3},
-		{quickJob + "|-o|clip.mov", "cannot write clip.mov: end the name with .mp4", 4},
+		{quickJob + "|-o|clip.flv", "cannot write clip.flv: end the name with .mp4", 4},
 		{quickJob + "|--trace|.", "cannot write .", 4},
 		{"generate|-p|x|--backend|cuda99", "see reel devices", 6},
 		{"check|--backend|tpu", `no device named "tpu"`, 6},

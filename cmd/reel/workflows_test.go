@@ -150,7 +150,7 @@ func TestBashCompletes(t *testing.T) {
 	script, _ := mustRun(t, "completion|bash")
 	bash := testenv.Program(t, "bash")
 	for line, want := range map[string]string{
-		"gen": "generate", "generate --hires-l": "--hires-lora", "-M vid_gen --sampling-method eu": "euler euler_a", "generate -i ca": "",
+		"gen": "generate", "generate --hires-l": "--hires-lora", "-M vid_gen --sampling-method eu": "euler euler_a euler_cfg_pp euler_a_cfg_pp", "generate -i ca": "",
 	} {
 		call := "COMP_WORDS=(reel " + line + `); COMP_CWORD=$((${#COMP_WORDS[@]}-1)); _reel; printf %s "${COMPREPLY[*]}"`
 		got, err := exec.CommandContext(t.Context(), bash, "-c", script+call).Output()

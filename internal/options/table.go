@@ -48,7 +48,18 @@ var sections = []struct {
 	{"2. Output", []Option{
 		{
 			Name: "output", Aliases: []string{"o"}, Scope: Output, File: OtherFile, Field: "Files.Path",
-			Help: "output `file`: .mp4, .webm, .avi, .gif, .webp, .png, .jpg, .wav or frame_%04d.png", Default: "a new output.mp4 or output.png",
+			Help: "output `file`: .mp4, .mov, .webm, .avi, .gif, .webp, .png, .jpg, .wav or frame_%04d.png", Default: "a new output.mp4 or output.png",
+		}, {
+			Name: "video-codec", Scope: Output, Field: "Files.Codec",
+			KnownAs: []string{"codec", "vcodec"},
+			Help:    "`codec` of an .mp4 or .mov: h264, h265 or, in .mov, prores", Default: "h264 in .mp4, prores in .mov",
+		}, {
+			Name: "quality", Kind: Int, Scope: Output, Field: "Files.Quality", NonZero: true,
+			KnownAs: []string{"crf", "output_compression"},
+			Help:    "compression `quality` from 1 to 100 of a video, JPEG or WebP; higher is larger", Default: "a high one for each format",
+		}, {
+			Name: "bit-depth", Kind: Int, Scope: Output, Field: "Files.BitDepth", NonZero: true,
+			Help: "`bits` per color channel: 8 or 16 for PNG, 8 or 10 for video", Default: "8, or 10 for ProRes",
 		}, {
 			Name: "batch-count", Aliases: []string{"b"}, Kind: Int, Scope: Output, Field: "Files.Count", NonZero: true,
 			KnownAs: []string{"batch_size", "num_images_per_prompt", "n_iter"},

@@ -23,12 +23,12 @@ func (f Framing) ContentIn(size, last image.Point) image.Point {
 }
 
 // Finish turns a decoded frame into one of the result. overlay may be nil.
-func (f Framing) Finish(frame, overlay *image.RGBA) *image.RGBA {
+func (f Framing) Finish(frame draw.Image, overlay *image.RGBA) draw.Image {
 	if !f.IsZero() {
 		frame = Stretch(frame, image.Rectangle{Max: f.Content}, f.Output)
 	}
 	if overlay != nil {
-		draw.Draw(frame, frame.Rect, overlay, image.Point{}, draw.Over)
+		draw.Draw(frame, frame.Bounds(), overlay, image.Point{}, draw.Over)
 	}
 	return frame
 }
@@ -55,12 +55,18 @@ func Pad(pixels []float32, from, to image.Point) []float32 {
 }
 
 // Stretch scales a part of an image to a size, without a crop: the pixels must line up again when it is scaled back.
-func Stretch(m image.Image, part image.Rectangle, size image.Point) *image.RGBA {
-	result := image.NewRGBA(image.Rectangle{Max: size})
-	if part.Size() == size {
-		draw.Draw(result, result.Rect, m, part.Min, draw.Src)
+// An *image.RGBA64 keeps its depth.
+func Stretch(m image.Image, part image.Rectangle, size image.Point) draw.Image {
+	var result draw.Image
+	if _, deep := m.(*image.RGBA64); deep {
+		result = image.NewRGBA64(image.Rectangle{Max: size})
 	} else {
-		draw.CatmullRom.Scale(result, result.Rect, m, part, draw.Src, nil)
+		result = image.NewRGBA(image.Rectangle{Max: size})
+	}
+	if part.Size() == size {
+		draw.Draw(result, result.Bounds(), m, part.Min, draw.Src)
+	} else {
+		draw.CatmullRom.Scale(result, result.Bounds(), m, part, draw.Src, nil)
 	}
 	return result
 }

@@ -39,7 +39,7 @@ func NewPreview(ctx context.Context, path string, result media.Contents, protect
 func (p *Preview) Save(ctx context.Context, m image.Image) error {
 	video := media.VideoOf([]image.Image{m}, 1, nil)
 	video.Parameters = previewMark
-	return Save(ctx, p.Path, video, p.protected)
+	return Save(ctx, Files{Path: p.Path}, video, p.protected)
 }
 
 func isFreeForPreview(path string) bool {

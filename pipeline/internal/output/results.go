@@ -28,6 +28,19 @@ type Files struct {
 	First        int
 	NoParameters bool
 	NoReplace    bool
+	Codec        string
+	Quality      int
+	BitDepth     int
+}
+
+// Parse gives the output at Path, without looking at the disk.
+func (f Files) Parse(ctx context.Context) (*media.Output, error) {
+	output, err := media.ParseOutput(f.Path)
+	if err == nil {
+		output.First = f.First
+		err = output.SetEncoding(media.Encoding{Codec: f.Codec, Quality: f.Quality, BitDepth: f.BitDepth})
+	}
+	return output, writeError(ctx, f.Path, err)
 }
 
 // Results are the checked destinations of a job's results, which are saved in order.
@@ -50,11 +63,10 @@ func Prepare(ctx context.Context, files Files, contents media.Contents, protecte
 		return nil, fault.Errorf(fault.ErrRequest, "there are to be %d results numbered from %d; use 1 to %d, from 0 or more",
 			count, files.First, maxCount)
 	}
-	pattern, err := media.ParseOutput(files.Path)
+	pattern, err := files.Parse(ctx)
 	if err != nil {
-		return nil, writeError(ctx, files.Path, err)
+		return nil, err
 	}
-	pattern.First = files.First
 	r := &Results{Contents: contents, files: files, protected: protected}
 	for i := range count {
 		path := pattern.Result(i, count, contents.Frames)
@@ -72,11 +84,12 @@ func Prepare(ctx context.Context, files Files, contents media.Contents, protecte
 }
 
 func (r *Results) add(ctx context.Context, path string) error {
-	output, err := media.ParseOutput(path)
+	files := r.files
+	files.Path = path
+	output, err := files.Parse(ctx)
 	if err != nil {
 		return err
 	}
-	output.First = r.files.First
 	r.Notice, err = output.Check(ctx, r.Contents)
 	if err != nil {
 		return err
@@ -86,24 +99,15 @@ func (r *Results) add(ctx context.Context, path string) error {
 	return nil
 }
 
-// KindOf tells from a path's extension, and any %d in it, what a result there can hold.
-func KindOf(ctx context.Context, path string) (media.Kind, error) {
-	output, err := media.ParseOutput(path)
+// Check checks that a small result could be written at Path.
+func (f Files) Check(ctx context.Context) error {
+	output, err := f.Parse(ctx)
 	if err != nil {
-		return 0, writeError(ctx, path, err)
-	}
-	return output.Kind, nil
-}
-
-// CheckPath checks that a small result of the path's kind could be written there.
-func CheckPath(ctx context.Context, path string) error {
-	output, err := media.ParseOutput(path)
-	if err != nil {
-		return writeError(ctx, path, err)
+		return err
 	}
 	smallest := media.Contents{Frames: 1, Width: 2, Height: 2, FPS: 1, Audio: output.Kind == media.KindAudio}
 	_, err = output.Check(ctx, smallest)
-	return writeError(ctx, path, err)
+	return writeError(ctx, f.Path, err)
 }
 
 // Saved lists the paths of the results that have been written.

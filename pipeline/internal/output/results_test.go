@@ -29,7 +29,7 @@ var (
 
 func save(t *testing.T, path string, frames int, audio *media.Audio, inputs ...string) error {
 	video := media.VideoOf(slices.Repeat([]image.Image{blankFrame}, frames), 24, audio)
-	return Save(t.Context(), path, video, Protect(inputs...))
+	return Save(t.Context(), Files{Path: path}, video, Protect(inputs...))
 }
 
 // step is something that happens to the working folder.

@@ -12,9 +12,13 @@ import (
 	"github.com/reel/reel/media"
 )
 
-// Save writes a result that is whole in memory.
-func Save(ctx context.Context, path string, video media.Video, protected Protected) error {
-	r, err := Prepare(ctx, Files{Path: path}, video.Contents(), protected)
+// QueuedFrames is how far decoding may run ahead of saving, in frames of 8 bits.
+const QueuedFrames = 256
+
+// Save writes one result.
+func Save(ctx context.Context, files Files, video media.Video, protected Protected) error {
+	files.Count = 1
+	r, err := Prepare(ctx, files, video.Contents(), protected)
 	if err != nil {
 		return err
 	}
@@ -25,7 +29,11 @@ func Save(ctx context.Context, path string, video media.Video, protected Protect
 // pipeline promises of its callbacks, and passes each frame to emit. audio may be nil.
 func (r *Results) SaveNext(ctx context.Context, audio *media.Audio, parameters string, decode func(emit func(image.Image) error) error) error {
 	result := r.saved
-	frames := make(chan image.Image, r.Contents.Frames)
+	queued := QueuedFrames
+	if r.outputs[result].IsDeep() {
+		queued /= 2
+	}
+	frames := make(chan image.Image, min(r.Contents.Frames, queued))
 	written := make(chan error, 1)
 	saving, abandon := context.WithCancel(ctx)
 	var writer sync.WaitGroup
@@ -51,9 +59,15 @@ func (r *Results) SaveNext(ctx context.Context, audio *media.Audio, parameters s
 
 	// The last frame is held back, so that no file appears unless all of the decoding succeeds.
 	var held image.Image
+	send := func() {
+		select {
+		case frames <- held:
+		case <-saving.Done():
+		}
+	}
 	err := decode(func(frame image.Image) error {
 		if held != nil {
-			frames <- held
+			send()
 		}
 		held = frame
 		return saving.Err()
@@ -62,7 +76,7 @@ func (r *Results) SaveNext(ctx context.Context, audio *media.Audio, parameters s
 		return err
 	}
 	if err == nil && held != nil {
-		frames <- held
+		send()
 	}
 	if err := <-written; err != nil {
 		return writeError(ctx, r.paths[result], err)
