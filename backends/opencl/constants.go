@@ -10,6 +10,7 @@ const (
 
 	platformVersion     = 0x0901 // CL_PLATFORM_VERSION
 	deviceType          = 0x1000 // CL_DEVICE_TYPE
+	deviceVendor        = 0x1001 // CL_DEVICE_VENDOR_ID
 	deviceComputeUnits  = 0x1002 // CL_DEVICE_MAX_COMPUTE_UNITS
 	deviceMaxGroupSize  = 0x1004 // CL_DEVICE_MAX_WORK_GROUP_SIZE
 	deviceMaxAllocation = 0x1010 // CL_DEVICE_MAX_MEM_ALLOC_SIZE

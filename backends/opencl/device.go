@@ -54,6 +54,21 @@ func (d *Device) number(which uintptr) int {
 	return int(binary.LittleEndian.Uint64(value[:]))
 }
 
+// PCI vendor IDs.
+const (
+	vendorAMD   = 0x1002
+	vendorIntel = 0x8086
+)
+
+// sms counts what runs a whole group. Intel's compute units are vector engines, of which a core has up to 16.
+func (d *Device) sms() int {
+	units := d.number(deviceComputeUnits)
+	if d.Kind != gpu.Software && d.number(deviceVendor) == vendorIntel {
+		return max(1, units/16)
+	}
+	return units
+}
+
 // versionOf reads "OpenCL 1.2 and anything else" as 12.
 func versionOf(text string) int {
 	var major, minor int

@@ -60,7 +60,7 @@ func (d *Device) Open(largeBuffers bool, notice func(string)) (gpu.Driver, error
 }
 
 func (d *driver) Traits() gpu.Traits {
-	traits := d.device.Kind.Traits(d.device.number(deviceComputeUnits))
+	traits := d.device.Kind.Traits(d.device.sms())
 	traits.MaxBuffer = d.device.MaxBuffer
 	traits.Unified = d.device.Kind == gpu.Integrated
 	if d.largeBuffers {
@@ -69,8 +69,16 @@ func (d *driver) Traits() gpu.Traits {
 	return traits
 }
 
-// FreeMemory cannot know what other programs take, since OpenCL does not say, and leaves them a sixteenth.
-func (d *driver) FreeMemory() (int, error) { return d.device.Memory/16*15 - d.allocated, nil }
+// FreeMemory cannot know what other programs take, since OpenCL does not say, and leaves them a sixteenth. For an
+// integrated GPU the host can tell, unless it is AMD's, whose memory may be hidden from the host.
+func (d *driver) FreeMemory() (int, error) {
+	free := d.device.Memory/16*15 - d.allocated
+	if d.device.Kind != gpu.Integrated || d.device.number(deviceVendor) == vendorAMD {
+		return free, nil
+	}
+	share, err := gpu.HostShare()
+	return min(free, share), err
+}
 
 // Alloc moves the buffer to the device at once. Drivers otherwise find that it does not fit in the middle of a run.
 func (d *driver) Alloc(size int) (shaders.Address, error) {

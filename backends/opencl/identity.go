@@ -9,7 +9,7 @@ import (
 // Identity counts the compute units, because AMD names all cards of one chip alike.
 func (d *Device) Identity() gpu.Identity {
 	return gpu.Identity{
-		Vendor: d.number(0x1001),
+		Vendor: d.number(deviceVendor),
 		Model:  fmt.Sprintf("%s, %d units", d.Name, d.number(deviceComputeUnits)),
 		Driver: d.text(deviceVersion) + ", " + d.text(driverVersion),
 	}

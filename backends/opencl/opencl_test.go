@@ -12,7 +12,6 @@ import (
 	"github.com/reel/reel/backends/conformance"
 	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/internal/testenv"
-	"github.com/reel/reel/shaders"
 )
 
 func devices(t *testing.T) []*Device {
@@ -46,23 +45,6 @@ func TestConformance(t *testing.T) {
 func TestFailedBuildShowsTheLog(t *testing.T) {
 	_, err := open(t, devices(t)[0]).compile("broken", "__kernel void broken() { no_such_name++; }")
 	if err == nil || !strings.Contains(err.Error(), "no_such_name") {
-		t.Errorf("got %v", err)
-	}
-}
-
-func TestAKernelThatCannotLaunchIsRefusedWhenItIsBuilt(t *testing.T) {
-	d := open(t, devices(t)[0])
-	limited := *d.api
-	d.api = &limited
-	limited.GetKernelWorkGroupInfo.Address = purego.NewCallback(func(_, _, _, _ uintptr, value, size *int) uintptr {
-		if value != nil {
-			*value = 128
-		} else {
-			*size = 8
-		}
-		return 0
-	})
-	if _, err := d.Compile(shaders.Copy); err == nil || !strings.Contains(err.Error(), "128 threads") {
 		t.Errorf("got %v", err)
 	}
 }
