@@ -17,12 +17,16 @@ func (d *driver) createFromData(f dynlib.Func, kind uint32, data []byte) (uintpt
 	return d.create(f, &info.header)
 }
 
-// Compile gives each kernel a pipeline cache of its own, so that several can be built and stored at once.
-func (d *driver) Compile(kernel *shaders.Kernel) (pipeline uintptr, err error) {
+func (d *driver) Compile(kernel *shaders.Kernel) (uintptr, error) {
 	code, err := shaders.Vulkan.Code(kernel)
 	if err != nil {
 		return 0, err
 	}
+	return d.build(kernel, code)
+}
+
+// build gives each kernel a pipeline cache of its own, so that several can be built and stored at once.
+func (d *driver) build(kernel *shaders.Kernel, code []byte) (pipeline uintptr, err error) {
 	if d.device.Kind == gpu.Software && kernel.UsesSubgroups() {
 		keepLoopsRolled(ggml.Reinterpret[uint32](code))
 	}

@@ -57,10 +57,8 @@ func inspect(t *testing.T, device Device, set kernelSet) inspector {
 		return plain.CreateComputePipelines.Call(d, 0, count, uintptr(unsafe.Pointer(info)), allocator, pipeline)
 	})
 	device.vk = &capturing
-	d := testenv.Must(device.open(set))(t)
-	t.Cleanup(func() { _ = d.Close() })
 	return inspector{
-		driver:     d.(*driver),
+		driver:     openSet(t, &device, set),
 		statistics: dynlib.Func{Address: plain.lookup("vkGetPipelineExecutableStatisticsKHR")},
 		texts:      dynlib.Func{Address: plain.lookup("vkGetPipelineExecutableInternalRepresentationsKHR")},
 	}

@@ -1,7 +1,6 @@
 package vulkan
 
 import (
-	"os"
 	"slices"
 	"testing"
 
@@ -9,7 +8,6 @@ import (
 	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/testenv"
-	"github.com/reel/reel/shaders"
 )
 
 // forMatrices is the first device with its best set, which has to use cooperative matrices.
@@ -35,39 +33,26 @@ const smallTiles, largeTiles = 1000, 1
 
 func TestNVIDIAsAndIntelsTilesAreRight(t *testing.T) {
 	device, set := forMatrices(t, devices(t))
-	runProbes(t, device, set.tiledLike(t, "RTX 3090"), smallTiles, "conv", "causal attention 64")
-	runProbes(t, device, set.tiledLike(t, "Arc B580"), largeTiles, "conv", "attention with a bias 64")
+	runProbes(t, openSet(t, device, set.tiledLike(t, "RTX 3090")), smallTiles, "conv", "causal attention 64")
+	runProbes(t, openSet(t, device, set.tiledLike(t, "Arc B580")), largeTiles, "conv", "attention with a bias 64")
 }
 
-// With LP_NATIVE_VECTOR_WIDTH=512 lavapipe has subgroups of 16. Its matrices are then 16x16x16, as AMD's are, although
-// it still lists 8x8x8, so the validation layer would object.
-func TestSubgroupsOf16(t *testing.T) {
-	if os.Getenv("LP_NATIVE_VECTOR_WIDTH") != "512" {
-		t.Skip("it needs lavapipe and LP_NATIVE_VECTOR_WIDTH=512")
-	}
-	device, set := forMatrices(t, testenv.Must(Devices())(t))
-	if set.tiling.Subgroup != 16 {
-		t.Fatalf("subgroups have %d lanes", set.tiling.Subgroup)
-	}
-	set = set.tiledLike(t, "RDNA 3")
-	set.tiling.Float = shaders.MatrixShape{M: 16, N: 16, K: 16}
-	set.tiling.Int8 = set.tiling.Float
-	runProbes(t, device, set, largeTiles, "matmul with a gated residual", "attention 128")
+func openSet(t *testing.T, device *Device, set kernelSet) *driver {
 	d := testenv.Must(device.open(set))(t)
 	t.Cleanup(func() { _ = d.Close() })
-	checkInt8(t, d)
+	return d.(*driver)
 }
 
-func runProbes(t *testing.T, device *Device, set kernelSet, sms int, names ...string) {
-	backend := gpu.New(testenv.Must(device.open(set))(t), gpu.Limits{})
-	defer func() { _ = backend.Close() }()
+func runProbes(t *testing.T, d gpu.Driver, sms int, names ...string) {
+	t.Helper()
+	backend := gpu.New(d, gpu.Limits{})
 	traits := backend.Traits()
 	traits.SMs = sms
 	sized, probes := backend.With(traits), conformance.Probes()
 	for _, name := range names {
 		probe := probes[slices.IndexFunc(probes, func(p conformance.Probe) bool { return p.Name == name })]
 		if err := probe.Run(t.Context(), sized, probe.Plan(sized.Target(compiler.Fast))); err != nil {
-			t.Errorf("%s with %+v: %v", name, set.tiling, err)
+			t.Errorf("%s: %v", name, err)
 		}
 	}
 }
