@@ -29,6 +29,13 @@ type Phase struct {
 	FirstStep float64
 	Guidance  []Guidance // of each stream
 
+	// Sampler, unless "", replaces the request's. Eta, unless nil, is for a request that sets none.
+	Sampler string
+	Eta     *float64
+	// SamplerSeedOffset, unless 0, gives the sampler a generator of its own, whose seed is that much above the request's.
+	// Its noise is drawn in the order of the tokens.
+	SamplerSeedOffset int64
+
 	Start Start
 	// Upscale, which a Renoised phase of another size needs, resizes the last phase's video latent, shaped as its Grid.
 	Upscale func(latent *ggml.Tensor) *ggml.Tensor

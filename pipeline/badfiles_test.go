@@ -40,7 +40,7 @@ func TestUnfinishedAndForeignFilesAreNamed(t *testing.T) {
 		"this is Stable Diffusion 3": func(c *Config) { c.Model = root + "/sd3" },
 		"the older LTX-Video":        func(c *Config) { c.DiffusionModel = root + "/old" },
 		"belongs to LTX-2.0":         func(c *Config) { c.AudioVAE = root + "/2.0" },
-		"it is Gemma 4":              func(c *Config) { c.TextEncoder = root + "/gemma" },
+		"this is a Gemma 4":          func(c *Config) { c.TextEncoder = root + "/gemma" },
 	} {
 		config := demo
 		change(&config)

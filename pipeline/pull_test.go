@@ -23,7 +23,7 @@ func demoHub(t *testing.T) *hubtest.Hub {
 	repos := map[string]map[string]string{}
 	for _, entry := range modelfiles.Catalogue() {
 		for _, file := range entry.Files {
-			if !strings.HasPrefix(entry.Name, "ltx") {
+			if !strings.HasPrefix(entry.Name, "ltx-2.3") {
 				continue
 			}
 			if repos[file.Repo] == nil {

@@ -83,7 +83,6 @@ def others() -> None:
         "SD3Transformer2DModel": shallow,
         "QwenImageTransformer2DModel": shallow,
         "LTXVideoTransformer3DModel": shallow,
-        "LTX2VideoTransformer3DModel": shallow,
         "AutoencoderKLWan": {},
     }.items():
         with torch.device("meta"):

@@ -27,7 +27,7 @@ func Components(index []byte) ([]string, error) {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(entries)), func(name string) bool {
 		class, _ := entries[name].([]any) // a library and a class, or two nulls
 		return len(class) != 2 || class[1] == nil || !componentName.MatchString(name) ||
-			slices.Contains([]string{"safety_checker", "feature_extractor", "image_encoder"}, name)
+			slices.Contains([]string{"safety_checker", "feature_extractor", "image_encoder", "processor", "prompt_enhancer"}, name)
 	}), nil
 }
 

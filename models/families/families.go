@@ -10,7 +10,7 @@ import (
 	"github.com/reel/reel/models/zimage"
 )
 
-var all = []models.Family{ltx.Family(), sd.Family(), zimage.Family()}
+var all = []models.Family{ltx.Family(), ltx.Family25(), sd.Family(), zimage.Family()}
 
 // All lists the families that reel runs. The caller must not change the list.
 func All() []models.Family { return all }

@@ -8,6 +8,8 @@ import (
 	"github.com/reel/reel/weights"
 )
 
+const stockGemma4 = "a Gemma 4 other than LTX-2.5's own (gemma4-12b-with-proj-ltx-2.5)"
+
 // others are models that people have and reel lacks. Each is told by how some of its tensors' names end, in its
 // makers' layout or in diffusers'. The first that fits counts.
 var others = []struct{ name, endings string }{
@@ -18,20 +20,23 @@ var others = []struct{ name, endings string }{
 	{"Stable Diffusion 3", "joint_blocks.0.x_block.attn.qkv.weight"},
 	{"Stable Diffusion 3", "pos_embed.proj.weight context_embedder.weight"},
 	{"Qwen-Image", "transformer_blocks.0.img_mod.1.weight"},
-	{"LTX-2 in diffusers' layout", "audio_proj_in.weight"},
 	{"the older LTX-Video", "patchify_proj.weight caption_projection.linear_1.weight"},
 	{"the older LTX-Video", "proj_in.weight caption_projection.linear_1.weight time_embed.linear.weight"},
 	{"the VAE of Wan or Qwen-Image", "decoder.middle.0.residual.0.gamma"},
 	{"the VAE of Wan or Qwen-Image", "decoder.norm_out.gamma"},
+	{stockGemma4, "layers.0.layer_scalar"},
+	{stockGemma4, "blk.0.layer_output_scale.weight"},
 }
 
 // Other names the model in a set if it is one that reel lacks, and is "" otherwise. Such a set may still hold a text
 // encoder or a VAE that a family can use.
 func Other(set *weights.Set) string {
+	var parts []models.Part
 	for _, family := range All() {
-		if slices.Contains(family.Detect(set), models.Diffusion) {
-			return ""
-		}
+		parts = append(parts, family.Detect(set)...)
+	}
+	if slices.Contains(parts, models.Diffusion) {
+		return ""
 	}
 	lacks := func(ending string) bool {
 		for name := range set.Tensors {
@@ -42,6 +47,9 @@ func Other(set *weights.Set) string {
 		return true
 	}
 	for _, other := range others {
+		if other.name == stockGemma4 && slices.Contains(parts, models.TextEncoder) {
+			continue
+		}
 		if !slices.ContainsFunc(strings.Fields(other.endings), lacks) {
 			return other.name
 		}

@@ -15,7 +15,7 @@ func TestModelsThatReelLacksAreNamedAndNotClaimed(t *testing.T) {
 	for class, want := range map[string]string{
 		"FluxTransformer2DModel": "FLUX", "Flux2Transformer2DModel": "FLUX", "WanTransformer3DModel": "Wan",
 		"SD3Transformer2DModel": "Stable Diffusion 3", "QwenImageTransformer2DModel": "Qwen-Image", "AutoencoderKLWan": "the VAE of Wan",
-		"LTXVideoTransformer3DModel": "the older LTX-Video", "LTX2VideoTransformer3DModel": "LTX-2 in diffusers'",
+		"LTXVideoTransformer3DModel": "the older LTX-Video",
 	} {
 		set := testenv.Must(weights.FromManifest(os.DirFS("testdata"), class))(t)
 		if got := Other(set); !strings.HasPrefix(got, want) {

@@ -1,19 +1,34 @@
 package ltx
 
 import (
+	"slices"
+
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/encoders/tokenizer"
 	"github.com/reel/reel/weights"
 )
 
+// version is the name of one of this package's two families.
+type version string
+
+const (
+	v23 version = "LTX-2.3"
+	v25 version = "LTX-2.5"
+)
+
 // Family describes LTX-2.3 to the pipeline.
-func Family() models.Family {
+func Family() models.Family { return v23.family("step") }
+
+// Family25 describes LTX-2.5. It is a family of its own because most of its files do not work with LTX-2.3's.
+func Family25() models.Family { return v25.family("step-2.5") }
+
+func (v version) family(benchCase string) models.Family {
 	return models.Family{
-		Name:       "LTX-2.3",
-		Spec:       spec(),
-		Detect:     detect,
+		Name:       string(v),
+		Spec:       v.spec(),
+		Detect:     v.detect,
 		Bind:       load,
-		Benchmarks: []models.Benchmark{{Case: "step", Files: syntheticFiles, SizeFor: sizeFor}},
+		Benchmarks: []models.Benchmark{{Case: benchCase, Files: v.syntheticFiles, SizeFor: sizeFor}},
 		Tokenize: func(vocabulary *weights.Set, prompt string) ([]int32, error) {
 			t, err := tokenizer.FromWeights(vocabulary)
 			if err != nil {
@@ -39,8 +54,17 @@ func spec() models.Spec {
 	}
 }
 
-func (m *model) Spec() models.Spec {
+// spec adds what the versions do not share. LTX-2.5 has its text projections in the text encoder's file.
+func (v version) spec() models.Spec {
 	s := spec()
+	if v == v25 {
+		s.Parts = slices.DeleteFunc(s.Parts, func(p models.PartSpec) bool { return p.Part == models.TextProjection })
+	}
+	return s
+}
+
+func (m *model) Spec() models.Spec {
+	s := m.version.spec()
 	s.Blocks = len(m.transformer.Blocks)
 	return s
 }

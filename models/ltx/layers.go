@@ -13,12 +13,26 @@ func rmsNorm(x *ggml.Tensor) *ggml.Tensor { return x.RMSNorm(normEps) }
 
 // feedForward is an MLP with GELU, whose hidden size is four times the width.
 type feedForward struct {
-	Up   nn.Linear `weight:"net.0.proj"`
-	Down nn.Linear `weight:"net.2"`
+	Up   feedForwardLayer `weight:"net.0.proj"`
+	Down feedForwardLayer `weight:"net.2"`
+}
+
+// feedForwardLayer has no bias in LTX-2.5's video stream. checkBiases finds one that is missing elsewhere.
+type feedForwardLayer struct {
+	nn.Projection
+	Bias *ggml.Tensor `weight:"bias,optional"`
+}
+
+func (l *feedForwardLayer) forward(x *ggml.Tensor) *ggml.Tensor {
+	y := l.Forward(x)
+	if l.Bias == nil {
+		return y
+	}
+	return y.Add(nn.PerChannel(l.Bias, y))
 }
 
 func (f *feedForward) forward(x *ggml.Tensor) *ggml.Tensor {
-	return f.Down.Forward(f.Up.Forward(x).GELU()).RequireShape(x.Shape...)
+	return f.Down.forward(f.Up.forward(x).GELU()).RequireShape(x.Shape...)
 }
 
 // attention has a QKNorm over all heads together, and a learned sigmoid gate on each head's output.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -17,61 +18,29 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-// Each network has one prefix in the official single file, and may have another in a file of its own.
-
-func transformerPrefix(set *weights.Set) (string, bool) {
-	return nn.Prefix(set.Tensors, "audio_patchify_proj.weight", "", "model.diffusion_model.", "diffusion_model.")
-}
-
-func videoPrefix(set *weights.Set) (string, bool) {
-	return nn.Prefix(set.Tensors, "decoder.up_blocks.0.res_blocks.0.conv1.conv.weight", "", "vae.")
-}
-
-const projectionPrefix = "text_embedding_projection."
-
-func detect(set *weights.Set) (parts []models.Part) {
-	add := func(part models.Part, found bool) {
-		if found {
-			parts = append(parts, part)
-		}
-	}
-	_, hasTransformer := transformerPrefix(set)
-	_, hasVideo := videoPrefix(set)
-	_, hasProjection := nn.Prefix(set.Tensors, "aggregate_embed.weight", projectionPrefix+"video_", projectionPrefix)
-	add(models.Diffusion, hasTransformer)
-	add(models.TextEncoder, gemma.Detect(set))
-	add(models.TextProjection, hasProjection)
-	add(models.VAE, hasVideo)
-	add(models.AudioVAE, set.Tensors["audio_vae.decoder.conv_in.conv.weight"] != nil)
-	upsampler := set.Tensors["upsampler.0.weight"] // the temporal upscaler's has five dimensions
-	add(models.Upscaler, upsampler != nil && len(upsampler.Shape) == 4)
-	isLoRA := set.Tensors["diffusion_model.transformer_blocks.0.audio_attn1.to_q.lora_A.weight"] != nil
-	add(models.HiresLoRA, isLoRA && isDistilledLoRA(set))
-	return parts
-}
-
 func load(parts map[models.Part]*weights.Set) (models.Model, error) {
-	m := &model{}
+	m := &model{version: v23}
+	if isVersion25(parts[models.Diffusion]) {
+		m.version = v25
+	}
+	projections := cmp.Or(parts[models.TextProjection], parts[models.TextEncoder])
+	connectors := fromDiffusers(parts, projections)
 	for _, step := range []struct {
 		part models.Part
+		set  *weights.Set
 		load func(*weights.Set) error
 	}{
-		{models.Diffusion, m.loadTransformer},
-		{models.TextProjection, m.loadProjections},
-		{models.VAE, m.loadVideo},
-		{models.AudioVAE, m.loadAudio},
-		{models.TextEncoder, m.loadGemma},
+		{models.Diffusion, parts[models.Diffusion], func(set *weights.Set) error { return m.loadTransformer(set, connectors) }},
+		{models.TextProjection, projections, m.loadProjections},
+		{models.VAE, parts[models.VAE], m.loadVideo},
+		{models.AudioVAE, parts[models.AudioVAE], m.loadAudio},
+		{models.TextEncoder, parts[models.TextEncoder], m.loadGemma},
 	} {
-		set := parts[step.part]
-		if set == nil {
+		if step.set == nil {
 			continue
 		}
-		err := errVersion25
-		if !isVersion25(set) {
-			err = step.load(set)
-		}
-		if err != nil {
-			return nil, &models.FileError{Path: set.Path, Err: fmt.Errorf("%w; use the %s of LTX-2.3", err, step.part)}
+		if err := step.load(step.set); err != nil {
+			return nil, &models.FileError{Path: step.set.Path, Err: fmt.Errorf("%w; use the %s of %s", err, step.part, m.version)}
 		}
 	}
 	return m, nil
@@ -102,26 +71,21 @@ type transformerSettings struct {
 	GateTimestepScale float32    `json:"av_ca_timestep_scale_multiplier"`
 }
 
-var (
-	errVersion20 = errors.New("it belongs to LTX-2.0, which reel does not run")
-	errVersion25 = errors.New("it belongs to LTX-2.5, which reel does not run")
-)
+var errVersion20 = errors.New("it belongs to LTX-2.0, which reel does not run")
 
-// isVersion25 checks the metadata, because LTX-2.5's VAEs have the same tensors as LTX-2.3's.
-func isVersion25(set *weights.Set) bool {
-	return strings.HasPrefix(set.Text("model_version"), "2.5") || set.Meta["gemma_source_checkpoint"] != nil
-}
-
-func (m *model) loadTransformer(set *weights.Set) error {
+func (m *model) loadTransformer(set, connectors *weights.Set) error {
 	prefix, _ := transformerPrefix(set)
 	if set.Tensors[prefix+"caption_projection.linear_1.weight"] != nil {
 		return errVersion20
 	}
-	if set.Tensors[prefix+"keyframes_abs_pos_embedding"] != nil {
-		return errVersion25
+	if err := m.checkBiases(set.Tensors, prefix); err != nil {
+		return err
+	}
+	if err := m.scheduler.read(set); err != nil {
+		return err
 	}
 	m.layers = models.LayersOf(models.Diffusion, set.Tensors, prefix, loraNames)
-	m.variant = variantOf(set)
+	m.variant = cmp.Or(variantOf(set), m.scheduler.variant())
 	m.idLabel = idLabel(set)
 	t := &m.transformer
 	if err := nn.Bind(set.Tensors, prefix, t); err != nil {
@@ -131,7 +95,7 @@ func (m *model) loadTransformer(set *weights.Set) error {
 		Layers: len(t.Blocks), RopeType: "split", Theta: 10000, TimestepScale: 1000, GateTimestepScale: 1000,
 		VideoMaxPos: [3]float32{20, 2048, 2048}, AudioMaxPos: [1]float32{20}, ConnectorMaxPos: [1]float32{4096},
 	}
-	if err := readConfig(set, "transformer", &t.settings); err != nil {
+	if err := cmp.Or(readConfig(set, "transformer", &t.settings), t.settings.readDiffusers(set, connectors)); err != nil {
 		return err
 	}
 	switch {
@@ -148,6 +112,21 @@ func (m *model) loadTransformer(set *weights.Set) error {
 	)
 }
 
+// checkBiases asks for the biases that binding takes as optional.
+func (m *model) checkBiases(tensors nn.Tensors, prefix string) error {
+	for _, name := range slices.Sorted(maps.Keys(tensors)) {
+		layer, isWeight := strings.CutSuffix(name, ".weight")
+		if !isWeight || !strings.HasPrefix(name, prefix) || !strings.Contains(name, "ff.net.") {
+			continue
+		}
+		inVideoBlock := strings.HasPrefix(name, prefix+"transformer_blocks.") && strings.Contains(name, ".ff.")
+		if tensors[layer+".bias"] == nil && (m.version == v23 || !inVideoBlock) {
+			return fmt.Errorf("the tensor %s.bias is missing", layer)
+		}
+	}
+	return nil
+}
+
 func (m *model) loadProjections(set *weights.Set) error {
 	if set.Tensors[projectionPrefix+"aggregate_embed.weight"] != nil {
 		return errVersion20
@@ -159,7 +138,7 @@ func (m *model) loadProjections(set *weights.Set) error {
 func (m *model) loadVideo(set *weights.Set) (err error) {
 	prefix, _ := videoPrefix(set)
 	var settings ltxvideo.Settings
-	if err := readConfig(set, "vae", &settings); err != nil {
+	if err := cmp.Or(readConfig(set, "vae", &settings), readDiffusersVAE(set, &settings)); err != nil {
 		return err
 	}
 	m.video, err = ltxvideo.Load(set.Tensors, prefix, settings)
@@ -172,7 +151,7 @@ func (m *model) loadAudio(set *weights.Set) (err error) {
 		return errVersion20
 	}
 	settings := ltxaudio.DefaultSettings()
-	if err := readConfig(set, "vocoder", &settings); err != nil {
+	if err := cmp.Or(readConfig(set, "vocoder", &settings), readDiffusersVocoder(set, &settings)); err != nil {
 		return err
 	}
 	m.audio, err = ltxaudio.Load(set.Tensors, settings)

@@ -26,14 +26,17 @@ func manifest(t testing.TB, name string) *weights.Set {
 const gemmaFile = "gemma-3-12b-it-Q4_K_M.gguf"
 
 func manifests(t testing.TB, names []string) map[models.Part]*weights.Set {
-	parts := map[models.Part]*weights.Set{}
+	v, parts := v23, map[models.Part]*weights.Set{}
+	if strings.Contains(names[0], "2.5") {
+		v = v25
+	}
 	for _, name := range names {
 		set := manifest(t, name)
-		for _, part := range detect(set) {
+		for _, part := range v.detect(set) {
 			parts[part] = set
 		}
 	}
-	if len(parts) != 5 {
+	if len(parts) != map[version]int{v23: 5, v25: 4}[v] {
 		t.Fatalf("only %v are recognized", slices.Collect(maps.Keys(parts)))
 	}
 	return parts
@@ -54,12 +57,12 @@ func allStages(m models.Model) (outputs []*ggml.Tensor, err error) {
 	return outputs, err
 }
 
-// Nothing here quantizes activations or inverts a Fourier transform.
-var notNeeded = regexp.MustCompile(`\.input_scale$|\.inverse_basis$`)
+// Nothing here quantizes activations, inverts a Fourier transform, or shows Gemma images or audio.
+var notNeeded = regexp.MustCompile(`\.input_scale$|\.inverse_basis$|^vision_model\.|^\w+_projector\.`)
 
 func TestPlansUseExactlyTheTensorsOfTheRealFiles(t *testing.T) {
 	for preset, layouts := range map[string][][]string{
-		"distilled": {splitFiles},
+		"distilled": {splitFiles, {"ltx-2.5-22b-distilled-transformer-bf16.safetensors", splitFiles25[1], splitFiles25[2], splitFiles25[3]}},
 		"dev":       {{"ltx-2.3-22b-dev.safetensors", gemmaFile}, {"ltx-2.3-22b-dev-fp8.safetensors", gemmaFile}},
 	} {
 		for _, names := range layouts {
@@ -123,7 +126,6 @@ func TestOtherVersionsAndIncompleteFilesAreRefused(t *testing.T) {
 	extra := ggml.Const([]float32{0})
 	for want, change := range map[string]func(*weights.Set){
 		"LTX-2.0":             func(s *weights.Set) { s.Tensors["caption_projection.linear_1.weight"] = extra },
-		"LTX-2.5":             func(s *weights.Set) { s.Meta["model_version"] = "2.5.0" },
 		"48 of its 50 blocks": func(s *weights.Set) { s.Meta["config"] = `{"transformer": {"num_layers": 50}}` },
 		"transformer_blocks.7.ff.net.2.bias is missing": func(s *weights.Set) { delete(s.Tensors, "transformer_blocks.7.ff.net.2.bias") },
 	} {

@@ -1,4 +1,4 @@
-// Package ltx is the LTX-2.3 family: Gemma 3, two connectors, an audio-video transformer and a decoder for each
+// Package ltx is the LTX-2.3 and LTX-2.5 families: Gemma, two connectors, an audio-video transformer and a decoder for each
 // stream. Widths, depths and head counts come from the shapes of the weights.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
@@ -23,6 +23,8 @@ const (
 )
 
 type model struct {
+	version     version
+	scheduler   schedulerConfig
 	variant     string // dev, distilled, or "" if the file does not say
 	idLabel     string
 	tokenizer   *tokenizer.SentencePiece

@@ -4,6 +4,7 @@ import (
 	"math"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/reel/reel/models"
@@ -31,10 +32,17 @@ func (m *model) Presets() []models.Preset {
 		STGBlocks:      []int{28 * len(m.transformer.Blocks) / 48}, // block 28 of the 22B model, and at the same depth in any other
 		NegativePrompt: defaultNegativePrompt,
 	}
-	if m.variant == distilled {
-		return []models.Preset{distilledFrom(guided), guided}
+	fewSteps := distilledFrom(guided)
+	if m.version == v25 {
+		guided.ImageCRF, fewSteps.ImageCRF = 18, 18
+		fewSteps.Sampler = ancestral
 	}
-	presets := []models.Preset{guided, distilledFrom(guided)}
+	m.scheduler.apply(&guided)
+	m.scheduler.apply(&fewSteps)
+	if m.variant == distilled {
+		return []models.Preset{fewSteps, guided}
+	}
+	presets := []models.Preset{guided, fewSteps}
 	presets[0].Guessed = m.variant == ""
 	return presets
 }
@@ -75,7 +83,7 @@ var (
 func variantOf(set *weights.Set) string {
 	for _, name := range models.Titles(set) {
 		switch {
-		case undistilled.MatchString(name):
+		case undistilled.MatchString(name), strings.HasPrefix(name, "transformer_full"): // its folder in diffusers' LTX-2.5
 			return dev
 		case strings.Contains(name, "distil"):
 			return distilled
@@ -87,7 +95,7 @@ func variantOf(set *weights.Set) string {
 }
 
 // isDistilledLoRA recognizes the LoRA that turns dev into distilled. Under another name the official file still has
-// a rank of 384 and changes the timestep embedding, which trainers of styles leave alone.
+// a rank of 384 (450 for LTX-2.5) and changes the timestep embedding, which trainers of styles leave alone.
 func isDistilledLoRA(set *weights.Set) bool {
 	for _, name := range models.Titles(set) {
 		if distilledLoRA.MatchString(name) && !undistilled.MatchString(name) && !forDistilled.MatchString(name) {
@@ -98,5 +106,7 @@ func isDistilledLoRA(set *weights.Set) bool {
 	if timestep == nil || len(timestep.Shape) != 2 {
 		return false
 	}
-	return timestep.Dim(0) == 384 || set.Text("lora_rank") == "384"
+	return slices.ContainsFunc([]string{"384", "450"}, func(rank string) bool {
+		return strconv.Itoa(timestep.Dim(0)) == rank || set.Text("lora_rank") == rank
+	})
 }

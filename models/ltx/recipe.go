@@ -36,10 +36,11 @@ func (m *model) Plan(params models.Params, inputs []models.Input) (models.Recipe
 		return models.Recipe{}, err
 	}
 	recipe := models.Recipe{Phases: []models.Phase{m.phase(params, inputs, params.Size, sigmas)}}
-	if params.Hires == nil {
-		return recipe, nil
+	if params.Hires != nil {
+		err = m.addHires(&recipe, params, inputs, scheduled)
 	}
-	return recipe, m.addHires(&recipe, params, inputs, scheduled)
+	m.setSamplers(&recipe, params)
+	return recipe, err
 }
 
 // addHires plans the second stage. Dev weights run it distilled if they have the distilled LoRA for it.
@@ -47,7 +48,7 @@ func (m *model) addHires(recipe *models.Recipe, params models.Params, inputs []m
 	h, isDev := params.Hires, params.Preset.WantsHiresLoRA
 	upscaler, unused, err := bindUpscaler(h.Upscaler)
 	if err != nil {
-		return &models.FileError{Path: h.Upscaler.Path, Err: fmt.Errorf("%w; use the latent upscaler of LTX-2.3", err)}
+		return &models.FileError{Path: h.Upscaler.Path, Err: fmt.Errorf("%w; use the latent upscaler of %s", err, m.version)}
 	}
 	if len(unused) > 0 {
 		recipe.Notices = append(recipe.Notices, fmt.Sprintf("%s: %d of its tensors are not used, such as %q", h.Upscaler.Path, len(unused), unused[0]))

@@ -36,6 +36,8 @@ type transformer struct {
 	Video  streamLayers      `weight:""`
 	Audio  audioStreamLayers `weight:""`
 	Blocks []block           `weight:"transformer_blocks"`
+	// FirstFrame is LTX-2.5's mark on the tokens of the first latent frame, which stands for one video frame and not eight.
+	FirstFrame *ggml.Tensor `weight:"keyframes_abs_pos_embedding,optional"`
 
 	settings transformerSettings
 }
@@ -54,6 +56,7 @@ func (t *transformer) denoise(step models.Step, keyframes []int) [][]*ggml.Tenso
 		timestepEmbedding[s], shared[s] = t.embedTimesteps(layers, sigmas[s], sigmas[1-s])
 		tokens[s] = layers.In.Forward(step.Latents[s])
 	}
+	tokens[video] = t.markFirstFrame(tokens[video], step.Size)
 	t.setRoPE(step.Size, keyframes, &shared)
 	shared[video].autocast = true // the audio has too few tokens to gain from it
 
@@ -90,6 +93,19 @@ func (t *transformer) denoise(step models.Step, keyframes []int) [][]*ggml.Tenso
 		}
 	}
 	return x0
+}
+
+// markFirstFrame takes the video's tokens [tokens, width]. Appended ones get no mark, though they may be single frames too.
+func (t *transformer) markFirstFrame(x *ggml.Tensor, size models.Size) *ggml.Tensor {
+	if t.FirstFrame == nil {
+		return x
+	}
+	_, rows, columns := latentGrid(size)
+	marked := x.Slice(0, 0, rows*columns).Add(t.FirstFrame.RequireShape(1, x.Dim(1)))
+	if marked.Dim(0) == x.Dim(0) {
+		return marked
+	}
+	return ggml.Concat(0, marked, x.Slice(0, marked.Dim(0), x.Dim(0)))
 }
 
 // embedTimesteps returns a stream's timestep embedding [timesteps, 1, width] and its adaLN vectors. The gate of the

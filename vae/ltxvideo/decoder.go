@@ -11,51 +11,64 @@ type decoder struct {
 	ConvIn  nn.Conv `weight:"conv_in.conv"`
 	Blocks  []block `weight:"up_blocks"`
 	ConvOut nn.Conv `weight:"conv_out.conv"`
+
+	reflects bool // it pads space by reflection, and not with zeros
 }
 
 // Decode maps a normalized latent [frames, rows, columns, channels] to consecutive chunks of video frames
 // [n, height, width, 3] in 0..1. Each block gets about chunkValues activations at a time, and at least one frame.
 func (v *VAE) Decode(latent *ggml.Tensor, chunkValues int) []*ggml.Tensor {
 	d := &v.Decoder
-	stages := []chunked.Stage{convStage(&d.ConvIn)}
+	stages := []chunked.Stage{d.convStage(&d.ConvIn)}
 	for i, block := range d.Blocks {
 		if block.Resample != nil {
-			stages = append(stages, upsampleStage(block.Resample, upFactors[i/2]))
+			stages = append(stages, d.upsampleStage(block.Resample, upFactors[i/2]))
 			continue
 		}
 		var resnets []chunked.Stage
 		for j := range block.Resnets {
-			resnets = append(resnets, block.Resnets[j].stage())
+			resnets = append(resnets, d.resnetStage(&block.Resnets[j]))
 		}
 		stages = append(stages, chunked.Chain(resnets...))
 	}
-	stages = append(stages, chunked.Chain(chunked.PerFrame(normSiLU), convStage(&d.ConvOut), chunked.PerFrame(unpatchify)))
+	stages = append(stages, chunked.Chain(chunked.PerFrame(normSiLU), d.convStage(&d.ConvOut), chunked.PerFrame(unpatchify)))
 	return chunked.Run(v.denormalize(latent), chunkValues, stages...)
 }
 
-// convStage is a 3x3x3 convolution that pads space with zeros, and time by replicating the first and last frame.
-func convStage(conv *nn.Conv) chunked.Stage {
+// convStage is a 3x3x3 convolution that pads time by replicating the first and last frame.
+func (d *decoder) convStage(conv *nn.Conv) chunked.Stage {
 	checkKernel := func(x *ggml.Tensor) *ggml.Tensor {
 		conv.Weight.RequireShape(conv.Weight.Dim(0), x.Dim(3), 3, 3, 3)
 		return x
 	}
 	conv.Weight.Require(len(conv.Weight.Shape) == 5, "%v is not the shape of a 3-D convolution", conv.Weight.Shape)
 	window := ggml.Window{Before: [3]int{1, 1, 1}, After: [3]int{1, 1, 1}, RepeatFrames: true}
-	return chunked.Chain(chunked.PerFrame(checkKernel), chunked.Conv(conv, window))
+	pad := chunked.Chain()
+	if d.reflects {
+		window.Before, window.After = [3]int{1, 0, 0}, [3]int{1, 0, 0}
+		pad = chunked.PerFrame(func(x *ggml.Tensor) *ggml.Tensor { return reflectPad(reflectPad(x, 1), 2) })
+	}
+	return chunked.Chain(chunked.PerFrame(checkKernel), pad, chunked.Conv(conv, window))
 }
 
-func (r *resnetBlock) stage() chunked.Stage {
+// reflectPad adds one position at each end of an axis. An axis of size 1 is repeated.
+func reflectPad(x *ggml.Tensor, axis int) *ggml.Tensor {
+	second, lastButOne := min(1, x.Dim(axis)-1), max(x.Dim(axis)-2, 0)
+	return ggml.Concat(axis, x.Slice(axis, second, second+1), x, x.Slice(axis, lastButOne, lastButOne+1))
+}
+
+func (d *decoder) resnetStage(r *resnetBlock) chunked.Stage {
 	activation := chunked.PerFrame(normSiLU)
 	autocast := chunked.PerFrame((*ggml.Tensor).Autocast)
-	branch := chunked.Chain(activation, convStage(&r.Conv1), activation, convStage(&r.Conv2))
+	branch := chunked.Chain(activation, d.convStage(&r.Conv1), activation, d.convStage(&r.Conv2))
 	return chunked.Chain(chunked.Residual(branch, autocast), autocast)
 }
 
 // upsampleStage multiplies time, rows and columns by the factors. The first latent frame encodes a single video
 // frame, so doubling time drops the first output frame.
-func upsampleStage(conv *nn.Conv, factors [3]int) chunked.Stage {
+func (d *decoder) upsampleStage(conv *nn.Conv, factors [3]int) chunked.Stage {
 	shuffle := func(x *ggml.Tensor) *ggml.Tensor { return depthToSpace(x, factors) }
-	return chunked.Chain(convStage(conv), chunked.PerFrame(shuffle), chunked.DropFirst(factors[0]-1))
+	return chunked.Chain(d.convStage(conv), chunked.PerFrame(shuffle), chunked.DropFirst(factors[0]-1))
 }
 
 // normSiLU is the pixel norm and the activation before each convolution.

@@ -1,20 +1,23 @@
-// Package ltxvideo is the video VAE of LTX-2.3, and its spatial latent upscaler.
+// Package ltxvideo is the video VAE of LTX-2.3 and 2.5, and its latent upscalers.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
 package ltxvideo
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/nn"
 )
 
-// Settings holds the config entries that would select another decoder architecture. The zero value is LTX-2.3.
+// Settings holds the config entries that the shapes of the weights do not show. The zero value is LTX-2.3.
 type Settings struct {
-	Causal    bool   `json:"causal_decoder"`
-	Timesteps bool   `json:"timestep_conditioning"`
-	Padding   string `json:"spatial_padding_mode"`
+	Causal         bool   `json:"causal_decoder"`
+	Timesteps      bool   `json:"timestep_conditioning"`
+	Padding        string `json:"spatial_padding_mode"`
+	EncoderPadding string `json:"encoder_spatial_padding_mode"` // these two replace Padding
+	DecoderPadding string `json:"decoder_spatial_padding_mode"`
 }
 
 // VAE encodes video frames to latents, and decodes them.
@@ -44,12 +47,14 @@ const patchSize = 4 // pixels along each side of a patch
 // Load binds the VAE's weights and removes them from tensors.
 func Load(tensors nn.Tensors, prefix string, settings Settings) (*VAE, error) {
 	otherVersion := errors.New("it is the VAE of another LTX version, such as LTX-Video or LTX-2.0")
-	padsWithZeros := settings.Padding == "" || settings.Padding == "zeros"
+	decoderPadding := cmp.Or(settings.DecoderPadding, settings.Padding, "zeros")
+	knownPadding := cmp.Or(settings.EncoderPadding, settings.Padding, "zeros") == "zeros" &&
+		(decoderPadding == "zeros" || decoderPadding == "reflect")
 	takesTimesteps := settings.Timesteps || tensors[prefix+"decoder.last_scale_shift_table"] != nil
-	if settings.Causal || takesTimesteps || !padsWithZeros {
+	if settings.Causal || takesTimesteps || !knownPadding {
 		return nil, otherVersion
 	}
-	v := &VAE{}
+	v := &VAE{Decoder: decoder{reflects: decoderPadding == "reflect"}}
 	if err := nn.Bind(tensors, prefix, v); err != nil {
 		return nil, err
 	}

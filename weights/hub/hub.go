@@ -147,7 +147,11 @@ func (c *Client) refusal(response *http.Response) error {
 	case status == http.StatusOK || status == http.StatusPartialContent:
 		return nil
 	case response.Header.Get("X-Error-Code") == "GatedRepo":
-		return fmt.Errorf("it is gated; accept its license on its page at %s, and %s", c.Endpoint, advice)
+		page, _, _ := strings.Cut(response.Request.URL.String(), "/resolve/")
+		if !strings.HasPrefix(page, c.Endpoint+"/") || strings.Contains(page, "/api/") {
+			page = "its page on " + c.Endpoint
+		}
+		return fmt.Errorf("it is gated; accept its license at %s, and %s", page, advice)
 	case status == http.StatusUnauthorized || status == http.StatusForbidden || status == http.StatusNotFound:
 		return fmt.Errorf("the hub does not have it or does not show it (status %d); check the name, and if it is private, %s", status, advice)
 	case wait > 0 && (status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable):

@@ -23,6 +23,9 @@ func (m *Model) AdapterLayers() []models.Layer {
 			"input_layernorm": a.Norm.Weight, "post_attention_layernorm": l.OutNorm.Weight,
 			"pre_feedforward_layernorm": f.Norm.Weight, "post_feedforward_layernorm": l.DownNorm.Weight,
 		} {
+			if name == "self_attn.v_proj" && weight == a.Key.Weight {
+				continue
+			}
 			layers = append(layers, models.Layer{Part: models.TextEncoder, Names: []string{fmt.Sprintf("layers.%d.%s", i, name)}, Weight: weight})
 		}
 	}

@@ -2,7 +2,6 @@ package gemma
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,10 +12,16 @@ import (
 	"github.com/reel/reel/weights"
 )
 
+// inPipeline starts the names of a text encoder that is part of a diffusers folder.
+const inPipeline = "text_encoder."
+
 // huggingFacePrefix finds the text model among the layouts that versions of transformers have saved.
 func huggingFacePrefix(set *weights.Set) (string, bool) {
-	return nn.Prefix(set.Tensors, "layers.0.pre_feedforward_layernorm.weight",
-		"language_model.model.", "model.language_model.", "model.", "")
+	var prefixes []string
+	for _, prefix := range []string{"language_model.model.", "model.language_model.", "model.", ""} {
+		prefixes = append(prefixes, prefix, inPipeline+prefix)
+	}
+	return nn.Prefix(set.Tensors, "layers.0.pre_feedforward_layernorm.weight", prefixes...)
 }
 
 // Detect reports whether the weights are a Gemma's.
@@ -25,51 +30,99 @@ func Detect(set *weights.Set) bool {
 	return ok || set.Tensors["blk.0.post_ffw_norm.weight"] != nil
 }
 
-// Load binds the model's tensors and removes them from the set. Settings that the metadata lacks are Gemma 3 12B's.
+// IsGemma4 reports whether they are Gemma 4's.
+func IsGemma4(set *weights.Set) bool {
+	prefix, _ := huggingFacePrefix(set)
+	return set.Tensors[prefix+"layers.0.layer_scalar"] != nil || set.Tensors["blk.0.layer_output_scale.weight"] != nil
+}
+
+// notForText are the output head, and the networks for images and audio.
+var notForText = []string{
+	"output.weight", "lm_head.", "language_model.lm_head.", "vision_model.", "vision_tower.", "vision_embedder.",
+	"embed_vision.", "embed_audio.", "multi_modal_projector.", "audio_projector.",
+}
+
+// Load binds the model's tensors and removes them from the set. Settings that the metadata lacks are the 12B model's.
 func Load(set *weights.Set) (*Model, error) {
-	if name := set.Text("general.architecture"); name != "" && name != "gemma3" {
+	prefix, fromHuggingFace := huggingFacePrefix(set)
+	gemma4 := fromHuggingFace && IsGemma4(set)
+	if name := set.Text("general.architecture"); name != "" && name != "gemma3" && !gemma4 {
 		return nil, fmt.Errorf("it is %s, not Gemma 3", name)
 	}
 	m := &Model{settings: settings{
-		NormConfig:  llm.NormConfig{Eps: float32(set.Number("gemma3.attention.layer_norm_rms_epsilon", 1e-6))},
-		globalEvery: 6,
-		localTheta:  set.Number("gemma3.rope.freq_base_swa", 1e4),
-		globalTheta: set.Number("gemma3.rope.freq_base", 1e6),
-		globalScale: set.Number("gemma3.rope.scaling.factor", 8),
-		window:      int(set.Number("gemma3.attention.sliding_window", 1024)),
+		NormConfig:     llm.NormConfig{Eps: float32(set.Number("gemma3.attention.layer_norm_rms_epsilon", 1e-6))},
+		gemma4:         gemma4,
+		globalEvery:    6,
+		localTheta:     set.Number("gemma3.rope.freq_base_swa", 1e4),
+		globalTheta:    set.Number("gemma3.rope.freq_base", 1e6),
+		globalScale:    set.Number("gemma3.rope.scaling.factor", 8),
+		globalFraction: 1,
+		window:         int(set.Number("gemma3.attention.sliding_window", 1024)),
 	}}
+	s := &m.settings
 	if set.Meta["gemma3.rope.freq_base"] != nil && set.Meta["gemma3.rope.scaling.factor"] == nil {
-		m.settings.globalScale = 1 // the file describes its RoPE, and the smallest models have no scaling
+		s.globalScale = 1 // the file describes its RoPE, and the smallest models have no scaling
 	}
-	layers := int(set.Number("gemma3.block_count", 0))
-	if prefix, ok := huggingFacePrefix(set); ok {
-		if set.Tensors[prefix+"layers.0.layer_scalar"] != nil {
-			return nil, errors.New("it is Gemma 4, as LTX-2.5 has it, and not Gemma 3")
+	if gemma4 {
+		s.globalScale, s.globalFraction = 1, 0.25
+	} else if fromHuggingFace {
+		s.WeightOffset = 1 // Hugging Face stores each of Gemma 3's norm weights minus 1
+	}
+	layers, root := int(set.Number("gemma3.block_count", 0)), ""
+	if fromHuggingFace {
+		config := cmp.Or(set.Text("gemma_config"), set.Text("config"))
+		if strings.HasPrefix(prefix, inPipeline) {
+			root, config = inPipeline, set.Text("text_encoder/config.json")
 		}
 		var err error
-		layers, err = m.settings.readConfig(set.Text("config"))
+		layers, err = s.readConfig(config)
 		if err != nil {
 			return nil, err
 		}
-		m.settings.WeightOffset = 1 // Hugging Face stores each norm's weight minus 1
 		rename(set.Tensors, prefix)
 	}
-	nn.Discard(set.Tensors, "output.weight", "lm_head.", "language_model.lm_head.",
-		"vision_model.", "vision_tower.", "model.vision_tower.", "multi_modal_projector.", "model.multi_modal_projector.")
+	for _, name := range notForText {
+		nn.Discard(set.Tensors, root+name, root+"model."+name)
+	}
+	if err := nn.CheckRange("pattern of layers", 1, nn.MaxDepth, s.globalEvery); err != nil {
+		return nil, err
+	}
+	if gemma4 {
+		s.completeGemma4(set)
+	}
 	if err := nn.Bind(set.Tensors, "", m); err != nil {
 		return nil, err
 	}
 	if layers != 0 && layers != len(m.Layers) {
 		return nil, fmt.Errorf("it has %d of its %d layers", len(m.Layers), layers)
 	}
-	s := &m.settings
+	if i := slices.IndexFunc(m.Layers, func(l layer) bool { return (l.Scalar != nil) != gemma4 }); i >= 0 {
+		return nil, fmt.Errorf("its layers 0 and %d differ in having a layer_scalar", i)
+	}
 	return m, cmp.Or(
 		nn.CheckEpsilon(s.Eps),
 		nn.CheckRoPETheta(s.localTheta, s.globalTheta),
 		nn.CheckRange("RoPE scaling factor", 1, 1e6, s.globalScale),
 		nn.CheckRange("sliding window", 1, 1<<24, s.window),
-		nn.CheckRange("pattern of layers", 1, nn.MaxDepth, s.globalEvery),
+		nn.CheckRange("partial rotary factor", 0, 1, s.globalFraction),
 	)
+}
+
+// completeGemma4 notes its last layer, which is always global. It gives the keys' projection to the values of each
+// global layer that has none for them.
+func (s *settings) completeGemma4(set *weights.Set) {
+	name := func(layer int, kind string) string { return fmt.Sprintf("blk.%d.attn_%s.weight", layer, kind) }
+	for set.Tensors[name(s.lastGlobal, "k")] != nil {
+		s.lastGlobal++
+	}
+	if set.Undecodable() != nil { // a projection that is there may look missing
+		return
+	}
+	for i := range s.lastGlobal {
+		if s.isGlobal(i) && set.Tensors[name(i, "v")] == nil {
+			set.Tensors[name(i, "v")] = set.Tensors[name(i, "k")]
+		}
+	}
 }
 
 var ggufNames = strings.NewReplacer(append([]string{
@@ -98,8 +151,9 @@ func (s *settings) readConfig(text string) (int, error) {
 		return 0, nil
 	}
 	type rope struct {
-		Theta  float64 `json:"rope_theta"`
-		Factor float64
+		Theta    float64 `json:"rope_theta"`
+		Factor   float64
+		Fraction float64 `json:"partial_rotary_factor"`
 	}
 	type config struct {
 		Text       *config  `json:"text_config"`
@@ -123,7 +177,8 @@ func (s *settings) readConfig(text string) (int, error) {
 	c = cmp.Or(c.Text, c)
 	s.Eps = cmp.Or(c.Eps, s.Eps)
 	s.window = cmp.Or(c.Window, s.window)
-	s.globalEvery = cmp.Or(slices.Index(c.LayerTypes, "full_attention")+1, c.Pattern, s.globalEvery)
+	s.globalEvery, s.layerTypes = cmp.Or(c.Pattern, s.globalEvery), c.LayerTypes
+	s.globalFraction = cmp.Or(c.Rope.Global.Fraction, s.globalFraction)
 	s.localTheta = cmp.Or(c.Rope.Local.Theta, c.LocalTheta, s.localTheta)
 	s.globalTheta = cmp.Or(c.Rope.Global.Theta, c.Theta, s.globalTheta)
 	s.globalScale = cmp.Or(c.Rope.Global.Factor, c.Scaling.Factor, 1)

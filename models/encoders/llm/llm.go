@@ -69,9 +69,14 @@ type RoPE struct{ cos, sin *ggml.Tensor }
 // RoPE returns the tables for this layer's head size. Positions are divided by positionScale, which is linear RoPE
 // scaling.
 func (a *Attention) RoPE(tokens int, theta, positionScale float64) RoPE {
+	return a.PartialRoPE(tokens, theta, positionScale, 1)
+}
+
+// PartialRoPE rotates only a fraction of each head's pairs, those of the highest frequencies.
+func (a *Attention) PartialRoPE(tokens int, theta, positionScale, fraction float64) RoPE {
 	half := a.QueryNorm.Weight.Len() / 2
 	angles := make([]float32, tokens*half)
-	for i := range half {
+	for i := range int(fraction * float64(half)) {
 		frequency := float32(math.Pow(theta, -float64(i)/float64(half)) / positionScale)
 		for position := range tokens {
 			angles[position*half+i] = float32(position) * frequency
@@ -83,16 +88,26 @@ func (a *Attention) RoPE(tokens int, theta, positionScale float64) RoPE {
 
 // Forward maps [tokens, width] to the same shape.
 func (a *Attention) Forward(x *ggml.Tensor, r RoPE, config NormConfig) *ggml.Tensor {
+	q, k, v := a.Project(x, r, config)
+	return a.Attend(q, k, v, 0)
+}
+
+// Project maps [tokens, width] to queries, keys and values, each [tokens, its heads, head size].
+func (a *Attention) Project(x *ggml.Tensor, r RoPE, config NormConfig) (q, k, v *ggml.Tensor) {
 	tokens := x.Dim(0)
 	size := a.QueryNorm.Weight.Len()
 	h := a.Norm.Forward(x, config)
-	q := a.Query.Forward(h).Reshape(tokens, -1, size)
+	q = a.Query.Forward(h).Reshape(tokens, -1, size)
 	q = a.QueryNorm.Forward(q, config).RoPE(r.cos, r.sin)
-	k := a.Key.Forward(h).Reshape(tokens, -1, size)
+	k = a.Key.Forward(h).Reshape(tokens, -1, size)
 	k = a.KeyNorm.Forward(k, config).RoPE(r.cos, r.sin)
-	v := a.Value.Forward(h).Reshape(tokens, -1, size)
-	h = ggml.Attention(q, k, v, ggml.AttentionOptions{Causal: true})
-	return a.Out.Forward(h.Reshape(tokens, -1))
+	return q, k, a.Value.Forward(h).Reshape(tokens, -1, size)
+}
+
+// Attend gives [tokens, width]. A scale of 0 is the usual 1/sqrt(head size).
+func (a *Attention) Attend(q, k, v *ggml.Tensor, scale float32) *ggml.Tensor {
+	h := ggml.Attention(q, k, v, ggml.AttentionOptions{Causal: true, Scale: scale})
+	return a.Out.Forward(h.Reshape(q.Dim(0), -1))
 }
 
 // FeedForward is a pre-norm gated MLP: SwiGLU or GEGLU, by its activation.

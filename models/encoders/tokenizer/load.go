@@ -18,10 +18,12 @@ const (
 
 // FromWeights reads the vocabulary that comes with a text encoder.
 func FromWeights(set *weights.Set) (*SentencePiece, error) {
-	if text := set.Text("tokenizer.json"); text != "" {
-		return fromJSON([]byte(text))
+	// Single files have it as a tensor of bytes.
+	text := cmp.Or(set.Text("tokenizer.json"), set.Text("tokenizer/tokenizer.json"), string(set.Raw["tokenizer_json"].Data))
+	if text != "" {
+		return fromJSON(text)
 	}
-	model := cmp.Or(string(set.Raw["spiece_model"].Data), set.Text("tokenizer.model")) // the first is ComfyUI's
+	model := cmp.Or(string(set.Raw["spiece_model"].Data), set.Text("tokenizer.model"), set.Text("tokenizer/tokenizer.model"))
 	if model != "" {
 		return fromProto([]byte(model))
 	}
@@ -29,7 +31,7 @@ func FromWeights(set *weights.Set) (*SentencePiece, error) {
 	scores, _ := set.Meta["tokenizer.ggml.scores"].([]float64)
 	kinds, _ := set.Meta["tokenizer.ggml.token_type"].([]float64)
 	if len(tokens) == 0 || len(scores) != len(tokens) || len(kinds) != len(tokens) {
-		return nil, errors.New("it has no SentencePiece vocabulary; use Gemma 3 as a GGUF, as ComfyUI's single file, or as a folder with its tokenizer.json")
+		return nil, errors.New("it has no SentencePiece vocabulary; use Gemma as a GGUF, as ComfyUI's single file, or as a folder with its tokenizer.json")
 	}
 	if len(tokens) > maxTokens {
 		return nil, errTooManyTokens
@@ -53,7 +55,7 @@ func (s *SentencePiece) add(text string, id int32, score float32, kind int) {
 
 // fromJSON reads a Hugging Face tokenizer.json. A converted SentencePiece vocabulary is in order of score, which
 // makes its list of merges redundant.
-func fromJSON(data []byte) (*SentencePiece, error) {
+func fromJSON(text string) (*SentencePiece, error) {
 	var file struct {
 		Added []struct {
 			ID      int32
@@ -61,8 +63,8 @@ func fromJSON(data []byte) (*SentencePiece, error) {
 		} `json:"added_tokens"`
 		Model struct{ Vocab map[string]int32 }
 	}
-	if err := readJSON(string(data), &file); err != nil {
-		return nil, fmt.Errorf("its tokenizer.json cannot be read (%w); use Gemma 3's", err)
+	if err := readJSON(text, &file); err != nil {
+		return nil, fmt.Errorf("its tokenizer.json cannot be read (%w); use Gemma's", err)
 	}
 	s := newSentencePiece(len(file.Model.Vocab))
 	for text, id := range file.Model.Vocab {

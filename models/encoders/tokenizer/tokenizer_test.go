@@ -11,7 +11,7 @@ import (
 )
 
 func readVocabulary(t testing.TB, path string) *SentencePiece {
-	return testenv.Must(fromJSON(testenv.Must(os.ReadFile(path))(t)))(t)
+	return testenv.Must(fromJSON(string(testenv.Must(os.ReadFile(path))(t))))(t)
 }
 
 func checkCases(t *testing.T, s *SentencePiece, path string) {
@@ -67,7 +67,7 @@ func TestTypedControlPiecesAreMatchedWhole(t *testing.T) {
 func FuzzEncode(f *testing.F) {
 	f.Add(testenv.Must(os.ReadFile("testdata/tokenizer.json"))(f), "a  red\xff fox<b>")
 	f.Fuzz(func(t *testing.T, vocabulary []byte, prompt string) {
-		if s, err := fromJSON(vocabulary); err == nil {
+		if s, err := fromJSON(string(vocabulary)); err == nil {
 			if ids := s.Encode(prompt); len(ids) > 1+3*len(prompt) {
 				t.Errorf("%d ids for %d bytes", len(ids), len(prompt))
 			}

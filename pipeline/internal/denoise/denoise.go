@@ -3,6 +3,7 @@
 package denoise
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -51,11 +52,12 @@ func (l *Loop) Run(item *Item) (skipped int, err error) {
 	if l.StepCache > 0 {
 		denoiser = stepcache.Wrap(denoiser, l.StepCache, phase.Steps(), func() { skipped++ })
 	}
-	options := sampler.Options{Flow: l.Flow, Eta: l.Eta, FirstStep: phase.FirstStep, Noise: func(stream int) []float32 {
-		return drawNoise(item.samplerNoise, phase.Streams[stream], phase.Tokens(stream))
-	}}
+	options := sampler.Options{Flow: l.Flow, Eta: cmp.Or(l.Eta, phase.Eta), FirstStep: phase.FirstStep}
+	if options.Noise, err = item.samplerNoiseOf(phase); err != nil {
+		return 0, err
+	}
 	options.Guided = func(stream int) []float32 { return steered[stream] }
-	if err := sampler.Run(l.Sampler, latents, phase.Sigmas, options, denoiser); err != nil {
+	if err := sampler.Run(cmp.Or(phase.Sampler, l.Sampler), latents, phase.Sigmas, options, denoiser); err != nil {
 		return 0, err
 	}
 

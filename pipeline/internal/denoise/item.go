@@ -1,6 +1,7 @@
 package denoise
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/reel/reel/models"
@@ -16,7 +17,10 @@ type Item struct {
 	// AudioLost is set if an estimate of the audio was not finite, and its latent is therefore worthless.
 	AudioLost bool
 
+	seed                     int64
+	samplerRNG               string
 	startNoise, samplerNoise noise.Source
+	offsetNoise              noise.Source // see Phase.SamplerSeedOffset
 	states                   []*latentState
 }
 
@@ -24,11 +28,22 @@ type Item struct {
 // "" or the same, one generator gives both.
 func NewItem(seed int64, rng, samplerRNG string) (*Item, error) {
 	source, err := noise.New(rng, seed)
-	item := &Item{startNoise: source, samplerNoise: source}
+	item := &Item{seed: seed, samplerRNG: cmp.Or(samplerRNG, rng), startNoise: source, samplerNoise: source}
 	if err == nil && samplerRNG != "" && samplerRNG != rng {
 		item.samplerNoise, err = noise.New(samplerRNG, seed)
 	}
 	return item, err
+}
+
+// samplerNoiseOf gives the function that draws a stream's noise between the steps of a phase.
+func (item *Item) samplerNoiseOf(phase *models.Phase) (draw func(stream int) []float32, err error) {
+	if phase.SamplerSeedOffset == 0 {
+		return func(s int) []float32 { return drawNoise(item.samplerNoise, phase.Streams[s], phase.Tokens(s)) }, nil
+	}
+	if item.offsetNoise == nil {
+		item.offsetNoise, err = noise.New(item.samplerRNG, item.seed+phase.SamplerSeedOffset)
+	}
+	return func(s int) []float32 { return item.offsetNoise.Normal(phase.Tokens(s) * phase.Streams[s].Channels) }, err
 }
 
 // latentState is a stream during a phase. The sampler steps a free latent and knows nothing of the conditioning. The

@@ -103,6 +103,11 @@ func (f *Files) locate(ctx context.Context) ([]Path, error) {
 		return local, nil
 	}
 	if !needsSearch(model) {
+		if pipeline := pathOf(Whole, local); isPipeline(pipeline) {
+			f.findOnDemand = func(ctx context.Context, part models.Part) (string, error) {
+				return f.findBesidePipeline(ctx, pipeline, part)
+			}
+		}
 		return local, nil
 	}
 	folder, err := searchFolder(ctx, model, f.config.Notice)
@@ -114,6 +119,15 @@ func (f *Files) locate(ctx context.Context) ([]Path, error) {
 		return folder.pickPart(f.Family, part, diffusion)
 	}
 	return local, err
+}
+
+// findBesidePipeline looks in a diffusers folder for what its index does not list, such as a latent upscaler.
+func (f *Files) findBesidePipeline(ctx context.Context, root string, part models.Part) (string, error) {
+	folder := newModelFolder(root, f.config.Notice)
+	if err := folder.search(ctx, folder.list(root)); err != nil {
+		return "", err
+	}
+	return folder.pickPart(f.Family, part, candidate{})
 }
 
 // fetchEntry returns the path of a catalogue entry that is a single file, or "" for the name "".

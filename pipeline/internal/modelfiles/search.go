@@ -51,27 +51,39 @@ func IsModelFile(name string) bool {
 // needsSearch reports whether a path is a folder other than a diffusers pipeline's.
 func needsSearch(path string) bool {
 	info, err := os.Stat(path)
-	return err == nil && info.IsDir() && paths.Absent(filepath.Join(path, weights.PipelineIndex))
+	return err == nil && info.IsDir() && !isPipeline(path)
 }
 
-// searchFolder goes breadth first, so that a file with several links to it is known by its shortest path.
+func isPipeline(path string) bool {
+	_, err := os.Stat(filepath.Join(path, weights.PipelineIndex))
+	return path != "" && err == nil
+}
+
+func newModelFolder(root string, notice Notice) *modelFolder {
+	return &modelFolder{root: root, notice: notice, seen: map[string]bool{}}
+}
+
 func searchFolder(ctx context.Context, root string, notice Notice) (*modelFolder, error) {
-	f := &modelFolder{root: root, notice: notice, seen: map[string]bool{}}
-	current := []string{root}
+	f := newModelFolder(root, notice)
+	return f, f.search(ctx, []string{root})
+}
+
+// search goes breadth first, so that a file with several links to it is known by its shortest path.
+func (f *modelFolder) search(ctx context.Context, current []string) error {
 	for range maxFolderDepth + 1 {
 		var next []string
 		for _, path := range current {
 			next = append(next, f.visit(path)...)
 			if f.entries > maxFolderEntries {
-				return nil, fault.Errorf(fault.ErrModel, "%s has over %d files; name the folder that the models are in", root, maxFolderEntries)
+				return fault.Errorf(fault.ErrModel, "%s has over %d files; name the folder that the models are in", f.root, maxFolderEntries)
 			}
 			if err := ctx.Err(); err != nil {
-				return nil, err
+				return err
 			}
 		}
 		current = next
 	}
-	return f, nil
+	return nil
 }
 
 // visit looks at one path, and returns those inside it that are to be visited.

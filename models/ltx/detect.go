@@ -1,0 +1,73 @@
+package ltx
+
+import (
+	"strings"
+
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/encoders/gemma"
+	"github.com/reel/reel/nn"
+	"github.com/reel/reel/weights"
+)
+
+// Each network has one prefix in the official single file or in a diffusers folder, and none in a file of its own.
+
+func transformerPrefix(set *weights.Set) (string, bool) {
+	if prefix, ok := diffusersTransformer(set); ok {
+		return prefix, true
+	}
+	return nn.Prefix(set.Tensors, "audio_patchify_proj.weight", "", "model.diffusion_model.", "diffusion_model.", "transformer.")
+}
+
+func videoPrefix(set *weights.Set) (string, bool) {
+	if prefix, ok := diffusersVAE(set); ok {
+		return prefix, true
+	}
+	return nn.Prefix(set.Tensors, "decoder.up_blocks.0.res_blocks.0.conv1.conv.weight", "", "vae.")
+}
+
+const projectionPrefix = "text_embedding_projection."
+
+// hasProjections also knows LTX-2.0's single one, so that loading can name that version.
+func hasProjections(set *weights.Set) bool {
+	_, original := nn.Prefix(set.Tensors, "aggregate_embed.weight", projectionPrefix+"video_", projectionPrefix)
+	_, inFolder := nn.Prefix(set.Tensors, "text_proj_in.weight", "connectors.video_", "connectors.")
+	return original || inFolder
+}
+
+// isVersion25 goes by the metadata too, because LTX-2.5's VAEs have the same tensors as LTX-2.3's.
+func isVersion25(set *weights.Set) bool {
+	prefix, _ := transformerPrefix(set)
+	layer := prefix + "transformer_blocks.0.ff.net.2."
+	unbiased := set.Tensors[layer+"weight"] != nil && set.Tensors[layer+"bias"] == nil
+	return unbiased || set.Tensors[prefix+"keyframes_abs_pos_embedding"] != nil || gemma.IsGemma4(set) ||
+		strings.HasPrefix(set.Text("model_version"), "2.5") || set.Meta["gemma_source_checkpoint"] != nil
+}
+
+// detect gives LTX-2.5 any VAE and upscaler, since its own need not be marked and the latents are the same.
+func (v version) detect(set *weights.Set) (parts []models.Part) {
+	is25 := isVersion25(set)
+	if v == v23 && is25 {
+		return nil
+	}
+	add := func(part models.Part, found bool) {
+		if found {
+			parts = append(parts, part)
+		}
+	}
+	_, hasTransformer := transformerPrefix(set)
+	_, hasVideo := videoPrefix(set)
+	add(models.Diffusion, hasTransformer && (v == v23 || is25))
+	if v == v23 {
+		add(models.TextEncoder, gemma.Detect(set))
+		add(models.TextProjection, hasProjections(set))
+	} else {
+		add(models.TextEncoder, gemma.IsGemma4(set) && hasProjections(set)) // stock Gemma 4 is no substitute
+	}
+	add(models.VAE, hasVideo)
+	add(models.AudioVAE, set.Tensors["audio_vae.decoder.conv_in.conv.weight"] != nil)
+	upsampler := set.Tensors["upsampler.0.weight"] // the temporal upscaler's has five dimensions
+	add(models.Upscaler, upsampler != nil && len(upsampler.Shape) == 4)
+	isLoRA := set.Tensors["diffusion_model.transformer_blocks.0.audio_attn1.to_q.lora_A.weight"] != nil
+	add(models.HiresLoRA, isLoRA && isDistilledLoRA(set) && (v == v23 || !strings.HasPrefix(set.Text("model_version"), "2.3")))
+	return parts
+}

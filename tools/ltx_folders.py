@@ -1,0 +1,286 @@
+"""Writes LTX-2.5's manifests, and miniatures of LTX-2.3 and 2.5 as diffusers saves them, with their expected values.
+
+Run it from the repository's root.
+"""
+
+import gzip
+import json
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partialmethod
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import diffusers
+import numpy as np
+import seeded
+import torch
+import transformers
+from diffusers.pipelines.ltx2 import pipeline_ltx2
+from diffusers.pipelines.ltx2.utils import DISTILLED_SIGMA_VALUES
+from diffusers.pipelines.ltx2.vocoder import LTX2VocoderWithBWE
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+Config = dict[str, Any]
+Listing = dict[str, tuple[str, tuple[int, ...]]]  # each tensor's type and shape
+
+FOLDER = Path("models/ltx/testdata")
+PROMPT, NEGATIVE, SEED = "the red fox runs through snow", "rain", 7
+UNGUIDED = {f"{stream}{scale}": 1.0 for stream in ("", "audio_") for scale in ("guidance_scale", "modality_scale")}
+UNGUIDED |= {f"{stream}{scale}": 0.0 for stream in ("", "audio_") for scale in ("stg_scale", "guidance_rescale")}
+
+
+def read_manifest(name: str) -> Listing:
+    text = gzip.decompress(Path(f"assets/manifests/{name}.tsv.gz").read_bytes()).decode()
+    rows = (line.split("\t") for line in text.splitlines())
+    return {name: (kind, tuple(int(n) for n in shape.split(",") if n)) for name, kind, shape in rows}
+
+
+def write_manifest(name: str, listing: Listing) -> None:
+    lines = [f"{key}\t{kind}\t{','.join(map(str, shape))}\n" for key, (kind, shape) in sorted(listing.items())]
+    Path(f"assets/manifests/{name}.tsv.gz").write_bytes(gzip.compress("".join(lines).encode(), mtime=0))
+
+
+def offsets(listing: Listing) -> dict[str, int]:
+    """Where safetensors puts each tensor, the F32 ones first and then by name. The key "" has the end."""
+    starts, at = {}, 0
+    for name, (kind, shape) in sorted(listing.items(), key=lambda item: (item[1][0] != "F32", item[0])):
+        starts[name] = at
+        at += math.prod(shape) * {"F32": 4, "BF16": 2}[kind]
+    return starts | {"": at}
+
+
+def as_version_25(listing: Listing, prefix: str) -> Listing:
+    kept = {
+        name: entry
+        for name, entry in listing.items()
+        if name.startswith(prefix) and not (name.startswith(f"{prefix}transformer_blocks") and is_video_bias(name))
+    }
+    return kept | {f"{prefix}keyframes_abs_pos_embedding": ("BF16", (1, 4096))}
+
+
+def is_video_bias(name: str) -> bool:
+    return ".ff." in name and name.endswith("bias")
+
+
+def gemma4_config(**sizes: Any) -> Any:
+    return transformers.Gemma4UnifiedTextConfig(attention_k_eq_v=True, num_global_key_value_heads=1, **sizes)
+
+
+def real_manifests() -> None:
+    """The counts and offsets are those in the dumps of the real files' headers; see assets/manifests/README.md."""
+    prefix = "model.diffusion_model."
+    transformer = as_version_25(read_manifest("ltx-2.3-22b-dev.safetensors"), prefix)
+    starts = offsets(transformer)
+    assert (len(transformer), starts[""]) == (4349, 42017512960), (len(transformer), starts[""])
+    assert starts[f"{prefix}adaln_single.emb.timestep_embedder.linear_1.bias"] == 18923520
+    assert starts[f"{prefix}audio_embeddings_connector.learnable_registers"] == 441634816
+    assert starts[f"{prefix}video_embeddings_connector.transformer_1d_blocks.7.ff.net.0.proj.bias"] == 41749036544
+    write_manifest("ltx-2.5-22b-distilled-transformer-bf16.safetensors", transformer)
+    quantized = as_version_25(read_manifest("LTX-2.3-22B-distilled-1.1-Q4_K_M.gguf"), "")
+    write_manifest("ltx-2.5-22b-distilled-transformer-Q4_K_M.gguf", quantized)
+
+    sizes = {"hidden_size": 3840, "intermediate_size": 15360, "num_hidden_layers": 48}
+    with torch.device("meta"):
+        text = transformers.Gemma4UnifiedTextModel(
+            gemma4_config(num_attention_heads=16, num_key_value_heads=8, **sizes)
+        )
+    shapes = {f"model.{name}": tuple(t.shape) for name, t in text.state_dict().items()}
+    shapes["audio_projector.embedding_projection.weight"] = 3840, 640
+    shapes["multi_modal_projector.embedding_projection.weight"] = 3840, 3840
+    shapes["vision_model.pos_embedding"] = 1120, 2, 3840
+    layers = {"patch_dense": (3840, 6912), "patch_ln1": (6912,), "patch_ln2": (3840,), "pos_norm": (3840,)}
+    layers = {f"vision_model.{name}": shape for name, shape in layers.items()}
+    for stream, width in ("video", 4096), ("audio", 2048):
+        layers[f"text_embedding_projection.{stream}_aggregate_embed"] = width, 3840 * 49
+    for name, shape in layers.items():
+        shapes[f"{name}.weight"], shapes[f"{name}.bias"] = shape, shape[:1]
+    encoder = {name: ("BF16", shape) for name, shape in shapes.items()}
+    starts = offsets(encoder)
+    assert (len(encoder), starts[""]) == (686 - 5, 26231582816)  # five more tensors are texts, such as the tokenizer
+    assert starts["model.layers.11.self_attn.o_proj.weight"] == 3720933384
+    assert starts["model.norm.weight"] == 23819608160
+    write_manifest("gemma4-12b-with-proj-ltx-2.5-bf16.safetensors", encoder)
+
+
+def text_encoder(version: str) -> Any:
+    sizes: Config = {"vocab_size": 400, "hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 7}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "sliding_window": 1024}
+    if version == "2.5":
+        vision: Config = {"mm_embed_dim": 16, "output_proj_dims": 16, "mm_posemb_size": 2, "patch_size": 2}
+        text = gemma4_config(global_head_dim=16, **sizes)
+        config = transformers.Gemma4UnifiedConfig(text_config=text, vision_config=vision, audio_config={})
+        return transformers.Gemma4UnifiedForConditionalGeneration(config)
+    sizes |= {"query_pre_attn_scalar": 8, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+    vision = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
+    vision |= {"image_size": 4, "patch_size": 2}
+    gemma3 = transformers.Gemma3Config(text_config=sizes, vision_config=vision, mm_tokens_per_image=4)
+    return transformers.Gemma3ForConditionalGeneration(gemma3)
+
+
+def tokenizer() -> Any:
+    """LTX-2.5's own adds no BOS, and Lightricks' pipeline prepends one. Here the tokenizer does."""
+    vocabulary = json.loads(Path("models/encoders/tokenizer/testdata/tokenizer.json").read_text())["model"]["vocab"]
+    splits = ((piece[:i], piece[i:]) for piece in vocabulary for i in range(1, len(piece)))
+    merges = [(left, right) for left, right in splits if left in vocabulary and right in vocabulary]
+    return transformers.GemmaTokenizer(vocabulary, merges, add_bos_token=True)
+
+
+def miniature(version: str) -> Any:
+    """Its RoPE has other settings than the real model's, which only the configs tell. So has LTX-2.5's padding."""
+    shared: Config = {"rope_type": "split", "rope_theta": 5000.0, "audio_gated_attn": True}
+    widths: Config = {"num_attention_heads": 2, "attention_head_dim": 16, "cross_attention_dim": 32}
+    widths |= {"audio_num_attention_heads": 2, "audio_attention_head_dim": 8, "audio_cross_attention_dim": 16}
+    transformer = diffusers.LTX2VideoTransformer3DModel(
+        num_layers=2,
+        gated_attn=True,
+        cross_attn_mod=True,
+        audio_cross_attn_mod=True,
+        use_prompt_embeddings=False,
+        perturbed_attn=True,
+        base_width=1024,
+        ff_bias=version == "2.3",
+        use_keyframes_abs_pos_embedding=version == "2.5",
+        **shared | widths,
+    )
+    widths = {}
+    for stream, size in ("video", 16), ("audio", 8):
+        widths |= {f"{stream}_connector_num_attention_heads": 2, f"{stream}_connector_attention_head_dim": size}
+        widths |= {f"{stream}_connector_num_layers": 1, f"{stream}_hidden_dim": 2 * size}
+    connectors = diffusers.LTX2TextConnectors(
+        caption_channels=16,
+        text_proj_in_factor=8,
+        video_gated_attn=True,
+        per_modality_projections=True,
+        proj_bias=True,
+        connector_rope_base_seq_len=2048,
+        **shared | widths,
+    )
+    vae = diffusers.AutoencoderKLLTX2Video(
+        block_out_channels=(32, 32, 32, 32),
+        layers_per_block=(1,) * 5,
+        decoder_block_out_channels=(16, 32, 32, 64),
+        decoder_layers_per_block=(1,) * 5,
+        decoder_spatio_temporal_scaling=(True,) * 4,
+        decoder_inject_noise=(False,) * 5,
+        upsample_type=("spatiotemporal", "spatiotemporal", "temporal", "spatial"),
+        upsample_residual=(False,) * 4,
+        upsample_factor=(2, 2, 1, 2),
+        decoder_causal=False,
+        spatial_compression_ratio=32,
+        temporal_compression_ratio=8,
+        decoder_spatial_padding_mode="reflect" if version == "2.5" else "zeros",
+    )
+    vocoder = LTX2VocoderWithBWE(
+        hidden_channels=16,
+        upsample_factors=[16, 10],
+        upsample_kernel_sizes=[16, 10],
+        resnet_kernel_sizes=[3],
+        resnet_dilations=[[2]],
+        final_act_fn="clamp",  # as the official pipeline has it
+        bwe_hidden_channels=8,
+        bwe_upsample_factors=[20, 12],
+        bwe_upsample_kernel_sizes=[20, 12],
+        bwe_resnet_kernel_sizes=[3],
+        bwe_resnet_dilations=[[3]],
+    )
+    is_dev = version == "2.3"
+    scheduler = diffusers.FlowMatchEulerDiscreteScheduler(
+        use_dynamic_shifting=is_dev,
+        shift_terminal=0.1 if is_dev else None,
+        base_shift=0.95,
+        max_shift=1.5,
+        base_image_seq_len=1024,
+        max_image_seq_len=2048,
+    )
+    audio_vae = diffusers.AutoencoderKLLTX2Audio(ch_mult=(1, 1, 1), num_res_blocks=1)
+    return diffusers.LTX2Pipeline(
+        scheduler, vae, audio_vae, text_encoder(version), tokenizer(), connectors, transformer, vocoder
+    )
+
+
+def saved_and_loaded(version: str) -> Any:
+    """Saves the miniature, gives the files seeded values under the names that they have there, and loads them."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, tensors = Path(name), {}
+        miniature(version).save_pretrained(folder)
+        for path in folder.glob("*/*.safetensors"):
+            prefix = f"{path.parent.name}."
+            own = {key: seeded.tensor(prefix + key, old.shape) for key, old in load_file(path).items()}
+            save_file(own, path, {"format": "pt"})
+            tensors |= {prefix + key: t for key, t in own.items()}
+        seeded.write_manifest(FOLDER, version, tensors)
+        configs = {str(path.relative_to(folder)): json.loads(path.read_text()) for path in folder.rglob("*.json")}
+        (FOLDER / f"{version}.json").write_text(json.dumps(configs, sort_keys=True, separators=(",", ":")) + "\n")
+        pipe = diffusers.LTX2Pipeline.from_pretrained(folder, dtype=torch.float32)
+    pipe.set_progress_bar_config(disable=True)
+    return pipe
+
+
+@contextmanager
+def corrected(pipe: Any, marks_first_frame: bool) -> Iterator[None]:
+    """Does what the official pipeline does and diffusers' does not."""
+    shift = pipeline_ltx2.calculate_shift
+    ancestral = diffusers.LTXEulerAncestralRFScheduler
+    step = partialmethod(ancestral.step, generator=torch.Generator().manual_seed(SEED + 10000))
+
+    def mark(_: Any, args: Any, kwargs: Config) -> tuple[Any, Config]:
+        first = torch.arange(kwargs["hidden_states"].shape[1]) < kwargs["height"] * kwargs["width"]
+        return args, kwargs | {"video_keyframes_mask": first[None, :, None] * marks_first_frame}
+
+    with (
+        mock.patch.object(pipeline_ltx2, "calculate_shift", lambda _, *line: shift(4096, *line)),
+        mock.patch.object(ancestral, "step", step),
+        pipe.transformer.register_forward_pre_hook(mark, with_kwargs=True),
+    ):
+        yield
+
+
+def run(pipe: Any, marks_first_frame: bool = True, **options: Any) -> dict[str, torch.Tensor]:
+    """Gives some of the tensors of a trace."""
+    trace = {}
+
+    def see_latent(_: Any, __: int, ___: Any, tensors: Config) -> Config:
+        trace["latent.video"] = tensors["latents"][0].T
+        return tensors
+
+    def see_connectors(_: Any, __: Any, embeds: Any) -> None:
+        trace["context.video@37"], trace["context.audio@37"] = (e[-1].flatten()[::37] for e in embeds[:2])
+
+    options |= {"width": 64, "height": 64, "num_frames": 9, "generator": torch.Generator().manual_seed(SEED)}
+    with corrected(pipe, marks_first_frame), pipe.connectors.register_forward_hook(see_connectors):
+        result = pipe(PROMPT, NEGATIVE, output_type="pt", callback_on_step_end=see_latent, **options)
+    trace["waveform@13"] = result.audio.flatten()[::13]
+    trace["frames@101"] = result.frames[0].transpose(0, 1).flatten()[::101]
+    return {name: t.contiguous() for name, t in trace.items()} | {"frames": result.frames[0]}
+
+
+def save(name: str, trace: dict[str, torch.Tensor]) -> None:
+    """The frames go into one image, one below the other."""
+    frames = trace.pop("frames").permute(0, 2, 3, 1).flatten(0, 1)
+    Image.fromarray((frames * 255).round().numpy().astype(np.uint8)).save(FOLDER / f"{name}.png", optimize=True)
+    save_file(trace, FOLDER / f"{name}.safetensors")
+
+
+def miniatures() -> None:
+    save("2.3", run(saved_and_loaded("2.3"), num_inference_steps=3, spatio_temporal_guidance_blocks=[1]))
+
+    pipe = saved_and_loaded("2.5")
+    marked, unmarked = (run(pipe, mark, sigmas=DISTILLED_SIGMA_VALUES, **UNGUIDED) for mark in (True, False))
+    psnr = -10 * (marked["frames"] - unmarked["frames"]).square().mean().log10()
+    assert psnr < 40, f"the test would not see the first frame's mark: {psnr} dB"
+    save("2.5", marked)
+    for eta in 1.0, 0.5:
+        pipe.scheduler = diffusers.LTXEulerAncestralRFScheduler(eta=eta)
+        latent = run(pipe, sigmas=[*DISTILLED_SIGMA_VALUES, 0.0], **UNGUIDED)["latent.video"]
+        save_file({"latent.video": latent}, FOLDER / f"2.5-eta-{eta}.safetensors")
+
+
+if __name__ == "__main__":
+    real_manifests()
+    with torch.no_grad():
+        miniatures()
