@@ -122,6 +122,7 @@ func (*Pipeline) resolveInputs(j *job) error {
 	if j.ImageCRF != nil {
 		j.params.ImageCRF = *j.ImageCRF
 	}
+	length := j.resolved().Frames
 	taken := map[int]bool{0: j.Continue != nil}
 	for i := range j.inputs {
 		in := &j.inputs[i]
@@ -132,10 +133,10 @@ func (*Pipeline) resolveInputs(j *job) error {
 		if in.Role != models.RoleFirstFrame && in.Role != models.RoleKeyframe && in.Role != models.RoleLastFrame {
 			continue
 		}
-		if in.Frame < -j.Frames || in.Frame >= j.Frames {
-			return fault.Errorf(ErrRequest, "a keyframe is at frame %d; the video has frames 0 to %d", in.Frame, j.Frames-1)
+		if in.Frame < -length || in.Frame >= length {
+			return fault.Errorf(ErrRequest, "a keyframe is at frame %d; the video has frames 0 to %d", in.Frame, length-1)
 		}
-		in.Frame = (in.Frame + j.Frames) % j.Frames
+		in.Frame = (in.Frame + length) % length
 		if taken[in.Frame] {
 			return fault.Errorf(ErrRequest, "two images are given for frame %d; leave one out", in.Frame)
 		}
@@ -144,12 +145,12 @@ func (*Pipeline) resolveInputs(j *job) error {
 			return err
 		}
 	}
-	if j.Continue != nil && len(j.Continue.Frames) >= j.Frames {
+	if j.Continue != nil && len(j.Continue.Frames) >= length {
 		return fault.Errorf(ErrRequest, "the %d frames to continue from leave none of the video's %d; ask for a longer video, or give fewer",
-			len(j.Continue.Frames), j.Frames)
+			len(j.Continue.Frames), length)
 	}
 	const unnoticed = 0.5 // seconds
-	if seconds := float64(j.Frames) / j.FPS; j.Audio != nil && math.Abs(j.Audio.seconds()-seconds) > unnoticed {
+	if seconds := float64(length) / j.FPS; j.Audio != nil && math.Abs(j.Audio.seconds()-seconds) > unnoticed {
 		j.noticef("the input audio is cut, or filled with silence, to the video's %.1f s", seconds)
 	}
 	return nil
@@ -161,6 +162,9 @@ func (j *job) hostBudget() executor.HostBudget {
 	budget := executor.HostBudget{
 		Frames:  4 * c.Width * c.Height * c.Frames,
 		Pending: len(j.images()) * c.Width * c.Height * 3 * 4, // in F32
+	}
+	if j.DeepColor {
+		budget.Frames *= 2
 	}
 	for _, in := range j.inputs {
 		budget.Held += in.audio.bytes()

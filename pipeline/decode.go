@@ -80,7 +80,7 @@ func withLatents[T any](ctx context.Context, p *Pipeline, r Request, latents *La
 	}
 	size := latents.size
 	silent := size.Frames == 1 || (latents.sound == nil && p.audioCodec().Decode == nil)
-	j := &job{notice: p.config.Notice, lastSize: size, framing: latents.framing, Request: Request{
+	j := &job{notice: p.config.Notice, lastSize: size, framing: latents.framing, trimmed: latents.trimmed, Request: Request{
 		Frames: size.Frames, FPS: size.FPS, Audio: latents.sound, NoSound: r.NoSound || silent, NoFrames: r.NoFrames,
 		Progress: r.Progress, OnFrame: r.OnFrame, Trace: r.Trace, Profile: r.Profile, OtherInputs: r.OtherInputs, DeepColor: r.DeepColor,
 	}}
@@ -209,7 +209,7 @@ func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *executor.Graph, l
 		traced = make([]float32, 3*size.Width*size.Height*size.Frames)
 	}
 	var notFinite atomic.Pointer[error]
-	done := 0 // frames
+	done, decodedFrames := 0, 0 // of the result, and of the model
 	chunk := frames.NewChunk(g.Outputs[0].Dim(0), size.Width, size.Height, j.DeepColor)
 	scan := func(_, at int, values []float32) {
 		if err := executor.CheckFinite(g.Stage, values); err != nil {
@@ -217,7 +217,7 @@ func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *executor.Graph, l
 		}
 		chunk.Paint(at, values)
 		if traced != nil {
-			copy(traced[3*size.Width*size.Height*done+at:], values)
+			copy(traced[3*size.Width*size.Height*decodedFrames+at:], values)
 		}
 	}
 	receive := func(output int, _ []float32) error {
@@ -225,10 +225,11 @@ func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *executor.Graph, l
 			return *err
 		}
 		decoded := chunk.Frames()
+		decodedFrames += len(decoded)
 		if output+1 < len(g.Outputs) {
 			chunk = frames.NewChunk(g.Outputs[output+1].Dim(0), size.Width, size.Height, j.DeepColor)
 		}
-		for i := range decoded {
+		for i := range min(len(decoded), j.outputSize().Frames-done) {
 			frame := latents.framing.Finish(decoded[i], latents.overlay)
 			decoded[i] = nil // a cropped frame is a copy
 			if err := j.deliver(ctx, done, frame, keep); err != nil {
@@ -260,7 +261,7 @@ func (j *job) deliver(ctx context.Context, index int, frame image.Image, keep fu
 
 func (p *Pipeline) decodeAudio(ctx context.Context, j *job, g *executor.Graph, latents *Latents) (*Sound, error) {
 	if latents.sound != nil {
-		return latents.sound.during(0, j.Frames, j.FPS), nil
+		return latents.sound.during(0, j.outputSize().Frames, j.FPS), nil
 	}
 	latent := latents.streams[models.AudioStream]
 	if err := executor.CheckFinite(string(StageDenoise), latent); err != nil {
@@ -276,5 +277,5 @@ func (p *Pipeline) decodeAudio(ctx context.Context, j *job, g *executor.Graph, l
 	}
 	j.Trace.add("waveform", outputs[last], g.Outputs[last].Shape, []int{1, 0})
 	audio := &Sound{SampleRate: p.audioCodec().DecodeRate, Channels: g.Outputs[last].Dim(1), Samples: outputs[last]}
-	return audio.during(0, j.Frames, j.FPS), nil // the model's may be a little short
+	return audio.during(0, j.outputSize().Frames, j.FPS), nil // the model's may be a little short
 }

@@ -132,7 +132,7 @@ func (p *Pipeline) latentsOf(j *job, index int, item *denoise.Item, c conditioni
 	l := &Latents{
 		family: p.files.Family.Name, size: j.lastSize, parameters: p.parameters(j, index),
 		layout: p.model.Streams(j.lastSize), streams: slices.Clone(item.Latents), inputs: p.inputsOf(j),
-		framing: j.framing, overlay: c.inpainting.Overlay,
+		framing: j.framing, trimmed: j.trimmed, overlay: c.inpainting.Overlay,
 	}
 	if item.AudioLost {
 		l.streams[models.AudioStream] = slices.Repeat([]float32{float32(math.NaN())}, len(item.Latents[models.AudioStream]))

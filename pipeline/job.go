@@ -16,7 +16,7 @@ import (
 )
 
 // job is a request with everything filled in and checked. It is resolved, opened, compiled, sampled and decoded.
-// A job that only decodes has no more than its Request, lastSize and framing.
+// A job that only decodes has no more than its Request, lastSize, framing and trimmed.
 type job struct {
 	Request
 	notice func(string)
@@ -30,6 +30,7 @@ type job struct {
 	distillation *LoRA
 	lastSize     models.Size // at which the model ends
 	framing      frames.Framing
+	trimmed      int // unless 0, the result has only that many of lastSize's frames
 
 	// Set by openJob.
 	recipe                models.Recipe

@@ -20,6 +20,7 @@ type Latents struct {
 	sound      *Sound           // unless nil, the input audio, which the result has in place of decoded audio
 	inputs     output.Protected // that they were made or read from
 	framing    frames.Framing
+	trimmed    int         // as a job's
 	overlay    *image.RGBA // unless nil, the pixels that inpainting keeps
 }
 
@@ -38,7 +39,7 @@ func (l *Latents) Save(path string) error {
 	}
 	file := output.Latents{
 		Family: l.family, Size: l.size, Parameters: l.parameters,
-		Audio: l.sound.forMedia(), Content: l.framing.Content, Overlay: l.overlay,
+		Audio: l.sound.forMedia(), Content: l.framing.Content, Trimmed: l.trimmed, Overlay: l.overlay,
 	}
 	for i, stream := range l.layout {
 		file.Streams = append(file.Streams, output.LatentStream{Name: stream.Name, Grid: stream.Grid, Values: l.streams[i]})
@@ -53,7 +54,7 @@ func ReadLatents(path string) (*Latents, error) {
 		return nil, err
 	}
 	l := &Latents{
-		family: file.Family, size: file.Size, parameters: file.Parameters, inputs: output.Protect(path),
+		family: file.Family, size: file.Size, parameters: file.Parameters, inputs: output.Protect(path), trimmed: file.Trimmed,
 		sound: soundOf(file.Audio), framing: frames.Framing{Content: file.Content, Output: file.OutputSize()}, overlay: file.Overlay,
 	}
 	for _, stream := range file.Streams {

@@ -77,7 +77,7 @@ func TestStoredLatentsStayReadableAndOthersAreRefused(t *testing.T) {
 	whole, withNaN := firstLatentsFile(), firstLatentsFile()
 	copy(withNaN[len(withNaN)-1000:], "\xff\xff\xff\xff") // in the video
 	for want, files := range map[string][][]byte{
-		"later release":    {firstLatentsFile(`:1,`, `:3,`)},
+		"later release":    {firstLatentsFile(`:1,`, `:4,`)},
 		"holds no latents": {firstLatentsFile("reel.latents", "other")},
 		"cut off":          {whole[:len(whole)-1]},
 		"damaged": {withNaN, firstLatentsFile(`"video":`, `"other":`), firstLatentsFile("given_sound", "other"),

@@ -194,7 +194,7 @@ func (p *Pipeline) ResolveForFiles(ctx context.Context, request Request, files F
 	if err != nil {
 		return Request{}, err
 	}
-	return j.Request, nil
+	return j.resolved(), nil
 }
 
 func (p *Pipeline) resolveFiles(ctx context.Context, request Request, files Files) (*job, *output.Results, error) {

@@ -20,6 +20,9 @@ type Request struct {
 	Frames        int // rounded down likewise; 1 is an image, which has no audio
 	FPS           float64
 	Seed          int64 // the same seed gives the same noise on every device
+	// ExactSize has the model work at the next size and length that it can make, and then crops the right and the bottom
+	// and drops the last frames, so that the result is as asked for.
+	ExactSize bool
 
 	// Image is a video's first frame, or the init image of img2img. Like all input images but References it
 	// is scaled to cover the size, and its center is kept.

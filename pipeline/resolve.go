@@ -35,7 +35,14 @@ func (p *Pipeline) Resolve(request Request) (Request, error) {
 	if err != nil {
 		return Request{}, err
 	}
-	return j.Request, nil
+	return j.resolved(), nil
+}
+
+// resolved is the request that gives this job again. Its Frames are the result's, of which the model may make more.
+func (j *job) resolved() Request {
+	r := j.Request
+	r.Frames = cmp.Or(j.trimmed, j.Frames)
+	return r
 }
 
 func (p *Pipeline) resolve(r Request) (*job, error) {
@@ -130,6 +137,7 @@ func (r *Request) storedSides() image.Point {
 // outputSize is the size of the job's result.
 func (j *job) outputSize() models.Size {
 	size := j.lastSize
+	size.Frames = cmp.Or(j.trimmed, size.Frames)
 	if !j.framing.IsZero() {
 		size.Width, size.Height = j.framing.Output.X, j.framing.Output.Y
 	}
@@ -153,8 +161,14 @@ func (p *Pipeline) resolveSize(j *job) error {
 	if keepsSource {
 		made.Width, made.Height = asked.Width, asked.Height
 	}
+	if j.ExactSize {
+		size.Frames, made.Frames = p.framesToCover(asked.Frames), asked.Frames
+	}
+	if made.Frames < size.Frames {
+		j.trimmed = made.Frames
+	}
 	if made != asked && (sides != image.Point{} || made.Frames != asked.Frames) {
-		j.noticef("the model cannot make %dx%dx%d (width, height, frames); using %dx%dx%d",
+		j.noticef("the model cannot make %dx%dx%d (width, height, frames); using %dx%dx%d, unless --exact-size is set",
 			asked.Width, asked.Height, asked.Frames, made.Width, made.Height, made.Frames)
 	}
 	if p.files.Demo && sidesOf(size) != image.Pt(assets.DemoSide, assets.DemoSide) {
@@ -180,6 +194,15 @@ func (p *Pipeline) resolveSize(j *job) error {
 	}
 	j.NoSound = j.NoSound || j.Frames == 1 || silent
 	return nil
+}
+
+// framesToCover is the shortest length that the model can make with at least that many frames.
+func (p *Pipeline) framesToCover(frames int) int {
+	for n := frames; ; n++ {
+		if fitted := p.model.Fit(models.Size{Frames: n}).Frames; fitted >= frames {
+			return fitted
+		}
+	}
 }
 
 // setSize gives a job its first stage's size, and what follows from that.
@@ -222,7 +245,17 @@ func (p *Pipeline) askedSize(j *job) (asked models.Size, keepsSource bool) {
 		usual.Width, usual.Height = shaped.X, shaped.Y
 	}
 	asked.Width, asked.Height = cmp.Or(sides.X, usual.Width), cmp.Or(sides.Y, usual.Height)
-	return asked, !framing.IsZero()
+	if j.ExactSize && framing.IsZero() {
+		output := sidesOf(asked)
+		if j.Hires != nil {
+			output = scaled(output, j.Hires.Scale)
+		}
+		if sides.X == 0 || sides.Y == 0 { // a side that follows an image must suit video encoders
+			output = frames.Even(output)
+		}
+		j.framing = frames.Framing{Content: output, Output: output}
+	}
+	return asked, !j.framing.IsZero()
 }
 
 // sourceFraming picks the sides that the model is asked for, and the framing, of inpainting and of a continued video.

@@ -129,7 +129,7 @@ func (p *Pipeline) describeFiles(j *job) *settings.Job {
 
 // describe adds the options of a resolved job to its files.
 func (p *Pipeline) describe(j *job) *settings.Job {
-	stored := j.Request
+	stored := j.resolved()
 	sides := j.storedSides()
 	stored.Width, stored.Height = sides.X, sides.Y
 	d := p.describeFiles(j)

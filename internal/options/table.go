@@ -36,6 +36,9 @@ var sections = []struct {
 			KnownAs: []string{"frames", "num_frames", "length"},
 			Help:    "video length in `frames`, rounded down to what the model can make; 1 gives an image", Default: fromModel,
 		}, {
+			Name: "exact-size", Kind: Bool, Field: "Request.ExactSize",
+			Help: "crop and trim the result to exactly -W, -H and --video-frames, such as 1920x1080",
+		}, {
 			Name: "fps", Kind: Number, Field: "Request.FPS", NonZero: true,
 			KnownAs: []string{"frame_rate"},
 			Help:    "frame `rate` of a video, in frames per second", Default: fromModel,

@@ -16,10 +16,10 @@ import (
 
 // A latents file is safetensors. Its metadata has latentsHeader as JSON under latentsKey. Each stream is an F32 tensor
 // with the stream's name and grid. Input audio is F32 [samples, channels]. The overlay is I32 [height, width], each
-// value's bytes being R, G, B and A. Version 2 added the overlay and the content's size.
+// value's bytes being R, G, B and A. Version 2 added the overlay and the content's size, and 3 its frames.
 const (
 	latentsKey     = "reel.latents"
-	latentsVersion = 2
+	latentsVersion = 3
 	audioTensor    = "given_sound"
 	overlayTensor  = "overlay"
 )
@@ -36,6 +36,7 @@ type latentsHeader struct {
 	Parameters    string   `json:"parameters"`
 	ContentWidth  int      `json:"content_width,omitempty"`
 	ContentHeight int      `json:"content_height,omitempty"`
+	ContentFrames int      `json:"content_frames,omitempty"`
 }
 
 // Latents is what a latents file holds.
@@ -48,6 +49,7 @@ type Latents struct {
 	// The decoded frames are cropped to Content, unless that is zero, and then scaled to the size of any Overlay.
 	Content image.Point
 	Overlay *image.RGBA // unless nil, the pixels that inpainting keeps
+	Trimmed int         // unless 0, only that many of the decoded frames are kept
 }
 
 // LatentStream is the latent of one stream.
@@ -73,7 +75,7 @@ func (l *Latents) Save(path string, protected Protected) error {
 	header := latentsHeader{
 		Version: latentsVersion, Family: l.Family, Parameters: l.Parameters,
 		Width: l.Size.Width, Height: l.Size.Height, Frames: l.Size.Frames, FPS: l.Size.FPS,
-		ContentWidth: l.Content.X, ContentHeight: l.Content.Y,
+		ContentWidth: l.Content.X, ContentHeight: l.Content.Y, ContentFrames: l.Trimmed,
 	}
 	var tensors []*ggml.Tensor
 	for _, stream := range l.Streams {
@@ -122,7 +124,7 @@ func latentsIn(file *weights.Set) (*Latents, error) {
 	l := &Latents{
 		Family: header.Family, Parameters: header.Parameters,
 		Size:    models.Size{Width: header.Width, Height: header.Height, Frames: header.Frames, FPS: header.FPS},
-		Content: image.Pt(header.ContentWidth, header.ContentHeight),
+		Content: image.Pt(header.ContentWidth, header.ContentHeight), Trimmed: header.ContentFrames,
 	}
 	for _, name := range header.Streams {
 		t := file.Tensors[name]
@@ -154,11 +156,14 @@ func notFinite(value float32) bool {
 	return math.IsNaN(float64(value)) || math.IsInf(float64(value), 0)
 }
 
-// framingFits reports whether Content and Overlay can be applied to the decoded frames.
+// framingFits reports whether Content, Trimmed and Overlay can be applied to the decoded frames.
 func (l *Latents) framingFits() bool {
 	decoded := image.Pt(l.Size.Width, l.Size.Height)
 	cropped := l.Content != image.Point{}
 	if cropped && (min(l.Content.X, l.Content.Y) < 1 || l.Content.X > decoded.X || l.Content.Y > decoded.Y) {
+		return false
+	}
+	if l.Trimmed < 0 || l.Trimmed > l.Size.Frames {
 		return false
 	}
 	if l.Overlay == nil {
