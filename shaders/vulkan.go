@@ -20,11 +20,14 @@ var (
 	CooperativeF16  = cooperative("f16", "INT8=0 SCALED=1", absMax)
 	// CooperativeNV adds NVIDIA's second version, for large matmuls and for attention.
 	CooperativeNV = &MatrixKernels{
-		MatMul: append(slices.Clone(CooperativeBF16.MatMul), workgroup("matmul", "matmul", 256, 128, 256, "INT8=0 SLAB=64 RUN=8")),
-		Conv:   append(slices.Clone(CooperativeBF16.Conv), workgroupConv(256, 128)),
+		MatMul: []*Kernel{
+			CooperativeBF16.MatMul[0], workgroupThin(), CooperativeBF16.MatMul[1],
+			workgroup("matmul", "matmul", 256, 128, 256, "INT8=0 SLAB=64 RUN=8"),
+		},
+		Conv: CooperativeBF16.Conv,
 		Attention: slices.Concat([]*Kernel{
-			workgroup("attention", "attention", 128, 64, 64, "INT8=0 KEYS=64 RUN=2 EARLY=0"),
-			workgroup("attention", "attention", 256, 128, 128, "INT8=0 KEYS=64 RUN=2 EARLY=0"),
+			workgroup("attention", "attention", 128, 64, 64, "INT8=0 KEYS=64 RUN=1 EARLY=1"),
+			workgroup("attention", "attention", 256, 128, 128, "INT8=0 KEYS=64 RUN=1 EARLY=1"),
 		}, CooperativeBF16.Attention),
 	}
 	// PackedF16 needs no matrices, only F16 arithmetic, which most GPUs do on two values at once.
@@ -74,15 +77,11 @@ func suitsWorkgroup(in *compiler.Instr) bool {
 	return (in.Out.Type == ggml.F32 || in.Out.Type == ggml.BF16) && (in.Out.Offset|in.Out.Shape[1])%8 == 0
 }
 
-// workgroupConv takes frames that its patches cover with little to spare.
-func workgroupConv(rows, cols int) *Kernel {
-	const wide, slab = 16, 64
-	k := workgroup("conv", "conv", 256, rows, cols, "INT8=0 SLAB=64 RUN=6 INNER=1 OUTER=1")
+// workgroupThin takes long sums with a small, narrow result, of which larger tiles would leave most of the device idle.
+func workgroupThin() *Kernel {
+	k := workgroup("matmul", "matmul", 128, 32, 32, "INT8=0 SLAB=128 RUN=4")
 	k.Suits = func(in *compiler.Instr) bool {
-		window, high := in.Attr.Window, rows/wide
-		height, width := window.Size[1], window.Size[2]
-		covered := (height + high - 1) / high * ((width + wide - 1) / wide) * rows
-		return suitsWorkgroup(in) && window.Stride[1] == 1 && window.Stride[2] == 1 && in.In[0].Shape[3]%slab == 0 && 3*covered <= 4*height*width
+		return suitsWorkgroup(in) && slices.Min(in.Out.Shape) <= 128 && in.Out.Len() <= 1<<20 && in.Depth() >= 512
 	}
 	return k
 }

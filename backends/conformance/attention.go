@@ -34,6 +34,10 @@ func attentionCases() (c cases) {
 		k := r.between(ggml.BF16, 0, 1, 400, 1, 64).Add(r.literal(0, 0, 20, 0).RepeatInterleave(0, 100).Reshape(400, 1, 1)).Cast(ggml.BF16)
 		return ggml.Attention(r.between(ggml.BF16, 0.5, 1, 20, 1, 64), k, r.f32(400, 1, 64), ggml.AttentionOptions{})
 	})
+	c.add("attention with a query whose scores lie far below the others'", func(r *random) tensor {
+		q := r.between(ggml.BF16, 2, 3, 20, 1, 64).Mul(r.literal(1, 1, -1, 1).RepeatInterleave(0, 5).Reshape(20, 1, 1)).Cast(ggml.BF16)
+		return ggml.Attention(q, r.between(ggml.BF16, 3, 4, 200, 1, 64), r.f32(200, 1, 64), ggml.AttentionOptions{})
+	})
 	for _, size := range []int{40, 64, 128} {
 		c.add(fmt.Sprint("attention gated and autocast ", size), func(r *random) tensor {
 			heads := ggml.Attention(r.f32(203, 3, size), r.f32(140, 3, size), r.f32(140, 3, size), ggml.AttentionOptions{})

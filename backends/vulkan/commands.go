@@ -85,7 +85,11 @@ type recording struct {
 
 func (d *driver) Record(batches [][]gpu.Launch) (gpu.Recording, error) {
 	r := &recording{driver: d}
-	err := r.uploadArgs(slices.Concat(batches...))
+	waves := make([][][]gpu.Launch, len(batches))
+	for i, batch := range batches {
+		waves[i] = inWaves(batch)
+	}
+	err := r.uploadArgs(slices.Concat(slices.Concat(waves...)...))
 	var set uintptr
 	if err == nil {
 		set, err = r.bindArgs()
@@ -96,14 +100,12 @@ func (d *driver) Record(batches [][]gpu.Launch) (gpu.Recording, error) {
 	offset := new(uint32)
 	for i := 0; i < len(batches) && err == nil; i++ {
 		err = r.record(d, i, func(commands uintptr) {
-			for _, launch := range batches[i] {
+			for _, wave := range waves[i] {
 				d.barrier(commands, pipelineCompute, pipelineCompute, accessShader, accessShader)
-				d.CmdBindPipeline.Call(commands, bindPointCompute, launch.Handle)
-				d.CmdBindDescriptorSets.Call(commands, bindPointCompute, d.layout, 0, 1, uintptr(unsafe.Pointer(&set)), 1, uintptr(unsafe.Pointer(offset)))
-				groups, limit := uintptr(launch.Args.Groups), uintptr(d.device.properties.groupCount[0])
-				rows := (groups + limit - 1) / limit
-				d.CmdDispatch.Call(commands, (groups+rows-1)/rows, rows, 1)
-				*offset += uint32(argsPitch)
+				for j := range wave {
+					d.dispatch(commands, &wave[j], &set, offset)
+					*offset += uint32(argsPitch)
+				}
 			}
 		})
 	}
@@ -111,6 +113,38 @@ func (d *driver) Record(batches [][]gpu.Launch) (gpu.Recording, error) {
 		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil
+}
+
+// inWaves groups the launches that need no barrier between them: at most one of each stream, as early as it can run.
+// That of the side stream goes first, or it would wait for all groups of the other to start.
+func inWaves(batch []gpu.Launch) (waves [][]gpu.Launch) {
+	waveOf := make([]int, len(batch))
+	next := map[bool]int{} // the first wave that is open to each stream
+	for i, launch := range batch {
+		wave := next[launch.Side]
+		if launch.After != nil {
+			wave = max(wave, waveOf[*launch.After]+1)
+		}
+		if wave == len(waves) {
+			waves = append(waves, nil)
+		}
+		at := len(waves[wave])
+		if launch.Side {
+			at = 0
+		}
+		waves[wave] = slices.Insert(waves[wave], at, launch)
+		waveOf[i], next[launch.Side] = wave, wave+1
+	}
+	return waves
+}
+
+// dispatch records a launch whose arguments lie at an offset in the buffer of a descriptor set.
+func (d *driver) dispatch(commands uintptr, launch *gpu.Launch, set *uintptr, offset *uint32) {
+	d.CmdBindPipeline.Call(commands, bindPointCompute, launch.Handle)
+	d.CmdBindDescriptorSets.Call(commands, bindPointCompute, d.layout, 0, 1, uintptr(unsafe.Pointer(set)), 1, uintptr(unsafe.Pointer(offset)))
+	groups, limit := uintptr(launch.Args.Groups), uintptr(d.device.properties.groupCount[0])
+	rows := (groups + limit - 1) / limit
+	d.CmdDispatch.Call(commands, (groups+rows-1)/rows, rows, 1)
 }
 
 func (r *recording) uploadArgs(launches []gpu.Launch) (err error) {

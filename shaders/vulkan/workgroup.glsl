@@ -43,13 +43,73 @@ RESULT(F32Result, float);
 RESULT(BF16Quads, uvec2);
 RESULT(F32Quads, vec4);
 
-// Shared memory cannot hold a tile. So it is stored as it is, and its epilogue is then applied where it lies, while it
-// is still in the cache.
-#define STORE_SUMS(sums, start, slice)                                                                                  \
-  if (args.dst.type == TYPE_F32) coopMatStoreTensorNV(sums, F32Result(args.dst.data).at, IN_CHUNKS(start, 8), slice);   \
-  else coopMatStoreTensorNV(Result(bfloat16_t)(sums), BF16Result(args.dst.data).at, IN_CHUNKS(start, 8), slice)
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Residual { bfloat16_t at[]; };
+
+// Shared memory cannot hold a tile. So the usual ops of an epilogue are applied to the matrix itself: scales and biases,
+// then GELU, then a residual in BF16. Any others are applied to the stored tile, while it is still in the cache.
+shared float row_factors[TILE_ROWS], col_factors[TILE_COLS], col_terms[TILE_COLS];
+int applied;  // ops of the epilogue
+
+// Folds the leading scales and biases into sum · row factor · column factor + column term. The tile's rows are first,
+// first + pitch and so on, or with a pitch of 0 not evenly spaced.
+void fold_epilogue(int first, int pitch, int first_col) {
+  int row = min(first + THREAD * pitch, args.rows - 1);
+  int col = min(first_col + THREAD, args.cols - 1);
+  float row_factor = 1.0f, col_factor = 1.0f, term = 0.0f;
+  bool added = false;
+  applied = 0;
+  ROLLED for (; applied < args.epilogueOps; applied++) {
+    int func = args.epilogue[applied].func;
+    Matrix m = args.epilogue[applied].operand;
+    if ((func != FUNC_MUL && func != FUNC_ADD) || m.lookup != 0) break;
+    if (m.stride != 0) {
+      if (m.colStride != 0 || func != FUNC_MUL || added || pitch == 0) break;
+      row_factor *= read1(m.data, m.type, row * m.stride);
+      continue;
+    }
+    float value = m.type == NO_OPERAND ? args.epilogue[applied].value : read1(m.data, m.type, col * m.colStride);
+    if (func == FUNC_MUL) col_factor *= value;
+    if (func == FUNC_ADD) term += value;
+    else if (added) term *= value;
+    added = added || func == FUNC_ADD;
+  }
+  SYNC();
+  if (THREAD < TILE_ROWS) row_factors[THREAD] = row_factor;
+  if (THREAD < TILE_COLS) col_factors[THREAD] = col_factor;
+  if (THREAD < TILE_COLS) col_terms[THREAD] = term;
+  SYNC();
+}
+
+float folded(const in uint row, const in uint col, const in float sum) { return sum * row_factors[row] * col_factors[col] + col_terms[col]; }
+float gelu_element(const in uint row, const in uint col, const in float x) { return gelu(x); }
+
+bool next_is(int func) { return applied < args.epilogueOps && args.epilogue[applied].func == func; }
+
+bool next_is_residual() {
+  if (!next_is(FUNC_ADD)) return false;
+  Matrix m = args.epilogue[applied].operand;
+  return m.type == TYPE_BF16 && m.lookup == 0 && m.stride == args.cols && m.colStride == 1 && (m.data.x & 15u) == 0;
+}
+
+// Follows fold_epilogue. The tile is a slice of the result, from its value number `start` on.
+#define FINISH_TILE(sums, start, slice) {                                                                               \
+    if (applied > 0) coopMatPerElementNV(sums, sums, folded);                                                           \
+    if (next_is(FUNC_GELU)) {                                                                                           \
+      coopMatPerElementNV(sums, sums, gelu_element);                                                                    \
+      applied++;                                                                                                        \
+    }                                                                                                                   \
+    if (next_is_residual()) {                                                                                           \
+      Result(bfloat16_t) residual;                                                                                      \
+      coopMatLoadTensorNV(residual, Residual(args.epilogue[applied].operand.data).at, IN_CHUNKS(start, 8), slice);      \
+      sums += Result(float)(residual);                                                                                  \
+      applied++;                                                                                                        \
+    }                                                                                                                   \
+    if (args.dst.type == TYPE_F32) coopMatStoreTensorNV(sums, F32Result(args.dst.data).at, IN_CHUNKS(start, 8), slice); \
+    else coopMatStoreTensorNV(Result(bfloat16_t)(sums), BF16Result(args.dst.data).at, IN_CHUNKS(start, 8), slice);      \
+  }
 #define SYNC_RESULT() controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, gl_StorageSemanticsBuffer, gl_SemanticsAcquireRelease)
 
+// Applies the ops that are left.
 void epilogue_in_place(Places p) {
   Batch b;
   int quad = (p.row * args.cols + p.col) >> 2;
@@ -59,15 +119,25 @@ void epilogue_in_place(Places p) {
   } else {
     EVERY(i) b.v[i] = from_bf16s(BF16Quads(args.dst.data).at[i < p.count ? quad + i * down : quad]);
   }
-  run_epilogue(p, b);
+  ROLLED for (int i = applied; i < args.epilogueOps; i++) {
+    Batch operand = all_of(splat(args.epilogue[i].value));
+    if (args.epilogue[i].operand.type != NO_OPERAND) operand = read_batch(args.epilogue[i].operand, args.epilogue[i].index, p, args.cols);
+    b = apply(args.epilogue[i].func, b, operand);
+  }
+  write_batch(p, b);
 }
 
-// Finishes a tile whose rows are first, first + pitch and so on.
+// Follows fold_epilogue, with the same tile.
 void epilogue_tile(Result(float) sums, int first, int pitch, int first_col) {
   Layout(ZEROS_OUTSIDE) rest =
       LAYOUT(ZEROS_OUTSIDE, (args.rows - first + pitch - 1) / pitch, IN_CHUNKS(args.cols - first_col, 8), IN_CHUNKS(pitch * args.cols, 8));
-  STORE_SUMS(sums, first * args.cols + first_col, sliceTensorLayoutNV(rest, 0, TILE_ROWS, 0, TILE_COLS));
-  if (args.epilogueOps == 0) return;
+  // Stores without bounds make a whole matmul a tenth faster.
+  Layout(ALL_INSIDE) whole = LAYOUT(ALL_INSIDE, TILE_ROWS, TILE_COLS, IN_CHUNKS(pitch * args.cols, 8));
+  if (first + (TILE_ROWS - 1) * pitch < args.rows && first_col + TILE_COLS <= args.cols)
+    FINISH_TILE(sums, first * args.cols + first_col, sliceTensorLayoutNV(whole, 0, TILE_ROWS, 0, TILE_COLS))
+  else
+    FINISH_TILE(sums, first * args.cols + first_col, sliceTensorLayoutNV(rest, 0, TILE_ROWS, 0, TILE_COLS))
+  if (applied == args.epilogueOps) return;
   SYNC_RESULT();
   ROLLED for (int item = THREAD; item < TILE_ROWS / BATCH * TILE_COLS / 4; item += THREADS) {
     Places p = going_down(first + item / (TILE_COLS / 4) * BATCH * pitch, first_col + item % (TILE_COLS / 4) * 4, pitch);

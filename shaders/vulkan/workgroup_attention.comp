@@ -1,21 +1,24 @@
 // Flash attention. src: queries, keys and values, with heads of up to TILE_COLS values.
 //
-// A softmax may subtract any reference from a query's scores, and BF16 has the range of F32. So the first block of keys
-// sets the reference, and the blocks after it go without maxima, rescaling, masks and bounds. If a weight then grows
-// too large, the group starts again with a running maximum.
+// A softmax may subtract any reference from a query's scores, and BF16 has the range of F32. So the highest score of the
+// first block of keys serves all queries of the tile, and the loop has no maxima and no rescaling. If a query's weights
+// then add up to too much or too little, the group starts again with a running maximum for each query.
 #include "vulkan/workgroup.glsl"
 
 #define Scores Sum(TILE_ROWS, KEYS)
-// The reference lies this many powers of two above the first block's maximum, where small weights still have room.
-// With HEAVIEST, a later score may be 112 powers of two above that maximum, and values up to 2^47.
-#define HEADROOM 32.0f
-#define HEAVIEST 1.2089258e24f  // 2^80
+// Between these totals every weight that matters is a normal number, and so is its product with a value within 2^±40.
+#define LIGHTEST 5.4210109e-20f  // 2^-64
+#define HEAVIEST 1.8446744e19f   // 2^64
 
 float higher(const in float a, const in float b) { return max(a, b); }
 float plus(const in float a, const in float b) { return a + b; }
 float either(const in float a, const in float b) { return a; }
 float higher_element(const in uint row, const in uint col, const in float a, const in float b) { return max(a, b); }
 float power(const in uint row, const in uint col, const in float x) { return exp2(x); }
+float weight(const in uint row, const in uint col, const in float score, const in float scale, const in float reference) {
+  return exp2(score * scale - reference);
+}
+float strays(const in uint row, const in uint col, const in float total) { return total >= LIGHTEST && total <= HEAVIEST ? 0.0f : 1.0f; }
 
 // Query `row` sees the keys before `end`, and those up to its own position, `diagonal` further on.
 float masked(const in uint row, const in uint col, const in float score, const in int end, const in int diagonal) {
@@ -38,46 +41,31 @@ KERNEL {
   int unmasked = args.causal != 0 ? min(args.depth, args.lead + first + 1) : args.depth;  // keys that all queries see
   float scale = args.value * 1.44269504f;
 
+  fold_epilogue(first * args.heads + head, args.heads, 0);
   Left(TILE_ROWS, TILE_COLS) q;
   coopMatLoadTensorNV(q, Operand(args.src[0].data).at, uint(head) * size,
                       sliceTensorLayoutNV(OPERAND_LAYOUT(ZEROS_OUTSIDE, queries, size, args.src[0].stride), first, TILE_ROWS, 0, TILE_COLS));
-
+  Right(TILE_COLS, KEYS) k;
+  Right(KEYS, TILE_COLS) v;
   Result(float) sums = Result(float)(0.0f);
-  Scores reference = Scores(MASKED);  // every column has its row's
-  Scores totals = Scores(0.0f);       // whose columns are yet to be added up
-  bool hopeful = size == TILE_COLS && unmasked >= (1 + RUN) * KEYS;
-  ROLLED for (int key = 0; key < visible;) {
-    Right(TILE_COLS, KEYS) k;
-    LOAD_KEYS(k, OPERAND_LAYOUT(ZEROS_OUTSIDE, args.depth, size, args.src[1].stride), key);
-    Scores scores = coopMatMulAdd(q, k, Scores(0.0f)) * scale;
-    if (key + KEYS > unmasked) {
-      coopMatPerElementNV(scores, scores, masked, args.depth - key, args.causal != 0 ? args.lead + first - key : KEYS);
-    }
-    Scores highest, rescale;
-    coopMatReduceNV(highest, scores, gl_CooperativeMatrixReduceRowNV, higher);
-    coopMatPerElementNV(highest, highest + Scores(hopeful ? HEADROOM : 0.0f), higher_element, reference);
-    coopMatPerElementNV(rescale, reference - highest, power);
-    coopMatPerElementNV(scores, scores - highest, power);
-    reference = highest;
-    totals = totals * rescale + scores;
-    Result(float) factors;
-    coopMatReduceNV(factors, rescale, gl_CooperativeMatrixReduceRowNV, either);
-    Right(KEYS, TILE_COLS) v;
-    LOAD_VALUES(v, OPERAND_LAYOUT(ZEROS_OUTSIDE, args.depth, size, args.src[2].stride), key);
-    sums = coopMatMulAdd(Left(TILE_ROWS, KEYS)(scores), v, sums * factors);
-    key += KEYS;
-    if (!hopeful) continue;
+  Scores totals = Scores(0.0f);  // whose columns are yet to be added up
+  float start = MASKED;          // the reference that the running maxima start from
+  int key = 0;
 
-    hopeful = false;
+  if (size == TILE_COLS && unmasked >= 2 * RUN * KEYS) {
     Layout(ALL_INSIDE) keys = OPERAND_LAYOUT(ALL_INSIDE, args.depth, TILE_COLS, args.src[1].stride);
     Layout(ALL_INSIDE) values = OPERAND_LAYOUT(ALL_INSIDE, args.depth, TILE_COLS, args.src[2].stride);
+    Scores scores;
+    LOAD_KEYS(k, keys, 0);
+    coopMatReduceNV(scores, coopMatMulAdd(q, k, Scores(0.0f)) * scale, gl_CooperativeMatrixReduceRowAndColumnNV, higher);
+    start = scores[0];
     ROLLED for (; key + RUN * KEYS <= unmasked; key += RUN * KEYS) {
       UNROLL for (int i = 0; i < RUN; i++) {
         LOAD_KEYS(k, keys, key + i * KEYS);
 #if EARLY
         LOAD_VALUES(v, values, key + i * KEYS);
 #endif
-        coopMatPerElementNV(scores, coopMatMulAdd(q, k, Scores(0.0f)) * scale - reference, power);
+        coopMatPerElementNV(scores, coopMatMulAdd(q, k, Scores(0.0f)), weight, scale, start);
         totals += scores;
 #if !EARLY
         LOAD_VALUES(v, values, key + i * KEYS);
@@ -85,13 +73,36 @@ KERNEL {
         sums = coopMatMulAdd(Left(TILE_ROWS, KEYS)(scores), v, sums);
       }
     }
-    coopMatReduceNV(highest, totals, gl_CooperativeMatrixReduceRowAndColumnNV, higher);
-    if (highest[0] > HEAVIEST) {
+    coopMatReduceNV(scores, totals, gl_CooperativeMatrixReduceRowNV, plus);
+    coopMatPerElementNV(scores, scores, strays);
+    coopMatReduceNV(scores, scores, gl_CooperativeMatrixReduceRowAndColumnNV, higher);
+    if (scores[0] != 0.0f) {
       key = 0;
+      start = MASKED;
       sums = Result(float)(0.0f);
-      reference = Scores(MASKED);
       totals = Scores(0.0f);
     }
+  }
+
+  // The keys that are left, or all of them.
+  Scores reference = Scores(start);  // every column has its row's
+  ROLLED for (; key < visible; key += KEYS) {
+    LOAD_KEYS(k, OPERAND_LAYOUT(ZEROS_OUTSIDE, args.depth, size, args.src[1].stride), key);
+    Scores scores = coopMatMulAdd(q, k, Scores(0.0f)) * scale;
+    if (key + KEYS > unmasked) {
+      coopMatPerElementNV(scores, scores, masked, args.depth - key, args.causal != 0 ? args.lead + first - key : KEYS);
+    }
+    Scores highest, rescale;
+    coopMatReduceNV(highest, scores, gl_CooperativeMatrixReduceRowNV, higher);
+    coopMatPerElementNV(highest, highest, higher_element, reference);
+    coopMatPerElementNV(rescale, reference - highest, power);
+    coopMatPerElementNV(scores, scores - highest, power);
+    reference = highest;
+    totals = totals * rescale + scores;
+    Result(float) factors;
+    coopMatReduceNV(factors, rescale, gl_CooperativeMatrixReduceRowNV, either);
+    LOAD_VALUES(v, OPERAND_LAYOUT(ZEROS_OUTSIDE, args.depth, size, args.src[2].stride), key);
+    sums = coopMatMulAdd(Left(TILE_ROWS, KEYS)(scores), v, sums * factors);
   }
   Result(float) total;
   coopMatReduceNV(total, totals, gl_CooperativeMatrixReduceRowNV, plus);

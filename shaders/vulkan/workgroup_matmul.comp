@@ -15,6 +15,7 @@ KERNEL {
   uint row = tile.row;
   uint col = tile.col;
   uint depth = uint(args.depth);
+  fold_epilogue(tile.row, 1, tile.col);
   Sum(TILE_ROWS, TILE_COLS) sums = Sum(TILE_ROWS, TILE_COLS)(0);
 
   // Only a long run of loads without bounds lets the driver overlap them with the matmuls.
