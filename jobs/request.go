@@ -155,7 +155,7 @@ type inputReader struct {
 }
 
 // readAll keeps an order on which the key of a batch's job depends, where one name stands for two files. Audio comes
-// last, because the frame rate of a video to continue decides how much of it is needed.
+// last, because the input videos decide how much of it is needed.
 func (r inputReader) readAll(ctx context.Context) error {
 	ordered := []options.Option{options.Named("negative-prompt-file")}
 	var audio []options.Option
@@ -176,7 +176,11 @@ func (r inputReader) readAll(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			o.Assign(r.request, value)
+			if mask, isVideo := value.(*pipeline.Video); isVideo && o.Name == "mask" {
+				r.request.MaskVideo = mask
+			} else {
+				o.Assign(r.request, value)
+			}
 		}
 	}
 	return nil
@@ -200,7 +204,12 @@ func (r inputReader) read(ctx context.Context, o options.Option, text string) (a
 	}
 	switch o.File {
 	case options.ImageFile:
+		if o.Name == "mask" && r.job.Has("init-video") { // a still is a video of one frame
+			return r.media.Video(ctx, path)
+		}
 		return r.media.Image(ctx, path)
+	case options.FootageFile:
+		return r.media.Video(ctx, path)
 	case options.AudioFile:
 		return r.media.Audio(ctx, path, r.request.MaxAudioSeconds())
 	case options.VideoFile:

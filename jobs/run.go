@@ -88,6 +88,9 @@ func EncodePrompts(ctx context.Context, p *pipeline.Pipeline, runs ...*Run) erro
 	return err
 }
 
+// mostFramesInMemory is up to where SaveLater holds a result. A longer one is saved while it is decoded.
+const mostFramesInMemory = 256
+
 // Generate does all the work that needs the device. After LoadCheckpoint it makes only what is missing.
 func (r *Run) Generate(ctx context.Context, p *pipeline.Pipeline) error {
 	return r.timed(func() error {
@@ -95,7 +98,7 @@ func (r *Run) Generate(ctx context.Context, p *pipeline.Pipeline) error {
 		switch {
 		case r.HasCheckpoint():
 			return r.resume(ctx, p)
-		case r.SaveLater && isSingle:
+		case r.SaveLater && isSingle && r.Request.Frames <= mostFramesInMemory:
 			return r.generateInMemory(ctx, p)
 		}
 		saved, err := p.GenerateFiles(ctx, r.Request, r.Files)

@@ -116,11 +116,14 @@ func (v *VideoFile) Files() []string {
 }
 
 // FramesAt is the number of frames that the video has at another rate. Images are shown one a frame at any rate.
-func (v *VideoFile) FramesAt(fps float64) int {
-	if v.FPS == 0 {
-		return v.Frames
+func (v *VideoFile) FramesAt(fps float64) int { return FramesAtRate(v.Frames, v.FPS, fps) }
+
+// FramesAtRate is FramesAt for that many frames at their own rate, which may be 0.
+func FramesAtRate(frames int, own, fps float64) int {
+	if own == 0 {
+		return frames
 	}
-	return max(int(math.Round(float64(v.Frames)*fps/v.FPS)), 1)
+	return max(int(math.Round(float64(frames)*fps/own)), 1)
 }
 
 // ReadFrames decodes count frames from first on, as the video is shown at that rate: frames are repeated or dropped,

@@ -38,10 +38,16 @@ type Model interface {
 	Codec(stream int) Codec
 }
 
-// LoRAChecker is a Model some of whose LoRAs need more than their updates.
-type LoRAChecker interface {
-	// CheckLoRA says why a LoRA cannot be used, or gives nil.
-	CheckLoRA(*weights.Set) error
+// Controller is a Model that follows a control video only with a LoRA that was trained for it, an IC-LoRA.
+type Controller interface {
+	// ControlOf gives nil for any other LoRA. Only the file's header may be read.
+	ControlOf(lora *weights.Set) (*Control, error)
+}
+
+// Control is how much smaller than the result an IC-LoRA takes its control video.
+type Control struct {
+	Downscale     int // of each side
+	TemporalScale int // of the frame rate
 }
 
 // Size is the extent of a video. One frame is an image.
@@ -93,12 +99,18 @@ type Prompt struct {
 type Codec struct {
 	// Encode gives [tokens, channels]. It takes audio in stereo, and may give more tokens of that than the stream has.
 	Encode func(input *ggml.Tensor) *ggml.Tensor
+	// EncodeChunked, unless nil, is Encode that works on about chunkValues activations at a time, as Decode does.
+	EncodeChunked func(input *ggml.Tensor, chunkValues int) *ggml.Tensor
 	// Decode gives a video as consecutive chunks of frames. It works on about chunkValues activations at a time, which
 	// changes its memory but not its result. It gives audio as one waveform, after a log-mel spectrogram
 	// [frames, bands, channels] if it makes one on the way.
 	Decode func(size Size, latent *ggml.Tensor, chunkValues int) []*ggml.Tensor
 	// DecodeTiny is a quick and rough Decode, in one chunk.
 	DecodeTiny func(size Size, latent *ggml.Tensor) *ggml.Tensor
+
+	// Reach, unless 0, is the number of latent frames or audio tokens each way that Decode's output depends on. A long
+	// latent is then decoded in segments that overlap by so much.
+	Reach int
 
 	EncodeRate, DecodeRate int  // of audio, in Hz
 	NeedsF32               bool // 16-bit matrix inputs spoil the result

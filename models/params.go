@@ -2,6 +2,7 @@ package models
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/reel/reel/models/schedule"
 	"github.com/reel/reel/weights"
@@ -24,6 +25,8 @@ type Params struct {
 	Guidance []Guidance // of each stream
 	Embedded float64
 	ImageCRF int
+	// Control, unless nil, says that the first stage gets the control video, and at which scale.
+	Control *Control
 
 	Hires *HiresParams // nil without a hires stage
 }
@@ -35,6 +38,7 @@ type HiresParams struct {
 	Strength *float64  // nil unless the user has set it
 	Sigmas   []float64 // as in Params
 	HasLoRA  bool      // the stage has LoRAs of its own
+	Control  *Control  // as in Params
 	// Upscaler is the file of that part, if the Spec has it. Plan leaves it as it is.
 	Upscaler *weights.Set
 }
@@ -48,9 +52,16 @@ type Input struct {
 	Size Size // its own; 0 for audio
 	// Frame is where a first frame, a keyframe or a last frame belongs, counted from 0.
 	Frame int
-	// Strength, from 0 to 1, is how firmly frames are held, or how much of an init image is denoised.
+	// Strength, from 0 to 1, is how firmly frames are held, or how much of an init image or video is denoised.
 	Strength float64
 	HasAudio bool // of a video
+	// Masks, of RoleTokenMask, are for Phase.Masks.
+	Masks [][]float32
+}
+
+// IndexOf finds the first input that has a role, or gives -1.
+func IndexOf(inputs []Input, role Role) int {
+	return slices.IndexFunc(inputs, func(input Input) bool { return input.Role == role })
 }
 
 // DefaultParams are those of a request that sets nothing but its size.
@@ -108,6 +119,21 @@ func (p *Params) FirstSigmas(scheduled Scheduler) ([]float64, error) {
 		return p.Sigmas, nil
 	}
 	return scheduled(p.Steps)
+}
+
+// InitSigmas gives the end of a first stage's sigmas that video to video runs at that strength, and Phase.FirstStep.
+// Most of a distilled schedule's steps are close to pure noise, so that is cut at the sigma where an ordinary one would be.
+func (p *Params) InitSigmas(sigmas []float64, strength float64) (tail []float64, firstStep float64) {
+	switch {
+	case p.Sigmas != nil || strength == 1:
+		return sigmas, 0
+	case strength == 0:
+		return []float64{0}, 0
+	case !p.UsesDistilledSigmas():
+		return p.Table().Tail(sigmas, float64(p.Steps)*strength)
+	}
+	first := max(p.Shift()*strength/(1+(p.Shift()-1)*strength), 1e-6)
+	return append([]float64{first}, sigmas[slices.IndexFunc(sigmas, func(sigma float64) bool { return sigma < first }):]...), 0
 }
 
 // HiresSigmas are the user's, or else cover the last part of one of the scheduler's runs.

@@ -24,6 +24,7 @@ type Phase struct {
 	Streams []Stream
 
 	// Sigmas has a falling schedule for each stream, all of one length. They end at 0, unless the next phase is Continued.
+	// A phase that starts FromInit may have the 0 alone, and then hands that latent on as it is.
 	Sigmas [][]float64
 	// FirstStep, unless 0, is the fraction of a whole step that the first one covers.
 	FirstStep float64
@@ -46,6 +47,11 @@ type Phase struct {
 	// Inpaints says that only the cells under the request's mask are denoised. The others follow the Init condition,
 	// noised to each step's sigma.
 	Inpaints bool
+	// Masks, unless nil, has for each stream nil or a value for each of its own tokens: 1 if it is denoised, and 0 if the
+	// Init condition holds it, clean.
+	Masks [][]float32
+	// PackedNoise draws each stream's noise as [tokens, channels], the appended tokens included, and not in its Order.
+	PackedNoise bool
 
 	// Timestep is what the network needs to know of each stream's sigma, as a fixed number of values.
 	Timestep func(sigmas []float64) []float32
@@ -74,6 +80,8 @@ type Excerpt struct {
 	// that those frames take at Size.FPS.
 	Size       Size
 	FirstFrame int
+	// FrameStep, above 1, takes the first two frames and then only one in so many.
+	FrameStep int
 	// Antialias scales with a Lanczos filter, as Pillow does, and not bilinearly, as PyTorch does.
 	Antialias bool
 	CRF       int // unless 0, the frames first go through H.264 at this quality
@@ -97,7 +105,7 @@ type Use int
 // The uses.
 const (
 	Hold   Use = iota // its tokens are part of the stream
-	Init              // it is the whole stream's x0, for img2img and inpainting
+	Init              // it is the whole stream's x0, for img2img and inpainting; it comes before any to Hold
 	Attend            // the network gets it beside the stream, in Step.Conditions
 )
 
@@ -145,6 +153,11 @@ func (p *Phase) Tokens(stream int) int {
 // NoiseFractions is that of the phase's Step.
 func (p *Phase) NoiseFractions() [][]float32 {
 	fractions := make([][]float32, len(p.Streams))
+	for s, mask := range p.Masks {
+		if slices.Contains(mask, 0) {
+			fractions[s] = slices.Concat(mask, slices.Repeat([]float32{1}, p.Tokens(s)-len(mask)))
+		}
+	}
 	for _, c := range p.Conditions {
 		if c.Use != Hold || c.NoiseFraction == 1 {
 			continue

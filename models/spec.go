@@ -10,6 +10,7 @@ type Spec struct {
 	Inputs   []Role
 	Guidance []GuidanceKind
 	Settings []Setting
+	Timing   Timing // with RoleInitVideo or RoleOverlap
 
 	// The limits below are known only of a loaded Model.
 
@@ -18,6 +19,20 @@ type Spec struct {
 	MaxReferences int     // with RoleReference
 	HiresScale    float64 // with Hires: the only scale that it can make, or 0 for any
 }
+
+// Timing says where a video model's latents lie in time, and how much of a video it can see at once.
+type Timing struct {
+	FrameStride int     // frames in each latent frame but the first, which has one
+	AudioRate   float64 // audio tokens in a second
+
+	// With RoleOverlap, a video of over MaxSeconds is made in windows, by default of up to WindowFrames. Each starts
+	// with OverlapFrames of the one before.
+	MaxSeconds                  float64
+	WindowFrames, OverlapFrames int
+}
+
+// LatentFrame is the one that holds a frame.
+func (t Timing) LatentFrame(frame int) int { return (frame + t.FrameStride - 1) / t.FrameStride }
 
 // PartSpec is a file that a family loads.
 type PartSpec struct {
@@ -54,6 +69,11 @@ const (
 	RoleContinue   Role = "video to continue"
 	RoleReference  Role = "reference image"
 	RoleControl    Role = "control image or video"
+	RoleInitVideo  Role = "init video" // video to video starts from it
+	// RoleTokenMask says which of the init video's tokens are denoised, for inpainting and retakes; see Input.Masks.
+	RoleTokenMask Role = "video mask or retake"
+	// RoleOverlap is the start of a window, which the window before it has made. Its latents need no encoder.
+	RoleOverlap Role = "overlapping windows"
 )
 
 // GuidanceKind is a way to steer a step.

@@ -137,7 +137,7 @@ func (p *Pipeline) benchStage(ctx context.Context, j *job, result *BenchResult) 
 
 // compileBench gives a case's graph, and a function that runs it on random inputs.
 func (p *Pipeline) compileBench(ctx context.Context, j *job, name string) (g *executor.Graph, run func() error, err error) {
-	latents := &Latents{}
+	latents := &Latents{frames: j.Frames}
 	for _, s := range j.recipe.Phases[0].Streams {
 		latents.streams = append(latents.streams, ggml.Reinterpret[float32](benchmark.Random(ggml.F32, s.Tokens*s.Channels, 1)))
 	}
@@ -165,6 +165,6 @@ func (p *Pipeline) compileBench(ctx context.Context, j *job, name string) (g *ex
 	if err != nil {
 		return nil, nil, err
 	}
-	phase, err := p.compilePhase(j, 0, c.embeddings)
+	phase, err := p.compilePhase(j, 0, 0, c.embeddings)
 	return phase.step, func() error { return p.runPhase(ctx, j, phase, c, item) }, err
 }

@@ -2,8 +2,8 @@ package pipeline
 
 import (
 	"cmp"
+	"context"
 	"image"
-	"math"
 
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/media"
@@ -11,6 +11,7 @@ import (
 	"github.com/reel/reel/pipeline/internal/executor"
 	"github.com/reel/reel/pipeline/internal/frames"
 	"github.com/reel/reel/pipeline/internal/input"
+	"github.com/reel/reel/pipeline/internal/output"
 )
 
 // This file turns a request's images, audio and video into the inputs that a family plans its conditioning from.
@@ -26,13 +27,23 @@ const (
 type conditioningInput struct {
 	models.Input
 	frames []image.Image
+	video  *input.Video
 	audio  *Sound
 }
 
+// runsThroughout reports whether the input lies along the whole result, so that each window takes its own part of it.
+func (in *conditioningInput) runsThroughout() bool {
+	return in.video != nil || in.Role == models.RoleAudio
+}
+
 // listInputs gives a request's inputs their roles. It has the keyframes' frames and strengths as the user gave them.
-func (p *Pipeline) listInputs(r *Request) (inputs []conditioningInput) {
+func (p *Pipeline) listInputs(j *job) (inputs []conditioningInput) {
+	r, usualStrength := &j.Request, j.Strength
+	if r.InitVideo != nil { // whose strength that is
+		usualStrength = nil
+	}
 	addImage := func(role models.Role, m image.Image, frame int, strength *float64) {
-		in := models.Input{Role: role, Frame: frame, Strength: *cmp.Or(strength, r.Strength, new(1.0))}
+		in := models.Input{Role: role, Frame: frame, Strength: *cmp.Or(strength, usualStrength, new(1.0))}
 		inputs = append(inputs, conditioningInput{Input: in, frames: []image.Image{m}})
 	}
 	if r.Image != nil && p.spec.Has(models.Video) {
@@ -53,26 +64,37 @@ func (p *Pipeline) listInputs(r *Request) (inputs []conditioningInput) {
 		in := models.Input{Role: models.RoleContinue, Size: models.Size{FPS: c.FPS}, Strength: *cmp.Or(r.Strength, new(1.0)), HasAudio: c.Sound != nil}
 		inputs = append(inputs, conditioningInput{Input: in, frames: c.Frames, audio: c.Sound})
 	}
-	if r.Mask != nil {
+	if r.Mask != nil && r.InitVideo == nil {
 		addImage(models.RoleMask, r.Mask, 0, nil)
 	}
 	for _, reference := range r.References {
 		addImage(models.RoleReference, reference, 0, nil)
 	}
-	return inputs
+	return append(inputs, p.videoInputs(j)...)
 }
 
-// images lists the frames that the VAE will encode. The first gives the result its shape.
+// images lists the frames that the VAE will encode.
 func (j *job) images() (all []image.Image) {
 	if j.Continue != nil {
 		all = append(all, j.Continue.Frames...)
 	}
 	for _, in := range j.inputs {
-		if in.Role != models.RoleContinue && in.Role != models.RoleMask {
+		if in.Role != models.RoleContinue && in.Role != models.RoleMask && in.Role != models.RoleTokenMask {
 			all = append(all, in.frames...)
 		}
 	}
 	return all
+}
+
+// inputShape is the size of the input that gives the result its shape, if there is one.
+func (j *job) inputShape() (image.Point, bool) {
+	if j.ControlVideo != nil {
+		return j.ControlVideo.source.Size, true
+	}
+	if images := j.images(); len(images) > 0 {
+		return images[0].Bounds().Size(), true
+	}
+	return image.Point{}, false
 }
 
 // checkInputs refuses what the model does not take, and fills in the strength and the CRF. It needs no size.
@@ -85,9 +107,11 @@ func (p *Pipeline) checkInputs(j *job) error {
 			j.ImageCRF = cmp.Or(j.ImageCRF, new(j.params.Preset.ImageCRF))
 		}
 	}
-	j.inputs = p.listInputs(&j.Request)
+	j.inputs = p.listInputs(j)
 	for _, in := range j.inputs {
-		if !p.spec.Has(in.Role) {
+		if in.Role == models.RoleMask && p.spec.Has(models.RoleTokenMask) && !p.spec.Has(in.Role) {
+			return fault.Errorf(ErrRequest, "this model takes no mask for an image; give the video to inpaint with --init-video")
+		} else if !p.spec.Has(in.Role) {
 			return p.refuse(in.Role)
 		}
 		if err := cmp.Or(input.CheckImages(in.frames...), in.audio.check()); err != nil {
@@ -99,7 +123,7 @@ func (p *Pipeline) checkInputs(j *job) error {
 		return p.refuse(models.ImageCRF)
 	case j.ImageCRF != nil && (*j.ImageCRF < 0 || *j.ImageCRF > maxCRF):
 		return fault.Errorf(ErrRequest, "the CRF is %d; use 0 to %d", *j.ImageCRF, maxCRF)
-	case j.Mask != nil && (j.Image == nil || j.Hires != nil):
+	case j.Mask != nil && j.InitVideo == nil && (j.Image == nil || j.Hires != nil):
 		return fault.Errorf(ErrRequest, "a mask needs an image to paint in, and no hires stage, which would paint over the rest")
 	case j.Continue != nil && len(j.Continue.Frames) == 0:
 		return fault.Errorf(ErrRequest, "the video to continue has no frames")
@@ -118,11 +142,10 @@ func (p *Pipeline) checkInputs(j *job) error {
 }
 
 // resolveInputs places the inputs in the job's frames.
-func (*Pipeline) resolveInputs(j *job) error {
+func (p *Pipeline) resolveInputs(j *job) error {
 	if j.ImageCRF != nil {
 		j.params.ImageCRF = *j.ImageCRF
 	}
-	length := j.resolved().Frames
 	taken := map[int]bool{0: j.Continue != nil}
 	for i := range j.inputs {
 		in := &j.inputs[i]
@@ -130,41 +153,92 @@ func (*Pipeline) resolveInputs(j *job) error {
 			bounds := in.frames[0].Bounds()
 			in.Size.Width, in.Size.Height, in.Size.Frames = bounds.Dx(), bounds.Dy(), len(in.frames)
 		}
+		if in.video != nil {
+			in.Size = models.Size{Width: in.video.Size.X, Height: in.video.Size.Y, Frames: j.Frames, FPS: j.FPS}
+		}
 		if in.Role != models.RoleFirstFrame && in.Role != models.RoleKeyframe && in.Role != models.RoleLastFrame {
 			continue
 		}
-		if in.Frame < -length || in.Frame >= length {
-			return fault.Errorf(ErrRequest, "a keyframe is at frame %d; the video has frames 0 to %d", in.Frame, length-1)
+		if in.Frame < -j.Frames || in.Frame >= j.Frames {
+			return fault.Errorf(ErrRequest, "a keyframe is at frame %d; the video has frames 0 to %d", in.Frame, j.Frames-1)
 		}
-		in.Frame = (in.Frame + length) % length
+		in.Frame = (in.Frame + j.Frames) % j.Frames
 		if taken[in.Frame] {
 			return fault.Errorf(ErrRequest, "two images are given for frame %d; leave one out", in.Frame)
+		}
+		if s := j.splice; s != nil && (in.Frame < s.From || in.Frame >= s.To) {
+			return fault.Errorf(ErrRequest, "an image is given for frame %d, outside the retake's frames %d to %d", in.Frame, s.From, s.To-1)
 		}
 		taken[in.Frame] = true
 		if err := checkRange("a keyframe's strength", &in.Strength, 0, 1); err != nil {
 			return err
 		}
 	}
-	if j.Continue != nil && len(j.Continue.Frames) >= length {
+	if j.Continue != nil && len(j.Continue.Frames) >= j.Frames {
 		return fault.Errorf(ErrRequest, "the %d frames to continue from leave none of the video's %d; ask for a longer video, or give fewer",
-			len(j.Continue.Frames), length)
+			len(j.Continue.Frames), j.Frames)
 	}
 	const unnoticed = 0.5 // seconds
-	if seconds := float64(length) / j.FPS; j.Audio != nil && math.Abs(j.Audio.seconds()-seconds) > unnoticed {
-		j.noticef("the input audio is cut, or filled with silence, to the video's %.1f s", seconds)
+	seconds := float64(j.Frames-p.continuedFrames(j)) / j.FPS
+	if j.Audio != nil && j.Audio.seconds() > seconds+unnoticed {
+		j.noticef("the input audio is cut to the video's %.1f s; --duration makes a longer one", seconds)
+	} else if j.Audio != nil && j.Audio.seconds() < seconds-unnoticed {
+		j.noticef("the input audio is filled with silence to the video's %.1f s", seconds)
+	}
+	return nil
+}
+
+// readAudio gives the job, and its inputs, the audio that the result keeps or starts from.
+func (p *Pipeline) readAudio(ctx context.Context, j *job) error {
+	audio := j.Audio
+	switch {
+	case j.Audio != nil && j.Continue != nil:
+		overlap, before := p.continuedFrames(j), j.Continue
+		start := float64(len(before.Frames)-overlap) / cmp.Or(before.FPS, j.FPS)
+		quiet := &Sound{SampleRate: audio.SampleRate, Channels: 1}
+		audio = cmp.Or(before.Sound, quiet).during(start, overlap, j.FPS).followedBy(audio.during(0, j.Frames-overlap, j.FPS))
+	case j.Audio == nil && j.InitVideo != nil:
+		reader, err := (&InputReader{MaxRAM: p.config.MaxRAM}).next(ctx)
+		if err != nil {
+			return err
+		}
+		own, err := reader.VideoAudio(ctx, j.InitVideo.source, float64(j.Frames+1)/j.FPS)
+		audio = cmp.Or(soundOf(own), silence())
+		if err := cmp.Or(err, audio.check()); err != nil {
+			return err
+		}
+	}
+	for i, in := range j.inputs {
+		if in.Role == models.RoleAudio || in.Role == models.RoleInitVideo && in.HasAudio {
+			j.inputs[i].audio = audio
+		}
+	}
+	if j.keepsAudio() || j.splice.HasAudio() {
+		j.sound = audio
 	}
 	return nil
 }
 
 // hostBudget is what the job takes of the host's memory outside its graphs.
-func (j *job) hostBudget() executor.HostBudget {
+func (p *Pipeline) hostBudget(j *job) executor.HostBudget {
 	c := j.contents()
+	if j.DeepColor { // in frames of 8 bits
+		c.Frames *= 2
+	}
+	if !j.holdsFrames {
+		c.Frames = min(c.Frames, output.QueuedFrames)
+	}
 	budget := executor.HostBudget{
 		Frames:  4 * c.Width * c.Height * c.Frames,
 		Pending: len(j.images()) * c.Width * c.Height * 3 * 4, // in F32
 	}
-	if j.DeepColor {
-		budget.Frames *= 2
+	budget.Pending += j.largestExcerpt() * 3 * 4
+	if len(j.windows) > 1 || j.splice != nil { // the whole video's latents and audio, and their copies on the way
+		const copies, audioBytes = 3, 48000 * 2 * 4
+		for _, stream := range p.model.Streams(j.lastSize) {
+			budget.Pending += copies * stream.Tokens * stream.Channels * 4
+		}
+		budget.Pending += copies * int(audioBytes*float64(j.Frames)/j.FPS)
 	}
 	for _, in := range j.inputs {
 		budget.Held += in.audio.bytes()

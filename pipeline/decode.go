@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"image"
+	"image/draw"
 	"slices"
 	"sync/atomic"
 
@@ -13,17 +14,21 @@ import (
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline/internal/executor"
 	"github.com/reel/reel/pipeline/internal/frames"
+	"github.com/reel/reel/pipeline/internal/timeline"
 )
 
-// The video decoder works on this many activations at a time, or on fewer if memory is short.
-const largestChunk = 1 << 27
+// A video VAE works on this many activations at a time, or on fewer if memory is short. Tests go lower.
+var largestChunk, smallestChunk = 1 << 27, 1 << 19
 
-var smallestChunk = 1 << 19 // tests go lower
+// A latent of more latent frames or audio tokens than this is decoded in segments. Tests go lower.
+var longestSegment = [...]int{models.VideoStream: 513, models.AudioStream: 640}
 
 // Decode gives the result that Generate would have made of the latents. Of the request it uses NoFrames, NoSound,
-// DeepColor, Progress, OnFrame, Trace and Profile.
+// DeepColor, Progress, OnFrame, Trace and Profile. Latents from a file that keep a part of their init video need that
+// too: the request's InitVideo, or else the file that this machine knows by its hash.
 func (p *Pipeline) Decode(ctx context.Context, request Request, latents *Latents) (*Clip, error) {
 	return withLatents(ctx, p, request, latents, func(j *job) (*Clip, error) {
+		j.holdsFrames = true
 		decoders, err := p.compileDecoders(j)
 		if err != nil {
 			return nil, err
@@ -37,6 +42,7 @@ func (p *Pipeline) Decode(ctx context.Context, request Request, latents *Latents
 func (p *Pipeline) DecodeVideo(ctx context.Context, request Request, latents *Latents) ([]image.Image, error) {
 	request.NoFrames, request.NoSound = false, true
 	return withLatents(ctx, p, request, latents, func(j *job) (decoded []image.Image, err error) {
+		j.holdsFrames = j.OnFrame == nil
 		g, err := p.compileVideoDecoder(j)
 		if err != nil {
 			return nil, err
@@ -58,7 +64,7 @@ func (p *Pipeline) DecodeVideo(ctx context.Context, request Request, latents *La
 func (p *Pipeline) DecodeAudio(ctx context.Context, request Request, latents *Latents) (*Sound, error) {
 	request.NoFrames = true
 	return withLatents(ctx, p, request, latents, func(j *job) (*Sound, error) {
-		if j.Audio == nil && p.audioCodec().Decode == nil {
+		if j.decodesAudio() && p.audioCodec().Decode == nil {
 			return nil, &PartError{Part: PartAudioVAE}
 		}
 		j.NoSound = false
@@ -79,11 +85,19 @@ func withLatents[T any](ctx context.Context, p *Pipeline, r Request, latents *La
 		return none, fault.Errorf(ErrRequest, "the latents are not of this model; call Denoise")
 	}
 	size := latents.size
-	silent := size.Frames == 1 || (latents.sound == nil && p.audioCodec().Decode == nil)
-	j := &job{notice: p.config.Notice, lastSize: size, framing: latents.framing, trimmed: latents.trimmed, Request: Request{
-		Frames: size.Frames, FPS: size.FPS, Audio: latents.sound, NoSound: r.NoSound || silent, NoFrames: r.NoFrames,
+	silent := latents.frames == 1 || (latents.sound == nil && p.audioCodec().Decode == nil)
+	j := &job{notice: p.config.Notice, lastSize: size, framing: latents.framing, splice: latents.splice, sound: latents.sound, Request: Request{
+		Frames: latents.frames, FPS: size.FPS, NoSound: r.NoSound || silent, NoFrames: r.NoFrames,
 		Progress: r.Progress, OnFrame: r.OnFrame, Trace: r.Trace, Profile: r.Profile, OtherInputs: r.OtherInputs, DeepColor: r.DeepColor,
 	}}
+	if j.splice.HasAudio() && !j.NoSound && p.audioCodec().Decode == nil {
+		return none, &PartError{Part: PartAudioVAE}
+	}
+	if j.splice != nil && !j.NoFrames {
+		if j.InitVideo, err = latents.findSource(ctx, r.InitVideo); err != nil {
+			return none, err
+		}
+	}
 	if err := p.acquire(ctx); err != nil {
 		return none, err
 	}
@@ -92,7 +106,10 @@ func withLatents[T any](ctx context.Context, p *Pipeline, r Request, latents *La
 }
 
 func (p *Pipeline) canDecode(l *Latents) bool {
-	if l == nil || l.family != p.files.Family.Name || checkSize(l.size) != nil || p.model.Fit(l.size) != l.size {
+	if l == nil || l.family != p.files.Family.Name || p.checkSize(l.size) != nil || p.model.Fit(l.size) != l.size {
+		return false
+	}
+	if l.frames > p.longestVideo() || l.splice != nil && !p.spec.Has(models.RoleTokenMask) {
 		return false
 	}
 	return slices.EqualFunc(l.layout, p.model.Streams(l.size), func(a, b models.Stream) bool { return slices.Equal(a.Grid, b.Grid) })
@@ -109,8 +126,28 @@ func (p *Pipeline) audioCodec() models.Codec {
 // decoderGraphs has nil for a stream that is not decoded.
 type decoderGraphs struct{ audio, video *executor.Graph }
 
+func (j *job) decodesAudio() bool { return j.sound == nil || j.splice.HasAudio() }
+
+// segmentsOf gives the segments in which a stream is decoded, and the size and the latent of each.
+func (p *Pipeline) segmentsOf(j *job, stream int) ([]timeline.Segment, models.Size, models.Stream) {
+	size, latent := j.lastSize, p.model.Streams(j.lastSize)[stream]
+	segments, rows := timeline.Segments(latent.Grid[0], longestSegment[stream], p.model.Codec(stream).Reach)
+	if len(segments) > 1 && stream == models.VideoStream {
+		size.Frames = (rows-1)*p.spec.Timing.FrameStride + 1
+	}
+	latent.Tokens = latent.Tokens / latent.Grid[0] * rows
+	latent.Grid = slices.Concat([]int{rows}, latent.Grid[1:])
+	return segments, size, latent
+}
+
+// valuesOf is a segment's part of a whole latent.
+func valuesOf(whole []float32, segment timeline.Segment, latent models.Stream) []float32 {
+	length := latent.Tokens * latent.Channels
+	return whole[segment.First*(length/latent.Grid[0]):][:length]
+}
+
 func (p *Pipeline) compileDecoders(j *job) (decoders decoderGraphs, err error) {
-	if !j.NoSound && j.Audio == nil {
+	if !j.NoSound && j.decodesAudio() {
 		decoders.audio, err = p.compileAudioDecoder(j)
 	}
 	if err == nil && !j.NoFrames {
@@ -119,19 +156,17 @@ func (p *Pipeline) compileDecoders(j *job) (decoders decoderGraphs, err error) {
 	return decoders, err
 }
 
-func (p *Pipeline) compileVideoDecoder(j *job) (g *executor.Graph, err error) {
-	stream := p.model.Streams(j.lastSize)[models.VideoStream]
-	spec := executor.Spec{Slot: "decoder", NeedsF32: p.model.Codec(models.VideoStream).NeedsF32, Reused: j.lastSize.Frames > 1}
-	for chunk := largestChunk; chunk >= smallestChunk; chunk /= 4 {
-		g, err = p.compile(j, StageVideo, spec, func() (inputs, outputs []*ggml.Tensor) {
-			latent := newInput(stream.Tokens, stream.Channels)
-			return []*ggml.Tensor{latent}, p.buildVideoDecoder(j.lastSize, latent, chunk, !p.config.TinyVAEForPreviews)
-		})
-		if !errors.Is(err, ErrOutOfMemory) {
-			break
-		}
+// compileVideoDecoder gives nil if all frames are the init video's.
+func (p *Pipeline) compileVideoDecoder(j *job) (*executor.Graph, error) {
+	if j.splice != nil && !j.splice.HasVideo() {
+		return nil, nil
 	}
-	return g, err
+	_, size, stream := p.segmentsOf(j, models.VideoStream)
+	spec := executor.Spec{Slot: "decoder", NeedsF32: p.model.Codec(models.VideoStream).NeedsF32, Reused: size.Frames > 1}
+	return p.compileChunked(j, StageVideo, spec, func(chunkValues int) (inputs, outputs []*ggml.Tensor) {
+		latent := newInput(stream.Tokens, stream.Channels)
+		return []*ggml.Tensor{latent}, p.buildVideoDecoder(size, latent, chunkValues, !p.config.TinyVAEForPreviews)
+	})
 }
 
 // buildVideoDecoder gives chunks of frames, from the tiny VAE if that is allowed and the model has one.
@@ -144,7 +179,8 @@ func (p *Pipeline) buildVideoDecoder(size models.Size, latent *ggml.Tensor, chun
 }
 
 func (p *Pipeline) compileAudioDecoder(j *job) (*executor.Graph, error) {
-	stream, codec := p.model.Streams(j.lastSize)[models.AudioStream], p.audioCodec()
+	_, _, stream := p.segmentsOf(j, models.AudioStream)
+	codec := p.audioCodec()
 	return p.compile(j, StageAudio, executor.Spec{Slot: "decoder", NeedsF32: codec.NeedsF32}, func() (inputs, outputs []*ggml.Tensor) {
 		latent := newInput(stream.Tokens, stream.Channels)
 		return []*ggml.Tensor{latent}, codec.Decode(j.lastSize, latent, largestChunk)
@@ -203,13 +239,42 @@ func (p *Pipeline) decodeClip(ctx context.Context, j *job, decoders decoderGraph
 
 // decodeVideo gives each frame to the request's OnFrame, if it has one, and to keep.
 func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *executor.Graph, latents *Latents, keep func(image.Image) error) error {
-	size := j.lastSize
+	assembly := frames.Assembly{Frames: j.Frames, Framing: latents.framing, Overlay: latents.overlay, Splice: j.splice, Timing: p.spec.Timing}
+	if j.splice != nil {
+		grid := latents.layout[models.VideoStream].Grid
+		assembly.Grid = latents.framing.Grid(sidesOf(j.lastSize), image.Pt(grid[2], grid[1]))
+		assembly.Source = j.InitVideo.source.ReadFrames(ctx, j.FPS, 0, j.Frames)
+	}
+	decode := func(add func(draw.Image) error) error {
+		segments, size, stream := p.segmentsOf(j, models.VideoStream)
+		for i, segment := range segments {
+			index := -1
+			err := p.decodeFrames(ctx, j, p.partOf(j, i, len(segments)), g, size, valuesOf(latents.streams[models.VideoStream], segment, stream),
+				func(frame draw.Image) error {
+					if index++; len(segments) > 1 && !segment.Keeps(p.spec.Timing.LatentFrame(index)) {
+						return ctx.Err()
+					}
+					return add(frame)
+				})
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return assembly.Run(decode, func(index int, frame image.Image) error { return j.deliver(ctx, index, frame, keep) })
+}
+
+// decodeFrames runs the video decoder once, on a latent of that size.
+func (p *Pipeline) decodeFrames(
+	ctx context.Context, j *job, part *executor.Job, g *executor.Graph, size models.Size, latent []float32, add func(draw.Image) error,
+) error {
 	var traced []float32
 	if j.Trace != nil {
 		traced = make([]float32, 3*size.Width*size.Height*size.Frames)
 	}
 	var notFinite atomic.Pointer[error]
-	done, decodedFrames := 0, 0 // of the result, and of the model
+	done := 0 // frames
 	chunk := frames.NewChunk(g.Outputs[0].Dim(0), size.Width, size.Height, j.DeepColor)
 	scan := func(_, at int, values []float32) {
 		if err := executor.CheckFinite(g.Stage, values); err != nil {
@@ -217,7 +282,7 @@ func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *executor.Graph, l
 		}
 		chunk.Paint(at, values)
 		if traced != nil {
-			copy(traced[3*size.Width*size.Height*decodedFrames+at:], values)
+			copy(traced[3*size.Width*size.Height*done+at:], values)
 		}
 	}
 	receive := func(output int, _ []float32) error {
@@ -225,22 +290,19 @@ func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *executor.Graph, l
 			return *err
 		}
 		decoded := chunk.Frames()
-		decodedFrames += len(decoded)
 		if output+1 < len(g.Outputs) {
 			chunk = frames.NewChunk(g.Outputs[output+1].Dim(0), size.Width, size.Height, j.DeepColor)
 		}
-		for i := range min(len(decoded), j.outputSize().Frames-done) {
-			frame := latents.framing.Finish(decoded[i], latents.overlay)
+		for i, frame := range decoded {
 			decoded[i] = nil // a cropped frame is a copy
-			if err := j.deliver(ctx, done, frame, keep); err != nil {
+			if err := add(frame); err != nil {
 				return err
 			}
 			done++
 		}
 		return nil
 	}
-	call := executor.Call{Inputs: [][]float32{latents.streams[models.VideoStream]}, Scan: scan, Receive: receive}
-	if err := p.executor.RunOnce(ctx, p.executorJob(j), g, call); err != nil {
+	if err := p.executor.RunOnce(ctx, part, g, executor.Call{Inputs: [][]float32{latent}, Scan: scan, Receive: receive}); err != nil {
 		return err
 	}
 	j.Trace.add("frames", traced, []int{size.Frames, size.Height, size.Width, 3}, []int{3, 0, 1, 2})
@@ -260,22 +322,34 @@ func (j *job) deliver(ctx context.Context, index int, frame image.Image, keep fu
 }
 
 func (p *Pipeline) decodeAudio(ctx context.Context, j *job, g *executor.Graph, latents *Latents) (*Sound, error) {
-	if latents.sound != nil {
-		return latents.sound.during(0, j.outputSize().Frames, j.FPS), nil
+	if !j.decodesAudio() {
+		return latents.sound.during(0, j.Frames, j.FPS), nil
 	}
 	latent := latents.streams[models.AudioStream]
 	if err := executor.CheckFinite(string(StageDenoise), latent); err != nil {
 		return nil, err
 	}
-	outputs, err := p.compute(ctx, j, g, [][]float32{latent})
-	if err != nil {
-		return nil, err
+	last := len(g.Outputs) - 1
+	audio := &Sound{SampleRate: p.audioCodec().DecodeRate, Channels: g.Outputs[last].Dim(1)}
+	segments, _, stream := p.segmentsOf(j, models.AudioStream)
+	for i, segment := range segments {
+		outputs, err := p.computePart(ctx, p.partOf(j, i, len(segments)), g, [][]float32{valuesOf(latent, segment, stream)})
+		if err != nil {
+			return nil, err
+		}
+		if last > 0 {
+			j.Trace.add("mel", outputs[0], g.Outputs[0].Shape, []int{2, 0, 1})
+		}
+		j.Trace.add("waveform", outputs[last], g.Outputs[last].Shape, []int{1, 0})
+		samples := outputs[last]
+		if len(segments) > 1 {
+			perToken := int(float64(audio.SampleRate)/p.spec.Timing.AudioRate) * audio.Channels
+			samples = samples[(segment.From-segment.First)*perToken : min((segment.To-segment.First)*perToken, len(samples))]
+		}
+		audio.Samples = append(audio.Samples, samples...)
 	}
-	last := len(outputs) - 1
-	if last > 0 {
-		j.Trace.add("mel", outputs[0], g.Outputs[0].Shape, []int{2, 0, 1})
+	if j.splice.HasAudio() {
+		audio = soundOf(j.splice.MixAudio(latents.sound.forMedia(), audio.forMedia(), j.FPS))
 	}
-	j.Trace.add("waveform", outputs[last], g.Outputs[last].Shape, []int{1, 0})
-	audio := &Sound{SampleRate: p.audioCodec().DecodeRate, Channels: g.Outputs[last].Dim(1), Samples: outputs[last]}
-	return audio.during(0, j.outputSize().Frames, j.FPS), nil // the model's may be a little short
+	return audio.during(0, j.Frames, j.FPS), nil // the model's may be a little short
 }

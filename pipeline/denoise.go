@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/fault"
@@ -28,12 +29,12 @@ const (
 // phaseGraphs is a phase, compiled.
 type phaseGraphs struct {
 	*models.Phase
-	index int // in the recipe
+	index int // in its window's recipe
 
 	upscale *executor.Graph // nil unless the phase resizes the last one's latent
 	// step's inputs are the latents, the timestep, the conditions to attend to and the embeddings. Its outputs are,
 	// stream after stream, the x0 of each pass.
-	step    *executor.Graph
+	step    *executor.Graph // nil if the phase has no steps
 	preview *executor.Graph // nil without OnPreview
 
 	guidance   *guidance.Plan
@@ -47,19 +48,31 @@ func stageOf(phase *models.Phase) Stage {
 	return StageDenoise
 }
 
+// slotOf tells apart the graphs of one stage that a job uses side by side.
+func slotOf(name string, number int) string {
+	if number == 0 {
+		return name
+	}
+	return name + "/" + strconv.Itoa(number)
+}
+
 // compilePhase uses only the shapes of the embeddings.
-func (p *Pipeline) compilePhase(j *job, index int, embeddings [][]*ggml.Tensor) (g phaseGraphs, err error) {
-	g = phaseGraphs{Phase: &j.recipe.Phases[index], index: index}
+func (p *Pipeline) compilePhase(j *job, window, index int, embeddings [][]*ggml.Tensor) (g phaseGraphs, err error) {
+	phases := j.windows[window].recipe.Phases
+	g = phaseGraphs{Phase: &phases[index], index: index}
+	if g.Steps() == 0 {
+		return g, nil
+	}
 	if g.Upscale != nil {
 		g.upscale, err = p.compile(j, StageUpscale, executor.Spec{Slot: "upscaler"}, func() (inputs, outputs []*ggml.Tensor) {
-			latent := newInput(j.recipe.Phases[index-1].Streams[models.VideoStream].Grid...)
+			latent := newInput(phases[index-1].Streams[models.VideoStream].Grid...)
 			return []*ggml.Tensor{latent}, []*ggml.Tensor{g.Upscale(latent)}
 		})
 		if err != nil {
 			return g, err
 		}
 	}
-	spec := executor.Spec{Slot: string(g.Part), Diffusion: true, Reused: g.Steps() > 1}
+	spec := executor.Spec{Slot: slotOf(string(g.Part), window), Diffusion: true, Reused: g.Steps() > 1}
 	if j.OnPreview != nil {
 		if g.preview, err = p.compilePreview(j, g.Phase); err != nil {
 			return g, err
@@ -133,12 +146,16 @@ type conditioning struct {
 	embeddings [][]*ggml.Tensor
 	latents    map[encoded][]float32
 	inpainting frames.Inpainting
+
+	window  int         // that is being denoised
+	overlap [][]float32 // its latents as far as the windows before it have made them
 }
 
 // phaseRun is one batch item's way through a phase.
 type phaseRun struct {
 	phaseGraphs
 	job      *job
+	window   int
 	item     *denoise.Item
 	executor *executor.Executor
 	onDevice *executor.Job
@@ -147,7 +164,7 @@ type phaseRun struct {
 	estimates [][][]float32 // of each stream and pass
 	calls     int           // of the model
 
-	// Phases that continue each other count their steps together.
+	// Windows, and phases that continue each other, count their steps together.
 	stepsBefore, stageSteps int
 	done                    float64 // the fraction last reported
 	previewed               int     // steps
@@ -155,7 +172,7 @@ type phaseRun struct {
 
 // runPhase takes a batch item through a phase.
 func (p *Pipeline) runPhase(ctx context.Context, j *job, g phaseGraphs, c conditioning, item *denoise.Item) error {
-	r := &phaseRun{phaseGraphs: g, job: j, item: item, executor: p.executor, onDevice: p.executorJob(j)}
+	r := &phaseRun{phaseGraphs: g, job: j, window: c.window, item: item, executor: p.executor, onDevice: p.executorJob(j)}
 	for i, phase := range j.recipe.Phases {
 		if phase.Hires == g.Hires {
 			r.stageSteps += phase.Steps()
@@ -164,6 +181,8 @@ func (p *Pipeline) runPhase(ctx context.Context, j *job, g phaseGraphs, c condit
 			r.stepsBefore += phase.Steps()
 		}
 	}
+	r.stepsBefore += c.window * r.stageSteps
+	r.stageSteps *= len(j.windows)
 	loop := denoise.Loop{
 		Phase: g.Phase, InpaintMask: c.inpainting.Cells, StartNoise: g.startNoise,
 		Flow: j.params.Preset.Flow(), Sampler: j.Sampler, Eta: j.Eta, StepCache: j.StepCache, Guidance: g.guidance,
@@ -175,12 +194,20 @@ func (p *Pipeline) runPhase(ctx context.Context, j *job, g phaseGraphs, c condit
 	if g.preview != nil {
 		loop.Preview = func(step int, x0 []float32) error { return r.showPreview(ctx, step, x0) }
 	}
-	for _, condition := range g.Conditions {
-		latent := c.latents[encodedOf(condition)]
+	for i, condition := range g.Conditions {
+		key := j.windows[c.window].conditions[g.index][i]
+		latent := c.latents[key]
+		if key.Input == overlapInput {
+			latent = c.overlap[key.stream][:key.tokens*g.Streams[key.stream].Channels]
+		}
 		loop.Conditions = append(loop.Conditions, latent)
 		if condition.Use == models.Attend {
 			r.constants = append(r.constants, latent)
 		}
+	}
+	if g.step == nil {
+		_, err := loop.Run(item)
+		return err
 	}
 	for _, embedding := range slices.Concat(c.embeddings...) {
 		r.constants = append(r.constants, ggml.Reinterpret[float32](embedding.Data))
@@ -189,7 +216,7 @@ func (p *Pipeline) runPhase(ctx context.Context, j *job, g phaseGraphs, c condit
 		r.estimates = append(r.estimates, make([][]float32, len(g.guidance.Passes)))
 	}
 
-	return p.executor.WithLoaded(ctx, r.onDevice, g.step, g.preview, func() error {
+	return p.executor.WithLoaded(ctx, p.partOf(j, c.window, len(j.windows)), g.step, g.preview, func() error {
 		skipped, err := loop.Run(item)
 		if err != nil {
 			return err
@@ -235,10 +262,10 @@ func (r *phaseRun) check(stream int, x0 []float32) error {
 			return err
 		}
 		clear(x0) // the video attends to the audio latent, so that has to stay finite for the video to finish
-		r.item.AudioLost = r.item.AudioLost || (j.Audio == nil && !r.KeepsAudio)
+		r.item.AudioLost = r.item.AudioLost || (!j.keepsAudio() && !r.KeepsAudio)
 		j.noticef("the model's estimate of the audio is not finite; the video goes on without it")
 	}
-	if r.index == 0 && r.calls == 1 {
+	if r.window == 0 && r.index == 0 && r.calls == 1 {
 		j.Trace.add("x0."+r.Streams[stream].Name, x0, []int{r.Tokens(stream), r.Streams[stream].Channels}, nil)
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"image"
+	"runtime/debug"
 	"slices"
 
 	"github.com/reel/reel/ggml"
@@ -26,47 +27,101 @@ type encoded struct {
 
 func encodedOf(c models.Condition) encoded { return encoded{c.Excerpt, c.Stream, c.Tokens} }
 
-// encoderGraph turns the conditions of one stream, of all phases, into latents.
+// encoderGraph turns conditions of one stream into latents. One graph takes all the images of all phases at once. An
+// input that runs throughout the video has its own, which runs for each window.
 type encoderGraph struct {
-	graph      *executor.Graph
-	conditions []encoded // for each input and output
+	graph *executor.Graph
+	runs  [][]encoded // for each input and output
+}
+
+// toEncode lists the conditions of all windows, each once.
+func (j *job) toEncode() (all []encoded) {
+	seen := map[encoded]bool{}
+	for _, w := range j.windows {
+		for _, c := range slices.Concat(w.conditions...) {
+			if c.Input != overlapInput && !seen[c] {
+				seen[c] = true
+				all = append(all, c)
+			}
+		}
+	}
+	return all
+}
+
+// largestExcerpt counts the most pixels of an input video that the encoder gets at once.
+func (j *job) largestExcerpt() (pixels int) {
+	if len(j.windows) == 0 {
+		return 0
+	}
+	for _, c := range slices.Concat(j.windows[0].conditions...) {
+		if c.stream == models.VideoStream && j.inputs[c.Input].video != nil {
+			pixels = max(pixels, c.Size.Frames*c.Size.Height*c.Size.Width)
+		}
+	}
+	return pixels
+}
+
+// groupEncoders sorts a stream's conditions into graphs, which are not yet compiled.
+func (j *job) groupEncoders(stream int) (encoders []encoderGraph) {
+	var together []encoded
+	for _, c := range j.toEncode() {
+		if c.stream != stream {
+			continue
+		}
+		if !j.inputs[c.Input].runsThroughout() {
+			together = append(together, c)
+			continue
+		}
+		at := slices.IndexFunc(encoders, func(e encoderGraph) bool {
+			other := e.runs[0][0]
+			return other.Input == c.Input && other.tokens == c.tokens && other.Size.Frames == c.Size.Frames
+		})
+		if at < 0 {
+			at, encoders = len(encoders), append(encoders, encoderGraph{})
+		}
+		encoders[at].runs = append(encoders[at].runs, []encoded{c})
+	}
+	if together != nil {
+		encoders = slices.Insert(encoders, 0, encoderGraph{runs: [][]encoded{together}})
+	}
+	return encoders
 }
 
 // compileEncoders gives none for a stream that has no condition.
 func (p *Pipeline) compileEncoders(j *job) (encoders []encoderGraph, err error) {
 	for s, stream := range p.model.Streams(j.lastSize) {
-		var e encoderGraph
-		for _, phase := range j.recipe.Phases {
-			for _, c := range phase.Conditions {
-				if c.Stream == s && !slices.Contains(e.conditions, encodedOf(c)) {
-					e.conditions = append(e.conditions, encodedOf(c))
-				}
-			}
-		}
-		if len(e.conditions) == 0 {
-			continue
-		}
 		codec := p.model.Codec(s)
-		if codec.Encode == nil {
-			return nil, fault.Errorf(ErrModel, "the VAE's file has no encoder, so it cannot take an input; use the whole VAE")
-		}
-		e.graph, err = p.compile(j, StageEncode, executor.Spec{Slot: stream.Name, NeedsF32: codec.NeedsF32}, func() (inputs, outputs []*ggml.Tensor) {
-			for _, c := range e.conditions {
-				in := j.encoderInput(c, codec)
-				latent := codec.Encode(in)
-				if latent.Dim(0) != c.tokens {
-					latent = latent.Slice(0, 0, c.tokens)
-				}
-				inputs, outputs = append(inputs, in), append(outputs, latent)
+		for i, e := range j.groupEncoders(s) {
+			if codec.Encode == nil {
+				return nil, fault.Errorf(ErrModel, "the VAE's file has no encoder, so it cannot take an input; use the whole VAE")
 			}
-			return inputs, outputs
-		})
-		if err != nil {
-			return nil, err
+			spec := executor.Spec{Slot: slotOf(stream.Name, i), NeedsF32: codec.NeedsF32, Reused: len(e.runs) > 1}
+			e.graph, err = p.compileChunked(j, StageEncode, spec, func(chunkValues int) (inputs, outputs []*ggml.Tensor) {
+				for _, c := range e.runs[0] {
+					in := j.encoderInput(c, codec)
+					inputs, outputs = append(inputs, in), append(outputs, encode(codec, in, c.tokens, chunkValues))
+				}
+				return inputs, outputs
+			})
+			if err != nil {
+				return nil, err
+			}
+			encoders = append(encoders, e)
 		}
-		encoders = append(encoders, e)
 	}
 	return encoders, nil
+}
+
+func encode(codec models.Codec, in *ggml.Tensor, tokens, chunkValues int) (latent *ggml.Tensor) {
+	if codec.EncodeChunked != nil {
+		latent = codec.EncodeChunked(in, chunkValues)
+	} else {
+		latent = codec.Encode(in)
+	}
+	if latent.Dim(0) != tokens {
+		latent = latent.Slice(0, 0, tokens)
+	}
+	return latent
 }
 
 func (j *job) encoderInput(c encoded, codec models.Codec) *ggml.Tensor {
@@ -82,22 +137,27 @@ func (j *job) encoderInput(c encoded, codec models.Codec) *ggml.Tensor {
 func (p *Pipeline) encodeConditions(ctx context.Context, j *job, encoders []encoderGraph) (map[encoded][]float32, error) {
 	latents := map[encoded][]float32{}
 	for _, e := range encoders {
-		inputs := make([][]float32, len(e.conditions))
-		for i, c := range e.conditions {
-			var err error
-			if c.stream == models.AudioStream {
-				inputs[i] = make([]float32, e.graph.Inputs[i].Len())
-				copy(inputs[i], j.audioOf(c.Excerpt).forMedia().Stereo().Resampled(p.audioCodec().EncodeRate).Samples)
-			} else if inputs[i], err = j.pixels(ctx, c.Excerpt); err != nil {
+		for run, conditions := range e.runs {
+			inputs := make([][]float32, len(conditions))
+			for i, c := range conditions {
+				var err error
+				if c.stream == models.AudioStream {
+					inputs[i] = make([]float32, e.graph.Inputs[i].Len())
+					copy(inputs[i], j.audioOf(c.Excerpt).forMedia().Stereo().Resampled(p.audioCodec().EncodeRate).Samples)
+				} else if inputs[i], err = j.pixels(ctx, c.Excerpt); err != nil {
+					return nil, err
+				}
+			}
+			outputs, err := p.computePart(ctx, p.partOf(j, run, len(e.runs)), e.graph, inputs)
+			if err != nil {
 				return nil, err
 			}
-		}
-		outputs, err := p.compute(ctx, j, e.graph, inputs)
-		if err != nil {
-			return nil, err
-		}
-		for i, c := range e.conditions {
-			latents[c] = outputs[i]
+			for i, c := range conditions {
+				latents[c] = outputs[i]
+			}
+			if len(e.runs) > 1 {
+				debug.FreeOSMemory() // a window's pixels, before the next one's are read
+			}
 		}
 	}
 	return latents, nil
@@ -117,6 +177,9 @@ func (j *job) pixels(ctx context.Context, e models.Excerpt) (pixels []float32, e
 		framing = frames.Framing{}
 	}
 	content := framing.ContentIn(size, sidesOf(j.lastSize))
+	if in.video != nil {
+		return j.videoPixels(ctx, e, content)
+	}
 	cover := media.Cover
 	if e.Antialias {
 		cover = media.CoverSmooth
@@ -136,6 +199,24 @@ func (j *job) pixels(ctx context.Context, e models.Excerpt) (pixels []float32, e
 	return pixels, nil
 }
 
+// videoPixels is pixels for an input video, whose frames are scaled to content and then padded.
+func (j *job) videoPixels(ctx context.Context, e models.Excerpt, content image.Point) ([]float32, error) {
+	in, size, step := j.inputs[e.Input], sidesOf(e.Size), max(e.FrameStep, 1)
+	source := in.video.ReadFrames(ctx, j.FPS, e.FirstFrame, frames.Spanned(step, e.Size.Frames))
+	return frames.Gather(source, step, e.Size.Frames, 3*size.X*size.Y, func(frame image.Image) []float32 {
+		if in.Role == models.RoleControl && j.Canny {
+			frame = frames.Edges(frame, content.Mul(j.control.Downscale))
+		} else if in.Role == models.RoleInitVideo && j.framing.Content != j.framing.Output {
+			frame = frames.Stretch(frame, frame.Bounds(), content)
+		}
+		cover := media.Cover
+		if e.Antialias && frame.Bounds().Size() != content {
+			cover = media.CoverSmooth
+		}
+		return frames.Pad(cover(frame, content.X, content.Y), content, size)
+	})
+}
+
 func (j *job) throughH264(ctx context.Context, frame image.Image, crf int) (image.Image, error) {
 	compressed, err := frames.ThroughH264(ctx, frame, crf)
 	if errors.Is(err, media.ErrNoFFmpeg) {
@@ -150,7 +231,7 @@ func (j *job) throughH264(ctx context.Context, frame image.Image, crf int) (imag
 
 // inpainting reads the job's mask, if it has one.
 func (j *job) inpainting() frames.Inpainting {
-	if j.Mask == nil {
+	if j.Mask == nil || j.InitVideo != nil {
 		return frames.Inpainting{}
 	}
 	source, _ := input.Unwrap(j.Image)

@@ -17,6 +17,7 @@ import (
 // UnfinishedError. With ErrSoundLost there is a result too.
 func (p *Pipeline) Generate(ctx context.Context, request Request) (*Clip, error) {
 	return withJob(ctx, p, request, func(j *job) (*Clip, error) {
+		j.holdsFrames = true
 		graphs, err := p.compileAll(j, p.newPreloader(ctx, j))
 		if err != nil {
 			return nil, err
@@ -82,17 +83,29 @@ func (p *Pipeline) sample(ctx context.Context, j *job, graphs *jobGraphs, count 
 	}
 	// Of the items that have finished them: the results of the last phase, and those of the stage before hires.
 	var results, drafts []*Latents
-	for index, phase := range graphs.phases {
-		if err := p.upscale(ctx, j, phase, items); err != nil {
-			return nil, unfinishedSampling(ctx, j, results, drafts, err)
+	phases, chained := graphs.phases[0], len(j.windows) > 1
+	for from, to := 0, 1; from < len(phases); from, to = to, to+1 {
+		// The next window needs this one's result, so there a whole stage's phases run in turn.
+		for chained && to < len(phases) && phases[to].Hires == phases[from].Hires {
+			to++
 		}
-		for i, item := range items {
-			if err := p.runPhase(ctx, j, phase, c, item); err != nil {
+		if !chained {
+			if err := p.upscale(ctx, j, phases[from], items); err != nil {
 				return nil, unfinishedSampling(ctx, j, results, drafts, err)
 			}
-			if index == len(graphs.phases)-1 {
+		}
+		for i, item := range items {
+			if chained {
+				err = p.runWindows(ctx, j, graphs, from, to, c, item)
+			} else {
+				err = p.runPhase(ctx, j, phases[from], c, item)
+			}
+			if err != nil {
+				return nil, unfinishedSampling(ctx, j, results, drafts, err)
+			}
+			if to == len(phases) {
 				results = append(results, p.latentsOf(j, i, item, c))
-			} else if !phase.Hires && graphs.phases[index+1].Hires {
+			} else if !phases[from].Hires && phases[to].Hires && phases[from].Steps() > 0 {
 				drafts = append(drafts, p.latentsOf(j.withoutHires(), i, item, c))
 			}
 		}
@@ -118,7 +131,7 @@ func (p *Pipeline) upscale(ctx context.Context, j *job, phase phaseGraphs, items
 // withoutHires is the job that ends with this one's first stage, and so has the settings of that stage's result.
 func (j *job) withoutHires() *job {
 	shorter := *j
-	shorter.Hires, shorter.lastSize = nil, j.size()
+	shorter.Hires, shorter.lastSize = nil, j.params.Size
 	if !j.framing.IsZero() {
 		content := frames.Even(j.framing.ContentIn(sidesOf(j.size()), sidesOf(j.lastSize)))
 		shorter.framing = frames.Framing{Content: content, Output: content}
@@ -132,13 +145,16 @@ func (p *Pipeline) latentsOf(j *job, index int, item *denoise.Item, c conditioni
 	l := &Latents{
 		family: p.files.Family.Name, size: j.lastSize, parameters: p.parameters(j, index),
 		layout: p.model.Streams(j.lastSize), streams: slices.Clone(item.Latents), inputs: p.inputsOf(j),
-		framing: j.framing, trimmed: j.trimmed, overlay: c.inpainting.Overlay,
+		framing: j.framing, overlay: c.inpainting.Overlay, frames: j.Frames, splice: j.splice,
 	}
 	if item.AudioLost {
 		l.streams[models.AudioStream] = slices.Repeat([]float32{float32(math.NaN())}, len(item.Latents[models.AudioStream]))
 	}
-	if j.Audio != nil {
-		l.sound = j.Audio.during(0, j.Frames, j.FPS)
+	if j.sound != nil {
+		l.sound = j.sound.during(0, j.Frames, j.FPS)
+	}
+	if j.splice != nil {
+		l.source = j.InitVideo
 	}
 	return l
 }

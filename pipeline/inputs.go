@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"image"
 	"time"
@@ -61,7 +62,7 @@ func ReadSound(ctx context.Context, path string) (*Sound, error) {
 	return new(InputReader).Audio(ctx, path, maxAudioSeconds)
 }
 
-// Audio is ReadSound for up to that many seconds, of five minutes at most.
+// Audio is ReadSound for up to that many seconds.
 func (r *InputReader) Audio(ctx context.Context, path string, seconds float64) (*Sound, error) {
 	if !(seconds > 0) {
 		return nil, fault.Errorf(ErrRequest, "%v seconds of audio cannot be read; use a positive number", seconds)
@@ -70,7 +71,7 @@ func (r *InputReader) Audio(ctx context.Context, path string, seconds float64) (
 	if err != nil {
 		return nil, err
 	}
-	atMost := time.Duration(min(seconds, maxAudioSeconds) * float64(time.Second))
+	atMost := time.Duration(min(seconds, maxChainedFrames/minFPS) * float64(time.Second))
 	decoded, origin, err := reader.Audio(ctx, path, atMost)
 	if err != nil {
 		return nil, err
@@ -79,6 +80,41 @@ func (r *InputReader) Audio(ctx context.Context, path string, seconds float64) (
 	audio.path, audio.sha256 = origin.Path, origin.SHA256
 	r.held += audio.bytes()
 	return audio, nil
+}
+
+// Video is an input video. Its frames are decoded while a job needs them and are not kept, so its files must stay as they
+// are until the last result that is made from it has been decoded. Several requests may share it.
+type Video struct{ source *input.Video }
+
+// ReadVideo opens a video, a folder of frames, or a pattern such as frame_%04d.png. A video needs ffmpeg. Frames have no
+// rate of their own, and their audio is a folder's only WAV, or frame.wav beside that pattern.
+func ReadVideo(ctx context.Context, path string) (*Video, error) {
+	return new(InputReader).Video(ctx, path)
+}
+
+// Video is ReadVideo within the cap.
+func (r *InputReader) Video(ctx context.Context, path string) (*Video, error) {
+	reader, err := r.next(ctx)
+	if err != nil {
+		return nil, err
+	}
+	source, err := reader.Video(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	return &Video{source}, nil
+}
+
+// Video makes an input of the clip's frames and audio, which must then stay as they are.
+func (c *Clip) Video() (*Video, error) {
+	if c == nil {
+		return nil, fault.Errorf(ErrRequest, "the Clip is nil")
+	}
+	source, err := input.VideoOf(c.Frames, c.FPS, c.Sound.forMedia())
+	if err := cmp.Or(err, c.Sound.check()); err != nil {
+		return nil, err
+	}
+	return &Video{source}, nil
 }
 
 // ReadClipEnd reads up to that many of a video's last frames, with their audio, for Request.Continue. It needs ffmpeg.

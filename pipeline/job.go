@@ -12,14 +12,18 @@ import (
 	"github.com/reel/reel/models/lora"
 	"github.com/reel/reel/pipeline/internal/executor"
 	"github.com/reel/reel/pipeline/internal/frames"
+	"github.com/reel/reel/pipeline/internal/timeline"
 	"github.com/reel/reel/weights"
 )
 
 // job is a request with everything filled in and checked. It is resolved, opened, compiled, sampled and decoded.
-// A job that only decodes has no more than its Request, lastSize, framing and trimmed.
+// A job that only decodes has no more than its Request, lastSize, framing, splice and sound.
 type job struct {
 	Request
 	notice func(string)
+
+	// holdsFrames is set where the caller gets all frames at once.
+	holdsFrames bool
 
 	// Set by resolve, which needs no turn on the device.
 	params models.Params
@@ -28,12 +32,21 @@ type job struct {
 	tagged []LoRA
 	// distillation is the first stage's LoRA that distills the model, with its total weight, or nil.
 	distillation *LoRA
-	lastSize     models.Size // at which the model ends
-	framing      frames.Framing
-	trimmed      int // unless 0, the result has only that many of lastSize's frames
+	// lastSize is that at which the model ends. Like those of params it has all the frames that the model works on,
+	// which may be more or fewer than the result's Frames.
+	lastSize models.Size
+	framing  frames.Framing
+	edit     edit
+	splice   *timeline.Splice // nil unless the job keepsSource
+	control  *models.Control  // nil without a control video
+
+	windowFirsts          []int // the first frame of each window
+	windowFrames, overlap int
 
 	// Set by openJob.
-	recipe                models.Recipe
+	windows               []window
+	recipe                models.Recipe // of the first window
+	sound                 *Sound        // unless nil, the result's audio, but for any part that the splice replaces
 	changes, hiresChanges []lora.Change
 	opened                []*weights.Set // the LoRAs and the upscaler
 	promptImages          [][]float32    // the pixels of the recipe's
@@ -86,7 +99,7 @@ func withResolved[T any](ctx context.Context, p *Pipeline, jobs []*job, work fun
 // executorJob is what the executor needs to know of a job.
 func (p *Pipeline) executorJob(j *job) *executor.Job {
 	e := &executor.Job{
-		Host:       j.hostBudget(),
+		Host:       p.hostBudget(j),
 		CheckFiles: func() error { return p.files.CheckSizes(j.opened...) },
 		Progress: func(stage string, loading bool, fraction float64) {
 			j.report(Progress{Stage: Stage(stage), Loading: loading, Fraction: fraction})
@@ -107,10 +120,37 @@ func (p *Pipeline) compile(j *job, stage Stage, spec executor.Spec, build func()
 	return p.executor.Compile(p.executorJob(j), spec)
 }
 
+// compileChunked is compile for a VAE's graph, in chunks that are as large as memory allows.
+func (p *Pipeline) compileChunked(j *job, stage Stage, spec executor.Spec, build func(chunkValues int) (inputs, outputs []*ggml.Tensor)) (g *executor.Graph, err error) {
+	for chunk := largestChunk; chunk >= smallestChunk; chunk /= 4 {
+		g, err = p.compile(j, stage, spec, func() (inputs, outputs []*ggml.Tensor) { return build(chunk) })
+		if !errors.Is(err, ErrOutOfMemory) {
+			break
+		}
+	}
+	return g, err
+}
+
 // compute runs a graph of a stage that has a single run, and returns its outputs.
 func (p *Pipeline) compute(ctx context.Context, j *job, g *executor.Graph, inputs [][]float32) ([][]float32, error) {
+	return p.computePart(ctx, p.executorJob(j), g, inputs)
+}
+
+// partOf is the executor's job for one of a graph's runs, which report their progress together.
+func (p *Pipeline) partOf(j *job, run, runs int) *executor.Job {
+	e := p.executorJob(j)
+	report := e.Progress
+	e.Progress = func(stage string, loading bool, fraction float64) {
+		if run == 0 || !loading {
+			report(stage, loading, (float64(run)+fraction)/float64(runs))
+		}
+	}
+	return e
+}
+
+func (p *Pipeline) computePart(ctx context.Context, part *executor.Job, g *executor.Graph, inputs [][]float32) ([][]float32, error) {
 	outputs := make([][]float32, len(g.Outputs))
-	err := p.executor.RunOnce(ctx, p.executorJob(j), g, executor.Call{
+	err := p.executor.RunOnce(ctx, part, g, executor.Call{
 		Inputs: inputs,
 		Receive: func(i int, values []float32) error {
 			outputs[i] = slices.Clone(values)

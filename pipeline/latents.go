@@ -1,12 +1,14 @@
 package pipeline
 
 import (
+	"context"
 	"image"
 
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline/internal/frames"
 	"github.com/reel/reel/pipeline/internal/output"
+	"github.com/reel/reel/pipeline/internal/timeline"
 )
 
 // Latents is a finished result before decoding. It can be decoded any number of times, by any pipeline that has
@@ -20,8 +22,10 @@ type Latents struct {
 	sound      *Sound           // unless nil, the input audio, which the result has in place of decoded audio
 	inputs     output.Protected // that they were made or read from
 	framing    frames.Framing
-	trimmed    int         // as a job's
-	overlay    *image.RGBA // unless nil, the pixels that inpainting keeps
+	overlay    *image.RGBA      // unless nil, the pixels that inpainting keeps
+	frames     int              // of the result
+	splice     *timeline.Splice // unless nil, how they go into the init video
+	source     *Video           // that video; nil if they were read from a file
 }
 
 // Settings tells how the latents were made.
@@ -39,7 +43,11 @@ func (l *Latents) Save(path string) error {
 	}
 	file := output.Latents{
 		Family: l.family, Size: l.size, Parameters: l.parameters,
-		Audio: l.sound.forMedia(), Content: l.framing.Content, Trimmed: l.trimmed, Overlay: l.overlay,
+		Audio: l.sound.forMedia(), Content: l.framing.Content, Overlay: l.overlay,
+		Frames: l.frames, Splice: l.splice,
+	}
+	if l.splice != nil {
+		file.Output = l.framing.Output
 	}
 	for i, stream := range l.layout {
 		file.Streams = append(file.Streams, output.LatentStream{Name: stream.Name, Grid: stream.Grid, Values: l.streams[i]})
@@ -54,8 +62,9 @@ func ReadLatents(path string) (*Latents, error) {
 		return nil, err
 	}
 	l := &Latents{
-		family: file.Family, size: file.Size, parameters: file.Parameters, inputs: output.Protect(path), trimmed: file.Trimmed,
+		family: file.Family, size: file.Size, parameters: file.Parameters, inputs: output.Protect(path),
 		sound: soundOf(file.Audio), framing: frames.Framing{Content: file.Content, Output: file.OutputSize()}, overlay: file.Overlay,
+		frames: file.Frames, splice: file.Splice,
 	}
 	for _, stream := range file.Streams {
 		l.layout = append(l.layout, models.Stream{Name: stream.Name, Grid: stream.Grid})
@@ -65,4 +74,26 @@ func ReadLatents(path string) (*Latents, error) {
 		return nil, fault.Errorf(ErrRequest, "%s: %w", path, output.ErrDamagedLatents)
 	}
 	return l, nil
+}
+
+// findSource gives the init video that the latents keep a part of. given, which may be nil, is the request's.
+func (l *Latents) findSource(ctx context.Context, given *Video) (*Video, error) {
+	if l.source != nil {
+		return l.source, nil
+	}
+	var wanted Source
+	for _, source := range l.Settings().Sources {
+		if source.Flag == "init-video" {
+			wanted = source
+		}
+	}
+	switch {
+	case given != nil && given.source != nil && (wanted.Hash == "" || wanted.Hash == "sha256:"+given.source.Origin.SHA256):
+		return given, nil
+	case wanted.Path != "":
+		return ReadVideo(ctx, wanted.Path)
+	case wanted.Err != nil:
+		return nil, fault.Errorf(ErrRequest, "the latents keep a part of their init video, %w; put it back", wanted.Err)
+	}
+	return nil, fault.Errorf(ErrRequest, "the latents keep a part of an init video that was no file; give it as the request's InitVideo")
 }

@@ -194,7 +194,7 @@ func (p *Pipeline) ResolveForFiles(ctx context.Context, request Request, files F
 	if err != nil {
 		return Request{}, err
 	}
-	return j.resolved(), nil
+	return j.Request, nil
 }
 
 func (p *Pipeline) resolveFiles(ctx context.Context, request Request, files Files) (*job, *output.Results, error) {
@@ -205,7 +205,7 @@ func (p *Pipeline) resolveFiles(ctx context.Context, request Request, files File
 	if err != nil {
 		return nil, nil, err
 	}
-	if kind == media.KindImage && request.Frames == 0 {
+	if kind == media.KindImage && request.Frames == 0 && request.Duration == 0 {
 		request.Frames = 1
 	}
 	j, err := p.resolve(request)

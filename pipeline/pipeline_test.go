@@ -126,7 +126,7 @@ func TestBadRequests(t *testing.T) {
 	p := open(t, Config{Backend: "cpu"})
 	for want, request := range map[string]Request{
 		"use sides":        {Width: -5},
-		"1 to 4097":        {Frames: 1 << 40},
+		"1 to 1048577":     {Frames: 1 << 40},
 		"2^33":             {Width: 8192, Height: 8192, Frames: 4000},
 		"frame rate":       {FPS: math.NaN()},
 		"steps":            {Steps: -1},

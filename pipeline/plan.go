@@ -21,7 +21,7 @@ type StagePlan struct {
 	Memory   int64   // all that it takes on the device
 	Weights  int64   // as they are stored
 	Streamed int64   // those of the weights that do not fit, and are uploaded again in each run
-	Runs     int     // of the stage's graph: the steps, or 1
+	Runs     int     // of the stage's graph: the steps of all its windows, or 1
 	FLOPs    float64 // of one run
 }
 
@@ -32,16 +32,12 @@ func (p *Pipeline) Plan(ctx context.Context, request Request) ([]StagePlan, erro
 		if err != nil {
 			return nil, err
 		}
-		return graphs.stagePlans(), nil
+		return graphs.stagePlans(j.windows), nil
 	})
 }
 
 // planRecipe asks the family what to run.
-func (p *Pipeline) planRecipe(j *job, params models.Params) (models.Recipe, error) {
-	inputs := make([]models.Input, len(j.inputs))
-	for i, in := range j.inputs {
-		inputs[i] = in.Input
-	}
+func (p *Pipeline) planRecipe(params models.Params, inputs []models.Input) (models.Recipe, error) {
 	recipe, err := p.model.Plan(params, inputs)
 	if inFile, ok := errors.AsType[*models.FileError](err); ok {
 		return recipe, fault.InFile(inFile.Path, fault.Errorf(ErrModel, "%w", err))
@@ -55,22 +51,23 @@ func (p *Pipeline) planRecipe(j *job, params models.Params) (models.Recipe, erro
 func (p *Pipeline) checkRecipe(j *job) error {
 	params := j.params
 	params.Hires = nil
-	recipe, err := p.planRecipe(j, params)
+	windows, err := p.planWindows(j, params, j.windowFirsts[:1])
 	if err != nil {
 		return err
 	}
-	j.notices(recipe.Notices)
-	if negative := *j.NegativePrompt; negative != "" && negative != params.Preset.NegativePrompt && !j.needsNegative(recipe) {
+	j.notices(windows[0].recipe.Notices)
+	if negative := *j.NegativePrompt; negative != "" && negative != params.Preset.NegativePrompt && !j.needsNegative(windows) {
 		j.noticef("the negative prompt has no effect at a CFG scale of 1")
 	}
 	return nil
 }
 
-func (j *job) needsNegative(recipe models.Recipe) bool {
+func (j *job) needsNegative(windows []window) bool {
 	if sampler.CFGPlusPlus(j.Sampler) {
 		return true
 	}
-	return slices.ContainsFunc(recipe.Phases, func(phase models.Phase) bool { return guidance.NeedsNegative(phase.Guidance) })
+	isGuided := func(phase models.Phase) bool { return phase.Steps() > 0 && guidance.NeedsNegative(phase.Guidance) }
+	return slices.ContainsFunc(windows, func(w window) bool { return slices.ContainsFunc(w.recipe.Phases, isGuided) })
 }
 
 // openJob opens the files that a resolved job names, and gives it its recipe.
@@ -83,9 +80,16 @@ func (p *Pipeline) openJob(ctx context.Context, j *job) (err error) {
 			return err
 		}
 	}
-	if j.recipe, err = p.planRecipe(j, j.params); err != nil {
+	if err := p.readAudio(ctx, j); err != nil {
 		return err
 	}
+	if err := p.readMask(ctx, j); err != nil {
+		return err
+	}
+	if j.windows, err = p.planWindows(j, j.params, j.windowFirsts); err != nil {
+		return err
+	}
+	j.recipe = j.windows[0].recipe
 	j.notices(j.recipe.Notices)
 	for _, excerpt := range j.recipe.PromptImages {
 		pixels, err := j.pixels(ctx, excerpt)
@@ -140,12 +144,12 @@ func (p *Pipeline) defaultHiresLoRAs(ctx context.Context, j *job) ([]LoRA, error
 type jobGraphs struct {
 	encoders []encoderGraph
 	text     textGraph
-	phases   []phaseGraphs
+	phases   [][]phaseGraphs // of each window; nil for one that is like an earlier one
 	decoders decoderGraphs
 }
 
 // stagePlans lists the graphs in the order in which they run.
-func (all *jobGraphs) stagePlans() (stages []StagePlan) {
+func (all *jobGraphs) stagePlans(windows []window) (stages []StagePlan) {
 	add := func(g *executor.Graph, runs int) {
 		if g == nil {
 			return
@@ -160,12 +164,20 @@ func (all *jobGraphs) stagePlans() (stages []StagePlan) {
 		stages = append(stages, stage)
 	}
 	for _, encoder := range all.encoders {
-		add(encoder.graph, 1)
+		add(encoder.graph, len(encoder.runs))
 	}
 	add(all.text.graph, 1)
-	for _, phase := range all.phases {
-		add(phase.upscale, 1)
-		add(phase.step, phase.Steps())
+	uses := make([]int, len(windows))
+	for _, w := range windows {
+		uses[w.like]++
+	}
+	for i, phase := range all.phases[0] {
+		add(phase.upscale, len(windows))
+		for w, phases := range all.phases {
+			if phases != nil {
+				add(phases[i].step, uses[w]*phase.Steps())
+			}
+		}
 	}
 	add(all.decoders.audio, 1)
 	add(all.decoders.video, 1)
@@ -191,7 +203,11 @@ func (p *Pipeline) compileAll(j *job, preload preloader) (*jobGraphs, error) {
 	err = compileRest(j, preload)
 	if errors.Is(err, ErrOutOfMemory) {
 		if size, ok := p.sizeThatFits(j, func(j *job) error { return compileRest(j, noPreloading) }); ok {
-			err = fmt.Errorf("%w. %dx%d with %d frames would fit", err, size.Width, size.Height, size.Frames)
+			length := fmt.Sprint(size.Frames, " frames")
+			if len(j.windows) > 1 {
+				length = fmt.Sprint("--window-frames ", size.Frames)
+			}
+			err = fmt.Errorf("%w. %dx%d with %s would fit", err, size.Width, size.Height, length)
 		}
 	}
 	return all, err
@@ -221,24 +237,30 @@ func (p *Pipeline) compileSampling(j *job, all *jobGraphs, embeddings [][]*ggml.
 			return err
 		}
 	}
-	all.phases = make([]phaseGraphs, len(j.recipe.Phases))
-	for i := range all.phases {
-		phase, err := p.compilePhase(j, i, embeddings)
-		if err != nil {
-			return err
+	all.phases = make([][]phaseGraphs, len(j.windows))
+	for i := range j.recipe.Phases {
+		for w := range j.windows {
+			if j.windows[w].like != w {
+				continue
+			}
+			phase, err := p.compilePhase(j, w, i, embeddings)
+			if err != nil {
+				return err
+			}
+			if err := preload(phase.upscale, phase.step, phase.preview); err != nil {
+				return err
+			}
+			all.phases[w] = append(all.phases[w], phase)
 		}
-		if err := preload(phase.upscale, phase.step, phase.preview); err != nil {
-			return err
-		}
-		all.phases[i] = phase
 	}
 	return nil
 }
 
-// sizeThatFits halves the job's pixels again and again, by turns through its sides and through its length.
+// sizeThatFits halves the job's pixels again and again, by turns through its sides and through its length. It
+// tries one window.
 func (p *Pipeline) sizeThatFits(j *job, compile func(*job) error) (models.Size, bool) {
 	smaller := *j
-	smaller.NoiseFile = ""
+	smaller.NoiseFile, smaller.splice, smaller.Frames = "", nil, j.windowFrames
 	smaller.inputs = slices.Clone(j.inputs)
 	for turn := range 16 {
 		size := smaller.size()
@@ -247,7 +269,7 @@ func (p *Pipeline) sizeThatFits(j *job, compile func(*job) error) (models.Size, 
 		} else {
 			size.Width, size.Height = size.Width*7/10, size.Height*7/10
 		}
-		size = p.model.Fit(size)
+		size = p.fit(j, size)
 		if size == smaller.size() {
 			break
 		}
@@ -256,7 +278,11 @@ func (p *Pipeline) sizeThatFits(j *job, compile func(*job) error) (models.Size, 
 			smaller.inputs[i].Frame = min(in.Frame, size.Frames-1)
 		}
 		var err error
-		if smaller.recipe, err = p.planRecipe(&smaller, smaller.params); err == nil && compile(&smaller) == nil {
+		smaller.windowFrames = size.Frames
+		if smaller.windows, err = p.planWindows(&smaller, smaller.params, []int{0}); err != nil {
+			continue
+		}
+		if smaller.recipe = smaller.windows[0].recipe; compile(&smaller) == nil {
 			return size, true
 		}
 	}

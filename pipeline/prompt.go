@@ -122,7 +122,7 @@ func (p *Pipeline) compileText(jobs ...*job) (t textGraph, err error) {
 
 // promptTexts has the prompt, and the negative prompt if guidance needs it.
 func (j *job) promptTexts() []string {
-	if j.needsNegative(j.recipe) {
+	if j.needsNegative(j.windows) {
 		return []string{j.text, *j.NegativePrompt}
 	}
 	return []string{j.text}
@@ -180,7 +180,7 @@ func (e *Encoding) check(p *Pipeline, j *job) error {
 	switch {
 	case e.pipeline != p:
 		return fault.Errorf(ErrRequest, "the encoding is not from this pipeline; call EncodePrompt")
-	case j.needsNegative(j.recipe) && len(e.embeddings) == 1:
+	case j.needsNegative(j.windows) && len(e.embeddings) == 1:
 		return fault.Errorf(ErrRequest, "the encoding has no negative prompt; call EncodePrompt with this CFG scale")
 	}
 	return nil

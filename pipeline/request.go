@@ -1,6 +1,10 @@
 package pipeline
 
-import "image"
+import (
+	"image"
+
+	"github.com/reel/reel/internal/options"
+)
 
 // Request describes an image or a video. What is left at zero or nil comes from the preset.
 type Request struct {
@@ -23,6 +27,8 @@ type Request struct {
 	// ExactSize has the model work at the next size and length that it can make, and then crops the right and the bottom
 	// and drops the last frames, so that the result is as asked for.
 	ExactSize bool
+	// Duration, in seconds, stands in for Frames, and is rounded up.
+	Duration float64
 
 	// Image is a video's first frame, or the init image of img2img. Like all input images but References it
 	// is scaled to cover the size, and its center is kept.
@@ -41,10 +47,31 @@ type Request struct {
 	// ImageCRF is the H.264 quality, up to 51, at which a video's input images are compressed to look like the
 	// model's training frames. 0 leaves them as they are.
 	ImageCRF *int
-	// Audio is the result's audio, which the video follows, as in lip sync.
+	// Audio is the result's audio, which the video follows, as in lip sync. With Continue it starts after those frames.
 	Audio *Sound
 	// Continue is the end of a video, whose frames and audio the new one starts with.
 	Continue *Clip
+
+	// InitVideo is the source of video to video, and by default gives the result its size, rate and length, and its
+	// audio. Strength is then the denoising strength: 0.75 by default, 1 where a part of the source is kept, and 0 with
+	// Hires, which so upscales the source. Mask inpaints it.
+	InitVideo *Video
+	// MaskVideo is Mask for an InitVideo, with a mask for each frame.
+	MaskVideo *Video
+	// Retake is the only part of InitVideo that is made again. Outside it the frames and samples are the source's.
+	Retake *Span
+	// Regenerate says what of InitVideo is made again: "video", "audio" or "both". The default is the video, and for the
+	// Retake of a source that has audio, both.
+	Regenerate string
+
+	// ControlVideo is a pose, depth, edge or low-resolution video that the result follows, with an IC-LoRA among the LoRAs.
+	ControlVideo    *Video
+	ControlStrength *float64 // from 0 to 1, the default: how clean the model sees it
+	Canny           bool     // the model gets the edges of ControlVideo
+
+	// A video that is longer than the model was trained on is made in windows of up to WindowFrames, each of which starts
+	// with WindowOverlap frames of the one before. If WindowFrames is set, any longer video is.
+	WindowFrames, WindowOverlap int
 
 	LoRAs []LoRA
 	// LoRAFolder is where the names in the prompt's tags are looked for. Without it tags are refused, so that a
@@ -110,6 +137,14 @@ type Request struct {
 	// What lets a resolved request be resolved again.
 	told   []string // the notices that have been given
 	sizing sizing
+}
+
+// Span is a stretch of a video, in seconds. An End of 0 is the video's.
+type Span struct{ Start, End float64 }
+
+// String gives START:END.
+func (s Span) String() string {
+	return options.Seconds(s).String()
 }
 
 // Keyframe is an image that a video passes through.

@@ -18,11 +18,12 @@ import (
 
 // Limits on a request, far above what any device can make in reasonable time.
 const (
-	maxSide        = 8192
-	maxFrames      = 4097
-	maxPixels      = 1 << 33 // in all frames together
-	minFPS, maxFPS = 1, 240
-	maxPromptBytes = 1 << 20
+	maxSide          = 8192
+	maxFrames        = 4097 // that the model sees at once
+	maxChainedFrames = 1<<20 + 1
+	maxPixels        = 1 << 33 // in all the frames that it sees at once
+	minFPS, maxFPS   = 1, 240
+	maxPromptBytes   = 1 << 20
 )
 
 // The demo draws whole shapes at sides in this range; assets/demo/README.md has the measurements.
@@ -35,14 +36,7 @@ func (p *Pipeline) Resolve(request Request) (Request, error) {
 	if err != nil {
 		return Request{}, err
 	}
-	return j.resolved(), nil
-}
-
-// resolved is the request that gives this job again. Its Frames are the result's, of which the model may make more.
-func (j *job) resolved() Request {
-	r := j.Request
-	r.Frames = cmp.Or(j.trimmed, j.Frames)
-	return r
+	return j.Request, nil
 }
 
 func (p *Pipeline) resolve(r Request) (*job, error) {
@@ -51,8 +45,8 @@ func (p *Pipeline) resolve(r Request) (*job, error) {
 	}
 	j := &job{Request: r, notice: p.config.Notice}
 	for _, resolve := range []func(*job) error{
-		p.findLoRAs, p.adoptEncoding, p.resolvePreset, resolvePrompts, p.checkInputs, p.resolveHires, p.resolveSize,
-		p.resolveInputs, p.resolveGuidance, p.resolveSampler, p.resolveSchedule, p.checkRecipe,
+		p.findLoRAs, p.adoptEncoding, p.resolvePreset, resolvePrompts, p.checkEdit, p.checkInputs, p.resolveHires, p.resolveControl,
+		p.resolveSize, p.resolveWindows, p.resolveInputs, p.resolveGuidance, p.resolveSampler, p.resolveSchedule, p.checkRecipe,
 	} {
 		if err := resolve(j); err != nil {
 			return nil, err
@@ -137,7 +131,7 @@ func (r *Request) storedSides() image.Point {
 // outputSize is the size of the job's result.
 func (j *job) outputSize() models.Size {
 	size := j.lastSize
-	size.Frames = cmp.Or(j.trimmed, size.Frames)
+	size.Frames = j.Frames
 	if !j.framing.IsZero() {
 		size.Width, size.Height = j.framing.Output.X, j.framing.Output.Y
 	}
@@ -147,8 +141,8 @@ func (j *job) outputSize() models.Size {
 func (p *Pipeline) resolveSize(j *job) error {
 	sides := j.storedSides()
 	j.Width, j.Height = sides.X, sides.Y
-	asked, keepsSource := p.askedSize(j)
-	if err := checkSize(asked); err != nil {
+	asked, keepsSource, err := p.askedSize(j)
+	if err := cmp.Or(err, p.checkSize(asked)); err != nil {
 		return err
 	}
 	if p.spec.Has(models.Image) && asked.Frames > 1 {
@@ -156,16 +150,17 @@ func (p *Pipeline) resolveSize(j *job) error {
 			p.files.Family.Name, asked.Frames)
 	}
 
-	size := p.model.Fit(asked)
+	size := p.fit(j, asked)
 	made := size
+	if j.trims() {
+		worked, err := p.resolveSplice(j, asked)
+		if err != nil {
+			return err
+		}
+		made.Frames, size.Frames = asked.Frames, p.framesUp(worked)
+	}
 	if keepsSource {
 		made.Width, made.Height = asked.Width, asked.Height
-	}
-	if j.ExactSize {
-		size.Frames, made.Frames = p.framesToCover(asked.Frames), asked.Frames
-	}
-	if made.Frames < size.Frames {
-		j.trimmed = made.Frames
 	}
 	if made != asked && (sides != image.Point{} || made.Frames != asked.Frames) {
 		j.noticef("the model cannot make %dx%dx%d (width, height, frames); using %dx%dx%d, unless --exact-size is set",
@@ -176,7 +171,8 @@ func (p *Pipeline) resolveSize(j *job) error {
 			assets.DemoSide, assets.DemoSide, size.Width, size.Height, demoSmallestSide, demoLargestSide)
 	}
 	p.setSize(j, size)
-	if err := checkSize(j.lastSize); j.Hires != nil && err != nil {
+	j.Frames = made.Frames
+	if err := p.checkSize(j.lastSize); j.Hires != nil && err != nil {
 		return err
 	}
 
@@ -188,21 +184,29 @@ func (p *Pipeline) resolveSize(j *job) error {
 		j.noticef("the result is %dx%d; the model works at %dx%d", j.framing.Output.X, j.framing.Output.Y, last.X, last.Y)
 	}
 
-	silent := j.Audio == nil && p.audioCodec().Decode == nil
+	j.noticeFitting()
+
+	silent, cause := !j.keepsAudio() && p.audioCodec().Decode == nil, "no audio VAE is given, so the video has no sound"
+	if j.keepsAudio() && j.Audio == nil && !j.InitVideo.source.HasAudio {
+		silent, cause = true, "the init video has no audio, so the result has none; a run with --regenerate audio makes some"
+	}
 	if silent && p.spec.Has(models.Audio) && !j.NoSound && j.Frames > 1 {
-		j.noticef("no audio VAE is given, so the video has no sound")
+		j.noticef("%s", cause)
 	}
 	j.NoSound = j.NoSound || j.Frames == 1 || silent
 	return nil
 }
 
-// framesToCover is the shortest length that the model can make with at least that many frames.
-func (p *Pipeline) framesToCover(frames int) int {
-	for n := frames; ; n++ {
-		if fitted := p.model.Fit(models.Size{Frames: n}).Frames; fitted >= frames {
-			return fitted
-		}
+// fit rounds a size to one that the model can make, and also encode at the scale of the control video.
+func (p *Pipeline) fit(j *job, size models.Size) models.Size {
+	factor := 1
+	if j.control != nil {
+		factor = j.control.Downscale
 	}
+	size.Width, size.Height = (size.Width+factor-1)/factor, (size.Height+factor-1)/factor
+	size = p.model.Fit(size)
+	size.Width, size.Height = size.Width*factor, size.Height*factor
+	return size
 }
 
 // setSize gives a job its first stage's size, and what follows from that.
@@ -225,23 +229,26 @@ func scaled(sides image.Point, factor float64) image.Point {
 
 // askedSize fills in a request's size from its inputs and its preset, and sets the framing if the result is to keep
 // its source's size.
-func (p *Pipeline) askedSize(j *job) (asked models.Size, keepsSource bool) {
+func (p *Pipeline) askedSize(j *job) (asked models.Size, keepsSource bool, err error) {
 	usual, asked := j.params.Preset.Size, j.size()
 	if j.Continue != nil {
 		usual.FPS = cmp.Or(j.Continue.FPS, usual.FPS)
 	}
-	asked.FPS = cmp.Or(asked.FPS, usual.FPS, 1)
-	if j.Audio != nil { // the video ends soon after short audio
-		for n := usual.Frames; n > 1 && float64(n) >= j.Audio.seconds()*asked.FPS; n = p.model.Fit(models.Size{Frames: n - 1}).Frames {
-			usual.Frames = n
-		}
+	if v := cmp.Or(j.InitVideo, j.ControlVideo); v != nil {
+		usual.FPS = cmp.Or(v.source.FPS, usual.FPS)
 	}
-	asked.Frames = cmp.Or(asked.Frames, usual.Frames)
+	asked.FPS = cmp.Or(asked.FPS, usual.FPS, 1)
+	if !(asked.FPS >= minFPS && asked.FPS <= maxFPS) {
+		return asked, false, fault.Errorf(ErrRequest, "the frame rate is %v; use %d to %d", asked.FPS, minFPS, maxFPS)
+	}
+	if asked.Frames, err = p.askedFrames(j, asked.FPS); err != nil {
+		return asked, false, err
+	}
 
 	sides, framing := j.sourceFraming(sidesOf(usual))
 	j.framing = framing
-	if images := j.images(); framing.IsZero() && len(images) > 0 {
-		shaped := shapedLike(images[0].Bounds().Size(), sidesOf(asked), sidesOf(usual))
+	if own, ok := j.inputShape(); ok && framing.IsZero() {
+		shaped := shapedLike(own, sidesOf(asked), sidesOf(usual))
 		usual.Width, usual.Height = shaped.X, shaped.Y
 	}
 	asked.Width, asked.Height = cmp.Or(sides.X, usual.Width), cmp.Or(sides.Y, usual.Height)
@@ -255,10 +262,10 @@ func (p *Pipeline) askedSize(j *job) (asked models.Size, keepsSource bool) {
 		}
 		j.framing = frames.Framing{Content: output, Output: output}
 	}
-	return asked, !j.framing.IsZero()
+	return asked, !j.framing.IsZero(), nil
 }
 
-// sourceFraming picks the sides that the model is asked for, and the framing, of inpainting and of a continued video.
+// sourceFraming picks the sides that the model is asked for, and the framing, of inpainting, an init video and a continued one.
 // For any other request, and one that asks for another size, it gives the request's sides and no framing.
 func (j *job) sourceFraming(usual image.Point) (image.Point, frames.Framing) {
 	sides := sidesOf(j.size())
@@ -266,6 +273,8 @@ func (j *job) sourceFraming(usual image.Point) (image.Point, frames.Framing) {
 		return cmp.Or(sides.X, own.X) == own.X && cmp.Or(sides.Y, own.Y) == own.Y
 	}
 	switch {
+	case j.InitVideo != nil:
+		return j.editFraming(usual)
 	case j.Mask != nil && agrees(j.Image.Bounds().Size()):
 		source := j.Image.Bounds().Size()
 		sides = shapedLike(source, sides, usual)
@@ -301,16 +310,21 @@ func shapedLike(own, asked, usual image.Point) image.Point {
 	return image.Pt(side(own.X), side(own.Y))
 }
 
-func checkSize(s models.Size) error {
+func (p *Pipeline) checkSize(s models.Size) error {
 	switch {
 	case min(s.Width, s.Height) < 1 || max(s.Width, s.Height) > maxSide:
 		return fault.Errorf(ErrRequest, "the size is %dx%d; use sides from 1 to %d", s.Width, s.Height, maxSide)
-	case s.Frames < 1 || s.Frames > maxFrames:
-		return fault.Errorf(ErrRequest, "the number of frames is %d; use 1 to %d", s.Frames, maxFrames)
-	case s.Width*s.Height*s.Frames > maxPixels:
-		return fault.Errorf(ErrRequest, "%d frames of %dx%d are over 2^33 pixels; make the video smaller or shorter", s.Frames, s.Width, s.Height)
+	case s.Frames < 1 || s.Frames > p.longestVideo():
+		return fault.Errorf(ErrRequest, "the number of frames is %d; use 1 to %d", s.Frames, p.longestVideo())
 	case !(s.FPS >= minFPS && s.FPS <= maxFPS):
 		return fault.Errorf(ErrRequest, "the frame rate is %v; use %d to %d", s.FPS, minFPS, maxFPS)
+	}
+	return nil
+}
+
+func checkPixels(s models.Size) error {
+	if s.Width*s.Height*s.Frames > maxPixels {
+		return fault.Errorf(ErrRequest, "%d frames of %dx%d are over 2^33 pixels; make the video smaller or shorter", s.Frames, s.Width, s.Height)
 	}
 	return nil
 }

@@ -129,9 +129,12 @@ func (p *Pipeline) describeFiles(j *job) *settings.Job {
 
 // describe adds the options of a resolved job to its files.
 func (p *Pipeline) describe(j *job) *settings.Job {
-	stored := j.resolved()
+	stored := j.Request
 	sides := j.storedSides()
 	stored.Width, stored.Height = sides.X, sides.Y
+	if j.Duration != 0 { // which gives them again
+		stored.Frames = 0
+	}
 	d := p.describeFiles(j)
 	d.Flags, d.Infotext = options.Stored(p.spec, &stored, &p.config), p.infotextOf(j)
 	if j.Continue != nil {
@@ -177,7 +180,11 @@ func (r *Request) mediaInputs() (inputs []settings.Input) {
 		if !option.File.IsMedia() {
 			continue
 		}
-		for _, value := range option.Values(r) {
+		values := option.Values(r)
+		if option.Name == "mask" && r.MaskVideo != nil {
+			values = append(values, r.MaskVideo)
+		}
+		for _, value := range values {
 			in := settings.Input{Flag: option.Name}
 			switch value := value.(type) {
 			case image.Image:
@@ -190,6 +197,8 @@ func (r *Request) mediaInputs() (inputs []settings.Input) {
 				}
 			case *Sound:
 				in.Origin = input.Origin{Path: value.path, SHA256: value.sha256}
+			case *Video:
+				in.Origin, in.Files = value.source.Origin, value.source.Files()
 			case *Clip:
 				in.Origin = value.origin
 			}

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -68,6 +69,19 @@ func (s *Sound) during(start float64, frames int, fps float64) *Sound {
 	return &Sound{SampleRate: part.Rate, Channels: part.Channels, Samples: part.Samples}
 }
 
+// silence is as long as any part that is taken of it.
+func silence() *Sound { return &Sound{SampleRate: 48000, Channels: 2, Samples: make([]float32, 2)} }
+
+// followedBy joins two sounds at the second one's rate, in stereo unless both are mono.
+func (s *Sound) followedBy(next *Sound) *Sound {
+	first, second := s.forMedia(), next.forMedia()
+	if first.Channels != 1 || second.Channels != 1 {
+		first, second = first.Stereo(), second.Stereo()
+	}
+	samples := slices.Concat(first.Resampled(second.Rate).Samples, second.Samples)
+	return &Sound{SampleRate: second.Rate, Channels: second.Channels, Samples: samples}
+}
+
 // bytes is 0 for nil.
 func (s *Sound) bytes() int {
 	if s == nil {
@@ -77,7 +91,7 @@ func (s *Sound) bytes() int {
 }
 
 // MaxAudioSeconds bounds how much of Audio the request can use, so that no more of a long file need be read.
-// Set Frames, FPS and Continue first.
+// Set its length, its rate and its input videos first.
 func (r Request) MaxAudioSeconds() float64 {
 	const mostDefaultFrames, slowestDefaultFPS = 256, 8 // of any model
 	const rounding = 32                                 // frames that a model may add to reach a valid length
@@ -85,10 +99,17 @@ func (r Request) MaxAudioSeconds() float64 {
 	if !(fps > 0) && r.Continue != nil {
 		fps = r.Continue.FPS
 	}
+	frames := r.Frames
+	if v := cmp.Or(r.InitVideo, r.ControlVideo); v != nil && v.source != nil {
+		fps = cmp.Or(fps, v.source.FPS)
+		frames = cmp.Or(frames, v.source.FramesAt(cmp.Or(fps, slowestDefaultFPS)))
+	}
 	if !(fps > 0) {
 		fps = slowestDefaultFPS
 	}
-	frames := r.Frames
+	if r.Duration > 0 {
+		return r.Duration + rounding/fps + 1
+	}
 	if frames < 1 {
 		frames = mostDefaultFrames
 	}

@@ -131,7 +131,7 @@ func TestTheSamplersOwnGeneratorChangesOnlyTheNoiseOfItsSteps(t *testing.T) {
 
 // firstSigmas are those of a resolved job's first phase.
 func firstSigmas(t *testing.T, p *Pipeline, j *job) []float64 {
-	return testenv.Must(p.planRecipe(j, j.params))(t).Phases[0].Sigmas[models.VideoStream]
+	return testenv.Must(p.planWindows(j, j.params, j.windowFirsts))(t)[0].recipe.Phases[0].Sigmas[models.VideoStream]
 }
 
 // hiresSigmas are those of a hires stage after a resolved job, with the family's own schedule.

@@ -52,8 +52,8 @@ func TestHelpAndRefusalsFollowTheFamilies(t *testing.T) {
 		}
 	}
 	for _, family := range families.All() {
-		if strings.Contains(lineOf("mask"), family.Name) != family.Spec.Has(models.RoleMask) || strings.Contains(lineOf("steps"), family.Name) {
-			t.Errorf("%s is named wrongly in:\n%s\n%s", family.Name, lineOf("mask"), lineOf("steps"))
+		if strings.Contains(lineOf("init-video"), family.Name) != family.Spec.Has(models.RoleInitVideo) || strings.Contains(lineOf("steps"), family.Name) {
+			t.Errorf("%s is named wrongly in:\n%s\n%s", family.Name, lineOf("init-video"), lineOf("steps"))
 		}
 	}
 }

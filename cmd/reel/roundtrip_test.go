@@ -50,6 +50,10 @@ func tripModels(t *testing.T) []tripModel {
 	t.Setenv("REEL_CACHE_DIR", t.TempDir())
 	t.Chdir(folder)
 	writeSquare(t, "in.png", image.Rect(0, 0, 99, 99), color.RGBA{255, 255, 255, 255})
+	frames := pipeline.Clip{Frames: slices.Repeat([]image.Image{image.Rect(0, 0, 32, 32)}, 3)}
+	if err := frames.Save("frames/%d.png"); err != nil {
+		t.Fatal(err)
+	}
 	writeFile(t, "prompt.txt", []byte("a blue square"))
 	audio := pipeline.Clip{Sound: &pipeline.Sound{SampleRate: 16000, Channels: 1, Samples: make([]float32, 800)}}
 	if err := audio.Save("in.wav"); err != nil {
@@ -73,7 +77,8 @@ func tripModels(t *testing.T) []tripModel {
 		job:    jobs.Job{"video-frames": {"9"}, "fps": {"200"}, "image-crf": {"0"}}.Over(least),
 		output: ".avi",
 		samples: map[string]string{
-			"video-frames": "17", "fps": "120.5", "continue-frames": "1", "noise": "noise.safetensors",
+			"video-frames": "17", "fps": "120.5", "duration": "0.08", "window-frames": "9", "retake": "0.005:0.01", "regenerate": "both",
+			"continue-frames": "1", "noise": "noise.safetensors",
 			"model": "demo", "diffusion-model": "demo/demo-distilled.gguf", "llm": "demo/gemma.gguf", "vae": "demo/video_vae.safetensors",
 			"embeddings-connectors": "demo/projections.safetensors", "audio-vae": "demo/audio_vae.safetensors",
 			"lora": lora, "hires-lora": lora, "lora-model-dir": "loras", "hires-upscaler": "x2.safetensors", "hires-upscalers-dir": ".",
@@ -81,6 +86,7 @@ func tripModels(t *testing.T) []tripModel {
 		companions: map[string]jobs.Job{
 			"hires": {"hires-upscaler": {"x2.safetensors"}}, "continue": {"continue-frames": {"1"}}, "lora-model-dir": {"prompt": {"a ball <lora:style:0.5>"}},
 			"diffusion-model": demoFolder, "llm": demoFolder, "vae": demoFolder, "embeddings-connectors": demoFolder, "audio-vae": demoFolder,
+			"control-video": {"lora": {lora}},
 		},
 	}}, fakeTripModels(t, least)...)
 }
@@ -107,7 +113,7 @@ func fakeTripModels(t *testing.T, least jobs.Job) []tripModel {
 func (m tripModel) sampleOf(o options.Option) string {
 	byFile := map[options.FileKind]string{
 		options.ImageFile: "in.png", options.KeyframeFile: "in.png:4:0.5", options.AudioFile: "in.wav", options.VideoFile: "default.avi",
-		options.PromptFile: "prompt.txt",
+		options.PromptFile: "prompt.txt", options.FootageFile: "frames",
 	}
 	byKind := map[options.Kind]string{options.Int: "2", options.Number: "0.25", options.Bool: "true", options.Ints: "1,2", options.Numbers: "1,0.25,0"}
 	return cmp.Or(m.samples[o.Name], byFile[o.File], byKind[o.Kind])

@@ -219,6 +219,11 @@ func dropSDCLIDefaults(job jobs.Job) {
 			"hires-steps": "0", "hires-scale": "2", "hires-denoising-strength": "0.7", "hires-upscaler": "Latent",
 		})
 	}
+	defaults["control-video"], defaults["control-strength"] = "", "0.9"
+	if job.Text("control-video") == "" { // they are then for a ControlNet
+		delete(job, "control-strength")
+		delete(job, "canny")
+	}
 	if !job.Has("preview") {
 		defaults["preview-interval"] = "1"
 		delete(job, "preview-path")

@@ -29,7 +29,7 @@ var lacking = []struct {
 	feature models.Feature
 	what    string
 }{
-	{"control- canny vace-", models.RoleControl, "ControlNet or control video"},
+	{"control- vace-", nil, "ControlNet or VACE; --control-video takes an IC-LoRA"},
 	{"ref- increase-ref-index disable-auto-resize-ref-image img-cfg-scale", models.RoleReference, "model that takes any reference image"},
 	{"high-noise- moe-boundary t5xxl clip_vision llm_vision qwen uncond-diffusion-model motion-module", nil, "model that takes it; see reel models"},
 	{"photo-maker pm- pulid- ip-adapter", nil, "IP-Adapter, PhotoMaker or PuLID"},
@@ -89,12 +89,10 @@ type dependentFlag struct{ name, main, byDefault string }
 
 var (
 	dependentToggles = []dependentFlag{
-		{"canny", "control-image", "false"},
 		{"increase-ref-index", "ref-image", "false"},
 		{"disable-auto-resize-ref-image", "ref-image", "false"},
 	}
 	dependentValues = []dependentFlag{
-		{"control-strength", "control-net", "0.9"},
 		{"ip-adapter-strength", "ip-adapter", "1"},
 		{"pm-style-strength", "photo-maker", "20"},
 		{"pulid-id-weight", "pulid-weights", "1"},
@@ -125,7 +123,7 @@ var idleValues = func() map[string][]string {
 		"high-noise-slg-scale": {"0"}, "high-noise-skip-layers": {"[7,8,9]", "7,8,9"},
 		"high-noise-skip-layer-start": {"0.01"}, "high-noise-skip-layer-end": {"0.2"},
 	}
-	for name := range strings.FieldsSeq(`control-net control-image control-video high-noise-diffusion-model t5xxl clip_vision
+	for name := range strings.FieldsSeq(`control-net control-image high-noise-diffusion-model t5xxl clip_vision
 		llm_vision qwen2vl_vision uncond-diffusion-model motion-module photo-maker pm-id-images-dir pm-id-embed-path pulid-weights
 		pulid-id-embedding ip-adapter ip-adapter-image upscale-model ad-model extra-sample-args model-args rpc-servers imat-out`) {
 		values[name] = nil

@@ -63,6 +63,7 @@ const (
 	Bool
 	Ints    // integers in one value, such as 0,2
 	Numbers // fractions in one value, such as 1,0.5,0
+	Span    // a start and an end in seconds, such as 1.5:3
 )
 
 // Scope is what an option decides.
@@ -86,13 +87,14 @@ const (
 	ImageFile             // fills an image.Image, or a slice of them
 	KeyframeFile          // an image, followed by its frame and perhaps a strength
 	AudioFile
-	VideoFile
-	PromptFile // text that stands in for the option that ReplacedBy names
-	TensorFile // fills a path
-	ModelFile  // fills a path, or a name from the catalogue
-	LoRAFile   // a path, perhaps followed by a weight
-	Folder     // fills a path, and is not stored
-	OtherFile  // an output, or a file that only the command reads
+	FootageFile // a whole video, or a folder or pattern of frames
+	VideoFile   // of which only the end is read
+	PromptFile  // text that stands in for the option that ReplacedBy names
+	TensorFile  // fills a path
+	ModelFile   // fills a path, or a name from the catalogue
+	LoRAFile    // a path, perhaps followed by a weight
+	Folder      // fills a path, and is not stored
+	OtherFile   // an output, or a file that only the command reads
 )
 
 // IsMedia reports whether the file is an input image, audio or video.

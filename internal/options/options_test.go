@@ -32,12 +32,14 @@ func sampleFor(t *testing.T, o options.Option) any {
 		return &pipeline.Sound{Channels: 2}
 	case options.VideoFile:
 		return &pipeline.Clip{FPS: 2}
+	case options.FootageFile:
+		return &pipeline.Video{}
 	case options.LoRAFile:
 		return pipeline.LoRA{Path: "a"}
 	}
 	text := map[options.Kind]string{
 		options.Text: "a", options.List: "a", options.Int: "3", options.Number: "0.5", options.Size: "3B", options.Bool: "true",
-		options.Ints: "1,2", options.Numbers: "1,0.5",
+		options.Ints: "1,2", options.Numbers: "1,0.5", options.Span: "0.5:2",
 	}[o.Kind]
 	value, err := o.Decode(text)
 	if err != nil {

@@ -32,9 +32,21 @@ var sections = []struct {
 			Name: "height", Aliases: []string{"H"}, Kind: Int, Field: "Request.Height", NonZero: true,
 			Help: "output height in `pixels`, rounded up to what the model can make", Default: "the model's, at an input image's aspect ratio",
 		}, {
-			Name: "video-frames", Kind: Int, Field: "Request.Frames", NonZero: true,
+			Name: "video-frames", Kind: Int, Field: "Request.Frames", NonZero: true, ReplacedBy: []string{"duration"},
 			KnownAs: []string{"frames", "num_frames", "length"},
 			Help:    "video length in `frames`, rounded down to what the model can make; 1 gives an image", Default: fromModel,
+		}, {
+			Name: "duration", Kind: Number, Field: "Request.Duration", Needs: features{models.Video}, NonZero: true, ReplacedBy: []string{"video-frames"},
+			KnownAs: []string{"seconds"},
+			Help:    "video length in `seconds`; a longer video than the model was trained on is made in overlapping windows",
+		}, {
+			Name: "window-frames", Kind: Int, Field: "Request.WindowFrames", Needs: features{models.RoleOverlap}, NonZero: true,
+			KnownAs: []string{"context_length"},
+			Help:    "most `frames` that the model sees at once; fewer take less memory", Default: fromModel,
+		}, {
+			Name: "window-overlap", Kind: Int, Field: "Request.WindowOverlap", Needs: features{models.RoleOverlap}, NonZero: true,
+			KnownAs: []string{"context_overlap"},
+			Help:    "`frames` that each window takes over from the one before", Default: fromModel,
 		}, {
 			Name: "exact-size", Kind: Bool, Field: "Request.ExactSize",
 			Help: "crop and trim the result to exactly -W, -H and --video-frames, such as 1920x1080",
@@ -139,9 +151,9 @@ var sections = []struct {
 			KnownAs: []string{"end_image", "last_image"},
 			Help:    "image `file` for the last frame of a video",
 		}, {
-			Name: "mask", File: ImageFile, Field: "Request.Mask", Needs: features{models.RoleMask},
+			Name: "mask", File: ImageFile, Field: "Request.Mask", NeedsOneOf: features{models.RoleMask, models.RoleTokenMask},
 			KnownAs: []string{"mask_image"},
-			Help:    "mask `file` for inpainting: white is regenerated, black is kept",
+			Help:    "mask `file` for inpainting: white is regenerated, black is kept; with --init-video, an image or a video",
 		}, {
 			Name: "keyframe", Kind: List, File: KeyframeFile, Field: "Request.Keyframes", Needs: features{models.RoleKeyframe},
 			Help: "image that the video passes through, as `FILE:FRAME` or FILE:FRAME:STRENGTH",
@@ -151,7 +163,8 @@ var sections = []struct {
 		}, {
 			Name: "strength", Kind: Number, Field: "Request.Strength",
 			KnownAs: []string{"denoise", "denoising_strength"},
-			Help:    "`strength` from 0 to 1: the denoise of img2img, or how closely a video keeps its input frames", Default: "0.75 for img2img, 1 for video",
+			Help:    "`strength` from 0 to 1: the denoise of img2img and video-to-video, or how closely a video keeps its input frames",
+			Default: "0.75 for img2img and video-to-video, otherwise 1",
 		}, {
 			Name: "image-crf", Kind: Int, Field: "Request.ImageCRF", Needs: features{models.ImageCRF},
 			Help: "H.264 `CRF` at which input frames are compressed to look like video; 0 is off", Default: fromModel,
@@ -164,6 +177,26 @@ var sections = []struct {
 		}, {
 			Name: "continue-frames", Kind: Int, Needs: features{models.RoleContinue}, With: "continue", NonZero: true, Storage: ByPipeline,
 			Help: "`frames` of overlap with the video to extend, rounded down to what the model can encode", Default: "9",
+		}, {
+			Name: "init-video", File: FootageFile, Field: "Request.InitVideo", Needs: features{models.RoleInitVideo},
+			KnownAs: []string{"video", "input_video"},
+			Help:    "video `file`, or folder or pattern of frames, for video-to-video; --hires upscales it, and --mask inpaints it",
+		}, {
+			Name: "retake", Kind: Span, Field: "Request.Retake", Needs: features{models.RoleTokenMask}, With: "init-video",
+			Help: "make only this part of the init video again, as `START:END` in seconds",
+		}, {
+			Name: "regenerate", Field: "Request.Regenerate", Needs: features{models.RoleTokenMask, models.Audio}, With: "init-video",
+			Help: "`streams` of the init video to make again: video, both, or audio, as for a silent video", Default: "video; both in a retake",
+		}, {
+			Name: "control-video", File: FootageFile, Field: "Request.ControlVideo", Needs: features{models.RoleControl, models.Video},
+			KnownAs: []string{"reference_video"},
+			Help:    "pose, depth or edge video to follow with an IC-LoRA: a `file`, or a folder or pattern of frames",
+		}, {
+			Name: "control-strength", Kind: Number, Field: "Request.ControlStrength", Needs: features{models.RoleControl}, With: "control-video",
+			Help: "`strength` from 0 to 1 of the control video", Default: "1",
+		}, {
+			Name: "canny", Kind: Bool, Field: "Request.Canny", Needs: features{models.RoleControl}, With: "control-video",
+			Help: "find the Canny edges of the control video, and follow those",
 		},
 	}},
 

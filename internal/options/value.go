@@ -31,6 +31,9 @@ func (o Option) Parse(text string) (string, error) {
 		return parseSize(word, o.unit)
 	case Bool:
 		return parseBool(word)
+	case Span:
+		span, err := parseSpan(word)
+		return span.String(), err
 	default:
 		return text, nil
 	}
@@ -44,6 +47,34 @@ func parseBool(word string) (string, error) {
 		return "false", nil
 	}
 	return "", errors.New("it must be true or false, yes or no, or 1 or 0")
+}
+
+// Seconds is the value of a Span, and converts to a pipeline.Span.
+type Seconds struct{ Start, End float64 }
+
+// String leaves out an End of 0.
+func (s Seconds) String() string {
+	text := strconv.FormatFloat(s.Start, 'f', -1, 64) + ":"
+	if s.End != 0 {
+		text += strconv.FormatFloat(s.End, 'f', -1, 64)
+	}
+	return text
+}
+
+var spanPattern = regexp.MustCompile(`^(\d*[.,]?\d+)?s?\s*(?::|-|–)\s*(\d*[.,]?\d+)?s?$`)
+
+// parseSpan takes a decimal comma, and a start or an end that is left out.
+func parseSpan(word string) (span Seconds, err error) {
+	match := spanPattern.FindStringSubmatch(word)
+	if match == nil {
+		return span, errors.New("it must be START:END in seconds, such as 1.5:3")
+	}
+	span.Start, _ = strconv.ParseFloat(strings.Replace(match[1], ",", ".", 1), 64) // "" is 0
+	span.End, _ = strconv.ParseFloat(strings.Replace(match[2], ",", ".", 1), 64)
+	if match[2] != "" && span.End <= span.Start || math.IsInf(span.Start+span.End, 0) {
+		return span, errors.New("its end must come after its start, both in seconds")
+	}
+	return span, nil
 }
 
 var sizePattern = regexp.MustCompile(`^(-?\d+\.?\d*|-?\.\d+)\s*(b|[kmgt](?:i?b?))?$`)
@@ -66,7 +97,7 @@ func parseSize(word string, unit float64) (string, error) {
 	return strconv.FormatInt(int64(number*unit), 10) + "B", nil
 }
 
-// Decode turns what Parse gave into a string, int64, float64, bool, []int or []float64. Only a list can still be wrong.
+// Decode turns what Parse gave into a string, int64, float64, bool, []int, []float64 or span. Only a list can still be wrong.
 func (o Option) Decode(text string) (any, error) {
 	switch o.Kind {
 	case Int, Size:
@@ -75,6 +106,8 @@ func (o Option) Decode(text string) (any, error) {
 		return strconv.ParseFloat(text, 64)
 	case Bool:
 		return text == "true", nil
+	case Span:
+		return parseSpan(text)
 	case Ints:
 		return decodeList(text, "whole numbers, as in 0,2", strconv.Atoi)
 	case Numbers:

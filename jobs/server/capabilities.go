@@ -30,7 +30,12 @@ func convert[T ~string](names []string) (features []T) {
 }
 
 // takes reports whether the model takes an option.
-func (s *server) takes(option string) bool { return options.Named(option).TakenBy(s.spec) }
+func (s *server) takes(option string) bool { return takes(s.spec, option) }
+
+// takes counts a mask only for an image, since no route has an init video.
+func takes(spec models.Spec, option string) bool {
+	return options.Named(option).TakenBy(spec) && (option != "mask" || spec.Has(models.RoleMask))
+}
 
 // isOpenToClients reports whether OpenAI's routes accept an option under its own name.
 func isOpenToClients(o options.Option) bool { return o.Scope == options.Result && !o.IsFile() }

@@ -72,7 +72,7 @@ func (r *reader) moveImage(param string, names ...string) {
 	}
 	size, err := media.ImageSize(data)
 	switch {
-	case slices.ContainsFunc(names, func(name string) bool { return !options.Named(name).TakenBy(r.spec) }):
+	case slices.ContainsFunc(names, func(name string) bool { return !takes(r.spec, name) }):
 		r.fail(badParam(param, "is an input that this server's model does not take; leave it out"))
 	case err != nil:
 		r.fail(badParam(param, "cannot be read as an image; send a PNG, JPEG, WebP, AVIF or HEIC"))

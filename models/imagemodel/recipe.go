@@ -2,7 +2,6 @@ package imagemodel
 
 import (
 	"math"
-	"slices"
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
@@ -32,13 +31,13 @@ func Plan(m models.Model, params models.Params, inputs []models.Input, network m
 	network.Part, network.Guidance = models.Diffusion, params.Guidance
 	first := network
 	first.Size, first.Streams = params.Size, m.Streams(params.Size)
-	if init := indexOf(inputs, models.RoleInit); init >= 0 {
+	if init := models.IndexOf(inputs, models.RoleInit); init >= 0 {
 		strength := inputs[init].Strength
 		first.Conditions = []models.Condition{{
 			Excerpt: models.Excerpt{Input: init, Size: params.Size, Antialias: true},
 			Use:     models.Init, Tokens: first.Streams[models.VideoStream].Tokens,
 		}}
-		first.Inpaints = indexOf(inputs, models.RoleMask) >= 0
+		first.Inpaints = models.IndexOf(inputs, models.RoleMask) >= 0
 		if !first.Inpaints || strength < 1 { // diffusers inpaints at full strength from noise alone
 			first.Start = models.FromInit
 		}
@@ -63,10 +62,6 @@ func Plan(m models.Model, params models.Params, inputs []models.Input, network m
 		return interpolate(interpolate(latent, 1, grid[1]), 2, grid[2])
 	}
 	return models.Recipe{Phases: []models.Phase{first, hires}}, nil
-}
-
-func indexOf(inputs []models.Input, role models.Role) int {
-	return slices.IndexFunc(inputs, func(input models.Input) bool { return input.Role == role })
 }
 
 // interpolate resizes an axis of [frames, rows, columns, channels] linearly, with half-pixel centers.

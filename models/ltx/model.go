@@ -83,16 +83,17 @@ func (m *model) Codec(stream int) models.Codec {
 	if stream == audio {
 		return m.audioCodec()
 	}
-	codec := models.Codec{Decode: m.decodeVideo}
+	codec := models.Codec{Decode: m.decodeVideo, Reach: videoReach}
 	if m.video.Encoder != nil {
-		codec.Encode = m.encodeVideo
+		codec.EncodeChunked = m.encodeVideo
+		codec.Encode = func(pixels *ggml.Tensor) *ggml.Tensor { return m.encodeVideo(pixels, math.MaxInt32) }
 	}
 	return codec
 }
 
-func (m *model) encodeVideo(pixels *ggml.Tensor) *ggml.Tensor {
+func (m *model) encodeVideo(pixels *ggml.Tensor, chunkValues int) *ggml.Tensor {
 	frames, rows, columns := latentGrid(models.Size{Width: pixels.Dim(2), Height: pixels.Dim(1), Frames: pixels.Dim(0)})
-	return m.video.Encode(pixels).RequireShape(frames, rows, columns, latentChannels).Reshape(-1, latentChannels)
+	return m.video.Encode(pixels, chunkValues).RequireShape(frames, rows, columns, latentChannels).Reshape(-1, latentChannels)
 }
 
 func (m *model) decodeVideo(size models.Size, latent *ggml.Tensor, chunkValues int) []*ggml.Tensor {
@@ -106,7 +107,7 @@ func (m *model) decodeVideo(size models.Size, latent *ggml.Tensor, chunkValues i
 
 // audioCodec needs F32: the vocoder is over a hundred convolutions in a row.
 func (m *model) audioCodec() models.Codec {
-	codec := models.Codec{EncodeRate: ltxaudio.InputRate, DecodeRate: ltxaudio.SampleRate, NeedsF32: true}
+	codec := models.Codec{EncodeRate: ltxaudio.InputRate, DecodeRate: ltxaudio.SampleRate, Reach: audioReach, NeedsF32: true}
 	if m.audio == nil {
 		return codec
 	}

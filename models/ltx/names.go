@@ -1,13 +1,8 @@
 package ltx
 
 import (
-	"errors"
-	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/reel/reel/models"
-	"github.com/reel/reel/weights"
 )
 
 // inDiffusers maps the top-level modules' original names to diffusers', where they differ.
@@ -42,14 +37,4 @@ func loraNames(name string) []string {
 // projectionNames does the same for video_aggregate_embed and audio_aggregate_embed.
 func projectionNames(name string) []string {
 	return []string{projectionPrefix + name, "connectors." + strings.Replace(name, "aggregate_embed", "text_proj_in", 1)}
-}
-
-var icLoRAName = regexp.MustCompile(`(^|[^a-z])ic[-_ ]?lora`)
-
-// CheckLoRA refuses an IC-LoRA. Older ones have no metadata for it, and are detected by their names.
-func (*model) CheckLoRA(set *weights.Set) error {
-	if set.Meta["reference_downscale_factor"] == nil && !slices.ContainsFunc(models.Titles(set), icLoRAName.MatchString) {
-		return nil
-	}
-	return errors.New("it is an IC-LoRA, which needs a reference video, and reel takes none yet; leave it out")
 }

@@ -3,8 +3,8 @@ package ltx
 import "github.com/reel/reel/models"
 
 // setRoPE fills in the RoPE tables of both streams.
-func (t *transformer) setRoPE(size models.Size, keyframes []int, shared *[2]streamConditioning) {
-	seconds, y, x := videoPositions(size, keyframes)
+func (t *transformer) setRoPE(size models.Size, appended []segment, shared *[2]streamConditioning) {
+	seconds, y, x := videoPositions(size, appended)
 	audioSeconds := audioPositions(size)
 
 	s := &t.settings
@@ -21,22 +21,29 @@ func (t *transformer) setRoPE(size models.Size, keyframes []int, shared *[2]stre
 	shared[audio].crossRoPE = newRoPE(crossWidth, audioHeads, s.Theta, crossMaxPos, audioSeconds)
 }
 
-// videoPositions returns the center of each video token, in seconds and in pixels. The keyframes' tokens come last.
-func videoPositions(size models.Size, keyframes []int) (seconds, y, x []float32) {
-	frames, rows, columns := latentGrid(size)
+// segment is a run of video tokens, and where it lies in the video: the video itself, a keyframe or a control video.
+type segment struct {
+	size  models.Size
+	start int // the frame
+	scale models.Control
+}
+
+var fullScale = models.Control{Downscale: 1, TemporalScale: 1}
+
+// videoPositions returns the center of each video token, in seconds and in pixels. The appended tokens come last.
+func videoPositions(size models.Size, appended []segment) (seconds, y, x []float32) {
 	fps := float32(size.FPS)
-	addFrame := func(start, end int) {
-		for i := range rows * columns {
-			seconds = append(seconds, (float32(start)/fps+float32(end)/fps)/2)
-			y = append(y, float32(i/columns*pixelRatio+pixelRatio/2))
-			x = append(x, float32(i%columns*pixelRatio+pixelRatio/2))
+	for _, s := range append([]segment{{size: size, scale: fullScale}}, appended...) {
+		frames, rows, columns := latentGrid(s.size)
+		side, stride := pixelRatio*s.scale.Downscale, frameRatio*s.scale.TemporalScale
+		for frame := range frames { // the first latent frame covers one video frame, and each later one a stride
+			start, end := s.start+max(0, (frame-1)*stride+1), s.start+frame*stride+1
+			for i := range rows * columns {
+				seconds = append(seconds, (float32(start)/fps+float32(end)/fps)/2)
+				y = append(y, float32(i/columns*side+side/2))
+				x = append(x, float32(i%columns*side+side/2))
+			}
 		}
-	}
-	for frame := range frames { // the first latent frame covers one video frame, and each later one eight
-		addFrame(max(0, (frame-1)*frameRatio+1), frame*frameRatio+1)
-	}
-	for _, frame := range keyframes {
-		addFrame(frame, frame+1)
 	}
 	return seconds, y, x
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
@@ -36,6 +35,7 @@ func (m *model) Plan(params models.Params, inputs []models.Input) (models.Recipe
 		return models.Recipe{}, err
 	}
 	recipe := models.Recipe{Phases: []models.Phase{m.phase(params, inputs, params.Size, sigmas)}}
+	startFromInit(&recipe.Phases[0], params, inputs)
 	if params.Hires != nil {
 		err = m.addHires(&recipe, params, inputs, scheduled)
 	}
@@ -68,6 +68,7 @@ func (m *model) addHires(recipe *models.Recipe, params models.Params, inputs []m
 		recipe.Notices = append(recipe.Notices, fmt.Sprintf(
 			"no distilled LoRA is given for the hires stage, so it runs the last %d steps of a guided schedule, which is slower", len(sigmas)-1))
 	}
+	params.Control = h.Control
 	phase := m.phase(params, inputs, h.Size, sigmas)
 	phase.Hires, phase.Start, phase.KeepsAudio = true, models.Renoised, isDev
 	phase.Upscale = func(latent *ggml.Tensor) *ggml.Tensor { return m.video.Upscale(upscaler, latent) }
@@ -82,48 +83,4 @@ func bindUpscaler(file *weights.Set) (upscaler *ltxvideo.Upscaler, unused []stri
 	upscaler, file = &ltxvideo.Upscaler{}, file.Copy()
 	err = nn.Bind(file.Tensors, "", upscaler)
 	return upscaler, file.Unused(), err
-}
-
-// phase holds each input in the latents. A first frame and a video to continue replace the first tokens. Any other
-// keyframe is appended to the video's tokens, with its own position in time.
-func (m *model) phase(params models.Params, inputs []models.Input, size models.Size, sigmas []float64) models.Phase {
-	phase := models.Phase{
-		Part: models.Diffusion, Size: size, Streams: m.Streams(size),
-		Sigmas: [][]float64{sigmas, sigmas}, Guidance: slices.Clone(params.Guidance),
-		Timestep: func(sigmas []float64) []float32 { return []float32{float32(sigmas[video])} },
-	}
-	hold := func(input, stream, frames int, strength float64) *models.Condition {
-		excerpt := models.Excerpt{Input: input, Size: size}
-		excerpt.Size.Frames = frames
-		phase.Conditions = append(phase.Conditions, models.Condition{
-			Excerpt: excerpt, Stream: stream, Use: models.Hold,
-			Tokens: m.Streams(excerpt.Size)[stream].Tokens, NoiseFraction: float32(1 - strength),
-		})
-		return &phase.Conditions[len(phase.Conditions)-1]
-	}
-	hasAudio := slices.ContainsFunc(inputs, func(input models.Input) bool { return input.Role == models.RoleAudio })
-	var keyframes []int
-	for i, input := range inputs {
-		switch input.Role {
-		case models.RoleAudio:
-			hold(i, audio, size.Frames, 1)
-			phase.Guidance[audio] = models.Unguided
-		case models.RoleContinue:
-			frames := m.Fit(models.Size{Frames: min(input.Size.Frames, size.Frames)}).Frames
-			hold(i, video, frames, input.Strength).FirstFrame = input.Size.Frames - frames
-			if input.HasAudio && !hasAudio && m.Codec(audio).Encode != nil {
-				hold(i, audio, frames, input.Strength).FirstFrame = input.Size.Frames - frames
-			}
-		default:
-			end := phase.Tokens(video)
-			condition := hold(i, video, 1, input.Strength)
-			condition.CRF = params.ImageCRF
-			if input.Frame != 0 {
-				condition.FirstToken = end
-				keyframes = append(keyframes, input.Frame)
-			}
-		}
-	}
-	phase.Denoise = func(step models.Step) [][]*ggml.Tensor { return m.transformer.denoise(step, keyframes) }
-	return phase
 }

@@ -48,7 +48,7 @@ func (t *transformer) streams() [2]*streamLayers {
 
 // denoise returns the x0 prediction [tokens, channels] of each guidance pass and stream. All passes go through a block
 // before the next block starts, so offloaded weights are needed only once in a step.
-func (t *transformer) denoise(step models.Step, keyframes []int) [][]*ggml.Tensor {
+func (t *transformer) denoise(step models.Step, appended []segment) [][]*ggml.Tensor {
 	sigmas := [2]streamSigmas{sigmasOf(step, video), sigmasOf(step, audio)}
 	var shared [2]streamConditioning
 	var timestepEmbedding, tokens pair
@@ -57,7 +57,7 @@ func (t *transformer) denoise(step models.Step, keyframes []int) [][]*ggml.Tenso
 		tokens[s] = layers.In.Forward(step.Latents[s])
 	}
 	tokens[video] = t.markFirstFrame(tokens[video], step.Size)
-	t.setRoPE(step.Size, keyframes, &shared)
+	t.setRoPE(step.Size, appended, &shared)
 	shared[video].autocast = true // the audio has too few tokens to gain from it
 
 	x := slices.Repeat([]pair{tokens}, len(step.Passes))

@@ -70,6 +70,9 @@ func checkSpec(t *testing.T, family, own models.Spec) {
 			t.Errorf("the limit on %s is %d", feature, limit)
 		}
 	}
+	if (own.Has(models.RoleInitVideo) || own.Has(models.RoleOverlap)) && own.Timing.FrameStride < 1 {
+		t.Errorf("the timing is %+v", own.Timing)
+	}
 	if !own.Requires(models.Diffusion) {
 		t.Error("the diffusion model is not required")
 	}
@@ -111,6 +114,7 @@ func jobsOf(m models.Model, preset models.Preset, upscaler *weights.Set) map[str
 	for _, role := range spec.Inputs {
 		input := models.Input{Role: role, Size: models.Size{Width: 50, Height: 70, Frames: 1}, Strength: 0.75}
 		var inputs []models.Input
+		params := params
 		switch role {
 		case models.RoleKeyframe:
 			input.Frame = size.Frames / 2
@@ -120,6 +124,16 @@ func jobsOf(m models.Model, preset models.Preset, upscaler *weights.Set) map[str
 			input.Size.Frames, input.HasAudio = 10, true
 		case models.RoleMask:
 			inputs = []models.Input{{Role: models.RoleInit, Size: input.Size, Strength: 1}}
+		case models.RoleTokenMask:
+			inputs = []models.Input{{Role: models.RoleInitVideo, Size: size, Strength: 1}}
+			input.Masks = [][]float32{make([]float32, m.Streams(size)[models.VideoStream].Tokens)}
+			input.Masks[models.VideoStream][0] = 1
+		case models.RoleInitVideo:
+			input.Size.Frames, input.HasAudio = size.Frames, spec.Has(models.Audio)
+		case models.RoleOverlap:
+			input.Size.Frames = 1 + spec.Timing.FrameStride
+		case models.RoleControl:
+			input.Size.Frames, params.Control = size.Frames, &models.Control{Downscale: 1, TemporalScale: 1}
 		}
 		jobs[string(role)] = job{params, append(inputs, input)}
 	}
@@ -149,7 +163,10 @@ func checkRecipe(m models.Model, recipe models.Recipe, j job) error {
 			used[c.Input] = true
 		}
 		if phase.Inpaints {
-			used[slices.IndexFunc(j.inputs, func(input models.Input) bool { return input.Role == models.RoleMask })] = true
+			used[models.IndexOf(j.inputs, models.RoleMask)] = true
+		}
+		if phase.Masks != nil {
+			used[models.IndexOf(j.inputs, models.RoleTokenMask)] = true
 		}
 	}
 	for i, input := range j.inputs {

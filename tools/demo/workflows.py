@@ -44,11 +44,11 @@ def encode_frames(model: Model, frames: list[Tensor]) -> Tensor:
     return (tokens - vae.latents_mean) / vae.latents_std
 
 
-def encode_audio(model: Model, samples: int) -> Tensor:
+def encode_audio(model: Model, samples: int, start: int = 0) -> Tensor:
     """Encodes a saw-tooth at 16 kHz, of another pitch in each channel."""
     bands = audio_utils.mel_filter_bank(513, 64, 0, 8000, 16000, norm="slaney", mel_scale="slaney")
     window = audio_utils.window_function(1024, "hann")
-    channels = [(torch.arange(samples) % period / period - 0.5).numpy() for period in (53, 17)]
+    channels = [(torch.arange(start, start + samples) % period / period - 0.5).numpy() for period in (53, 17)]
     mels = [
         audio_utils.spectrogram(channel, window, 1024, 160, mel_filters=bands, mel_floor=1e-5, log_mel="log")
         for channel in channels
@@ -86,12 +86,12 @@ class Phase:
         return video, torch.randn(1, 8, self.size.audio_frames, 16).transpose(1, 2).flatten(2)
 
     def estimate(self, x: list[Tensor], sigma: float, prompt: str, **perturbation: Any) -> list[Tensor]:
-        sigmas_in = torch.full((1, 1), sigma)
+        sigmas_in = [torch.full((1, 1), sigma * bool(mask.any())) for mask in self.mask]  # a frozen stream's is 0
         v = self.model.velocities(
             (x[0], x[1]),
             self.model.prompt_embeds(tokenize(self.model, [prompt])),
             (self.positions[0], self.positions[1]),
-            (sigmas_in, sigmas_in),
+            (sigmas_in[0], sigmas_in[1]),
             self.mask[0][..., 0],
             self.mask[1][..., 0],
             **perturbation,

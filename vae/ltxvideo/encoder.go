@@ -3,6 +3,7 @@ package ltxvideo
 import (
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/nn"
+	"github.com/reel/reel/vae/chunked"
 )
 
 // encoder is causal: no latent frame depends on a later video frame.
@@ -12,23 +13,24 @@ type encoder struct {
 	ConvOut nn.Conv `weight:"conv_out.conv"`
 }
 
-// Encode maps frames [8k+1, height, width, 3] in 0..1 to a normalized latent [k+1, rows, columns, channels].
-// The VAE must have an Encoder.
-func (v *VAE) Encode(pixels *ggml.Tensor) *ggml.Tensor {
-	x := causalConv(&v.Encoder.ConvIn, patchify(pixels))
-	for i, block := range v.Encoder.Blocks {
+// Encode maps frames [8k+1, height, width, 3] in 0..1 to a normalized latent [k+1, rows, columns, channels]. Each block
+// gets about chunkValues activations at a time, and at least one frame. The VAE must have an Encoder.
+func (v *VAE) Encode(pixels *ggml.Tensor, chunkValues int) *ggml.Tensor {
+	e := v.Encoder
+	activation, autocast := chunked.PerFrame(normSiLU), chunked.PerFrame((*ggml.Tensor).Autocast)
+	stages := []chunked.Stage{chunked.Chain(chunked.PerFrame(patchify), causalConv(&e.ConvIn))}
+	for i, block := range e.Blocks {
 		if block.Resample != nil {
-			x = downsample(block.Resample, x, upFactors[len(upFactors)-1-i/2])
+			stages = append(stages, downsampleStage(block.Resample, upFactors[len(upFactors)-1-i/2]))
 		}
 		for _, r := range block.Resnets {
-			h := causalConv(&r.Conv1, normSiLU(x))
-			h = causalConv(&r.Conv2, normSiLU(h))
-			x = h.RequireShape(x.Shape...).Add(x).Autocast()
+			branch := chunked.Chain(activation, causalConv(&r.Conv1), activation, causalConv(&r.Conv2))
+			stages = append(stages, chunked.Chain(chunked.Residual(branch, chunked.Chain()), autocast))
 		}
 	}
-	x = causalConv(&v.Encoder.ConvOut, normSiLU(x))
-	mean := x.Slice(-1, 0, v.Mean.Len()) // the last channel is the log-variance
-	return v.normalize(mean)
+	mean := func(x *ggml.Tensor) *ggml.Tensor { return v.normalize(x.Slice(-1, 0, v.Mean.Len())) } // the rest is the log-variance
+	stages = append(stages, chunked.Chain(activation, causalConv(&e.ConvOut), chunked.PerFrame(mean)))
+	return ggml.Concat(0, chunked.Run(pixels, chunkValues, stages...)...)
 }
 
 // patchify is the inverse of unpatchify.
@@ -40,17 +42,26 @@ func patchify(pixels *ggml.Tensor) *ggml.Tensor {
 }
 
 // causalConv is a 3x3x3 convolution that pads space with zeros, and time with two copies of the first frame.
-func causalConv(conv *nn.Conv, x *ggml.Tensor) *ggml.Tensor {
-	conv.Weight.RequireShape(conv.Weight.Dim(0), x.Dim(3), 3, 3, 3)
-	return conv.Forward(x, ggml.Window{Before: [3]int{2, 1, 1}, After: [3]int{0, 1, 1}, RepeatFrames: true})
+func causalConv(conv *nn.Conv) chunked.Stage {
+	checkKernel := func(x *ggml.Tensor) *ggml.Tensor {
+		conv.Weight.RequireShape(conv.Weight.Dim(0), x.Dim(3), 3, 3, 3)
+		return x
+	}
+	window := ggml.Window{Before: [3]int{2, 1, 1}, After: [3]int{0, 1, 1}, RepeatFrames: true}
+	return chunked.Chain(chunked.PerFrame(checkKernel), chunked.Conv(conv, window))
 }
 
-// downsample divides time, rows and columns by the factors. Its shortcut averages groups of consecutive channels.
-func downsample(conv *nn.Conv, x *ggml.Tensor, factors [3]int) *ggml.Tensor {
-	x = x.PadEdge(0, factors[0]-1, 0)
-	y := spaceToDepth(causalConv(conv, x).Autocast(), factors)
-	shortcut := spaceToDepth(x, factors).Reshape(y.Len(), -1).Mean().Reshape(y.Shape...)
-	return y.Add(shortcut).Autocast()
+// downsampleStage divides time, rows and columns by the factors. Its shortcut averages groups of consecutive channels.
+func downsampleStage(conv *nn.Conv, factors [3]int) chunked.Stage {
+	convolve := causalConv(conv)
+	return chunked.Chain(
+		chunked.OnFirst(func(x *ggml.Tensor) *ggml.Tensor { return x.PadEdge(0, factors[0]-1, 0) }),
+		chunked.PerGroup(factors[0], func(x *ggml.Tensor) *ggml.Tensor {
+			y := spaceToDepth(convolve(x, false).Autocast(), factors) // a causal convolution has nothing to flush
+			shortcut := spaceToDepth(x, factors).Reshape(y.Len(), -1).Mean().Reshape(y.Shape...)
+			return y.Add(shortcut).Autocast()
+		}),
+	)
 }
 
 // spaceToDepth is a 3-D pixel unshuffle, the inverse of depthToSpace.

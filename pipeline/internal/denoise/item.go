@@ -38,7 +38,7 @@ func NewItem(seed int64, rng, samplerRNG string) (*Item, error) {
 // samplerNoiseOf gives the function that draws a stream's noise between the steps of a phase.
 func (item *Item) samplerNoiseOf(phase *models.Phase) (draw func(stream int) []float32, err error) {
 	if phase.SamplerSeedOffset == 0 {
-		return func(s int) []float32 { return drawNoise(item.samplerNoise, phase.Streams[s], phase.Tokens(s)) }, nil
+		return func(s int) []float32 { return drawNoise(item.samplerNoise, phase, s) }, nil
 	}
 	if item.offsetNoise == nil {
 		item.offsetNoise, err = noise.New(item.samplerRNG, item.seed+phase.SamplerSeedOffset)
@@ -96,8 +96,8 @@ func (l *Loop) start(item *Item, stream int, mask []float32) *latentState {
 			continue
 		}
 		copy(s.clean[c.FirstToken*channels:], l.Conditions[i])
-		if c.Use == models.Init {
-			item.startNoise.Normal(len(s.clean)) // other programs sample the VAE's distribution here, and a seed then gives their noise
+		if c.Use == models.Init && phase.Size.Frames == 1 {
+			item.startNoise.Normal(len(s.clean)) // other programs sample an image VAE's distribution here, and a seed then gives their noise
 		}
 	}
 
@@ -114,7 +114,7 @@ func (l *Loop) start(item *Item, stream int, mask []float32) *latentState {
 	if l.StartNoise != nil {
 		values = l.StartNoise[stream]
 	} else {
-		values = drawNoise(item.startNoise, phase.Streams[stream], tokens)
+		values = drawNoise(item.startNoise, phase, stream)
 	}
 	for i, v := range values {
 		s.free[i] = s.addNoise(s.free[i], v, sigma)
@@ -125,8 +125,12 @@ func (l *Loop) start(item *Item, stream int, mask []float32) *latentState {
 	return s
 }
 
-// drawNoise gives noise for that many tokens of a stream. The stream's own are drawn in the order of other programs.
-func drawNoise(source noise.Source, s models.Stream, tokens int) []float32 {
+// drawNoise gives noise for a stream with its appended tokens, in the order of other programs.
+func drawNoise(source noise.Source, phase *models.Phase, stream int) []float32 {
+	s, tokens := phase.Streams[stream], phase.Tokens(stream)
+	if phase.PackedNoise {
+		return source.Normal(tokens * s.Channels)
+	}
 	shape, inverse := make([]int, len(s.Order)), make([]int, len(s.Order))
 	for i, axis := range s.Order {
 		shape[i] = s.Grid[axis]

@@ -2,11 +2,8 @@ package frames
 
 import (
 	"image"
-	"image/color"
-	"image/draw"
 	"slices"
 
-	"github.com/reel/reel/media"
 	"github.com/reel/reel/pipeline/internal/mask"
 )
 
@@ -27,36 +24,14 @@ var maskReadings = map[mask.Kind]string{
 
 // Inpaint lays a mask over the latent cells of a model that works at that size.
 func (f Framing) Inpaint(source, maskImage image.Image, size, cells image.Point) Inpainting {
-	grid := mask.Grid{Image: size, Content: size, Cell: size.X / cells.X, Cells: cells}
-	if !f.IsZero() {
-		grid.Image, grid.Content = f.Output, f.Content
-	}
-	selection := mask.Read(maskImage)
-	result := Inpainting{Cells: selection.Cells(grid), Overlay: opaqueAt(source, grid.Image)}
+	grid, selection := f.Grid(size, cells), mask.Read(maskImage)
+	result := Inpainting{Cells: selection.Cells(grid), Overlay: Opaque(source, grid.Image)}
 	if reading := maskReadings[selection.Kind]; reading != "" {
 		result.Notices = append(result.Notices, reading)
 	}
 	if !slices.Contains(result.Cells, 1) {
 		result.Notices = append(result.Notices, "the mask selects nothing, so the image stays as it is; make it white where to paint")
 	}
-	for y := range grid.Image.Y {
-		for x := range grid.Image.X {
-			if result.Cells[grid.CellAt(x, y)] == 1 {
-				result.Overlay.SetRGBA(x, y, color.RGBA{})
-			}
-		}
-	}
-	return result
-}
-
-// opaqueAt copies an image over white, scaled to cover a size if it has another.
-func opaqueAt(m image.Image, size image.Point) *image.RGBA {
-	result := image.NewRGBA(image.Rectangle{Max: size})
-	draw.Draw(result, result.Rect, image.White, image.Point{}, draw.Src)
-	if m.Bounds().Size() == size {
-		draw.Draw(result, result.Rect, m, m.Bounds().Min, draw.Over)
-	} else {
-		Paint([]*image.RGBA{result}, 0, media.CoverSmooth(m, size.X, size.Y))
-	}
+	ClearCells(result.Overlay, grid, result.Cells)
 	return result
 }

@@ -10,15 +10,20 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"github.com/reel/reel/media"
 )
 
-// SHA256 hashes a file as it is now, in hex. It returns "" unless the path leads to a regular file that can be read.
+// SHA256 hashes a file as it is now, in hex. It returns "" unless the path leads to a regular file that can be read,
+// or to a sequence of frames.
 func SHA256(path string) string {
-	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() {
+	files := []string{path}
+	if sequence, _ := media.SequenceAt(path); sequence.Frames != nil {
+		files = sequence.Files()
+	} else if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return ""
 	}
-	sum, _ := hashFile(context.Background(), path)
+	sum, _ := hashFiles(context.Background(), path, files)
 	return sum
 }
 

@@ -67,18 +67,22 @@ func (r Reader) VideoEnd(ctx context.Context, path string, frames int) (end *med
 	return end, origin, err
 }
 
-// read hashes the file that decode reads, and gives a failure its kind.
+// read hashes the file that decode reads.
 func (r Reader) read(ctx context.Context, path string, decode func(media.Reader) error) (Origin, error) {
 	sum, err := readHashed(ctx, path, func() error { return decode(media.Reader{MaxBytes: r.MaxBytes}) })
-	_, tooLarge := errors.AsType[*media.MemoryError](err)
-	switch {
-	case err == nil:
-		return Origin{path, sum}, nil
-	case tooLarge:
-		return Origin{}, fault.Errorf(compiler.ErrOutOfMemory,
+	if err != nil {
+		return Origin{}, r.explain(ctx, err)
+	}
+	return Origin{path, sum}, nil
+}
+
+// explain gives a failure to read its kind.
+func (r Reader) explain(ctx context.Context, err error) error {
+	if _, tooLarge := errors.AsType[*media.MemoryError](err); tooLarge {
+		return fault.Errorf(compiler.ErrOutOfMemory,
 			"%w, and %d MiB of the host's memory are left; use smaller or fewer inputs, or allow more memory", err, max(r.MaxBytes, 0)>>20)
 	}
-	return Origin{}, Error(ctx, err)
+	return Error(ctx, err)
 }
 
 // Error makes an ErrRequest of a failure to read or prepare an input, unless the context has ended.

@@ -42,6 +42,9 @@ func Read(m image.Image) Mask {
 	return mask
 }
 
+// IsClear reports whether the whole image is transparent.
+func (m Mask) IsClear() bool { return m.opaque == 0 }
+
 // pixels gives each premultiplied color at its place counted from the image's corner.
 func pixels(m image.Image) iter.Seq2[image.Point, color.RGBA] {
 	return func(yield func(image.Point, color.RGBA) bool) {

@@ -1,7 +1,6 @@
 package modelfiles
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -82,7 +81,7 @@ func subfolders(folder string) (inside []string, count int) {
 
 // MatchLoRA returns the changes that a LoRA makes to the layers of the model that was loaded from these files.
 func (f *Files) MatchLoRA(model models.Model, set *weights.Set, weight float32, notice Notice) ([]lora.Change, error) {
-	adapter, err := readLoRA(model, set)
+	adapter, err := readLoRA(set)
 	if err != nil {
 		return nil, modelError(err)
 	}
@@ -103,15 +102,10 @@ func (f *Files) MatchLoRA(model models.Model, set *weights.Set, weight float32, 
 	return changes, nil
 }
 
-// readLoRA refuses a file that could be applied only in part, or that needs an input which the model does not accept.
-func readLoRA(model models.Model, set *weights.Set) (*weights.LoRA, error) {
+// readLoRA refuses a file that could be applied only in part.
+func readLoRA(set *weights.Set) (*weights.LoRA, error) {
 	if err := set.Undecodable(); err != nil {
 		return nil, err
-	}
-	if checker, ok := model.(models.LoRAChecker); ok {
-		if err := checker.CheckLoRA(set); err != nil {
-			return nil, fmt.Errorf("%s: %w", set.Path, err)
-		}
 	}
 	adapter, err := set.LoRA()
 	if err != nil {
@@ -120,7 +114,7 @@ func readLoRA(model models.Model, set *weights.Set) (*weights.LoRA, error) {
 	return adapter, set.UnsupportedAdapter(adapter)
 }
 
-// PresetCache remembers which preset each LoRA calls for with one model, so that a batch reads a LoRA's header once and
+// PresetCache remembers which preset and control video each LoRA calls for with one model, so that a batch reads a LoRA's header once and
 // not for every job. The zero value is ready for use, and it is safe for concurrent use.
 type PresetCache struct {
 	mutex  sync.Mutex
@@ -128,32 +122,47 @@ type PresetCache struct {
 }
 
 type cachedPreset struct {
-	info   os.FileInfo
-	preset *models.Preset
+	info    os.FileInfo
+	preset  *models.Preset
+	control *models.Control
+	err     error // of the control
 }
 
 // Of returns a distillation LoRA's preset. It returns nil for an ordinary LoRA, and for a file that cannot be read:
 // opening that will say what is wrong.
 func (c *PresetCache) Of(model models.Model, path string) *models.Preset {
+	return c.read(model, path).preset
+}
+
+// ControlOf is that of a models.Controller, and likewise nil for a file that cannot be read.
+func (c *PresetCache) ControlOf(model models.Model, path string) (*models.Control, error) {
+	cached := c.read(model, path)
+	return cached.control, cached.err
+}
+
+func (c *PresetCache) read(model models.Model, path string) cachedPreset {
 	const maxCached = 1024
 	path, info := FindExtra(path)
 	if info == nil {
-		return nil
+		return cachedPreset{}
 	}
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	if cached := c.byPath[path]; unchanged(cached.info, info) {
-		return cached.preset
+		return cached
 	}
 	set, err := weights.Peek(path)
 	if err != nil {
-		return nil
+		return cachedPreset{}
 	}
 	defer func() { _ = set.Close() }() // it was only read
 	if c.byPath == nil || len(c.byPath) >= maxCached {
 		c.byPath = map[string]cachedPreset{}
 	}
-	preset := model.PresetWith(set)
-	c.byPath[path] = cachedPreset{info, preset}
-	return preset
+	cached := cachedPreset{info: info, preset: model.PresetWith(set)}
+	if controller, ok := model.(models.Controller); ok {
+		cached.control, cached.err = controller.ControlOf(set)
+	}
+	c.byPath[path] = cached
+	return cached
 }

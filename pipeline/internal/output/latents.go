@@ -1,6 +1,7 @@
 package output
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"image"
@@ -11,17 +12,20 @@ import (
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/media"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/timeline"
 	"github.com/reel/reel/weights"
 )
 
 // A latents file is safetensors. Its metadata has latentsHeader as JSON under latentsKey. Each stream is an F32 tensor
 // with the stream's name and grid. Input audio is F32 [samples, channels]. The overlay is I32 [height, width], each
-// value's bytes being R, G, B and A. Version 2 added the overlay and the content's size, and 3 its frames.
+// value's bytes being R, G, B and A. Version 2 added the overlay and the content's size. Version 3 added
+// the result's own length, and the splice with its cells, F32 [video tokens].
 const (
 	latentsKey     = "reel.latents"
 	latentsVersion = 3
 	audioTensor    = "given_sound"
 	overlayTensor  = "overlay"
+	cellsTensor    = "cells"
 )
 
 type latentsHeader struct {
@@ -36,7 +40,11 @@ type latentsHeader struct {
 	Parameters    string   `json:"parameters"`
 	ContentWidth  int      `json:"content_width,omitempty"`
 	ContentHeight int      `json:"content_height,omitempty"`
-	ContentFrames int      `json:"content_frames,omitempty"`
+
+	ResultFrames int              `json:"content_frames,omitempty"` // unless they are Frames
+	OutputWidth  int              `json:"output_width,omitempty"`
+	OutputHeight int              `json:"output_height,omitempty"`
+	Splice       *timeline.Splice `json:"splice,omitempty"`
 }
 
 // Latents is what a latents file holds.
@@ -49,7 +57,10 @@ type Latents struct {
 	// The decoded frames are cropped to Content, unless that is zero, and then scaled to the size of any Overlay.
 	Content image.Point
 	Overlay *image.RGBA // unless nil, the pixels that inpainting keeps
-	Trimmed int         // unless 0, only that many of the decoded frames are kept
+
+	Frames int // of the result: the first so many that are decoded, or with a Splice the init video's
+	Splice *timeline.Splice
+	Output image.Point // with a Splice: the size that the cropped frames are scaled to
 }
 
 // LatentStream is the latent of one stream.
@@ -61,6 +72,9 @@ type LatentStream struct {
 
 // OutputSize is the size that the cropped frames are scaled to. It is zero if they are not cropped.
 func (l *Latents) OutputSize() image.Point {
+	if l.Splice != nil {
+		return l.Output
+	}
 	if l.Overlay == nil || l.Content == (image.Point{}) {
 		return l.Content
 	}
@@ -70,14 +84,21 @@ func (l *Latents) OutputSize() image.Point {
 // ErrDamagedLatents says that the parts of a latents file do not fit together.
 var ErrDamagedLatents = errors.New("the latents are damaged; make them again")
 
-// Save writes the latents in the latest version of the format.
+// Save writes the latents.
 func (l *Latents) Save(path string, protected Protected) error {
 	header := latentsHeader{
 		Version: latentsVersion, Family: l.Family, Parameters: l.Parameters,
 		Width: l.Size.Width, Height: l.Size.Height, Frames: l.Size.Frames, FPS: l.Size.FPS,
-		ContentWidth: l.Content.X, ContentHeight: l.Content.Y, ContentFrames: l.Trimmed,
+		ContentWidth: l.Content.X, ContentHeight: l.Content.Y,
 	}
 	var tensors []*ggml.Tensor
+	if l.Frames != l.Size.Frames || l.Splice != nil {
+		header.ResultFrames, header.Splice = l.Frames, l.Splice
+		header.OutputWidth, header.OutputHeight = l.Output.X, l.Output.Y
+	}
+	if l.Splice != nil && l.Splice.Cells != nil {
+		tensors = append(tensors, f32Tensor(cellsTensor, l.Splice.Cells, len(l.Splice.Cells)))
+	}
 	for _, stream := range l.Streams {
 		header.Streams = append(header.Streams, stream.Name)
 		tensors = append(tensors, f32Tensor(stream.Name, stream.Values, stream.Grid...))
@@ -124,7 +145,14 @@ func latentsIn(file *weights.Set) (*Latents, error) {
 	l := &Latents{
 		Family: header.Family, Parameters: header.Parameters,
 		Size:    models.Size{Width: header.Width, Height: header.Height, Frames: header.Frames, FPS: header.FPS},
-		Content: image.Pt(header.ContentWidth, header.ContentHeight), Trimmed: header.ContentFrames,
+		Content: image.Pt(header.ContentWidth, header.ContentHeight),
+		Frames:  cmp.Or(header.ResultFrames, header.Frames), Splice: header.Splice, Output: image.Pt(header.OutputWidth, header.OutputHeight),
+	}
+	if t := file.Tensors[cellsTensor]; t != nil {
+		if t.Type != ggml.F32 || t.Data == nil || l.Splice == nil {
+			return nil, ErrDamagedLatents
+		}
+		l.Splice.Cells = copyValues(t)
 	}
 	for _, name := range header.Streams {
 		t := file.Tensors[name]
@@ -144,7 +172,7 @@ func latentsIn(file *weights.Set) (*Latents, error) {
 		l.Overlay = &image.RGBA{Pix: slices.Clone(t.Data), Stride: 4 * width, Rect: image.Rect(0, 0, width, height)}
 	}
 	// Only the first stream must be finite: a video whose audio was lost is still of use.
-	if slices.ContainsFunc(l.Streams[0].Values, notFinite) || (l.Audio == nil) != (header.SampleRate == 0) || !l.framingFits() {
+	if slices.ContainsFunc(l.Streams[0].Values, notFinite) || (l.Audio == nil) != (header.SampleRate == 0) || !l.framingFits() || !l.spliceFits() {
 		return nil, ErrDamagedLatents
 	}
 	return l, nil
@@ -156,18 +184,36 @@ func notFinite(value float32) bool {
 	return math.IsNaN(float64(value)) || math.IsInf(float64(value), 0)
 }
 
-// framingFits reports whether Content, Trimmed and Overlay can be applied to the decoded frames.
+// framingFits reports whether Content and Overlay can be applied to the decoded frames.
 func (l *Latents) framingFits() bool {
 	decoded := image.Pt(l.Size.Width, l.Size.Height)
 	cropped := l.Content != image.Point{}
 	if cropped && (min(l.Content.X, l.Content.Y) < 1 || l.Content.X > decoded.X || l.Content.Y > decoded.Y) {
 		return false
 	}
-	if l.Trimmed < 0 || l.Trimmed > l.Size.Frames {
-		return false
-	}
 	if l.Overlay == nil {
 		return true
 	}
 	return l.Size.Frames == 1 && (cropped || l.Overlay.Rect.Size() == decoded)
+}
+
+// spliceFits reports whether the result's frames and audio can be put together.
+func (l *Latents) spliceFits() bool {
+	const maxSide = 16384
+	s, grid := l.Splice, l.Streams[0].Grid
+	if s == nil {
+		return l.Frames >= 1 && l.Frames <= l.Size.Frames
+	}
+	framed := l.Content != image.Point{}
+	switch {
+	case s.Offset < 0 || s.Offset >= l.Frames || s.From < 0 || s.To > l.Frames || s.From > s.To || l.Overlay != nil:
+		return false
+	case s.HasVideo() && (s.From < s.Offset || s.To > s.Offset+l.Size.Frames):
+		return false
+	case s.HasAudio() && (l.Audio == nil || l.Audio.Channels > 2 || s.AudioFrom < 0 || s.AudioFrom*l.Size.FPS > float64(l.Frames)):
+		return false
+	case framed != (l.Output != image.Point{}) || framed && (min(l.Output.X, l.Output.Y) < 1 || max(l.Output.X, l.Output.Y) > maxSide):
+		return false
+	}
+	return s.Cells == nil || len(grid) == 4 && len(s.Cells) == grid[0]*grid[1]*grid[2]
 }

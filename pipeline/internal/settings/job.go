@@ -46,7 +46,8 @@ type Hires struct {
 type Input struct {
 	Flag string
 	input.Origin
-	Suffix string // what follows the file's name in the flag's value, such as a keyframe's ":24:0.5"
+	Files  []string // of a video, which may be a sequence
+	Suffix string   // what follows the file's name in the flag's value, such as a keyframe's ":24:0.5"
 }
 
 // Infotext has the values for other programs that Job.Flags does not tell.
@@ -64,7 +65,7 @@ type Infotext struct {
 func (j *Job) Reads() []string {
 	list := []string{j.NoiseFile}
 	for _, in := range j.Inputs {
-		list = append(list, in.Path)
+		list = append(append(list, in.Path), in.Files...)
 	}
 	_, tagged, _ := CutTags(j.Prompt, j.LoRAFolder) // resolving the job has checked the tags
 	extras := slices.Concat(j.LoRAs, tagged)
