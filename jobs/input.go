@@ -15,6 +15,7 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/reel/reel/media"
 	"github.com/reel/reel/weights"
 )
 
@@ -25,6 +26,8 @@ type Input struct {
 	SHA256 string            `json:"sha256"`
 	Config string            `json:"config,omitempty"` // the hash of a PEFT adapter's settings
 	Shards map[string]string `json:"beside,omitempty"` // the hashes of its other shards, by base name
+	// Frames is set for a folder or a pattern of frames. Path is then the first of its files, and Shards are the others.
+	Frames bool `json:"frames,omitempty"`
 
 	Source string `json:"-"` // its path on the batch's machine
 	Bytes  int64  `json:"-"` // of all its shards
@@ -38,6 +41,14 @@ var fixedLoRAName = regexp.MustCompile(`(?i)^(adapter_model|pytorch_lora_weights
 
 // ID is a relative path that differs between inputs of the same name.
 func (in Input) ID() string { return Digest(in)[:16] + "/" + in.Path }
+
+// ReadAt is what a job reads of a copy whose file is at the path.
+func (in Input) ReadAt(path string) string {
+	if in.Frames {
+		return filepath.Dir(path)
+	}
+	return path
+}
 
 // Hashes has the hash of the file, and of each that is read with it, by base name.
 func (in Input) Hashes() map[string]string {
@@ -131,6 +142,29 @@ func HashInput(source string) (Input, error) {
 	}
 	err = in.hashShards()
 	return in, err
+}
+
+// HashVideo is HashInput that also takes a folder or a pattern of frames.
+func HashVideo(source string) (Input, error) {
+	sequence, err := media.SequenceAt(source)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && sequence.Frames == nil {
+		return HashInput(source)
+	}
+	if err != nil {
+		return Input{}, Refusef("%w", err)
+	}
+	in := Input{Path: filepath.Base(sequence.Frames[0]), Source: sequence.Frames[0], Shards: map[string]string{}, Frames: true}
+	for _, file := range sequence.Files() {
+		sum, bytes, err := HashFile(file)
+		if err != nil {
+			return Input{}, Refusef("%w", err)
+		}
+		in.Shards[filepath.Base(file)] = sum
+		in.Bytes += bytes
+	}
+	in.SHA256 = in.Shards[in.Path]
+	delete(in.Shards, in.Path)
+	return in, nil
 }
 
 func (in *Input) hashShards() error {

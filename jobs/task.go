@@ -30,8 +30,8 @@ type Submission struct {
 	Config   pipeline.Config
 	Scratch  string // a folder for draft folders
 	// Finish takes a task's outcome, with its files in the folder drafts if that HasResults. It may be called from several
-	// goroutines at once. Its error ends the submission.
-	Finish func(task *Task, drafts string, stats Stats, outcome error) error
+	// goroutines at once. It returns further tasks, which were waiting for those files. Its error ends the submission.
+	Finish func(task *Task, drafts string, stats Stats, outcome error) ([]*Task, error)
 }
 
 // Stats says how and where a task ran. Its JSON is part of results.jsonl and of a result's NATS message.
@@ -48,16 +48,21 @@ func IsWAV(name string) bool { return strings.EqualFold(path.Ext(name), ".wav") 
 
 // WithOutputName makes an error's message name the output where it names that output's draft.
 func WithOutputName(err error, drafts, output string) error {
+	return WithName(err, filepath.Join(drafts, path.Base(output)), output)
+}
+
+// WithName makes an error's message give the user's name for a working file.
+func WithName(err error, file, name string) error {
 	if err == nil {
 		return nil
 	}
-	return draftError{err, filepath.Join(drafts, path.Base(output)), output}
+	return renamedError{err, file, name}
 }
 
-type draftError struct {
+type renamedError struct {
 	error
-	draft, output string
+	file, name string
 }
 
-func (e draftError) Error() string { return strings.ReplaceAll(e.error.Error(), e.draft, e.output) }
-func (e draftError) Unwrap() error { return e.error }
+func (e renamedError) Error() string { return strings.ReplaceAll(e.error.Error(), e.file, e.name) }
+func (e renamedError) Unwrap() error { return e.error }

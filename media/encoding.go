@@ -97,6 +97,20 @@ func (o *Output) SetEncoding(e Encoding) error {
 // IsDeep reports whether the output keeps more than 8 bits of a color channel.
 func (o *Output) IsDeep() bool { return o.encoding.BitDepth > 8 }
 
+// CheckReadable says whether Reader.Video will give back the frames and the audio that the output is to hold.
+func (o *Output) CheckReadable() error {
+	if o.Kind != KindVideo {
+		return nil
+	}
+	if o.format.silent {
+		return fmt.Errorf("%s keeps too little of a video for that; use .mp4 or .mov", o.extension())
+	}
+	if _, err := lookForFFmpeg(); err != nil {
+		return fmt.Errorf("%w to read them; install it", err)
+	}
+	return nil
+}
+
 // encoders are those of ffmpeg that the output needs.
 func (o *Output) encoders() []string {
 	if o.format.codecs == nil {

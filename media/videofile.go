@@ -9,6 +9,7 @@ import (
 	"iter"
 	"math"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -22,6 +23,8 @@ type VideoFile struct {
 	FPS      float64 // 0 for images, which have no rate
 	Frames   int
 	HasAudio bool
+	// Deep, if the caller sets it, has an opaque video's frames decoded in 16 bits.
+	Deep bool
 
 	path     string
 	sequence Sequence // has no frames for a file that ffmpeg reads
@@ -183,13 +186,17 @@ func (v *VideoFile) decodeFrames(ctx context.Context, fps float64, first, count 
 		input = slices.Concat(words("-noaccurate_seek -ss %f", seek), input)
 		origin = fmt.Sprintf("round((%.9f)/TB)", v.start)
 	}
+	raw := rawFrames(v.Size)
+	if v.Deep {
+		raw = strings.Replace(raw, "format=rgba", "format=rgba64be", 1)
+	}
 	args := words("-map 0:V:0 -vf setpts=PTS-%s,fps=%.9f,tpad=stop_mode=clone:stop=%d,trim=start_pts=%d,%s -frames:v %d -f rawvideo pipe:1",
-		origin, fps, 1+int(2*fps/v.FPS), first, rawFrames(v.Size), count)
+		origin, fps, 1+int(2*fps/v.FPS), first, raw, count)
 	decoded := 0
 	err := readFFmpeg(ctx, slices.Concat(input, args), func(r io.Reader) error {
 		for ; decoded < count && ctx.Err() == nil; decoded++ {
-			frame := image.NewNRGBA(image.Rectangle{Max: v.Size})
-			if _, err := io.ReadFull(r, frame.Pix); err != nil {
+			frame, pixels := v.newFrame()
+			if _, err := io.ReadFull(r, pixels); err != nil {
 				return fmt.Errorf("frame %d of its %d cannot be decoded; it may be damaged or cut off", first+decoded, v.FramesAt(fps))
 			}
 			emit(v.transform.apply(frame))
@@ -200,6 +207,15 @@ func (v *VideoFile) decodeFrames(ctx context.Context, fps float64, first, count 
 		return fmt.Errorf("%s: %w", v.path, err)
 	}
 	return err
+}
+
+func (v *VideoFile) newFrame() (image.Image, []byte) {
+	if v.Deep {
+		frame := image.NewRGBA64(image.Rectangle{Max: v.Size})
+		return frame, frame.Pix
+	}
+	frame := image.NewNRGBA(image.Rectangle{Max: v.Size})
+	return frame, frame.Pix
 }
 
 // ReadAudio decodes up to that many seconds, from the first frame's time on, within maxBytes of memory. It gives nil

@@ -101,6 +101,29 @@ func ExampleReadLatents() {
 	// Output: 9 frames at 24 a second
 }
 
+// Three seeds are compared on a contact sheet. A Film is made of saved videos in the same way.
+func ExampleSheet() {
+	ctx := context.Background()
+	p, err := pipeline.Open(ctx, pipeline.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer p.Close()
+	folder, _ := os.MkdirTemp("", "")
+	defer os.RemoveAll(folder)
+
+	sheet := pipeline.Sheet{Columns: 3}
+	for seed := range int64(3) {
+		cell := pipeline.SheetCell{Path: filepath.Join(folder, fmt.Sprint(seed, ".png")), Label: fmt.Sprint("seed ", seed)}
+		if err := p.GenerateFile(ctx, pipeline.Request{Prompt: "a red ball", Width: 64, Height: 64, Seed: seed}, cell.Path); err != nil {
+			log.Fatal(err)
+		}
+		sheet.Cells = append(sheet.Cells, cell)
+	}
+	fmt.Println(sheet.Save(ctx, pipeline.Files{Path: filepath.Join(folder, "sheet.png")}))
+	// Output: <nil>
+}
+
 // A program follows the work, looks at previews, and gives up.
 func ExampleProgress() {
 	ctx, cancel := context.WithCancel(context.Background())

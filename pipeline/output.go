@@ -9,6 +9,8 @@ import (
 
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/media"
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/film"
 	"github.com/reel/reel/pipeline/internal/input"
 	"github.com/reel/reel/pipeline/internal/output"
 )
@@ -72,6 +74,8 @@ type Files struct {
 	NoParameters bool
 	// NoReplace refuses to replace any file, as suits a Path that the program chose and not its user.
 	NoReplace bool
+	// Derived is for a Path that the program made from its user's. It replaces only what an earlier such call wrote.
+	Derived bool
 
 	// Codec is "h264" or "h265" for .mp4, whose default is the first, and also "prores" for .mov, whose default that is.
 	Codec string
@@ -242,6 +246,30 @@ func (j *job) contents() media.Contents {
 	return contents
 }
 
+// Outline is what a request's result will be like.
+type Outline struct {
+	Width, Height, Frames int // Frames is 0 for audio alone
+	FPS, Seconds          float64
+	HasSound              bool
+	// Overlap is the number of its first frames that repeat the end of Request.Continue.
+	Overlap int
+}
+
+// Outline resolves a request, and describes its result.
+func (p *Pipeline) Outline(request Request) (Outline, error) {
+	j, err := p.resolve(request)
+	if err != nil {
+		return Outline{}, err
+	}
+	c := j.contents()
+	outline := Outline{Width: c.Width, Height: c.Height, Frames: c.Frames, FPS: c.FPS, HasSound: c.Audio}
+	outline.Seconds = float64(j.outputSize().Frames) / c.FPS
+	if j.Continue != nil {
+		outline.Overlap = p.model.Fit(models.Size{Frames: len(j.Continue.Frames)}).Frames
+	}
+	return outline, nil
+}
+
 // inputsOf lists the files that a job reads: the model's, the LoRAs and the input media.
 func (p *Pipeline) inputsOf(j *job) output.Protected {
 	return output.Protect(slices.Concat(p.describeFiles(j).Reads(), j.OtherInputs)...)
@@ -278,4 +306,83 @@ func (p *Pipeline) PreviewFile(ctx context.Context, request Request, path string
 		return preview.Save(ctx, m)
 	}
 	return save, preview.Path, nil
+}
+
+// Film is videos that play one after the other, at the size and the frame rate of the first.
+type Film struct {
+	Shots  []Shot
+	Notice func(string) // unless nil, it hears of each shot that is fitted to the first
+}
+
+// Shot is a video's file, or a folder or pattern of frames.
+type Shot struct {
+	Path string
+	// Overlap is the number of first frames to drop. By default they are those that reel's settings in the file say it
+	// took over from the video that it continues.
+	Overlap *int
+	FPS     float64 // of frames, which have no rate of their own; by default that of their settings, or 24
+}
+
+// Save joins the shots, and saves them as Clip.SaveFiles does. It holds the audio in memory, but only a few frames.
+// Reading a video's file needs ffmpeg.
+func (f Film) Save(ctx context.Context, files Files) error {
+	if len(f.Shots) == 0 {
+		return fault.Errorf(ErrRequest, "the film has no shots")
+	}
+	shots := make([]film.Shot, len(f.Shots))
+	for i, shot := range f.Shots {
+		shots[i] = film.Shot(shot)
+	}
+	return saveAssembly(ctx, files, f.Notice, func(reader media.Reader, deep bool) (*film.Assembly, error) {
+		return film.Join(ctx, reader, shots, deep)
+	})
+}
+
+// MaxSheetCells is the most cells of a Sheet.
+const MaxSheetCells = 100
+
+// Sheet is a contact sheet: images or videos side by side, each under its label. A sheet of videos is a silent video.
+type Sheet struct {
+	Cells   []SheetCell // row after row
+	Columns int         // by default about as many as rows
+}
+
+// SheetCell is a file on a Sheet. Its label may have several lines.
+type SheetCell struct{ Path, Label string }
+
+// Save draws the sheet, and saves it as Clip.SaveFiles does. All cells shrink alike if it would be over 8192 pixels
+// wide or high, or as a video over 3840x2160.
+func (s Sheet) Save(ctx context.Context, files Files) error {
+	if len(s.Cells) == 0 || len(s.Cells) > MaxSheetCells || s.Columns < 0 {
+		return fault.Errorf(ErrRequest, "the sheet has %d cells in %d columns; use 1 to %d cells", len(s.Cells), s.Columns, MaxSheetCells)
+	}
+	cells := make([]film.Cell, len(s.Cells))
+	for i, cell := range s.Cells {
+		cells[i] = film.Cell(cell)
+	}
+	return saveAssembly(ctx, files, nil, func(reader media.Reader, _ bool) (*film.Assembly, error) {
+		return film.Sheet(ctx, reader, cells, s.Columns)
+	})
+}
+
+func saveAssembly(ctx context.Context, files Files, notice func(string), assemble func(reader media.Reader, deep bool) (*film.Assembly, error)) error {
+	reader, err := new(InputReader).next(ctx)
+	if err != nil {
+		return err
+	}
+	parsed, err := output.Files(files).Parse(ctx)
+	if err != nil {
+		return err
+	}
+	assembly, err := assemble(media.Reader{MaxBytes: reader.MaxBytes}, parsed.IsDeep())
+	if err != nil {
+		return err
+	}
+	defer assembly.Close()
+	for _, text := range assembly.Notices {
+		if notice != nil {
+			notice(text)
+		}
+	}
+	return output.Save(ctx, output.Files(files), assembly.Video, output.Protect(assembly.Inputs...))
 }

@@ -23,12 +23,13 @@ import (
 func batchCommand() *cli.Command {
 	const own group = "0. The batch"
 	defaults := optionFlags(true, func(o options.Option) bool {
-		return o.Name != "output" && (o.Scope != options.Command || o.Name == "from")
+		return o.Name != "output" && (o.Scope != options.Command || o.Name == "from" || o.Name == "sweep")
 	})
 	return &cli.Command{
 		Name:  "batch",
 		Usage: "run a file of prompts or jobs; a second run does only what is missing or changed",
 		UsageText: fmt.Sprintf(`reel batch prompts.txt --out-dir videos
+reel batch shots.csv --out-dir shots --join film.mp4   # a row's input may be another row's output
 reel batch shots.csv --out-dir videos --model %[1]s --backend cuda0,cuda1   # on several GPUs
 reel batch shots.jsonl --out-dir videos --model %[1]s --nats nats://render-host:4222   # on several machines`, exampleModel(models.Video)),
 		Description: "The file is JSON Lines, CSV, .xlsx, or text with a prompt on each line. Its columns are named like the long flags.\n" +
@@ -36,6 +37,7 @@ reel batch shots.jsonl --out-dir videos --model %[1]s --nats nats://render-host:
 		Flags: slices.Concat([]cli.Flag{
 			own.text("out-dir", "`FOLDER` to write the outputs and results.jsonl to"),
 			own.text("output o", "file `EXTENSION`, such as .webm, for rows that name no output (default: .mp4 or .png)"),
+			own.text("join", "also join the rows' videos, in their order, into one film in this `FILE`"),
 			own.toggle("overwrite", "replace files that this batch did not write"),
 			own.toggle("dry-run", "check every row and print it as JSON, without running it"),
 		}, natsFlags(own), defaults, sdCLIFlags()),
@@ -53,6 +55,9 @@ func runBatch(c *cli.Context, operands []string) error {
 	if c.String("out-dir") == "" {
 		return usagef("name a folder for the outputs with --out-dir")
 	}
+	if c.IsSet("join") && c.String("join") == "" {
+		return usagef("--join is empty; give it a value or leave the flag out")
+	}
 	defaults, err := wholeJobFrom(c)
 	if err != nil {
 		return err
@@ -61,7 +66,7 @@ func runBatch(c *cli.Context, operands []string) error {
 	defer log.display.clear()
 	b := batch.Batch{
 		File: file, Folder: c.String("out-dir"), Defaults: defaults, Config: log.config(c, defaults), Overwrite: c.Bool("overwrite"),
-		Presets: log.presets, Report: log.report, Progress: log.progress,
+		Film: c.String("join"), Presets: log.presets, Report: log.report, Progress: log.progress,
 	}
 	if c.IsSet("nats") {
 		b.Submit = natsFrom(c).Submit
@@ -81,6 +86,9 @@ func runBatch(c *cli.Context, operands []string) error {
 	if count.Jobs > 0 {
 		log.say("%d jobs: %d done in %s, %d done before, %d failed, %d left", count.Jobs, count.Done, seconds(time.Since(started)),
 			count.Earlier, count.Failed, count.Jobs-count.Done-count.Earlier-count.Failed)
+	}
+	if err == nil && b.Film != "" {
+		log.say("wrote the film %s", b.Film)
 	}
 	return err
 }
@@ -152,6 +160,9 @@ func (l *sharedLog) report(r batch.Record, count batch.Count) {
 }
 
 func describeStats(s jobs.Stats) string {
+	if s.Device == "" { // a contact sheet
+		return ""
+	}
 	text := fmt.Sprintf(" in %s on %s", seconds(time.Duration(s.Seconds["total"]*float64(time.Second))), s.Device)
 	if s.Worker != "" {
 		text += " of " + s.Worker

@@ -75,6 +75,34 @@ func tone(audio []float32) string {
 	return ""
 }
 
+// The demo's shapes move 3 pixels a frame, so a doubled frame would be a step of 0, and a lost one of 6.
+func TestDemoFilmHasNoJumpAndNoGapInItsAudio(t *testing.T) {
+	testenv.Long(t)
+	ffmpeg, folder := testenv.Program(t, "ffmpeg"), t.TempDir()
+	film := filepath.Join(folder, "film.mp4")
+	mustRun(t, "batch|../../examples/shots.csv|--backend|cpu|--out-dir|"+folder+"|--join|"+film)
+	pixels, audio := testenv.DecodeMedia(t, ffmpeg, film)
+	frames := slices.Collect(slices.Chunk(pixels, 3*side*side))
+	const scene, perFrame = 25 + 25 - 9, 48000 / 24 // a shot and its continuation
+	if len(frames) != 3*scene {
+		t.Fatalf("%d frames", len(frames))
+	}
+	for i := 1; i < len(frames); i++ {
+		from, to := measureFrame(frames[i-1]).box, measureFrame(frames[i]).box
+		move := to.Min.Add(to.Max).Sub(from.Min.Add(from.Max))
+		if step := math.Hypot(float64(move.X), float64(move.Y)) / 2; i%scene != 0 && (step < 1.5 || step > 4.5) {
+			t.Errorf("the shape moves %.1f pixels to frame %d", step, i)
+		}
+	}
+	for cut := 25; cut < len(frames); cut += scene {
+		for part := range slices.Chunk(audio[(cut-4)*perFrame:(cut+4)*perFrame], 200) {
+			if slices.Max(part) < 0.15 { // half of its amplitude
+				t.Fatalf("the tone drops out near frame %d", cut)
+			}
+		}
+	}
+}
+
 // The color and the shape count only if they are right in every frame.
 func TestDemoShowsAndPlaysWhatIsAsked(t *testing.T) {
 	if testing.Short() {

@@ -32,13 +32,19 @@ func generate(c *cli.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	config := configOf(c, job)
-	config.SingleJob = ownsProcess
-	run, err := readRun(c, job, config.MaxRAM)
+	if err := checkPreviews(c); err != nil {
+		return err
+	}
+	sweep, err := jobs.ParseSweep(job)
 	if err != nil {
 		return err
 	}
-	previews, err := wantsPreviews(c)
+	if sweep != nil {
+		return generateSweep(c, job, sweep)
+	}
+	config := configOf(c, job)
+	config.SingleJob = ownsProcess
+	run, err := readRun(c, job, config.MaxRAM)
 	if err != nil {
 		return err
 	}
@@ -66,13 +72,8 @@ func generate(c *cli.Context) (err error) {
 		return err
 	}
 	showRun(c.App.ErrWriter, p, run)
-	if previews {
-		var path string
-		run.Request.OnPreview, path, err = p.PreviewFile(c.Context, run.Request, c.String("preview-path"))
-		if err != nil {
-			return err
-		}
-		say(c.App.ErrWriter, "preview: %s", path)
+	if err := addPreviews(c, p, run); err != nil {
+		return err
 	}
 	if c.Bool("dry-run") {
 		return showPlan(c, p, run.Request)
@@ -152,20 +153,35 @@ type keptError struct {
 
 func (e keptError) Unwrap() error { return e.error }
 
-// wantsPreviews checks the preview's flags, before any download.
-func wantsPreviews(c *cli.Context) (bool, error) {
+func wantsPreviews(c *cli.Context) bool {
+	return c.String("preview") != "" && !strings.EqualFold(c.String("preview"), "none")
+}
+
+// checkPreviews checks the preview's flags, before any download. The library takes the quickest decoder that it has.
+func checkPreviews(c *cli.Context) error {
 	mode := strings.ToLower(c.String("preview"))
-	switch mode {
-	case "", "none":
-		return false, nil
-	case "vae", "tae", "proj": // the library takes the quickest decoder that it has
-	default:
-		return false, usagef("--preview is %q; use vae, tae, proj or none", mode)
+	switch {
+	case !wantsPreviews(c):
+		return nil
+	case mode != "vae" && mode != "tae" && mode != "proj":
+		return usagef("--preview is %q; use vae, tae, proj or none", mode)
+	case !c.IsSet("preview-path"):
+		return nil
 	}
-	if !c.IsSet("preview-path") {
-		return true, nil
+	return pipeline.CheckOutput(c.Context, c.String("preview-path"))
+}
+
+func addPreviews(c *cli.Context, p *pipeline.Pipeline, run *jobs.Run) error {
+	if !wantsPreviews(c) {
+		return nil
 	}
-	return true, pipeline.CheckOutput(c.Context, c.String("preview-path"))
+	save, path, err := p.PreviewFile(c.Context, run.Request, c.String("preview-path"))
+	if err != nil {
+		return err
+	}
+	run.Request.OnPreview = save
+	say(c.App.ErrWriter, "preview: %s", path)
+	return nil
 }
 
 func showPlan(c *cli.Context, p *pipeline.Pipeline, request pipeline.Request) error {

@@ -83,6 +83,10 @@ var sections = []struct {
 			Name: "output-begin-idx", Kind: Int, Scope: Output, Field: "Files.First",
 			Help: "first `number` in the names of a batch or of an image sequence", Default: "0",
 		}, {
+			Name: "sweep", Kind: List, Scope: Command,
+			KnownAs: []string{"xyz_plot", "xy_plot", "grid"},
+			Help:    "try an option's values, as `NAME=A,B,C`, and save a labeled contact sheet; give it twice for a grid",
+		}, {
 			Name: "from", Scope: Command, File: OtherFile,
 			Help: "reuse the settings stored in an image or video `file` that reel wrote; other flags override them",
 		}, {

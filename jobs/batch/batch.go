@@ -26,6 +26,8 @@ type Batch struct {
 	// Config is the model. Its Backend may list several devices.
 	Config    pipeline.Config
 	Overwrite bool // also replace files that the batch did not write
+	// Film, unless "", is the path at which the rows' videos are joined when all are done.
+	Film string
 	// Submit, if set, has other machines run the jobs.
 	Submit func(context.Context, jobs.Submission) error
 
@@ -46,12 +48,17 @@ type session struct {
 	results   *results
 	pipelines []*pipeline.Pipeline
 	modelID   string
-	tasks     []*task
+	sweep     *jobs.Sweep // nil without one
+	checker   *checker
+	tasks     []*task // each after those whose outputs it reads
+	shots     []*task // of the film
+	filmFiles pipeline.Files
 	pending   []*task // those with the same graphs are adjacent
 	copies    *copies // nil with Submit
 
-	countMutex sync.Mutex
-	count      Count
+	blockedMutex sync.Mutex // guards the checker and the blocked tasks while the batch runs
+	countMutex   sync.Mutex
+	count        Count
 }
 
 // Run checks every job, and then runs those that are missing or have changed. It is an error if any of them fails.
@@ -69,7 +76,7 @@ func (b Batch) Run(ctx context.Context) (count Count, err error) {
 			return fmt.Errorf("%d of %d jobs failed; %s says why, and the same command tries them again",
 				count.Failed, count.Jobs, filepath.Join(b.Folder, resultsName))
 		}
-		return nil
+		return s.join(ctx)
 	})
 	return count, err
 }
@@ -77,7 +84,7 @@ func (b Batch) Run(ctx context.Context) (count Count, err error) {
 // Check does all that Run does before the first job, but writes nothing. It calls show for each job.
 func (b Batch) Check(ctx context.Context, show func(Record, jobs.Job)) error {
 	return b.withSession(ctx, true, func(s *session) error {
-		for _, t := range s.tasks {
+		for _, t := range byLine(s.tasks) {
 			show(s.results.records[t.output], t.job)
 		}
 		return nil
@@ -91,6 +98,15 @@ func (b Batch) withSession(ctx context.Context, dryRun bool, use func(*session) 
 		return err
 	}
 	s := &session{Batch: b}
+	if s.sweep, err = jobs.ParseSweep(b.Defaults); err != nil {
+		return err
+	}
+	if rows, err = s.sweepRows(rows); err != nil {
+		return err
+	}
+	if err := s.checkFilmPath(ctx); err != nil {
+		return err
+	}
 	s.folder, err = openFolder(b.Folder, dryRun)
 	if err != nil {
 		return err
@@ -118,35 +134,24 @@ func (b Batch) withSession(ctx context.Context, dryRun bool, use func(*session) 
 		return err
 	}
 
-	if err := s.checkRows(ctx, rows); err != nil {
+	s.checker = newChecker(s)
+	if err := s.checker.checkRows(ctx, rows); err != nil {
 		return err
 	}
 	if err := s.findPending(ctx); err != nil {
 		return err
 	}
+	if err := s.checkFilm(ctx); err != nil {
+		return err
+	}
 	presets := map[string]int{}
 	for _, t := range s.pending {
-		presets[t.preset]++
+		if !t.isSheet {
+			presets[t.preset]++
+		}
 	}
 	b.Presets(presets)
 	return use(s)
-}
-
-func (s *session) checkRows(ctx context.Context, rows []row) error {
-	c := newChecker(s)
-	wrong := mistakes{file: s.File}
-	for _, row := range rows {
-		if wrong.enough() || ctx.Err() != nil {
-			break
-		}
-		t, err := c.check(ctx, row)
-		if err == nil {
-			s.tasks = append(s.tasks, t)
-			err = s.results.claims.add(t)
-		}
-		wrong.add(row.line, err)
-	}
-	return cmp.Or(ctx.Err(), wrong.err())
 }
 
 // findPending lists the tasks that no earlier run has done, and checks that they can run and would destroy nothing.
@@ -157,12 +162,14 @@ func (s *session) findPending(ctx context.Context) error {
 		if wrong.enough() || ctx.Err() != nil {
 			break
 		}
-		if s.results.enter(t) {
+		done, err := s.enter(ctx, t)
+		wrong.add(t.line, err)
+		if done {
 			continue
 		}
 		s.pending = append(s.pending, t)
 		wrong.add(t.line, s.checkOutputsFree(t))
-		if _, seen := shapeOrder[t.shape]; !seen {
+		if _, seen := shapeOrder[t.shape]; !seen && !t.isSheet {
 			shapeOrder[t.shape] = len(shapeOrder)
 			wrong.add(t.line, s.plan(ctx, t))
 		}
@@ -212,7 +219,7 @@ func (s *session) placeholderPath(t *task) string {
 
 func (s *session) runPending(ctx context.Context) (err error) {
 	if s.Submit != nil {
-		err = s.Submit(ctx, s.submission())
+		err = s.submit(ctx)
 	} else {
 		err = s.runLocally(ctx)
 	}
@@ -222,32 +229,47 @@ func (s *session) runPending(ctx context.Context) (err error) {
 	return err
 }
 
-func (s *session) submission() jobs.Submission {
-	submission := jobs.Submission{Batch: s.folder.id, Pipeline: s.pipelines[0], Config: s.Config, Scratch: s.folder.work}
-	byID := map[string]*task{}
-	for _, t := range s.pending {
-		byID[t.id] = t
-		submission.Tasks = append(submission.Tasks, t.portable())
+func (s *session) submit(ctx context.Context) error {
+	var byID sync.Map
+	portable := func(tasks []*task) (sent []*jobs.Task) {
+		for _, t := range tasks {
+			byID.Store(t.id, t)
+			sent = append(sent, t.portable())
+		}
+		return sent
 	}
-	submission.Finish = func(t *jobs.Task, drafts string, stats jobs.Stats, outcome error) error {
-		return s.finish(byID[t.ID], drafts, stats, outcome)
+	ready, _, err := s.begin(ctx)
+	if err != nil {
+		return err
 	}
-	return submission
+	return s.Submit(ctx, jobs.Submission{
+		Batch: s.folder.id, Tasks: portable(ready), Pipeline: s.pipelines[0], Config: s.Config, Scratch: s.folder.work,
+		Finish: func(sent *jobs.Task, drafts string, stats jobs.Stats, outcome error) ([]*jobs.Task, error) {
+			t, _ := byID.Load(sent.ID)
+			ready, _, err := s.finish(ctx, t.(*task), drafts, stats, outcome)
+			return portable(ready), err
+		},
+	})
 }
 
-// finish records, counts and reports a task's outcome.
-func (s *session) finish(t *task, drafts string, stats jobs.Stats, outcome error) error {
+// record commits, counts and reports a task's outcome.
+func (s *session) record(t *task, drafts string, stats jobs.Stats, outcome error) error {
 	record, err := s.results.commit(t, drafts, stats, outcome)
 	if err != nil {
 		return err
 	}
 	s.countMutex.Lock()
 	defer s.countMutex.Unlock()
-	if record.Status == Done {
+	t.done = record.Status == Done
+	if t.done {
 		s.count.Done++
 	} else {
 		s.count.Failed++
 	}
 	s.Report(record, s.count)
 	return nil
+}
+
+func byLine(tasks []*task) []*task {
+	return slices.SortedStableFunc(slices.Values(tasks), func(a, b *task) int { return a.line - b.line })
 }

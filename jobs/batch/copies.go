@@ -40,6 +40,15 @@ func newCopies(ctx context.Context, folder string, tasks []*task) *copies {
 	return c
 }
 
+// add counts the users of the other rows' outputs that a task reads, which it did not have before it was ready.
+func (c *copies) add(t *task) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	for _, n := range t.needs {
+		c.users[n.id]++
+	}
+}
+
 func (c *copies) pathOf(id string) string { return filepath.Join(c.folder, id) }
 
 // read is run.Read from the copies of a task's inputs.
@@ -50,8 +59,8 @@ func (c *copies) read(ctx context.Context, t *task, run *jobs.Run, maxRAM int64)
 		if err := c.ensure(ctx, in); err != nil {
 			return err
 		}
-		paths[id] = c.pathOf(id)
-		sources[paths[id]] = in.Source
+		paths[id] = in.ReadAt(c.pathOf(id))
+		sources[paths[id]] = t.origins[id]
 	}
 	if err := run.Read(ctx, jobs.Attached(paths), maxRAM); err != nil {
 		return err
@@ -89,6 +98,7 @@ func (c *copies) release(t *task) {
 	for id := range t.inputs {
 		c.users[id]--
 		if c.users[id] == 0 {
+			delete(c.made, id)
 			_ = os.RemoveAll(filepath.Dir(c.pathOf(id))) // Windows keeps a mapped LoRA until the batch ends
 		}
 	}

@@ -30,6 +30,10 @@ const (
 type row struct {
 	line int // where it starts, counted from 1
 	job  jobs.Job
+
+	// With a sweep, the row is one for each of its cells, and they share the sheet.
+	cell  jobs.Cell
+	sheet *task
 }
 
 // mistakes collects what is wrong with the lines of a file.
@@ -148,7 +152,7 @@ func (p *parser) nextLine() string {
 
 func (p *parser) keep(line int, job jobs.Job) {
 	if len(job) > 0 {
-		p.rows = append(p.rows, row{line, job})
+		p.rows = append(p.rows, row{line: line, job: job})
 	}
 	if len(p.rows) > maxRows {
 		p.add(line, jobs.Refusef("there are over %d jobs; split the file", maxRows))

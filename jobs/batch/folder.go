@@ -51,7 +51,7 @@ func (f *folder) open() (err error) {
 		return err
 	}
 	if f.dryRun {
-		f.work = filepath.Join(os.TempDir(), "reel-"+rand.Text()) // it is never created, so a kill leaves nothing
+		f.work = filepath.Join(os.TempDir(), "reel-"+rand.Text()) // it is created only for stand-ins
 		f.root, _ = os.OpenRoot(f.real)
 		return nil
 	}
@@ -140,4 +140,16 @@ func (f *folder) resolve(subfolder string) (string, error) {
 		return "", jobs.Refusef("%s leads out of %s by a link; name a real folder inside it", subfolder, f.name)
 	}
 	return filepath.ToSlash(relative), nil
+}
+
+// relative gives a path as the records have it, if it leads into the folder.
+func (f *folder) relative(name string) (_ string, inside bool) {
+	target, _ := realPath(name)
+	relative, _ := filepath.Rel(f.real, target)
+	return filepath.ToSlash(relative), filepath.IsLocal(relative)
+}
+
+// pathOf is the inverse of relative.
+func (f *folder) pathOf(relative string) string {
+	return filepath.Join(f.name, filepath.FromSlash(relative))
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -23,7 +24,7 @@ func (c *checker) readAndSeal(ctx context.Context, t *task) (*jobs.Run, error) {
 		if err != nil || option == "lora-model-dir" {
 			return source, err
 		}
-		id, err := c.addInput(t, option, name, source)
+		id, source, err := c.addNamed(ctx, t, option, name, source)
 		if options.Named(option).Kind == options.List { // its values are read in order, and may end in a weight or a frame
 			value := t.job[option][len(byID[option])]
 			_, suffix, _ := strings.Cut(value, name)
@@ -34,7 +35,17 @@ func (c *checker) readAndSeal(ctx context.Context, t *task) (*jobs.Run, error) {
 	}
 	run := jobs.NewRun(t.job, "")
 	if err := run.Read(ctx, hashing, c.maxRAM()); err != nil {
+		for _, n := range t.needs {
+			err = jobs.WithName(err, n.path, n.name)
+		}
 		return nil, err
+	}
+	locate := t.locate
+	t.locate = func(option, name string) (string, error) {
+		if at := slices.IndexFunc(t.needs, func(n *need) bool { return n.option == option && n.name == name }); at >= 0 {
+			return t.needs[at].path, nil
+		}
+		return locate(option, name)
 	}
 	t.sealed = maps.Clone(t.job)
 	maps.Copy(t.sealed, byID)
@@ -44,26 +55,57 @@ func (c *checker) readAndSeal(ctx context.Context, t *task) (*jobs.Run, error) {
 	return run, nil
 }
 
+// addNamed adds what an option names to the task, and returns its ID and the path to read while the row is checked.
+func (c *checker) addNamed(ctx context.Context, t *task, option, name, source string) (id, path string, _ error) {
+	if options.Named(option).File.IsMedia() {
+		n, err := c.needOf(ctx, t, option, name, source)
+		if err != nil {
+			return "", "", err
+		}
+		if n != nil {
+			t.needs = append(t.needs, n)
+			return n.id, n.path, nil
+		}
+	}
+	id, err := c.addInput(t, option, name, source)
+	return id, source, err
+}
+
 // addInput adds a file that an option names to the task, and returns its ID. Each file is hashed once for all rows.
 func (c *checker) addInput(t *task, option, name, source string) (string, error) {
 	in, known := c.inputs[source]
 	if !known {
-		path, _ := withExtension(source)
 		var err error
-		in, err = jobs.HashInput(path)
+		if options.Named(option).File.IsMedia() {
+			in, err = jobs.HashVideo(source)
+		} else {
+			path, _ := withExtension(source)
+			in, err = jobs.HashInput(path)
+		}
 		if err != nil {
 			return "", err
 		}
 		c.inputs[source] = in
 	}
+	return t.addInput(option, name, source, in), nil
+}
+
+func (t *task) addInput(option, name, source string, in jobs.Input) (id string) {
 	// One name can mean two files, since a row's paths and a flag's are relative to different folders.
 	if other, taken := t.versions[name]; taken && other != in.Version() {
 		name = option + "\x00" + name
 	}
 	t.versions[name] = in.Version()
-	t.inputs[in.ID()] = in
-	t.sources = slices.AppendSeq(t.sources, maps.Values(in.Sources()))
-	return in.ID(), nil
+	id = in.ID()
+	t.inputs[id] = in
+	t.origins[id] = in.Source
+	if in.Frames {
+		t.origins[id] = source
+	}
+	for _, file := range slices.Sorted(maps.Keys(in.Hashes())) {
+		t.sources = append(t.sources, filepath.Join(filepath.Dir(in.Source), file))
+	}
+	return id
 }
 
 // withExtension adds the extension that a LoRA's name may leave out.

@@ -28,13 +28,19 @@ type attempt struct {
 
 func (s *session) runLocally(ctx context.Context) error {
 	s.copies = newCopies(ctx, filepath.Join(s.folder.work, "inputs"), s.pending)
-	waiting := &queue{tasks: s.pending, devices: len(s.pipelines), groupSize: maxGroupSize}
+	ready, blocked, err := s.begin(ctx)
+	if err != nil {
+		return err
+	}
+	waiting := &queue{tasks: ready, blocked: blocked, devices: len(s.pipelines), groupSize: maxGroupSize}
+	waiting.changed.L = &waiting.mutex
 	if s.Config.MaxRAM > 0 { // prompt embeddings may take a sixteenth of it
 		fitting := int(s.Config.MaxRAM/16/embeddingBytes) / len(s.pipelines)
 		waiting.capped = true
 		waiting.groupSize = min(max(fitting, 1), maxGroupSize)
 	}
 	devices, ctx := errgroup.WithContext(ctx)
+	context.AfterFunc(ctx, waiting.stopWaiting)
 	for _, p := range s.pipelines {
 		devices.Go(func() error { return s.runOn(ctx, p, waiting) })
 	}
@@ -63,7 +69,13 @@ func (s *session) runOn(ctx context.Context, p *pipeline.Pipeline, waiting *queu
 					return saving.Wait()
 				}
 			}
-			saving.Go(func() error { return s.saveAndFinish(ctx, a, p.Device().Name) })
+			saving.Go(func() error {
+				err := s.saveAndFinish(ctx, a, p.Device().Name, waiting)
+				if err != nil { // it ends the batch, and this device may be waiting for a blocked task
+					waiting.stopWaiting()
+				}
+				return err
+			})
 			if ctx.Err() != nil {
 				return saving.Wait()
 			}
@@ -97,7 +109,7 @@ func (s *session) prepareGroup(ctx context.Context, p *pipeline.Pipeline, tasks 
 }
 
 // saveAndFinish saves and records what an attempt has made. An interrupted task stays pending.
-func (s *session) saveAndFinish(ctx context.Context, a *attempt, device string) error {
+func (s *session) saveAndFinish(ctx context.Context, a *attempt, device string, waiting *queue) error {
 	graceful, cancel := jobs.WithGrace(ctx)
 	defer cancel()
 	if jobs.HasResults(a.err) {
@@ -109,7 +121,11 @@ func (s *session) saveAndFinish(ctx context.Context, a *attempt, device string) 
 	}
 	s.copies.release(a.task)
 	drafts := filepath.Dir(a.run.Files.Path)
-	err := s.finish(a.task, drafts, jobs.Stats{Device: device, Seconds: a.run.Seconds}, a.err)
+	ready, unblocked, err := s.finish(ctx, a.task, drafts, jobs.Stats{Device: device, Seconds: a.run.Seconds}, a.err)
+	for _, t := range ready {
+		s.copies.add(t)
+	}
+	waiting.add(ready, unblocked)
 	// Files that are still in the draft folder could not be moved to their places.
 	left, _ := os.ReadDir(drafts)
 	if !jobs.HasResults(a.err) || len(left) >= len(a.task.names) {

@@ -70,7 +70,7 @@ func (s *session) protectInputs(wrong *mistakes) {
 			case in.line == 0:
 				wrong.add(t.line, jobs.Refusef("its output would replace %s, which the batch reads; choose another name", in.path))
 			default:
-				wrong.add(in.line, jobs.Refusef("its input %s is about to be written by line %d; make that in a batch before this one", in.path, t.line))
+				wrong.add(in.line, jobs.Refusef("its input %s is about to be written by line %d; choose another name", in.path, t.line))
 			}
 		}
 	}

@@ -15,13 +15,37 @@ type queue struct {
 	devices   int  // that still take tasks
 	groupSize int  // at most
 	capped    bool // there is a cap on host memory, against which a job's plan counts only its own decoded inputs
+
+	blocked int       // tasks that wait for the outputs of others, and are not among tasks yet
+	changed sync.Cond // on mutex
 }
 
-// take returns the next group, or none, after which the device no longer counts. Groups shrink toward the end, so that
-// several devices finish together, and where they would need copies of many large inputs at once.
+// add takes in the tasks that have become ready, of that many that are no longer blocked.
+func (q *queue) add(ready []*task, unblocked int) {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	q.tasks = append(q.tasks, ready...)
+	q.blocked -= unblocked
+	q.changed.Broadcast()
+}
+
+// stopWaiting lets the devices end although tasks are blocked.
+func (q *queue) stopWaiting() {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	q.blocked = 0
+	q.changed.Broadcast()
+}
+
+// take returns the next group, or none, after which the device no longer counts. It waits while only blocked tasks
+// are left. Groups shrink toward the end, so that several devices finish together, and where they would need copies of
+// many large inputs at once.
 func (q *queue) take() []*task {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
+	for len(q.tasks) == 0 && q.blocked > 0 {
+		q.changed.Wait()
+	}
 	divisor := 2*q.devices - 1
 	n := min(q.groupSize, (len(q.tasks)+divisor-1)/divisor)
 	inputs := map[string]jobs.Input{}
@@ -39,7 +63,7 @@ func (q *queue) take() []*task {
 	if n == 0 {
 		q.devices--
 	}
-	group := q.tasks[:n]
+	group := q.tasks[:n:n]
 	q.tasks = q.tasks[n:]
 	return group
 }
@@ -53,5 +77,6 @@ func (q *queue) giveBack(tasks []*task) bool {
 	}
 	q.tasks = slices.Concat(tasks, q.tasks)
 	q.devices--
+	q.changed.Broadcast()
 	return true
 }

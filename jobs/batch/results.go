@@ -134,12 +134,14 @@ func (r *results) hash(name string) string {
 	return sum
 }
 
-// enter gives the task its record, and reports whether an earlier run has done it.
+// enter gives the task its record, and reports whether its earlier record shows it done.
 func (r *results) enter(t *task) (done bool) {
-	record := r.records[t.output]
+	record := t.earlier
 	done = record.Status == Done && record.Key == t.key && slices.EqualFunc(record.Files, t.paths(), func(file File, path string) bool {
 		return file.Path == path && r.hash(path) == file.SHA256
 	})
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
 	record.Line = t.line
 	if !done {
 		record = r.recordOf(t)

@@ -30,16 +30,35 @@ type task struct {
 	// sealed is the job as it runs: it names its preset, and each of its files by the input's ID.
 	sealed   jobs.Job
 	inputs   map[string]jobs.Input // by ID
+	origins  map[string]string     // the inputs' paths as the row means them, by ID
 	tags     []string              // the LoRAs in the sealed prompt, as values of the option "lora"
 	sources  []string              // the paths of all files that it reads
 	versions map[string]string     // of the inputs, by the names that the row gives
 
-	output string   // as the row names it: relative to the batch's folder, with slashes
-	folder string   // the output's folder, with links resolved
-	names  []string // of the files that it makes there
-	key    string   // changes with anything that the files depend on
-	id     string   // changes with the key and the output
-	shape  string   // is the same for tasks that run the same graphs
+	output  string   // as the row names it: relative to the batch's folder, with slashes
+	folder  string   // the output's folder, with links resolved
+	names   []string // of the files that it makes there
+	key     string   // changes with anything that the files depend on
+	id      string   // changes with the key and the output
+	shape   string   // is the same for tasks that run the same graphs
+	keyed   jobs.Job // the job as the key has it
+	outline pipeline.Outline
+	isSheet bool // it is the contact sheet of the tasks that it needs
+
+	needs      []*need
+	dependents []*task // the pending ones
+	unmet      int     // the number of its needs whose tasks have not ended
+	earlier    Record  // from before this run
+	done       bool
+}
+
+func newTask(line int) *task {
+	return &task{line: line, inputs: map[string]jobs.Input{}, origins: map[string]string{}, versions: map[string]string{}}
+}
+
+func (t *task) setKey(modelID string) {
+	t.key = jobs.Digest(t.keyed, t.versions, t.names, modelID)
+	t.id = jobs.Digest(t.key, t.output)
 }
 
 // paths are those of the task's files, relative to the batch's folder.
@@ -70,17 +89,25 @@ type checker struct {
 	inputs    map[string]jobs.Input // by the paths that rows give
 	indexed   map[string]bool       // digests of the lists of files that indexInputs has seen
 	nameCount map[string]int        // how many rows so far got each generated name
+
+	made     map[string]madeFile // by folded path in the batch's folder
+	unmade   map[string]bool     // folded paths that no row is waited for to make
+	standIns map[string]string   // their paths, by a digest of what they hold
+	// misfits has, for each flag of encodingFlags, nil if an output has taken it, or else why the last one did not.
+	misfits map[string]error
 }
 
 func newChecker(s *session) *checker {
-	return &checker{session: s, inputs: map[string]jobs.Input{}, indexed: map[string]bool{}, nameCount: map[string]int{}}
+	return &checker{
+		session: s, inputs: map[string]jobs.Input{}, indexed: map[string]bool{}, nameCount: map[string]int{},
+		made: map[string]madeFile{}, unmade: map[string]bool{}, standIns: map[string]string{}, misfits: map[string]error{},
+	}
 }
 
 func (c *checker) check(ctx context.Context, r row) (*task, error) {
-	t := &task{
-		line: r.line, job: r.job.Over(c.Defaults), locate: c.locator(r.job),
-		inputs: map[string]jobs.Input{}, versions: map[string]string{},
-	}
+	t := newTask(r.line)
+	t.job = r.cell.Over(r.job.Over(c.Defaults))
+	t.locate = c.locator(r)
 	maps.DeleteFunc(t.job, func(name string, _ []string) bool { return !options.Named(name).PerJob() })
 	if !t.job.Has("prompt") && !t.job.Has("prompt-file") {
 		return nil, jobs.Refusef("there is no prompt; give one here, or one for all rows with -p")
@@ -90,24 +117,27 @@ func (c *checker) check(ctx context.Context, r row) (*task, error) {
 		return nil, err
 	}
 	t.prompt = run.Request.Prompt
-	if err := c.resolveOutputs(ctx, t, r.job, run); err != nil {
+	if err := c.resolveOutputs(ctx, t, r, run); err != nil {
 		return nil, err
 	}
 	request := run.Request
+	if t.outline, err = c.pipelines[0].Outline(request); err != nil {
+		return nil, err
+	}
 	if err := c.sealTags(t, request.LoRAFolder); err != nil {
 		return nil, err
 	}
-	if c.Submit != nil && !c.folder.dryRun {
+	if c.indexes() && t.needs == nil {
 		c.indexInputs(ctx, t, request)
 	}
 
 	delete(t.job, "output")
-	t.key = jobs.Digest(t.job, t.versions, t.names, c.modelID)
-	t.id = jobs.Digest(t.key, t.output)
+	t.keyed = maps.Clone(t.job)
+	t.setKey(c.modelID)
 	t.shape = shapeOf(t, request)
 	t.preset = request.Preset
-	if t.job.Int("seed") < 0 { // random for each folder and output, but the same in every run
-		request.Seed, _ = strconv.ParseInt(jobs.Digest(c.folder.id, t.output)[:7], 16, 64)
+	if t.job.Int("seed") < 0 { // random for each folder and output, but the same in every run and in all of a sheet
+		request.Seed, _ = strconv.ParseInt(jobs.Digest(c.folder.id, cmp.Or(r.sheet, t).output)[:7], 16, 64)
 	}
 	t.job["seed"] = []string{strconv.FormatInt(request.Seed, 10)}
 	t.sealed["seed"] = t.job["seed"]
@@ -116,11 +146,20 @@ func (c *checker) check(ctx context.Context, r row) (*task, error) {
 }
 
 // resolveOutputs resolves the run, and sets the task's output, names and folder.
-func (c *checker) resolveOutputs(ctx context.Context, t *task, row jobs.Job, run *jobs.Run) (err error) {
-	t.output, err = c.outputOf(row, t.job.Text("output"), run.Request)
-	if err != nil {
-		return err
+func (c *checker) resolveOutputs(ctx context.Context, t *task, r row, run *jobs.Run) (err error) {
+	if named := cmp.Or(r.sheet, t); named.output == "" {
+		if named.output, err = c.outputOf(r.job, t.job.Text("output"), run.Request); err != nil {
+			return err
+		}
 	}
+	if r.sheet != nil {
+		t.output = r.cell.Path(r.sheet.output)
+	}
+	for _, name := range c.misfitFlags(t.job, r.job, t.output) {
+		delete(t.job, name)
+		delete(t.sealed, name)
+	}
+	run.Files = t.job.Files("")
 	run.Files.Path = c.placeholderPath(t)
 	if err := run.Resolve(ctx, c.pipelines[0]); err != nil {
 		return jobs.WithOutputName(err, c.folder.work, t.output)
@@ -134,6 +173,8 @@ func (c *checker) resolveOutputs(ctx context.Context, t *task, row jobs.Job, run
 	return err
 }
 
+func (c *checker) indexes() bool { return c.Submit != nil && !c.folder.dryRun }
+
 // indexInputs lets --from find a row's files on this machine, although a worker makes its result.
 func (c *checker) indexInputs(ctx context.Context, t *task, request pipeline.Request) {
 	files := jobs.Digest(t.sources, request.Hires != nil)
@@ -146,14 +187,15 @@ func (c *checker) indexInputs(ctx context.Context, t *task, request pipeline.Req
 	}
 }
 
-// locator takes a row's paths as relative to the job file's folder, and those of the defaults to the working folder.
-func (c *checker) locator(row jobs.Job) jobs.Inputs {
+// locator takes a row's paths as relative to the job file's folder, and those of the flags to the working folder.
+func (c *checker) locator(r row) jobs.Inputs {
+	row := r.job
 	return func(option, name string) (string, error) {
 		if option == "hires-upscaler" && (row.Has("hires-upscalers-dir") || c.Defaults.Has("hires-upscalers-dir")) {
 			option = "hires-upscalers-dir"
 		}
 		folder := filepath.Dir(c.File)
-		if c.Defaults.Has(option) && !row.Has(option) {
+		if c.Defaults.Has(option) && !row.Has(option) || r.cell.Values.Has(option) {
 			folder = ""
 		}
 		source, _ := jobs.InFolder(folder)(option, name)

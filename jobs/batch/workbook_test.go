@@ -82,10 +82,10 @@ func TestAWorkbookGivesWhatItsCellsHold(t *testing.T) {
 		[]any{nil, nil, -1},
 	)
 	want := []row{
-		{5, jobs.Job{"prompt": {"a fox,\n\"red\""}, "seed": {"1234567"}, "cfg-scale": {"1.5"}, "hires": {"true"}}},
-		{7, jobs.Job{"prompt": {"50%"}, "seed": {"12345678901234567"}, "cfg-scale": {"0.3"}, "hires": {"false"}}},
-		{8, jobs.Job{"prompt": {"twice"}, "seed": {"1234"}, "cfg-scale": {"2.5"}, "hires": {"true"}}},
-		{9, jobs.Job{"prompt": {"twice"}, "seed": {"-1"}}},
+		{line: 5, job: jobs.Job{"prompt": {"a fox,\n\"red\""}, "seed": {"1234567"}, "cfg-scale": {"1.5"}, "hires": {"true"}}},
+		{line: 7, job: jobs.Job{"prompt": {"50%"}, "seed": {"12345678901234567"}, "cfg-scale": {"0.3"}, "hires": {"false"}}},
+		{line: 8, job: jobs.Job{"prompt": {"twice"}, "seed": {"1234"}, "cfg-scale": {"2.5"}, "hires": {"true"}}},
+		{line: 9, job: jobs.Job{"prompt": {"twice"}, "seed": {"-1"}}},
 	}
 	var notices []string
 	got, err := parseRows("a.xlsx", data, func(text string) { notices = append(notices, text) })

@@ -95,7 +95,7 @@ func (s *submitter) accept(ctx context.Context, t *jobs.Task, result resultMessa
 	if s.keepWaiting(t, lost) {
 		return nil
 	}
-	return s.Finish(t, drafts, result.Stats, outcome)
+	return s.finish(t, drafts, result.Stats, outcome)
 }
 
 // outcome is the worker's error. It also checks that the file names are the task's, so that they are safe to write.

@@ -19,14 +19,15 @@ func (w *deviceWorker) fetchInputs(ctx context.Context, d *delivery, inputs map[
 	for name, in := range inputs {
 		in.Path = in.SafePath()
 		folder := filepath.Join(w.scratch, jobs.Digest(in))
-		paths[name] = filepath.Join(folder, in.Path)
+		file := filepath.Join(folder, in.Path)
+		paths[name] = in.ReadAt(file)
 		if !slices.Contains(w.kept, folder) && !slices.Contains(folders, folder) {
-			if err := w.fetchInput(ctx, d.batch, in, filepath.Dir(paths[name])); err != nil {
+			if err := w.fetchInput(ctx, d.batch, in, filepath.Dir(file)); err != nil {
 				return nil, errors.Join(fmt.Errorf("cannot fetch %s: %w", in.Path, err), os.RemoveAll(folder))
 			}
 		}
 		folders = append(folders, folder)
-		d.inputBytes += bytesIn(filepath.Dir(paths[name]))
+		d.inputBytes += bytesIn(filepath.Dir(file))
 	}
 	return paths, nil
 }

@@ -25,7 +25,7 @@ const (
 type submitter struct {
 	jobs.Submission
 	*connection
-	backlog bool // some tasks wait for room on the server
+	backlog bool // some tasks are not sent yet: they are new, or wait for room on the server
 
 	mutex   sync.Mutex
 	waiting map[string]*jobs.Task // by ID
@@ -71,6 +71,19 @@ func (server Server) Submit(ctx context.Context, submission jobs.Submission) err
 			return err
 		}
 	}
+}
+
+// finish reports a task's outcome, and takes on the tasks that were waiting for its files.
+func (s *submitter) finish(t *jobs.Task, drafts string, stats jobs.Stats, outcome error) error {
+	next, err := s.Finish(t, drafts, stats, outcome)
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	for _, t := range next {
+		s.Tasks = append(s.Tasks, t)
+		s.waiting[t.ID] = t
+		s.backlog = true
+	}
+	return err
 }
 
 // clear removes a finished batch from the server, with whatever killed workers and submitters have left.
@@ -151,7 +164,7 @@ func (s *submitter) send(ctx context.Context, sent, unsent []*jobs.Task) error {
 			return nil
 		case isPermanent(err):
 			delete(s.waiting, t.ID)
-			if err := s.Finish(t, "", jobs.Stats{}, err); err != nil {
+			if err := s.finish(t, "", jobs.Stats{}, err); err != nil {
 				return err
 			}
 		default:

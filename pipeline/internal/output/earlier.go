@@ -39,7 +39,7 @@ func (w writtenFile) describes(info fs.FileInfo) bool {
 func (r *Results) noteWritten(result int, written []string) {
 	for _, path := range written {
 		info, err := os.Lstat(path)
-		if err == nil && path != r.files.Path {
+		if err == nil && (path != r.files.Path || r.files.Derived) {
 			r.earlier[filepath.Base(path)] = writtenFile{filepath.Base(r.paths[result]), info.Size(), info.ModTime().UnixNano()}
 		}
 	}
@@ -72,7 +72,7 @@ func (r *Results) findEarlier() {
 			r.earlier[name] = file
 		}
 	}
-	if len(r.earlier) > 0 || (len(r.outputs) > 1 && !r.isOneEarlierBatch()) {
+	if len(r.earlier) > 0 || r.files.Derived || (len(r.outputs) > 1 && !r.isOneEarlierBatch()) {
 		return
 	}
 	for i, output := range r.outputs {

@@ -28,6 +28,7 @@ type Files struct {
 	First        int
 	NoParameters bool
 	NoReplace    bool
+	Derived      bool
 	Codec        string
 	Quality      int
 	BitDepth     int
@@ -171,11 +172,13 @@ func (r *Results) check(result int, contents media.Contents) (stale []string, _ 
 func (r *Results) checkReplaceable(path string) error {
 	info, err := os.Lstat(path)
 	exists := err == nil
-	namedByUser := path == r.files.Path && !r.files.NoReplace
+	namedByUser := path == r.files.Path && !r.files.NoReplace && !r.files.Derived
 	earlier, known := r.earlier[filepath.Base(path)]
 	switch {
 	case !exists || namedByUser:
 		return nil
+	case !known && r.files.Derived:
+		return fault.Errorf(fault.ErrOutput, "%s exists, and reel did not give it that name; move it, or choose another name", path)
 	case !known:
 		return fault.Errorf(fault.ErrOutput, "%s exists, and reel did not write it as part of %s; move it, or choose another name", path, r.files.Path)
 	case !earlier.describes(info):
