@@ -9,7 +9,6 @@ import (
 
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/media"
-	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline/internal/film"
 	"github.com/reel/reel/pipeline/internal/input"
 	"github.com/reel/reel/pipeline/internal/output"
@@ -262,12 +261,10 @@ func (p *Pipeline) Outline(request Request) (Outline, error) {
 		return Outline{}, err
 	}
 	c := j.contents()
-	outline := Outline{Width: c.Width, Height: c.Height, Frames: c.Frames, FPS: c.FPS, HasSound: c.Audio}
-	outline.Seconds = float64(j.outputSize().Frames) / c.FPS
-	if j.Continue != nil {
-		outline.Overlap = p.model.Fit(models.Size{Frames: len(j.Continue.Frames)}).Frames
-	}
-	return outline, nil
+	return Outline{
+		Width: c.Width, Height: c.Height, Frames: c.Frames, FPS: c.FPS, Seconds: float64(j.outputSize().Frames) / c.FPS,
+		HasSound: c.Audio, Overlap: p.continuedFrames(j),
+	}, nil
 }
 
 // inputsOf lists the files that a job reads: the model's, the LoRAs and the input media.

@@ -138,7 +138,7 @@ func (p *Pipeline) describe(j *job) *settings.Job {
 	d := p.describeFiles(j)
 	d.Flags, d.Infotext = options.Stored(p.spec, &stored, &p.config), p.infotextOf(j)
 	if j.Continue != nil {
-		d.Flags.Set("continue-frames", strconv.Itoa(p.model.Fit(models.Size{Frames: len(j.Continue.Frames)}).Frames))
+		d.Flags.Set("continue-frames", strconv.Itoa(p.continuedFrames(j)))
 	}
 	return d
 }

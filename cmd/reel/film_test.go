@@ -154,3 +154,35 @@ func TestBatchFlagsThatSuitNoOutputAreRefused(t *testing.T) {
 	wantRefusal(t, quickBatch+"|--join|film.avi", 2, "no row of jobs.csv makes a video")
 	wantMade(t, quickBatch+"|--quality|50|--bit-depth|16", "a.png", "b.jpg")
 }
+
+// The shots are frames, which need no ffmpeg. The last row retakes the first, and the second follows a folder of the user's.
+func checkRetakeInAFilm(t *testing.T, flags string) {
+	t.Helper()
+	mustRun(t, "generate"+smallest+"|--video-frames|9|-p|a green ball|-o|mine/%d.png")
+	writeText(t, "jobs.csv", "prompt,output,init-video,retake,video-frames",
+		"a red ball,a/%d.png,,,17", "a blue ball,b/%d.png,mine", "a yellow ball,c/%d.png,a,0.4:")
+	line := "batch|jobs.csv|--out-dir|out|--backend|cpu|-W|32|-H|32|--steps|1|--join|film.avi" + flags
+	wantMade(t, line, "a/", "b/", "c/")
+	if largestDifference(t, "out/a/0.png", "out/c/0.png") != 0 || largestDifference(t, "out/a/16.png", "out/c/16.png") == 0 {
+		t.Error("the retake does not change just its window")
+	}
+	want := pipeline.Film{Shots: []pipeline.Shot{{Path: "out/c"}, {Path: "out/b"}}}
+	if err := want.Save(t.Context(), pipeline.Files{Path: "want.avi"}); err != nil || !bytes.Equal(contentOf(t, "film.avi"), contentOf(t, "want.avi")) {
+		t.Errorf("the film is not the retake and then the second row (%v)", err)
+	}
+	writeFile(t, "mine/3.png", contentOf(t, "out/a/3.png"))
+	wantMade(t, line, "b/")
+	mustRun(t, "generate|--backend|cpu|--from|out/c/0.png|--dry-run")
+}
+
+func TestARetakeTakesItsSourcesPlace(t *testing.T) {
+	inNewFolder(t)
+	checkRetakeInAFilm(t, "")
+}
+
+func TestFoldersOfFramesTravelThroughNATS(t *testing.T) {
+	testenv.Long(t)
+	server := newNATS(t)
+	server.worker(t, "")
+	checkRetakeInAFilm(t, server.flag())
+}

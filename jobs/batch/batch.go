@@ -162,9 +162,7 @@ func (s *session) findPending(ctx context.Context) error {
 		if wrong.enough() || ctx.Err() != nil {
 			break
 		}
-		done, err := s.enter(ctx, t)
-		wrong.add(t.line, err)
-		if done {
+		if t.done {
 			continue
 		}
 		s.pending = append(s.pending, t)

@@ -78,23 +78,21 @@ func (s *session) checkFilmPath(ctx context.Context) error {
 	return pipeline.CheckOutput(ctx, s.Film)
 }
 
-// redone is the task whose video this one makes anew, as a retake or an upscale does, or nil.
-func (t *task) redone() *task {
+// original is the task whose video this one reworks, as a retake or an upscale does, through any others that do so.
+// For a task that reworks none it is the task itself.
+func (t *task) original() *task {
 	for _, n := range t.needs {
 		if n.option == "init-video" {
-			return n.maker
+			return n.maker.original()
 		}
 	}
-	return nil
+	return t
 }
 
 // overlap is the number of the video's first frames that repeat the end of another.
 func (t *task) overlap() int {
-	fps := t.outline.FPS
-	for t.redone() != nil {
-		t = t.redone()
-	}
-	return int(float64(t.outline.Overlap)*fps/t.outline.FPS + 0.5)
+	first := t.original().outline
+	return min(int(float64(first.Overlap)*t.outline.FPS/first.FPS+0.5), t.outline.Frames-1)
 }
 
 // checkFilm picks the shots, and checks that they can be joined and that the film would replace no file of the batch.
@@ -119,6 +117,7 @@ func (s *session) checkFilm(ctx context.Context) error {
 		s.shots = append(s.shots, t)
 		wrong.add(t.line, checkShot(t))
 	}
+	slices.SortStableFunc(s.shots, func(a, b *task) int { return a.original().line - b.original().line })
 	if len(s.shots) == 0 {
 		return jobs.Refusef("no row of %s makes a video to join", s.File)
 	}

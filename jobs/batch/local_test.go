@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/jobs"
@@ -69,4 +70,24 @@ func TestTheLastDeviceKeepsItsJobs(t *testing.T) {
 	if !q.giveBack(group) || len(q.tasks) != 30 || len(q.take()) != maxGroupSize || q.giveBack(group) {
 		t.Errorf("%d tasks wait for %d devices", len(q.tasks), q.devices)
 	}
+}
+
+func TestAnIdleDeviceWaitsForBlockedJobs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := &queue{devices: 2, groupSize: maxGroupSize, blocked: 2}
+		q.changed.L = &q.mutex
+		var taken atomic.Int32
+		go func() {
+			for group := q.take(); len(group) > 0; group = q.take() {
+				taken.Add(1)
+			}
+		}()
+		synctest.Wait()
+		q.add([]*task{{}}, 1)
+		synctest.Wait()
+		if taken.Load() != 1 || q.devices != 2 {
+			t.Errorf("%d groups were taken, and %d devices are left", taken.Load(), q.devices)
+		}
+		q.add(nil, 1) // the other has failed
+	})
 }

@@ -11,13 +11,14 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/media"
 	"github.com/reel/reel/pipeline"
 )
 
-// This file lets a row read another row's output. The row is checked against a blank stand-in of the same size and
-// format. It is blocked until the other is done, and is then bound to the real file, whose hash enters its key.
+// This file lets a row read another row's output. If that is yet to be made, the row is checked against a blank stand-in
+// and is blocked until the other is done. It is then bound to the real file, whose hash enters its key.
 
 // madeFile is a file that a task makes, or the pattern of its frames.
 type madeFile struct {
@@ -29,7 +30,7 @@ type madeFile struct {
 type need struct {
 	madeFile
 	option, name string // as the row gives them
-	// id stands for it in the sealed job, and path is where to read it. Both are the stand-in's until it is bound.
+	// id stands for it in the sealed job, and path is where to read it. Both are provisional until it is bound.
 	id, path string
 }
 
@@ -80,7 +81,7 @@ func (c *checker) needOf(ctx context.Context, t *task, option, name, source stri
 		if file.maker == nil || wait.exists && !c.isSameFile(source, relative, file) {
 			continue
 		}
-		standIn, err := c.standIn(ctx, file)
+		standIn, err := c.standIn(ctx, file, option, t.job.Int("continue-frames"))
 		return &need{file, option, name, "\x00" + strconv.Itoa(len(t.needs)) + "\x00", standIn}, err
 	}
 	if slices.ContainsFunc(wait.keys, func(key string) bool { return !c.unmade[key] && c.made[key].maker == nil }) {
@@ -107,10 +108,21 @@ func exists(source string) bool {
 	return sequence.Frames != nil
 }
 
-// standIn writes a white and silent file that is otherwise like the one that is to be made.
-func (c *checker) standIn(ctx context.Context, file madeFile) (string, error) {
-	outline, name := file.maker.outline, "stand-in"+path.Ext(file.relative)
+// standIn gives the path of a file that is done, or else writes a white and silent one that an option cannot tell from it.
+func (c *checker) standIn(ctx context.Context, file madeFile, option string, continueFrames int) (string, error) {
+	if file.maker.done {
+		return c.folder.pathOf(file.relative), nil
+	}
+	outline, name := file.maker.outline, "stand-in"+strings.ToLower(path.Ext(file.relative))
 	outline.Overlap = 0
+	if options.Named(option).File == options.VideoFile { // only its end is read
+		const enough = 33
+		outline.Frames = min(outline.Frames, max(continueFrames, enough))
+		outline.Seconds = min(outline.Seconds, float64(max(continueFrames, enough))/outline.FPS)
+	}
+	if name == "stand-in.mov" || name == "stand-in.webm" { // which are slower to write
+		name = "stand-in.mp4"
+	}
 	switch output, _ := media.ParseOutput(file.relative); output.Kind {
 	case media.KindSequence:
 		name = "%d" + name
@@ -138,9 +150,9 @@ func (c *checker) standIn(ctx context.Context, file madeFile) (string, error) {
 	return target, nil
 }
 
-// enter gives a task its record, and reports whether an earlier run has done it. One that reads the output of a pending
+// enter gives a task its record, and finds out whether an earlier run has done it. One that reads the output of a pending
 // task is blocked, and so not done.
-func (s *session) enter(ctx context.Context, t *task) (done bool, _ error) {
+func (s *session) enter(ctx context.Context, t *task) error {
 	t.earlier = s.results.records[t.output]
 	for _, n := range t.needs {
 		if !n.maker.done {
@@ -150,13 +162,13 @@ func (s *session) enter(ctx context.Context, t *task) (done bool, _ error) {
 	}
 	if t.unmet > 0 {
 		s.results.records[t.output] = s.results.recordOf(t)
-		return false, nil
+		return nil
 	}
 	if err := s.bind(ctx, t); err != nil {
-		return false, err
+		return err
 	}
 	t.done = s.results.enter(t)
-	return t.done, nil
+	return nil
 }
 
 // bind gives a task the outputs that it needs, which are all there.

@@ -71,10 +71,10 @@ func (o *rowOrder) checkReady(ctx context.Context) {
 			continue
 		}
 		if err == nil {
-			err = o.add(t)
+			err = o.add(ctx, t)
 		}
 		if sheet := o.rows[i].sheet; err == nil && sheet != nil {
-			err = o.addToSheet(sheet, t, i%len(o.sweep.Cells))
+			err = o.addToSheet(ctx, sheet, t, i%len(o.sweep.Cells))
 		}
 		if err != nil {
 			o.wrong[i] = err
@@ -86,9 +86,12 @@ func (o *rowOrder) checkReady(ctx context.Context) {
 	}
 }
 
-func (c *checker) add(t *task) error {
+func (c *checker) add(ctx context.Context, t *task) error {
 	c.tasks = append(c.tasks, t)
-	return c.results.claims.add(t)
+	if err := c.results.claims.add(t); err != nil {
+		return err
+	}
+	return c.enter(ctx, t)
 }
 
 func (o *rowOrder) wake(key string) {
@@ -185,7 +188,8 @@ func (o *rowOrder) unknownError(i int) error {
 func (c *checker) noticeShadowed() {
 	for _, t := range c.tasks {
 		for _, name := range slices.Sorted(maps.Keys(t.versions)) {
-			if file := c.made[folded(path.Clean(name))]; file.maker != nil && file.maker != t {
+			isNeed := slices.ContainsFunc(t.needs, func(n *need) bool { return n.name == name })
+			if file := c.made[folded(path.Clean(name))]; file.maker != nil && file.maker != t && !isNeed {
 				c.Config.Notice(fmt.Sprintf("line %d reads the file %s, and not the output of line %d; for that, name it by its path in %s",
 					t.line, name, file.maker.line, c.Folder))
 				return

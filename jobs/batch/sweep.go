@@ -43,7 +43,7 @@ func (s *session) sweepRows(rows []row) ([]row, error) {
 }
 
 // addToSheet notes a cell's task. After the last of them, the sheet becomes a task too.
-func (c *checker) addToSheet(sheet, t *task, cell int) error {
+func (c *checker) addToSheet(ctx context.Context, sheet, t *task, cell int) error {
 	if err := c.sweep.Check(t.job.Files(sheet.output)); err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (c *checker) addToSheet(sheet, t *task, cell int) error {
 	sheet.job["sweep"] = c.Defaults["sweep"]
 	sheet.keyed, sheet.folder, sheet.names = sheet.job, t.folder, []string{path.Base(sheet.output)}
 	sheet.setKey(c.modelID)
-	return c.add(sheet)
+	return c.add(ctx, sheet)
 }
 
 // makeSheet draws a sheet whose cells are done, and records it. If that is interrupted, it stays pending.
