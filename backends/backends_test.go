@@ -101,7 +101,7 @@ var (
 	gtx1060   = profile{name: "cuda0", vendor: nvidia, tflops: 2.5}
 	radeon    = profile{name: "vulkan0", vendor: amd, tflops: 60, matrices: true}
 	irisXe    = profile{name: "vulkan1", kind: gpu.Integrated, vendor: intel, tflops: 1}
-	broken    = errors.New("the kernel map does not build")
+	errBroken = errors.New("the kernel map does not build")
 )
 
 func (p profile) as(name string) profile {
@@ -136,11 +136,11 @@ func TestAutoTakesTheFastestDeviceThatWorks(t *testing.T) {
 		"a laptop's two GPUs":             {[]profile{rtx3060, irisXe}, "cuda0", "cuda0", ""},
 		"an iGPU that beats the CPU":      {[]profile{irisXe.at(0.45)}, "vulkan1", "vulkan1 cpu", ""},
 		"an iGPU that loses to the CPU":   {[]profile{irisXe.at(0.2)}, "cpu", "vulkan1 cpu", "the CPU is used, because it is 2.0 times as fast as vulkan1"},
-		"an Adreno that fails on Vulkan":  {[]profile{adreno.failing(broken, nil), adreno.as("opencl0").at(39)}, "opencl0", "vulkan0 opencl0", "vulkan0 cannot be used: the kernel map does not build; using opencl0"},
-		"a card that fails on CUDA":       {[]profile{h100.failing(broken, nil), h100.as("vulkan0")}, "vulkan0", "cuda0 vulkan0", "cuda0 cannot be used"},
-		"a card that then does not open":  {[]profile{h100.failing(nil, broken), h100.as("vulkan0")}, "vulkan0", "cuda0 vulkan0", "cuda0 cannot be used"},
-		"a later card that does not open": {[]profile{rtx3060, radeon.failing(nil, broken)}, "cuda0", "cuda0 vulkan0", "vulkan0 cannot be used"},
-		"the only GPU fails":              {[]profile{radeon.failing(broken, nil), lavapipe}, "cpu", "vulkan0", "; using cpu instead"},
+		"an Adreno that fails on Vulkan":  {[]profile{adreno.failing(errBroken, nil), adreno.as("opencl0").at(39)}, "opencl0", "vulkan0 opencl0", "vulkan0 cannot be used: the kernel map does not build; using opencl0"},
+		"a card that fails on CUDA":       {[]profile{h100.failing(errBroken, nil), h100.as("vulkan0")}, "vulkan0", "cuda0 vulkan0", "cuda0 cannot be used"},
+		"a card that then does not open":  {[]profile{h100.failing(nil, errBroken), h100.as("vulkan0")}, "vulkan0", "cuda0 vulkan0", "cuda0 cannot be used"},
+		"a later card that does not open": {[]profile{rtx3060, radeon.failing(nil, errBroken)}, "cuda0", "cuda0 vulkan0", "vulkan0 cannot be used"},
+		"the only GPU fails":              {[]profile{radeon.failing(errBroken, nil), lavapipe}, "cpu", "vulkan0", "; using cpu instead"},
 		"a faulty kernel":                 {[]profile{flawed}, "cuda0", "cuda0", "on cuda0 the kernel conv_128 does not build; using the cuda0-matrices kernels"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -187,7 +187,7 @@ func TestAWarmStartLoadsOnlyTheDriversThatItNeeds(t *testing.T) {
 		m := newMachine(t, rtx3060, laptopCPU)
 		want(m, "cuda0", all)
 		want(m, "cuda0", "cuda")
-		m.profiles = append(m.profiles, radeon.failing(nil, broken))
+		m.profiles = append(m.profiles, radeon.failing(nil, errBroken))
 		time.Sleep(surveyLife)
 		want(m, "cuda0", all)
 		m.profiles[2] = radeon // which was only busy
@@ -196,7 +196,7 @@ func TestAWarmStartLoadsOnlyTheDriversThatItNeeds(t *testing.T) {
 }
 
 func TestNamesAreObeyed(t *testing.T) {
-	m := newMachine(t, gtx1060, radeon.failing(broken, nil), rtx3060.as("vulkan1"), lavapipe.as("opencl0"), laptopCPU)
+	m := newMachine(t, gtx1060, radeon.failing(errBroken, nil), rtx3060.as("vulkan1"), lavapipe.as("opencl0"), laptopCPU)
 	for _, c := range [][3]string{
 		{"CUDA:0", "", "cuda0 f32"}, {"vulkan", "", "vulkan1 vulkan1-matrices"}, {"vulkan1", " F32", "vulkan1 f32"}, {"cpu", "auto", "cpu "},
 		{"opencl", "", "opencl0 f32"}, {"auto", "vulkan1-matrices", "vulkan1 vulkan1-matrices"}, {"auto", "f32", "cuda0 f32"},

@@ -52,7 +52,7 @@ func (t VulkanTiling) Constants(k *Kernel) []uint32 {
 		own = []int{t.Subgroup, shape.M, shape.N, shape.K, t.Stages, k.TileRows / grid[0], k.TileCols / grid[1]}
 	case "vulkan/attention.comp":
 		threads = k.TileRows / t.Float.M * t.Split * t.Subgroup
-		own = []int{t.Subgroup, t.Float.M, t.Float.N, t.Float.K, t.Keys, t.Split, int(flag(t.Transposes))}
+		own = []int{t.Subgroup, t.Float.M, t.Float.N, t.Float.K, t.Keys, t.Split, flag(t.Transposes)}
 	}
 	constants := []uint32{uint32(threads), uint32(threads), uint32(flag(t.Software))}
 	for _, value := range own {

@@ -161,7 +161,7 @@ func loadLayers(t *testing.T, backend *Backend, hoistBytes, ring int, defers boo
 
 // results gives the digest of each output.
 func (l loadedLayers) results(ctx context.Context) (digests []byte, err error) {
-	err = l.Program.Run(ctx, func(_ int, data []byte) error {
+	err = l.Run(ctx, func(_ int, data []byte) error {
 		digests = append(digests, data[:4]...)
 		return nil
 	}, nil)
@@ -178,7 +178,7 @@ func TestADeferredSetupChangesNoResult(t *testing.T) {
 				broken := errors.New("broken off")
 				breakOff := func(output int, _ []byte) error { return []error{nil, broken}[output] }
 				for run := range 3 {
-					if err := l.Program.Run(t.Context(), breakOff, nil); !errors.Is(err, broken) {
+					if err := l.Run(t.Context(), breakOff, nil); !errors.Is(err, broken) {
 						t.Fatal(err)
 					}
 					if got := testenv.Must(l.results(t.Context()))(t); !bytes.Equal(got, want) {
