@@ -28,6 +28,7 @@ type driver struct {
 	allocated   [16]int      // bytes, by heap
 	allocations atomic.Int64 // staging buffers included
 	pipelines   []uintptr
+	freed       chan struct{} // closed when the buffer of the last Free is gone, and with it all earlier ones
 }
 
 type queue struct {
@@ -145,6 +146,7 @@ func (d *driver) Traits() gpu.Traits {
 }
 
 func (d *driver) Close() error {
+	d.awaitFreeing()
 	d.stagers.Drain(func(s *stager) { s.close(d) })
 	for _, pipeline := range d.pipelines {
 		d.destroy(d.DestroyPipeline, pipeline)

@@ -59,6 +59,7 @@ func (d *Device) describeMemory() {
 
 // rooms gives the bytes that are left in each of the device's heaps.
 func (d *driver) rooms() (rooms []int) {
+	d.awaitFreeing()
 	budget := &memoryBudgetProperties{header: header{kind: propertiesBudget}}
 	if d.device.has(budgetExtension) {
 		properties := &memoryProperties2{header: header{kind: propertiesMemory, next: &budget.header}}

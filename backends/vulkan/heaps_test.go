@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/fstest"
+	"time"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -48,6 +49,7 @@ type profile struct {
 	used    [16]int
 	objects []struct{ size, heap int } // buffers and allocations, whose handles count from 1
 	queues  []string                   // as asked for when the device was made
+	mayFree chan struct{}              // unless nil, freeing waits for it
 }
 
 func windowsAPU() *profile {
@@ -143,6 +145,9 @@ var mockedAPI = sync.OnceValue(func() (f functions) {
 		return 0
 	})
 	f.FreeMemory = callback(func(_, handle uintptr) uintptr {
+		if mocked.mayFree != nil {
+			<-mocked.mayFree
+		}
 		mocked.used[mocked.objects[handle-1].heap] -= mocked.objects[handle-1].size
 		return 0
 	})
@@ -247,6 +252,19 @@ func TestAHeapThatRefusesGivesWayToTheNext(t *testing.T) {
 	if mocked.used[1] != 500*mib {
 		t.Errorf("the heaps hold %v", mocked.used)
 	}
+}
+
+func TestOnlyAnAllocationWaitsForTheDriverToFree(t *testing.T) {
+	d := radeon().open(t, gib)
+	var last shaders.Address
+	for range 8 {
+		last = testenv.Must(d.Alloc(gib))(t)
+	}
+	mayFree := make(chan struct{})
+	mocked.mayFree = mayFree
+	_ = d.Free(last)
+	time.AfterFunc(10*time.Millisecond, func() { close(mayFree) })
+	testenv.Must(d.Alloc(gib))(t)
 }
 
 func TestAllocationsStayWithinTheirNumber(t *testing.T) {

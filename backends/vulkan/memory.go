@@ -61,6 +61,7 @@ func (d *driver) allocate(info *memoryAllocateInfo) (memory uintptr, err error) 
 }
 
 func (d *driver) newBuffer(size, heap int) (b buffer, err error) {
+	d.awaitFreeing()
 	b.size, b.heap = size, heap
 	info := &bufferCreateInfo{header: header{kind: kindBuffer}, size: uint64(size), usage: usageTransfer}
 	allocation := &memoryAllocateInfo{header: header{kind: kindAllocation}}
@@ -138,14 +139,35 @@ func (d *driver) locate(address shaders.Address) (handle uintptr, offset uint64)
 	return b.handle, uint64(address - b.address)
 }
 
+// Free returns before the driver is done, which takes it about 20 ms a GiB, so that the next stage runs meanwhile.
 func (d *driver) Free(address shaders.Address) error {
 	d.lock.Lock()
 	defer d.lock.Unlock()
 	at := d.position(address)
-	d.release(d.buffers[at])
-	d.allocated[d.buffers[at].heap] -= d.buffers[at].size
+	b := d.buffers[at]
+	d.allocated[b.heap] -= b.size
 	d.buffers = slices.Delete(d.buffers, at, at+1)
+
+	earlier, done := d.freed, make(chan struct{})
+	d.freed = done
+	go func() {
+		defer close(done)
+		if earlier != nil {
+			<-earlier
+		}
+		d.release(b)
+	}()
 	return nil
+}
+
+// awaitFreeing comes before whatever needs, or counts, the memory that has been freed.
+func (d *driver) awaitFreeing() {
+	d.lock.Lock()
+	freed := d.freed
+	d.lock.Unlock()
+	if freed != nil {
+		<-freed
+	}
 }
 
 // stager is mapped staging memory with a command buffer of its own, both made on first use.
