@@ -24,10 +24,10 @@ var (
 			CooperativeBF16.MatMul[0], workgroupThin(), CooperativeBF16.MatMul[1],
 			workgroup("matmul", "matmul", 256, 128, 256, "INT8=0 SLAB=64 RUN=8"),
 		},
-		Conv: CooperativeBF16.Conv,
+		Conv: CooperativeBF16.Conv, // on an H100, loading boxes through tensor layouts is at best 0.6 times as fast
 		Attention: slices.Concat([]*Kernel{
-			workgroup("attention", "attention", 128, 64, 64, "INT8=0 KEYS=64 RUN=1 EARLY=1"),
-			workgroup("attention", "attention", 256, 128, 128, "INT8=0 KEYS=64 RUN=1 EARLY=1"),
+			workgroup("attention", "attention", 128, 64, 64, "INT8=0 KEYS=64"),
+			workgroup("attention", "attention", 256, 128, 128, "INT8=0 KEYS=64"),
 		}, CooperativeBF16.Attention),
 	}
 	// PackedF16 needs no matrices, only F16 arithmetic, which most GPUs do on two values at once.
@@ -41,7 +41,7 @@ var (
 var (
 	DotInt8         = squareTiles("matmul_dot", "dot_matmul", "")
 	CooperativeInt8 = squareTiles("matmul_int8", "matmul", "INT8=1 SCALED=0 CONV=0")
-	WorkgroupInt8   = append(slices.Clone(CooperativeInt8), workgroup("int8", "matmul", 256, 128, 256, "INT8=1 SLAB=128 RUN=4"))
+	WorkgroupInt8   = append(slices.Clone(CooperativeInt8), workgroup("int8", "matmul", 256, 128, 256, "INT8=1 SLAB=128 RUN=8"))
 )
 
 // squareTiles is a matmul kernel in two sizes.

@@ -96,10 +96,6 @@ func matrixProbes() (c cases) {
 		window := ggml.Window{Before: [3]int{1, 1, 1}, After: [3]int{0, 0, 1}, RepeatFrames: true}
 		return r.huge(2, 17, 5, 64).Conv(r.weight(ggml.BF16, 136, 2, 2, 3, 64), window).Add(r.huge(136)).Autocast().Copy()
 	})
-	c.add("conv in patches", func(r *random) tensor { // of 16x16: one whole, and one that meets the padding and the edge
-		window := ggml.Window{Before: [3]int{1, 0, 0}, After: [3]int{0, 0, 1}, RepeatFrames: true}
-		return r.huge(1, 16, 28, 64).Conv(r.weight(ggml.BF16, 136, 2, 1, 3, 64), window).Add(r.huge(136)).Autocast().Copy()
-	})
 	for _, size := range []int{64, 128, 256} {
 		c.add(fmt.Sprint("attention ", size), func(r *random) tensor { return r.attend(197, 300, 2, 1, size, ggml.AttentionOptions{}) })
 		c.add(fmt.Sprint("causal attention ", size), func(r *random) tensor {

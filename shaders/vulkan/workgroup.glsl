@@ -51,7 +51,7 @@ shared float row_factors[TILE_ROWS], col_factors[TILE_COLS], col_terms[TILE_COLS
 int applied;  // ops of the epilogue
 
 // Folds the leading scales and biases into sum · row factor · column factor + column term. The tile's rows are first,
-// first + pitch and so on, or with a pitch of 0 not evenly spaced.
+// first + pitch and so on.
 void fold_epilogue(int first, int pitch, int first_col) {
   int row = min(first + THREAD * pitch, args.rows - 1);
   int col = min(first_col + THREAD, args.cols - 1);
@@ -63,7 +63,7 @@ void fold_epilogue(int first, int pitch, int first_col) {
     Matrix m = args.epilogue[applied].operand;
     if ((func != FUNC_MUL && func != FUNC_ADD) || m.lookup != 0) break;
     if (m.stride != 0) {
-      if (m.colStride != 0 || func != FUNC_MUL || added || pitch == 0) break;
+      if (m.colStride != 0 || func != FUNC_MUL || added) break;
       row_factor *= read1(m.data, m.type, row * m.stride);
       continue;
     }

@@ -52,26 +52,19 @@ KERNEL {
   float start = MASKED;          // the reference that the running maxima start from
   int key = 0;
 
-  if (size == TILE_COLS && unmasked >= 2 * RUN * KEYS) {
+  if (size == TILE_COLS && unmasked >= 2 * KEYS) {
     Layout(ALL_INSIDE) keys = OPERAND_LAYOUT(ALL_INSIDE, args.depth, TILE_COLS, args.src[1].stride);
     Layout(ALL_INSIDE) values = OPERAND_LAYOUT(ALL_INSIDE, args.depth, TILE_COLS, args.src[2].stride);
     Scores scores;
     LOAD_KEYS(k, keys, 0);
     coopMatReduceNV(scores, coopMatMulAdd(q, k, Scores(0.0f)) * scale, gl_CooperativeMatrixReduceRowAndColumnNV, higher);
     start = scores[0];
-    ROLLED for (; key + RUN * KEYS <= unmasked; key += RUN * KEYS) {
-      UNROLL for (int i = 0; i < RUN; i++) {
-        LOAD_KEYS(k, keys, key + i * KEYS);
-#if EARLY
-        LOAD_VALUES(v, values, key + i * KEYS);
-#endif
-        coopMatPerElementNV(scores, coopMatMulAdd(q, k, Scores(0.0f)), weight, scale, start);
-        totals += scores;
-#if !EARLY
-        LOAD_VALUES(v, values, key + i * KEYS);
-#endif
-        sums = coopMatMulAdd(Left(TILE_ROWS, KEYS)(scores), v, sums);
-      }
+    ROLLED for (; key + KEYS <= unmasked; key += KEYS) {
+      LOAD_KEYS(k, keys, key);
+      LOAD_VALUES(v, values, key);
+      coopMatPerElementNV(scores, coopMatMulAdd(q, k, Scores(0.0f)), weight, scale, start);
+      totals += scores;
+      sums = coopMatMulAdd(Left(TILE_ROWS, KEYS)(scores), v, sums);
     }
     coopMatReduceNV(scores, totals, gl_CooperativeMatrixReduceRowNV, plus);
     coopMatPerElementNV(scores, scores, strays);
