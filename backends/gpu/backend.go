@@ -84,6 +84,9 @@ func (b *Backend) FreeMemory() (int, error) {
 	return max(free, 0), err
 }
 
+// FreesInBackground reports whether closing an executable takes no time from the next.
+func (b *Backend) FreesInBackground() bool { return b.traits.FreesLater }
+
 // Memory counts the arena and the weights, which stay in their stored types.
 func (*Backend) Memory(plan *compiler.Plan) int {
 	return plan.Arena + ownBytes + plan.Ring + plan.ResidentBytes()

@@ -163,6 +163,9 @@ func (e *Executor) load(ctx context.Context, wanted []*Graph) error {
 		}
 	}
 	for _, other := range e.Loaded() {
+		if need == 0 { // asking for the free memory would wait for what the last stage is freeing
+			break
+		}
 		free, err := e.unusedMemory()
 		if err == nil && need > free && !slices.Contains(wanted, other) {
 			err = other.unload()
