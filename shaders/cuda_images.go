@@ -27,7 +27,8 @@ var (
 
 // cudaImage has each kernel of the lists once.
 func cudaImage(architecture string, lists ...[]*Kernel) *Image {
-	image := &Image{Name: "cuda-" + architecture, Source: func(k *Kernel) string { return k.source("cuda/prelude.cuh") }}
+	source := func(k *Kernel) string { return k.source("cuda/prelude.cuh") }
+	image := &Image{Name: "cuda-" + architecture, API: "cuda", Source: source}
 	for _, k := range slices.Concat(lists...) {
 		if !image.Has(k) {
 			image.Kernels = append(image.Kernels, k)

@@ -1,18 +1,19 @@
 package shaders
 
 import (
-	"crypto/sha256"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
+	"sync"
 )
 
-// Fingerprint changes whenever a kernel does. It reads the images' digests, which is quicker than expanding the sources.
-func Fingerprint() string {
-	paths, _ := fs.Glob(files, "compiled/*/digests.txt") // the pattern is valid
-	hash := sha256.New()
+// Fingerprint changes whenever a kernel does. It reads the compiled code, which is quicker than expanding the sources.
+var Fingerprint = sync.OnceValue(func() string {
+	paths, _ := fs.Glob(files, "compiled/*/*") // the pattern is valid
+	hash := crc32.NewIEEE()
 	for _, path := range append(paths, "opencl/prelude.h") {
 		content, _ := files.ReadFile(path) // it is embedded
 		hash.Write(content)
 	}
-	return fmt.Sprintf("%x", hash.Sum(nil)[:8])
-}
+	return fmt.Sprintf("%08x", hash.Sum32())
+})

@@ -1,18 +1,22 @@
 package shaders
 
 import (
-	"compress/gzip"
+	"archive/tar"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"path"
 	"slices"
-	"strings"
+
+	"github.com/klauspost/compress/zstd"
 )
 
-// Image is a set of kernels compiled for one kind of device. Each kernel has a file of its own, so that a change to
-// one leaves the others alone in the repository's history.
+// Image is a set of kernels compiled for one kind of device.
 type Image struct {
 	Name    string
+	API     string
 	Kernels []*Kernel
 	Source  func(*Kernel) string
 }
@@ -22,35 +26,52 @@ func (im *Image) Has(k *Kernel) bool {
 	return slices.ContainsFunc(im.Kernels, func(own *Kernel) bool { return own.Name == k.Name })
 }
 
-// Folder is where the image is kept, relative to this package.
-func (im *Image) Folder() string { return "compiled/" + im.Name }
+// Archive is the path, from this package, of the tar file that has a kernel's code for all images of the API, each as
+// IMAGE/DIGEST. Its forms for related cards then compress together, and a change to one kernel leaves the others alone
+// in the repository's history.
+func (im *Image) Archive(k *Kernel) string { return "compiled/" + im.API + "/" + k.Name + ".tar.zst" }
 
-// Path is that of a kernel's code, which is compressed with gzip.
-func (im *Image) Path(k *Kernel) string { return im.Folder() + "/" + k.Name + ".gz" }
-
-// DigestsPath is that of the list that has the Digest of each compiled kernel.
-func (im *Image) DigestsPath() string { return im.Folder() + "/digests.txt" }
-
-// Digest is a line that names a kernel and identifies its source.
+// Digest identifies a kernel's source.
 func (im *Image) Digest(k *Kernel) string {
-	return fmt.Sprintf("%x %s\n", sha256.Sum256([]byte(im.Source(k))), k.Name)
+	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(im.Source(k))))
 }
 
 // Current reports whether the embedded code of a kernel was compiled from its present source.
 func (im *Image) Current(k *Kernel) bool {
-	digests, err := files.ReadFile(im.DigestsPath())
-	return err == nil && strings.Contains(string(digests), im.Digest(k))
+	_, digest, err := im.Compiled(k)
+	return err == nil && digest == im.Digest(k)
 }
 
 // Code is the compiled form of a kernel.
 func (im *Image) Code(k *Kernel) ([]byte, error) {
-	file, err := files.Open(im.Path(k))
+	code, _, err := im.Compiled(k)
+	return code, err
+}
+
+// Compiled is a kernel's code, with the Digest of the source that it was made from.
+func (im *Image) Compiled(k *Kernel) (code []byte, digest string, err error) {
+	file, err := files.Open(im.Archive(k)) // an embedded file needs no closing
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	code, err := gzip.NewReader(file) // an embedded file needs no closing
+	content, err := zstd.NewReader(file, zstd.WithDecoderConcurrency(1))
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	return io.ReadAll(code)
+	defer content.Close()
+	archive := tar.NewReader(content)
+	for {
+		entry, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return nil, "", fmt.Errorf("%s of %s: %w", k.Name, im.Name, fs.ErrNotExist)
+		}
+		if err != nil {
+			return nil, "", err
+		}
+		if path.Dir(entry.Name) == im.Name {
+			code = make([]byte, entry.Size)
+			_, err = io.ReadFull(archive, code)
+			return code, path.Base(entry.Name), err
+		}
+	}
 }

@@ -89,6 +89,7 @@ func workgroupThin() *Kernel {
 // Vulkan is SPIR-V: for Vulkan 1.2 if the kernel is portable, and otherwise for 1.3.
 var Vulkan = &Image{
 	Name:    "vulkan",
+	API:     "vulkan",
 	Kernels: slices.Concat(Portable, CooperativeF16.All(), CooperativeNV.All(), PackedF16.All(), DotInt8, WorkgroupInt8),
 	Source:  func(k *Kernel) string { return "#version 460\n" + k.source("vulkan/prelude.glsl") },
 }

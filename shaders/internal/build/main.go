@@ -1,20 +1,16 @@
 //go:build unix
 
-// Command build compiles the kernels whose sources have changed, and rewrites the images that hold them.
-// It runs in the shaders folder and needs no GPU.
+// Command build compiles the kernels whose sources have changed, and rewrites their archives.
+// It runs in the shaders folder, and needs zstd but no GPU.
 package main
 
 import (
-	"bytes"
-	"compress/gzip"
-	"errors"
 	"flag"
 	"fmt"
 	"log"
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -22,76 +18,84 @@ import (
 	"github.com/reel/reel/shaders"
 )
 
+var (
+	library = flag.String("nvrtc", "libnvrtc.so.12", "the NVRTC `library` of CUDA 12")
+	spirv   = flag.String("glslc", "glslc", "shaderc's `compiler`, of 2026 or later")
+	only    = flag.String("only", "", "build just the images whose names contain `text`")
+	named   = flag.String("kernel", "", "compile just the kernels whose names contain `text`")
+	all     = flag.Bool("all", false, "compile unchanged kernels too")
+)
+
+type compiler interface {
+	compile(*shaders.Image, *shaders.Kernel) ([]byte, error)
+}
+
+// form is a kernel in one image.
+type form struct {
+	image  *shaders.Image
+	kernel *shaders.Kernel
+}
+
 func main() {
-	library := flag.String("nvrtc", "libnvrtc.so.12", "the NVRTC `library` of CUDA 12")
-	spirv := flag.String("glslc", "glslc", "shaderc's `compiler`, of 2026 or later")
-	only := flag.String("only", "", "build just the images whose names contain `text`")
-	kernels := flag.String("kernel", "", "compile just the kernels whose names contain `text`")
-	all := flag.Bool("all", false, "compile unchanged kernels too")
 	flag.Parse()
 	log.SetFlags(0)
-
-	compiler, err := openNVRTC(*library)
-	if err != nil {
+	if err := build(); err != nil {
 		log.Fatal(err)
+	}
+}
+
+func build() error {
+	cuda, err := openNVRTC(*library)
+	if err != nil {
+		return err
+	}
+	compilers := map[string]compiler{"cuda": cuda, "vulkan": glslc(*spirv)}
+	archives := map[string][]form{}
+	for _, image := range append(shaders.CUDAImages, shaders.Vulkan) {
+		for _, kernel := range image.Kernels {
+			path := image.Archive(kernel)
+			archives[path] = append(archives[path], form{image, kernel})
+		}
 	}
 	var group errgroup.Group
 	group.SetLimit(runtime.NumCPU())
-	for _, image := range append(shaders.CUDAImages, shaders.Vulkan) {
-		compile := compiler.compile
-		if image == shaders.Vulkan {
-			compile = glslc(*spirv).compile
-		}
-		if strings.Contains(image.Name, *only) {
-			group.Go(func() error { return rebuild(image, compile, *kernels, *all) })
-		}
+	for path, forms := range archives {
+		group.Go(func() error { return rebuild(path, forms, compilers[forms[0].image.API]) })
 	}
 	if err := group.Wait(); err != nil {
-		log.Fatal(err)
+		return err
 	}
+
+	present, err := filepath.Glob("compiled/*/*")
+	for _, path := range present {
+		if archives[path] == nil && err == nil {
+			err = os.Remove(path)
+		}
+	}
+	return err
 }
 
-func rebuild(image *shaders.Image, compile func(*shaders.Image, *shaders.Kernel) ([]byte, error), named string, all bool) error {
-	if err := os.MkdirAll(image.Folder(), 0o755); err != nil {
-		return err
-	}
-	unwanted, err := filepath.Glob(image.Folder() + "/*.gz")
-	if err != nil {
-		return err
-	}
-	var digests strings.Builder
-	for _, kernel := range image.Kernels {
-		unwanted = slices.DeleteFunc(unwanted, func(path string) bool { return path == image.Path(kernel) })
-		wanted := strings.Contains(kernel.Name, named)
-		if wanted || image.Current(kernel) {
-			digests.WriteString(image.Digest(kernel))
+// rebuild rewrites an archive if it has forms to compile. The others keep the code that they have, if any.
+func rebuild(path string, forms []form, c compiler) error {
+	var entries []entry
+	changed := false
+	for _, f := range forms {
+		code, digest, err := f.image.Compiled(f.kernel)
+		wanted := strings.Contains(f.image.Name, *only) && strings.Contains(f.kernel.Name, *named)
+		if wanted && (*all || digest != f.image.Digest(f.kernel)) {
+			log.Printf("compiling %s of %s", f.kernel.Name, f.image.Name)
+			code, err = c.compile(f.image, f.kernel)
+			if err != nil {
+				return fmt.Errorf("%s of %s: %w", f.kernel.Name, f.image.Name, err)
+			}
+			digest, changed = f.image.Digest(f.kernel), true
 		}
-		if !wanted || (image.Current(kernel) && !all) {
-			continue
-		}
-		log.Printf("compiling %s of %s", kernel.Name, image.Name)
-		code, err := compile(image, kernel)
-		if err != nil {
-			return fmt.Errorf("%s of %s: %w", kernel.Name, image.Name, err)
-		}
-		if err := writeCompressed(image.Path(kernel), code); err != nil {
-			return err
+		if err == nil {
+			entries = append(entries, entry{f.image.Name + "/" + digest, code})
 		}
 	}
-	for _, path := range unwanted {
-		if err := os.Remove(path); err != nil {
-			return err
-		}
+	if !changed {
+		return nil
 	}
-	return os.WriteFile(image.DigestsPath(), []byte(digests.String()), 0o644)
-}
-
-func writeCompressed(path string, code []byte) error {
-	var content bytes.Buffer
-	writer := gzip.NewWriter(&content)
-	_, err := writer.Write(code)
-	if err := errors.Join(err, writer.Close()); err != nil {
-		return err
-	}
-	return os.WriteFile(path, content.Bytes(), 0o644)
+	return writeArchive(path, entries)
 }

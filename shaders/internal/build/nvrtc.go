@@ -33,9 +33,12 @@ func openNVRTC(path string) (*nvrtc, error) {
 	return n, nil
 }
 
-// ptxVersion is NVRTC's stamp of its own version, which older drivers refuse. The kernels use nothing newer than CUDA
-// 12.0's PTX 8.0, as TestPTXAssemblesWithCUDA12 shows.
-var ptxVersion = regexp.MustCompile(`(?m)^\.version \d+\.\d+$`)
+// NVRTC stamps PTX with its own version, which older drivers refuse. The kernels use nothing newer than CUDA 12.0's
+// PTX 8.0, but for one hint to the optimizer, which newer drivers refuse under that stamp. TestPTXAssembles checks both.
+var (
+	ptxVersion = regexp.MustCompile(`(?m)^\.version \d+\.\d+$`)
+	newerHint  = regexp.MustCompile(`(?m)^\s*\.pragma "used_bytes_mask \w+";$`)
+)
 
 func (n *nvrtc) compile(image *shaders.Image, kernel *shaders.Kernel) ([]byte, error) {
 	var program uintptr
@@ -57,7 +60,9 @@ func (n *nvrtc) compile(image *shaders.Image, kernel *shaders.Kernel) ([]byte, e
 		log.Printf("%s of %s: %s", kernel.Name, image.Name, complaints) // such as wgmma instructions that had to be serialized
 	}
 	if strings.HasPrefix(architecture, "compute") {
-		return ptxVersion.ReplaceAll(n.fetch(program, "PTX"), []byte(".version 8.0")), nil // with the closing NUL that the driver needs
+		ptx := n.fetch(program, "PTX") // with the closing NUL that the driver needs
+		ptx = newerHint.ReplaceAll(ptx, nil)
+		return ptxVersion.ReplaceAll(ptx, []byte(".version 8.0")), nil
 	}
 	return n.fetch(program, "CUBIN"), nil
 }
