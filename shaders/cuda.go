@@ -22,7 +22,7 @@ var (
 	Turing = &MatrixKernels{
 		MatMul: turing.matMuls("matmul"), Conv: turing.matMuls("conv"), Thin: turing.thinMatMul(),
 		Attention: turingAttentions, Int8Attention: turingInt8Attentions, QuantizeHeads: quantizeHeads,
-		FusedNorm: fusedNorm, FusedQuantize: fusedQuantize,
+		FusedNorm: fusedNorm, FusedQuantize: turing.fusedQuantize(),
 		AbsMax: &Kernel{Name: "absmax", Threads: 512, file: "cuda/absmax.cu"},
 	}
 	TuringInt8 = turing.matMuls("int8")
@@ -75,8 +75,8 @@ func (g generation) thinMatMul() *Kernel {
 
 // hopperSmallMatMuls are the mma.sync matmuls that Hopper runs where wgmma does not suit. Its SM has room to give the
 // smallest more stages, which hide the latency of memory when there are few groups.
-func hopperSmallMatMuls() []*Kernel {
-	deep := ampere.matMul("matmul", 64, 64, 6)
+func hopperSmallMatMuls(op string) []*Kernel {
+	deep := ampere.matMul(op, 64, 64, 6)
 	deep.Name += "_deep"
-	return []*Kernel{deep, TensorCores.MatMul[1]}
+	return []*Kernel{deep, ampere.matMuls(op)[1]}
 }

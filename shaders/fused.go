@@ -1,6 +1,7 @@
 package shaders
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/reel/reel/ggml"
@@ -10,11 +11,17 @@ import (
 // The CUDA kernels that hold their rows in registers. Every operand comes in aligned chunks of eight values.
 var (
 	fusedNorm     = fused("fused_norm", "fused_norm", "QUANTIZE=0", suitsFusedNorm)
-	fusedQuantize = []*Kernel{
-		fused("fused_norm_quantize", "fused_norm", "QUANTIZE=1", suitsFusedNormQuantize),
-		fused("fused_quantize", "fused_quantize", "", suitsFusedQuantize),
-	}
+	fusedQuantize = ampere.fusedQuantize()
 )
+
+// fusedQuantize rotates on the tensor cores, unless those lack BF16.
+func (g generation) fusedQuantize() []*Kernel {
+	defines := fmt.Sprint("TURING=", flag(g == turing))
+	return []*Kernel{
+		fused(fmt.Sprint(g, "_norm_quantize"), "fused_norm", defines+" QUANTIZE=1", suitsFusedNormQuantize),
+		fused(fmt.Sprint(g, "_quantize"), "fused_quantize", defines, suitsFusedQuantize),
+	}
+}
 
 func fused(name, file, defines string, suits func(*compiler.Instr) bool) *Kernel {
 	unaligned := func(v *compiler.View) bool {

@@ -10,7 +10,7 @@ import (
 
 // Hopper is TensorCores with the kernels that only compute capability 9.0 has.
 var Hopper = &MatrixKernels{
-	MatMul:        slices.Concat(hopperSmallMatMuls(), hopperMatMuls("matmul")),
+	MatMul:        slices.Concat(hopperSmallMatMuls("matmul"), hopperMatMuls("matmul")),
 	Conv:          slices.Concat(TensorCores.Conv, hopperMatMuls("conv")),
 	Attention:     slices.Concat([]*Kernel{hopperAttention("attention", 64), hopperAttention("attention", 128)}, TensorCores.Attention),
 	Thin:          TensorCores.Thin,
@@ -19,8 +19,8 @@ var Hopper = &MatrixKernels{
 	FP8: hopperMatMul("fp8", 128, 256),
 }
 
-// HopperInt8 is its int8 matmuls, which follow those for mma.sync in a list.
-var HopperInt8 = []*Kernel{hopperMatMul("int8", 128, 128), hopperMatMul("int8", 128, 256)}
+// HopperInt8 is its int8 matmuls.
+var HopperInt8 = append(hopperSmallMatMuls("int8"), hopperMatMul("int8", 128, 128), hopperMatMul("int8", 128, 256))
 
 // TensorMap describes an operand to the tensor memory accelerator (TMA). Axes go innermost first.
 type TensorMap struct {

@@ -3,7 +3,6 @@ package cuda
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"unsafe"
 
 	"github.com/reel/reel/backends/gpu"
@@ -30,8 +29,7 @@ func (d *Device) Usable() error {
 // KernelSets lists the sets that the card can run, best first.
 func (d *Device) KernelSets() (sets []gpu.KernelSet) {
 	if d.capability() == 90 {
-		int8MatMuls := slices.Concat(shaders.TensorCoresInt8, shaders.HopperInt8)
-		sets = append(sets, gpu.KernelSet{Name: "sm90", Matrix: shaders.Hopper, Int8: int8MatMuls, PrefersInt8: true})
+		sets = append(sets, gpu.KernelSet{Name: "sm90", Matrix: shaders.Hopper, Int8: shaders.HopperInt8, PrefersInt8: true})
 	}
 	if d.capability() >= 80 {
 		sets = append(sets, gpu.KernelSet{Name: "sm80", Matrix: shaders.TensorCores, Int8: shaders.TensorCoresInt8, PrefersInt8: true})

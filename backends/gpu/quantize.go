@@ -77,13 +77,14 @@ func (l *launcher) matchFusedQuantize(in *compiler.Instr) bool {
 	return l.fusedQuantizeKernel(in) != nil
 }
 
-// fusedQuantize gives each thread 16 values of two rows after a norm, and otherwise 64 of one. Sixteen share a run.
+// fusedQuantize gives each thread 16 values of two rows after a norm, and otherwise 64 of one. A warp shares two runs.
 func (l *launcher) fusedQuantize(in *compiler.Instr) []Launch {
 	rows, cols := in.Out.Shape[0], in.Out.Shape[1]
-	lanes := max(16, lanesFor(cols, 64))
+	lanes := lanesFor(cols, 64)
 	if in.Attr.Normalize {
 		rows, lanes = ceilDiv(rows, 2), lanesFor(cols, 16)
 	}
+	lanes = max(lanes, 32)
 	kernel := l.fusedQuantizeKernel(in)
 	return launch(kernel, l.quantizeArgs(in, lanes), ceilDiv(rows*lanes, kernel.Threads))
 }

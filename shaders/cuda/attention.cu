@@ -92,6 +92,10 @@ FN void add_biases(USING vec4 (&scores)[Across], int first_query, int head, int 
 }
 #endif
 
+// An integer below 2^22 in magnitude, plus the bits of 1.5·2^23, gives the bits of their sum as a float. That spares
+// a conversion, which takes as long as an exp2 on a GeForce. A score is at most 128·127².
+constexpr int ScoreOffset = 0x4b400000;
+
 #define EVERY_SCORE UNROLL for (int m = 0; m < Down; m++) UNROLL for (int n = 0; n < Across; n++)
 
 KERNEL {
@@ -126,7 +130,7 @@ KERNEL {
 
     vec4 scores[Down][Across] = {};
 #if INT8
-    const float scale_of_keys = key_scale(PASS key, group);
+    const float key_scales[1] = {key_scale(PASS key, group)};
     ivec4 integers[Down][Across];
     EVERY_SCORE integers[m][n] = ivec4{ScoreOffset, ScoreOffset, ScoreOffset, ScoreOffset};
     multiply_keys(integers, own);
@@ -139,8 +143,7 @@ KERNEL {
     if (key + TILE_KEYS < visible) fetch_keys.start(PASS group, key + TILE_KEYS, keys);
 
 #if INT8
-    EVERY_SCORE scores[m][n] = query_scales[m].dequantize(integers[m][n], scale_of_keys);
-    const float scale = 1;
+    EVERY_SCORE scores[m][n] = EACH(float_of, integers[m][n]) - splat(float_of(ScoreOffset));
 #elif BIASED || TURING  // the factors can be so large that they would bring a masked score back into range
     EVERY_SCORE scores[m][n] = scores[m][n] * (args.value / q_factor / k_factor);
     const float scale = Log2E;
@@ -151,7 +154,13 @@ KERNEL {
     UNROLL for (int m = 0; m < Down; m++) add_biases(PASS scores[m], first + own + m * 16, head, key);
 #endif
     uint weights[Down][Across / 2][4];
-    UNROLL for (int m = 0; m < Down; m++) softmax[m].take(PASS scores[m], scale, first + own + m * 16, key, sums[m], weights[m]);
+    UNROLL for (int m = 0; m < Down; m++) {
+#if INT8
+      softmax[m].take(PASS scores[m], 1, first + own + m * 16, key, sums[m], weights[m], ScoreFactors<1>(query_scales[m], key_scales));
+#else
+      softmax[m].take(PASS scores[m], scale, first + own + m * 16, key, sums[m], weights[m]);
+#endif
+    }
     add_values(sums, weights);
   }
 

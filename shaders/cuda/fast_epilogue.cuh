@@ -52,12 +52,11 @@ struct Chunk {
       low = from_f32s(load128(POINTER(vector.data), col * 4)), high = from_f32s(load128(POINTER(vector.data), col * 4 + 16));
     }
   }
-
-  __device__ uvec4 to_bf16() const {
-    const uvec2 a = to_bf16s(low), b = to_bf16s(high);
-    return make4u(a.x, a.y, b.x, b.y);
-  }
 };
+
+// The activations of epilogue.h, without the tests for subnormal numbers. -2.302 is -1.596·log2(e).
+FN float fast_gelu(float x) { return x * fast_reciprocal(1 + fast_exp2(x * (-2.30220819f - 0.102943240f * x * x))); }
+FN float fast_silu(float x) { return x * fast_reciprocal(1 + fast_exp2(x * -1.44269504f)); }
 
 struct EpilogueColumns {
   int col, gate_row = 0;  // the row of its table that the gate holds
@@ -67,29 +66,60 @@ struct EpilogueColumns {
 
   // Runs the epilogue on up to eight consecutive rows, whose BF16 sums lie `pitch` bytes apart in shared memory.
   __device__ __forceinline__ void run_epilogue(USING const FastEpilogue &s, Index row, int count, int from, int pitch) {
+    ROLLED while (count > 0) {
+      const int alike = s.gate_index ? follow_gate(s, row, count) : count;
+      run_rows(PASS s, row, alike, from, pitch);
+      row += alike, from += alike * pitch, count -= alike;
+    }
+  }
+
+  // Loads the first row's gate, and counts the rows from there on that have the same.
+  __device__ __forceinline__ int follow_gate(const FastEpilogue &s, Index row, int count) {
+    int picks[8];
+    UNROLL for (int i = 0; i < 8; i++) picks[i] = INT(look_up(POINTER(s.gate_index), row + min(i, count - 1), s.gate.lookup));
+    UNROLL for (int i = 7; i > 0; i--) count = picks[i] == picks[0] ? count : min(count, i);
+    if (picks[0] != gate_row) {
+      gate_row = picks[0];
+      gate = Chunk(s.gate, gate_row * s.gate.stride + col, 1);
+    }
+    return count;
+  }
+
+  // Each stage takes all rows with no branch between them, since few warps are there to hide one another's latency.
+  __device__ __forceinline__ void run_rows(USING const FastEpilogue &s, Index row, int count, int from, int pitch) {
+#define EVERY_ROW UNROLL for (int i = 0; i < 8; i++)
     uvec4 other[8] = {};
     float row_scale[8];
-    int gate_rows[8] = {};
-    UNROLL for (int i = 0; i < 8; i++) {
-      const Index at = row + min(i, count - 1);
-      if (s.other.data) other[i] = load128(POINTER(s.other.data), (at * s.other.stride + col) * 2);
-      row_scale[i] = s.row_scale.data ? float_of(load32(POINTER(s.row_scale.data), at * s.row_scale.stride * 4)) : 1;
-      if (s.gate_index) gate_rows[i] = INT(look_up(POINTER(s.gate_index), at, s.gate.lookup));
+    EVERY_ROW row_scale[i] = 1;
+    if (s.row_scale.data) {
+      const Ptr first = POINTER(s.row_scale.data) + row * s.row_scale.stride * 4;
+      EVERY_ROW if (i < count) row_scale[i] = float_of(load32(first, i * s.row_scale.stride * 4));
     }
-    UNROLL for (int i = 0; i < 8; i++) {
-      Chunk c(*(uvec4 *)(shared_memory + from + i * pitch));
-      c.low = c.low * row_scale[i] * scale.low + bias.low, c.high = c.high * row_scale[i] * scale.high + bias.high;
-      if (s.activation == FUNC_GELU) c.low = EACH(gelu, c.low), c.high = EACH(gelu, c.high);
-      else if (s.activation == FUNC_SILU) c.low = EACH(silu, c.low), c.high = EACH(silu, c.high);
-      else if (s.activation == FUNC_EXACT_GELU) c.low = EACH(exact_gelu, c.low), c.high = EACH(exact_gelu, c.high);
-      if (gate_rows[i] != gate_row) {
-        gate_row = gate_rows[i];
-        gate = Chunk(s.gate, gate_row * s.gate.stride + col, 1);
-      }
-      const Chunk o(other[i]);
-      if (s.multiplies) c.low = c.low * gate.low * o.low, c.high = c.high * gate.high * o.high;
-      else c.low = c.low * gate.low + o.low, c.high = c.high * gate.high + o.high;
-      if (i < count) store128(POINTER(args.dst.data), ((row + i) * args.cols + col) * 2, c.to_bf16());
+    if (s.other.data) {
+      const Ptr first = POINTER(s.other.data) + (row * s.other.stride + col) * 2;
+      EVERY_ROW if (i < count) other[i] = load128(first, i * s.other.stride * 2);
+    }
+    vec4 low[8], high[8];
+    EVERY_ROW {
+      const Chunk c(*(uvec4 *)(shared_memory + from + min(i, count - 1) * pitch));
+      low[i] = c.low * row_scale[i] * scale.low + bias.low, high[i] = c.high * row_scale[i] * scale.high + bias.high;
+    }
+    if (s.activation == FUNC_GELU) {
+      EVERY_ROW low[i] = EACH(fast_gelu, low[i]), high[i] = EACH(fast_gelu, high[i]);
+    } else if (s.activation == FUNC_SILU) {
+      EVERY_ROW low[i] = EACH(fast_silu, low[i]), high[i] = EACH(fast_silu, high[i]);
+    } else if (s.activation == FUNC_EXACT_GELU) {
+      EVERY_ROW low[i] = EACH(exact_gelu, low[i]), high[i] = EACH(exact_gelu, high[i]);
+    }
+    if (s.multiplies) {
+      EVERY_ROW low[i] = low[i] * gate.low * Chunk(other[i]).low, high[i] = high[i] * gate.high * Chunk(other[i]).high;
+    } else if (s.gate.data || s.other.data) {
+      EVERY_ROW low[i] = low[i] * gate.low + Chunk(other[i]).low, high[i] = high[i] * gate.high + Chunk(other[i]).high;
+    }
+    const Ptr first = POINTER(args.dst.data) + (row * args.cols + col) * 2;
+    EVERY_ROW {
+      const uvec2 a = to_bf16s(low[i]), b = to_bf16s(high[i]);
+      if (i < count) store128(first, i * args.cols * 2, make4u(a.x, a.y, b.x, b.y));
     }
   }
 };

@@ -9,15 +9,9 @@
 #define SCRATCH_SIZE (3 * EXCHANGE)
 #define RESIDENT_GROUPS (QUANTIZE ? 3 : 4)
 #include "cuda/chunks.cuh"
+#include "cuda/prefetch.cuh"
 
 constexpr int GroupsAhead = 200;  // a group prefetches the rows of the one that starts this much later
-
-// Starts bringing a multiple of 16 bytes to the cache.
-FN void prefetch(Address from, int bytes) {
-#if __CUDA_ARCH__ == 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
-#endif
-}
 
 // Turns the threads' sums over their parts of the two rows into the rows' means.
 FN void average(USING float (&sums)[2], float *exchange) {
@@ -28,8 +22,16 @@ FN void average(USING float (&sums)[2], float *exchange) {
 #define EVERY_QUAD UNROLL for (int r = 0; r < 2; r++) UNROLL for (int i = 0; i < 4; i++)
 
 KERNEL {
-  const bool needed = (THREAD & (args.lanes - 1)) * 16 < args.cols;  // the others repeat the first lane
-  const int lane = needed ? THREAD & (args.lanes - 1) : 0, apart = QUANTIZE ? HalfRun : args.heads, col = column_of(lane, apart);
+  // Threads that are not needed repeat the first lane.
+  const bool needed = (THREAD & (args.lanes - 1) & (QUANTIZE ? -32 : -1)) * 16 < args.cols;
+  const int lane = needed ? THREAD & (args.lanes - 1) : 0;
+#if QUANTIZE
+  const Runs runs(PASS lane);
+  const int apart = runs.apart, col = runs.col;
+#else
+  const int apart = args.heads, col = lane * 8 + lane * 8 / apart * apart;
+#endif
+  const auto counts = [&](int quad) { return quad < 2 || !QUANTIZE || apart != 0; };
   const bool rope = !QUANTIZE && args.src[1].data != 0;
   const Index first = (INDEX(args.groups - 1 - GROUP) * THREADS + THREAD) >> (__ffs(args.lanes) - 1) << 1;
   const Index rows[2] = {min(first, args.rows - 1), min(first + 1, args.rows - 1)};
@@ -39,7 +41,8 @@ KERNEL {
   }
   Chunks x[2];
   const Index starts[2] = {rows[0] * args.src[0].stride + col, rows[1] * args.src[0].stride + col};
-  read_chunks<2>(x, args.src[0], starts, apart);
+  const int aparts[2] = {apart, apart};
+  read_chunks<2>(x, args.src[0], starts, aparts);
   const Index later = first - (2 * THREADS * GroupsAhead >> (__ffs(args.lanes) - 1));
   if (later >= 0 && first < args.rows && lane == 0 && needed) {
     const int bytes = args.src[0].type == TYPE_F32 ? 4 : 2;
@@ -47,12 +50,12 @@ KERNEL {
   }
   if (args.center) {
     float means[2] = {};
-    if (needed) EVERY_QUAD means[r] = dot_onto(means[r], x[r].v[i], splat(1));
+    if (needed) EVERY_QUAD if (counts(i)) means[r] = dot_onto(means[r], x[r].v[i], splat(1));
     average(PASS means, scratch + EXCHANGE);
     EVERY_QUAD x[r].v[i] = x[r].v[i] - splat(means[r]);
   }
   float squares[2] = {};
-  if (needed) EVERY_QUAD squares[r] = dot_onto(squares[r], x[r].v[i], x[r].v[i]);
+  if (needed) EVERY_QUAD if (counts(i)) squares[r] = dot_onto(squares[r], x[r].v[i], x[r].v[i]);
   average(PASS squares, scratch);
   EVERY_QUAD x[r].v[i] = x[r].v[i] * rsqrtf(squares[r] + args.value);
 
@@ -66,14 +69,14 @@ KERNEL {
     UNROLL for (int r = 0; r < 2; r++) at[r] = (op.operand.lookup ? look_up(POINTER(op.index), rows[r], op.operand.lookup) : rows[r]) * op.operand.stride + col;
     Chunks operand;
     UNROLL for (int r = 0; r < 2; r++) {
-      if (r == 0 || at[1] != at[0]) read_chunks<1>(&operand, op.operand, at + r, apart);
+      if (r == 0 || at[1] != at[0]) read_chunks<1>(&operand, op.operand, at + r, &apart);
       if (op.func == FUNC_MUL) UNROLL for (int i = 0; i < 4; i++) x[r].v[i] = x[r].v[i] * operand.v[i];
       else UNROLL for (int i = 0; i < 4; i++) x[r].v[i] = x[r].v[i] + operand.v[i];
     }
   }
 
 #if QUANTIZE
-  const Chunks factors = factors_at(PASS col);
+  const Chunks factors = factors_at(PASS col, apart);
   float largest[2];
   UNROLL for (int r = 0; r < 2; r++) {
     if (needed && first + r < args.rows && args.aux[1].data != 0) store_bf16(args.aux[1], rows[r] * args.cols + col, apart, x[r]);
@@ -85,7 +88,7 @@ KERNEL {
     if (!needed || first + r >= args.rows) continue;
     const float step = code_step(PASS largest[r]);
     if (lane == 0) store_scale(PASS rows[r], step);
-    store_codes(PASS rows[r] * args.cols + col, x[r], step);
+    store_codes(PASS rows[r] * args.cols + col, apart, x[r], step);
   }
 #else
   UNROLL for (int r = 0; r < 2; r++) {

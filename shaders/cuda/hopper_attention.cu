@@ -108,6 +108,7 @@ FN void attend(USING int warpgroup, int blocks) {
     QueryScales query_scales;
     query_scales.load(PASS query, INT(args.rows / args.heads), task.head);
     const int group = task.head / args.sharing;
+    float key_scales[2] = {key_scale(PASS 0, group), key_scale(PASS 64, group)};
 #endif
     await(QueriesFull + 8 * warpgroup, parity);
     ROLLED for (int key = 0; key < task.visible; key += Block, round++) {
@@ -115,7 +116,6 @@ FN void attend(USING int warpgroup, int blocks) {
       const Descriptor q = describe(warpgroup * Boxes * QueryBox), k = describe(Keys + stage * Boxes * KeyBox);
       vec4 scores[Block / 8];
 #if INT8
-      const float key_scales[2] = {key_scale(PASS key, group), key_scale(PASS key + 64, group)};
       ivec4 products[Block / 8];
 #else
       auto &products = scores;
@@ -130,20 +130,22 @@ FN void attend(USING int warpgroup, int blocks) {
       if (LANE == 0) arrive(KeysEmpty + 8 * stage);
       if (LANE == 0 && key + Block >= task.visible) arrive(QueriesEmpty + 8 * warpgroup);
 
-#if INT8
-      UNROLL for (int n = 0; n < Block / 8; n++) {
-        const ivec4 p = products[n];
-        scores[n] = query_scales.dequantize({p.x + ScoreOffset, p.y + ScoreOffset, p.z + ScoreOffset, p.w + ScoreOffset}, key_scales[n / 8]);
-      }
-#endif
       uint weights[Block / 16][4];
-      softmax.take(PASS scores, INT8 ? 1 : args.value * Log2E, query, key, sums, weights);
+#if INT8
+      UNROLL for (int n = 0; n < Block / 8; n++) scores[n] = EACH(FLOAT, products[n]);
+      softmax.take(PASS scores, 1, query, key, sums, weights, ScoreFactors<2>(query_scales, key_scales));
+#else
+      softmax.take(PASS scores, args.value * Log2E, query, key, sums, weights);
+#endif
       const Descriptor v = describe(Values + stage * ValueBoxes * KeyBox, KeyBox);
       await(ValuesFull + 8 * stage, filled);
       pin(sums);
       UNROLL for (auto &w : weights) asm volatile("" : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])::"memory");
       wgmma_fence();
       UNROLL for (int part = 0; part < Block / 16; part++) wgmma_from_registers(sums, weights[part], v + part * (16 * 128 >> 4));
+#if INT8  // the next block's, which then arrive behind two matmuls
+      key_scales[0] = key_scale(PASS key + Block, group), key_scales[1] = key_scale(PASS key + Block + 64, group);
+#endif
       wgmma_wait();
       pin(sums);
       if (LANE == 0) arrive(ValuesEmpty + 8 * stage);

@@ -126,19 +126,26 @@ FN Places band_at(USING const Tiles &tile, int band, int col) {
   return p;
 }
 
-// Runs the epilogue on the tile in shared memory, with `threads` threads that each take bands of eight rows.
-FN void epilogue_tile(USING const Tiles &tile, int thread, int threads) {
+// Waits for the tile in shared memory and runs its epilogue. Each thread takes bands of eight rows.
+FN void epilogue_tile(USING const Tiles &tile, int parity, bool last) {
+  const int thread = last ? THREAD : THREAD - 32 * MmaWarps, threads = 32 * (last ? ProducerWarp : EpilogueWarps);
+  const auto await_tile = [&] {
+    await(ResultFull, parity);
+    if (last) admit_next_kernel();
+  };
   const FastEpilogue fast(args);
   if (fast.matches) {
     const int col = thread % Across * 8;
-    if (tile.col + col >= args.cols || thread >= threads / Across * Across) return;
-    EpilogueColumns columns(fast, tile.col + col);
-    ROLLED for (int band = thread / Across; band < TILE_ROWS / 8; band += threads / Across) {
+    const bool needed = tile.col + col < args.cols && thread < threads / Across * Across;
+    EpilogueColumns columns(fast, needed ? tile.col + col : 0);
+    await_tile();
+    ROLLED for (int band = thread / Across; needed && band < TILE_ROWS / 8; band += threads / Across) {
       const Places p = band_at(PASS tile, band, col);
-      if (p.count > 0) columns.run_epilogue(PASS fast, p.row, p.count, Result + band * 8 * ResultPitch + col * 2, ResultPitch);
+      columns.run_epilogue(PASS fast, p.row, p.count, Result + band * 8 * ResultPitch + col * 2, ResultPitch);
     }
     return;
   }
+  await_tile();
   ROLLED for (int item = thread; item < TILE_ROWS / 8 * 2 * Across; item += threads) {
     const int band = item / (2 * Across), col = item % (2 * Across) * 4;
     const Places p = band_at(PASS tile, band, col);
@@ -169,9 +176,7 @@ HOPPER_KERNEL(__cluster_dims__(2, 1, 1)) {
       if (warp < MmaWarps) multiply_tile(PASS ring, parity);
       const bool last = !tile.any_left();  // no matmul overlaps its epilogue, so all warps run that
       if (warp >= MmaWarps || last) {
-        await(ResultFull, parity);
-        if (last) admit_next_kernel();
-        epilogue_tile(PASS tile, last ? THREAD : THREAD - 32 * MmaWarps, 32 * (last ? ProducerWarp : EpilogueWarps));
+        epilogue_tile(PASS tile, parity, last);
         __syncwarp();
         if (LANE == 0 && !last) arrive(ResultEmpty);
       }

@@ -8,6 +8,7 @@
 #define SCRATCH_SIZE (2 * THREADS / 4 + THREADS / 32)
 #define RESIDENT_GROUPS 4
 #include "portable/memory.h"
+#include "cuda/int8_codes.cuh"
 
 #define LANE (THREAD & 31)
 #define WARP (THREAD >> 5)
@@ -66,12 +67,6 @@ FN void rotate(float (&x)[Count]) {
   }
 }
 
-// Rounds four values to codes. Adding 1.5·2^23 leaves the nearest integer in a float's low bits.
-FN uint codes_of(const float *x, float factor) {
-  const auto code = [&](int i) { return bits_of(x[i] * factor + 12582912.0f); };
-  return __byte_perm(__byte_perm(code(0), code(1), 0x40), __byte_perm(code(2), code(3), 0x40), 0x5410);
-}
-
 template <int Size>
 FN void quantize(USING int heads, int head, Index token) {
   constexpr int Count = Size / 4;
@@ -109,8 +104,8 @@ FN void quantize(USING int heads, int head, Index token) {
     if ((LANE & 3) == 0) write1(POINTER(args.aux[0].data), TYPE_F32, rows[r], args.center ? step / Size : step);
     // The channels end up in another order, which is the same for queries and keys.
     UNROLL for (int i = 0; i < Count; i += 16) {
-      const float *v = x[r] + i;
-      const uvec4 codes = make4u(codes_of(v, factor), codes_of(v + 4, factor), codes_of(v + 8, factor), codes_of(v + 12, factor));
+      const auto quad = [&](int at) { return int8_codes(make4(x[r][at], x[r][at + 1], x[r][at + 2], x[r][at + 3]), factor); };
+      const uvec4 codes = make4u(quad(i), quad(i + 4), quad(i + 8), quad(i + 12));
       store128(POINTER(args.dst.data), rows[r] * Size + i * 4 + (LANE & 3) * 16, codes);
     }
   }
