@@ -79,8 +79,8 @@ type Tensor struct {
 	Data []byte
 	// Quant, unless nil, says that Data and Type are those of codes, which it turns into the weight's values.
 	Quant *Quant
-	// Forget, unless nil, drops a part of Data from the process's memory, until it is read again.
-	Forget func(part []byte)
+	// Files, unless nil, is where Data is mapped from.
+	Files MappedFiles
 
 	serial uint64 // a plan runs ops in the order in which they were made
 }

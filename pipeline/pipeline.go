@@ -58,8 +58,8 @@ type Config struct {
 	// OpenCLLargeBuffer lets an Adreno allocate past its usual limit. So does the environment variable
 	// GGML_OPENCL_ADRENO_USE_LARGE_BUFFER, whatever its value.
 	OpenCLLargeBuffer bool
-	// SingleJob is for a process that exits after one job, and shortens that exit. The pages of the model's files leave
-	// the process as soon as a GPU has the weights, and Close leaves the device and the files to the system.
+	// SingleJob is for a process that exits after one job, and shortens that exit: Close leaves the device and the
+	// files to the system.
 	SingleJob bool
 
 	// Notice, if set, is told in a line of plain words whatever reel decides or changes on the user's behalf.

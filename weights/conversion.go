@@ -27,10 +27,10 @@ type Conversion struct {
 
 // entry is one tensor to convert or copy.
 type entry struct {
-	name   string
-	shape  []int
-	data   []byte
-	forget func([]byte) // nil unless the data is mapped
+	name  string
+	shape []int
+	data  []byte
+	files ggml.MappedFiles // nil unless the data is mapped
 
 	rawKind uint32 // unless 0, the data is copied as this GGUF type, and the rest does not apply
 	f64     bool   // the data is in F64, not in `from`
@@ -118,7 +118,7 @@ func (c *Conversion) gather(s *Set) error {
 	for name, raw := range s.Raw {
 		e := entry{name: name, shape: raw.Shape, data: raw.Data, f64: raw.Type == "F64", rawKind: rawKinds[raw.Type]}
 		if len(s.mappings) > 0 {
-			e.forget = forget
+			e.files = mappedFiles{s}
 		}
 		switch {
 		case slices.Contains(raw.Shape, 0): // a marker
@@ -130,7 +130,7 @@ func (c *Conversion) gather(s *Set) error {
 		entries[name] = e
 	}
 	for name, t := range s.Tensors {
-		e := entry{name: name, shape: t.Shape, data: t.Data, forget: t.Forget, from: t.Type, exact: t.Type}
+		e := entry{name: name, shape: t.Shape, data: t.Data, files: t.Files, from: t.Type, exact: t.Type}
 		switch {
 		case t.Quant != nil:
 			e.scaled = t

@@ -52,8 +52,8 @@ func (c *Conversion) Write(ctx context.Context, file *os.File, progress func(fra
 			if err != nil {
 				return nil, err
 			}
-			if e.forget != nil {
-				e.forget(e.data[:e.sourceBytes(first+n)])
+			if e.files != nil {
+				e.files.Forget(e.data[:e.sourceBytes(first+n)])
 			}
 		}
 		done += float64(e.values())

@@ -15,6 +15,9 @@ type mapping struct {
 	data mmap.MMap
 }
 
+// mappedFiles is a set's ggml.MappedFiles.
+type mappedFiles struct{ set *Set }
+
 func (s *Set) addFile(path, prefix string) error {
 	file, size, err := openRegular(path)
 	if err != nil {
@@ -30,7 +33,7 @@ func (s *Set) addFile(path, prefix string) error {
 	s.mappings = append(s.mappings, mapping{file, data})
 	err = s.add(path, prefix, data)
 	for _, t := range s.Tensors { // all of a set's files are mapped, or none
-		t.Forget = forget
+		t.Files = mappedFiles{s}
 	}
 	return err
 }

@@ -125,7 +125,7 @@ func (l quantLayer) bytesAs(last string, as ggml.Type, kinds ...string) *ggml.Te
 	shape[len(shape)-1] = shape[len(shape)-1] / as.Bytes(as.BlockValues()) * as.BlockValues()
 	t := ggml.Weight(l.prefix+last, as, raw.Data, shape...)
 	if len(l.set.mappings) > 0 {
-		t.Forget = forget
+		t.Files = mappedFiles{l.set}
 	}
 	return t
 }
@@ -208,7 +208,7 @@ func (l quantLayer) join(listed map[string]json.RawMessage) (weight *ggml.Tensor
 	}
 	joined := ggml.Weight(weight.Name, weight.Type, weight.Data, weight.Shape...)
 	joined.Quant = q
-	joined.Forget = weight.Forget
+	joined.Files = weight.Files
 	return joined, ""
 }
 

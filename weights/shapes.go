@@ -56,6 +56,6 @@ func Reshaped(t *ggml.Tensor, shape ...int) *ggml.Tensor {
 		return t.Reshape(shape...)
 	}
 	weight := ggml.Weight(t.Name, t.Type, t.Data, shape...)
-	weight.Quant, weight.Forget = t.Quant, t.Forget
+	weight.Quant, weight.Files = t.Quant, t.Files
 	return weight
 }

@@ -20,7 +20,8 @@ func int8Cases() (c cases) {
 			scale := r.f32(3, width).Rows(r.index(tokens, 3))
 			x := r.f32(tokens, width).Shift(3).LayerNorm(1e-6).Mul(scale).Add(r.weight(ggml.BF16, width))
 			gate := x.MatMul(r.weight(ggml.BF16, 8, width)) // it needs the norm's result in 16 bits
-			return ggml.Concat(1, gate, x.MatMul(r.weight(ggml.Q4_0, out, width)), x.MatMul(r.weight(ggml.Q4_0, 128, width)))
+			narrow := x.MatMul(r.weight(ggml.Q8_0, 12, width))
+			return ggml.Concat(1, gate, narrow, x.MatMul(r.weight(ggml.Q4_0, out, width)), x.MatMul(r.weight(ggml.Q4_0, 128, width)))
 		})
 	}
 	for _, t := range []ggml.Type{ggml.Q4_K, ggml.Q5_K, ggml.Q6_K, ggml.F8E4M3, ggml.IQ2_XS} {

@@ -166,8 +166,8 @@ func (e *executable) Run(ctx context.Context, first int) (int, error) {
 			return next, ggml.ErrUnreadable
 		}
 		in.Reads(func(b *compiler.Buffer) {
-			if e.plan.ForgetWeights && b.Weight != nil && b.Weight.Forget != nil {
-				b.Weight.Forget(b.Weight.Data)
+			if e.plan.ForgetWeights && b.Weight != nil && b.Weight.Files != nil {
+				b.Weight.Files.Forget(b.Weight.Data)
 			}
 		})
 	}

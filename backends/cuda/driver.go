@@ -67,6 +67,7 @@ func (d *driver) newStream(stream *uintptr, priority int32) error {
 func (d *driver) Traits() gpu.Traits {
 	traits := gpu.Discrete.Traits(d.device.sms)
 	traits.KernelSet = d.device.KernelSets()[d.device.set]
+	traits.Concurrent = true
 	traits.Unified = d.device.integrated
 	if d.onHopperKernels() {
 		traits.SideStream = true

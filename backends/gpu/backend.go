@@ -61,7 +61,8 @@ func (b *Backend) Target(precision compiler.Precision) compiler.Target {
 	target := compiler.Target{
 		MatrixType: ggml.F32, Fuses: true, StreamsWeights: true,
 		Quantizations: b.traits.quantizations(precision), FusedQuantize: takesFusedQuantize,
-		SideStream: b.traits.SideStream, MaxBuffer: b.traits.MaxBuffer, MaxWork: b.traits.BatchWork, MaxHoistBytes: b.traits.MaxHoistBytes,
+		SideStream: b.traits.SideStream, Concurrent: b.traits.Concurrent,
+		MaxBuffer: b.traits.MaxBuffer, MaxWork: b.traits.BatchWork, MaxHoistBytes: b.traits.MaxHoistBytes,
 	}
 	if b.traits.Matrix != nil && precision != compiler.Exact {
 		target.MatrixType = ggml.BF16
@@ -94,14 +95,33 @@ func (*Backend) Memory(plan *compiler.Plan) int {
 
 // Prepare compiles the plan's kernels.
 func (b *Backend) Prepare(plan *compiler.Plan) error {
+	if err := b.checkBuffers(plan); err != nil {
+		return err
+	}
+	const perThread = 512 // instructions; a step has tens of thousands
+	kernels := make([][]*shaders.Kernel, ceilDiv(len(plan.Instrs), perThread))
+	var threads sync.WaitGroup
+	for i, instrs := range slices.Collect(slices.Chunk(plan.Instrs, perThread)) {
+		threads.Go(func() {
+			for _, in := range instrs {
+				kernels[i] = append(kernels[i], b.KernelsFor(in)...)
+			}
+		})
+	}
+	threads.Wait()
+	return b.require(slices.Concat(kernels...))
+}
+
+func (b *Backend) checkBuffers(plan *compiler.Plan) error {
 	need, limit := plan.LargestAllocation(), b.traits.MaxBuffer
 	if limit > 0 && need > limit {
 		return fmt.Errorf("%w: it needs %.1f MiB and the limit is %.1f", compiler.ErrBufferLimit, float64(need)/(1<<20), float64(limit)/(1<<20))
 	}
-	var kernels []*shaders.Kernel
-	for _, in := range plan.Instrs {
-		kernels = append(kernels, b.KernelsFor(in)...)
-	}
+	return nil
+}
+
+// require builds kernels, and is an error if one of them cannot be used.
+func (b *Backend) require(kernels []*shaders.Kernel) error {
 	if i := slices.IndexFunc(kernels, b.traits.avoids); i >= 0 {
 		return fmt.Errorf("the job needs the kernel %s, which failed its self-check; use another back end", kernels[i].Name)
 	}
@@ -154,7 +174,7 @@ func (b *Backend) Build(kernels []*shaders.Kernel) map[*shaders.Kernel]error {
 
 // Load returns while the weights are still on their way. A run waits for those that it needs next.
 func (b *Backend) Load(_ context.Context, plan *compiler.Plan) (compiler.Executable, error) {
-	if err := b.Prepare(plan); err != nil {
+	if err := b.checkBuffers(plan); err != nil {
 		return nil, err
 	}
 	e := &executable{Backend: b, plan: plan}

@@ -1,6 +1,8 @@
 package gpu
 
 import (
+	"slices"
+
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/ggml/compiler"
 )
@@ -105,7 +107,7 @@ func (b *batcher) hasRoom(p *part, at int) bool {
 	if b.weights.batchIsFull() {
 		return false
 	}
-	return p.launches == nil || (!b.plan.Unbatched && p.work+b.plan.Instrs[at].Work() <= b.plan.MaxWork)
+	return len(p.launches) == 0 || (!b.plan.Unbatched && p.work+b.plan.Instrs[at].Work() <= b.plan.MaxWork)
 }
 
 func (b *batcher) takeSetup() {
@@ -122,7 +124,7 @@ func (b *batcher) add(p *part, at int) {
 
 // endBatch does nothing if the open batch is empty.
 func (b *batcher) endBatch() {
-	if b.setup.launches == nil && b.main.launches == nil {
+	if len(b.setup.launches) == 0 && len(b.main.launches) == 0 {
 		return
 	}
 	b.batches = append(b.batches, batch{setup: b.record(&b.setup), main: b.record(&b.main)})
@@ -130,10 +132,10 @@ func (b *batcher) endBatch() {
 }
 
 func (b *batcher) record(p *part) int {
-	if p.launches == nil {
+	if len(p.launches) == 0 {
 		return none
 	}
-	b.recorded = append(b.recorded, p.launches)
-	*p = part{}
+	b.recorded = append(b.recorded, slices.Clone(p.launches))
+	*p = part{launches: p.launches[:0]} // a launch has a kilobyte, so growing a new slice is slow
 	return len(b.recorded) - 1
 }

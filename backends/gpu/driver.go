@@ -56,9 +56,10 @@ type Traits struct {
 	MaxBuffer     int  // bytes; 0 for no limit
 	MaxHoistBytes int  // see compiler.Target
 	Overhead      int  // bytes of device memory that the driver takes for itself
-	Unified       bool // the device's memory is the host's, so a weight that has been copied should not stay mapped as well
 	FreesLater    bool // Driver.Free returns at once, and the memory goes while kernels run
+	Unified       bool // the device's memory is the host's
 	SideStream    bool // launches can go to a second stream, of lower priority
+	Concurrent    bool // recordings can run while any other method is called
 	KernelSet          // the one that the driver was opened with
 }
 

@@ -57,7 +57,6 @@ func (e *executable) load() error {
 			return err
 		}
 	}
-	e.plan.ForgetResident = e.plan.ForgetResident || e.traits.Unified
 	weights, err := layOutWeights(e.plan, e.traits.MaxBuffer, e.alloc)
 	if err != nil {
 		return err
@@ -65,10 +64,16 @@ func (e *executable) load() error {
 	b := batcher{plan: e.plan, weights: weights, launches: e.launcher(weights, scratch)}
 	b.divide()
 	e.batches, e.entries = b.batches, b.entries
+	if err := e.setHandles(b.recorded); err != nil {
+		return err
+	}
+	// Recording goes first, or its calls would wait in the driver while the uploader's threads pin their memory.
+	if e.recording, err = e.driver.Record(b.recorded); err != nil {
+		return err
+	}
 	e.uploader = startUploader(e.driver, weights.chunks, weights.needs, e.uploadsSent)
 	e.uploadsSent = e.uploader.sent
-	e.recording, err = e.driver.Record(b.recorded)
-	return err
+	return nil
 }
 
 func usesCodebooks(b *compiler.Buffer) bool {
@@ -84,13 +89,26 @@ func (e *executable) launcher(weights *weightLayout, scratch shaders.Address) fu
 		}
 		return e.inArena(b.Offset)
 	}}
-	return func(in *compiler.Instr) []Launch {
-		launches := l.launches(in)
-		for i := range launches {
-			launches[i].Handle = e.kernels[launches[i].Kernel]
+	return l.launches
+}
+
+// setHandles first builds the kernels that Prepare has not.
+func (e *executable) setHandles(batches [][]Launch) error {
+	var kernels []*shaders.Kernel
+	for _, batch := range batches {
+		for i := range batch {
+			kernels = append(kernels, batch[i].Kernel)
 		}
-		return launches
 	}
+	if err := e.require(kernels); err != nil {
+		return err
+	}
+	for _, batch := range batches {
+		for i := range batch {
+			batch[i].Handle = e.kernels[batch[i].Kernel]
+		}
+	}
+	return nil
 }
 
 func (e *executable) inArena(offset int) shaders.Address {

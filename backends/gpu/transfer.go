@@ -41,7 +41,15 @@ type weightPart struct {
 	of     *weightCopy
 	offset int
 	data   []byte
-	forget func([]byte) // unless nil, called with the data when that has been copied
+	files  ggml.MappedFiles // to read the data from, or nil if it is to stay mapped for the next run
+}
+
+func (p weightPart) copyTo(staging []byte) error {
+	if p.files != nil {
+		return p.files.Read(staging[p.offset:], p.data)
+	}
+	copy(staging[p.offset:], p.data)
+	return nil
 }
 
 // uploader uploads chunks in order and ahead of the batches that need them, from several threads, which also spreads
@@ -146,18 +154,15 @@ func (u *uploader) start() {
 
 func (u *uploader) upload(i int) {
 	c := &u.chunks[i]
-	var unread error
+	var lost, unread error
 	err := u.driver.Upload(c.to, c.size, func(staging []byte) {
-		unread = ggml.ReadMapped(func() {
+		lost = ggml.ReadMapped(func() {
 			for _, p := range c.parts {
-				copy(staging[p.offset:], p.data)
-				if p.forget != nil {
-					p.forget(p.data)
-				}
+				unread = cmp.Or(unread, p.copyTo(staging))
 			}
 		})
 	})
-	err = cmp.Or(unread, err)
+	err = cmp.Or(lost, unread, err)
 	if err != nil {
 		u.fail(err)
 		return

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 
+	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/shaders"
 )
@@ -120,9 +121,9 @@ func (w *weightLayout) send(target *weightCopy, b *compiler.Buffer) {
 	if b.Streamed {
 		next.after = w.overwrites
 	}
-	var forget func([]byte)
-	if w.plan.ForgetWeights || (w.plan.ForgetResident && !b.Streamed) {
-		forget = b.Weight.Forget
+	var files ggml.MappedFiles
+	if w.plan.ForgetWeights || !b.Streamed {
+		files = b.Weight.Files
 	}
 	for data := b.Weight.Data[:b.Size]; len(data) > 0; {
 		if w.starts[to] || !w.continues(to, next) {
@@ -132,7 +133,7 @@ func (w *weightLayout) send(target *weightCopy, b *compiler.Buffer) {
 		c := &w.chunks[len(w.chunks)-1]
 		offset := int(to - c.to)
 		n := min(len(data), StagingBytes-offset)
-		c.parts = append(c.parts, weightPart{target, offset, data[:n], forget})
+		c.parts = append(c.parts, weightPart{target, offset, data[:n], files})
 		c.size = offset + n
 		to += shaders.Address(n)
 		data = data[n:]

@@ -303,18 +303,27 @@ func TestARadeonCountsItsComputeUnits(t *testing.T) {
 	}
 }
 
+// countedFiles counts the bytes that are read past the mapping.
+type countedFiles struct {
+	ggml.MappedFiles
+	read atomic.Int64
+}
+
+func (f *countedFiles) Read(to, part []byte) error {
+	f.read.Add(int64(copy(to, part)))
+	return nil
+}
+
 func TestUnifiedMemoryHoldsAWeightOnce(t *testing.T) {
-	for kind, want := range map[gpu.Kind]int64{gpu.Discrete: 0, gpu.Integrated: 4096} {
-		device := *devices(t)[0]
-		device.Kind = kind
-		backend := open(t, device, gpu.Limits{})
-		var forgotten atomic.Int64
-		weight := ggml.Weight("", ggml.F32, make([]byte, 4096), 32, 32)
-		weight.Forget = func(data []byte) { forgotten.Add(int64(len(data))) }
-		program := testenv.Must(compiler.Load(t.Context(), backend, compiler.Compile(backend.Target(compiler.Exact), weight.Permute(1, 0))))(t)
-		err := errors.Join(program.Run(t.Context(), func(int, []byte) error { return nil }, nil), program.Close())
-		if err != nil || forgotten.Load() != want {
-			t.Errorf("%s: %d bytes left the process, error %v", kind, forgotten.Load(), err)
-		}
+	device := *devices(t)[0]
+	device.Kind = gpu.Integrated
+	backend := open(t, device, gpu.Limits{})
+	files := &countedFiles{}
+	weight := ggml.Weight("", ggml.F32, make([]byte, 4096), 32, 32)
+	weight.Files = files
+	program := testenv.Must(compiler.Load(t.Context(), backend, compiler.Compile(backend.Target(compiler.Exact), weight.Permute(1, 0))))(t)
+	err := errors.Join(program.Run(t.Context(), func(int, []byte) error { return nil }, nil), program.Close())
+	if err != nil || files.read.Load() != 4096 {
+		t.Errorf("%d bytes were read without being mapped, error %v", files.read.Load(), err)
 	}
 }

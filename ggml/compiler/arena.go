@@ -43,7 +43,7 @@ func (p *Plan) place() {
 	for i := range spaces {
 		spaces[i] = arena{limit: p.allocationLimit(), lead: Aligned(p.Guard)}
 	}
-	placed := map[*Buffer]gap{}
+	placed := make(map[*Buffer]gap, len(uses))
 	place := func(b *Buffer) {
 		if _, ok := placed[b]; ok {
 			return
@@ -70,11 +70,18 @@ func (p *Plan) place() {
 			place(part.Buffer)
 		}
 	}
+	lastOutput := &Instr{}
 	for at, in := range p.Instrs {
 		if at == p.Setup && p.DefersSetup {
 			for i := range spaces {
 				spaces[i].gaps = nil
 			}
+		}
+		if in.Op == ggml.OpOutput && p.Concurrent {
+			lastOutput.Reads(use)
+			lastOutput = in
+			in.Reads(place)
+			continue
 		}
 		in.Writes(place) // before any operand is released, so that no result overlaps one
 		in.Reads(use)

@@ -29,7 +29,8 @@ var ErrOutOfMemory = errors.New("out of memory")
 // ErrBufferLimit is wrapped by Prepare's error when an operand that cannot be cut is larger than one allocation.
 var ErrBufferLimit = errors.New("an operand is larger than a buffer")
 
-// Backend runs plans on one device. Its methods, and those of its executables, are called one at a time.
+// Backend runs plans on one device. Its methods, and those of its executables, are called one at a time,
+// unless its Target is Concurrent.
 type Backend interface {
 	// Target says how to compile for this device.
 	Target(Precision) Target

@@ -29,7 +29,7 @@ func expandQuants(target Target, outputs []*ggml.Tensor) ([]*ggml.Tensor, expans
 		switch {
 		case op.Op == ggml.OpRows && src[0].Quant != nil:
 			return d.lookUp(src[0], src[1])
-		case byRows && target.quantization(src[0], src[1], true).takesStored(src[1]):
+		case byRows && target.quantization(src[0], src[1], true, false).takesStored(src[1]):
 			y := src[0].MatMul(d.codesOf(src[1], src[1].Dim(1)))
 			e.stored[y] = src[1]
 			return y
@@ -66,7 +66,7 @@ func (d dequantizer) codesOf(w *ggml.Tensor, cols int) *ggml.Tensor {
 	key := codesKey{w, cols}
 	if d.codes[key] == nil {
 		d.codes[key] = ggml.Weight(w.Name, w.Type, w.Data, w.Len()/cols, cols)
-		d.codes[key].Forget = w.Forget
+		d.codes[key].Files = w.Files
 	}
 	return d.codes[key]
 }

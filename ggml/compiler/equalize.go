@@ -35,6 +35,7 @@ type equalizer struct {
 // findWeights notes the stored weight behind each tensor that no input affects, which is the largest of its leaves.
 // It then lists, for each input of an equalized matmul, the weights that take it.
 func (l *lowering) findWeights(graph []*ggml.Tensor) {
+	var others []*ggml.Tensor // matmuls
 	for _, t := range graph {
 		if t.Op == ggml.OpWeight {
 			l.origins[t] = t
@@ -47,10 +48,27 @@ func (l *lowering) findWeights(graph []*ggml.Tensor) {
 		if t.Op != ggml.OpMatMul || l.stored[t] != nil {
 			continue
 		}
-		if q := l.quantizationOf(t); q != nil && q.equalizes() {
-			l.takers[t.Src[0]] = append(l.takers[t.Src[0]], t.Src[1])
+		if !l.addTaker(t) {
+			others = append(others, t)
 		}
 	}
+	// A narrow matmul, such as that of an attention's gates, would otherwise be the only reader of the input in 16 bits.
+	for _, t := range others {
+		if l.takers[t.Src[0]] != nil {
+			l.narrow[t] = true
+			l.addTaker(t)
+		}
+	}
+}
+
+// addTaker lists a matmul's weight under its input if it is equalized, and reports whether it is.
+func (l *lowering) addTaker(t *ggml.Tensor) bool {
+	q := l.quantizationOf(t)
+	if q == nil || !q.equalizes() {
+		return false
+	}
+	l.takers[t.Src[0]] = append(l.takers[t.Src[0]], t.Src[1])
+	return true
 }
 
 // equalizer gives the factors for an input and its weights. They come from all those weights together, so that the

@@ -7,7 +7,7 @@ import (
 )
 
 func countReaders(instrs []*Instr) map[*Buffer]int {
-	readers := map[*Buffer]int{}
+	readers := make(map[*Buffer]int, 2*len(instrs))
 	for _, in := range instrs {
 		in.Reads(func(b *Buffer) { readers[b]++ })
 	}

@@ -45,6 +45,7 @@ func TestWhatAnEightBitMatMulDoesInEachRun(t *testing.T) {
 	x := ggml.Input("", ggml.BF16, 128, 256)
 	weight := func(stored ggml.Type) *ggml.Tensor { return ggml.Weight("", stored, nil, 256, 256) }
 	norm := x.RMSNorm(0).Mul(ggml.Input("", ggml.F32, 256))
+	narrow := ggml.Weight("", ggml.Q4_K, nil, 32, 256)
 	merged := func(base *ggml.Tensor) *ggml.Tensor {
 		factor := ggml.Weight("", ggml.BF16, nil, 256, 128)
 		return factor.MatMul(factor).Add(base.Autocast()).Autocast()
@@ -72,6 +73,11 @@ func TestWhatAnEightBitMatMulDoesInEachRun(t *testing.T) {
 			"a norm for both kinds", ggml.I8, 1 << 20, norm.MatMul(weight(ggml.BF16)).Mul(norm.MatMul(weight(ggml.Q6_K))),
 			"quantize BF16 norm kept, matmul BF16, matmul I8",
 		},
+		{
+			"a narrow matmul shares the codes", ggml.I8, 1 << 20, norm.MatMul(narrow).Mul(norm.MatMul(weight(ggml.Q6_K)).Slice(1, 0, 32)),
+			"quantize BF16 norm, matmul I8, matmul I8",
+		},
+		{"but makes none", ggml.I8, 1 << 20, x.MatMul(narrow), "matmul BF16"},
 		{"a LoRA on FP8", ggml.I8, 1 << 20, x.MatMul(merged(scaledByRows(ggml.F8E4M3, 0))), "quantize BF16, matmul I8"},
 		{"a LoRA on 16 bits", ggml.I8, 1 << 20, x.MatMul(merged(weight(ggml.BF16))), "matmul BF16"},
 	} {

@@ -17,6 +17,7 @@ type lowering struct {
 
 	origins    map[*ggml.Tensor]*ggml.Tensor   // see findWeights
 	takers     map[*ggml.Tensor][]*ggml.Tensor // likewise
+	narrow     map[*ggml.Tensor]bool           // likewise
 	equalizers map[*ggml.Tensor]equalizer      // by the first of their weights
 }
 
@@ -24,17 +25,18 @@ type lowering struct {
 func lower(target Target, outputs []*ggml.Tensor) *Plan {
 	l := &lowering{
 		target:     target,
-		views:      map[*ggml.Tensor]View{},
 		leaves:     map[*ggml.Tensor]View{},
 		downcast:   map[*ggml.Tensor]View{},
 		quantized:  map[quantizedKey]quantizedRows{},
 		inputs:     map[*ggml.Tensor][]View{},
 		origins:    map[*ggml.Tensor]*ggml.Tensor{},
+		narrow:     map[*ggml.Tensor]bool{},
 		takers:     map[*ggml.Tensor][]*ggml.Tensor{},
 		equalizers: map[*ggml.Tensor]equalizer{},
 	}
 	outputs, l.expansion = expandQuants(target, outputs)
 	graph := ggml.Ancestors(outputs)
+	l.views = make(map[*ggml.Tensor]View, len(graph))
 	if len(target.Quantizations) > 0 {
 		l.findWeights(graph)
 	}

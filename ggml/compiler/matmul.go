@@ -17,7 +17,7 @@ type quantizedKey struct {
 func (l *lowering) quantizationOf(t *ggml.Tensor) *Quantization {
 	x, w := t.Src[0], t.Src[1]
 	origin := l.origins[w]
-	q := l.target.quantization(x, w, origin != nil && !origin.Type.Float())
+	q := l.target.quantization(x, w, origin != nil && !origin.Type.Float(), l.narrow[t])
 	switch {
 	case l.stored[t] != nil:
 		return q

@@ -75,7 +75,7 @@ func (p *pager) onPage(v View) View {
 		p.pages[key] = &Buffer{Size: v.Type.Bytes(end - start)}
 		if w := v.Buffer.Weight; w != nil {
 			p.pages[key].Weight = ggml.Weight(w.Name, w.Type, w.Data[w.Type.Bytes(start):w.Type.Bytes(end)], end-start)
-			p.pages[key].Weight.Forget = w.Forget
+			p.pages[key].Weight.Files = w.Files
 		}
 	}
 	v.Buffer, v.Offset = p.pages[key], v.Offset-start

@@ -22,10 +22,9 @@ type Plan struct {
 	Ring int
 	// Unbatched, set before loading, makes each instruction a batch of its own, so that it can be timed.
 	Unbatched bool
-	// ForgetWeights, likewise, drops each weight from RAM when it has been read; see ggml.Tensor.Forget.
+	// ForgetWeights, likewise, drops each weight from RAM when it has been read; see ggml.MappedFiles. A GPU
+	// does that in any case for the weights that it keeps.
 	ForgetWeights bool
-	// ForgetResident does so only for the weights that a device keeps.
-	ForgetResident bool
 
 	inputs map[*ggml.Tensor][]View // each as consecutive runs of values
 }

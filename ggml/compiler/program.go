@@ -24,6 +24,7 @@ type Program struct {
 	work   []float64 // the work done before each instruction, and after the last
 	ready  bool
 	output []byte
+	ahead  *runAhead // until a run has caught up with it
 }
 
 // weightAwaiter is an Executable whose weights may still be on their way when a run starts.
@@ -47,6 +48,9 @@ func Load(ctx context.Context, backend Backend, plan *Plan) (*Program, error) {
 
 // SetUp runs the plan's setup, unless that has been done. A back end may leave some of it to the first run.
 func (p *Program) SetUp(ctx context.Context) (err error) {
+	if p.ahead != nil { // which began with the setup
+		return nil
+	}
 	for at := 0; at < p.plan.Setup && !p.ready && err == nil; {
 		at, err = p.runBatch(ctx, at)
 	}
@@ -74,19 +78,23 @@ func (p *Program) Run(ctx context.Context, receive func(output int, data []byte)
 	if err := p.SetUp(ctx); err != nil {
 		return err
 	}
+	defer p.stopAhead()
 	instrs := p.plan.Instrs
 	for at := p.plan.Setup; at < len(instrs); {
-		if in := instrs[at]; in.Op == ggml.OpOutput {
+		if in := instrs[at]; in.Op == ggml.OpOutput && p.ahead == nil {
+			at++
+			if p.Scan != nil && p.Timed == nil && p.plan.Concurrent && at < len(instrs) {
+				p.startAhead(ctx, at)
+			}
 			if err := p.read(in); err != nil {
 				return err
 			}
 			if err := receive(in.Attr.Start, p.output); err != nil {
 				return err
 			}
-			at++
 			continue
 		}
-		next, err := p.runBatch(ctx, at)
+		next, err := p.advance(ctx, at)
 		if err != nil {
 			return err
 		}
@@ -96,6 +104,14 @@ func (p *Program) Run(ctx context.Context, receive func(output int, data []byte)
 		}
 	}
 	return nil
+}
+
+// advance runs a batch, or waits for those that run ahead. It returns the position of the next instruction.
+func (p *Program) advance(ctx context.Context, at int) (int, error) {
+	if p.ahead != nil {
+		return p.catchUp(ctx)
+	}
+	return p.runBatch(ctx, at)
 }
 
 func (p *Program) runBatch(ctx context.Context, first int) (int, error) {

@@ -35,6 +35,9 @@ type Target struct {
 	FusedQuantize func(*Instr) bool
 	// SideStream says that small instructions can run on a second stream, beside the large ones.
 	SideStream bool
+	// Concurrent says that an Executable can run while it is read, and while its back end is used for other plans.
+	// An output then keeps its memory until the next one is complete.
+	Concurrent bool
 
 	// MaxBuffer, unless 0, is the most bytes that one allocation can have. Larger tensors span several.
 	MaxBuffer int
@@ -92,14 +95,18 @@ func (q *Quantization) takesStored(w *ggml.Tensor) bool {
 }
 
 // quantization picks the first Quantization that takes the shapes of a matmul and the kind of its weight, or nil.
-func (t Target) quantization(x, w *ggml.Tensor, quantizedWeight bool) *Quantization {
+// If the input has codes in any case, the matmul need not be wide enough to pay for them.
+func (t Target) quantization(x, w *ggml.Tensor, quantizedWeight, hasCodes bool) *Quantization {
 	rows, depth := matrixShape(x.Shape)
-	cols := w.Dim(0)
+	side := min(rows, depth)
+	if !hasCodes {
+		side = min(side, w.Dim(0))
+	}
 	for i, q := range t.Quantizations {
 		if (q.QuantizedWeightsOnly && !quantizedWeight) || (q.MaxDepth > 0 && depth > q.MaxDepth) {
 			continue
 		}
-		if min(rows, cols, depth) >= q.MinSize && depth%max(q.DepthMultiple, 1) == 0 {
+		if side >= q.MinSize && depth%max(q.DepthMultiple, 1) == 0 {
 			return &t.Quantizations[i]
 		}
 	}

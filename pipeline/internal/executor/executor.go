@@ -28,9 +28,6 @@ type Executor struct {
 	MaxVRAM int
 	MaxRAM  int // 0 is no cap
 
-	// SingleJob says that no weight is needed again after its stage.
-	SingleJob bool
-
 	graphs    map[string]*Graph // by stage and slot
 	preloaded []*Graph          // whose stages have not begun
 }
@@ -127,7 +124,6 @@ func (e *Executor) compile(job *Job, spec Spec) (*Graph, error) {
 	g.Memory = e.Backend.Memory(g.Plan)
 	g.Plan.Unbatched = unbatched
 	g.Plan.ForgetWeights = e.MaxRAM > 0
-	g.Plan.ForgetResident = e.SingleJob // which spares the process's exit the unmapping of their pages
 	if err := e.Backend.Prepare(g.Plan); err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 )
 
 // Preload starts to upload a graph's weights before its stage, behind those of the graphs that were loaded before it.
+// A graph without inputs may also start to run.
 // It reports false, and does nothing, unless there is room beside all that is on the device.
 func (e *Executor) Preload(ctx context.Context, job *Job, g *Graph) (bool, error) {
 	if g.program != nil {
@@ -28,6 +29,7 @@ func (e *Executor) Preload(ctx context.Context, job *Job, g *Graph) (bool, error
 	if err != nil {
 		return false, e.Explain(job, g.Stage, err)
 	}
+	program.Start(ctx)
 	g.program = program
 	e.preloaded = append(e.preloaded, g)
 	return true, nil
