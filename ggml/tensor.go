@@ -35,6 +35,7 @@ const (
 	OpRoPE
 	OpMatMul
 	OpAttention
+	OpNeighborhood
 	OpConv
 	OpFilter
 	OpQuantize      // only in plans
@@ -44,15 +45,15 @@ const (
 func (op Op) String() string {
 	return [...]string{
 		"input", "weight", "reshape", "permute", "slice", "flip", "broadcast", "concat", "cast", "autocast", "output",
-		"copy", "rows", "map", "reduce", "condense", "norm", "rope", "matmul", "attention", "conv", "filter", "quantize",
-		"quantize heads",
+		"copy", "rows", "map", "reduce", "condense", "norm", "rope", "matmul", "attention", "neighborhood", "conv", "filter",
+		"quantize", "quantize heads",
 	}[op]
 }
 
 // Attr holds the settings of an op. Each op uses a few of the fields.
 type Attr struct {
 	Func   Func    // OpMap
-	Value  float32 // OpMap: the constant operand; OpReduce, OpAttention: the scale; OpNorm: epsilon
+	Value  float32 // OpMap: the constant operand; OpReduce, either attention: the scale; OpNorm: epsilon
 	Axis   int     // OpSlice, OpFlip, OpConcat
 	Start  int     // OpSlice. For its uses in a plan, see compiler.Instr
 	Order  []int   // OpPermute
@@ -61,6 +62,8 @@ type Attr struct {
 	Spans  []Span  // OpAttention
 	Window *Window // OpConv
 	Rate   Rate    // OpFilter
+
+	Neighborhood Neighborhood // OpNeighborhood
 
 	Normalize bool // OpQuantize: begin as an OpNorm
 	Rotation  int  // OpQuantize: 0, or the order of a Quant.Rotation

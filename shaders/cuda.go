@@ -10,7 +10,7 @@ import (
 // sized for a GeForce, whose SM has 100 KiB of shared memory, of which the driver keeps 1 KiB for each group.
 var (
 	TensorCores = &MatrixKernels{
-		MatMul: ampere.matMuls("matmul"), Conv: ampere.matMuls("conv"), Thin: ampere.thinMatMul(),
+		MatMul: ampere.matMuls("matmul"), Conv: ampere.matMuls("conv"), Thin: ampere.thinMatMul(), Neighborhood: ampere.neighborhood(),
 		Attention: tensorAttentions, Int8Attention: tensorInt8Attentions, QuantizeHeads: quantizeHeads,
 		FusedNorm: fusedNorm, FusedQuantize: fusedQuantize,
 	}
@@ -20,7 +20,7 @@ var (
 // Turing and TuringInt8 are those for compute capability 7.5, which multiplies F16 and has 64 KiB on an SM.
 var (
 	Turing = &MatrixKernels{
-		MatMul: turing.matMuls("matmul"), Conv: turing.matMuls("conv"), Thin: turing.thinMatMul(),
+		MatMul: turing.matMuls("matmul"), Conv: turing.matMuls("conv"), Thin: turing.thinMatMul(), Neighborhood: turing.neighborhood(),
 		Attention: turingAttentions, Int8Attention: turingInt8Attentions, QuantizeHeads: quantizeHeads,
 		FusedNorm: fusedNorm, FusedQuantize: turing.fusedQuantize(),
 		AbsMax: &Kernel{Name: "absmax", Threads: 512, file: "cuda/absmax.cu"},

@@ -14,6 +14,7 @@ var Hopper = &MatrixKernels{
 	Conv:          slices.Concat(TensorCores.Conv, hopperMatMuls("conv")),
 	Attention:     slices.Concat([]*Kernel{hopperAttention("attention", 64), hopperAttention("attention", 128)}, TensorCores.Attention),
 	Thin:          TensorCores.Thin,
+	Neighborhood:  TensorCores.Neighborhood,
 	Int8Attention: hopperInt8Attentions, QuantizeHeads: quantizeHeads,
 	FusedNorm: fusedNorm, FusedQuantize: fusedQuantize,
 	FP8: hopperMatMul("fp8", 128, 256),

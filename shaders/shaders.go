@@ -56,6 +56,8 @@ type MatrixKernels struct {
 	// the first of a size is used.
 	Int8Attention []*Kernel
 	QuantizeHeads *Kernel
+	// Neighborhood, unless nil, is neighborhood attention.
+	Neighborhood *Kernel
 	// AbsMax, unless nil, runs before each of those, and leaves the operands' largest magnitudes at Args.AbsMax.
 	AbsMax *Kernel
 	// FP8, unless nil, multiplies the E4M3 matrices that Quantize makes.
@@ -70,7 +72,7 @@ type MatrixKernels struct {
 
 // All lists the kernels.
 func (m *MatrixKernels) All() []*Kernel {
-	single := []*Kernel{m.QuantizeHeads, m.AbsMax, m.FP8, m.Thin, m.FusedNorm}
+	single := []*Kernel{m.QuantizeHeads, m.Neighborhood, m.AbsMax, m.FP8, m.Thin, m.FusedNorm}
 	all := slices.Concat(m.MatMul, m.Conv, m.Attention, m.Int8Attention, m.FusedQuantize, single)
 	return slices.DeleteFunc(all, func(k *Kernel) bool { return k == nil })
 }
@@ -80,7 +82,7 @@ func OpenCLSource(k *Kernel) string { return k.source("opencl/prelude.h") }
 
 // Portable is the kernels that make a complete back end, in F32 arithmetic.
 var Portable = slices.Concat(
-	[]*Kernel{Copy, Dequantize, DequantizeRare, Map, Reduce, Condense, Norm, Quantize, NormQuantize, RoPE, Filter}, MatMul, Conv, Attention)
+	[]*Kernel{Copy, Dequantize, DequantizeRare, Map, Reduce, Condense, Norm, Quantize, NormQuantize, RoPE, Filter, Neighborhood}, MatMul, Conv, Attention)
 
 // The portable kernels. Those that come in several sizes are listed smallest first.
 var (

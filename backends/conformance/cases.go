@@ -20,7 +20,7 @@ func (c *cases) add(name string, build func(r *random) tensor) {
 func smallCases() cases {
 	return slices.Concat(
 		moveCases(), typeCases(), quantCases(), mapCases(), rowCases(), matMulCases(), int8Cases(), outlierCases(),
-		attentionCases(), attentionBiasCases(), attentionSpanCases(), int8AttentionCases(), convCases(),
+		attentionCases(), attentionBiasCases(), attentionSpanCases(), int8AttentionCases(), neighborhoodCases(), convCases(),
 	)
 }
 

@@ -263,7 +263,7 @@ func limitFor(plan *compiler.Plan) float64 {
 	for _, in := range plan.Instrs {
 		switch in.Op {
 		case ggml.OpOutput, ggml.OpCopy:
-		case ggml.OpMatMul, ggml.OpAttention, ggml.OpConv:
+		case ggml.OpMatMul, ggml.OpAttention, ggml.OpNeighborhood, ggml.OpConv:
 			if in.In[0].Type != ggml.F32 || plan.RoundsInputs {
 				return bf16Limit
 			}

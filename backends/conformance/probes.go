@@ -96,6 +96,9 @@ func matrixProbes() (c cases) {
 		window := ggml.Window{Before: [3]int{1, 1, 1}, After: [3]int{0, 0, 1}, RepeatFrames: true}
 		return r.huge(2, 17, 5, 64).Conv(r.weight(ggml.BF16, 136, 2, 2, 3, 64), window).Add(r.huge(136)).Autocast().Copy()
 	})
+	c.add("neighborhood attention", func(r *random) tensor { // with two blocks of keys in a frame
+		return r.attendNearby([3]int{5, 5, 9}, [3]int{5, 8, 13}, 1, 64, ggml.Neighborhood{Window: [3]int{3, 5, 5}, Origin: [3]int{0, 1, 2}})
+	})
 	for _, size := range []int{64, 128, 256} {
 		c.add(fmt.Sprint("attention ", size), func(r *random) tensor { return r.attend(197, 300, 2, 1, size, ggml.AttentionOptions{}) })
 		c.add(fmt.Sprint("causal attention ", size), func(r *random) tensor {

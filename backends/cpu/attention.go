@@ -83,11 +83,33 @@ func (w *worker) packValues(h *head, v *compiler.View, group int) {
 // attend computes some queries, from first on, of the head with that number.
 func (w *worker) attend(in *compiler.Instr, h *head, number, first, queries int) {
 	q := &in.In[0]
+	visible := in.Depth()
+	if in.Attr.Causal {
+		visible = in.Attr.Start + first + queries
+	}
+	out, stride := w.softmaxSums(h, queries, visible, in.Attr.Value,
+		func(query int) []float32 { return w.floats(q, (first+query)*q.Strides[0]+number*q.Strides[1]) },
+		func(scores []float32, query, firstKey int) {
+			w.addBiases(in, scores, first+query, number, firstKey)
+			if in.Attr.Causal {
+				fillWith(scores[min(len(scores), max(0, in.Attr.Start+first+query+1-firstKey)):], float32(math.Inf(-1)))
+			}
+		})
+	for r := range queries {
+		w.storeTile(in, tile{(first+r)*q.Shape[1] + number, 1, 0, h.size}, out[r*stride:][:h.size])
+	}
+}
+
+// softmaxSums attends over a head's first visible keys, and gives a row for each query. read gives a query's values.
+// mask may change a query's scaled scores for the keys from firstKey on.
+func (w *worker) softmaxSums(h *head, queries, visible int, scale float32,
+	read func(query int) []float32, mask func(scores []float32, query, firstKey int),
+) (out []float32, stride int) {
 	padded, stride := roundUp(queries, simd.TileRows), roundUp(h.size, h.mix.Width)
 	n, words := h.perWord, h.size/h.perWord
 	packedQueries, out := w.input.sized(padded*h.size), w.result.sized(padded*stride)
 	for r := range padded {
-		copy(packedQueries[r*h.size:][:h.size], w.floats(q, (first+min(r, queries-1))*q.Strides[0]+number*q.Strides[1]))
+		copy(packedQueries[r*h.size:][:h.size], read(min(r, queries-1)))
 	}
 	w.toWords(packedQueries, n)
 	clear(out)
@@ -96,10 +118,6 @@ func (w *worker) attend(in *compiler.Instr, h *head, number, first, queries int)
 	fillWith(maxima, -math.MaxFloat32) // finite, so that a block of masked scores gives no NaN
 	clear(totals)
 
-	visible := in.Depth()
-	if in.Attr.Causal {
-		visible = in.Attr.Start + first + queries
-	}
 	w.pointers = append(w.pointers[:0], make([]*float32, simd.TileRows)...)
 	pointTo := func(rows []float32, stride int) []*float32 {
 		for i := range w.pointers {
@@ -116,14 +134,10 @@ func (w *worker) attend(in *compiler.Instr, h *head, number, first, queries int)
 			for c := 0; c < keys; c += h.scores.Width {
 				h.scores.Run(rows, words, h.keys[(key+c)*words:], scores[c:], width, false)
 			}
-			w.withConstant(ggml.FuncMul, scores, in.Attr.Value)
+			w.withConstant(ggml.FuncMul, scores, scale)
 			for i := range simd.TileRows {
-				w.addBiases(in, scores[i*width:][:keys], first+min(r+i, queries-1), number, key)
-				seen := keys
-				if in.Attr.Causal {
-					seen = min(keys, max(0, in.Attr.Start+first+r+i+1-key))
-				}
-				fillWith(scores[i*width:][seen:width], float32(math.Inf(-1)))
+				mask(scores[i*width:][:keys], min(r+i, queries-1), key)
+				fillWith(scores[i*width:][keys:width], float32(math.Inf(-1)))
 			}
 			w.softmax(scores, maxima[r:], totals[r:], out[r*stride:], stride)
 			w.toWords(scores, n)
@@ -139,9 +153,7 @@ func (w *worker) attend(in *compiler.Instr, h *head, number, first, queries int)
 		}
 	}
 	w.ByRow[ggml.FuncDiv](out, totals, queries, stride, 1)
-	for r := range queries {
-		w.storeTile(in, tile{(first+r)*q.Shape[1] + number, 1, 0, h.size}, out[r*stride:][:h.size])
-	}
+	return out, stride
 }
 
 // addBiases adds an attention's biases to one query's scores for the keys from firstKey on. A score that they hide

@@ -213,9 +213,9 @@ type worker struct {
 	*simd.Set
 	*executable
 
-	result, operand, input, panels, perRow scratch
-	pointers                               []*float32
-	group                                  blocks.Unpacked
+	result, operand, input, panels, perRow, gathered scratch
+	pointers                                         []*float32
+	group                                            blocks.Unpacked
 }
 
 // scratch is space that grows to the largest size asked of it.

@@ -36,6 +36,7 @@ var kernelChoices = []kernelChoice{
 	{ggml.OpReduce, nil, (*executable).reduce},
 	{ggml.OpNorm, nil, (*executable).norm},
 	{ggml.OpRoPE, nil, (*executable).rope},
+	{ggml.OpNeighborhood, nil, (*executable).neighborhood},
 	{ggml.OpFilter, nil, (*executable).filter},
 }
 

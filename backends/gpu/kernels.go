@@ -30,6 +30,9 @@ var kernelChoices = []kernelChoice{
 	{ggml.OpAttention, (*launcher).matchMatrixAttention, (*launcher).matrixAttention},
 	{ggml.OpAttention, nil, (*launcher).portableAttention},
 
+	{ggml.OpNeighborhood, (*launcher).matchMatrixNeighborhood, (*launcher).matrixNeighborhood},
+	{ggml.OpNeighborhood, nil, (*launcher).portableNeighborhood},
+
 	{ggml.OpNorm, (*launcher).matchFusedNorm, (*launcher).fusedNorm},
 	{ggml.OpNorm, nil, (*launcher).norm},
 

@@ -97,12 +97,12 @@ func (s KernelSet) losesMatMuls(kernels []*shaders.Kernel) bool {
 }
 
 // dispensable reports whether a device is of use without a portable kernel: a larger tile, or one that only rare
-// types or 8-bit arithmetic need.
+// types, one decoder or 8-bit arithmetic need.
 func dispensable(k *shaders.Kernel) bool {
 	for _, sizes := range [][]*shaders.Kernel{shaders.MatMul, shaders.Conv, shaders.Attention} {
 		if slices.Contains(sizes, k) {
 			return k.TileCols > sizes[0].TileCols
 		}
 	}
-	return k == shaders.DequantizeRare || k == shaders.Quantize || k == shaders.NormQuantize
+	return k == shaders.DequantizeRare || k == shaders.Neighborhood || k == shaders.Quantize || k == shaders.NormQuantize
 }

@@ -24,10 +24,15 @@ func (o *Oracle) attention(t *ggml.Tensor, row int) []float64 {
 		if bias <= ggml.MaskingBias {
 			continue
 		}
-		seen = append(seen, key)
+		seen = append(seen, key*groups+group)
 		scores = append(scores, dot(o.row(q, row), o.row(k, key*groups+group))*float64(t.Attr.Value)+bias)
 	}
-	out := make([]float64, q.Dim(2))
+	return o.weightedRows(v, seen, scores)
+}
+
+// weightedRows adds up some rows of the values, weighted by the softmax of their scores.
+func (o *Oracle) weightedRows(v *ggml.Tensor, seen []int, scores []float64) []float64 {
+	out := make([]float64, v.Dim(-1))
 	if len(seen) == 0 {
 		return out
 	}
@@ -35,9 +40,9 @@ func (o *Oracle) attention(t *ggml.Tensor, row int) []float64 {
 	for _, score := range scores {
 		total += math.Exp(score - highest)
 	}
-	for i, key := range seen {
+	for i, row := range seen {
 		weight := math.Exp(scores[i]-highest) / total
-		for c, value := range o.row(v, key*groups+group) {
+		for c, value := range o.row(v, row) {
 			out[c] += weight * value
 		}
 	}

@@ -155,6 +155,8 @@ func (o *Oracle) row(t *ggml.Tensor, row int) []float64 {
 		values = normalized(o.row(t.Src[0], row), t.Attr)
 	case ggml.OpAttention:
 		values = o.attention(t, row)
+	case ggml.OpNeighborhood:
+		values = o.neighborhood(t, row)
 	default:
 		for col := range cols {
 			values = append(values, o.At(t, row*cols+col))

@@ -53,13 +53,13 @@ func TestTheProbesLaunchEveryKernel(t *testing.T) {
 	}
 }
 
-// Only the rare types' kernel leaves jobs that cannot run.
+// Only the kernels of the rare types and of neighborhood attention leave jobs that cannot run.
 func TestASetLaunchesNoKernelThatItDoesWithout(t *testing.T) {
 	for _, whole := range everySet() {
 		for _, trial := range trials(backendWith(whole), probes()) {
 			for _, kernel := range trial.kernels {
 				set, ok := trial.backend.Traits().Without(kernel.Name)
-				if !ok || kernel == shaders.DequantizeRare {
+				if !ok || kernel == shaders.DequantizeRare || kernel == shaders.Neighborhood {
 					continue
 				}
 				backend := backendWith(set)

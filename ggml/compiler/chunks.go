@@ -37,7 +37,7 @@ func (in *Instr) unfolded() *Instr {
 		return in
 	case ggml.OpCondense:
 		return in.shapedLike(in.In[0].Shape[0], 2, in.Out.Shape[1])
-	case ggml.OpRoPE, ggml.OpAttention, ggml.OpQuantizeHeads:
+	case ggml.OpRoPE, ggml.OpAttention, ggml.OpNeighborhood, ggml.OpQuantizeHeads:
 		return in.shapedLike(in.In[0].Shape...)
 	case ggml.OpConv:
 		size := in.Attr.Window.Size
@@ -59,6 +59,12 @@ func (in *Instr) middle(axis int) int {
 	size, columns := in.Out.Shape[axis], axis == len(in.Out.Shape)-1
 	unit := 1
 	switch {
+	case in.Op == ggml.OpNeighborhood:
+		if axis >= len(NeighborhoodTile) {
+			return 0
+		}
+		unit = NeighborhoodTile[axis]
+		size += unit - 1 // the last tile need not be whole
 	case columns && (in.Op == ggml.OpNorm || in.Op == ggml.OpAttention || len(in.Aux) > 0):
 		return 0
 	case axis > 0 && (in.Op == ggml.OpRoPE || in.Op == ggml.OpQuantizeHeads), axis == 1 && in.Op == ggml.OpCondense:
@@ -123,6 +129,8 @@ func (in *Instr) chunk(axis, start, end int) *Instr {
 			sharing := whole / v.Shape[0]
 			in.In[i] = v.between(0, start/sharing, end/sharing)
 		}
+	case in.Op == ggml.OpNeighborhood:
+		in.cutNeighborhood(axis, start, end)
 	case in.Op == ggml.OpAttention:
 		in.cutAttention(axis, start, end)
 	default:

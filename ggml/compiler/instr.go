@@ -35,6 +35,8 @@ type EpilogueOp struct {
 //	OpAttention  q, k and v [tokens, heads, cols] of Target.MatrixType, each token's heads side by side; then any
 //	             biases [queries, heads, keys]. If Attr.Causal, query i sees the keys up to Attr.Start + i.
 //	             Or q and k are the codes of an OpQuantizeHeads, and their scales [tokens, heads, 1] follow v
+//	OpNeighborhood
+//	             dense q, k and v [frames, rows, columns, heads, cols] of Target.MatrixType
 //	OpConv       dense [time, rows, columns, in] of Target.MatrixType; dense weight [cols, time, rows, columns, in]
 //	OpFilter     dense [length, cols]; dense F32 taps
 //	OpQuantize   [rows, cols], cols a multiple of 16; perhaps F32 factors [cols]. Each row is normalized if
@@ -146,6 +148,8 @@ func (in *Instr) Depth() int {
 		return count(in.In[1].Shape[1:])
 	case ggml.OpAttention:
 		return in.In[1].Shape[0]
+	case ggml.OpNeighborhood:
+		return count(in.Attr.Neighborhood.Window[:])
 	}
 	return 0
 }
@@ -153,7 +157,7 @@ func (in *Instr) Depth() int {
 // FLOPs counts the multiplications and additions of matrices.
 func (in *Instr) FLOPs() float64 {
 	flops := 2 * float64(in.Out.Len()) * float64(in.Depth())
-	if in.Op == ggml.OpAttention {
+	if in.Op == ggml.OpAttention || in.Op == ggml.OpNeighborhood {
 		return 2 * flops
 	}
 	return flops

@@ -140,6 +140,8 @@ func (l *lowering) operands(t *ggml.Tensor) []View {
 		return []View{l.dense(l.matrix(t.Src[0])), l.weight(src[1])}
 	case ggml.OpAttention:
 		return l.attentionOperands(t)
+	case ggml.OpNeighborhood:
+		return []View{l.dense(l.matrix(t.Src[0])), l.dense(l.matrix(t.Src[1])), l.dense(l.matrix(t.Src[2]))}
 	case ggml.OpFilter:
 		return []View{l.dense(l.floats(src[0])), l.dense(l.convert(src[1], ggml.F32))}
 	}

@@ -1,0 +1,84 @@
+// Neighborhood attention in F32, for heads of up to 64 values; see windows.h. A thread takes one query, with an online
+// softmax. The tile's keys and values pass through shared memory, and each thread skips those outside its window.
+#define QUADS 16  // of a head
+#define KEYS 32   // at a time
+#define SCRATCH_TYPE vec4
+#define SCRATCH_SIZE (KEYS * 2 * QUADS)
+#include "portable/epilogue.h"
+#include "portable/windows.h"
+
+FN vec4 read_quad(USING Matrix m, Index row, int quad) {
+  if (quad * 4 >= args.cols) return splat(0.0f);
+  return read4(PASS m, row * args.cols + quad * 4, args.cols - quad * 4);
+}
+
+KERNEL {
+  Tile t = tile_of(PASS GROUP);
+  int frame = t.frame + THREAD / (QUERY_ROWS * QUERY_COLS);
+  int row = t.row + THREAD / QUERY_COLS % QUERY_ROWS;
+  int col = t.col + THREAD % QUERY_COLS;
+  bool exists = frame < args.outputSize[0] && row < args.outputSize[1] && col < args.outputSize[2];
+  Index own = query_row(PASS frame, row, col, t.head);
+  int first_frame = WINDOW_START(0, frame) - t.key_frame;
+  int first_row = WINDOW_START(1, row) - t.key_row;
+  int first_col = WINDOW_START(2, col) - t.key_col;
+
+  vec4 q[QUADS];
+  vec4 sums[QUADS];
+  UNROLL for (int i = 0; i < QUADS; i++) {
+    q[i] = read_quad(PASS args.src[0], own, i) * args.value;
+    sums[i] = splat(0.0f);
+  }
+  float highest = MASKED;
+  float total = 0.0f;
+
+  int keys = t.frames * t.rows * t.cols;
+  ROLLED for (int first = 0; first < keys; first += KEYS) {
+    SYNC();
+    ROLLED for (int item = THREAD; item < KEYS * QUADS; item += THREADS) {
+      int key = min(first + item / QUADS, keys - 1);
+      Index at = INDEX(t.key_frame + key / (t.rows * t.cols)) * args.inputSize[1] + t.key_row + key / t.cols % t.rows;
+      at = (at * args.inputSize[2] + t.key_col + key % t.cols) * args.heads + t.head;
+      scratch[item] = read_quad(PASS args.src[1], at, item % QUADS);
+      scratch[KEYS * QUADS + item] = read_quad(PASS args.src[2], at, item % QUADS);
+    }
+    SYNC();
+
+    int key_frame = first / (t.rows * t.cols);
+    int key_row = first / t.cols % t.rows;
+    int key_col = first % t.cols;
+    ROLLED for (int key = 0; key < KEYS; key++) {  // those past the last lie in no window
+      if (exists && IN_WINDOW(0, key_frame, first_frame) && IN_WINDOW(1, key_row, first_row) && IN_WINDOW(2, key_col, first_col)) {
+        vec4 products = splat(0.0f);
+        UNROLL for (int i = 0; i < QUADS; i++) products = products + q[i] * scratch[key * QUADS + i];
+        float score = (products.x + products.y) + (products.z + products.w);
+        if (score > highest) {
+          float rescale = fast_exp(highest - score);
+          highest = score;
+          total = total * rescale;
+          UNROLL for (int i = 0; i < QUADS; i++) sums[i] = sums[i] * rescale;
+        }
+        float weight = fast_exp(score - highest);
+        total = total + weight;
+        UNROLL for (int i = 0; i < QUADS; i++) sums[i] = sums[i] + scratch[(KEYS + key) * QUADS + i] * weight;
+      }
+      key_col = key_col + 1 < t.cols ? key_col + 1 : 0;
+      if (key_col == 0) key_row = key_row + 1 < t.rows ? key_row + 1 : 0;
+      if (key_col == 0 && key_row == 0) key_frame++;
+    }
+  }
+
+  ROLLED for (int first = 0; exists && first < args.cols; first += 4 * BATCH) {
+    Batch b;
+    EVERY(i) b.v[i] = sums[i] * (1.0f / total);
+    UNROLL for (int i = BATCH; i < QUADS; i++) sums[i - BATCH] = sums[i];
+    Places p;
+    p.row = own;
+    p.col = INDEX(first);
+    p.down = 0;
+    p.across = 4;
+    p.count = min(BATCH, (INT(args.cols) - first + 3) / 4);
+    run_epilogue(PASS p, b);
+  }
+  END_KERNEL
+}
