@@ -75,8 +75,10 @@ func (e MissingPart) Error() string { return "the " + string(e.Part) + " is miss
 // Benchmark is a real model's files without their values.
 type Benchmark struct {
 	// Case is the benchmark that times one pass of it. The model with "step" also serves those of the other stages.
-	Case  string
-	Files func(oneBlock bool) ([]*weights.Set, error)
+	Case string
+	// Decodes makes it time the video decoder, and not the diffusion model.
+	Decodes bool
+	Files   func(oneBlock bool) ([]*weights.Set, error)
 	// SizeFor gives a size whose first stream has that many tokens, or the usual size for 0.
 	SizeFor func(tokens int) Size
 }

@@ -103,7 +103,7 @@ type Codec struct {
 	EncodeChunked func(input *ggml.Tensor, chunkValues int) *ggml.Tensor
 	// Decode gives a video as consecutive chunks of frames. It works on about chunkValues activations at a time, which
 	// changes its memory but not its result. It gives audio as one waveform, after a log-mel spectrogram
-	// [frames, bands, channels] if it makes one on the way.
+	// [frames, bands, channels] if it makes one on the way. A video decoder may call NewNoise once.
 	Decode func(size Size, latent *ggml.Tensor, chunkValues int) []*ggml.Tensor
 	// DecodeTiny is a quick and rough Decode, in one chunk.
 	DecodeTiny func(size Size, latent *ggml.Tensor) *ggml.Tensor

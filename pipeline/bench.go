@@ -23,8 +23,8 @@ import (
 // BenchOptions says what Bench times.
 type BenchOptions struct {
 	// Case is "step" (the default), "block" (a step with one transformer block), "vae", "audio", "text", "clip" (all
-	// stages with their loading), or "ops" (single ops), all of LTX-2.3; "step-2.5" of LTX-2.5; or one pass of an
-	// image model: "sd1", "sdxl" or "z-image".
+	// stages with their loading), or "ops" (single ops), all of LTX-2.3; "step-2.5" or "vae-2.5" (the diffusion decoder) of
+	// LTX-2.5; or one pass of an image model: "sd1", "sdxl" or "z-image".
 	Case string
 	// Tokens is the number of image or video tokens; 0 is the model's usual size, such as 768x512 with 121 frames.
 	Tokens int
@@ -79,8 +79,12 @@ func Bench(ctx context.Context, config Config, options BenchOptions) (results []
 	if name == "clip" {
 		err = p.benchGenerate(ctx, request, &result)
 	} else {
+		stage := name
+		if synthetic.Decodes {
+			stage = "vae"
+		}
 		request.Steps = benchRuns
-		_, err = withJob(ctx, p, request, func(j *job) (any, error) { return nil, p.benchStage(ctx, j, &result) })
+		_, err = withJob(ctx, p, request, func(j *job) (any, error) { return nil, p.benchStage(ctx, j, stage, &result) })
 	}
 	if err != nil {
 		return nil, err
@@ -110,7 +114,7 @@ func (p *Pipeline) benchGenerate(ctx context.Context, request Request, result *B
 }
 
 // benchStage reads the times off the progress reports: of each step, or from the end of loading to the last.
-func (p *Pipeline) benchStage(ctx context.Context, j *job, result *BenchResult) error {
+func (p *Pipeline) benchStage(ctx context.Context, j *job, stage string, result *BenchResult) error {
 	var times []time.Duration
 	var last Progress
 	var began time.Time
@@ -123,7 +127,7 @@ func (p *Pipeline) benchStage(ctx context.Context, j *job, result *BenchResult) 
 		}
 		last = now
 	}
-	g, run, err := p.compileBench(ctx, j, result.Name)
+	g, run, err := p.compileBench(ctx, j, stage)
 	for err == nil && len(times) < benchRuns {
 		err = run()
 	}

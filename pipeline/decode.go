@@ -165,7 +165,8 @@ func (p *Pipeline) compileVideoDecoder(j *job) (*executor.Graph, error) {
 	spec := executor.Spec{Slot: "decoder", NeedsF32: p.model.Codec(models.VideoStream).NeedsF32, Reused: size.Frames > 1}
 	return p.compileChunked(j, StageVideo, spec, func(chunkValues int) (inputs, outputs []*ggml.Tensor) {
 		latent := newInput(stream.Tokens, stream.Channels)
-		return []*ggml.Tensor{latent}, p.buildVideoDecoder(size, latent, chunkValues, !p.config.TinyVAEForPreviews)
+		outputs = p.buildVideoDecoder(size, latent, chunkValues, !p.config.TinyVAEForPreviews)
+		return append([]*ggml.Tensor{latent}, models.NoiseOf(outputs)...), outputs
 	})
 }
 
@@ -246,10 +247,14 @@ func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *executor.Graph, l
 		assembly.Source = j.InitVideo.source.ReadFrames(ctx, j.FPS, 0, j.Frames)
 	}
 	decode := func(add func(draw.Image) error) error {
+		noise, err := latents.decoderNoise(g)
+		if err != nil {
+			return err
+		}
 		segments, size, stream := p.segmentsOf(j, models.VideoStream)
 		for i, segment := range segments {
-			index := -1
-			err := p.decodeFrames(ctx, j, p.partOf(j, i, len(segments)), g, size, valuesOf(latents.streams[models.VideoStream], segment, stream),
+			index, latent := -1, valuesOf(latents.streams[models.VideoStream], segment, stream)
+			err := p.decodeFrames(ctx, j, p.partOf(j, i, len(segments)), g, size, append([][]float32{latent}, noise...),
 				func(frame draw.Image) error {
 					if index++; len(segments) > 1 && !segment.Keeps(p.spec.Timing.LatentFrame(index)) {
 						return ctx.Err()
@@ -267,7 +272,7 @@ func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *executor.Graph, l
 
 // decodeFrames runs the video decoder once, on a latent of that size.
 func (p *Pipeline) decodeFrames(
-	ctx context.Context, j *job, part *executor.Job, g *executor.Graph, size models.Size, latent []float32, add func(draw.Image) error,
+	ctx context.Context, j *job, part *executor.Job, g *executor.Graph, size models.Size, inputs [][]float32, add func(draw.Image) error,
 ) error {
 	var traced []float32
 	if j.Trace != nil {
@@ -302,7 +307,7 @@ func (p *Pipeline) decodeFrames(
 		}
 		return nil
 	}
-	if err := p.executor.RunOnce(ctx, part, g, executor.Call{Inputs: [][]float32{latent}, Scan: scan, Receive: receive}); err != nil {
+	if err := p.executor.RunOnce(ctx, part, g, executor.Call{Inputs: inputs, Scan: scan, Receive: receive}); err != nil {
 		return err
 	}
 	j.Trace.add("frames", traced, []int{size.Frames, size.Height, size.Width, 3}, []int{3, 0, 1, 2})

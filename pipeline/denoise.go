@@ -137,7 +137,7 @@ func (p *Pipeline) compilePreview(j *job, phase *models.Phase) (*executor.Graph,
 		latent := newInput(video.Tokens, video.Channels)
 		chunks := p.buildVideoDecoder(size, latent.Slice(0, max(last-1, 0)*cells, (last+1)*cells), previewChunk, true)
 		chunk := chunks[len(chunks)-1]
-		return []*ggml.Tensor{latent}, []*ggml.Tensor{chunk.Slice(0, chunk.Dim(0)-1, chunk.Dim(0))}
+		return append([]*ggml.Tensor{latent}, models.NoiseOf(chunks)...), []*ggml.Tensor{chunk.Slice(0, chunk.Dim(0)-1, chunk.Dim(0))}
 	})
 }
 
@@ -277,8 +277,12 @@ func (r *phaseRun) showPreview(ctx context.Context, step int, x0 []float32) erro
 	}
 	r.previewed = step + 1
 	frame := r.preview.Outputs[0]
+	noise, err := drawDecoderNoise(r.preview, "", r.job.Seed)
+	if err != nil {
+		return err
+	}
 	return r.executor.Run(ctx, r.onDevice, r.preview, executor.Call{
-		Inputs: [][]float32{x0[:r.preview.Inputs[0].Len()]},
+		Inputs: append([][]float32{x0[:r.preview.Inputs[0].Len()]}, noise...),
 		Receive: func(_ int, values []float32) error {
 			return r.job.OnPreview(frames.Thumbnail(values, frame.Dim(2), frame.Dim(1), previewSide))
 		},

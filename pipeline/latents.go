@@ -1,13 +1,18 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"image"
+	"strconv"
 
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/executor"
 	"github.com/reel/reel/pipeline/internal/frames"
+	"github.com/reel/reel/pipeline/internal/noise"
 	"github.com/reel/reel/pipeline/internal/output"
+	"github.com/reel/reel/pipeline/internal/settings"
 	"github.com/reel/reel/pipeline/internal/timeline"
 )
 
@@ -34,6 +39,25 @@ func (l *Latents) Settings() *Settings {
 		return &Settings{}
 	}
 	return parseSettings(l.parameters)
+}
+
+// decoderNoise takes the seed from the settings, so that saved latents decode as they would have at once.
+func (l *Latents) decoderNoise(g *executor.Graph) ([][]float32, error) {
+	flags := settings.Parse(l.parameters).Flags
+	seed, _ := strconv.ParseInt(flags.First("seed"), 10, 64) // 0 if a noise file took its place
+	return drawDecoderNoise(g, flags.First("rng"), seed)
+}
+
+// drawDecoderNoise gives the inputs of a video decoder that follow the latent. Most have none.
+func drawDecoderNoise(g *executor.Graph, rng string, seed int64) (inputs [][]float32, err error) {
+	for _, input := range g.Inputs[1:] {
+		source, err := noise.New(cmp.Or(rng, "cuda"), seed)
+		if err != nil {
+			return nil, fault.Errorf(ErrRequest, "%w", err)
+		}
+		inputs = append(inputs, source.Normal(input.Len()))
+	}
+	return inputs, nil
 }
 
 // Save writes a safetensors file, which ReadLatents of this and every later release can read.

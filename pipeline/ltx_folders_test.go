@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -79,6 +80,28 @@ func TestLTXFoldersMatchDiffusers(t *testing.T) {
 	guided := ltxRequest()
 	guided.Steps, guided.NegativePrompt = 3, new("rain")
 	checkVideo(t, openExact(t, Config{Model: ltxFolder(t, "2.3")}, "cpu"), guided, ltxData+"2.3")
+}
+
+func TestDiffusionDecoderTakesItsNoiseFromTheSeed(t *testing.T) {
+	decoder := seeded.Folder(t, seeded.Set(t, ltxData, "diffusion_decoder").Tensors, ltxData+"diffusion_decoder.json")
+	config := Config{Model: ltxFolder(t, "2.5"), VAE: filepath.Join(decoder, "diffusion_decoder")}
+	onEveryDevice(t, func(t *testing.T, device Device) {
+		checkVideo(t, openExact(t, config, device.Name), ltxRequest(), ltxData+"2.5-diffusion")
+	})
+
+	// The encoder is the folder's, a preview needs noise too, and saved latents keep their seed.
+	p, request, previews := openExact(t, config, "cpu"), ltxRequest(), 0
+	request.Image, request.ImageCRF, request.Sigmas = pattern(0), new(0), []float64{1}
+	request.OnPreview = func(image.Image) error { previews++; return nil }
+	want := testenv.Must(p.Generate(t.Context(), request))(t)
+	path := filepath.Join(t.TempDir(), "latents.safetensors")
+	if err := testenv.Must(p.Denoise(t.Context(), request, testenv.Must(p.EncodePrompt(t.Context(), request))(t)))(t).Save(path); err != nil {
+		t.Fatal(err)
+	}
+	got := testenv.Must(p.DecodeVideo(t.Context(), Request{}, testenv.Must(ReadLatents(path))(t)))(t)
+	if !reflect.DeepEqual(got, want.Frames) || previews != 2 {
+		t.Errorf("the saved latents give other frames, or there are %d previews", previews)
+	}
 }
 
 // checkLatent samples without decoding.

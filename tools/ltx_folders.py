@@ -15,11 +15,13 @@ from typing import Any
 from unittest import mock
 
 import diffusers
+import ltx_decoder
 import numpy as np
 import seeded
 import torch
 import transformers
 from diffusers.pipelines.ltx2 import pipeline_ltx2
+from diffusers.pipelines.ltx2.duration_head import LTX2DurationHead
 from diffusers.pipelines.ltx2.utils import DISTILLED_SIGMA_VALUES
 from diffusers.pipelines.ltx2.vocoder import LTX2VocoderWithBWE
 from PIL import Image
@@ -105,6 +107,13 @@ def real_manifests() -> None:
     assert starts["model.layers.11.self_attn.o_proj.weight"] == 3720933384
     assert starts["model.norm.weight"] == 23819608160
     write_manifest("gemma4-12b-with-proj-ltx-2.5-bf16.safetensors", encoder)
+
+    vae = read_manifest("ltx-2.3-22b-dev_video_vae.safetensors")
+    vae = {name: entry for name, entry in vae.items() if name.startswith("encoder.")}
+    vae |= {name: ("BF16", shape) for name, shape in ltx_decoder.real_shapes().items()}
+    header = 1472223346 - offsets(vae)[""]  # from the published size
+    assert 100 * len(vae) < header < 100 * len(vae) + 50_000, (header, len(vae))  # it has the license too
+    write_manifest("ltx-2.5-video-vae-bf16.safetensors", vae)
 
 
 def text_encoder(version: str) -> Any:
@@ -198,9 +207,9 @@ def miniature(version: str) -> Any:
         max_image_seq_len=2048,
     )
     audio_vae = diffusers.AutoencoderKLLTX2Audio(ch_mult=(1, 1, 1), num_res_blocks=1)
-    return diffusers.LTX2Pipeline(
-        scheduler, vae, audio_vae, text_encoder(version), tokenizer(), connectors, transformer, vocoder
-    )
+    head = None if is_dev else LTX2DurationHead(32, 16, pooler_hidden_dim=32, mlp_hidden_dim=24)
+    networks = vae, audio_vae, text_encoder(version), tokenizer(), connectors, transformer, vocoder
+    return diffusers.LTX2Pipeline(scheduler, *networks, duration_head=head)
 
 
 def saved_and_loaded(version: str) -> Any:
@@ -274,6 +283,13 @@ def miniatures() -> None:
     psnr = -10 * (marked["frames"] - unmarked["frames"]).square().mean().log10()
     assert psnr < 40, f"the test would not see the first frame's mark: {psnr} dB"
     save("2.5", marked)
+
+    latent = marked["latent.video"].reshape(128, 2, 2, 2)
+    pixels = ltx_decoder.decode(ltx_decoder.in_subfolder(FOLDER), latent, torch.Generator().manual_seed(SEED))
+    save("2.5-diffusion", {"frames": pixels.transpose(0, 1), "frames@101": pixels.flatten()[::101].contiguous()})
+
+    embeds = pipe.connectors(*pipe.encode_prompt(PROMPT, do_classifier_free_guidance=False)[:2])[:2]
+    print("the duration head gives", pipe.duration_head(*embeds).item(), "seconds")
     for eta in 1.0, 0.5:
         pipe.scheduler = diffusers.LTXEulerAncestralRFScheduler(eta=eta)
         latent = run(pipe, sigmas=[*DISTILLED_SIGMA_VALUES, 0.0], **UNGUIDED)["latent.video"]

@@ -1,12 +1,16 @@
 """diffusers' networks at the shapes of `reel bench`, with random weights, for time_peers.py."""
 
+import importlib
+import importlib.util
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import diffusers
 import torch
 from diffusers.models.attention import BasicTransformerBlock
+from diffusers.models.autoencoders import ltx2_diffusion_decoder
 from torch import nn
 
 
@@ -14,6 +18,28 @@ from torch import nn
 class Pass:
     run: Callable[[], object]
     blocks: Sequence[nn.Module] = ()  # what torch.compile is applied to, each once
+    notes: dict[str, str] = field(default_factory=dict)  # go into its lines
+
+
+class NeighborhoodProcessor:
+    """Runs NATTEN's kernels if they are installed. diffusers' other processor cannot build its mask at these sizes.
+
+    Otherwise tokens attend within runs as long as a window. That is the least arithmetic that any kernel for the real
+    windows can do, at the speed of dense attention.
+    """
+
+    def __init__(self, on_gpu: bool) -> None:
+        self.na3d = importlib.import_module("natten").na3d if on_gpu and importlib.util.find_spec("natten") else None
+
+    def __call__(self, attention: Any, x: torch.Tensor, _: None = None) -> torch.Tensor:
+        qkv = [t.contiguous() for t in attention.project_qkv(x)]
+        if self.na3d:
+            return attention.to_out[0](self.na3d(*qkv, kernel_size=attention.kernel_size, scale=1.0).reshape(x.shape))
+        tokens = math.prod(x.shape[:-1])
+        run = next(n for n in range(math.prod(attention.kernel_size), 0, -1) if tokens % n == 0)
+        runs = (t.reshape(-1, run, attention.heads, attention.head_dim).transpose(1, 2) for t in qkv)
+        y = nn.functional.scaled_dot_product_attention(*runs, scale=1.0)
+        return attention.to_out[0](y.transpose(1, 2).reshape(x.shape))
 
 
 @dataclass
@@ -39,7 +65,7 @@ class Networks:
         """One block's weights are several times a GPU's cache, so sharing them saves memory and no time."""
         return nn.ModuleList([blocks[0]] * (2 if self.tiny else count))
 
-    def step(self, grid: tuple[int, int, int]) -> Pass:
+    def step(self, grid: tuple[int, int, int], version_25: bool = False) -> Pass:
         heads = 2 if self.tiny else 32
         frames, rows, columns = (2, 4, 4) if self.tiny else grid
         network = self.random(
@@ -55,6 +81,7 @@ class Networks:
                 cross_attn_mod=True,
                 audio_gated_attn=True,
                 audio_cross_attn_mod=True,
+                ff_bias=not version_25,
             )
         )
         network.transformer_blocks = self.repeated(network.transformer_blocks, 48)
@@ -121,6 +148,18 @@ class Networks:
         )
         (latent,) = self.noise((128, *((1, 2, 2) if self.tiny else grid)))
         return Pass(lambda: network(latent))
+
+    def diffusion_decoder(self, grid: tuple[int, int, int]) -> Pass:
+        """In one tile, which is faster than the overlapping ones that diffusers suggests."""
+        tiny: dict[str, Any] = {"decoder_stage_channels": (128, 64, 32, 32, 16), "decoder_head_dim": 16}
+        tiny |= {"decoder_stage_depths": (1,) * 5, "decoder_stage_kernels": ((3, 3, 3),) * 4}
+        network = self.random(lambda: diffusers.LTX2VideoDiffusionDecoderModel(**tiny if self.tiny else {}))
+        processor = NeighborhoodProcessor(self.device == "cuda")
+        network.set_attn_processor(processor)
+        ltx2_diffusion_decoder._SWIGLU_TILE_SIZE = 1 << 20  # fewer and larger matmuls than its own setting gives
+        (latent,) = self.noise((128, *((3, 3, 3) if self.tiny else grid)))
+        notes = {"attention": "natten" if processor.na3d else "a lower bound"}
+        return Pass(lambda: network.decoder(latent), network.decoder.diff_blocks, notes)
 
     def sd1(self, dtype: torch.dtype) -> Pass:
         widths, side = ((32,) * 4, 8) if self.tiny else ((320, 640, 1280, 1280), 64)

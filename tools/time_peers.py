@@ -2,7 +2,8 @@
 
 PyTorch runs diffusers' networks with random weights: eagerly, with each block compiled, and that in a CUDA graph. It
 does so in BF16, and for step and z-image also with the large linear layers in FP8. The last lines give its best time
-in each precision, and each of reel's times as a fraction of that. block and sd1 run on the CPU.
+in each precision, and each of reel's times as a fraction of that. block and sd1 run on the CPU. vae-2.5 needs
+the natten package; without it, its time is a lower bound, and its lines say so.
 
     python tools/time_peers.py step sdxl --precision auto bf16 --flags= --flags='--kernels sm80'
 """
@@ -26,14 +27,16 @@ GRIDS = {6144: (16, 16, 24), 14080: (16, 22, 40), 32640: (16, 34, 60)}
 # The peer's precisions in each case. On a CPU, BF16 is the faster type only with instructions for it.
 PRECISIONS = {
     "step": ("bf16", "fp8"),
+    "step-2.5": ("bf16", "fp8"),
     "vae": ("bf16",),
+    "vae-2.5": ("bf16",),
     "sdxl": ("bf16",),
     "z-image": ("bf16", "fp8"),
     "block": ("f32",),
     "sd1": ("bf16", "f32"),
 }
 CPU_CASES = ("block", "sd1")
-CASES_WITH_TOKENS = ("step", "vae", "block")
+CASES_WITH_TOKENS = ("step", "step-2.5", "vae", "vae-2.5", "block")
 
 Line = dict[str, Any]
 
@@ -99,6 +102,8 @@ def time_torch(case: Case, precision: str, args: argparse.Namespace, parent: Con
     builders: dict[str, Callable[[], peer_networks.Pass]] = {
         "step": lambda: networks.step(GRIDS[case.tokens or 0]),
         "vae": lambda: networks.vae(GRIDS[case.tokens or 0]),
+        "step-2.5": lambda: networks.step(GRIDS[case.tokens or 0], version_25=True),
+        "vae-2.5": lambda: networks.diffusion_decoder(GRIDS[case.tokens or 0]),
         "sdxl": networks.sdxl,
         "z-image": networks.z_image,
         "sd1": lambda: networks.sd1(torch.float32 if precision == "f32" else torch.bfloat16),
@@ -114,7 +119,7 @@ def time_torch(case: Case, precision: str, args: argparse.Namespace, parent: Con
 
     def measure(engine: str, run: Callable[[], object]) -> None:
         seconds = median_seconds(lambda: (run(), synchronize()))
-        parent.send(case.line(engine, precision=precision, seconds=seconds))
+        parent.send(case.line(engine, precision=precision, seconds=seconds, **network.notes))
 
     with torch.inference_mode():
         network.run()
@@ -181,7 +186,7 @@ def report_best(case: Case, peers: list[Line], reels: list[Line]) -> None:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="+", choices=PRECISIONS)
-    parser.add_argument("--tokens", type=int, nargs="+", default=[6144], help="of step, vae and block")
+    parser.add_argument("--tokens", type=int, nargs="+", default=[6144], help="of the LTX cases")
     parser.add_argument("--reel", default="./reel", help="the program")
     parser.add_argument("--precision", nargs="+", default=["auto"], help="reel runs with each of these")
     parser.add_argument("--flags", action="append", help="more flags for reel; it runs once for each --flags")
@@ -189,8 +194,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--no-fp8", action="store_true", help="leave out FP8, which needs compute capability 8.9")
     parser.add_argument("--tiny", action="store_true", help="check the PyTorch side on the CPU, with tiny networks")
     args = parser.parse_args()
-    if set(args.tokens) - set(GRIDS) and {"step", "vae"} & set(args.cases):
-        parser.error(f"step and vae take these numbers of tokens: {list(GRIDS)}")
+    if set(args.tokens) - set(GRIDS) and any(case.startswith(("step", "vae")) for case in args.cases):
+        parser.error(f"the step and vae cases take these numbers of tokens: {list(GRIDS)}")
     return args
 
 

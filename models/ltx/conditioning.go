@@ -22,8 +22,8 @@ func roles() []models.Role {
 // timing has the 20 s that the model's positions span. Attention makes a window of half that length much cheaper.
 var timing = models.Timing{FrameStride: frameRatio, AudioRate: audioTokensRate, MaxSeconds: 20, WindowFrames: 241, OverlapFrames: 25}
 
-// The decoders' receptive fields, rounded up: 13 latent frames, and 34 tokens before with 0.7 s each way for the vocoder.
-const videoReach, audioReach = 16, 64
+// audioReach is the audio decoder's receptive field, rounded up: 34 tokens before, and 0.7 s each way for the vocoder.
+const audioReach = 64
 
 // phase holds each input but an init video in the latents. A first frame, a video to continue and an overlap replace
 // the first tokens. Any other keyframe, and then a control video, is appended with positions of its own.

@@ -6,6 +6,7 @@ import (
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/encoders/gemma"
 	"github.com/reel/reel/nn"
+	"github.com/reel/reel/vae/ltxvideo"
 	"github.com/reel/reel/weights"
 )
 
@@ -21,6 +22,11 @@ func transformerPrefix(set *weights.Set) (string, bool) {
 func videoPrefix(set *weights.Set) (string, bool) {
 	if prefix, ok := diffusersVAE(set); ok {
 		return prefix, true
+	}
+	for _, prefix := range []string{"", "vae."} {
+		if ltxvideo.HasDiffusionDecoder(set.Tensors, prefix) {
+			return prefix, true
+		}
 	}
 	return nn.Prefix(set.Tensors, "decoder.up_blocks.0.res_blocks.0.conv1.conv.weight", "", "vae.")
 }
@@ -39,7 +45,9 @@ func isVersion25(set *weights.Set) bool {
 	prefix, _ := transformerPrefix(set)
 	layer := prefix + "transformer_blocks.0.ff.net.2."
 	unbiased := set.Tensors[layer+"weight"] != nil && set.Tensors[layer+"bias"] == nil
-	return unbiased || set.Tensors[prefix+"keyframes_abs_pos_embedding"] != nil || gemma.IsGemma4(set) ||
+	vae, _ := videoPrefix(set)
+	return unbiased || ltxvideo.HasDiffusionDecoder(set.Tensors, vae) ||
+		set.Tensors[prefix+"keyframes_abs_pos_embedding"] != nil || gemma.IsGemma4(set) ||
 		strings.HasPrefix(set.Text("model_version"), "2.5") || set.Meta["gemma_source_checkpoint"] != nil
 }
 

@@ -52,9 +52,7 @@ func fromDiffusers(parts map[models.Part]*weights.Set, projections *weights.Set)
 		}
 		return projectionPrefix + strings.Replace(name, "text_proj_in", "aggregate_embed", 1)
 	})
-	if prefix, ok := diffusersVAE(parts[models.VAE]); ok {
-		nn.Rename(parts[models.VAE].Tensors, prefix, vaeNames)
-	}
+	renameVAE(parts)
 	if set := parts[models.AudioVAE]; set != nil && set.Tensors["audio_vae.latents_mean"] != nil {
 		nn.Rename(set.Tensors, "audio_vae.", strings.NewReplacer(statisticsNames...))
 		nn.Rename(set.Tensors, "vocoder.", vocoderNames)
@@ -65,6 +63,26 @@ func fromDiffusers(parts map[models.Part]*weights.Set, projections *weights.Set)
 		}
 	}
 	return connectors
+}
+
+// renameVAE also completes a diffusion decoder, which diffusers saves without an encoder, with a folder's.
+func renameVAE(parts map[models.Part]*weights.Set) {
+	vae := parts[models.VAE]
+	prefix, _ := videoPrefix(vae)
+	if vae.Tensors[prefix+"latents_mean"] == nil {
+		return
+	}
+	for _, folder := range parts {
+		if _, ok := diffusersVAE(folder); !ok || vae.Tensors[prefix+"encoder.conv_in.conv.weight"] != nil {
+			continue
+		}
+		for name, t := range maps.Clone(folder.Tensors) {
+			if rest, ok := strings.CutPrefix(name, "vae.encoder."); ok {
+				vae.Tensors[prefix+"encoder."+rest] = t
+			}
+		}
+	}
+	nn.Rename(vae.Tensors, prefix, vaeNames)
 }
 
 // discardReplaced drops what a folder has of the parts that come from other files.
@@ -164,13 +182,27 @@ func (s *transformerSettings) readDiffusers(set, connectorSet *weights.Set) erro
 }
 
 func readDiffusersVAE(set *weights.Set, s *ltxvideo.Settings) error {
+	d := &s.Diffusion
 	config := struct {
 		*ltxvideo.Settings
 		Causal    *bool   `json:"decoder_causal"`
 		Residuals []bool  `json:"upsample_residual"`
 		Scale     float64 `json:"scaling_factor"`
-	}{Settings: s, Causal: &s.Causal, Scale: 1}
+
+		Windows       *[][3]int `json:"decoder_stage_kernels"`
+		LastWindow    *[3]int   `json:"decoder_stage5_kernel"`
+		Strides       [][3]int  `json:"decoder_upsample_strides"`
+		TimestepScale *float64  `json:"decoder_timestep_scale_multiplier"`
+		Steps         *int      `json:"decoder_num_inference_steps"`
+		Prediction    *string   `json:"decoder_model_output_type"`
+	}{
+		Settings: s, Causal: &s.Causal, Scale: 1, Prediction: &s.Prediction,
+		Windows: &d.Windows, LastWindow: &d.LastWindow, TimestepScale: &d.TimestepScale, Steps: &d.Steps,
+	}
 	err := readComponent(set, "vae", &config)
+	for _, strides := range config.Strides {
+		d.Upsamples = append(d.Upsamples, [2]any{strides})
+	}
 	if err == nil && (config.Scale != 1 || slices.Contains(config.Residuals, true)) {
 		return errors.New("its VAE has a scaling_factor or an upsample_residual, as only other LTX versions do")
 	}

@@ -17,18 +17,25 @@ const (
 )
 
 // Family describes LTX-2.3 to the pipeline.
-func Family() models.Family { return v23.family("step") }
+func Family() models.Family {
+	return v23.family(models.Benchmark{Case: "step", Files: syntheticFiles(splitFiles), SizeFor: sizeFor})
+}
 
 // Family25 describes LTX-2.5. It is a family of its own because most of its files do not work with LTX-2.3's.
-func Family25() models.Family { return v25.family("step-2.5") }
+func Family25() models.Family {
+	step := models.Benchmark{Case: "step-2.5", Files: syntheticFiles(splitFiles25), SizeFor: sizeFor}
+	decoder := step
+	decoder.Case, decoder.Decodes = "vae-2.5", true
+	return v25.family(step, decoder)
+}
 
-func (v version) family(benchCase string) models.Family {
+func (v version) family(benchmarks ...models.Benchmark) models.Family {
 	return models.Family{
 		Name:       string(v),
 		Spec:       v.spec(),
 		Detect:     v.detect,
 		Bind:       load,
-		Benchmarks: []models.Benchmark{{Case: benchCase, Files: v.syntheticFiles, SizeFor: sizeFor}},
+		Benchmarks: benchmarks,
 		Tokenize: func(vocabulary *weights.Set, prompt string) ([]int32, error) {
 			t, err := tokenizer.FromWeights(vocabulary)
 			if err != nil {

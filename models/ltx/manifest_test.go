@@ -57,8 +57,8 @@ func allStages(m models.Model) (outputs []*ggml.Tensor, err error) {
 	return outputs, err
 }
 
-// Nothing here quantizes activations, inverts a Fourier transform, or shows Gemma images or audio.
-var notNeeded = regexp.MustCompile(`\.input_scale$|\.inverse_basis$|^vision_model\.|^\w+_projector\.`)
+// Nothing here quantizes activations, inverts a Fourier transform, shows Gemma images or audio, or decodes keyframes.
+var notNeeded = regexp.MustCompile(`\.input_scale$|\.inverse_basis$|^vision_model\.|^\w+_projector\.|\.type_emb$`)
 
 func TestPlansUseExactlyTheTensorsOfTheRealFiles(t *testing.T) {
 	for preset, layouts := range map[string][][]string{

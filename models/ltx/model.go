@@ -83,7 +83,7 @@ func (m *model) Codec(stream int) models.Codec {
 	if stream == audio {
 		return m.audioCodec()
 	}
-	codec := models.Codec{Decode: m.decodeVideo, Reach: videoReach}
+	codec := models.Codec{Decode: m.decodeVideo, Reach: m.video.Reach()}
 	if m.video.Encoder != nil {
 		codec.EncodeChunked = m.encodeVideo
 		codec.Encode = func(pixels *ggml.Tensor) *ggml.Tensor { return m.encodeVideo(pixels, math.MaxInt32) }
@@ -98,7 +98,7 @@ func (m *model) encodeVideo(pixels *ggml.Tensor, chunkValues int) *ggml.Tensor {
 
 func (m *model) decodeVideo(size models.Size, latent *ggml.Tensor, chunkValues int) []*ggml.Tensor {
 	frames, rows, columns := latentGrid(size)
-	chunks := m.video.Decode(latent.Reshape(frames, rows, columns, -1), chunkValues)
+	chunks := m.video.Decode(latent.Reshape(frames, rows, columns, -1), models.NewNoise, chunkValues)
 	for _, chunk := range chunks {
 		chunk.RequireShape(chunk.Dim(0), size.Height, size.Width, 3)
 	}

@@ -17,17 +17,21 @@ var splitFiles = []string{
 	"ltx-2.3-22b-dev_video_vae.safetensors", "ltx-2.3-22b-dev_audio_vae.safetensors",
 }
 
-// splitFiles25 are LTX-2.5's. Its convolutional VAE and its audio VAE have the shapes of LTX-2.3's.
+// splitFiles25 are LTX-2.5's. Its audio VAE has the shapes of LTX-2.3's.
 var splitFiles25 = []string{
 	"ltx-2.5-22b-distilled-transformer-Q4_K_M.gguf", "gemma4-12b-with-proj-ltx-2.5-bf16.safetensors",
-	"ltx-2.3-22b-dev_video_vae.safetensors", "ltx-2.3-22b-dev_audio_vae.safetensors",
+	"ltx-2.5-video-vae-bf16.safetensors", "ltx-2.3-22b-dev_audio_vae.safetensors",
 }
 
 var laterBlock = regexp.MustCompile(`^transformer_blocks\.[1-9]`)
 
-// syntheticFiles returns sets with the real files' shapes and no values. They borrow the demo's vocabulary, whose few
+func syntheticFiles(names []string) func(oneBlock bool) ([]*weights.Set, error) {
+	return func(oneBlock bool) ([]*weights.Set, error) { return syntheticSets(names, oneBlock) }
+}
+
+// syntheticSets returns sets with the real files' shapes and no values. They borrow the demo's vocabulary, whose few
 // ids are valid in the real embedding table too.
-func (v version) syntheticFiles(oneBlock bool) (sets []*weights.Set, err error) {
+func syntheticSets(names []string, oneBlock bool) (sets []*weights.Set, err error) {
 	data, err := assets.Demo.ReadFile("demo/gemma.gguf")
 	if err != nil {
 		return nil, err
@@ -36,7 +40,7 @@ func (v version) syntheticFiles(oneBlock bool) (sets []*weights.Set, err error) 
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range map[version][]string{v23: splitFiles, v25: splitFiles25}[v] {
+	for _, name := range names {
 		set, err := weights.FromManifest(assets.Manifests, name)
 		if err != nil {
 			return nil, err

@@ -18,16 +18,17 @@ KERNEL {
   int row = t.row + THREAD / QUERY_COLS % QUERY_ROWS;
   int col = t.col + THREAD % QUERY_COLS;
   bool exists = frame < args.outputSize[0] && row < args.outputSize[1] && col < args.outputSize[2];
-  Index own = query_row(PASS frame, row, col, t.head);
+  Index query = query_row(PASS frame, row, col, t.head);
   int first_frame = WINDOW_START(0, frame) - t.key_frame;
   int first_row = WINDOW_START(1, row) - t.key_row;
   int first_col = WINDOW_START(2, col) - t.key_col;
 
   vec4 q[QUADS];
   vec4 sums[QUADS];
-  UNROLL for (int i = 0; i < QUADS; i++) {
-    q[i] = read_quad(PASS args.src[0], own, i) * args.value;
-    sums[i] = splat(0.0f);
+  UNROLL for (int i = 0; i < QUADS; i++) q[i] = sums[i] = splat(0.0f);
+  ROLLED for (int quad = 0; quad < QUADS; quad++) {  // shifted in, because a variable index would leave registers
+    UNROLL for (int i = 1; i < QUADS; i++) q[i - 1] = q[i];
+    q[QUADS - 1] = read_quad(PASS args.src[0], query, quad) * args.value;
   }
   float highest = MASKED;
   float total = 0.0f;
@@ -73,7 +74,7 @@ KERNEL {
     EVERY(i) b.v[i] = sums[i] * (1.0f / total);
     UNROLL for (int i = BATCH; i < QUADS; i++) sums[i - BATCH] = sums[i];
     Places p;
-    p.row = own;
+    p.row = query;
     p.col = INDEX(first);
     p.down = 0;
     p.across = 4;

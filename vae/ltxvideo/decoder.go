@@ -15,10 +15,7 @@ type decoder struct {
 	reflects bool // it pads space by reflection, and not with zeros
 }
 
-// Decode maps a normalized latent [frames, rows, columns, channels] to consecutive chunks of video frames
-// [n, height, width, 3] in 0..1. Each block gets about chunkValues activations at a time, and at least one frame.
-func (v *VAE) Decode(latent *ggml.Tensor, chunkValues int) []*ggml.Tensor {
-	d := &v.Decoder
+func (d *decoder) decode(latent *ggml.Tensor, chunkValues int) []*ggml.Tensor {
 	stages := []chunked.Stage{d.convStage(&d.ConvIn)}
 	for i, block := range d.Blocks {
 		if block.Resample != nil {
@@ -32,7 +29,7 @@ func (v *VAE) Decode(latent *ggml.Tensor, chunkValues int) []*ggml.Tensor {
 		stages = append(stages, chunked.Chain(resnets...))
 	}
 	stages = append(stages, chunked.Chain(chunked.PerFrame(normSiLU), d.convStage(&d.ConvOut), chunked.PerFrame(unpatchify)))
-	return chunked.Run(v.denormalize(latent), chunkValues, stages...)
+	return chunked.Run(latent, chunkValues, stages...)
 }
 
 // convStage is a 3x3x3 convolution that pads time by replicating the first and last frame.

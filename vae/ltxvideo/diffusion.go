@@ -15,7 +15,7 @@ import (
 // diffusionDecoder is LTX-2.5's other decoder. Four stages of neighborhood attention upsample the latent to one context
 // token for each patch of pixels, and a fifth predicts the patches from noise in one step.
 type diffusionDecoder struct {
-	In         nn.Linear            `weight:"conv_in"`
+	In         nn.Linear             `weight:"conv_in"`
 	Stages     [][]neighborhoodBlock `weight:"det_stages"`
 	Upsamplers []struct {
 		Linear nn.Linear `weight:"proj"`
@@ -94,6 +94,16 @@ func loadDiffusionDecoder(tensors nn.Tensors, prefix string, settings Settings) 
 		err = cmp.Or(err, nn.CheckRange("attention window", 1, 31, window[:]...))
 	}
 	return d, err
+}
+
+// reach adds up how far the blocks' windows go. The last frame of each doubling of time takes one more.
+func (d *diffusionDecoder) reach() int {
+	frames, rate := 1.0, 1 // the frames of a stage for each latent one
+	for i, blocks := range d.Stages {
+		frames += float64(len(blocks)*(d.settings.Windows[i][0]/2)) / float64(rate)
+		rate *= diffusionStrides[i][0]
+	}
+	return int(math.Ceil(frames + float64(len(d.Blocks)*(d.settings.LastWindow[0]/2))/float64(rate)))
 }
 
 // modulation gives the adaLN vectors [modulationVectors, width] at the one timestep, that of pure noise.

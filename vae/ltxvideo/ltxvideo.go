@@ -18,6 +18,9 @@ type Settings struct {
 	Padding        string `json:"spatial_padding_mode"`
 	EncoderPadding string `json:"encoder_spatial_padding_mode"` // these two replace Padding
 	DecoderPadding string `json:"decoder_spatial_padding_mode"`
+
+	Diffusion  DiffusionSettings `json:"decoder"`
+	Prediction string            `json:"model_output_type"` // of the diffusion decoder
 }
 
 // VAE encodes video frames to latents, and decodes them.
@@ -25,7 +28,10 @@ type VAE struct {
 	Mean    *ggml.Tensor `weight:"per_channel_statistics.mean-of-means"`
 	Std     *ggml.Tensor `weight:"per_channel_statistics.std-of-means"`
 	Encoder *encoder     `weight:"encoder"` // nil if the file has none
-	Decoder decoder      `weight:"decoder"`
+
+	// It has one of the two decoders.
+	decoder   *decoder
+	diffusion *diffusionDecoder
 }
 
 type block struct {
@@ -42,7 +48,10 @@ type resnetBlock struct {
 // by them in reverse order.
 var upFactors = [][3]int{{2, 2, 2}, {2, 2, 2}, {2, 1, 1}, {1, 2, 2}}
 
-const patchSize = 4 // pixels along each side of a patch
+const (
+	patchSize  = 4 // pixels along each side of a patch
+	frameRatio = 8 // frames for each latent frame but the first
+)
 
 // Load binds the VAE's weights and removes them from tensors.
 func Load(tensors nn.Tensors, prefix string, settings Settings) (*VAE, error) {
@@ -54,14 +63,41 @@ func Load(tensors nn.Tensors, prefix string, settings Settings) (*VAE, error) {
 	if settings.Causal || takesTimesteps || !knownPadding {
 		return nil, otherVersion
 	}
-	v := &VAE{Decoder: decoder{reflects: decoderPadding == "reflect"}}
-	if err := nn.Bind(tensors, prefix, v); err != nil {
+	v := &VAE{}
+	err := nn.Bind(tensors, prefix, v)
+	switch {
+	case err != nil:
+	case HasDiffusionDecoder(tensors, prefix):
+		v.diffusion, err = loadDiffusionDecoder(tensors, prefix+"decoder.", settings)
+	default:
+		v.decoder = &decoder{reflects: decoderPadding == "reflect"}
+		err = nn.Bind(tensors, prefix+"decoder.", v.decoder)
+	}
+	if err != nil {
 		return nil, err
 	}
-	if !blocksAlternate(v.Decoder.Blocks) || (v.Encoder != nil && !blocksAlternate(v.Encoder.Blocks)) {
+	if (v.decoder != nil && !blocksAlternate(v.decoder.Blocks)) || (v.Encoder != nil && !blocksAlternate(v.Encoder.Blocks)) {
 		return nil, otherVersion
 	}
 	return v, nil
+}
+
+// Decode maps a normalized latent [frames, rows, columns, channels] to consecutive chunks of video frames
+// [n, height, width, 3] in 0..1. A layer gets about chunkValues activations at a time, and at least one frame. The
+// diffusion decoder calls newNoise once, for that many normal values.
+func (v *VAE) Decode(latent *ggml.Tensor, newNoise func(values int) *ggml.Tensor, chunkValues int) []*ggml.Tensor {
+	if v.diffusion != nil {
+		return v.diffusion.decode(v.denormalize(latent), newNoise, chunkValues)
+	}
+	return v.decoder.decode(v.denormalize(latent), chunkValues)
+}
+
+// Reach is the decoder's receptive field each way, in latent frames and rounded up.
+func (v *VAE) Reach() int {
+	if v.diffusion != nil {
+		return v.diffusion.reach()
+	}
+	return 16 // for 13
 }
 
 // blocksAlternate reports whether the blocks have LTX-2.3's layout: resnets and resampling in turn.
