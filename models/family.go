@@ -67,7 +67,7 @@ func (e *FileError) Error() string { return e.Path + ": " + e.Err.Error() }
 // Unwrap gives Err.
 func (e *FileError) Unwrap() error { return e.Err }
 
-// MissingPart is Load's error for a part that this checkpoint needs, though the family does not always.
+// MissingPart is the error for a part that this checkpoint or request needs, though the family does not always.
 type MissingPart struct{ Part Part }
 
 func (e MissingPart) Error() string { return "the " + string(e.Part) + " is missing" }

@@ -29,7 +29,7 @@ type Model interface {
 	// Streams describes the latents of a result of that size, one for each of Spec.Streams.
 	Streams(Size) []Stream
 	// Plan says what to run for a request. It uses no device and reads no file. Its errors are the request's fault,
-	// but for a FileError.
+	// but for a FileError and a MissingPart.
 	Plan(Params, []Input) (Recipe, error)
 
 	Tokenize(prompt string) Tokens
@@ -48,6 +48,20 @@ type Controller interface {
 type Control struct {
 	Downscale     int // of each side
 	TemporalScale int // of the frame rate
+}
+
+// Timer is a Model that can tell from a prompt how long its video should be.
+type Timer interface {
+	// DurationHead fails with a MissingPart or a FileError.
+	DurationHead() (DurationHead, error)
+}
+
+// DurationHead predicts a video's length.
+type DurationHead interface {
+	// LogSeconds maps what EncodePrompt gives to one value, inside ggml.Build.
+	LogSeconds(embeddings []*ggml.Tensor) *ggml.Tensor
+	// Frames rounds a prediction to a length that the model can make.
+	Frames(seconds, fps float64) int
 }
 
 // Size is the extent of a video. One frame is an image.

@@ -29,6 +29,8 @@ type Params struct {
 	Control *Control
 
 	Hires *HiresParams // nil without a hires stage
+	// TemporalUpscale asks for all phases but the last at half of the sizes' frame rate.
+	TemporalUpscale bool
 }
 
 // HiresParams describes the hires stage.

@@ -48,7 +48,7 @@ type Phase struct {
 	// noised to each step's sigma.
 	Inpaints bool
 	// Masks, unless nil, has for each stream nil or a value for each of its own tokens: 1 if it is denoised, and 0 if the
-	// Init condition holds it, clean.
+	// Init condition, or the result that is Renoised, holds it, clean.
 	Masks [][]float32
 	// PackedNoise draws each stream's noise as [tokens, channels], the appended tokens included, and not in its Order.
 	PackedNoise bool

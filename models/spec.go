@@ -96,6 +96,9 @@ const (
 	FlowShift Setting = "flow shift"
 	ImageCRF  Setting = "image CRF"
 	Hires     Setting = "hires stage"
+
+	AutoDuration    Setting = "automatic duration" // the Model is a Timer
+	TemporalUpscale Setting = "temporal upscaling"
 )
 
 // Feature is a Part, a StreamKind, a Role, a GuidanceKind or a Setting.

@@ -63,8 +63,9 @@ func (p *Pipeline) compilePhase(j *job, window, index int, embeddings [][]*ggml.
 	if g.Steps() == 0 {
 		return g, nil
 	}
+	inStage := index - slices.IndexFunc(phases, func(phase models.Phase) bool { return phase.Hires == g.Hires })
 	if g.Upscale != nil {
-		g.upscale, err = p.compile(j, StageUpscale, executor.Spec{Slot: "upscaler"}, func() (inputs, outputs []*ggml.Tensor) {
+		g.upscale, err = p.compile(j, StageUpscale, executor.Spec{Slot: slotOf("upscaler", inStage)}, func() (inputs, outputs []*ggml.Tensor) {
 			latent := newInput(phases[index-1].Streams[models.VideoStream].Grid...)
 			return []*ggml.Tensor{latent}, []*ggml.Tensor{g.Upscale(latent)}
 		})
@@ -72,7 +73,7 @@ func (p *Pipeline) compilePhase(j *job, window, index int, embeddings [][]*ggml.
 			return g, err
 		}
 	}
-	spec := executor.Spec{Slot: slotOf(string(g.Part), window), Diffusion: true, Reused: g.Steps() > 1}
+	spec := executor.Spec{Slot: slotOf(string(g.Part), inStage*len(j.windows)+window), Diffusion: true, Reused: g.Steps() > 1}
 	if j.OnPreview != nil {
 		if g.preview, err = p.compilePreview(j, g.Phase); err != nil {
 			return g, err

@@ -57,15 +57,23 @@ func (p *Pipeline) condition(ctx context.Context, j *job, graphs *jobGraphs) (c 
 	if c.latents, err = p.encodeConditions(ctx, j, graphs.encoders); err != nil {
 		return c, err
 	}
-	if j.Encoding == nil {
-		encodings, err := p.encodeText(ctx, graphs.text)
-		if err != nil {
-			return c, err
-		}
-		j.Encoding = encodings[0]
+	if err := p.encodePrompts(ctx, j, graphs); err != nil {
+		return c, err
 	}
 	c.embeddings = j.Encoding.embeddings
 	return c, nil
+}
+
+// encodePrompts gives a job its encoding, unless it has one.
+func (p *Pipeline) encodePrompts(ctx context.Context, j *job, graphs *jobGraphs) error {
+	if j.Encoding != nil {
+		return nil
+	}
+	encodings, err := p.encodeText(ctx, graphs.text)
+	if err == nil {
+		j.Encoding = encodings[0]
+	}
+	return err
 }
 
 // sample runs the stages before decoding for a batch of count items, all of which go through a phase while its weights
@@ -105,7 +113,7 @@ func (p *Pipeline) sample(ctx context.Context, j *job, graphs *jobGraphs, count 
 			}
 			if to == len(phases) {
 				results = append(results, p.latentsOf(j, i, item, c))
-			} else if !phases[from].Hires && phases[to].Hires && phases[from].Steps() > 0 {
+			} else if !phases[from].Hires && phases[to].Hires && phases[from].Steps() > 0 && !j.TemporalUpscale {
 				drafts = append(drafts, p.latentsOf(j.withoutHires(), i, item, c))
 			}
 		}

@@ -70,6 +70,9 @@ func sidesOf(size models.Size) image.Point { return image.Pt(size.Width, size.He
 
 // withJob resolves a request, and does the work when it is this call's turn on the device.
 func withJob[T any](ctx context.Context, p *Pipeline, request Request, work func(*job) (T, error)) (none T, err error) {
+	if request, err = p.ResolveDuration(ctx, request); err != nil {
+		return none, err
+	}
 	j, err := p.resolve(request)
 	if err != nil {
 		return none, err

@@ -96,6 +96,11 @@ func (p *Pipeline) GenerateFile(ctx context.Context, request Request, path strin
 // First wrote.
 func (p *Pipeline) GenerateFiles(ctx context.Context, request Request, files Files) (saved []string, err error) {
 	j, results, err := p.resolveFiles(ctx, request, files)
+	if err == nil && j.AutoDuration { // now that the files are known to be fine
+		if request, err = p.ResolveDuration(ctx, j.Request); err == nil {
+			j, results, err = p.resolveFiles(ctx, request, files)
+		}
+	}
 	if err != nil {
 		return nil, err
 	}

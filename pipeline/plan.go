@@ -39,12 +39,19 @@ func (p *Pipeline) Plan(ctx context.Context, request Request) ([]StagePlan, erro
 // planRecipe asks the family what to run.
 func (p *Pipeline) planRecipe(params models.Params, inputs []models.Input) (models.Recipe, error) {
 	recipe, err := p.model.Plan(params, inputs)
-	if inFile, ok := errors.AsType[*models.FileError](err); ok {
-		return recipe, fault.InFile(inFile.Path, fault.Errorf(ErrModel, "%w", err))
+	return recipe, familyError(err)
+}
+
+// familyError says whose fault it is that a family refuses a request.
+func familyError(err error) error {
+	if missing, ok := errors.AsType[models.MissingPart](err); ok {
+		return &PartError{Part: Part(missing.Part)}
+	} else if inFile, ok := errors.AsType[*models.FileError](err); ok {
+		return fault.InFile(inFile.Path, fault.Errorf(ErrModel, "%w", err))
 	} else if err != nil {
-		return recipe, fault.Errorf(ErrRequest, "%w", err)
+		return fault.Errorf(ErrRequest, "%w", err)
 	}
-	return recipe, nil
+	return nil
 }
 
 // checkRecipe has the family refuse what it cannot run. It leaves out the hires stage, whose files are not yet open.

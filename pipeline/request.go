@@ -29,6 +29,12 @@ type Request struct {
 	ExactSize bool
 	// Duration, in seconds, stands in for Frames, and is rounded up.
 	Duration float64
+	// AutoDuration has the model choose the length from the prompt. Frames or Duration is then the most that it may
+	// choose, by default the longest that the model was trained on. See ResolveDuration.
+	AutoDuration bool
+	// TemporalUpscale samples at half of FPS, and then upscales the latent in time and denoises it again. It doubles the
+	// default of FPS, and that of Frames with it.
+	TemporalUpscale bool
 
 	// Image is a video's first frame, or the init image of img2img. Like all input images but References it
 	// is scaled to cover the size, and its center is kept.

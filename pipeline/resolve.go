@@ -46,7 +46,7 @@ func (p *Pipeline) resolve(r Request) (*job, error) {
 	j := &job{Request: r, notice: p.config.Notice}
 	for _, resolve := range []func(*job) error{
 		p.findLoRAs, p.adoptEncoding, p.resolvePreset, resolvePrompts, p.checkEdit, p.checkInputs, p.resolveHires, p.resolveControl,
-		p.resolveSize, p.resolveWindows, p.resolveInputs, p.resolveGuidance, p.resolveSampler, p.resolveSchedule, p.checkRecipe,
+		p.checkTiming, p.resolveSize, p.resolveWindows, p.resolveInputs, p.resolveGuidance, p.resolveSampler, p.resolveSchedule, p.checkRecipe,
 	} {
 		if err := resolve(j); err != nil {
 			return nil, err
@@ -231,6 +231,9 @@ func scaled(sides image.Point, factor float64) image.Point {
 // its source's size.
 func (p *Pipeline) askedSize(j *job) (asked models.Size, keepsSource bool, err error) {
 	usual, asked := j.params.Preset.Size, j.size()
+	if j.TemporalUpscale {
+		usual.FPS *= 2
+	}
 	if j.Continue != nil {
 		usual.FPS = cmp.Or(j.Continue.FPS, usual.FPS)
 	}

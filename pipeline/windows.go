@@ -7,9 +7,11 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline/internal/denoise"
+	"github.com/reel/reel/pipeline/internal/executor"
 	"github.com/reel/reel/pipeline/internal/timeline"
 )
 
@@ -83,6 +85,11 @@ func (p *Pipeline) askedFrames(j *job, fps float64) (int, error) {
 		return j.ControlVideo.source.FramesAt(fps), nil
 	}
 	usual := j.params.Preset.Size.Frames
+	if j.AutoDuration {
+		usual = p.framesUp(int(math.Round(p.spec.Timing.MaxSeconds * fps)))
+	} else if j.TemporalUpscale {
+		usual = 2*usual - 1
+	}
 	if j.Audio != nil { // the video ends soon after short audio
 		needed := j.Audio.seconds()*fps + float64(p.continuedFrames(j))
 		for n := usual; n > 1 && float64(n) >= needed; n = p.model.Fit(models.Size{Frames: n - 1}).Frames {
@@ -90,6 +97,75 @@ func (p *Pipeline) askedFrames(j *job, fps float64) (int, error) {
 		}
 	}
 	return usual, nil
+}
+
+func (p *Pipeline) checkTiming(j *job) error {
+	j.params.TemporalUpscale = j.TemporalUpscale
+	switch {
+	case j.TemporalUpscale && !p.spec.Has(models.TemporalUpscale):
+		return p.refuse(models.TemporalUpscale)
+	case !j.AutoDuration:
+		return nil
+	case !p.spec.Has(models.AutoDuration):
+		return p.refuse(models.AutoDuration)
+	case j.Audio != nil || j.InitVideo != nil || j.ControlVideo != nil || j.Continue != nil:
+		return fault.Errorf(ErrRequest, "the prompt cannot choose the length of a video that follows input audio or video; leave out --auto-duration")
+	}
+	_, err := p.model.(models.Timer).DurationHead()
+	return familyError(err)
+}
+
+// ResolveDuration replaces a request's AutoDuration with the Frames that the model chooses, and gives it the Encoding
+// that this takes. Any other request comes back as it is. The methods that sample or plan call it themselves.
+func (p *Pipeline) ResolveDuration(ctx context.Context, request Request) (Request, error) {
+	if !request.AutoDuration {
+		return request, nil
+	}
+	j, err := p.resolve(request)
+	if err != nil {
+		return Request{}, err
+	}
+	return withResolved(ctx, p, []*job{j}, func() (Request, error) {
+		frames, err := p.predictFrames(ctx, j)
+		if err != nil {
+			return Request{}, err
+		}
+		if frames > j.Frames {
+			j.noticef("the prompt suggests %d frames, and is cut to %d", frames, j.Frames)
+		} else {
+			j.noticef("the prompt suggests %d frames, which is %.1f s", frames, float64(frames)/j.FPS)
+		}
+		request.AutoDuration, request.Duration, request.Frames = false, 0, min(frames, j.Frames)
+		request.Encoding, request.told = j.Encoding, j.told
+		return request, nil
+	})
+}
+
+func (p *Pipeline) predictFrames(ctx context.Context, j *job) (int, error) {
+	head, err := p.model.(models.Timer).DurationHead()
+	if err != nil {
+		return 0, familyError(err)
+	}
+	graphs := &jobGraphs{}
+	if _, err := p.compilePrompts(j, graphs, noPreloading); err != nil {
+		return 0, err
+	}
+	if err := p.encodePrompts(ctx, j, graphs); err != nil {
+		return 0, err
+	}
+	g, err := p.compile(j, StageText, executor.Spec{NeedsF32: true}, func() (inputs, outputs []*ggml.Tensor) {
+		return nil, []*ggml.Tensor{head.LogSeconds(j.Encoding.embeddings[0])}
+	})
+	if err != nil {
+		return 0, err
+	}
+	silent := p.executorJob(j)
+	silent.Progress = func(string, bool, float64) {} // the stage has reported its end
+	outputs, err := p.computePart(ctx, silent, g, nil)
+	if err != nil {
+		return 0, err
+	}
+	return head.Frames(math.Exp(float64(outputs[0][0])), j.FPS), nil
 }
 
 func (p *Pipeline) longestVideo() int {
@@ -128,6 +204,8 @@ func (p *Pipeline) resolveWindows(j *job) error {
 	}
 	if count := len(j.windowFirsts); count > 1 {
 		switch {
+		case j.TemporalUpscale:
+			return fault.Errorf(ErrRequest, "--temporal-upscale works in one window, and this video takes %d; make it shorter, or the window longer", count)
 		case j.NoiseFile != "":
 			return fault.Errorf(ErrRequest, "a file of noise serves one window, and this video takes %d; use a seed, or a longer window", count)
 		case p.continuedFrames(j) >= j.windowFrames:

@@ -22,7 +22,12 @@ import torch
 import transformers
 from diffusers.pipelines.ltx2 import pipeline_ltx2
 from diffusers.pipelines.ltx2.duration_head import LTX2DurationHead
-from diffusers.pipelines.ltx2.utils import DISTILLED_SIGMA_VALUES
+from diffusers.pipelines.ltx2.pipeline_ltx2_dfr_temporal_refine import _audio_window_for_tile
+from diffusers.pipelines.ltx2.utils import (
+    DISTILLED_SIGMA_VALUES,
+    STAGE_2_DISTILLED_SIGMA_VALUES,
+    TEMPORAL_ANCESTRAL_ETA,
+)
 from diffusers.pipelines.ltx2.vocoder import LTX2VocoderWithBWE
 from PIL import Image
 from safetensors.torch import load_file, save_file
@@ -32,6 +37,7 @@ Listing = dict[str, tuple[str, tuple[int, ...]]]  # each tensor's type and shape
 
 FOLDER = Path("models/ltx/testdata")
 PROMPT, NEGATIVE, SEED = "the red fox runs through snow", "rain", 7
+NETWORKS = "vae", "audio_vae", "text_encoder", "tokenizer", "connectors", "transformer", "vocoder"
 UNGUIDED = {f"{stream}{scale}": 1.0 for stream in ("", "audio_") for scale in ("guidance_scale", "modality_scale")}
 UNGUIDED |= {f"{stream}{scale}": 0.0 for stream in ("", "audio_") for scale in ("stg_scale", "guidance_rescale")}
 
@@ -275,6 +281,74 @@ def save(name: str, trace: dict[str, torch.Tensor]) -> None:
     save_file(trace, FOLDER / f"{name}.safetensors")
 
 
+def durations(head: Any, embeds: tuple[torch.Tensor, ...]) -> None:
+    """Each case adds a shift to the last bias, which multiplies the duration."""
+    cases, bias = [], head.mlp_out.bias.clone()
+    for shift, fps in (0.0, 24), (0.0, 30), (1.5, 24), (2.9, 200), (4.0, 25):
+        head.mlp_out.bias.copy_(bias + shift)
+        frames = head.predict_num_frames(*embeds, frame_rate=fps, temporal_compression_ratio=8)
+        cases.append({"shift": shift, "fps": fps, "frames": frames})
+    (FOLDER / "2.5-durations.json").write_text(json.dumps(cases) + "\n")
+
+
+def temporal_upscaling(pipe: Any, embeds: tuple[torch.Tensor, ...]) -> None:
+    """Takes 9 frames at 24 fps to 17 at 48 with the steps of a temporal round, but without its keyframes."""
+    upscaler = diffusers.LTX2LatentUpsamplerModel(
+        mid_channels=32, num_blocks_per_stage=1, spatial_upsample=False, temporal_upsample=True
+    )
+    tensors = {name: seeded.tensor(name, old.shape) for name, old in upscaler.state_dict().items()}
+    upscaler.load_state_dict(tensors)
+    seeded.write_manifest(FOLDER, "temporal_upscaler", tensors)
+    networks = {name: c for name, c in pipe.components.items() if name in NETWORKS}
+    scheduler = diffusers.LTXEulerAncestralRFScheduler(eta=TEMPORAL_ANCESTRAL_ETA)
+    refiner = diffusers.LTX2DFRTemporalRefinePipeline(scheduler, temporal_latent_upsampler=upscaler, **networks)
+    refiner._interrupt = False
+
+    generator = torch.Generator().manual_seed(SEED)
+    options: Config = {"width": 64, "height": 64, "num_frames": 9, "generator": generator, "output_type": "latent"}
+    with corrected(pipe, True):
+        first = pipe(PROMPT, sigmas=DISTILLED_SIGMA_VALUES, **options | UNGUIDED)
+    video = refiner.upsample_latents(refiner._maybe_normalize_video_latents(first.frames, False), upscaler)
+    sigma = STAGE_2_DISTILLED_SIGMA_VALUES[0]
+    video = refiner._pack_latents(sigma * torch.randn(video.shape, generator=generator) + (1 - sigma) * video)
+    audio = refiner._pack_public_audio(first.audio)
+    generator.manual_seed(SEED + 10000)
+
+    # In the official network each stream's own sigma modulates the attention between them. diffusers takes the other's.
+    network, own = pipe.transformer, {}
+    hooks = [
+        network.register_forward_pre_hook(lambda _, __, kwargs: own.update(kwargs), with_kwargs=True),
+        network.av_cross_attn_video_scale_shift.register_forward_pre_hook(lambda *_: (own["sigma"],)),
+        network.av_cross_attn_audio_scale_shift.register_forward_pre_hook(lambda *_: (own["audio_sigma"],)),
+    ]
+
+    def draw_for_audio(*_: Any) -> Config:  # as reel's sampler does, though the audio is held
+        torch.randn(audio.shape, generator=generator)
+        return {}
+
+    video, _ = refiner.denoise(
+        latents=video,
+        conditioning_mask=torch.zeros(1, 12, 1),
+        clean_latents=video,
+        video_coords=pipe.transformer.rope.prepare_video_coords(1, 3, 2, 2, "cpu", fps=60),
+        keyframes_mask=(torch.arange(12) < 4).float()[None, :, None],
+        prompt_embeds=embeds[0],
+        audio_prompt_embeds=embeds[1],
+        prompt_attention_mask=None,
+        sigmas=STAGE_2_DISTILLED_SIGMA_VALUES,
+        frame_rate=60,
+        audio_latents=_audio_window_for_tile(audio, 0, 17, 48, 9 / 24, 60, 25),
+        freeze_audio=True,
+        generator=generator,
+        callback_on_step_end=draw_for_audio,
+    )
+    for hook in hooks:
+        hook.remove()
+    audio = audio[0].unflatten(1, (8, 16)).transpose(0, 1)
+    trace = {"latent.video": video[0].T.contiguous(), "latent.audio": audio.contiguous()}
+    save_file(trace, FOLDER / "2.5-temporal.safetensors")
+
+
 def miniatures() -> None:
     save("2.3", run(saved_and_loaded("2.3"), num_inference_steps=3, spatio_temporal_guidance_blocks=[1]))
 
@@ -289,7 +363,8 @@ def miniatures() -> None:
     save("2.5-diffusion", {"frames": pixels.transpose(0, 1), "frames@101": pixels.flatten()[::101].contiguous()})
 
     embeds = pipe.connectors(*pipe.encode_prompt(PROMPT, do_classifier_free_guidance=False)[:2])[:2]
-    print("the duration head gives", pipe.duration_head(*embeds).item(), "seconds")
+    durations(pipe.duration_head, embeds)
+    temporal_upscaling(pipe, embeds)
     for eta in 1.0, 0.5:
         pipe.scheduler = diffusers.LTXEulerAncestralRFScheduler(eta=eta)
         latent = run(pipe, sigmas=[*DISTILLED_SIGMA_VALUES, 0.0], **UNGUIDED)["latent.video"]

@@ -206,6 +206,9 @@ func describe(r pipeline.Request) string {
 	if r.Frames == 1 {
 		return size + ", one frame"
 	}
+	if r.AutoDuration {
+		return fmt.Sprintf("%s, up to %d frames at %v fps", size, r.Frames, r.FPS)
+	}
 	return fmt.Sprintf("%s, %d frames at %v fps", size, r.Frames, r.FPS)
 }
 

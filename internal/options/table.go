@@ -40,6 +40,12 @@ var sections = []struct {
 			KnownAs: []string{"seconds"},
 			Help:    "video length in `seconds`; a longer video than the model was trained on is made in overlapping windows",
 		}, {
+			Name: "auto-duration", Kind: Bool, Field: "Request.AutoDuration", Needs: features{models.AutoDuration},
+			Help: "let the model choose the length from the prompt, up to --video-frames or --duration",
+		}, {
+			Name: "temporal-upscale", Kind: Bool, Field: "Request.TemporalUpscale", Needs: features{models.TemporalUpscale},
+			Help: "sample at half of --fps, whose default doubles, then upscale the latent in time and denoise it again",
+		}, {
 			Name: "window-frames", Kind: Int, Field: "Request.WindowFrames", Needs: features{models.RoleOverlap}, NonZero: true,
 			KnownAs: []string{"context_length"},
 			Help:    "most `frames` that the model sees at once; fewer take less memory", Default: fromModel,

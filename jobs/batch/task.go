@@ -262,7 +262,9 @@ func fileNames(run *jobs.Run) ([]string, error) {
 			return nil, jobs.Refusef("%s: %w", name, err)
 		}
 		output.First = run.Files.First
-		if output.Kind == media.KindSequence {
+		if output.Kind == media.KindSequence && run.Request.AutoDuration {
+			return nil, jobs.Refusef("%s: a batch must know how many files a row makes; give a length, or a video file", name)
+		} else if output.Kind == media.KindSequence {
 			for frame := range run.Request.Frames {
 				names = append(names, output.Result(frame, 2, 1)) // frames are numbered like several single images
 			}

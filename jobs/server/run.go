@@ -62,6 +62,10 @@ func (s *server) prepare(ctx context.Context, j *job) (*jobs.Run, error) {
 	if err := run.Resolve(ctx, s.Pipeline); err != nil {
 		return nil, err
 	}
+	if run.Request, err = s.Pipeline.ResolveDuration(ctx, run.Request); err != nil {
+		return nil, err
+	}
+	j.frames = run.Request.Frames
 	if j.format == "webp" { // its audio would need a second file
 		run.Request.NoSound = true
 	}
@@ -84,7 +88,9 @@ func (s *server) generate(ctx context.Context, j *job, run *jobs.Run) error {
 		return nil
 	}
 	run.Request.Progress = func(report pipeline.Progress) {
-		update(func(j *job) { j.progress.advance(report, j.count(), j.options.Bool("hires")) })
+		update(func(j *job) {
+			j.progress.advance(report, j.count(), j.options.Bool("hires") || j.options.Bool("temporal-upscale"))
+		})
 	}
 	if j.preview {
 		run.Request.OnPreview = func(preview image.Image) error {

@@ -31,6 +31,16 @@ func videoPrefix(set *weights.Set) (string, bool) {
 	return nn.Prefix(set.Tensors, "decoder.up_blocks.0.res_blocks.0.conv1.conv.weight", "", "vae.")
 }
 
+// upscalerOf tells the two upscalers apart by the axes of a convolution. It gives "" for any other file.
+func upscalerOf(set *weights.Set) (prefix string, part models.Part) {
+	const name = "upsampler.0.weight"
+	prefix, ok := nn.Prefix(set.Tensors, name, "", "temporal_latent_upsampler.")
+	if !ok {
+		return "", ""
+	}
+	return prefix, map[int]models.Part{4: models.Upscaler, 5: temporalPart}[len(set.Tensors[prefix+name].Shape)]
+}
+
 const projectionPrefix = "text_embedding_projection."
 
 // hasProjections also knows LTX-2.0's single one, so that loading can name that version.
@@ -73,8 +83,11 @@ func (v version) detect(set *weights.Set) (parts []models.Part) {
 	}
 	add(models.VAE, hasVideo)
 	add(models.AudioVAE, set.Tensors["audio_vae.decoder.conv_in.conv.weight"] != nil)
-	upsampler := set.Tensors["upsampler.0.weight"] // the temporal upscaler's has five dimensions
-	add(models.Upscaler, upsampler != nil && len(upsampler.Shape) == 4)
+	_, upscaler := upscalerOf(set)
+	_, hasDuration := durationPrefix(set)
+	add(models.Upscaler, upscaler == models.Upscaler)
+	add(temporalPart, v == v25 && upscaler == temporalPart)
+	add(durationPart, v == v25 && hasDuration)
 	isLoRA := set.Tensors["diffusion_model.transformer_blocks.0.audio_attn1.to_q.lora_A.weight"] != nil
 	add(models.HiresLoRA, isLoRA && isDistilledLoRA(set) && (v == v23 || !strings.HasPrefix(set.Text("model_version"), "2.3")))
 	return parts

@@ -16,6 +16,12 @@ const (
 	v25 version = "LTX-2.5"
 )
 
+// LTX-2.5's own parts.
+const (
+	durationPart models.Part = "duration head"
+	temporalPart models.Part = "temporal upscaler"
+)
+
 // Family describes LTX-2.3 to the pipeline.
 func Family() models.Family {
 	return v23.family(models.Benchmark{Case: "step", Files: syntheticFiles(splitFiles), SizeFor: sizeFor})
@@ -67,6 +73,10 @@ func (v version) spec() models.Spec {
 	s := spec()
 	if v == v25 {
 		s.Parts = slices.DeleteFunc(s.Parts, func(p models.PartSpec) bool { return p.Part == models.TextProjection })
+		s.Parts = append(s.Parts,
+			models.PartSpec{Part: durationPart, Flag: "duration-head", Help: "duration head `file`, for --auto-duration"},
+			models.PartSpec{Part: temporalPart, Flag: "temporal-upscaler", Help: "temporal latent upscaler `file`, for --temporal-upscale"})
+		s.Settings = append(s.Settings, models.AutoDuration, models.TemporalUpscale)
 	}
 	return s
 }

@@ -23,6 +23,9 @@ func load(parts map[models.Part]*weights.Set) (models.Model, error) {
 	if isVersion25(parts[models.Diffusion]) {
 		m.version = v25
 	}
+	if m.version == v25 {
+		m.durationFile, m.temporalFile = setAside(parts, durationPart), setAside(parts, temporalPart)
+	}
 	projections := cmp.Or(parts[models.TextProjection], parts[models.TextEncoder])
 	connectors := fromDiffusers(parts, projections)
 	for _, step := range []struct {
@@ -40,10 +43,29 @@ func load(parts map[models.Part]*weights.Set) (models.Model, error) {
 			continue
 		}
 		if err := step.load(step.set); err != nil {
-			return nil, &models.FileError{Path: step.set.Path, Err: fmt.Errorf("%w; use the %s of %s", err, step.part, m.version)}
+			return nil, m.wrongFile(step.set, step.part, err)
 		}
 	}
 	return m, nil
+}
+
+func (m *model) wrongFile(set *weights.Set, part models.Part, err error) error {
+	return &models.FileError{Path: set.Path, Err: fmt.Errorf("%w; use the %s of %s", err, part, m.version)}
+}
+
+// setAside copies the set with one of LTX-2.5's own parts: its own file, or else a diffusers folder that has it.
+func setAside(parts map[models.Part]*weights.Set, part models.Part) *weights.Set {
+	for _, set := range []*weights.Set{parts[part], parts[models.Diffusion], parts[models.TextEncoder], parts[models.VAE]} {
+		if set == nil || set != parts[part] && !slices.Contains(v25.detect(set), part) {
+			continue
+		}
+		aside := set.Copy()
+		if !slices.Contains(v25.detect(set), models.Diffusion) && set == parts[part] {
+			clear(set.Tensors)
+		}
+		return aside
+	}
+	return nil
 }
 
 // readConfig decodes one section of the file's config over the defaults in settings. Many files have no config, so the

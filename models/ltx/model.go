@@ -13,6 +13,7 @@ import (
 	"github.com/reel/reel/models/encoders/tokenizer"
 	"github.com/reel/reel/vae/ltxaudio"
 	"github.com/reel/reel/vae/ltxvideo"
+	"github.com/reel/reel/weights"
 )
 
 const (
@@ -34,6 +35,9 @@ type model struct {
 	video       *ltxvideo.VAE
 	audio       *ltxaudio.VAE // nil without an audio VAE
 	layers      []models.Layer
+
+	// These are bound when a request needs them, and are nil without such a part.
+	durationFile, temporalFile *weights.Set
 }
 
 // Fit rounds the sides up and the frames down, as stable-diffusion.cpp does.

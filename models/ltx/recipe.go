@@ -24,42 +24,56 @@ const (
 var distilledHiresSigmas = []float64{0.909375, 0.725, 0.421875, 0}
 
 func (m *model) Plan(params models.Params, inputs []models.Input) (models.Recipe, error) {
-	scheduled := func(steps int) ([]float64, error) {
-		if !params.UsesDistilledSigmas() && params.ScheduleName() == ownSchedule {
-			return schedule.Shifted(steps, math.Log(params.Shift()), terminalSigma), nil
-		}
-		return params.Scheduled(steps)
+	if params.TemporalUpscale {
+		return m.planTemporal(params, inputs)
 	}
-	sigmas, err := params.FirstSigmas(scheduled)
+	sigmas, err := params.FirstSigmas(schedulerOf(params))
 	if err != nil {
 		return models.Recipe{}, err
 	}
 	recipe := models.Recipe{Phases: []models.Phase{m.phase(params, inputs, params.Size, sigmas)}}
 	startFromInit(&recipe.Phases[0], params, inputs)
 	if params.Hires != nil {
-		err = m.addHires(&recipe, params, inputs, scheduled)
+		err = m.addHires(&recipe, params, inputs)
 	}
 	m.setSamplers(&recipe, params)
 	return recipe, err
 }
 
-// addHires plans the second stage. Dev weights run it distilled if they have the distilled LoRA for it.
-func (m *model) addHires(recipe *models.Recipe, params models.Params, inputs []models.Input, scheduled models.Scheduler) error {
-	h, isDev := params.Hires, params.Preset.WantsHiresLoRA
-	upscaler, unused, err := bindUpscaler(h.Upscaler)
+func schedulerOf(params models.Params) models.Scheduler {
+	return func(steps int) ([]float64, error) {
+		if !params.UsesDistilledSigmas() && params.ScheduleName() == ownSchedule {
+			return schedule.Shifted(steps, math.Log(params.Shift()), terminalSigma), nil
+		}
+		return params.Scheduled(steps)
+	}
+}
+
+func (m *model) addHires(recipe *models.Recipe, params models.Params, inputs []models.Input) error {
+	h := params.Hires
+	upscaler, unused, err := bindUpscaler(h.Upscaler, models.Upscaler)
 	if err != nil {
 		return &models.FileError{Path: h.Upscaler.Path, Err: fmt.Errorf("%w; use the latent upscaler of %s", err, m.version)}
 	}
 	if len(unused) > 0 {
 		recipe.Notices = append(recipe.Notices, fmt.Sprintf("%s: %d of its tensors are not used, such as %q", h.Upscaler.Path, len(unused), unused[0]))
 	}
+	phase, err := m.refinement(recipe, params, inputs)
+	phase.KeepsAudio = params.Preset.WantsHiresLoRA
+	phase.Upscale = func(latent *ggml.Tensor) *ggml.Tensor { return m.video.Upscale(upscaler, latent) }
+	recipe.Phases = append(recipe.Phases, phase)
+	return err
+}
 
-	isDistilled := !isDev || h.HasLoRA
+// refinement plans a phase of the second stage. Dev weights run it distilled if they have the distilled LoRA for it.
+func (m *model) refinement(recipe *models.Recipe, params models.Params, inputs []models.Input) (phase models.Phase, err error) {
+	h := params.Hires
+	isDistilled := !params.Preset.WantsHiresLoRA || h.HasLoRA
 	sigmas := schedule.Resampled(distilledHiresSigmas, cmp.Or(h.Steps, len(distilledHiresSigmas)-1))
 	if !isDistilled || h.Sigmas != nil || h.Strength != nil {
-		sigmas, err = params.HiresSigmas(scheduled)
+		sigmas, err = params.HiresSigmas(schedulerOf(params))
 		if err != nil {
-			return err
+			return phase, err
 		}
 	}
 	if isDistilled {
@@ -69,18 +83,20 @@ func (m *model) addHires(recipe *models.Recipe, params models.Params, inputs []m
 			"no distilled LoRA is given for the hires stage, so it runs the last %d steps of a guided schedule, which is slower", len(sigmas)-1))
 	}
 	params.Control = h.Control
-	phase := m.phase(params, inputs, h.Size, sigmas)
-	phase.Hires, phase.Start, phase.KeepsAudio = true, models.Renoised, isDev
-	phase.Upscale = func(latent *ggml.Tensor) *ggml.Tensor { return m.video.Upscale(upscaler, latent) }
-	recipe.Phases = append(recipe.Phases, phase)
-	return nil
+	phase = m.phase(params, inputs, h.Size, sigmas)
+	phase.Hires, phase.Start = true, models.Renoised
+	return phase, nil
 }
 
-func bindUpscaler(file *weights.Set) (upscaler *ltxvideo.Upscaler, unused []string, err error) {
-	if up := file.Tensors["upsampler.0.weight"]; up == nil || len(up.Shape) != 4 {
-		return nil, nil, errors.New("it is not the spatial x2 upscaler, the only one that reel runs")
+func bindUpscaler(file *weights.Set, part models.Part) (upscaler *ltxvideo.Upscaler, unused []string, err error) {
+	prefix, kind := upscalerOf(file)
+	switch {
+	case kind == temporalPart && part != kind:
+		return nil, nil, errors.New("it is not the spatial x2 upscaler but the temporal one, for --temporal-upscaler")
+	case kind != part:
+		return nil, nil, fmt.Errorf("it is not the %s x2 upscaler", map[models.Part]string{models.Upscaler: "spatial", temporalPart: "temporal"}[part])
 	}
 	upscaler, file = &ltxvideo.Upscaler{}, file.Copy()
-	err = nn.Bind(file.Tensors, "", upscaler)
+	err = nn.Bind(file.Tensors, prefix, upscaler)
 	return upscaler, file.Unused(), err
 }

@@ -5,12 +5,12 @@ import (
 	"github.com/reel/reel/nn"
 )
 
-// Upscaler doubles the rows and columns of a latent. It has a file of its own.
+// Upscaler doubles the rows and columns of a latent, or its frame rate. It has a file of its own.
 type Upscaler struct {
 	ConvIn  nn.Conv          `weight:"initial_conv"`
 	InNorm  nn.GroupNorm     `weight:"initial_norm"`
 	Before  []upscalerResnet `weight:"res_blocks"`
-	Up      nn.Conv          `weight:"upsampler.0"` // a 2-D convolution before a pixel shuffle
+	Up      nn.Conv          `weight:"upsampler.0"` // before a pixel shuffle: 2-D for space, and 3-D for time
 	After   []upscalerResnet `weight:"post_upsample_res_blocks"`
 	ConvOut nn.Conv          `weight:"final_conv"`
 }
@@ -22,7 +22,8 @@ type upscalerResnet struct {
 	Norm2 nn.GroupNorm `weight:"norm2"`
 }
 
-// Upscale maps a normalized latent [frames, rows, columns, channels] to one of twice the rows and columns.
+// Upscale maps a normalized latent [frames, rows, columns, channels] to one of twice the rows and columns, or of
+// 2·frames-1 frames.
 func (v *VAE) Upscale(u *Upscaler, latent *ggml.Tensor) *ggml.Tensor {
 	const groups, eps = 32, 1e-5
 	window := ggml.Window{Before: [3]int{1, 1, 1}, After: [3]int{1, 1, 1}}
@@ -40,11 +41,16 @@ func (v *VAE) Upscale(u *Upscaler, latent *ggml.Tensor) *ggml.Tensor {
 	x = u.InNorm.Forward(x, groups, eps).SiLU()
 	x = resnets(x, u.Before)
 
-	u.Up.Weight.RequireShape(4*x.Dim(3), x.Dim(3), 3, 3)
-	x = u.Up.Forward(x, ggml.Window{Before: [3]int{0, 1, 1}, After: [3]int{0, 1, 1}})
-	x = depthToSpace(x, [3]int{1, 2, 2})
+	if width := x.Dim(3); len(u.Up.Weight.Shape) == 5 {
+		u.Up.Weight.RequireShape(2*width, width, 3, 3, 3)
+		x = depthToSpace(u.Up.Forward(x, window), [3]int{2, 1, 1})
+		x = x.Slice(0, 1, x.Dim(0)) // the first latent frame stands for one frame, and has no halves
+	} else {
+		u.Up.Weight.RequireShape(4*width, width, 3, 3)
+		x = u.Up.Forward(x, ggml.Window{Before: [3]int{0, 1, 1}, After: [3]int{0, 1, 1}})
+		x = depthToSpace(x, [3]int{1, 2, 2})
+	}
 
 	x = resnets(x, u.After)
-	x = v.normalize(u.ConvOut.Forward(x, window))
-	return x.RequireShape(latent.Dim(0), 2*latent.Dim(1), 2*latent.Dim(2), latent.Dim(3))
+	return v.normalize(u.ConvOut.Forward(x, window))
 }

@@ -91,6 +91,9 @@ func (l *Loop) start(item *Item, stream int, mask []float32) *latentState {
 	phase := l.Phase
 	tokens, channels := phase.Tokens(stream), phase.Streams[stream].Channels
 	s := &latentState{free: make([]float32, tokens*channels), clean: make([]float32, tokens*channels), mask: mask, flow: l.Flow}
+	if phase.Start == models.Renoised && phase.Masks != nil {
+		copy(s.clean, item.Latents[stream])
+	}
 	for i, c := range phase.Conditions {
 		if c.Stream != stream || c.Use == models.Attend {
 			continue

@@ -8,11 +8,16 @@ import (
 	"testing"
 
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/families"
 )
 
 func TestCatalogueIsConsistent(t *testing.T) {
-	parts := []models.Part{"", models.Diffusion, models.TextEncoder, models.TextProjection, models.VAE, models.TinyVAE,
-		models.AudioVAE, models.Upscaler, models.HiresLoRA}
+	parts := []models.Part{Whole}
+	for _, family := range families.All() {
+		for _, spec := range family.Spec.Parts {
+			parts = append(parts, spec.Part)
+		}
+	}
 	for _, entry := range Catalogue() {
 		if entryNamed(entry.Name).Description != entry.Description || len(entry.Files) == 0 || entry.Gigabytes <= 0 {
 			t.Errorf("%s is hidden or incomplete", entry.Name)
