@@ -54,7 +54,7 @@ def trained_sigmas() -> np.ndarray:
 def table_runs() -> Iterator[Case]:
     """Steps as diffusers' Stable Diffusion pipeline does, with a model that predicts the noise."""
     trained = trained_sigmas()
-    for sampler, kind, eta, noisy, config in [
+    runs: list[tuple[str, str, float | None, bool, Case]] = [
         ("euler", "EulerDiscrete", None, False, {}),
         ("euler_a", "EulerAncestralDiscrete", None, True, {}),
         ("heun", "HeunDiscrete", None, False, {}),
@@ -64,7 +64,8 @@ def table_runs() -> Iterator[Case]:
         ("lcm", "LCM", None, True, {}),
         ("ddim_trailing", "DDIM", None, False, {"clip_sample": False}),
         ("ddim_trailing", "DDIM", 0.6, True, {"clip_sample": False}),
-    ]:
+    ]
+    for sampler, kind, eta, noisy, config in runs:
         scheduler = getattr(diffusers, kind + "Scheduler")(**BETAS, timestep_spacing="trailing", **config)
         scheduler.set_timesteps(STEPS)
         generator = torch.Generator().manual_seed(1)

@@ -41,7 +41,7 @@ func TestExactSizeIsACornerOfTheNextLegalSize(t *testing.T) {
 	inNewFolder(t)
 	mustRun(t, quickJob+"|-W|64|--video-frames|17|-o|whole%d.png")
 	_, log := mustRun(t, quickJob+"|-W|50|-H|21|--video-frames|12|--exact-size|-o|exact%d.png")
-	if names, _ := filepath.Glob("exact*.png"); len(names) != 12 || strings.Contains(log, "cannot make") {
+	if names, _ := filepath.Glob("exact*.png"); len(names) != 12 || !strings.Contains(log, "output: 50x21, 12 frames") {
 		t.Fatalf("%q:\n%s", names, log)
 	}
 	whole, exact := readPNG(t, "whole11.png"), readPNG(t, "exact11.png")

@@ -122,6 +122,7 @@ func distance(a, b []byte) (sum int) {
 }
 
 func TestAFilmHasEachFrameOnce(t *testing.T) {
+	testenv.Long(t)
 	testenv.Program(t, "ffmpeg")
 	path := os.Getenv("PATH")
 	inNewFolder(t)

@@ -120,6 +120,9 @@ func showRun(log io.Writer, p *pipeline.Pipeline, run *jobs.Run) {
 	r := run.Request
 	say(log, "device: %s (%s)", p.Device().Name, p.Device().Description)
 	say(log, "preset: %s (%s), %d steps of %s", r.Preset, presetSource, r.Steps, r.Sampler)
+	if outline, err := p.Outline(r); err == nil && (r.Hires == nil || r.ExactSize) { // the model may work at another size
+		r.Width, r.Height, r.Hires = outline.Width, outline.Height, nil
+	}
 	say(log, "output: %s, seed %d", describe(r), r.Seed)
 }
 
