@@ -59,7 +59,11 @@ func checkTrace(t *testing.T, trace *Trace, path string) {
 func checkVideo(t *testing.T, p *Pipeline, request Request, stem string) {
 	t.Helper()
 	request.Trace = &Trace{}
-	clip := testenv.Must(p.Generate(t.Context(), request))(t)
+	checkClip(t, testenv.Must(p.Generate(t.Context(), request))(t), request.Trace, stem)
+}
+
+func checkClip(t *testing.T, clip *Clip, trace *Trace, stem string) {
+	t.Helper()
 	size := clip.Frames[0].Bounds().Size()
 	strip := image.NewRGBA(image.Rect(0, 0, size.X, size.Y*len(clip.Frames)))
 	for i, frame := range clip.Frames {
@@ -69,7 +73,7 @@ func checkVideo(t *testing.T, p *Pipeline, request Request, stem string) {
 	if t.Logf("%s: %.1f dB", stem, quality); quality < 40 {
 		t.Errorf("the frames are not within 40 dB of %s.png", stem)
 	}
-	checkTrace(t, request.Trace, stem+".safetensors")
+	checkTrace(t, trace, stem+".safetensors")
 }
 
 func TestLTXFoldersMatchDiffusers(t *testing.T) {
@@ -85,17 +89,22 @@ func TestLTXFoldersMatchDiffusers(t *testing.T) {
 func TestDiffusionDecoderTakesItsNoiseFromTheSeed(t *testing.T) {
 	decoder := seeded.Folder(t, seeded.Set(t, ltxData, "diffusion_decoder").Tensors, ltxData+"diffusion_decoder.json")
 	config := Config{Model: ltxFolder(t, "2.5"), VAE: filepath.Join(decoder, "diffusion_decoder")}
+	p, request, previews := openExact(t, config, "cpu"), ltxRequest(), 0
+	sample := func() *Latents {
+		return testenv.Must(p.Denoise(t.Context(), request, testenv.Must(p.EncodePrompt(t.Context(), request))(t)))(t)
+	}
+	latents := sample()
 	onEveryDevice(t, func(t *testing.T, device Device) {
-		checkVideo(t, openExact(t, config, device.Name), ltxRequest(), ltxData+"2.5-diffusion")
+		silent := Request{NoSound: true, Trace: &Trace{}}
+		checkClip(t, testenv.Must(openExact(t, config, device.Name).Decode(t.Context(), silent, latents))(t), silent.Trace, ltxData+"2.5-diffusion")
 	})
 
 	// The encoder is the folder's, a preview needs noise too, and saved latents keep their seed.
-	p, request, previews := openExact(t, config, "cpu"), ltxRequest(), 0
 	request.Image, request.ImageCRF, request.Sigmas = pattern(0), new(0), []float64{1}
 	request.OnPreview = func(image.Image) error { previews++; return nil }
 	want := testenv.Must(p.Generate(t.Context(), request))(t)
 	path := filepath.Join(t.TempDir(), "latents.safetensors")
-	if err := testenv.Must(p.Denoise(t.Context(), request, testenv.Must(p.EncodePrompt(t.Context(), request))(t)))(t).Save(path); err != nil {
+	if err := sample().Save(path); err != nil {
 		t.Fatal(err)
 	}
 	got := testenv.Must(p.DecodeVideo(t.Context(), Request{}, testenv.Must(ReadLatents(path))(t)))(t)

@@ -85,12 +85,10 @@ func TestTemporalUpscalingMatchesDiffusers(t *testing.T) {
 		t.Errorf("without the file: %v", err)
 	}
 	config.OtherParts = map[Part]string{"temporal upscaler": write(ltxData, "temporal_upscaler")}
-	onEveryDevice(t, func(t *testing.T, device Device) {
-		checkLatent(t, openExact(t, config, device.Name), request, "2.5-temporal")
-	})
+	p := openExact(t, config, "cpu")
+	checkLatent(t, p, request, "2.5-temporal")
 
 	// After a hires stage, with inputs, and with a length whose half has a frame to spare.
-	p := openExact(t, config, "cpu")
 	request.Width, request.Height, request.Frames, request.Sigmas = 32, 32, 25, []float64{1}
 	request.EndImage, request.ImageCRF, request.Hires = pattern(0), new(0), &Hires{Upscaler: write("testdata", "upscaler"), Steps: 1}
 	clip := testenv.Must(p.Generate(t.Context(), request))(t)

@@ -45,7 +45,9 @@ def original_name(name: str) -> str:
 
 def original_shapes(model: Any) -> dict[str, tuple[int, ...]]:
     """The published file has one layer for queries, keys and values, and a vector that only keyframes need."""
-    shapes = {"decoder.type_emb": (128,)} | {original_name(name): tuple(t.shape) for name, t in model.state_dict().items()}
+    shapes = {"decoder.type_emb": (128,)} | {
+        original_name(name): tuple(t.shape) for name, t in model.state_dict().items()
+    }
     return {name: (3 * shape[0], *shape[1:]) if ".qkv." in name else shape for name, shape in shapes.items()}
 
 

@@ -38,7 +38,7 @@ Listing = dict[str, tuple[str, tuple[int, ...]]]  # each tensor's type and shape
 FOLDER = Path("models/ltx/testdata")
 PROMPT, NEGATIVE, SEED = "the red fox runs through snow", "rain", 7
 NETWORKS = "vae", "audio_vae", "text_encoder", "tokenizer", "connectors", "transformer", "vocoder"
-UNGUIDED = {f"{stream}{scale}": 1.0 for stream in ("", "audio_") for scale in ("guidance_scale", "modality_scale")}
+UNGUIDED: Config = {f"{stream}{kind}_scale": 1.0 for stream in ("", "audio_") for kind in ("guidance", "modality")}
 UNGUIDED |= {f"{stream}{scale}": 0.0 for stream in ("", "audio_") for scale in ("stg_scale", "guidance_rescale")}
 
 
@@ -220,8 +220,9 @@ def miniature(version: str) -> Any:
 
 def saved_and_loaded(version: str) -> Any:
     """Saves the miniature, gives the files seeded values under the names that they have there, and loads them."""
+    tensors: dict[str, torch.Tensor] = {}
     with tempfile.TemporaryDirectory() as name:
-        folder, tensors = Path(name), {}
+        folder = Path(name)
         miniature(version).save_pretrained(folder)
         for path in folder.glob("*/*.safetensors"):
             prefix = f"{path.parent.name}."
