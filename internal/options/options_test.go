@@ -170,3 +170,27 @@ func TestHints(t *testing.T) {
 		}
 	}
 }
+
+func TestSpansAsPeopleTypeThem(t *testing.T) {
+	for text, want := range map[string]string{
+		"1.5:3": "1.5:3", " 1,5 : 3,0 ": "1.5:3", "1.5s-3s": "1.5:3", "1.5–3": "1.5:3", ":3": "0:3", "2:": "2:", ".5:1": "0.5:1",
+		"3": "", "3:1": "", "0:0": "", "-1:2": "", "01:03:00": "", "a:b": "",
+	} {
+		got, err := options.Named("retake").Parse(text)
+		if (err != nil) != (want == "") || err == nil && got != want {
+			t.Errorf("%q is %q, with %v", text, got, err)
+		}
+	}
+}
+
+func FuzzSpan(f *testing.F) {
+	f.Add("1,5s - 3")
+	f.Fuzz(func(t *testing.T, text string) {
+		o := options.Named("retake")
+		if spelled, err := o.Parse(text); err == nil {
+			if again, err := o.Parse(spelled); err != nil || again != spelled {
+				t.Errorf("%q is %q, and that is %q, with %v", text, spelled, again, err)
+			}
+		}
+	})
+}
