@@ -21,15 +21,21 @@ func isComplete(file span) bool {
 	return false
 }
 
+// mp4BoxAt gives the name of a box, and the length that its header states.
+func mp4BoxAt(file span, at int64) (name string, length int64) {
+	var header [16]byte
+	copy(header[:], peek(file, at, 16))
+	length = int64(be.Uint32(header[:]))
+	if length == 1 {
+		length = int64(be.Uint64(header[8:]))
+	}
+	return string(header[4:8]), length
+}
+
 func isCompleteMP4(file span) bool {
 	at := int64(0)
 	for at < file.Size() {
-		var header [16]byte
-		copy(header[:], peek(file, at, 16))
-		length := int64(be.Uint32(header[:]))
-		if length == 1 {
-			length = int64(be.Uint64(header[8:]))
-		}
+		_, length := mp4BoxAt(file, at)
 		if length < 8 || length > file.Size()-at { // 0 is the length of a box that was never closed
 			return false
 		}

@@ -73,9 +73,24 @@ func isAnimatedWebP(file span) bool {
 	return formatOf(file) == "WebP" && len(header) == 9 && string(header[:4]) == "VP8X" && header[8]&2 != 0
 }
 
+// hasCutSamples reports whether an MP4 ends within its media data. ffmpeg would take it for a shorter video.
+func hasCutSamples(file span) bool {
+	for at := int64(0); at < file.Size(); {
+		name, length := mp4BoxAt(file, at)
+		if length < 8 || length > file.Size()-at { // 0 runs to the end, and some cameras append other data
+			return name == "mdat" && length >= 8
+		}
+		at += length
+	}
+	return false
+}
+
 func (v *VideoFile) probe(ctx context.Context, file span) error {
 	if isAnimatedWebP(file) {
 		return errors.New("an animated WebP is not read; convert it to MP4, or to a folder of frames")
+	}
+	if formatOf(file) == "MP4" && hasCutSamples(file) {
+		return errors.New("it is cut off before its end; copy or download it again")
 	}
 	if isStill(file) {
 		v.sequence.Frames = []string{v.path}

@@ -66,6 +66,12 @@ func TestVideoFileGivesAnyRangeOfFrames(t *testing.T) {
 	}
 }
 
+func TestAVideoThatIsCutOffIsRefused(t *testing.T) {
+	whole := sample(t, countingVideo(t, "a.mp4", "-movflags +faststart"))
+	_, err := unlimited.Video(t.Context(), written(t, "cut.mp4", whole[:len(whole)-100]))
+	wantError(t, err, "cut off")
+}
+
 func TestSequencesAreReadInOrder(t *testing.T) {
 	folder := t.TempDir()
 	video := VideoOf([]image.Image{filled(color.Gray{0}), filled(color.Gray{2}), filled(color.Gray{4})}, 24, &Audio{Rate: 8000, Channels: 1, Samples: []float32{0, 0.5}})

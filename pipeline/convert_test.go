@@ -94,7 +94,7 @@ func TestConvertLosesNothingWhenItFails(t *testing.T) {
 		{demoVAE, input, "q3_K", "use one of f32, f16, bf16, q8_0, q6_K", ErrRequest},
 		{demoVAE, folder + "/a.safetensors", "f16", "does not end in .gguf", ErrRequest},
 		{demoVAE, input + "/a.gguf", "f16", "cannot write", ErrOutput},
-		{"tools.go", input, "f16", "not a GGUF or safetensors", ErrModel},
+		{"models.go", input, "f16", "not a GGUF or safetensors", ErrModel},
 		{demoVAE, input, "f32", "", context.Canceled},
 	} {
 		ctx, cancel := context.WithCancel(t.Context())

@@ -244,7 +244,11 @@ func (p *Pipeline) decodeVideo(ctx context.Context, j *job, g *executor.Graph, l
 	if j.splice != nil {
 		grid := latents.layout[models.VideoStream].Grid
 		assembly.Grid = latents.framing.Grid(sidesOf(j.lastSize), image.Pt(grid[2], grid[1]))
-		assembly.Source = j.InitVideo.source.ReadFrames(ctx, j.FPS, 0, j.Frames)
+		source := j.InitVideo.source
+		if j.DeepColor {
+			source, assembly.Deep = source.Deep(), true
+		}
+		assembly.Source = source.ReadFrames(ctx, j.FPS, 0, j.Frames)
 	}
 	decode := func(add func(draw.Image) error) error {
 		noise, err := latents.decoderNoise(g)

@@ -42,9 +42,14 @@ func movingMask(frames int) *Clip {
 }
 
 func icLoRA(t *testing.T, metadata map[string]string) []LoRA {
+	factors := func(layer string) (down, up *ggml.Tensor) { return loraFactors(t, layer) }
+	return loraOf(t, metadata, factors, "transformer_blocks.0.attn1.to_v", "transformer_blocks.5.ff.net.2")
+}
+
+func loraOf(t *testing.T, metadata map[string]string, factors func(string) (down, up *ggml.Tensor), layers ...string) []LoRA {
 	var tensors []*ggml.Tensor
-	for _, layer := range []string{"transformer_blocks.0.attn1.to_v", "transformer_blocks.5.ff.net.2"} {
-		down, up := loraFactors(t, layer)
+	for _, layer := range layers {
+		down, up := factors(layer)
 		down.Name, up.Name = "diffusion_model."+layer+".lora_A.weight", "diffusion_model."+layer+".lora_B.weight"
 		tensors = append(tensors, down, up)
 	}
@@ -77,7 +82,7 @@ func TestEditsMatchDiffusers(t *testing.T) {
 	onQuickDevices(t, func(t *testing.T, device Device) {
 		p := open(t, Config{Backend: device.Name, Precision: PrecisionF32})
 		for name, r := range requests {
-			if name != "retake" && name != "controlled" && strings.Contains(device.Description, "software") { // where each graph takes long
+			if name != "retake" && strings.Contains(device.Description, "software") && !testenv.Slow() { // each graph takes long there
 				continue
 			}
 			r.Prompt, r.Seed, r.RNG, r.ImageCRF = "a green square falling with a low tone", 5, "cpu", new(0)
@@ -86,6 +91,24 @@ func TestEditsMatchDiffusers(t *testing.T) {
 				testgraph.Near(t, key, stream, testgraph.Values(want[key]), 2e-4)
 			}
 		}
+	})
+}
+
+// tools/ltx_control.py wrote the expected values.
+func TestICLoRAOnAFolderMatchesDiffusers(t *testing.T) {
+	folder, control, r := ltxFolder(t, "2.5"), footage(9, 24), ltxRequest()
+	for i, frame := range control.Frames {
+		control.Frames[i] = frame.(*image.RGBA).SubImage(image.Rect(0, 0, 32, 32))
+	}
+	factors := func(layer string) (down, up *ggml.Tensor) {
+		return seeded.Tensor(layer+".A", 4, 32), seeded.Tensor(layer+".B", 32, 4)
+	}
+	r.ControlVideo = videoOf(t, control)
+	r.LoRAs = loraOf(t, map[string]string{"reference_downscale_factor": "2"}, factors, "transformer_blocks.0.attn1.to_v")
+	onQuickDevices(t, func(t *testing.T, device Device) {
+		r.Trace = &Trace{}
+		testenv.Must(openExact(t, Config{Model: folder}, device.Name).Generate(t.Context(), r))(t)
+		checkTrace(t, r.Trace, ltxData+"2.5-control.safetensors")
 	})
 }
 
@@ -159,6 +182,17 @@ func TestMaskChangesItsCellsOnly(t *testing.T) {
 	result = testenv.Must(p.Generate(t.Context(), r))(t)
 	if len(changedFrames(t, result, source, image.Rect(0, 0, 32, 32))) != 14 || changedFrames(t, result, source, image.Rect(32, 0, 64, 64)) != nil {
 		t.Error("a mask image does not select the same cell in every frame")
+	}
+}
+
+func TestKeptPixelsKeepTheirDepth(t *testing.T) {
+	frame := image.NewRGBA64(image.Rect(0, 0, 64, 64))
+	draw.Draw(frame, frame.Rect, image.NewUniform(color.Gray16{0x1234}), image.Point{}, draw.Src)
+	source := &Clip{FPS: 25, Frames: slices.Repeat([]image.Image{frame}, 9)}
+	r := Request{Prompt: "a", Steps: 1, DeepColor: true, InitVideo: videoOf(t, source), Retake: &Span{Start: 0.04}, Mask: movingMask(3).Frames[0]}
+	result := testenv.Must(open(t, Config{Backend: "cpu"}).Generate(t.Context(), r))(t)
+	if !slices.Equal(changedFrames(t, result, source, frame.Rect), numbers(1, 9)) || changedFrames(t, result, source, image.Rect(32, 0, 64, 64)) != nil {
+		t.Error("pixels outside the retake or the mask have changed")
 	}
 }
 

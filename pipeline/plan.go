@@ -21,7 +21,7 @@ type StagePlan struct {
 	Memory   int64   // all that it takes on the device
 	Weights  int64   // as they are stored
 	Streamed int64   // those of the weights that do not fit, and are uploaded again in each run
-	Runs     int     // of the stage's graph: the steps of all its windows, or 1
+	Runs     int     // of the stage's graph: the steps of all its windows, or the parts of a long video
 	FLOPs    float64 // of one run
 }
 
@@ -32,7 +32,10 @@ func (p *Pipeline) Plan(ctx context.Context, request Request) ([]StagePlan, erro
 		if err != nil {
 			return nil, err
 		}
-		return graphs.stagePlans(j.windows), nil
+		return graphs.stagePlans(j.windows, func(stream int) int {
+			segments, _, _ := p.segmentsOf(j, stream)
+			return len(segments)
+		}), nil
 	})
 }
 
@@ -156,7 +159,7 @@ type jobGraphs struct {
 }
 
 // stagePlans lists the graphs in the order in which they run.
-func (all *jobGraphs) stagePlans(windows []window) (stages []StagePlan) {
+func (all *jobGraphs) stagePlans(windows []window, segments func(stream int) int) (stages []StagePlan) {
 	add := func(g *executor.Graph, runs int) {
 		if g == nil {
 			return
@@ -186,8 +189,10 @@ func (all *jobGraphs) stagePlans(windows []window) (stages []StagePlan) {
 			}
 		}
 	}
-	add(all.decoders.audio, 1)
-	add(all.decoders.video, 1)
+	if all.decoders.audio != nil {
+		add(all.decoders.audio, segments(models.AudioStream))
+	}
+	add(all.decoders.video, segments(models.VideoStream))
 	return stages
 }
 
@@ -195,7 +200,9 @@ func (all *jobGraphs) stagePlans(windows []window) (stages []StagePlan) {
 func (p *Pipeline) compileAll(j *job, preload preloader) (*jobGraphs, error) {
 	all := &jobGraphs{}
 	embeddings, err := p.compilePrompts(j, all, preload)
-	if err != nil {
+	if errors.Is(err, ErrOutOfMemory) && j.largestExcerpt() > 0 {
+		return nil, fmt.Errorf("%w. A lower --window-frames holds less of an input video at once", err)
+	} else if err != nil {
 		return nil, err
 	}
 	compileRest := func(j *job, preload preloader) (err error) {
@@ -294,4 +301,24 @@ func (p *Pipeline) sizeThatFits(j *job, compile func(*job) error) (models.Size, 
 		}
 	}
 	return models.Size{}, false
+}
+
+// preloader puts each of a job's graphs on the device as soon as it is compiled, so that weights are uploaded while the
+// later stages are planned and the earlier ones run. It stops at the first that has no room, since that one would push
+// out any later ones. No stage runs before all are planned.
+type preloader func(graphs ...*executor.Graph) error
+
+func noPreloading(...*executor.Graph) error { return nil }
+
+// newPreloader gives one that skips nil graphs.
+func (p *Pipeline) newPreloader(ctx context.Context, j *job) preloader {
+	hasRoom := true
+	return func(graphs ...*executor.Graph) (err error) {
+		for _, g := range graphs {
+			if g != nil && hasRoom {
+				hasRoom, err = p.executor.Preload(ctx, p.executorJob(j), g)
+			}
+		}
+		return err
+	}
 }

@@ -161,7 +161,7 @@ func (p *Pipeline) infotextOf(j *job) settings.Infotext {
 	if j.Hires == nil {
 		size := j.outputSize()
 		info.Size = image.Pt(size.Width, size.Height)
-		if j.Image != nil && spec.Has(models.RoleInit) {
+		if j.InitVideo != nil || j.Image != nil && spec.Has(models.RoleInit) {
 			info.DenoisingStrength = j.Strength
 		}
 		return info

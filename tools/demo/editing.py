@@ -1,7 +1,7 @@
 """Writes the latents of edited, controlled and chained videos, from diffusers' networks on the demo's weights.
 
-The control video goes through diffusers' own LTX2InContextPipeline. diffusers has none of the others, so their loops are
-written here from the formulas. pipeline/edit_test.go makes the same inputs.
+The control video goes through diffusers' own LTX2InContextPipeline. diffusers has none of the others, so their loops
+are written here from the formulas. pipeline/edit_test.go makes the same inputs.
 """
 
 import argparse
@@ -105,8 +105,11 @@ def chained(model: Model) -> Pair:
     return chain.whole[0], chain.whole[1]
 
 
-def upscaled(model: Model, upscaler: Any) -> Pair:
+def upscaled(model: Model) -> Pair:
     """Upscales footage in windows, each of which follows its own part of the audio."""
+    upscaler = LTX2LatentUpsamplerModel(mid_channels=64, num_blocks_per_stage=1, use_rational_resampler=False)
+    seeded.fill(upscaler)
+    torch.manual_seed(SEED)  # building it has drawn from the generator
     small, large = Chain(64), Chain(128)
     for first in small.FIRSTS:
         phase = from_source(model, small.window, first)
@@ -136,7 +139,14 @@ def controlled(model: Model) -> Pair:
     model.video_vae.spatial_compression_ratio, model.video_vae.temporal_compression_ratio = 32, 8
 
     pipeline = LTX2InContextPipeline(
-        FlowMatchEulerDiscreteScheduler(), model.video_vae, model.audio_vae, None, None, model.connectors, net, model.vocoder
+        FlowMatchEulerDiscreteScheduler(),
+        model.video_vae,
+        model.audio_vae,
+        None,
+        None,
+        model.connectors,
+        net,
+        model.vocoder,
     )
     steps: list[Pair] = []
     pipeline._callback_tensor_inputs = ["latents", "audio_latents"]
@@ -175,12 +185,10 @@ def main() -> None:
     parser.add_argument("testdata", type=Path, help="folder to write to")
     args = parser.parse_args()
     model = files.read(args.model)
-    upscaler = LTX2LatentUpsamplerModel(mid_channels=64, num_blocks_per_stage=1, use_rational_resampler=False)
-    seeded.fill(upscaler)
     latents = {}
     for case in restyled, retake, inpainted, dubbed, chained, upscaled, controlled:  # the last changes the model
         torch.manual_seed(SEED)
-        streams = case(model, upscaler) if case is upscaled else case(model)  # type: ignore[call-arg]
+        streams = case(model)
         latents[f"{case.__name__}.video"], latents[f"{case.__name__}.audio"] = (x[0].contiguous() for x in streams)
     save_file(latents, args.testdata / "editing.safetensors")
 

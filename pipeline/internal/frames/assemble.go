@@ -21,6 +21,7 @@ type Assembly struct {
 	Source Frames
 	Grid   mask.Grid
 	Timing models.Timing
+	Deep   bool // the source's pixels keep 16 bits
 }
 
 // Run has decode give its frames in order, and gives emit those of the result.
@@ -37,6 +38,14 @@ func (a Assembly) Run(decode func(add func(draw.Image) error) error, emit func(i
 	})
 }
 
+// kept is a source's frame as one of the result.
+func (a Assembly) kept(source image.Image) draw.Image {
+	if !a.Deep || source.Bounds().Size() != a.Grid.Image {
+		return Opaque(source, a.Grid.Image)
+	}
+	return overWhite(image.NewRGBA64(image.Rectangle{Max: a.Grid.Image}), source)
+}
+
 func (a Assembly) splice(decode func(add func(draw.Image) error) error, emit func(int, image.Image) error) error {
 	s := a.Splice
 	next, stop := iter.Pull2(a.Source)
@@ -51,13 +60,14 @@ func (a Assembly) splice(decode func(add func(draw.Image) error) error, emit fun
 		var frame image.Image
 		switch {
 		case decoded == nil:
-			frame = Opaque(source, a.Grid.Image)
+			frame = a.kept(source)
 		case s.Cells == nil:
 			frame = a.Framing.Finish(decoded, nil)
 		default:
-			overlay := Opaque(source, a.Grid.Image)
+			overlay, painted := a.kept(source), a.Framing.Finish(decoded, nil)
 			ClearCells(overlay, a.Grid, s.Cells[a.Timing.LatentFrame(done-s.Offset)*a.Grid.Cells.X*a.Grid.Cells.Y:])
-			frame = a.Framing.Finish(decoded, overlay)
+			draw.Draw(painted, painted.Bounds(), overlay, image.Point{}, draw.Over)
+			frame = painted
 		}
 		done++
 		return emit(done-1, frame)

@@ -2,6 +2,7 @@ package frames
 
 import (
 	"image"
+	"image/color"
 	"image/draw"
 	"iter"
 	"runtime"
@@ -99,21 +100,27 @@ func union(into, cells []float32) {
 // Opaque is a source's frame as one of a result of that size: over white, and scaled to cover it if it has another.
 func Opaque(m image.Image, size image.Point) *image.RGBA {
 	result := image.NewRGBA(image.Rectangle{Max: size})
-	draw.Draw(result, result.Rect, image.White, image.Point{}, draw.Src)
 	if m.Bounds().Size() == size {
-		draw.Draw(result, result.Rect, m, m.Bounds().Min, draw.Over)
+		overWhite(result, m)
 	} else {
+		draw.Draw(result, result.Rect, image.White, image.Point{}, draw.Src) // Paint may leave the alpha as it is
 		Paint([]*image.RGBA{result}, 0, media.CoverSmooth(m, size.X, size.Y))
 	}
 	return result
 }
 
+func overWhite(result draw.Image, m image.Image) draw.Image {
+	draw.Draw(result, result.Bounds(), image.White, image.Point{}, draw.Src)
+	draw.Draw(result, result.Bounds(), m, m.Bounds().Min, draw.Over)
+	return result
+}
+
 // ClearCells makes an overlay transparent in the cells that are 1.
-func ClearCells(overlay *image.RGBA, grid mask.Grid, cells []float32) {
+func ClearCells(overlay draw.Image, grid mask.Grid, cells []float32) {
 	for y := range grid.Image.Y {
 		for x := range grid.Image.X {
 			if cells[grid.CellAt(x, y)] == 1 {
-				clear(overlay.Pix[overlay.PixOffset(x, y):][:4])
+				overlay.Set(x, y, color.Transparent)
 			}
 		}
 	}

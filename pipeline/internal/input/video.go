@@ -124,11 +124,24 @@ func (v *Video) ReadFrames(ctx context.Context, fps float64, first, count int) i
 			if err != nil {
 				err = Error(ctx, err)
 			}
+			if deep, ok := frame.(*image.RGBA64); ok && v.file.Deep && v.FPS != 0 { // ffmpeg's alpha is not premultiplied
+				frame = (*image.NRGBA64)(deep)
+			}
 			if !yield(frame, err) {
 				return
 			}
 		}
 	}
+}
+
+// Deep is the same video, read with 16 bits a value.
+func (v *Video) Deep() *Video {
+	deep := *v
+	if v.file != nil {
+		deep.file = new(*v.file)
+		deep.file.Deep = true
+	}
+	return &deep
 }
 
 // imageAt picks as ffmpeg does: the last frame whose time, rounded to the new rate, has come.
