@@ -161,7 +161,7 @@ func (p *Pipeline) resolveSplice(j *job, size models.Size) (int, error) {
 		if j.edit.audio {
 			s.AudioFrom, s.AudioTo = r.Start, end
 		}
-		window := cmp.Or(j.WindowFrames, t.WindowFrames)
+		window := p.model.Fit(models.Size{Frames: cmp.Or(j.WindowFrames, t.WindowFrames)}).Frames
 		if s.From > 0 { // a latent frame begins where the retake does
 			before := min(max((window-(s.To-s.From))/2, t.OverlapFrames), s.From-1)
 			s.Offset = s.From - 1 - before/t.FrameStride*t.FrameStride

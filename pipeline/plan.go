@@ -218,7 +218,7 @@ func (p *Pipeline) compileAll(j *job, preload preloader) (*jobGraphs, error) {
 	if errors.Is(err, ErrOutOfMemory) {
 		if size, ok := p.sizeThatFits(j, func(j *job) error { return compileRest(j, noPreloading) }); ok {
 			length := fmt.Sprint(size.Frames, " frames")
-			if len(j.windows) > 1 {
+			if len(j.windows) > 1 || j.InitVideo != nil {
 				length = fmt.Sprint("--window-frames ", size.Frames)
 			}
 			err = fmt.Errorf("%w. %dx%d with %s would fit", err, size.Width, size.Height, length)

@@ -33,6 +33,7 @@ def main() -> None:
     reference = LTX2ReferenceCondition((3 * x + 5 * y + 70 * c + 40 * number) % 256 / 255)
     trace = ltx_folders.run(
         pipe,
+        marks_first_frame=True,
         reference_conditions=reference,
         reference_downscale_factor=2,
         sigmas=DISTILLED_SIGMA_VALUES,
