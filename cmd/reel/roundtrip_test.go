@@ -42,6 +42,10 @@ func tripModels(t *testing.T) []tripModel {
 	write("second-encoder", "../../models/sd/testdata", "sdxl", "conditioner.embedders.1.")
 	write("tiny", "../../vae/taesd/testdata", "diffusers", "")
 	write("x2", "../../pipeline/testdata", "upscaler", "")
+	const ltx = "../../models/ltx/testdata"
+	write("head", ltx, "2.5", "duration_head.")
+	write("temporal", ltx, "temporal_upscaler", "")
+	ltx25 := seeded.Folder(t, seeded.Set(t, ltx, "2.5").Tensors, ltx+"/2.5.json")
 	for from, to := range map[string]string{"../../assets/demo": "demo", "testdata/v1/loras": "loras"} {
 		if err := os.CopyFS(filepath.Join(folder, to), os.DirFS(from)); err != nil {
 			t.Fatal(err)
@@ -87,6 +91,13 @@ func tripModels(t *testing.T) []tripModel {
 			"hires": {"hires-upscaler": {"x2.safetensors"}}, "continue": {"continue-frames": {"1"}}, "lora-model-dir": {"prompt": {"a ball <lora:style:0.5>"}},
 			"diffusion-model": demoFolder, "llm": demoFolder, "vae": demoFolder, "embeddings-connectors": demoFolder, "audio-vae": demoFolder,
 			"control-video": {"lora": {lora}},
+		},
+	}, {
+		job:     jobs.Job{"model": {ltx25}, "video-frames": {"9"}, "fps": {"200"}}.Over(least),
+		output:  ".mp4",
+		samples: map[string]string{"duration-head": "head.safetensors", "temporal-upscaler": "temporal.safetensors"},
+		companions: map[string]jobs.Job{
+			"auto-duration": {"video-frames": {"17"}, "fps": {"8"}}, "temporal-upscale": {"temporal-upscaler": {"temporal.safetensors"}},
 		},
 	}}, fakeTripModels(t, least)...)
 }
@@ -206,6 +217,8 @@ func checkStored(t *testing.T, o options.Option, want string, stored jobs.Job) {
 	switch {
 	case name == "hires-upscalers-dir": // is not stored, since the upscaler is found by its hash
 		return
+	case name == "auto-duration": // is stored as the length that it chose
+		name, want = "video-frames", "9"
 	case o.File == options.PromptFile:
 		name = o.ReplacedBy[0]
 		want = string(contentOf(t, want))
