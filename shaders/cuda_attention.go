@@ -38,14 +38,18 @@ func (g generation) attentionKernel(op string, queries, keys, size, keyBytes int
 	}
 }
 
-// hopperAttention gives "attention" or "int8_attention". It has two stages of keys and values, and room for the result.
+// hopperAttention gives "attention" or "int8_attention". It has room for the queries and the result, and for as many
+// stages of keys and values as then fit, up to three.
 func hopperAttention(op string, size int) *Kernel {
-	const queries, keys, barrierBytes = 192, 128, 128
+	const queries, keys = 192, 128
 	int8Scores := flag(op == "int8_attention")
+	tokenBytes := size * (4 - int8Scores) // of a key and a value, or of a query and a result
+	otherBytes := queries*tokenBytes + barrierBytes
+	stages := min(3, (hopperSharedBytes-otherBytes)/(keys*tokenBytes))
 	return &Kernel{
 		Name: fmt.Sprintf("hopper_%s_%d", op, size), Threads: 512, TileRows: queries, TileCols: size, Cluster: 1,
-		SharedBytes: (queries+2*keys)*size*(4-int8Scores) + barrierBytes,
-		file:        "cuda/hopper_attention.cu", defines: fmt.Sprint("FP8=0 INT8=", int8Scores), Suits: mappable,
+		SharedBytes: stages*keys*tokenBytes + otherBytes,
+		file:        "cuda/hopper_attention.cu", defines: fmt.Sprintf("FP8=0 INT8=%d STAGES=%d", int8Scores, stages), Suits: mappable,
 		Maps: func(a *Args) []TensorMap {
 			shared := []int{int(a.Cols), int(a.Heads / a.Sharing), int(a.Depth)}
 			return []TensorMap{

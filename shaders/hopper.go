@@ -31,7 +31,11 @@ type TensorMap struct {
 	Strides    []int // in values, of all axes but the innermost
 }
 
-const boxRowBytes = 128
+const (
+	boxRowBytes       = 128
+	hopperSharedBytes = 227 << 10 // for a group
+	barrierBytes      = 256       // of those, for its mbarriers
+)
 
 // tensorMap describes a matrix to TMA. An outer axis of size 1 may have any stride, so it gets a dense one that TMA accepts.
 func tensorMap(m Matrix, box, sizes []int) TensorMap {
@@ -63,9 +67,8 @@ func hopperMatMuls(op string) []*Kernel {
 }
 
 func hopperMatMul(op string, rows, cols int) *Kernel {
-	const sharedBytes, barrierBytes = 227 << 10, 256
 	stageBytes, otherBytes := (rows+cols)*boxRowBytes, rows*(2*cols+16)+barrierBytes
-	stages := (sharedBytes - otherBytes) / stageBytes
+	stages := (hopperSharedBytes - otherBytes) / stageBytes
 	k := &Kernel{
 		Name: fmt.Sprintf("hopper_%s_%dx%d", op, rows, cols), Threads: 384, TileRows: rows, TileCols: cols, Cluster: 2,
 		SharedBytes: stages*stageBytes + otherBytes,

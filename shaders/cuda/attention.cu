@@ -156,10 +156,13 @@ KERNEL {
     uint weights[Down][Across / 2][4];
     UNROLL for (int m = 0; m < Down; m++) {
 #if INT8
-      softmax[m].take(PASS scores[m], 1, first + own + m * 16, key, sums[m], weights[m], ScoreFactors<1>(query_scales[m], key_scales));
+      const float scale = 1;
+      ScoreFactors<1> factors(query_scales[m], key_scales);
 #else
-      softmax[m].take(PASS scores[m], scale, first + own + m * 16, key, sums[m], weights[m]);
+      NoFactors factors;
 #endif
+      const vec4 top = softmax[m].prepare(PASS scores[m], scale, first + own + m * 16, key, sums[m], factors);
+      softmax[m].weigh(scores[m], scale, top, factors, weights[m]);
     }
     add_values(sums, weights);
   }

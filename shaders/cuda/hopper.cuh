@@ -36,6 +36,16 @@ FN void arrive_expecting(int barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes) : "memory");
 }
 
+// The current stage of a pipeline, and the phase parity of that stage's barriers.
+template <int Stages>
+struct Ring {
+  int stage = 0, parity = 0;
+  __device__ void advance() {
+    stage++;
+    if (stage == Stages) stage = 0, parity ^= 1;
+  }
+};
+
 FN void sync_cluster() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
 
 FN void prefetch(const TensorMap &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }

@@ -10,13 +10,14 @@
 #include "cuda/int8_scores.cuh"
 #endif
 
-constexpr int Size = TILE_COLS, Warpgroups = 3, Block = 128;
+constexpr int Size = TILE_COLS, Warpgroups = 3, Block = 128, Stages = STAGES;
 constexpr int Boxes = Size / (INT8 ? 128 : 64), ValueBoxes = Size / 64;  // in a head of the queries or keys, and of the values
 constexpr int QueryBox = 64 * 128, KeyBox = Block * 128;  // bytes
-constexpr int Keys = Warpgroups * Boxes * QueryBox, Values = Keys + 2 * Boxes * KeyBox, Result = Values + 2 * ValueBoxes * KeyBox;
-// Barriers: for the queries of each warpgroup, and for each of the two stages of keys and of values.
+constexpr int Keys = Warpgroups * Boxes * QueryBox, Values = Keys + Stages * Boxes * KeyBox, Result = Values + Stages * ValueBoxes * KeyBox;
+// Barriers: for the queries of each warpgroup, and for each stage of keys and of values.
 constexpr int QueriesFull = Result + TILE_ROWS * Size * 2, QueriesEmpty = QueriesFull + 8 * Warpgroups;
-constexpr int KeysFull = QueriesEmpty + 8 * Warpgroups, KeysEmpty = KeysFull + 16, ValuesFull = KeysEmpty + 16, ValuesEmpty = ValuesFull + 16;
+constexpr int KeysFull = QueriesEmpty + 8 * Warpgroups, KeysEmpty = KeysFull + 8 * Stages;
+constexpr int ValuesFull = KeysEmpty + 8 * Stages, ValuesEmpty = ValuesFull + 8 * Stages;
 
 #if INT8
 // The scores are integer sums, in a kernel whose other sums are floats.
@@ -43,11 +44,11 @@ FN void copy_head(int to, int box_bytes, const TensorMap &map, int full, int hea
 }
 
 FN void copy_blocks(USING const Maps &maps, int blocks) {
-  int round = 0;
+  Ring<Stages> ring;
   ROLLED for (int number = GROUP, parity = 1; number < blocks * args.heads; number += gridDim.x, parity ^= 1) {
     const Task task(args, number, blocks);
-    ROLLED for (int key = 0; key < task.visible; key += Block, round++) {
-      const int stage = round & 1, emptied = (round >> 1 & 1) ^ 1;
+    ROLLED for (int key = 0; key < task.visible; key += Block, ring.advance()) {
+      const int stage = ring.stage, emptied = ring.parity ^ 1;
       await(KeysEmpty + 8 * stage, emptied);
       copy_head(Keys + stage * Boxes * KeyBox, KeyBox, maps.of[1], KeysFull + 8 * stage, task.head / args.sharing, key);
       ROLLED for (int warpgroup = 0; warpgroup < Warpgroups && key == 0; warpgroup++) {
@@ -97,8 +98,16 @@ FN void epilogue_queries(USING vec4 (&sums)[Size / 8], int query, int head) {
   }
 }
 
+// The warpgroups take turns at the softmax. Left alone they would share each unit evenly and stay in step, so that
+// none multiplies meanwhile. Each has a named barrier, at which the one before it arrives. What depends on `needed` waits.
+FN void await_turn(int warpgroup, vec4 &needed) {
+  asm volatile("bar.sync %2, 256;" : "+f"(needed.x), "+f"(needed.z) : "r"(1 + warpgroup) : "memory");
+}
+FN void pass_turn(int warpgroup) { asm volatile("bar.arrive %0, 256;" ::"r"(warpgroup == Warpgroups - 1 ? 1 : 2 + warpgroup) : "memory"); }
+
 FN void attend(USING int warpgroup, int blocks) {
-  int round = 0;
+  if (warpgroup == Warpgroups - 1) pass_turn(warpgroup);
+  Ring<Stages> ring;
   ROLLED for (int number = GROUP, parity = 0; number < blocks * args.heads; number += gridDim.x, parity ^= 1) {
     const Task task(args, number, blocks);
     const int query = task.first + WARP * 16;
@@ -111,8 +120,8 @@ FN void attend(USING int warpgroup, int blocks) {
     float key_scales[2] = {key_scale(PASS 0, group), key_scale(PASS 64, group)};
 #endif
     await(QueriesFull + 8 * warpgroup, parity);
-    ROLLED for (int key = 0; key < task.visible; key += Block, round++) {
-      const int stage = round & 1, filled = round >> 1 & 1;
+    ROLLED for (int key = 0; key < task.visible; key += Block, ring.advance()) {
+      const int stage = ring.stage, filled = ring.parity;
       const Descriptor q = describe(warpgroup * Boxes * QueryBox), k = describe(Keys + stage * Boxes * KeyBox);
       vec4 scores[Block / 8];
 #if INT8
@@ -130,17 +139,25 @@ FN void attend(USING int warpgroup, int blocks) {
       if (LANE == 0) arrive(KeysEmpty + 8 * stage);
       if (LANE == 0 && key + Block >= task.visible) arrive(QueriesEmpty + 8 * warpgroup);
 
-      uint weights[Block / 16][4];
 #if INT8
       UNROLL for (int n = 0; n < Block / 8; n++) scores[n] = EACH(FLOAT, products[n]);
-      softmax.take(PASS scores, 1, query, key, sums, weights, ScoreFactors<2>(query_scales, key_scales));
+      const float scale = 1;
+      ScoreFactors<2> factors(query_scales, key_scales);
 #else
-      softmax.take(PASS scores, args.value * Log2E, query, key, sums, weights);
+      await_turn(warpgroup, scores[0]);
+      pin(scores);
+      const float scale = args.value * Log2E;
+      NoFactors factors;
 #endif
+      vec4 top = softmax.prepare(PASS scores, scale, query, key, sums, factors);
+      if (INT8) await_turn(warpgroup, top);  // its matmuls are too short to hide all of a softmax
+      uint weights[Block / 16][4];
+      softmax.weigh(scores, scale, top, factors, weights);
+      UNROLL for (auto &w : weights) asm volatile("" : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])::"memory");
+      pass_turn(warpgroup);
       const Descriptor v = describe(Values + stage * ValueBoxes * KeyBox, KeyBox);
       await(ValuesFull + 8 * stage, filled);
       pin(sums);
-      UNROLL for (auto &w : weights) asm volatile("" : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])::"memory");
       wgmma_fence();
       UNROLL for (int part = 0; part < Block / 16; part++) wgmma_from_registers(sums, weights[part], v + part * (16 * 128 >> 4));
 #if INT8  // the next block's, which then arrive behind two matmuls
@@ -161,7 +178,7 @@ FN void attend(USING int warpgroup, int blocks) {
 HOPPER_KERNEL() {
   if (THREAD == 0) {
     for (int warpgroup = 0; warpgroup < Warpgroups; warpgroup++) make_barrier(QueriesFull + 8 * warpgroup, 1), make_barrier(QueriesEmpty + 8 * warpgroup, 4);
-    for (int stage = 0; stage < 2; stage++) {
+    for (int stage = 0; stage < Stages; stage++) {
       make_barrier(KeysFull + 8 * stage, 1), make_barrier(KeysEmpty + 8 * stage, 4 * Warpgroups);
       make_barrier(ValuesFull + 8 * stage, 1), make_barrier(ValuesEmpty + 8 * stage, 4 * Warpgroups);
     }

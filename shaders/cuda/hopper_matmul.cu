@@ -51,18 +51,9 @@ struct Tiles {
   }
 };
 
-// The current stage of the pipeline, and the phase parity of that stage's barriers.
-struct Ring {
-  int stage = 0, parity = 0;
-  __device__ void advance() {
-    stage++;
-    if (stage == Stages) stage = 0, parity ^= 1;
-  }
-};
-
 FN void copy_slabs(USING const Maps &maps) {
   const int rank = GROUP & 1, depth = INT(args.depth);
-  Ring ring;
+  Ring<Stages> ring;
   for (Tiles tile(args); tile.any_left();) {
     tile.take();
     int channel = 0, t = 0, y = 0, x = 0;  // in the kernel
@@ -91,7 +82,7 @@ FN void copy_slabs(USING const Maps &maps) {
   }
 }
 
-FN void multiply_tile(USING Ring &ring, int parity) {
+FN void multiply_tile(USING Ring<Stages> &ring, int parity) {
   Sums sums[Down][Across] = {};
   const int depth = INT(args.depth);
   ROLLED for (int k = 0; k < depth; k += Slab, ring.advance()) {
@@ -169,7 +160,7 @@ HOPPER_KERNEL(__cluster_dims__(2, 1, 1)) {
   if (warp == ProducerWarp) {
     if (LANE == 0) copy_slabs(PASS maps);
   } else {
-    Ring ring;
+    Ring<Stages> ring;
     int parity = 0;
     for (Tiles tile(args); tile.any_left(); parity ^= 1) {
       tile.take();

@@ -154,7 +154,10 @@ KERNEL {
           if (TURING) scores[m][n] = scores[m][n] * (1 / q_factor / k_factor);
           scores[m][n] = masked(scores[m][n], seen[m] >> 4 * n);
         }
-        softmax[m].take(PASS scores[m], args.value * Log2E, 0, -Keys, sums[m], weights[m]);  // no key lies past args.depth
+        const float scale = args.value * Log2E;
+        NoFactors factors;
+        const vec4 top = softmax[m].prepare(PASS scores[m], scale, 0, -Keys, sums[m], factors);  // no key lies past args.depth
+        softmax[m].weigh(scores[m], scale, top, factors, weights[m]);
       }
       UNROLL for (int part = 0; part < Across / 2; part++) {
         UNROLL for (int n = 0; n < Size / 8; n += 2) {

@@ -48,11 +48,10 @@ struct Softmax {
   // Whether the rounding error of a maximum, times the scale, could take exp2 out of its range.
   __device__ __forceinline__ bool is_huge(float scale) const { return !BIASED && max(fabsf(row_max[0]), fabsf(row_max[1])) * scale > 1 << 20; }
 
-  // Turns the scores of the keys from `key` on into weights, as left operands of mma(), and rescales the sums to match.
+  // Masks the scores of the keys from `key` on, and rescales the sums if the maximum moves. It returns weigh()'s `top`.
   // A weight is in proportion to exp2(score · factor · scale). The keys come in equal runs, each with its rows' factors.
-  template <int Keys, int Across, class Factors = NoFactors>
-  __device__ __forceinline__ void take(USING vec4 (&scores)[Keys], float scale, int query, int key, vec4 (&sums)[Across],
-                                       uint (&weights)[Keys / 2][4], Factors factors = {}) {
+  template <int Keys, int Across, class Factors>
+  __device__ __forceinline__ vec4 prepare(USING vec4 (&scores)[Keys], float scale, int query, int key, vec4 (&sums)[Across], Factors &factors) {
     constexpr int Run = Keys / Factors::Runs;
     const int keys = INT(args.depth);
     if (args.causal || key + Keys * 8 > keys) {
@@ -82,7 +81,13 @@ struct Softmax {
         top_scale = 0;
       }
     }
-    const vec4 top = make4(row_max[0], row_max[0], row_max[1], row_max[1]) * top_scale;
+    return make4(row_max[0], row_max[0], row_max[1], row_max[1]) * top_scale;
+  }
+
+  // Turns the scores into weights, as left operands of mma().
+  template <int Keys, class Factors>
+  __device__ __forceinline__ void weigh(const vec4 (&scores)[Keys], float scale, vec4 top, const Factors &factors, uint (&weights)[Keys / 2][4]) {
+    constexpr int Run = Keys / Factors::Runs;
     UNROLL for (int n = 0; n < Keys; n++) {
 #if BIASED  // a bias can be so large that the rounding error of `top` would overflow exp2
       vec4 w = (scores[n] - make4(row_max[0], row_max[0], row_max[1], row_max[1])) * scale;
