@@ -18,6 +18,7 @@ type commands struct {
 	queue       *queue
 	pool, fence uintptr
 	buffers     []uintptr
+	computes    bool // they are batches of kernels, and not copies
 }
 
 // newCommands returns what it has made, for closing, also with an error.
@@ -56,6 +57,12 @@ func (c *commands) run(d *driver, i int) error {
 	c.queue.Lock()
 	err := call(d.QueueSubmit, c.queue.handle, 1, uintptr(unsafe.Pointer(info)), c.fence)
 	c.queue.Unlock()
+	if c.computes {
+		select {
+		case d.mayFree <- struct{}{}:
+		default:
+		}
+	}
 	if err == nil {
 		err = call(d.WaitForFences, d.handle, 1, uintptr(unsafe.Pointer(&c.fence)), 1, uintptr(fenceTimeout))
 	}
@@ -96,6 +103,7 @@ func (d *driver) Record(batches [][]gpu.Launch) (gpu.Recording, error) {
 	}
 	if err == nil {
 		r.commands, err = d.newCommands(d.compute, len(batches))
+		r.computes = true
 	}
 	offset := new(uint32)
 	for i := 0; i < len(batches) && err == nil; i++ {

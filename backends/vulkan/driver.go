@@ -29,6 +29,7 @@ type driver struct {
 	allocations atomic.Int64 // staging buffers included
 	pipelines   []uintptr
 	freed       chan struct{} // closed when the buffer of the last Free is gone, and with it all earlier ones
+	mayFree     chan struct{} // lets one large buffer go
 }
 
 type queue struct {
@@ -46,7 +47,7 @@ func (d *Device) Open() (gpu.Driver, error) {
 }
 
 func (d *Device) open(set kernelSet) (gpu.Driver, error) {
-	dr := &driver{api: d.vk, device: d, set: set, stagers: gpu.NewPool[stager](gpu.Transfers())}
+	dr := &driver{api: d.vk, device: d, set: set, stagers: gpu.NewPool[stager](gpu.Transfers()), mayFree: make(chan struct{})}
 	dr.compute, dr.transfer = d.chooseQueues()
 	if err := dr.createDevice(); err != nil {
 		return nil, err

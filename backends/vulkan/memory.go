@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 	"unsafe"
 
 	"github.com/reel/reel/backends/gpu"
@@ -139,7 +140,13 @@ func (d *driver) locate(address shaders.Address) (handle uintptr, offset uint64)
 	return b.handle, uint64(address - b.address)
 }
 
-// Free returns before the driver is done, which takes it about 20 ms a GiB, so that the next stage runs meanwhile.
+const (
+	slowToFree = 256 << 20              // bytes
+	idleTime   = 250 * time.Millisecond // longer than a batch
+)
+
+// Free returns before the driver is done, which takes it about 20 ms a GiB. Submissions wait meanwhile, so a large buffer
+// goes just after a batch has been submitted, unless the device is idle or the memory is needed.
 func (d *driver) Free(address shaders.Address) error {
 	d.lock.Lock()
 	defer d.lock.Unlock()
@@ -155,6 +162,12 @@ func (d *driver) Free(address shaders.Address) error {
 		if earlier != nil {
 			<-earlier
 		}
+		if b.size >= slowToFree {
+			select {
+			case <-d.mayFree:
+			case <-time.After(idleTime):
+			}
+		}
 		d.release(b)
 	}()
 	return nil
@@ -165,8 +178,12 @@ func (d *driver) awaitFreeing() {
 	d.lock.Lock()
 	freed := d.freed
 	d.lock.Unlock()
-	if freed != nil {
-		<-freed
+	for freed != nil {
+		select {
+		case <-freed:
+			return
+		case d.mayFree <- struct{}{}:
+		}
 	}
 }
 

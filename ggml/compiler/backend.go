@@ -30,7 +30,7 @@ var ErrOutOfMemory = errors.New("out of memory")
 var ErrBufferLimit = errors.New("an operand is larger than a buffer")
 
 // Backend runs plans on one device. Its methods, and those of its executables, are called one at a time,
-// unless its Target is Concurrent.
+// unless its Target is Concurrent. Target and Memory may be called at any time.
 type Backend interface {
 	// Target says how to compile for this device.
 	Target(Precision) Target

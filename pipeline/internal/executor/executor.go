@@ -28,8 +28,10 @@ type Executor struct {
 	MaxVRAM int
 	MaxRAM  int // 0 is no cap
 
-	graphs    map[string]*Graph // by stage and slot
-	preloaded []*Graph          // whose stages have not begun
+	graphs     map[string]*Graph // by stage and slot
+	preloaded  []*Graph          // whose stages have not begun
+	preloading *preloading       // the next of those
+	preloadErr error
 }
 
 // Job is what the executor needs to know of the job that a graph belongs to.
@@ -124,6 +126,7 @@ func (e *Executor) compile(job *Job, spec Spec) (*Graph, error) {
 	g.Memory = e.Backend.Memory(g.Plan)
 	g.Plan.Unbatched = unbatched
 	g.Plan.ForgetWeights = e.MaxRAM > 0
+	e.awaitPreloading()
 	if err := e.Backend.Prepare(g.Plan); err != nil {
 		return nil, err
 	}
@@ -139,6 +142,7 @@ func (e *Executor) compile(job *Job, spec Spec) (*Graph, error) {
 
 // Loaded lists the graphs that are on the device, smallest first.
 func (e *Executor) Loaded() []*Graph {
+	e.awaitPreloading()
 	loaded := slices.Clone(e.preloaded)
 	for _, g := range e.graphs {
 		if !slices.Contains(loaded, g) {

@@ -33,7 +33,7 @@ func (g *Graph) unload() error {
 
 // WithLoaded has a graph and its weights on the device while use runs. So has helper, unless nil.
 func (e *Executor) WithLoaded(ctx context.Context, job *Job, g, helper *Graph, use func() error) (err error) {
-	if err := ctx.Err(); err != nil {
+	if err := cmp.Or(ctx.Err(), e.preloadError()); err != nil {
 		return err
 	}
 	job.Progress(g.Stage, true, 0)

@@ -43,16 +43,24 @@ func (e *Executor) unusedMemory() (int, error) {
 	return free + min(e.MaxVRAM, 0), err
 }
 
+func (e *Executor) loadedMemory() (bytes int) {
+	for _, g := range e.Loaded() {
+		bytes += g.Memory
+	}
+	return bytes
+}
+
 // freeMemory is what a stage may take on the device, once the other graphs have left it.
 func (e *Executor) freeMemory(job HostBudget) (int, error) {
+	if e.preloading != nil {
+		_, err := e.freeHostMemory(job, 0)
+		return e.preloading.room, err
+	}
 	free, err := e.unusedMemory()
 	if err != nil {
 		return 0, err
 	}
-	loaded := 0
-	for _, g := range e.Loaded() {
-		loaded += g.Memory
-	}
+	loaded := e.loadedMemory()
 	onHost, err := e.freeHostMemory(job, loaded)
 	if e.OnCPU {
 		return min(free+loaded, onHost), err
