@@ -155,7 +155,7 @@ func TestQuantizedImageModelsGenerateNearlyTheSame(t *testing.T) {
 	single := seeded.Write(t, filepath.Join(t.TempDir(), "xl.safetensors"), seeded.Set(t, "../models/sd/testdata", "sdxl").Tensors, "")
 	for _, path := range []string{folder.Model, single} {
 		generate := func(model string) image.Image {
-			p := open(t, Config{Model: model, Backend: "cpu", Precision: PrecisionF32, Notice: func(text string) { t.Error(text) }})
+			p := open(t, Config{Model: model, Backend: "cpu", Precision: PrecisionF32, Notice: failOnNotice(t)})
 			request := Request{Prompt: "a cat", Width: 64, Height: 64, Steps: 2, Guidance: Guidance{CFG: new(1.0)}}
 			return testenv.Must(p.Generate(t.Context(), request))(t).Frames[0]
 		}

@@ -69,7 +69,7 @@ func TestEveryFamilyReadsShardsHalvesAndScaledFP8(t *testing.T) {
 	} {
 		plain.Backend = "cpu"
 		plain.Precision = PrecisionF32
-		plain.Notice = func(text string) { t.Error(text) }
+		plain.Notice = failOnNotice(t)
 		odd := plain
 		halves := []ggml.Type{ggml.F16, ggml.BF16}
 		paths := func(c *Config) []*string {

@@ -36,7 +36,7 @@ func ltxRequest() Request {
 
 // openExact takes any notice for a failure, such as one about unused tensors.
 func openExact(t *testing.T, config Config, backend string) *Pipeline {
-	config.Backend, config.Precision, config.Notice = backend, PrecisionF32, func(text string) { t.Error(text) }
+	config.Backend, config.Precision, config.Notice = backend, PrecisionF32, failOnNotice(t)
 	return open(t, config)
 }
 

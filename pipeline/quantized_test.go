@@ -99,7 +99,7 @@ func TestMixedComfyFormatsRunStreamAndTakeLoRAs(t *testing.T) {
 	want := latentOf(t, open(t, plain), request)
 
 	onEveryDevice(t, func(t *testing.T, device Device) {
-		mixed.Backend, mixed.Precision, mixed.Notice = device.Name, PrecisionF32, func(text string) { t.Error(text) }
+		mixed.Backend, mixed.Precision, mixed.Notice = device.Name, PrecisionF32, failOnNotice(t)
 		p := open(t, mixed)
 		c := &cramped{Backend: p.executor.Backend}
 		p.executor.Backend = c

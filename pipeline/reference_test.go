@@ -74,6 +74,15 @@ func checkAgainstReference(t *testing.T, preset string, run func(Request)) {
 	}
 }
 
+// failOnNotice lets only a GPU's first use give one.
+func failOnNotice(t *testing.T) func(string) {
+	return func(text string) {
+		if !strings.HasPrefix(text, "checking and timing the kernels") {
+			t.Error(text)
+		}
+	}
+}
+
 func onEveryDevice(t *testing.T, test func(*testing.T, Device)) {
 	for _, device := range Devices() {
 		t.Run(device.Name, func(t *testing.T) {
@@ -141,7 +150,7 @@ func TestSingleFileWithoutMetadata(t *testing.T) {
 	single := rewrite(t, map[string]string{
 		split.DiffusionModel: "model.diffusion_model.", split.VAE: "vae.", split.AudioVAE: "", split.TextProjection: "",
 	}, func(*ggml.Tensor) {})
-	p := open(t, Config{Model: single, TextEncoder: split.TextEncoder, Backend: "cpu", Precision: PrecisionF32, Notice: func(text string) { t.Error(text) }})
+	p := open(t, Config{Model: single, TextEncoder: split.TextEncoder, Backend: "cpu", Precision: PrecisionF32, Notice: failOnNotice(t)})
 	checkAgainstReference(t, "distilled", generating(t, p))
 }
 

@@ -63,7 +63,7 @@ func TestStableDiffusionMatchesDiffusers(t *testing.T) {
 				if strings.Contains(device.Description, "software") && name != "lcm" && !testenv.Slow() {
 					t.Skip("software drivers take minutes for this; set REEL_TEST_SLOW")
 				}
-				p := open(t, Config{Model: path, Backend: device.Name, Precision: PrecisionF32, Notice: func(text string) { t.Error(text) }})
+				p := open(t, Config{Model: path, Backend: device.Name, Precision: PrecisionF32, Notice: failOnNotice(t)})
 				for _, c := range cases {
 					r := sdRequest()
 					if name == "lcm" {

@@ -54,7 +54,7 @@ func TestZImageMatchesDiffusers(t *testing.T) {
 		t.Fatal(err)
 	}
 	check := func(t *testing.T, config Config, backend string, names string) {
-		config.Backend, config.Precision, config.Notice = backend, PrecisionF32, func(text string) { t.Error(text) }
+		config.Backend, config.Precision, config.Notice = backend, PrecisionF32, failOnNotice(t)
 		p := open(t, config)
 		for name := range strings.FieldsSeq(names) {
 			checkImage(t, p, requests[name], zImageData+name)

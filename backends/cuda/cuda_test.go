@@ -95,7 +95,7 @@ func (b inexact) Target(precision compiler.Precision) compiler.Target {
 func testSet(t *testing.T, device Device, finest compiler.Precision, narrowed bool) {
 	driver := &watched{Driver: testenv.Must(device.Open())(t)}
 	backend := gpu.New(driver, gpu.Limits{})
-	defer backend.Close()
+	defer func() { _ = backend.Close() }()
 	before, _ := backend.FreeMemory()
 	conformance.Test(t, inexact{backend, finest})
 	set := driver.Traits().KernelSet

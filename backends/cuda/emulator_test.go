@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 		if err != nil {
 			panic(err)
 		}
-		defer os.RemoveAll(emulatorFolder)
+		defer func() { _ = os.RemoveAll(emulatorFolder) }()
 	}
 	m.Run()
 }

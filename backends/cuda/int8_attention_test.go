@@ -31,7 +31,7 @@ func runWithInt8Scores(t *testing.T, backend compiler.Backend, y *ggml.Tensor, m
 		}
 	}
 	program := testenv.Must(compiler.Load(t.Context(), backend, plan))(t)
-	defer program.Close()
+	defer func() { _ = program.Close() }()
 	keep := func(_ int, data []byte) error {
 		values = slices.Clone(ggml.Reinterpret[float32](data))
 		return nil

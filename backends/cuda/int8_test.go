@@ -15,7 +15,7 @@ import (
 // for quantized operands could not show.
 func testInt8Sums(t *testing.T, device Device) {
 	d := testenv.Must(device.Open())(t)
-	defer d.Close()
+	defer func() { _ = d.Close() }()
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, kernel := range d.Traits().Int8 {
 		if kernel.Cluster > 0 { // Hopper's round their sums to BF16
@@ -45,7 +45,7 @@ func testInt8Sums(t *testing.T, device Device) {
 func multiplyCodes(t *testing.T, d gpu.Driver, kernel *shaders.Kernel, codes []int8, rows, cols int) []float32 {
 	depth, sums := len(codes)/(rows+cols), make([]float32, rows*cols)
 	operands := testenv.Must(d.Alloc(len(codes) + 4*len(sums)))(t)
-	defer d.Free(operands)
+	defer func() { _ = d.Free(operands) }()
 	args := shaders.Args{Rows: shaders.Index(rows), Cols: shaders.Index(cols), Depth: shaders.Index(depth)}
 	args.Src[0] = shaders.Matrix{Data: operands, Stride: args.Depth}
 	args.Src[1] = shaders.Matrix{Data: operands + shaders.Address(rows*depth), Stride: args.Depth}
@@ -54,7 +54,7 @@ func multiplyCodes(t *testing.T, d gpu.Driver, kernel *shaders.Kernel, codes []i
 
 	launch := gpu.Launch{Kernel: kernel, Handle: testenv.Must(d.Compile(kernel))(t), Args: args}
 	recording := testenv.Must(d.Record([][]gpu.Launch{{launch}}))(t)
-	defer recording.Close()
+	defer func() { _ = recording.Close() }()
 	err := errors.Join(
 		d.Upload(operands, len(codes), func(to []byte) { copy(to, ggml.Reinterpret[byte](codes)) }),
 		recording.Run(0),

@@ -52,7 +52,7 @@ func setNames(d Device) string {
 // loadSet loads every kernel of one of a card's sets, from all its images or from the first alone.
 func loadSet(t *testing.T, device Device, set int, firstImageOnly bool) {
 	d := testenv.Must(device.Using(set).Open())(t).(*driver)
-	defer d.Close()
+	defer func() { _ = d.Close() }()
 	if firstImageOnly {
 		d.images = d.images[:1]
 	}
@@ -116,7 +116,7 @@ func TestOnlyHoppersMachineCodeStartsEarly(t *testing.T) {
 		if early := d.startsEarly[testenv.Must(d.Compile(shaders.Map))(t)]; early == refuses {
 			t.Errorf("with machine code refused %v, starting early is %v", refuses, early)
 		}
-		d.Close()
+		_ = d.Close()
 	}
 }
 

@@ -33,7 +33,7 @@ def relative_power(x: Tensor) -> Tensor:
 
 
 def rounded(x: Tensor, sets: Tensor) -> Tensor:
-    """Rounds x [..., tokens, size] to 127 steps of the largest magnitude among the tokens with the same number in sets."""
+    """Rounds x [..., tokens, size] to 127 steps of the largest magnitude among the tokens of the same set."""
     together = (sets[:, None] == sets).to(x)
     step = (x.abs().amax(-1)[..., None, :] * together).amax(-1, keepdim=True).clamp(min=1e-30) / 127
     return (x / step).round() * step
