@@ -157,9 +157,9 @@ func (e *executable) filter(in *compiler.Instr) {
 	})
 }
 
-// matchRotation takes a matmul whose weight is a Hadamard matrix.
+// matchRotation takes a matmul whose weight is a Hadamard matrix, unless it has been split to some of its columns.
 func (e *executable) matchRotation(in *compiler.Instr) bool {
-	return e.workers[0].CanRotate(in.Attr.Rotation)
+	return in.Out.Shape[1] == in.Attr.Rotation && e.workers[0].CanRotate(in.Attr.Rotation)
 }
 
 func (e *executable) rotation(in *compiler.Instr) {

@@ -93,7 +93,7 @@ func TestLargeBuffersNeedSettingVendorExtensionAndEntryPoint(t *testing.T) {
 func TestFailedRetryIsOutOfMemory(t *testing.T) {
 	device, log := mockAdreno(t, adreno, largeBufferExtension, "-DHAS_3_0", "-DRETRY_FAILS")
 	_, calls, err := doubleManyValues(t, device, log, true)
-	if calls != largeCalls || !errors.Is(err, compiler.ErrOutOfMemory) || !strings.Contains(err.Error(), "allocating 1 MiB") {
+	if calls != "refused\nretried 0x41a6 1 0\n" || !errors.Is(err, compiler.ErrOutOfMemory) || !strings.Contains(err.Error(), "allocating 1 MiB") {
 		t.Errorf("calls %q, error %v", calls, err)
 	}
 }
