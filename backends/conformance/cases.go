@@ -185,6 +185,7 @@ func rowCases() (c cases) {
 }
 
 func matMulCases() (c cases) {
+	c.add("residuals are rounded to nearest", residualStream)
 	for _, t := range weightTypes() {
 		c.add(fmt.Sprint("matmul ", t), func(r *random) tensor { return r.f32(35, 768).MatMul(r.weight(t, 37, 768)) })
 	}
@@ -273,4 +274,16 @@ func convCases() (c cases) {
 		})
 	}
 	return c
+}
+
+// residualStream adds updates that are far below a step of BF16. Rounding toward zero would take a whole step each time,
+// which no single layer shows.
+func residualStream(r *random) tensor {
+	const rows, cols, layers = 130, 136, 16
+	x, w := r.between(ggml.BF16, 1, 1.1, rows, 128), r.between(ggml.BF16, 0, 1e-7, cols, 128)
+	y := r.between(ggml.BF16, -1.1, -1, rows, cols)
+	for range layers {
+		y = x.MatMul(w).Add(y).Autocast()
+	}
+	return y.Copy()
 }

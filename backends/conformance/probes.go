@@ -87,6 +87,7 @@ func matrixProbes() (c cases) {
 		y := r.f32(rows, 256).MatMul(r.stored(ggml.Q8_0, planted(256, 1), cols)).Add(r.weight(ggml.BF16, cols)).GELU()
 		return y.Mul(r.f32(3, cols).Rows(r.index(rows, 3))).Add(r.between(ggml.BF16, -1, 1, rows, cols)).Autocast().Copy()
 	})
+	c.add("residuals are rounded to nearest", residualStream)
 	c.add("matmul of a norm", func(r *random) tensor {
 		x := r.f32(131, 512).RMSNorm(1e-6).Mul(r.f32(512)).Autocast()
 		return x.MatMul(r.weight(ggml.Q4_K, 128, 512))

@@ -82,6 +82,8 @@ void fold_epilogue(int first, int pitch, int first_col) {
 
 float folded(const in uint row, const in uint col, const in float sum) { return sum * row_factors[row] * col_factors[col] + col_terms[col]; }
 float gelu_element(const in uint row, const in uint col, const in float x) { return gelu(x); }
+// A conversion may round toward zero. The residual stream would then shrink in each layer, by a third over a whole model.
+float nearest_bf16(const in uint row, const in uint col, const in float x) { return float_of(to_bf16(x) << 16); }
 
 bool next_is(int func) { return applied < args.epilogueOps && args.epilogue[applied].func == func; }
 
@@ -104,8 +106,12 @@ bool next_is_residual() {
       sums += Result(float)(residual);                                                                                  \
       applied++;                                                                                                        \
     }                                                                                                                   \
-    if (args.dst.type == TYPE_F32) coopMatStoreTensorNV(sums, F32Result(args.dst.data).at, IN_CHUNKS(start, 8), slice); \
-    else coopMatStoreTensorNV(Result(bfloat16_t)(sums), BF16Result(args.dst.data).at, IN_CHUNKS(start, 8), slice);      \
+    if (args.dst.type == TYPE_F32) {                                                                                    \
+      coopMatStoreTensorNV(sums, F32Result(args.dst.data).at, IN_CHUNKS(start, 8), slice);                              \
+    } else {                                                                                                            \
+      coopMatPerElementNV(sums, sums, nearest_bf16);                                                                    \
+      coopMatStoreTensorNV(Result(bfloat16_t)(sums), BF16Result(args.dst.data).at, IN_CHUNKS(start, 8), slice);         \
+    }                                                                                                                   \
   }
 #define SYNC_RESULT() controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, gl_StorageSemanticsBuffer, gl_SemanticsAcquireRelease)
 
