@@ -16,7 +16,7 @@ type api struct {
 	DevicePrimaryCtxRetain, CtxSetCurrent                        dynlib.Func
 	ModuleLoadData, ModuleGetFunction, ModuleUnload              dynlib.Func
 	FuncSetAttribute, LaunchKernel                               dynlib.Func
-	StreamCreateWithPriority, StreamSynchronize, StreamWaitEvent dynlib.Func
+	StreamCreate, StreamSynchronize, StreamWaitEvent             dynlib.Func
 	EventCreate, EventRecord, MemHostAlloc, MemFreeHost          dynlib.Func
 
 	DeviceTotalMem          dynlib.Func `c:"cuDeviceTotalMem_v2"`

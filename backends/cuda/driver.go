@@ -41,7 +41,7 @@ func (d *Device) Open() (gpu.Driver, error) {
 		return nil, err
 	}
 	err := dr.current(func() error {
-		return errors.Join(dr.newStream(&dr.streams[0], -1), dr.newStream(&dr.streams[1], 0))
+		return errors.Join(dr.newStream(&dr.streams[0]), dr.newStream(&dr.streams[1]))
 	})
 	if err != nil {
 		return nil, errors.Join(err, dr.Close())
@@ -59,9 +59,10 @@ func (d *driver) current(work func() error) error {
 	return work()
 }
 
-// newStream takes a priority, of which the lower number goes first.
-func (d *driver) newStream(stream *uintptr, priority int32) error {
-	return d.call(d.StreamCreateWithPriority, uintptr(unsafe.Pointer(stream)), streamNonBlocking, uintptr(priority))
+// newStream gives all the same priority. At a lower one, a side kernel would start only as a norm ends, and then hold up the
+// persistent kernel after that.
+func (d *driver) newStream(stream *uintptr) error {
+	return d.call(d.StreamCreate, uintptr(unsafe.Pointer(stream)), streamNonBlocking)
 }
 
 func (d *driver) Traits() gpu.Traits {
@@ -101,7 +102,7 @@ func (d *driver) withStager(transfer func(*stager) error) error {
 	return d.stagers.With(func(s *stager) error {
 		return d.current(func() (err error) {
 			if s.stream == 0 {
-				err = d.newStream(&s.stream, 0)
+				err = d.newStream(&s.stream)
 			}
 			if err == nil && s.pinned == nil {
 				err = d.call(d.MemHostAlloc, uintptr(unsafe.Pointer(&s.pinned)), gpu.StagingBytes, 0)

@@ -58,7 +58,7 @@ type Traits struct {
 	Overhead      int  // bytes of device memory that the driver takes for itself
 	FreesLater    bool // Driver.Free returns at once, and the memory goes while kernels run
 	Unified       bool // the device's memory is the host's
-	SideStream    bool // launches can go to a second stream, of lower priority
+	SideStream    bool // launches can go to a second stream
 	Concurrent    bool // recordings can run while any other method is called
 	KernelSet          // the one that the driver was opened with
 }

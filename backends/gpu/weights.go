@@ -115,6 +115,10 @@ func (w *weightLayout) takeFromRing(size int) *weightCopy {
 	return c
 }
 
+// readBytes is the size of a chunk that is read from a file. The system copies faster to staging memory that stays in a
+// core's cache.
+const readBytes = 2 << 20
+
 // send adds a weight to the last chunk as far as it goes there, and the rest to new ones.
 func (w *weightLayout) send(target *weightCopy, b *compiler.Buffer) {
 	to, next := target.address, chunk{resident: !b.Streamed}
@@ -125,14 +129,18 @@ func (w *weightLayout) send(target *weightCopy, b *compiler.Buffer) {
 	if w.plan.ForgetWeights || !b.Streamed {
 		files = b.Weight.Files
 	}
+	limit := StagingBytes
+	if files != nil {
+		limit = readBytes
+	}
 	for data := b.Weight.Data[:b.Size]; len(data) > 0; {
-		if w.starts[to] || !w.continues(to, next) {
+		if w.starts[to] || !w.continues(to, next, limit) {
 			next.to = to
 			w.chunks = append(w.chunks, next)
 		}
 		c := &w.chunks[len(w.chunks)-1]
 		offset := int(to - c.to)
-		n := min(len(data), StagingBytes-offset)
+		n := min(len(data), limit-offset)
 		c.parts = append(c.parts, weightPart{target, offset, data[:n], files})
 		c.size = offset + n
 		to += shaders.Address(n)
@@ -141,13 +149,13 @@ func (w *weightLayout) send(target *weightCopy, b *compiler.Buffer) {
 }
 
 // continues reports whether the last chunk ends just before an address, and could take more.
-func (w *weightLayout) continues(to shaders.Address, like chunk) bool {
+func (w *weightLayout) continues(to shaders.Address, like chunk, limit int) bool {
 	if len(w.chunks) == 0 {
 		return false
 	}
 	last := w.chunks[len(w.chunks)-1]
 	size := compiler.Aligned(last.size)
-	return size < StagingBytes && last.to+shaders.Address(size) == to && last.resident == like.resident && last.after == like.after
+	return size < limit && last.to+shaders.Address(size) == to && last.resident == like.resident && last.after == like.after
 }
 
 func (w *weightLayout) endBatch() {

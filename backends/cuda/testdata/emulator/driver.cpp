@@ -90,7 +90,7 @@ API(cuDeviceGetAttribute, (int *value, int which, int), *value = attribute(which
 API(cuDevicePrimaryCtxRetain, (void **made, int), *made = &used)
 API(cuDevicePrimaryCtxRelease_v2, (int))
 API(cuCtxSetCurrent, (void *current), context = current)
-IN_CONTEXT(cuStreamCreateWithPriority, (void **stream, unsigned, int), *stream = &used)
+IN_CONTEXT(cuStreamCreate, (void **stream, unsigned), *stream = &used)
 IN_CONTEXT(cuStreamWaitEvent, (void *, void *, unsigned))
 IN_CONTEXT(cuEventCreate, (void **event, unsigned), *event = &used)
 IN_CONTEXT(cuEventRecord, (void *, void *))
