@@ -86,6 +86,25 @@ func (a *Attention) PartialRoPE(tokens int, theta, positionScale, fraction float
 	return RoPE{table.Cos(), table.Sin()}
 }
 
+// MRoPE returns the tables of interleaved multimodal RoPE, for tokens that each have a time, a row and a column. The
+// frequencies take those three in turn. The row and the column get as many as their sections say, and time the rest.
+func (a *Attention) MRoPE(positions [][3]int, theta float64, sections [3]int) RoPE {
+	half := a.QueryNorm.Weight.Len() / 2
+	angles := make([]float32, len(positions)*half)
+	for i := range half {
+		frequency := float32(math.Pow(theta, -float64(i)/float64(half)))
+		axis := i % 3
+		if i/3 >= sections[axis] {
+			axis = 0
+		}
+		for token, position := range positions {
+			angles[token*half+i] = float32(position[axis]) * frequency
+		}
+	}
+	table := ggml.Const(angles, len(positions), 1, half)
+	return RoPE{table.Cos(), table.Sin()}
+}
+
 // Forward maps [tokens, width] to the same shape.
 func (a *Attention) Forward(x *ggml.Tensor, r RoPE, config NormConfig) *ggml.Tensor {
 	q, k, v := a.Project(x, r, config)

@@ -18,21 +18,21 @@ type layout struct {
 	root   string // the prefix of all its tensors
 	body   string // the prefix of its embedding, layers and final norm
 	folder string // of its config.json
-	isGGUF bool   // it has a GGUF's names, and not Hugging Face's
 }
 
 // The model is alone, in a diffusers folder, in ComfyUI's single file, or in one by stable-diffusion.cpp.
 var roots = []string{"", "text_encoder.", "text_encoders.qwen3_4b.transformer.", "text_encoders.llm."}
 
-// find tells Qwen3 from Qwen2 by its QKNorm, and from Gemma by the norms that it lacks.
+// find tells Qwen3 from Qwen2 by its QKNorm, from Gemma by the norms that it lacks, and from Qwen3-VL by the vision tower.
 func find(set *weights.Set) (layout, bool) {
 	has := func(name string) bool { return set.Tensors[name] != nil }
 	if has("blk.0.attn_q_norm.weight") && !has("blk.0.post_ffw_norm.weight") {
-		return layout{isGGUF: true}, slices.Contains([]string{"", "qwen3"}, set.Text("general.architecture"))
+		return layout{}, slices.Contains([]string{"", "qwen3"}, set.Text("general.architecture"))
 	}
 	for _, root := range roots {
 		body, ok := nn.Prefix(set.Tensors, "layers.0.self_attn.q_norm.weight", root+"model.", root)
-		if ok && !has(body+"layers.0.pre_feedforward_layernorm.weight") {
+		_, hasTower := nn.Prefix(set.Tensors, "visual.pos_embed.weight", root+"model.", root)
+		if ok && !hasTower && !has(body+"layers.0.pre_feedforward_layernorm.weight") {
 			return layout{root: root, body: body, folder: strings.Replace(root, ".", "/", 1)}, true
 		}
 	}
@@ -75,26 +75,33 @@ func Load(set *weights.Set) (*Model, []models.Layer, error) {
 		return nil, nil, fmt.Errorf("its config.json cannot be read (%w)", err)
 	}
 	nn.Discard(set.Tensors, at.root+"lm_head.", at.root+"output.", "text_encoders.qwen3_4b.logit_scale")
-	if !at.isGGUF {
-		nn.Rename(set.Tensors, at.body, strings.NewReplacer(names...))
-		if final := set.Tensors[at.body+"norm.weight"]; final != nil {
-			set.Tensors[at.body+"output_norm.weight"] = final
-			delete(set.Tensors, at.body+"norm.weight")
-		}
-	}
-	backwards := slices.Clone(names)
-	slices.Reverse(backwards)
-	huggingFace := strings.NewReplacer(backwards...)
-	layers := models.LayersOf(models.TextEncoder, set.Tensors, at.body+"blk.", func(name string) []string {
-		name = "layers." + huggingFace.Replace(name)
-		return []string{name, "model." + name}
-	})
 	m := &Model{normConfig: llm.NormConfig{Eps: config.Eps}, ropeTheta: cmp.Or(config.Rope.Theta, config.Theta)}
-	if err := nn.Bind(set.Tensors, at.body, m); err != nil {
+	layers, err := Bind(set, at.body, m)
+	if err != nil {
 		return nil, nil, err
 	}
 	if config.Layers != 0 && config.Layers != len(m.Layers) {
 		return nil, nil, fmt.Errorf("it has %d of its %d layers", len(m.Layers), config.Layers)
 	}
 	return m, layers, cmp.Or(nn.CheckEpsilon(config.Eps), nn.CheckRoPETheta(m.ropeTheta))
+}
+
+// Bind gives the language model under a prefix to a network with a GGUF's names, whichever names the set has. It lists
+// the layers that a LoRA can change.
+func Bind(set *weights.Set, prefix string, network any) ([]models.Layer, error) {
+	if set.Tensors[prefix+"layers.0.self_attn.q_norm.weight"] != nil {
+		nn.Rename(set.Tensors, prefix, strings.NewReplacer(names...))
+		if final := set.Tensors[prefix+"norm.weight"]; final != nil {
+			set.Tensors[prefix+"output_norm.weight"] = final
+			delete(set.Tensors, prefix+"norm.weight")
+		}
+	}
+	backwards := slices.Clone(names)
+	slices.Reverse(backwards)
+	huggingFace := strings.NewReplacer(backwards...)
+	layers := models.LayersOf(models.TextEncoder, set.Tensors, prefix+"blk.", func(name string) []string {
+		name = "layers." + huggingFace.Replace(name)
+		return []string{name, "model." + name}
+	})
+	return layers, nn.Bind(set.Tensors, prefix, network)
 }

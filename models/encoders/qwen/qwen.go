@@ -11,14 +11,23 @@ import (
 // Model is Qwen3, under the names that a GGUF gives it.
 type Model struct {
 	Embedding llm.Embedding `weight:"token_embd"`
-	Layers    []struct {
-		Attention   llm.Attention   `weight:""`
-		FeedForward llm.FeedForward `weight:""`
-	} `weight:"blk"`
-	FinalNorm llm.RMSNorm `weight:"output_norm"` // never used, but a file without it is incomplete
+	Layers    []Layer       `weight:"blk"`
+	FinalNorm llm.RMSNorm   `weight:"output_norm"` // never used, but a file without it is incomplete
 
 	normConfig llm.NormConfig
 	ropeTheta  float64
+}
+
+// Layer is a decoder layer of Qwen3, and of Qwen3-VL.
+type Layer struct {
+	Attention   llm.Attention   `weight:""`
+	FeedForward llm.FeedForward `weight:""`
+}
+
+// Forward maps [tokens, width] to the same shape.
+func (l *Layer) Forward(x *ggml.Tensor, rope llm.RoPE, config llm.NormConfig) *ggml.Tensor {
+	x = x.Add(l.Attention.Forward(x, rope, config).RequireShape(x.Shape...))
+	return x.Add(l.FeedForward.Forward(x, (*ggml.Tensor).SiLU, config).RequireShape(x.Shape...))
 }
 
 // Width returns the hidden size.
@@ -31,9 +40,7 @@ func (m *Model) Penultimate(ids []int32) *ggml.Tensor {
 	x := m.Embedding.Forward(ids)
 	rope := m.Layers[0].Attention.RoPE(len(ids), m.ropeTheta, 1)
 	for i := range len(m.Layers) - 1 {
-		l := &m.Layers[i]
-		x = x.Add(l.Attention.Forward(x, rope, m.normConfig).RequireShape(x.Shape...))
-		x = x.Add(l.FeedForward.Forward(x, (*ggml.Tensor).SiLU, m.normConfig).RequireShape(x.Shape...))
+		x = m.Layers[i].Forward(x, rope, m.normConfig)
 	}
 	return x
 }
