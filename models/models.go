@@ -50,6 +50,13 @@ type Control struct {
 	TemporalScale int // of the frame rate
 }
 
+// LoRAFitter is a Model whose LoRAs have conventions that their keys do not show.
+type LoRAFitter interface {
+	// FitLoRA may change the updates that were read from a file. Its error says why the model cannot take them, and
+	// what to do.
+	FitLoRA(file *weights.Set, lora *weights.LoRA) error
+}
+
 // Timer is a Model that can tell from a prompt how long its video should be.
 type Timer interface {
 	// DurationHead fails with a MissingPart or a FileError.
@@ -115,6 +122,9 @@ type Codec struct {
 	Encode func(input *ggml.Tensor) *ggml.Tensor
 	// EncodeChunked, unless nil, is Encode that works on about chunkValues activations at a time, as Decode does.
 	EncodeChunked func(input *ggml.Tensor, chunkValues int) *ggml.Tensor
+	// EncodeSampled, unless nil, is EncodeChunked for a model that samples its latents with a seed of its own. normal
+	// gives the first values of PyTorch's CPU generator.
+	EncodeSampled func(input *ggml.Tensor, chunkValues int, normal func(seed int64, values int) []float32) *ggml.Tensor
 	// Decode gives a video as consecutive chunks of frames. It works on about chunkValues activations at a time, which
 	// changes its memory but not its result. It gives audio as one waveform, after a log-mel spectrogram
 	// [frames, bands, channels] if it makes one on the way. A video decoder may call NewNoise once.

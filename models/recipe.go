@@ -97,6 +97,9 @@ type Condition struct {
 	FirstToken, Tokens int
 	// NoiseFraction, for Hold, is the fraction of the stream's sigma that the tokens have. 0 holds them as they are.
 	NoiseFraction float32
+	// Sigma, for Attend in a flow model, noises the latent that far. The noise is drawn as [channels, tokens], before
+	// that of the streams.
+	Sigma float32
 }
 
 // Use is what a Condition does.

@@ -203,7 +203,7 @@ func (p *Pipeline) runPhase(ctx context.Context, j *job, g phaseGraphs, c condit
 		}
 		loop.Conditions = append(loop.Conditions, latent)
 		if condition.Use == models.Attend {
-			r.constants = append(r.constants, latent)
+			r.constants = append(r.constants, item.Noised(latent, condition))
 		}
 	}
 	if g.step == nil {

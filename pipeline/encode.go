@@ -15,6 +15,7 @@ import (
 	"github.com/reel/reel/pipeline/internal/executor"
 	"github.com/reel/reel/pipeline/internal/frames"
 	"github.com/reel/reel/pipeline/internal/input"
+	"github.com/reel/reel/pipeline/internal/noise"
 )
 
 // This file is the stage that encodes a recipe's conditions with the VAEs.
@@ -113,9 +114,12 @@ func (p *Pipeline) compileEncoders(j *job) (encoders []encoderGraph, err error) 
 }
 
 func encode(codec models.Codec, in *ggml.Tensor, tokens, chunkValues int) (latent *ggml.Tensor) {
-	if codec.EncodeChunked != nil {
+	switch {
+	case codec.EncodeSampled != nil:
+		latent = codec.EncodeSampled(in, chunkValues, noise.FirstOnCPU)
+	case codec.EncodeChunked != nil:
 		latent = codec.EncodeChunked(in, chunkValues)
-	} else {
+	default:
 		latent = codec.Encode(in)
 	}
 	if latent.Dim(0) != tokens {

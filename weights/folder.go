@@ -15,6 +15,15 @@ import (
 // PipelineIndex is the file that marks a diffusers folder, and names its sub-folders.
 const PipelineIndex = "model_index.json"
 
+// IndexPath is that of a folder's PipelineIndex, or of the index that a modular pipeline is saved with in its place.
+func IndexPath(folder string) string {
+	path, modular := filepath.Join(folder, PipelineIndex), filepath.Join(folder, "modular_"+PipelineIndex)
+	if _, err := os.Stat(path); os.IsNotExist(err) {
+		return modular
+	}
+	return path
+}
+
 // Components lists the subfolders that a model_index.json names, without those that generation does not need.
 func Components(index []byte) ([]string, error) {
 	if len(index) > MaxConfig {
@@ -25,8 +34,8 @@ func Components(index []byte) ([]string, error) {
 		return nil, damaged("%v", err)
 	}
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(entries)), func(name string) bool {
-		class, _ := entries[name].([]any) // a library and a class, or two nulls
-		return len(class) != 2 || class[1] == nil || !componentName.MatchString(name) ||
+		class, _ := entries[name].([]any) // a library and a class, or two nulls; a modular pipeline adds where it came from
+		return len(class) < 2 || class[1] == nil || !componentName.MatchString(name) ||
 			slices.Contains([]string{"safety_checker", "feature_extractor", "image_encoder", "processor", "prompt_enhancer"}, name)
 	}), nil
 }
@@ -73,7 +82,7 @@ func IsPickle(name string) bool {
 }
 
 func (s *Set) addFolder(folder string) error {
-	index, err := readSmall(filepath.Join(folder, PipelineIndex), MaxConfig)
+	index, err := readSmall(IndexPath(folder), MaxConfig)
 	if os.IsNotExist(err) {
 		err = s.addNetwork(folder, "")
 	} else if err == nil {
@@ -89,7 +98,7 @@ func (s *Set) addFolder(folder string) error {
 func (s *Set) addPipeline(folder string, index []byte) error {
 	components, err := Components(index)
 	if err != nil {
-		return fmt.Errorf("%s: %w", filepath.Join(folder, PipelineIndex), err)
+		return fmt.Errorf("%s: %w", IndexPath(folder), err)
 	}
 	for _, name := range components {
 		if _, err := os.Stat(filepath.Join(folder, name)); os.IsNotExist(err) {

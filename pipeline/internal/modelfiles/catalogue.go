@@ -39,6 +39,9 @@ type HubFile struct {
 type catalogueFile struct {
 	Pipelines []string // the diffusers pipeline classes that reel runs
 	Models    []Entry
+	// Terms has what a user must know of a license before downloading, by a word in lower case that the names of its
+	// repositories have.
+	Terms map[string]string
 }
 
 var catalogue = sync.OnceValue(func() (c catalogueFile) {

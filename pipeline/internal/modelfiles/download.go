@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/reel/reel/models"
@@ -154,6 +155,11 @@ func (d *download) run(ctx context.Context) error {
 	for _, repo := range d.repos {
 		license := cmp.Or(repo.License, "not stated; see its page")
 		lines = append(lines, fmt.Sprintf("%s/%s has the license: %s", d.client.Endpoint, repo.Name, license))
+		for word, terms := range catalogue().Terms {
+			if strings.Contains(strings.ToLower(repo.Name), word) {
+				lines[len(lines)-1] += ". " + terms
+			}
+		}
 	}
 	slices.Sort(lines)
 	for _, line := range lines {

@@ -85,6 +85,11 @@ func (f *Files) MatchLoRA(model models.Model, set *weights.Set, weight float32, 
 	if err != nil {
 		return nil, modelError(err)
 	}
+	if fitter, ok := model.(models.LoRAFitter); ok {
+		if err := fitter.FitLoRA(set, adapter); err != nil {
+			return nil, fault.Errorf(fault.ErrModel, "%s: %w", set.Path, err)
+		}
+	}
 	changes, unmatched, err := lora.Match(adapter, weight, model.Layers())
 	switch {
 	case err != nil:

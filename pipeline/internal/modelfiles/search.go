@@ -55,7 +55,7 @@ func needsSearch(path string) bool {
 }
 
 func isPipeline(path string) bool {
-	_, err := os.Stat(filepath.Join(path, weights.PipelineIndex))
+	_, err := os.Stat(weights.IndexPath(path))
 	return path != "" && err == nil
 }
 

@@ -21,3 +21,6 @@ func New(kind string, seed int64) (Source, error) {
 	}
 	return nil, fmt.Errorf("there is no random generator %q; use cuda or cpu", kind)
 }
+
+// FirstOnCPU is a seed's first draw from the source "cpu".
+func FirstOnCPU(seed int64, n int) []float32 { return newTwister(uint32(seed)).Normal(n) }
