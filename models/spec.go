@@ -12,6 +12,9 @@ type Spec struct {
 	Settings []Setting
 	Timing   Timing // with RoleInitVideo or RoleOverlap
 
+	// Instead has, for a feature that another checkpoint of the family has, what to do about its refusal.
+	Instead map[Feature]string
+
 	// The limits below are known only of a loaded Model.
 
 	Blocks        int     // that STG can name

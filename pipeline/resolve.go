@@ -67,7 +67,7 @@ func (p *Pipeline) refuse(feature models.Feature) error {
 	if len(others) > 0 {
 		advice += ", or use a model that does, such as " + strings.Join(others, " or ")
 	}
-	return fault.Errorf(ErrRequest, "this %s model takes no %s; %s", p.files.Family.Name, feature, advice)
+	return fault.Errorf(ErrRequest, "this %s model takes no %s; %s", p.files.Family.Name, feature, cmp.Or(p.spec.Instead[feature], advice))
 }
 
 var separators = strings.NewReplacer(" ", "_", "-", "_")

@@ -32,6 +32,8 @@ PRECISIONS = {
     "vae-2.5": ("bf16",),
     "sdxl": ("bf16",),
     "z-image": ("bf16", "fp8"),
+    "h3": ("bf16", "fp8"),
+    "h3-q8": ("bf16", "fp8"),
     "block": ("f32",),
     "sd1": ("bf16", "f32"),
 }
@@ -106,6 +108,8 @@ def time_torch(case: Case, precision: str, args: argparse.Namespace, parent: Con
         "vae-2.5": lambda: networks.diffusion_decoder(GRIDS[case.tokens or 0]),
         "sdxl": networks.sdxl,
         "z-image": networks.z_image,
+        "h3": networks.h3,
+        "h3-q8": networks.h3,
         "sd1": lambda: networks.sd1(torch.float32 if precision == "f32" else torch.bfloat16),
     }
     network = builders[case.name]()

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"image"
 	"image/color"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -41,6 +42,13 @@ func tripModels(t *testing.T) []tripModel {
 	write("checkpoint", "../../models/sd/testdata", "sdxl", "")
 	write("second-encoder", "../../models/sd/testdata", "sdxl", "conditioner.embedders.1.")
 	write("tiny", "../../vae/taesd/testdata", "diffusers", "")
+	const h3Data = "../../models/h3/testdata/"
+	h3 := seeded.Folder(t, seeded.Set(t, h3Data, "miniature").Tensors, h3Data+"configs.json")
+	write("ref2va", h3Data, "miniature", "transformer.")
+	tower := seeded.Set(t, h3Data, "miniature").Tensors
+	maps.DeleteFunc(tower, func(name string, _ *ggml.Tensor) bool { return !strings.Contains(name, ".visual.") })
+	seeded.Write(t, filepath.Join(folder, "tower", "model.safetensors"), tower, "text_encoder.")
+	writeFile(t, filepath.Join(folder, "tower", "config.json"), contentOf(t, filepath.Join(h3, "text_encoder", "config.json")))
 	write("x2", "../../pipeline/testdata", "upscaler", "")
 	const ltx = "../../models/ltx/testdata"
 	write("head", ltx, "2.5", "duration_head.")
@@ -92,6 +100,11 @@ func tripModels(t *testing.T) []tripModel {
 			"diffusion-model": demoFolder, "llm": demoFolder, "vae": demoFolder, "embeddings-connectors": demoFolder, "audio-vae": demoFolder,
 			"control-video": {"lora": {lora}},
 		},
+	}, {
+		job:        jobs.Job{"model": {h3}, "video-frames": {"22"}}.Over(least),
+		output:     ".avi",
+		samples:    map[string]string{"ref-image": "in.png", "llm_vision": "tower"},
+		companions: map[string]jobs.Job{"ref-image": {"diffusion-model": {"ref2va.safetensors"}}},
 	}, {
 		job:     jobs.Job{"model": {ltx25}, "video-frames": {"9"}, "fps": {"200"}}.Over(least),
 		output:  ".mp4",

@@ -5,12 +5,13 @@ package families
 
 import (
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/h3"
 	"github.com/reel/reel/models/ltx"
 	"github.com/reel/reel/models/sd"
 	"github.com/reel/reel/models/zimage"
 )
 
-var all = []models.Family{ltx.Family(), ltx.Family25(), sd.Family(), zimage.Family()}
+var all = []models.Family{ltx.Family(), ltx.Family25(), sd.Family(), zimage.Family(), h3.Family()}
 
 // All lists the families that reel runs. The caller must not change the list.
 func All() []models.Family { return all }

@@ -17,8 +17,10 @@ import (
 
 // This file reads diffusers' layout: a whole folder, or the subfolder of its transformer or its VAE.
 
+// diffusersTransformer passes over MiniMax-H3's, which has an audio_proj_in too.
 func diffusersTransformer(set *weights.Set) (string, bool) {
-	return nn.Prefix(set.Tensors, "audio_proj_in.weight", "transformer.", "")
+	prefix, ok := nn.Prefix(set.Tensors, "audio_proj_in.weight", "transformer.", "")
+	return prefix, ok && set.Tensors[prefix+"token_refiner.final_norm.weight"] == nil
 }
 
 func diffusersVAE(set *weights.Set) (string, bool) {

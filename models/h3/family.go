@@ -1,0 +1,64 @@
+// Package h3 is the MiniMax-H3 family: Qwen3-VL, a single-stream transformer that makes video and stereo audio
+// together, and a VAE for each. Widths, depths and head counts come from the shapes of the weights.
+//
+// This package is part of the engine. It is not offered as an API and may change in any release.
+package h3
+
+import (
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/encoders/qwenvl"
+	"github.com/reel/reel/weights"
+)
+
+// visionPart is Qwen3-VL's vision tower, where that has a file of its own.
+const visionPart models.Part = "vision tower"
+
+// Family describes MiniMax-H3 to the pipeline.
+func Family() models.Family {
+	return models.Family{
+		Name:   "MiniMax-H3",
+		Spec:   spec(),
+		Detect: detect,
+		Bind:   load,
+		Benchmarks: []models.Benchmark{
+			{Case: "h3", Files: syntheticFiles(false), SizeFor: sizeFor},
+			{Case: "h3-q8", Files: syntheticFiles(true), SizeFor: sizeFor},
+		},
+		Tokenize: func(vocabulary *weights.Set, prompt string) ([]int32, error) {
+			t, err := qwenvl.Tokenizer(vocabulary)
+			if err != nil {
+				return nil, err
+			}
+			return tokenize(t, prompt).IDs, nil
+		},
+	}
+}
+
+func spec() models.Spec {
+	return models.Spec{
+		Parts: []models.PartSpec{
+			{Part: models.Diffusion, Required: true}, {Part: models.TextEncoder, Required: true},
+			{Part: models.VAE, Required: true}, {Part: models.AudioVAE},
+			{Part: visionPart, Flag: "llm_vision", Help: "vision tower `file` (mmproj), for a text encoder whose file has none"},
+		},
+		Streams:  []models.StreamKind{models.Video, models.Audio},
+		Inputs:   []models.Role{models.RoleFirstFrame, models.RoleLastFrame, models.RoleReference},
+		Settings: []models.Setting{models.FlowShift},
+	}
+}
+
+func (m *model) Spec() models.Spec {
+	s := spec()
+	s.MaxReferences = 9
+	switch m.task {
+	case fromFrames:
+		s.Inputs, s.MaxReferences = []models.Role{models.RoleFirstFrame, models.RoleLastFrame}, 0
+		s.Instead = map[models.Feature]string{models.RoleReference: "give --diffusion-model its ref2va twin, or the transformer_ref folder"}
+	case fromReferences:
+		const advice = "use its fl2va twin, or give the image as a reference"
+		s.Inputs = []models.Role{models.RoleReference}
+		s.Instead = map[models.Feature]string{models.RoleFirstFrame: advice, models.RoleLastFrame: advice}
+	case unknownTask:
+	}
+	return s
+}

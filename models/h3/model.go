@@ -1,0 +1,112 @@
+package h3
+
+import (
+	"math"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/encoders/qwenvl"
+	"github.com/reel/reel/models/encoders/tokenizer"
+	"github.com/reel/reel/vae/h3audio"
+	"github.com/reel/reel/vae/h3video"
+)
+
+const (
+	fps         = 24
+	audioRate   = 40 // tokens in a second
+	stereoSides = 2
+
+	// The VAE makes 5n+2 latent frames of 17n+5 frames.
+	clipFrames, clipLatents = 17, 5
+	tailFrames, tailLatents = 5, 2
+
+	// encodeSeed is what the maker samples every image's latent with, whatever the request's seed.
+	encodeSeed = 42
+)
+
+type model struct {
+	transformer transformer
+	task        task
+	presets     []models.Preset
+	audioShift  float64
+	// referenceSide is the shorter side that reference images are scaled to.
+	referenceSide int
+	layers        []models.Layer
+
+	tokenizer *tokenizer.BPE
+	qwen      *qwenvl.Model
+	vae       *h3video.VAE
+	audioVAE  *h3audio.VAE // may be nil
+}
+
+func (m *model) Layers() []models.Layer { return m.layers }
+
+// tokenSide is in pixels.
+func (m *model) tokenSide() int { return patch * m.vae.Scale() }
+
+// Fit rounds the sides up to whole tokens, and the frames up to 17n+5. The decoder needs at least one whole clip.
+func (m *model) Fit(size models.Size) models.Size {
+	side := m.tokenSide()
+	size.Width, size.Height = (size.Width+side-1)/side*side, (size.Height+side-1)/side*side
+	size.Frames = max((size.Frames-tailFrames+clipFrames-1)/clipFrames, 1)*clipFrames + tailFrames
+	return size
+}
+
+func (m *model) gridOf(size models.Size) grid {
+	return grid{size.Height / m.vae.Scale(), size.Width / m.vae.Scale()}
+}
+
+func (m *model) layoutOf(size models.Size) layout {
+	return layout{
+		grid: m.gridOf(size), frames: size.Frames, latentFrames: (size.Frames-tailFrames)/clipFrames*clipLatents + tailLatents,
+		audioTokens: int(math.Round(float64(size.Frames) * frameTime)),
+	}
+}
+
+// Streams has the left side's audio tokens before the right side's.
+func (m *model) Streams(size models.Size) []models.Stream {
+	l, channels := m.layoutOf(size), m.transformer.AudioIn.Weight.Dim(-1)
+	return []models.Stream{
+		models.VideoLatent(l.latentFrames, l.rows, l.columns, m.vae.Channels()),
+		{
+			Name: "audio", Tokens: stereoSides * l.audioTokens, Channels: channels,
+			Grid: []int{stereoSides, l.audioTokens, channels}, Order: []int{0, 1, 2},
+		},
+	}
+}
+
+func (m *model) Codec(stream int) (codec models.Codec) {
+	if stream == models.VideoStream {
+		codec.Decode = m.decodeVideo
+		if m.vae.CanEncode() {
+			codec.EncodeSampled = m.encodeImage
+			codec.Encode = func(pixels *ggml.Tensor) *ggml.Tensor {
+				return m.vae.Encode(pixels, nil, math.MaxInt32).Reshape(-1, m.vae.Channels())
+			}
+		}
+	} else if m.audioVAE != nil {
+		codec.DecodeRate, codec.NeedsF32 = m.audioVAE.SampleRate(), true
+		codec.Decode = func(_ models.Size, latent *ggml.Tensor, _ int) []*ggml.Tensor {
+			return []*ggml.Tensor{m.audioVAE.Decode(latent.Reshape(stereoSides, -1, latent.Dim(1)))}
+		}
+	}
+	return codec
+}
+
+func (m *model) encodeImage(pixels *ggml.Tensor, chunkValues int, normal func(seed int64, values int) []float32) *ggml.Tensor {
+	g, channels := m.gridOf(models.Size{Height: pixels.Dim(1), Width: pixels.Dim(2)}), m.vae.Channels()
+	noise := ggml.Const(normal(encodeSeed, channels*g.rows*g.columns), channels, 1, g.rows, g.columns)
+	return m.vae.Encode(pixels, noise.Permute(1, 2, 3, 0), chunkValues).Reshape(-1, channels)
+}
+
+// decodeVideo fills up a preview's few latent frames to a clip, and gives only the first frames of that.
+func (m *model) decodeVideo(size models.Size, latent *ggml.Tensor, chunkValues int) []*ggml.Tensor {
+	g := m.gridOf(size)
+	latent = latent.Reshape(-1, g.rows, g.columns, latent.Dim(1))
+	missing := clipLatents + tailLatents - latent.Dim(0)
+	if missing <= 0 {
+		return m.vae.Decode(latent, chunkValues)
+	}
+	frames := m.vae.Decode(latent.PadEdge(0, 0, missing), chunkValues)
+	return []*ggml.Tensor{ggml.Concat(0, frames...).Slice(0, 0, size.Frames)}
+}

@@ -1,0 +1,148 @@
+package h3
+
+import (
+	"math"
+
+	"github.com/reel/reel/ggml"
+)
+
+// A token's modulation depends on its modality and on one of three timesteps.
+const (
+	videoModality = iota
+	textModality
+	audioModality
+	modalities
+)
+
+const (
+	videoTime = iota // the text's too
+	audioTime
+	conditionTime
+	timesteps
+)
+
+// Positions count time in audio tokens.
+const frameTime = float64(audioRate) / fps
+
+// grid is the size of a latent frame, in latent pixels.
+type grid struct{ rows, columns int }
+
+// anchor is what an image is to the video.
+type anchor int
+
+const (
+	firstFrame anchor = iota
+	lastFrame
+	reference
+)
+
+// condition is an image that the video attends to.
+type condition struct {
+	grid
+	anchor anchor
+}
+
+// layout is what a sequence holds beside the prompt's text. Its order is: prompt, conditions, audio, video.
+type layout struct {
+	// imageSpans are the runs of prompt tokens, from and to, that stand for images, and so count as video.
+	imageSpans   [][2]int
+	conditions   []condition
+	audioTokens  int // of each stereo side
+	frames       int
+	latentFrames int
+	grid
+}
+
+// sequence has an entry for each token.
+type sequence struct {
+	positions  [][3]float64 // time, row, column
+	modulation []int32      // timestep·modalities + modality
+}
+
+func (s *sequence) add(position [3]float64, timestep, modality int) {
+	s.positions = append(s.positions, position)
+	s.modulation = append(s.modulation, int32(timestep*modalities+modality))
+}
+
+// coordinate places a latent pixel along a side of a frame. Frames of all sizes have the area 32x32, and one center.
+func (g grid) coordinate(pixel, side int) float64 {
+	return 16 + 32*(float64(pixel)-float64(side)/2)/math.Sqrt(float64(g.rows*g.columns))
+}
+
+func (s *sequence) addFrame(g grid, time float64, timestep int) {
+	for row := 0; row < g.rows; row += patch {
+		for column := 0; column < g.columns; column += patch {
+			s.add([3]float64{time, g.coordinate(row, g.rows), g.coordinate(column, g.columns)}, timestep, videoModality)
+		}
+	}
+}
+
+// sequence starts the media where the prompt ends, which is why a prompt is never padded.
+func (l *layout) sequence(promptTokens int) (s sequence) {
+	for token := range promptTokens {
+		modality := textModality
+		for _, span := range l.imageSpans {
+			if token >= span[0] && token < span[1] {
+				modality = videoModality
+			}
+		}
+		s.add([3]float64{float64(token)}, videoTime, modality)
+	}
+	start := float64(promptTokens)
+	for _, c := range l.conditions {
+		switch c.anchor {
+		case firstFrame:
+			s.addFrame(c.grid, start, conditionTime)
+		case lastFrame:
+			s.addFrame(c.grid, start+float64(l.frames-1)*frameTime, conditionTime)
+		case reference:
+			s.addFrame(c.grid, start, conditionTime)
+			start++
+		}
+	}
+	for _, column := range []int{0, l.columns - patch} { // the stereo sides lie at the frame's edges
+		for token := range l.audioTokens {
+			s.add([3]float64{start + float64(token), 0, l.coordinate(column, l.columns)}, audioTime, audioModality)
+		}
+	}
+	for i := range l.latentFrames {
+		// The first latent frame of a clip has one frame, and the others four.
+		frame := i/clipLatents*clipFrames + max(4*(i%clipLatents)-3, 0)
+		s.addFrame(l.grid, start+float64(frame)*frameTime, videoTime)
+	}
+	return s
+}
+
+// rope rotates the first 2·pairs channels of each head.
+type rope struct {
+	cos, sin *ggml.Tensor // [tokens, 1, head size/2]
+	pairs    int
+}
+
+// newRoPE gives each of the three axes the same frequencies. The other channels get the angle 0.
+func newRoPE(positions [][3]float64, frequencies int, theta float64, headSize int) *rope {
+	half := headSize / 2
+	angles := make([]float32, len(positions)*half)
+	for i := range frequencies {
+		frequency := float32(math.Pow(theta, -float64(i)/float64(frequencies)))
+		for token, position := range positions {
+			for axis, at := range position {
+				angles[token*half+axis*frequencies+i] = float32(at) * frequency
+			}
+		}
+	}
+	table := ggml.Const(angles, len(positions), 1, half)
+	return &rope{table.Cos().Autocast(), table.Sin().Autocast(), 3 * frequencies}
+}
+
+// reorder moves the channels of each pair half a head apart, where ggml's RoPE wants them. Queries and keys get the
+// same order, so their scores stay.
+func (r *rope) reorder(x *ggml.Tensor) *ggml.Tensor {
+	size, axis := x.Dim(-1), len(x.Shape)-1
+	if size == 2*r.pairs {
+		return x
+	}
+	middle := r.pairs + size/2 // of the channels that do not rotate
+	return ggml.Concat(axis,
+		x.Slice(axis, 0, r.pairs), x.Slice(axis, 2*r.pairs, middle), x.Slice(axis, r.pairs, 2*r.pairs), x.Slice(axis, middle, size))
+}

@@ -1,0 +1,269 @@
+"""Writes MiniMax-H3's manifests, and the miniature with its expected values. Run from the repository's root."""
+
+import json
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import seeded
+import torch
+from diffusers import (
+    AutoencoderKLMiniMaxH3,
+    AutoencoderKLMiniMaxH3Audio,
+    MiniMaxH3ModularPipeline,
+    MiniMaxH3Scheduler,
+    MiniMaxH3Transformer3DModel,
+)
+from diffusers.loaders.single_file_utils import convert_minimax_h3_transformer_checkpoint_to_diffusers
+from diffusers.modular_pipelines.minimax_h3.references import MiniMaxH3ImageReference
+from PIL import Image
+from safetensors.torch import save_file
+from transformers import (
+    Qwen2VLImageProcessorPil,
+    Qwen3VLConfig,
+    Qwen3VLForConditionalGeneration,
+    Qwen3VLProcessor,
+)
+from vocabularies import qwen_tokenizer
+
+Tensors = dict[str, torch.Tensor]
+FOLDER = Path("models/h3/testdata")
+PROMPT = "A fox says <d>[English] Hello!</d> 一只猫"
+# Qwen3-VL's tokens after <|im_end|>, and then the maker's seven.
+EXTRA_TOKENS = """<|object_ref_start|> <|object_ref_end|> <|box_start|> <|box_end|> <|quad_start|> <|quad_end|>
+<|vision_start|> <|vision_end|> <|vision_pad|> <|image_pad|> <|video_pad|> <tool_call> </tool_call> <|fim_prefix|>
+<|fim_middle|> <|fim_suffix|> <|fim_pad|> <|repo_name|> <|file_sep|> <tool_response> </tool_response> <think> </think>
+<d> </d> <|cutoff|> <|lyrics_start|> <|lyrics_end|> <|caption_start|> <|caption_end|>"""
+ORIGINAL_NAMES = {
+    r"^proj_in": "video_patch_proj",
+    r"^audio_proj_in": "audio_patch_proj",
+    r"^proj_out": "final_layer.video_out",
+    r"^audio_proj_out": "final_layer.audio_out",
+    r"^norm_out.norm": "final_layer.norm",
+    r"^norm_out.linear": "final_layer.adaln_proj.linear",
+    r"^context_embedder": "condition_proj",
+    r"linear_1": "proj_in",
+    r"linear_2": "proj_out",
+    r"(transformer|refiner)_blocks": "blocks",
+    r"to_[qkv]\b": "qkv_proj",
+    r"norm_([qk])\b": r"\1_norm",
+    r"to_out.0": "out_proj",
+    r"ff.net.0.proj": "mlp.fc1",
+    r"ff.net.2": "mlp.fc2",
+}
+# Without these, nearly every audio sample clips, and the text encoder's 50 layers magnify BF16's rounding tenfold.
+DAMPING = {"conv_post.weight_g": 2**-8, "o_proj.weight": 2**-5, "down_proj.weight": 2**-5}
+# These bring the miniature to the real model's range: 1e5 after the text's projection and in the input of fc2, and
+# millions in the residual stream.
+GAINS: dict[str, float] = {
+    "context_embedder.weight": 2**16,
+    "to_out.0.weight": 2**21,
+    "net.0.proj.weight": 2**8,
+    "net.2.weight": 2**6,
+}
+
+
+class ImagesOnly(Qwen3VLProcessor):
+    """It does without a video processor, which needs torchvision."""
+
+    def check_argument_for_proper_class(self, argument_name: str, argument: Any) -> Any:
+        return type(argument)
+
+
+def scale(module: torch.nn.Module, gains: dict[str, float]) -> None:
+    for name, weight in module.named_parameters():
+        weight *= next((gain for ending, gain in gains.items() if name.endswith(ending)), 1)
+
+
+def original_sources(transformer: MiniMaxH3Transformer3DModel) -> dict[str, list[str]]:
+    """The diffusers tensors whose rows make each original one. The halves of fc1 also change places."""
+    sources: dict[str, list[str]] = {}
+    for name in transformer.state_dict():
+        original = name
+        for pattern, replacement in ORIGINAL_NAMES.items():
+            original = re.sub(pattern, replacement, original)
+        sources.setdefault(original, []).append(name)
+    return sources
+
+
+def original(transformer: MiniMaxH3Transformer3DModel) -> Tensors:
+    """The weights as single files have them, checked by having diffusers convert them back."""
+    own = transformer.state_dict()
+    tensors = {name: torch.cat([own[part] for part in parts]) for name, parts in original_sources(transformer).items()}
+    tensors |= {name: t.roll(len(t) // 2, 0) for name, t in tensors.items() if "fc1" in name}
+    back = convert_minimax_h3_transformer_checkpoint_to_diffusers(dict(tensors), transformer.config)
+    assert back.keys() == own.keys()
+    assert all(t.is_meta or torch.equal(t, own[name]) for name, t in back.items())
+    return tensors | {"rope.inv_freq": transformer.rope.inv_freq.float()}
+
+
+def qwen(text: dict[str, Any], vision: dict[str, Any], sections: list[int]) -> Qwen3VLForConditionalGeneration:
+    rope = {"rope_type": "default", "rope_theta": 5e6, "mrope_section": sections, "mrope_interleaved": True}
+    vision |= {"out_hidden_size": text["hidden_size"]}
+    return Qwen3VLForConditionalGeneration(
+        Qwen3VLConfig(text_config=text | {"rope_parameters": rope}, vision_config=vision)
+    )
+
+
+def type_in_gguf(name: str) -> torch.dtype:
+    """As in the public dump of a pruned Q8_0 file; int8 stands for Q8_0."""
+    for pattern, dtype in {
+        "adaln_proj": torch.float16,
+        r"(qkv_proj|out_proj|fc\d|patch_proj).weight": torch.int8,
+        "norm|condition_proj": torch.bfloat16,
+    }.items():
+        if re.search(pattern, name):
+            return dtype
+    return torch.float32
+
+
+def real_manifests() -> None:
+    text = {"hidden_size": 5120, "num_hidden_layers": 50, "num_attention_heads": 64, "num_key_value_heads": 8}
+    with torch.device("meta"):
+        whole, pruned = MiniMaxH3Transformer3DModel().bfloat16(), MiniMaxH3Transformer3DModel(time_embed_dim=8)
+        encoder = qwen(text | {"intermediate_size": 25600}, {}, [24, 20, 20]).bfloat16()
+        vae = AutoencoderKLMiniMaxH3().half()
+        table = {"adaln_t_table": torch.empty(1025, 8)}
+    seeded.TYPES[torch.int8] = "Q8_0"
+    tensors = {name: t for name, t in original(pruned).items() if "time_embedder" not in name} | table
+    tensors = {name: t.to(type_in_gguf(name)) for name, t in tensors.items()}
+    assert len(tensors) == 532
+    seeded.write_manifest(Path("assets"), "minimax_h3_fl2va_pruned-Q8_0.gguf", tensors)
+    seeded.write_manifest(Path("assets"), "minimax_h3_text_encoder", encoder.state_dict())
+    seeded.write_manifest(Path("assets"), "minimax_h3_vae", vae.state_dict())
+    seeded.write_manifest(FOLDER, "minimax_h3_fl2va_bf16.safetensors", original(whole))
+    seeded.write_manifest(FOLDER, "transformer", whole.state_dict())
+
+
+def miniature() -> MiniMaxH3ModularPipeline:
+    """Its heads have the real size, and its time embedding that of a pruned file."""
+    depths = {"num_layers": 2, "num_refiner_layers": 2, "time_embed_hidden_dim": 32, "time_embed_dim": 8}
+    transformer = MiniMaxH3Transformer3DModel(2, 128, 128, ffn_dim=256, text_dim=32, **depths)
+    text = {"hidden_size": 32, "num_hidden_layers": 51, "num_attention_heads": 2, "num_key_value_heads": 1}
+    vision = {"depth": 2, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "deepstack_visual_indexes": [0]}
+    parts = {
+        "transformer": transformer,
+        "text_encoder": qwen(text | {"head_dim": 16, "intermediate_size": 32}, vision, [4, 2, 2]),
+        "vae": AutoencoderKLMiniMaxH3(
+            block_out_channels=(8,) * 6,
+            layers_per_block=1,
+            norm_num_groups=2,
+            decoder_num_layers=1,
+            decoder_num_attention_heads=1,
+        ),
+        "audio_vae": AutoencoderKLMiniMaxH3Audio(
+            encoder_dim=2,
+            latent_dim=64,
+            num_attention_heads=2,
+            decoder_dim=32,
+            decoder_rates=(10, 10, 8),
+            decoder_kernel_sizes=(20, 20, 16),
+            resblock_kernel_sizes=(3,),
+            resblock_dilation_sizes=((1, 3, 5),),
+            latents_mean=[0.125] * 32,
+            latents_std=[0.5] * 32,
+        ),
+    }
+    tensors = {name: t for part, module in parts.items() for name, t in seeded.fill(module, f"{part}.").items()}
+    for module in parts.values():
+        scale(module, DAMPING)
+    del tensors["text_encoder.lm_head.weight"]
+    seeded.write_manifest(FOLDER, "miniature", tensors)
+    layouts = {"transformer.": original_sources(transformer)}
+    (FOLDER / "single_files.json").write_text(json.dumps(layouts, separators=(",", ":")) + "\n")
+
+    tokenizer = qwen_tokenizer()
+    tokenizer.add_special_tokens({"additional_special_tokens": EXTRA_TOKENS.split()})
+    assert tokenizer.convert_tokens_to_ids(["<|image_pad|>", "<d>"]) == [151655, 151669]
+    images = {"patch_size": 16, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    image_processor = Qwen2VLImageProcessorPil(size={"shortest_edge": 2**16, "longest_edge": 2**24}, **images)
+    schedulers = {"scheduler": MiniMaxH3Scheduler(shift=12), "audio_scheduler": MiniMaxH3Scheduler(shift=3)}
+    MiniMaxH3ModularPipeline.min_duration = 0  # the real one's 5 s would make the tests slow
+    pipe = MiniMaxH3ModularPipeline()
+    pipe.update_components(tokenizer=tokenizer, **parts, **schedulers)
+    pipe.update_components(reference_image_short_edge=256)
+    with tempfile.TemporaryDirectory() as saved:
+        pipe.save_pretrained(saved)
+        files = [*Path(saved).glob("*index.json"), *Path(saved).glob("*/config.json")]
+        files += Path(saved).glob("*/scheduler_config.json")
+        configs = {str(f.relative_to(saved)): json.loads(f.read_text().replace(saved, ".")) for f in files}
+    (FOLDER / "configs.json").write_text(json.dumps(configs, sort_keys=True, separators=(",", ":")) + "\n")
+    pipe.update_components(transformer_ref=transformer, processor=ImagesOnly(image_processor, tokenizer))
+    return pipe
+
+
+def stripes(width: int, height: int, step: int) -> Image.Image:
+    y, x, channel = np.indices((height, width, 3))
+    return Image.fromarray(((x * step + y * 3 + channel * 80) % 256).astype(np.uint8))
+
+
+def run(pipe: MiniMaxH3ModularPipeline, **changes: Any) -> Tensors:
+    """Three steps. The stages have the names and layouts of a trace."""
+    options = {"prompt": PROMPT, "width": 96, "height": 64, "num_frames": 22, "num_inference_steps": 4}
+    state = pipe(**options | changes, output_type="pt", generator=torch.Generator().manual_seed(7))
+    return {
+        "latent.video": state.get("latents"),
+        "latent.audio": state.get("audio_latents").transpose(1, 2),
+        "frames": state.get("videos")[0].transpose(0, 1),
+        "waveform": state.get("audio"),
+    }
+
+
+def save(name: str, stages: Tensors, values: int, decoded: bool = False) -> None:
+    """Keeps about so many values of each stage: "frames@41" is every 41st."""
+    kept = {}
+    for stage, t in stages.items():
+        if decoded or stage.startswith("latent"):
+            stride = next(n for n in range(t.numel() // values + 1, t.numel()) if np.gcd(n, t.numel()) == 1)
+            kept[f"{stage}@{stride}"] = t.flatten()[::stride].contiguous()
+            print(f"{name}: {stage} has a deviation of {t.std():.3g}")
+    save_file(kept, FOLDER / f"{name}.safetensors")
+
+
+def with_lora(pipe: MiniMaxH3ModularPipeline, name: str, layers: Tensors, adapter: str, alpha: str | None) -> None:
+    """A LoRA of rank 4 for the blocks' attention and feed-forward."""
+    lora = {}
+    for layer, weight in layers.items():
+        if "blocks." in layer and weight.ndim == 2 and "adaln" not in layer:
+            for side, shape in {"lora_A": (4, weight.shape[1]), "lora_B": (weight.shape[0], 4)}.items():
+                key = layer.replace(".weight", f".{side}{adapter}.weight")
+                lora[key] = seeded.tensor(key, shape)
+    seeded.write_manifest(FOLDER, name, lora)
+    with tempfile.TemporaryDirectory() as folder:
+        save_file(lora, f"{folder}/lora.safetensors", {"alpha": alpha} if alpha else None)
+        pipe.load_lora_weights(folder, weight_name="lora.safetensors")
+    save(name, run(pipe), 200)
+    pipe.unload_lora_weights()
+
+
+def all_videos(pipe: MiniMaxH3ModularPipeline) -> None:
+    save("text", run(pipe, num_frames=39), 1000, decoded=True)
+    first, last, size = stripes(320, 224, 1), stripes(320, 224, 5), {"width": 320, "height": 224}
+    save("both-frames", run(pipe, image=first, last_image=last, **size), 300)
+    save("last-frame", run(pipe, last_image=last, **size), 300)
+    references = [MiniMaxH3ImageReference(image=stripes(*sides, 2)) for sides in [(288, 256), (256, 320)]]
+    save("references", run(pipe, references=references), 300)
+
+    split, fused = pipe.transformer.state_dict(), original(pipe.transformer)
+    pipe.update_components(transformer_ref=None)
+    with_lora(pipe, "diffusers-lora", split, ".default", "2")
+    with_lora(pipe, "comfy-lora", {f"diffusion_model.{name}": t for name, t in fused.items()}, "", None)
+    with_lora(pipe, "diffsynth-lora", fused, ".default", None)
+
+    network = pipe.transformer
+    times = torch.linspace(0, 1, 1025)
+    table = torch.nn.functional.silu(network.time_embedder(network.time_proj(times)))
+    save_file({"adaln_t_table": table}, FOLDER / "table.safetensors")
+    scale(network, GAINS)
+    peaks: list[float] = []
+    with network.transformer_blocks[-1].register_forward_hook(lambda _, __, x: peaks.append(float(x.abs().max()))):
+        save("large", run(pipe), 1000)
+    assert max(peaks) > 4e6, peaks
+
+
+if __name__ == "__main__":
+    with torch.no_grad():
+        real_manifests()
+        all_videos(miniature())
