@@ -28,6 +28,8 @@ type Params struct {
 	// Control, unless nil, says that the first stage gets the control video, and at which scale.
 	Control *Control
 
+	HighNoise HighNoiseParams // with the setting Experts
+
 	Hires *HiresParams // nil without a hires stage
 	// TemporalUpscale asks for all phases but the last at half of the sizes' frame rate.
 	TemporalUpscale bool
@@ -70,7 +72,8 @@ func IndexOf(inputs []Input, role Role) int {
 func DefaultParams(m Model, preset Preset, size Size) Params {
 	return Params{
 		Preset: preset, Size: size, Steps: preset.Steps, Sampler: preset.Sampler, Embedded: preset.Embedded, ImageCRF: preset.ImageCRF,
-		Guidance: []Guidance{preset.Video, preset.Audio}[:len(m.Spec().Streams)],
+		Guidance:  []Guidance{preset.Video, preset.Audio}[:len(m.Spec().Streams)],
+		HighNoise: HighNoiseParams{Boundary: preset.Boundary, CFG: preset.HighNoiseCFG},
 	}
 }
 

@@ -26,6 +26,8 @@ type Preset struct {
 	NegativePrompt string
 	Embedded       float64 // the guidance scale that the model takes as an input; 0 if it takes none
 
+	HighNoiseCFG, Boundary float64 // with the setting Experts; see HighNoiseParams
+
 	ImageCRF int // with the setting ImageCRF: the H.264 quality of the frames that the model was trained on
 	// WantsHiresLoRA says that the hires stage is meant to run with the HiresLoRA, which distills these weights.
 	WantsHiresLoRA bool

@@ -100,6 +100,41 @@ type Condition struct {
 	// Sigma, for Attend in a flow model, noises the latent that far. The noise is drawn as [channels, tokens], before
 	// that of the streams.
 	Sigma float32
+	// Gap lengthens an excerpt of images before it is encoded.
+	Gap Gap
+}
+
+// Gap is mid-gray frames, for a model that gets its input frames as a whole video. The zero value adds none.
+type Gap struct {
+	Frames int
+	// Before puts them before the excerpt, and not after it.
+	Before bool
+	// Closed has the image of the input Last follow them.
+	Closed bool
+	Last   int
+}
+
+// Fill adds the gap to pixels [frames, height, width, 3], which end with the image of Last if the gap is Closed.
+func (g Gap) Fill(pixels *ggml.Tensor) *ggml.Tensor {
+	if g.Frames == 0 {
+		return pixels
+	}
+	n, gray := pixels.Dim(0), ggml.Const([]float32{0.5}, 1).Broadcast(g.Frames, pixels.Dim(1), pixels.Dim(2), 3)
+	switch {
+	case g.Before:
+		return ggml.Concat(0, gray, pixels)
+	case g.Closed:
+		return ggml.Concat(0, pixels.Slice(0, 0, n-1), gray, pixels.Slice(0, n-1, n))
+	}
+	return ggml.Concat(0, pixels, gray)
+}
+
+// Given counts the frames that Fill takes with an excerpt.
+func (g Gap) Given(e Excerpt) int {
+	if g.Closed {
+		return e.Size.Frames + 1
+	}
+	return e.Size.Frames
 }
 
 // Use is what a Condition does.

@@ -21,6 +21,7 @@ type Spec struct {
 	MaxClipSkip   int     // with ClipSkip
 	MaxReferences int     // with RoleReference
 	HiresScale    float64 // with Hires: the only scale that it can make, or 0 for any
+	NeedsFrames   bool    // it makes nothing from a prompt alone. Plan takes such a job all the same, for Probe
 }
 
 // Timing says where a video model's latents lie in time, and how much of a video it can see at once.
@@ -102,6 +103,7 @@ const (
 
 	AutoDuration    Setting = "automatic duration" // the Model is a Timer
 	TemporalUpscale Setting = "temporal upscaling"
+	Experts         Setting = "high-noise expert" // the Model is a Mixture
 )
 
 // Feature is a Part, a StreamKind, a Role, a GuidanceKind or a Setting.

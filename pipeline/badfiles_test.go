@@ -31,7 +31,7 @@ func TestUnfinishedAndForeignFilesAreNamed(t *testing.T) {
 		"2.0":   headerWith(t, "audio_vae.decoder.conv_in.conv.weight", "vocoder.conv_pre.weight"),
 		"gemma": headerWith(t, "model.layers.0.pre_feedforward_layernorm.weight", "model.layers.0.layer_scalar"),
 
-		"folder/wan.safetensors": headerWith(t, "blocks.0.cross_attn.norm_q.weight"),
+		"folder/qwen.safetensors": headerWith(t, "transformer_blocks.0.img_mod.1.weight"),
 	})
 	for want, change := range map[string]func(*Config){
 		"download is not finished":   func(c *Config) { c.VAE = root + "/blank" },
@@ -49,7 +49,7 @@ func TestUnfinishedAndForeignFilesAreNamed(t *testing.T) {
 	var notices string
 	_, err := Open(t.Context(), Config{Model: root + "/folder", Backend: "cpu", Notice: func(text string) { notices += text }})
 	wantError(t, err, ErrModel)
-	if !strings.Contains(notices, "this is Wan") {
+	if !strings.Contains(notices, "this is Qwen-Image") {
 		t.Errorf("the notices are %q", notices)
 	}
 }

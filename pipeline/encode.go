@@ -24,9 +24,10 @@ import (
 type encoded struct {
 	models.Excerpt
 	stream, tokens int
+	gap            models.Gap
 }
 
-func encodedOf(c models.Condition) encoded { return encoded{c.Excerpt, c.Stream, c.Tokens} }
+func encodedOf(c models.Condition) encoded { return encoded{c.Excerpt, c.Stream, c.Tokens, c.Gap} }
 
 // encoderGraph turns conditions of one stream into latents. One graph takes all the images of all phases at once. An
 // input that runs throughout the video has its own, which runs for each window.
@@ -100,7 +101,7 @@ func (p *Pipeline) compileEncoders(j *job) (encoders []encoderGraph, err error) 
 			e.graph, err = p.compileChunked(j, StageEncode, spec, func(chunkValues int) (inputs, outputs []*ggml.Tensor) {
 				for _, c := range e.runs[0] {
 					in := j.encoderInput(c, codec)
-					inputs, outputs = append(inputs, in), append(outputs, encode(codec, in, c.tokens, chunkValues))
+					inputs, outputs = append(inputs, in), append(outputs, encode(codec, c.gap.Fill(in), c.tokens, chunkValues))
 				}
 				return inputs, outputs
 			})
@@ -130,7 +131,7 @@ func encode(codec models.Codec, in *ggml.Tensor, tokens, chunkValues int) (laten
 
 func (j *job) encoderInput(c encoded, codec models.Codec) *ggml.Tensor {
 	if c.stream == models.VideoStream {
-		return newInput(c.Size.Frames, c.Size.Height, c.Size.Width, 3)
+		return newInput(c.gap.Given(c.Excerpt), c.Size.Height, c.Size.Width, 3)
 	}
 	audio := j.audioOf(c.Excerpt)
 	instants := len(audio.Samples) / audio.Channels
@@ -148,7 +149,7 @@ func (p *Pipeline) encodeConditions(ctx context.Context, j *job, encoders []enco
 				if c.stream == models.AudioStream {
 					inputs[i] = make([]float32, e.graph.Inputs[i].Len())
 					copy(inputs[i], j.audioOf(c.Excerpt).forMedia().Stereo().Resampled(p.audioCodec().EncodeRate).Samples)
-				} else if inputs[i], err = j.pixels(ctx, c.Excerpt); err != nil {
+				} else if inputs[i], err = j.givenPixels(ctx, c); err != nil {
 					return nil, err
 				}
 			}
@@ -171,6 +172,17 @@ func (j *job) audioOf(e models.Excerpt) *Sound {
 	in := j.inputs[e.Input]
 	start := float64(e.FirstFrame) / cmp.Or(in.Size.FPS, e.Size.FPS)
 	return in.audio.during(start, e.Size.Frames, e.Size.FPS)
+}
+
+// givenPixels has a condition's excerpt, and then any image that closes its gap.
+func (j *job) givenPixels(ctx context.Context, c encoded) ([]float32, error) {
+	pixels, err := j.pixels(ctx, c.Excerpt)
+	if err != nil || !c.gap.Closed {
+		return pixels, err
+	}
+	c.Input, c.FirstFrame, c.Size.Frames = c.gap.Last, 0, 1
+	last, err := j.pixels(ctx, c.Excerpt)
+	return append(pixels, last...), err
 }
 
 // pixels gives an excerpt as [frames, height, width, 3].

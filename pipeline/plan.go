@@ -82,7 +82,7 @@ func (j *job) needsNegative(windows []window) bool {
 
 // openJob opens the files that a resolved job names, and gives it its recipe.
 func (p *Pipeline) openJob(ctx context.Context, j *job) (err error) {
-	if j.changes, err = p.openLoRAs(j, slices.Concat(j.LoRAs, j.tagged)); err != nil {
+	if j.changes, err = p.openLoRAs(j, slices.Concat(j.LoRAs, j.tagged), j.taggedExperts()); err != nil {
 		return err
 	}
 	if j.Hires != nil {
@@ -133,7 +133,7 @@ func (p *Pipeline) openHires(ctx context.Context, j *job) (err error) {
 		}
 	}
 	hires.HasLoRA = len(loras) > 0
-	j.hiresChanges, err = p.openLoRAs(j, loras)
+	j.hiresChanges, err = p.openLoRAs(j, loras, nil)
 	return err
 }
 
@@ -243,6 +243,9 @@ func (p *Pipeline) compilePrompts(j *job, all *jobGraphs, preload preloader) (_ 
 
 // compileSampling compiles the stages between the text encoder and the decoders.
 func (p *Pipeline) compileSampling(j *job, all *jobGraphs, embeddings [][]*ggml.Tensor, preload preloader) (err error) {
+	if p.spec.NeedsFrames && len(j.inputs) == 0 {
+		return fault.Errorf(ErrRequest, "this %s model animates an image; give one with --init-img, or use a text-to-video model", p.files.Family.Name)
+	}
 	if all.encoders, err = p.compileEncoders(j); err != nil {
 		return err
 	}

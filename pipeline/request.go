@@ -98,6 +98,8 @@ type Request struct {
 	EmbeddedGuidance *float64
 	// ClipSkip takes the embeddings from an earlier layer of a CLIP text encoder; 1 is the last.
 	ClipSkip int
+	// HighNoise is for a model with two experts. The other settings are then the low-noise one's, or those of both.
+	HighNoise HighNoise
 
 	Sampler   string    // one of Samplers
 	Eta       *float64  // from 0 to 1: the share of the noise that an ancestral sampler replaces in a step
@@ -143,6 +145,16 @@ type Request struct {
 	// What lets a resolved request be resolved again.
 	told   []string // the notices that have been given
 	sizing sizing
+}
+
+// HighNoise sets apart the first steps of a model with two experts, which the high-noise one takes.
+type HighNoise struct {
+	// Steps, unless 0, come before Request.Steps. Otherwise those are the steps of both experts, and the high-noise one
+	// takes all that start at a sigma of Boundary or more.
+	Steps    int
+	Boundary *float64
+	CFG      *float64 // by default Guidance.CFG if that is set, and otherwise the preset's
+	Sampler  string
 }
 
 // Span is a stretch of a video, in seconds. An End of 0 is the video's.

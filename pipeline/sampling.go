@@ -36,6 +36,7 @@ func (p *Pipeline) resolvePreset(j *job) (err error) {
 		names = append(names, preset.Name)
 	}
 	suggested := presets[names[0]]
+	p.addEntryLoRAs(j, suggested.Name)
 	if preset, lora := p.distillationOf(j); preset != nil {
 		if j.Preset == "" && (suggested.Name != preset.Name || suggested.Guessed) {
 			j.noticef("%s distills the model for few steps, so the preset is %s", filepath.Base(lora.Path), preset.Name)
@@ -87,6 +88,39 @@ func (g Guidance) or(preset models.Guidance) Guidance {
 	return Guidance{
 		cmp.Or(g.CFG, &preset.CFG), cmp.Or(g.STG, &preset.STG), cmp.Or(g.Modality, &preset.Modality), cmp.Or(g.Rescale, &preset.Rescale),
 	}
+}
+
+// resolveExperts comes before the steps and the guidance are filled in, since it follows those that the user has set.
+func (p *Pipeline) resolveExperts(j *job) (err error) {
+	h, preset := &j.HighNoise, j.params.Preset
+	if !p.spec.Has(models.Experts) {
+		if *h != (HighNoise{}) {
+			return p.refuse(models.Experts)
+		}
+		return nil
+	}
+	name, _ := splitSampler(j.Sampler)
+	if sampler.CFGPlusPlus(name) {
+		preset.HighNoiseCFG = 1
+	}
+	if h.Sampler != "" {
+		if h.Sampler, err = choice("sampler", cmp.Or(sampler.Named(h.Sampler), h.Sampler), sampler.Names()); err != nil {
+			return err
+		}
+		if sampler.CFGPlusPlus(h.Sampler) != sampler.CFGPlusPlus(name) {
+			return fault.Errorf(ErrRequest, "only one expert has a CFG++ sampler; give one to both, or to neither")
+		}
+	}
+	if h.Steps > 0 {
+		j.Steps = cmp.Or(j.Steps, max(preset.Steps-h.Steps, 1))
+	}
+	h.CFG, h.Boundary = cmp.Or(h.CFG, j.Guidance.CFG, &preset.HighNoiseCFG), cmp.Or(h.Boundary, &preset.Boundary)
+	j.params.HighNoise = models.HighNoiseParams{Steps: h.Steps, Boundary: *h.Boundary, CFG: *h.CFG, Sampler: h.Sampler}
+	return cmp.Or(
+		checkScale(h.CFG),
+		checkRange("the boundary between the experts", h.Boundary, 0, 1),
+		checkRange("the number of high-noise steps", new(float64(cmp.Or(h.Steps, 1))), 1, models.MaxSteps),
+	)
 }
 
 func (p *Pipeline) resolveGuidance(j *job) error {

@@ -305,6 +305,9 @@ func (p *Pipeline) planWindows(j *job, params models.Params, firsts []int) ([]wi
 				if c.Input = indices[c.Input]; c.Input != overlapInput && j.inputs[c.Input].runsThroughout() {
 					c.FirstFrame += j.offset() + first
 				}
+				if c.Gap.Closed {
+					c.Gap.Last = indices[c.Gap.Last]
+				}
 				conditions = append(conditions, encodedOf(c))
 			}
 			w.conditions = append(w.conditions, conditions)

@@ -79,11 +79,9 @@ def others() -> None:
     for name, config in {
         "FluxTransformer2DModel": shallow | {"num_single_layers": 1},
         "Flux2Transformer2DModel": shallow | {"num_single_layers": 1},
-        "WanTransformer3DModel": shallow,
         "SD3Transformer2DModel": shallow,
         "QwenImageTransformer2DModel": shallow,
         "LTXVideoTransformer3DModel": shallow,
-        "AutoencoderKLWan": {},
     }.items():
         with torch.device("meta"):
             state = getattr(diffusers, name)(**config).state_dict()

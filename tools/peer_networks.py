@@ -149,6 +149,24 @@ class Networks:
         timesteps = torch.tensor([0.2, 0.5], device=self.device)
         return Pass(lambda: network(*inputs, timesteps, **layout), network.transformer_blocks[:1])
 
+    def wan(self) -> Pass:
+        heads, grid = (2, (2, 4, 4)) if self.tiny else (40, (21, 60, 104))
+        network = self.random(
+            lambda: diffusers.WanTransformer3DModel(
+                num_layers=1, num_attention_heads=heads, ffn_dim=512 if self.tiny else 13824
+            )
+        )
+        network.rope = type(network.rope)(128, (1, 2, 2), 1024).to(self.device)  # its tables are no weights
+        network.blocks = self.repeated(network.blocks, 40)
+        latent, prompt = self.noise((16, *grid), (512, 4096))
+        timestep = torch.full((1,), 500.0, device=self.device)
+        return Pass(lambda: network(latent, timestep, prompt), network.blocks[:1])
+
+    def wan_vae(self) -> Pass:
+        network = self.random(lambda: diffusers.AutoencoderKLWan(base_dim=8 if self.tiny else 96))
+        (latent,) = self.noise((16, *((2, 4, 4) if self.tiny else (21, 60, 104))))
+        return Pass(lambda: network.decode(latent))
+
     def vae(self, grid: tuple[int, int, int]) -> Pass:
         network = self.random(
             lambda: (

@@ -61,6 +61,7 @@ def table_runs() -> Iterator[Case]:
         ("dpm++2m", "DPMSolverMultistep", None, False, {}),
         ("dpm++2m_sde", "DPMSolverMultistep", None, True, {"algorithm_type": "sde-dpmsolver++"}),
         ("dpm++2m_sde", "DPMSolverMultistep", 0, False, {}),
+        ("unipc", "UniPCMultistep", None, False, {}),
         ("lcm", "LCM", None, True, {}),
         ("ddim_trailing", "DDIM", None, False, {"clip_sample": False}),
         ("ddim_trailing", "DDIM", 0.6, True, {"clip_sample": False}),
@@ -90,6 +91,7 @@ def flow_runs() -> Iterator[Case]:
         ("heun", "FlowMatchHeunDiscrete", None, False, {"shift": 3}),
         ("dpm++2m", "DPMSolverMultistep", None, False, flow),
         ("dpm++2m_sde", "DPMSolverMultistep", None, True, flow | {"algorithm_type": "sde-dpmsolver++"}),
+        ("unipc", "UniPCMultistep", None, False, flow),
         ("lcm", "FlowMatchLCM", None, True, {}),
     ]
     for sampler, kind, eta, noisy, config in runs:
@@ -97,12 +99,14 @@ def flow_runs() -> Iterator[Case]:
         scheduler.set_timesteps(len(FLOW_SIGMAS) - 1)
         if sampler != "heun":
             scheduler.sigmas = torch.tensor(FLOW_SIGMAS)
+            scheduler.sigmas[0] -= 1e-6 * (sampler == "unipc")  # as its set_timesteps does, to keep a logarithm finite
             scheduler.timesteps = 1000 * scheduler.sigmas[:-1]
         generator = torch.Generator().manual_seed(1)
         x = draw(generator)
+        extra = {} if sampler == "unipc" else {"generator": generator}
         for t in scheduler.timesteps:
             sigma = float(t) / 1000
-            x = scheduler.step((x - toy(x, sigma)) / sigma, t, x, generator=generator).prev_sample
+            x = scheduler.step((x - toy(x, sigma)) / sigma, t, x, **extra).prev_sample
         yield run_case(sampler, kind, scheduler.sigmas.unique().flip(0).tolist(), eta, noisy, x)
 
 

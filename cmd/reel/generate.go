@@ -119,7 +119,7 @@ func showRun(log io.Writer, p *pipeline.Pipeline, run *jobs.Run) {
 	}
 	r := run.Request
 	say(log, "device: %s (%s)", p.Device().Name, p.Device().Description)
-	say(log, "preset: %s (%s), %d steps of %s", r.Preset, presetSource, r.Steps, r.Sampler)
+	say(log, "preset: %s (%s), %d steps of %s", r.Preset, presetSource, r.Steps+r.HighNoise.Steps, r.Sampler)
 	if outline, err := p.Outline(r); err == nil && (r.Hires == nil || r.ExactSize) { // the model may work at another size
 		r.Width, r.Height, r.Hires = outline.Width, outline.Height, nil
 	}

@@ -53,6 +53,9 @@ func tripModels(t *testing.T) []tripModel {
 	const ltx = "../../models/ltx/testdata"
 	write("head", ltx, "2.5", "duration_head.")
 	write("temporal", ltx, "temporal_upscaler", "")
+	const wanData = "../../models/wan/testdata/"
+	wanTensors := seeded.Set(t, wanData, "t2v").Tensors
+	wan := seeded.Folder(t, wanTensors, wanData+"t2v.json")
 	ltx25 := seeded.Folder(t, seeded.Set(t, ltx, "2.5").Tensors, ltx+"/2.5.json")
 	for from, to := range map[string]string{"../../assets/demo": "demo", "testdata/v1/loras": "loras"} {
 		if err := os.CopyFS(filepath.Join(folder, to), os.DirFS(from)); err != nil {
@@ -73,6 +76,7 @@ func tripModels(t *testing.T) []tripModel {
 	}
 	seeded.Write(t, "noise.safetensors", map[string]*ggml.Tensor{"video": seeded.Tensor("video", 2, 128), "audio": seeded.Tensor("audio", 1, 128)}, "")
 
+	seeded.Write(t, "expert.safetensors", wanTensors, "transformer.")
 	least := jobs.Job{"prompt": {"a red ball"}, "width": {"32"}, "height": {"32"}, "steps": {"1"}}
 	const lora = "loras/style.safetensors:0.5"
 	demoFolder := jobs.Job{"model": {"demo"}}
@@ -112,6 +116,10 @@ func tripModels(t *testing.T) []tripModel {
 		companions: map[string]jobs.Job{
 			"auto-duration": {"video-frames": {"17"}, "fps": {"8"}}, "temporal-upscale": {"temporal-upscaler": {"temporal.safetensors"}},
 		},
+	}, {
+		job:     jobs.Job{"model": {wan}, "video-frames": {"5"}, "steps": {"2"}, "cfg-scale": {"1"}}.Over(least),
+		output:  ".avi",
+		samples: map[string]string{"high-noise-diffusion-model": "expert.safetensors", "high-noise-sampling-method": "heun"},
 	}}, fakeTripModels(t, least)...)
 }
 
@@ -120,16 +128,9 @@ func fakeTripModels(t *testing.T, least jobs.Job) []tripModel {
 	if !slices.ContainsFunc(families.All(), func(family models.Family) bool { return family.Name == modeltest.Editor }) {
 		return nil
 	}
-	if err := os.Rename(modeltest.Write(t, modeltest.TwoExperts), "experts"); err != nil {
-		t.Fatal(err)
-	}
 	return []tripModel{{
 		job:    jobs.Job{"model": {modeltest.Write(t, modeltest.Editor)}}.Over(least),
 		output: ".png",
-	}, {
-		job:     jobs.Job{"model": {"experts"}, "steps": {"2"}}.Over(least),
-		output:  ".mp4",
-		samples: map[string]string{"high-noise-diffusion-model": "experts/high_noise.safetensors"},
 	}}
 }
 

@@ -85,7 +85,7 @@ var (
 		control-net-cpu diffusion-fa fa diffusion-conv-direct vae-conv-direct vae-tiling temporal-tiling force-sdxl-vae-conv-scale`)
 	needlessValues = strings.Fields(`params-backend vae-tile-size vae-tile-overlap vae-relative-tile-size extra-tiling-args lora-apply-mode`)
 	// translated are read by translateSDCLI.
-	translated = strings.Fields(`mode,M type tensor-type-rules cache-mode cache-option prediction qwen2vl
+	translated = strings.Fields(`mode,M type tensor-type-rules cache-mode cache-option prediction qwen2vl t5xxl
 		hires-width hires-height img-cfg-scale embd-dir`)
 )
 
@@ -120,6 +120,12 @@ func translateSDCLI(c *cli.Context) error {
 	}
 	if c.String("qwen2vl") != "" && !c.IsSet("llm") {
 		_ = c.Set("llm", c.String("qwen2vl"))
+	}
+	if t5 := c.String("t5xxl"); t5 != "" {
+		if c.String("llm") != "" {
+			return usagef("--t5xxl cannot be used beside --clip_l or --llm: reel has no model that takes both; see reel models")
+		}
+		_ = c.Set("llm", t5)
 	}
 	if c.IsSet("type") || c.IsSet("tensor-type-rules") {
 		note(c, "--type and --tensor-type-rules are not needed: weights run as they are stored, and stream if they do not fit")
@@ -223,6 +229,10 @@ func dropSDCLIDefaults(job jobs.Job) {
 	if job.Text("control-video") == "" { // they are then for a ControlNet
 		delete(job, "control-strength")
 		delete(job, "canny")
+	}
+	defaults["high-noise-steps"], defaults["high-noise-diffusion-model"] = "-1", ""
+	if job.Text("high-noise-diffusion-model") == "" {
+		maps.Copy(defaults, map[string]string{"high-noise-cfg-scale": "7", "high-noise-sampling-method": "euler", "moe-boundary": "0.875"})
 	}
 	if !job.Has("preview") {
 		defaults["preview-interval"] = "1"

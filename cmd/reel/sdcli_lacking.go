@@ -31,7 +31,8 @@ var lacking = []struct {
 }{
 	{"control- vace-", nil, "ControlNet or VACE; --control-video takes an IC-LoRA"},
 	{"ref- increase-ref-index disable-auto-resize-ref-image img-cfg-scale", models.RoleReference, "model that takes any reference image"},
-	{"high-noise- moe-boundary t5xxl clip_vision llm_vision qwen uncond-diffusion-model motion-module", nil, "model that takes it; see reel models"},
+	{"high-noise-", models.Experts, "model with two experts"},
+	{"clip_vision llm_vision qwen uncond-diffusion-model motion-module", nil, "model that takes it; see reel models"},
 	{"photo-maker pm- pulid- ip-adapter", nil, "IP-Adapter, PhotoMaker or PuLID"},
 	{"upscale- hires-upscale-tile-size", nil, "ESRGAN; --hires upscales a result"},
 	{"hires-width hires-height", nil, "second stage of another shape; give -W and -H in the same aspect ratio, or use --hires-scale"},
@@ -97,7 +98,6 @@ var (
 		{"pm-style-strength", "photo-maker", "20"},
 		{"pulid-id-weight", "pulid-weights", "1"},
 		{"vace-strength", "control-video", "1"},
-		{"moe-boundary", "high-noise-diffusion-model", "0.875"},
 		{"skip-layers", "slg-scale", "[7,8,9]"},
 		{"skip-layer-start", "slg-scale", "0.01"},
 		{"skip-layer-end", "slg-scale", "0.2"},
@@ -118,12 +118,12 @@ var (
 var idleValues = func() map[string][]string {
 	values := map[string][]string{
 		"slg-scale": {"0"}, "timestep-shift": {"0"}, "vae-format": {"auto"},
-		"high-noise-steps": {"-1"}, "high-noise-cfg-scale": {"7"}, "high-noise-img-cfg-scale": {"7", "inf"},
-		"high-noise-guidance": {"3.5"}, "high-noise-eta": {"0", "inf"}, "high-noise-sampling-method": {"euler"},
+		"high-noise-img-cfg-scale": {"7", "inf"},
+		"high-noise-guidance":      {"3.5"}, "high-noise-eta": {"0", "inf"},
 		"high-noise-slg-scale": {"0"}, "high-noise-skip-layers": {"[7,8,9]", "7,8,9"},
 		"high-noise-skip-layer-start": {"0.01"}, "high-noise-skip-layer-end": {"0.2"},
 	}
-	for name := range strings.FieldsSeq(`control-net control-image high-noise-diffusion-model t5xxl clip_vision
+	for name := range strings.FieldsSeq(`control-net control-image clip_vision
 		llm_vision qwen2vl_vision uncond-diffusion-model motion-module photo-maker pm-id-images-dir pm-id-embed-path pulid-weights
 		pulid-id-embedding ip-adapter ip-adapter-image upscale-model ad-model extra-sample-args model-args rpc-servers imat-out`) {
 		values[name] = nil

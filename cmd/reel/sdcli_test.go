@@ -4,6 +4,7 @@ import (
 	"image"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -80,16 +81,39 @@ func TestSDCLIFlagsThatAskForNothingChangeNothing(t *testing.T) {
 	mustRun(t, "--backend|cpu|-p|a ball|--dry-run|--prediction|flux_flow")
 }
 
-// With the build tag modeltest, a family has a second expert, and another takes reference images.
+// With the build tag modeltest, a family takes reference images.
 func TestTheSettingsOfAFeatureAreRefusedOnceReelHasIt(t *testing.T) {
 	t.Chdir(t.TempDir())
 	const line = "--backend|cpu|-p|a ball|--dry-run|"
-	for main, setting := range map[string]string{"high-noise-diffusion-model": "--moe-boundary=0.5", "ref-image": "--increase-ref-index"} {
-		if isOwnFlag(main) {
-			wantFailure(t, line+setting, 2, "cannot be used")
-		} else {
-			mustRun(t, line+setting)
+	if isOwnFlag("ref-image") {
+		wantFailure(t, line+"--increase-ref-index", 2, "cannot be used")
+	} else {
+		mustRun(t, line+"--increase-ref-index")
+	}
+	wantFailure(t, line+"--moe-boundary=0.5", 2, "takes no high-noise expert")
+	mustRun(t, line+"--moe-boundary|0.875")
+}
+
+func TestALineForWan(t *testing.T) {
+	const data = "../../models/wan/testdata/"
+	tensors := seeded.Set(t, data, "i2v").Tensors
+	folder := seeded.Folder(t, tensors, data+"i2v.json")
+	t.Chdir(t.TempDir())
+	seeded.Write(t, "first.safetensors", tensors, "transformer.")
+	seeded.Write(t, "second.safetensors", tensors, "transformer_2.")
+	seeded.Write(t, "vae.safetensors", tensors, "vae.")
+	if err := (&pipeline.Clip{Frames: []image.Image{image.NewGray(image.Rect(0, 0, 32, 16))}}).Save("in.png"); err != nil {
+		t.Fatal(err)
+	}
+	line := strings.Join(strings.Fields(`-M vid_gen --backend cpu --diffusion-model second.safetensors --vae vae.safetensors
+		--high-noise-diffusion-model first.safetensors -p cat --cfg-scale 1 --sampling-method euler --steps 1 --high-noise-cfg-scale 7
+		--high-noise-sampling-method euler --high-noise-steps 2 --diffusion-fa --video-frames 6 --flow-shift 3.0 -i in.png -o out.avi`), "|")
+	mustRun(t, line+"|--llm||--t5xxl|"+folder)
+	stored := testenv.Must(pipeline.ReadSettings("out.avi"))(t).Flags
+	for flag, want := range map[string]string{"high-noise-steps": "2", "steps": "1", "high-noise-cfg-scale": "7", "video-frames": "5"} {
+		if !slices.Equal(stored[flag], []string{want}) {
+			t.Errorf("--%s is %v", flag, stored[flag])
 		}
 	}
-	mustRun(t, line+"--moe-boundary|0.875")
+	wantFailure(t, line+"|--clip_l|vae.safetensors|--t5xxl|"+folder, 2, "no model that takes both")
 }

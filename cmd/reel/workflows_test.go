@@ -108,7 +108,7 @@ func TestWhatReelLacksIsRefusedByName(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for flags, says := range map[string]string{
 		"--control-net|x":          "sd-cli's --control-net cannot be used: reel has no ControlNet",
-		"--high-noise-steps|4":     "--high-noise-steps cannot be used",
+		"--high-noise-eta|0.5":     "--high-noise-eta cannot be used",
 		"-M|upscale":               `no mode "upscale"`,
 		"--sampling-method|tcd":    `"tcd" is not one that reel has`,
 		"--cache-mode|spectrum":    "--step-cache",

@@ -126,7 +126,7 @@ var sections = []struct {
 			Help:    "`model` to run: a name from reel models, a checkpoint, a folder, or OWNER/REPO on Hugging Face", Default: "the built-in demo",
 		},
 		partOption("diffusion-model", models.Diffusion, "Config.DiffusionModel", "diffusion model `file`: the transformer (DiT) or UNet"),
-		partOption("llm", models.TextEncoder, "Config.TextEncoder", "text encoder `file` or Hugging Face folder", "clip_l"),
+		partOption("llm", models.TextEncoder, "Config.TextEncoder", "text encoder `file` or Hugging Face folder; --t5xxl is the same", "clip_l"),
 		partOption("clip_g", models.TextEncoder2, "Config.TextEncoder2", "second text encoder `file`"),
 		partOption("embeddings-connectors", models.TextProjection, "Config.TextProjection", "text projection `file`"),
 		partOption("vae", models.VAE, "Config.VAE", "VAE `file`"),
@@ -252,6 +252,10 @@ var sections = []struct {
 			KnownAs: []string{"cfg", "guidance_scale"},
 			Help:    "CFG `scale` (classifier-free guidance) of the image or video; 1 is off", Default: fromPreset,
 		}, {
+			Name: "high-noise-cfg-scale", Kind: Number, Field: "Request.HighNoise.CFG", Needs: features{models.Experts},
+			ReplacedBy: []string{"cfg-scale"},
+			Help:       "CFG `scale` of the high-noise expert", Default: "--cfg-scale if given, or the preset's",
+		}, {
 			Name: "stg-scale", Kind: Number, Field: "Request.Guidance.STG", Needs: features{models.STG}, Storage: IfTaken,
 			Help: "STG `scale` (spatio-temporal guidance); 0 is off", Default: fromPreset,
 		}, {
@@ -300,6 +304,16 @@ var sections = []struct {
 			Name: "sampling-method", Field: "Request.Sampler",
 			KnownAs: []string{"sampler", "sampler_name"},
 			Help:    "`sampler` to denoise with", Default: fromPreset,
+		}, {
+			Name: "high-noise-steps", Kind: Int, Field: "Request.HighNoise.Steps", Needs: features{models.Experts}, ReplacedBy: []string{"moe-boundary"},
+			Help: "`steps` of the high-noise expert, before the low-noise one's --steps", Default: "a part of --steps, by --moe-boundary",
+		}, {
+			Name: "moe-boundary", Kind: Number, Field: "Request.HighNoise.Boundary", Needs: features{models.Experts},
+			KnownAs: []string{"boundary_ratio"},
+			Help:    "lowest `sigma` at which the high-noise expert takes a step", Default: fromPreset,
+		}, {
+			Name: "high-noise-sampling-method", Field: "Request.HighNoise.Sampler", Needs: features{models.Experts},
+			Help: "`sampler` of the high-noise expert", Default: "as --sampling-method",
 		}, {
 			Name: "eta", Kind: Number, Field: "Request.Eta",
 			Help: "`fraction` of the noise that an ancestral sampler replaces in each step", Default: "the sampler's",

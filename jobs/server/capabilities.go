@@ -90,6 +90,9 @@ func (s *server) nativeFeatures(kind string) object {
 	for _, input := range nativeImages[kind] {
 		features[input.param] = s.takes(input.option)
 	}
+	if kind == videoKind {
+		features["high_noise_sample_params"] = s.takes("high-noise-steps")
+	}
 	for _, name := range nativeLacking[kind] {
 		features[name] = false
 	}
@@ -120,6 +123,12 @@ func (s *server) nativeDefaults(kind, format string) object {
 		},
 		"vae_tiling_params": object{"enabled": false}, "cache_mode": "disabled", "cache_option": "",
 		"output_format": format, "output_compression": 100,
+	}
+	if h := r.HighNoise; s.takes("high-noise-steps") {
+		defaults["moe_boundary"] = h.Boundary
+		defaults["high_noise_sample_params"] = object{
+			"sample_steps": cmp.Or(h.Steps, -1), "sample_method": cmp.Or(h.Sampler, "default"), "guidance": object{"txt_cfg": h.CFG},
+		}
 	}
 	if s.Defaults.Int("seed") < 0 {
 		defaults["seed"] = -1

@@ -20,7 +20,7 @@ func resultSize(r *pipeline.Request) image.Point {
 }
 
 func (l Limits) check(r *pipeline.Request, count int) error {
-	steps := r.Steps // Resolve sets it from Sigmas
+	steps := r.Steps + r.HighNoise.Steps // Resolve sets it from Sigmas
 	if h := r.Hires; h != nil {
 		steps = max(steps, h.Steps, len(h.Sigmas)-1)
 	}

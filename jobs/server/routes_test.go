@@ -15,6 +15,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/weights"
@@ -56,6 +57,24 @@ func TestNativeJobsAndTheirDefaults(t *testing.T) {
 	c.check(video, "result.mime_type", "video/x-msvideo", "result.fps", "12", "result.frame_count", "17")
 	c.check(c.want(http.StatusOK, "GET /sdcpp/v1/jobs", ""), "jobs.0.id", video.at("id"), "jobs.0.result", "<nil>")
 	c.want(http.StatusBadRequest, "POST /sdcpp/v1/vid_gen", `{"prompt": "a", "output_format": "webm"}`)
+}
+
+func TestTwoExpertsTakeTheirOwnParameters(t *testing.T) {
+	const data = "../../models/wan/testdata/"
+	folder := seeded.Folder(t, seeded.Set(t, data, "t2v").Tensors, data+"t2v.json")
+	c := start(t, func(o *Config) {
+		o.Defaults["model"], o.Defaults["video-frames"], o.Limits.Steps = []string{folder}, []string{"1"}, 4
+	})
+	with := func(params string) string {
+		return `{"prompt": "a", "output_format": "avi", "embed_image_metadata": false, "sample_params": {"guidance": {"txt_cfg": 1}},
+			"high_noise_sample_params": ` + params + `}`
+	}
+	plain := c.finish(videoKind, with(`{"sample_steps": -1}`))
+	guided := c.finish(videoKind, with(`{"guidance": {"txt_cfg": 3}}`))
+	if plain.at("result.b64_json") == guided.at("result.b64_json") {
+		t.Error("the high-noise CFG scale has no effect")
+	}
+	c.want(http.StatusBadRequest, "POST /sdcpp/v1/vid_gen", with(`{"sample_steps": 4}`))
 }
 
 func TestAVideoThatLosesItsAudioIsKept(t *testing.T) {

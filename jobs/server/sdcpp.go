@@ -25,6 +25,12 @@ var (
 		{"sample_params.guidance.txt_cfg", "cfg-scale"}, {"sample_params.guidance.distilled_guidance", "guidance"},
 		{"hires.scale", "hires-scale"}, {"hires.steps", "hires-steps", "0"}, {"hires.denoising_strength", "hires-denoising-strength"},
 	}
+	// expertOptions are those that only a model with two experts reads.
+	expertOptions = [][]string{
+		{"moe_boundary", "moe-boundary"}, {"high_noise_sample_params.sample_steps", "high-noise-steps", "-1", "0"},
+		{"high_noise_sample_params.sample_method", "high-noise-sampling-method", "default", ""},
+		{"high_noise_sample_params.guidance.txt_cfg", "high-noise-cfg-scale"},
+	}
 	// nativeImages has the parameters of each kind of job that hold one image.
 	nativeImages = map[string][]struct{ param, option string }{
 		imageKind: {{"init_image", "init-img"}, {"mask_image", "mask"}},
@@ -33,7 +39,7 @@ var (
 	// nativeLacking has sd-server's features for which reel has no option.
 	nativeLacking = map[string][]string{
 		imageKind: {"control_image", "ip_adapter_image"},
-		videoKind: {"control_frames", "high_noise_sample_params"},
+		videoKind: {"control_frames"},
 	}
 	// nativeOff has the parameters for what reel lacks, with the values that turn each off.
 	nativeOff = map[string][]string{
@@ -60,15 +66,15 @@ func (s *server) createJob(kind string) func(http.ResponseWriter, *http.Request)
 }
 
 func (s *server) readNative(ctx context.Context, r *reader) {
+	if s.takes("high-noise-steps") {
+		r.moveAll(expertOptions)
+	}
 	r.ignore(nativeIgnored...)
 	for param, off := range nativeOff {
 		r.ignoreIf(param, off...)
 	}
 	s.readHires(r)
-	for _, row := range nativeOptions {
-		r.ignoreIf(row[0], row[2:]...)
-		r.move(row[0], row[1])
-	}
+	r.moveAll(nativeOptions)
 	for param, option := range map[string]string{"sample_params.custom_sigmas": "sigmas", "hires.custom_sigmas": "hires-sigmas"} {
 		if sigmas := r.list(param); sigmas != nil {
 			r.set(param, option, strings.Join(sigmas, ","))
@@ -95,6 +101,14 @@ func (s *server) readNative(ctx context.Context, r *reader) {
 	r.ignoreIf("preview", "false")
 	r.preview = r.has("preview")
 	r.ignoreIf("preview", "true")
+}
+
+// moveAll takes rows as nativeOptions has them.
+func (r *reader) moveAll(rows [][]string) {
+	for _, row := range rows {
+		r.ignoreIf(row[0], row[2:]...)
+		r.move(row[0], row[1])
+	}
 }
 
 func readReferences(r *reader) {

@@ -8,10 +8,11 @@ import (
 	"github.com/reel/reel/models/h3"
 	"github.com/reel/reel/models/ltx"
 	"github.com/reel/reel/models/sd"
+	"github.com/reel/reel/models/wan"
 	"github.com/reel/reel/models/zimage"
 )
 
-var all = []models.Family{ltx.Family(), ltx.Family25(), sd.Family(), zimage.Family(), h3.Family()}
+var all = []models.Family{ltx.Family(), ltx.Family25(), sd.Family(), zimage.Family(), h3.Family(), wan.Family(), wan.Family5B()}
 
 // All lists the families that reel runs. The caller must not change the list.
 func All() []models.Family { return all }

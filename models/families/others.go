@@ -8,22 +8,23 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-const stockGemma4 = "a Gemma 4 other than LTX-2.5's own (gemma4-12b-with-proj-ltx-2.5)"
+const (
+	stockGemma4  = "a Gemma 4 other than LTX-2.5's own (gemma4-12b-with-proj-ltx-2.5)"
+	qwenImageVAE = "the VAE of Qwen-Image"
+)
 
 // others are models that people have and reel lacks. Each is told by how some of its tensors' names end, in its
 // makers' layout or in diffusers'. The first that fits counts.
 var others = []struct{ name, endings string }{
 	{"FLUX or a relative", "single_blocks.0.linear1.weight"},
 	{"FLUX or a relative", "single_transformer_blocks.0.attn.norm_q.weight"},
-	{"Wan", "blocks.0.cross_attn.norm_q.weight"},
-	{"Wan", "condition_embedder.time_proj.weight"},
 	{"Stable Diffusion 3", "joint_blocks.0.x_block.attn.qkv.weight"},
 	{"Stable Diffusion 3", "pos_embed.proj.weight context_embedder.weight"},
 	{"Qwen-Image", "transformer_blocks.0.img_mod.1.weight"},
 	{"the older LTX-Video", "patchify_proj.weight caption_projection.linear_1.weight"},
 	{"the older LTX-Video", "proj_in.weight caption_projection.linear_1.weight time_embed.linear.weight"},
-	{"the VAE of Wan or Qwen-Image", "decoder.middle.0.residual.0.gamma"},
-	{"the VAE of Wan or Qwen-Image", "decoder.norm_out.gamma"},
+	{qwenImageVAE, "decoder.middle.0.residual.0.gamma"},
+	{qwenImageVAE, "decoder.norm_out.gamma"},
 	{stockGemma4, "layers.0.layer_scalar"},
 	{stockGemma4, "blk.0.layer_output_scale.weight"},
 }
@@ -47,7 +48,7 @@ func Other(set *weights.Set) string {
 		return true
 	}
 	for _, other := range others {
-		if other.name == stockGemma4 && slices.Contains(parts, models.TextEncoder) {
+		if other.name == stockGemma4 && slices.Contains(parts, models.TextEncoder) || other.name == qwenImageVAE && slices.Contains(parts, models.VAE) {
 			continue
 		}
 		if !slices.ContainsFunc(strings.Fields(other.endings), lacks) {

@@ -231,7 +231,7 @@ func checkGraphs(m models.Model, recipe models.Recipe) {
 				samples := int(float64(c.Size.Frames) / c.Size.FPS * float64(codec.EncodeRate))
 				codec.Encode(input(samples, 2)).Slice(0, 0, c.Tokens).RequireShape(c.Tokens, channels)
 			} else {
-				codec.Encode(input(c.Size.Frames, c.Size.Height, c.Size.Width, 3)).RequireShape(c.Tokens, channels)
+				codec.Encode(c.Gap.Fill(input(c.Gap.Given(c.Excerpt), c.Size.Height, c.Size.Width, 3))).RequireShape(c.Tokens, channels)
 			}
 		}
 		step := phase.NewStep(pass, pass)

@@ -27,11 +27,23 @@ func FromWeights(set *weights.Set) (*SentencePiece, error) {
 	if model != "" {
 		return fromProto([]byte(model))
 	}
+	s, err := piecesOfGGUF(set)
+	if err != nil {
+		return nil, err
+	}
+	if s == nil {
+		return nil, errors.New("it has no SentencePiece vocabulary; use Gemma as a GGUF, as ComfyUI's single file, or as a folder with its tokenizer.json")
+	}
+	return s.complete()
+}
+
+// piecesOfGGUF gives nil if the set has no vocabulary.
+func piecesOfGGUF(set *weights.Set) (*SentencePiece, error) {
 	tokens, _ := set.Meta["tokenizer.ggml.tokens"].([]string)
 	scores, _ := set.Meta["tokenizer.ggml.scores"].([]float64)
 	kinds, _ := set.Meta["tokenizer.ggml.token_type"].([]float64)
 	if len(tokens) == 0 || len(scores) != len(tokens) || len(kinds) != len(tokens) {
-		return nil, errors.New("it has no SentencePiece vocabulary; use Gemma as a GGUF, as ComfyUI's single file, or as a folder with its tokenizer.json")
+		return nil, nil
 	}
 	if len(tokens) > maxTokens {
 		return nil, errTooManyTokens
@@ -40,7 +52,7 @@ func FromWeights(set *weights.Set) (*SentencePiece, error) {
 	for id, text := range tokens {
 		s.add(text, int32(id), float32(scores[id]), int(kinds[id]))
 	}
-	return s.complete()
+	return s, nil
 }
 
 func (s *SentencePiece) add(text string, id int32, score float32, kind int) {

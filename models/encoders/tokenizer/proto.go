@@ -20,6 +20,14 @@ var errProto = errors.New("its SentencePiece model is damaged; download it again
 
 // fromProto reads SentencePiece's own format, that of a tokenizer.model.
 func fromProto(data []byte) (*SentencePiece, error) {
+	s, err := piecesOfProto(data)
+	if err != nil {
+		return nil, err
+	}
+	return s.complete()
+}
+
+func piecesOfProto(data []byte) (*SentencePiece, error) {
 	count := 0
 	fields(data, func(protowire.Number, []byte) bool {
 		count++
@@ -57,7 +65,7 @@ func fromProto(data []byte) (*SentencePiece, error) {
 	if !valid {
 		return nil, errProto
 	}
-	return s.complete()
+	return s, nil
 }
 
 // fields visits the encoded values of a message, and reports whether it and they were all well formed.

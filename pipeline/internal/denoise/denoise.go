@@ -38,7 +38,7 @@ type Loop struct {
 func (l *Loop) Run(item *Item) (skipped int, err error) {
 	phase := l.Phase
 	if phase.Start != models.Continued {
-		item.states = nil
+		item.states, item.history = nil, sampler.History{}
 		for stream, mask := range phase.NoiseFractions() {
 			item.states = append(item.states, l.start(item, stream, mask))
 		}
@@ -52,7 +52,7 @@ func (l *Loop) Run(item *Item) (skipped int, err error) {
 	if l.StepCache > 0 {
 		denoiser = stepcache.Wrap(denoiser, l.StepCache, phase.Steps(), func() { skipped++ })
 	}
-	options := sampler.Options{Flow: l.Flow, Eta: cmp.Or(l.Eta, phase.Eta), FirstStep: phase.FirstStep}
+	options := sampler.Options{Flow: l.Flow, Eta: cmp.Or(l.Eta, phase.Eta), FirstStep: phase.FirstStep, History: &item.history}
 	if options.Noise, err = item.samplerNoiseOf(phase); err != nil {
 		return 0, err
 	}
@@ -69,7 +69,7 @@ func (l *Loop) Run(item *Item) (skipped int, err error) {
 	}
 	item.Latents = latents
 	if phase.SigmasAt(phase.Steps())[models.VideoStream] == 0 {
-		item.states = nil // no phase continues them, and a batch may have a thousand items
+		item.states, item.history = nil, sampler.History{} // no phase continues them, and a batch may have a thousand items
 	}
 	return skipped, nil
 }

@@ -22,6 +22,7 @@ type Item struct {
 	startNoise, samplerNoise noise.Source
 	offsetNoise              noise.Source // see Phase.SamplerSeedOffset
 	states                   []*latentState
+	history                  sampler.History // of the phases that continue each other
 }
 
 // NewItem takes the kinds of generator for the starting noise and for the noise that a sampler adds. If the second is

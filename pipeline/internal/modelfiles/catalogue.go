@@ -30,6 +30,9 @@ type Entry struct {
 	Optional          map[models.Part]string // the names of the entries that supply its on-demand parts
 }
 
+// entryLoRA marks an entry's file as one of Files.LoRAs.
+const entryLoRA models.Part = "lora"
+
 // HubFile is a file or a repository on the Hugging Face Hub.
 type HubFile struct {
 	Part models.Part

@@ -12,7 +12,7 @@ import (
 )
 
 func TestCatalogueIsConsistent(t *testing.T) {
-	parts := []models.Part{Whole}
+	parts := []models.Part{Whole, entryLoRA}
 	for _, family := range families.All() {
 		for _, spec := range family.Spec.Parts {
 			parts = append(parts, spec.Part)

@@ -22,6 +22,8 @@ type Files struct {
 	Demo   bool           // it is the embedded model
 	Sets   []*weights.Set // one for each file, which may hold several parts
 	Parts  map[models.Part]*weights.Set
+	// LoRAs are the paths of those that come with a catalogue entry, and distill its model for few steps.
+	LoRAs []string
 
 	config Config
 	fileOf map[string]string // the path that each tensor's name came from, for messages
@@ -76,7 +78,9 @@ func OpenWith(list []Path, open func(path string) (*weights.Set, error)) (*Files
 
 func (f *Files) open(list []Path, open func(string) (*weights.Set, error)) (*Files, error) {
 	for _, named := range list {
-		if err := f.add(named, open); err != nil {
+		if named.Part == entryLoRA {
+			f.LoRAs = append(f.LoRAs, named.Path)
+		} else if err := f.add(named, open); err != nil {
 			return nil, errors.Join(err, f.Close())
 		}
 	}

@@ -79,8 +79,8 @@ func subfolders(folder string) (inside []string, count int) {
 	return inside, len(entries)
 }
 
-// MatchLoRA returns the changes that a LoRA makes to the layers of the model that was loaded from these files.
-func (f *Files) MatchLoRA(model models.Model, set *weights.Set, weight float32, notice Notice) ([]lora.Change, error) {
+// MatchLoRA returns the changes that a LoRA makes to layers of the model that was loaded from these files.
+func (f *Files) MatchLoRA(model models.Model, layers []models.Layer, set *weights.Set, weight float32, notice Notice) ([]lora.Change, error) {
 	adapter, err := readLoRA(set)
 	if err != nil {
 		return nil, modelError(err)
@@ -90,7 +90,7 @@ func (f *Files) MatchLoRA(model models.Model, set *weights.Set, weight float32, 
 			return nil, fault.Errorf(fault.ErrModel, "%s: %w", set.Path, err)
 		}
 	}
-	changes, unmatched, err := lora.Match(adapter, weight, model.Layers())
+	changes, unmatched, err := lora.Match(adapter, weight, layers)
 	switch {
 	case err != nil:
 		return nil, fault.Errorf(fault.ErrModel, "%s: %w; use a LoRA that was trained for this %s model", set.Path, err, f.Family.Name)

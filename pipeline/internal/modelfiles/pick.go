@@ -148,7 +148,7 @@ func (f *modelFolder) pickPart(family models.Family, part models.Part, diffusion
 }
 
 var (
-	nameWord     = regexp.MustCompile(`([a-z]{3,})(?:[-_]?(\d+)(?:\.(\d))?)?`)
+	nameWord     = regexp.MustCompile(`([a-z]{3,}|[a-z]2[a-z])(?:[-_]?(\d+)(?:\.(\d))?)?`)
 	genericWords = []string{"safetensors", "sft", "gguf", "model", "models", "scaled", "mixed"}
 )
 

@@ -26,6 +26,15 @@ type Options struct {
 	FirstStep float64
 	// Guided gives the samplers that are CFGPlusPlus a stream's last guided x0 minus its unconditional one.
 	Guided func(stream int) []float32
+	// History, unless nil, is kept up to date, so that a run can go on where the last one stopped.
+	History *History
+}
+
+// History is what a multistep sampler remembers of its steps. The zero value has none.
+type History struct {
+	sampler   string
+	firstStep float64
+	streams   []stream
 }
 
 // Every sampler is an Euler step, with some of these additions.
@@ -43,6 +52,8 @@ type method struct {
 	taylor func(sigmas []float64, flow bool) (newer, older float64)
 	// probe gives the sigma of a second estimate within a step, and the weight of its difference from the first.
 	probe func(this leg, flow bool) (sigma, weight float64)
+	// corrects revises each step with the estimate at its end, as UniPC does.
+	corrects bool
 	// cfgPlusPlus takes the noise of the next latent from the unconditional estimate (Chung et al. 2024).
 	cfgPlusPlus bool
 	// unitStart is set where diffusers keeps the latents at unit variance.
@@ -66,6 +77,7 @@ var methods = []method{
 	{name: "er_sde", taylor: erWeights, renoise: erSDE},
 	{name: "euler_cfg_pp", aliases: []string{"Euler CFG++"}, cfgPlusPlus: true},
 	{name: "euler_a_cfg_pp", aliases: []string{"euler_ancestral_cfg_pp", "Euler a CFG++"}, cfgPlusPlus: true, renoise: ddim, usesEta: true, eta: 1},
+	{name: "unipc", aliases: []string{"uni_pc_bh2"}, extrapolate: dpmWeight, corrects: true, unitStart: true},
 }
 
 func find(name string) (m method) {
@@ -123,6 +135,7 @@ func Run(name string, latents [][]float32, sigmas [][]float64, o Options, denois
 	for s := range streams {
 		streams[s] = stream{latent: latents[s], sigmas: sigmas[s]}
 	}
+	before := o.resume(name, streams)
 	for step := range len(sigmas[0]) - 1 {
 		var now []float64
 		for _, own := range sigmas {
@@ -133,7 +146,7 @@ func Run(name string, latents [][]float32, sigmas [][]float64, o Options, denois
 			return err
 		}
 		for s := range streams {
-			streams[s].predict(&m, &o, step, x0[s])
+			streams[s].predict(&m, &o, before+step, x0[s])
 			if m.cfgPlusPlus {
 				streams[s].unguideNoise(o.Guided(s), o.Flow)
 			}
@@ -148,6 +161,23 @@ func Run(name string, latents [][]float32, sigmas [][]float64, o Options, denois
 		}
 	}
 	return nil
+}
+
+// resume gives the streams the history of the same sampler, and counts its steps.
+func (o *Options) resume(name string, streams []stream) (steps int) {
+	h := o.History
+	if h == nil {
+		return 0
+	}
+	if h.sampler == name {
+		o.FirstStep, steps = h.firstStep, len(h.streams[0].sigmas)-1
+		for s, old := range h.streams {
+			old.latent, old.sigmas = streams[s].latent, slices.Concat(old.sigmas[:steps], streams[s].sigmas)
+			streams[s] = old
+		}
+	}
+	*h = History{name, o.FirstStep, streams}
+	return steps
 }
 
 // stream is the sampler's state for one latent.
@@ -179,15 +209,22 @@ func (s *stream) predict(m *method, o *Options, step int, x0 []float32) {
 	if m.probe != nil {
 		s.placeProbe(m, this, o.Flow, x0)
 	}
-	fraction := (from - this.to) / from
-	addDifference(s.latent, fraction, x0, s.latent)
-
 	trust := func(earlierStep int) float64 {
 		if earlierStep == 0 && o.FirstStep > 0 {
 			return o.FirstStep
 		}
 		return 1
 	}
+	if m.corrects && step > 0 {
+		newer, older := uniPCWeights(s.sigmas[:step+1], o.Flow)
+		s.addChange(newer, x0, s.lastX0)
+		if step > 1 {
+			s.addChange(older*trust(step-2), s.lastX0, s.olderX0)
+		}
+	}
+	fraction := (from - this.to) / from
+	addDifference(s.latent, fraction, x0, s.latent)
+
 	if m.extrapolate != nil && step > 0 && this.to > 0 {
 		w := m.extrapolate(s.last, this, o.Flow) * trust(step-1)
 		s.addChange(fraction*w, x0, s.lastX0)
@@ -201,7 +238,7 @@ func (s *stream) predict(m *method, o *Options, step int, x0 []float32) {
 	}
 
 	s.last = this
-	if m.taylor != nil {
+	if m.taylor != nil || m.corrects {
 		s.lastX0, s.olderX0 = s.olderX0, s.lastX0
 	}
 	if m.extrapolate != nil || m.taylor != nil || m.probe != nil {

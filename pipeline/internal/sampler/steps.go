@@ -114,6 +114,26 @@ func dpmWeight(last, this leg, flow bool) float64 {
 	return length(this) / (2 * length(last))
 }
 
+// uniPCWeights is the corrector of UniPC (Zhao et al. 2023) with B(h) = e^h - 1, for the step between the last two
+// sigmas. Its predictor is DPM-Solver++(2M), so this gives what to add to that step's result: the weights of the last
+// two changes of x0, the newer first.
+func uniPCWeights(sigmas []float64, flow bool) (newer, older float64) {
+	n := len(sigmas)
+	length := func(end int) float64 {
+		return math.Log(noiseRatio(sigmas[end-1], flow) / noiseRatio(sigmas[end], flow))
+	}
+	fraction := 1 - sigmas[n-1]/sigmas[n-2]
+	if n == 2 {
+		return fraction / 2, 0
+	}
+	h := length(n - 1)
+	r, b := length(n-2)/h, math.Expm1(-h)
+	phi := -b/h - 1
+	first, second := phi/b, (-2*phi/h-1)/b
+	rho := (first - second) / (1 + r)
+	return fraction * (first - rho), fraction * (rho - 0.5) / r
+}
+
 // resWeight is the second-order multistep exponential integrator of Zhang et al. (2023), whose time is -log σ.
 func resWeight(last, this leg, _ bool) float64 {
 	h := math.Log(this.from / this.to)

@@ -154,6 +154,6 @@ func withTagPaths(prompt, folder string, tagPaths map[int]string) string {
 		if fromFolder == path {
 			return tag
 		}
-		return tagOf(paths.Absolute(path), l.Strength())
+		return retagged(tag, paths.Absolute(path), l.Strength())
 	})
 }

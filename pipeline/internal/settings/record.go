@@ -109,7 +109,7 @@ func (r *recorder) addPrompt(j *Job) {
 		if !hasFolder(l.Path) {
 			return tag
 		}
-		return tagOf(withoutExtension(file.name), l.Strength())
+		return retagged(tag, withoutExtension(file.name), l.Strength())
 	})
 	r.Flags.Set("prompt", prompt)
 }

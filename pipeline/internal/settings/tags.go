@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/reel/reel/internal/fault"
+	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline/internal/modelfiles"
 )
 
@@ -47,7 +48,20 @@ func ParseLoRA(text string) (LoRA, error) {
 
 func hasFolder(path string) bool { return strings.ContainsAny(path, `/\`) }
 
-var loraTag = regexp.MustCompile(`(?i)<\s*lora\s*:([^<>]*)>`)
+var loraTag = regexp.MustCompile(`(?i)<\s*lora\s*:\s*(?:\|((?:high|low)_noise)\|)?([^<>]*)>`)
+
+// ExpertOf gives the expert that a tag names, as <lora:|high_noise|NAME:1> does, or "".
+func ExpertOf(tag string) models.Expert {
+	return models.Expert(strings.ToLower(loraTag.FindStringSubmatch(tag)[1]))
+}
+
+// retagged is a tag with another file.
+func retagged(tag, path string, weight float64) string {
+	if expert := ExpertOf(tag); expert != "" {
+		path = "|" + string(expert) + "|" + path
+	}
+	return tagOf(path, weight)
+}
 
 // Tags returns a prompt's tags <lora:NAME:WEIGHT>, as they are written.
 func Tags(prompt string) []string { return loraTag.FindAllString(prompt, -1) }
@@ -79,7 +93,7 @@ func inFolder(folder, path string) string {
 	return filepath.Join(folder, path)
 }
 
-func parseTag(tag string) (LoRA, error) { return ParseLoRA(loraTag.FindStringSubmatch(tag)[1]) }
+func parseTag(tag string) (LoRA, error) { return ParseLoRA(loraTag.FindStringSubmatch(tag)[2]) }
 
 // replaceTags calls replace with each tag of a prompt and its index, and puts the result in its place.
 func replaceTags(prompt string, replace func(index int, tag string) string) string {
