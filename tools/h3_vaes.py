@@ -77,8 +77,8 @@ def video() -> None:
     pixel_mean, pixel_std = map(torch.tensor, IMAGENET)
     first, last = (lambda t: t.movedim(-1, 0)[None]), (lambda t: t[0].movedim(0, -1).contiguous())
     expected = {"noise": last(torch.randn(1, 3, 1, 5, 9, generator=torch.Generator().manual_seed(42)))}
-    for layout, fill in {"diffusers": seeded.fill, "original": fill_from_original}.items():
-        seeded.write_manifest(VIDEO, layout, fill(vae))
+    for layout in "diffusers", "original":
+        seeded.write_manifest(VIDEO, layout, seeded.fill(vae) if layout == "diffusers" else fill_from_original(vae))
         decoded = last(vae.decode(first(values("latent", 4, 12, 5, 9, 3) * std + mean)).sample)
         expected[f"{layout}.decoded"] = (decoded * pixel_std + pixel_mean).clamp(0, 1).flatten()[::29].contiguous()
         pixels = values("video", 2, 22, 20, 36, 3) + 0.5
