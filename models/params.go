@@ -59,6 +59,8 @@ type Input struct {
 	// Strength, from 0 to 1, is how firmly frames are held, or how much of an init image or video is denoised.
 	Strength float64
 	HasAudio bool // of a video
+	// Seconds is the length of a reference's audio. That of a video's is 0 while a request is only being checked.
+	Seconds float64
 	// Masks, of RoleTokenMask, are for Phase.Masks.
 	Masks [][]float32
 }

@@ -12,8 +12,18 @@ type Recipe struct {
 	Phases []Phase
 	// PromptImages are the inputs that the text encoder sees, in both prompts.
 	PromptImages []Excerpt
+	// EncodePrompt, unless nil, replaces the Model's, for prompts that must know more of the inputs than their pixels.
+	EncodePrompt func(Prompt) []*ggml.Tensor
 	// Notices tell the user what the family has decided on their behalf.
 	Notices []string
+}
+
+// PromptEncoder is the recipe's own EncodePrompt, or else the model's.
+func (r *Recipe) PromptEncoder(m Model) func(Prompt) []*ggml.Tensor {
+	if r.EncodePrompt != nil {
+		return r.EncodePrompt
+	}
+	return m.EncodePrompt
 }
 
 // Phase is one run of the sampler with one network.

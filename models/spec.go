@@ -74,6 +74,9 @@ const (
 	RoleReference  Role = "reference image"
 	RoleControl    Role = "control image or video"
 	RoleInitVideo  Role = "init video" // video to video starts from it
+	// RoleReferenceVideo and RoleReferenceAudio are to be drawn on, as a reference image is, and not lined up with the result.
+	RoleReferenceVideo Role = "reference video"
+	RoleReferenceAudio Role = "reference audio"
 	// RoleTokenMask says which of the init video's tokens are denoised, for inpainting and retakes; see Input.Masks.
 	RoleTokenMask Role = "video mask or retake"
 	// RoleOverlap is the start of a window, which the window before it has made. Its latents need no encoder.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"image"
+	"slices"
 
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/media"
@@ -34,6 +35,10 @@ type conditioningInput struct {
 // runsThroughout reports whether the input lies along the whole result, so that each window takes its own part of it.
 func (in *conditioningInput) runsThroughout() bool {
 	return in.video != nil || in.Role == models.RoleAudio
+}
+
+func (in *conditioningInput) isReference() bool {
+	return in.Role == models.RoleReference || in.Role == models.RoleReferenceVideo || in.Role == models.RoleReferenceAudio
 }
 
 // listInputs gives a request's inputs their roles. It has the keyframes' frames and strengths as the user gave them.
@@ -70,6 +75,13 @@ func (p *Pipeline) listInputs(j *job) (inputs []conditioningInput) {
 	for _, reference := range r.References {
 		addImage(models.RoleReference, reference, 0, nil)
 	}
+	for _, v := range r.ReferenceVideos {
+		in := models.Input{Role: models.RoleReferenceVideo, Strength: 1, HasAudio: v.source.HasAudio}
+		inputs = append(inputs, conditioningInput{Input: in, video: v.source})
+	}
+	for _, audio := range r.ReferenceAudio {
+		inputs = append(inputs, conditioningInput{Input: models.Input{Role: models.RoleReferenceAudio, Strength: 1}, audio: audio})
+	}
 	return append(inputs, p.videoInputs(j)...)
 }
 
@@ -91,6 +103,9 @@ func (j *job) inputShape() (image.Point, bool) {
 	if j.ControlVideo != nil {
 		return j.ControlVideo.source.Size, true
 	}
+	if len(j.References) > 0 && j.params.Preset.Size.Frames > 1 { // they are a video's subjects, and not its frames
+		return image.Point{}, false
+	}
 	if images := j.images(); len(images) > 0 {
 		return images[0].Bounds().Size(), true
 	}
@@ -106,6 +121,10 @@ func (p *Pipeline) checkInputs(j *job) error {
 		if p.spec.Has(models.ImageCRF) {
 			j.ImageCRF = cmp.Or(j.ImageCRF, new(j.params.Preset.ImageCRF))
 		}
+	}
+	isEmpty := func(v *Video) bool { return v == nil || v.source == nil }
+	if slices.ContainsFunc(j.ReferenceVideos, isEmpty) || slices.Contains(j.ReferenceAudio, nil) {
+		return fault.Errorf(ErrRequest, "a reference video or audio is empty; get it from ReadVideo or ReadSound")
 	}
 	j.inputs = p.listInputs(j)
 	for _, in := range j.inputs {
@@ -156,6 +175,11 @@ func (p *Pipeline) resolveInputs(j *job) error {
 		if in.video != nil {
 			in.Size = models.Size{Width: in.video.Size.X, Height: in.video.Size.Y, Frames: j.Frames, FPS: j.FPS}
 		}
+		if in.Role == models.RoleReferenceVideo {
+			in.Size.Frames = min(in.video.FramesAt(j.FPS), j.Frames)
+		} else if in.Role == models.RoleReferenceAudio {
+			in.Seconds = in.audio.seconds()
+		}
 		if in.Role != models.RoleFirstFrame && in.Role != models.RoleKeyframe && in.Role != models.RoleLastFrame {
 			continue
 		}
@@ -189,7 +213,7 @@ func (p *Pipeline) resolveInputs(j *job) error {
 }
 
 // readAudio gives the job, and its inputs, the audio that the result keeps or starts from.
-func (p *Pipeline) readAudio(ctx context.Context, j *job) error {
+func (p *Pipeline) readAudio(ctx context.Context, j *job) (err error) {
 	audio := j.Audio
 	switch {
 	case j.Audio != nil && j.Continue != nil:
@@ -198,25 +222,36 @@ func (p *Pipeline) readAudio(ctx context.Context, j *job) error {
 		quiet := &Sound{SampleRate: audio.SampleRate, Channels: 1}
 		audio = cmp.Or(before.Sound, quiet).during(start, overlap, j.FPS).followedBy(audio.during(0, j.Frames-overlap, j.FPS))
 	case j.Audio == nil && j.InitVideo != nil:
-		reader, err := (&InputReader{MaxRAM: p.config.MaxRAM}).next(ctx)
-		if err != nil {
-			return err
-		}
-		own, err := reader.VideoAudio(ctx, j.InitVideo.source, float64(j.Frames+1)/j.FPS)
-		audio = cmp.Or(soundOf(own), silence())
-		if err := cmp.Or(err, audio.check()); err != nil {
+		if audio, err = p.audioOfVideo(ctx, j, j.InitVideo.source); err != nil {
 			return err
 		}
 	}
 	for i, in := range j.inputs {
 		if in.Role == models.RoleAudio || in.Role == models.RoleInitVideo && in.HasAudio {
 			j.inputs[i].audio = audio
+		} else if in.Role == models.RoleReferenceVideo && in.HasAudio {
+			own, err := p.audioOfVideo(ctx, j, in.video)
+			if err != nil {
+				return err
+			}
+			j.inputs[i].audio, j.inputs[i].Seconds = own, own.seconds()
 		}
 	}
 	if j.keepsAudio() || j.splice.HasAudio() {
 		j.sound = audio
 	}
 	return nil
+}
+
+// audioOfVideo reads as much as the job's length needs, and gives silence for a video that has none.
+func (p *Pipeline) audioOfVideo(ctx context.Context, j *job, video *input.Video) (*Sound, error) {
+	reader, err := (&InputReader{MaxRAM: p.config.MaxRAM}).next(ctx)
+	if err != nil {
+		return nil, err
+	}
+	own, err := reader.VideoAudio(ctx, video, float64(j.Frames+1)/j.FPS)
+	audio := cmp.Or(soundOf(own), silence())
+	return audio, cmp.Or(err, audio.check())
 }
 
 // hostBudget is what the job takes of the host's memory outside its graphs.

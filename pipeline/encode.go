@@ -189,7 +189,7 @@ func (j *job) givenPixels(ctx context.Context, c encoded) ([]float32, error) {
 func (j *job) pixels(ctx context.Context, e models.Excerpt) (pixels []float32, err error) {
 	in, size := j.inputs[e.Input], sidesOf(e.Size)
 	framing := j.framing
-	if in.Role == models.RoleReference { // which does not line up with the result
+	if in.isReference() { // which does not line up with the result
 		framing = frames.Framing{}
 	}
 	content := framing.ContentIn(size, sidesOf(j.lastSize))

@@ -143,7 +143,26 @@ func TestH3ImagesMatchDiffusers(t *testing.T) {
 	if err := os.CopyFS(twin, os.DirFS(filepath.Join(f.folder, "transformer"))); err != nil {
 		t.Fatal(err)
 	}
-	checkH3(t, openExact(t, Config{Model: f.folder, DiffusionModel: twin}, "cpu"), r, "references", h3Exact)
+	p = openExact(t, Config{Model: f.folder, DiffusionModel: twin}, "cpu")
+	checkH3(t, p, r, "references", h3Exact)
+	if own := testenv.Must(p.Resolve(Request{References: r.References}))(t); own.Width != 864 || own.Height != 480 {
+		t.Errorf("references make the video %dx%d", own.Width, own.Height)
+	}
+
+	t.Run("videos and audio", func(t *testing.T) { checkH3Footage(t, p, r) })
+}
+
+func checkH3Footage(t *testing.T, p *Pipeline, r Request) {
+	testenv.Long(t)
+	samples := testgraph.Values(seeded.Tensor("sound", 2*60000))
+	withAudio := &Clip{FPS: 24, Sound: &Sound{SampleRate: 32000, Channels: 2, Samples: samples[:2*20100]}}
+	for frame := range 30 {
+		withAudio.Frames = append(withAudio.Frames, stripes(288, 256, frame))
+	}
+	silent := &Clip{FPS: 24, Frames: withAudio.Frames[:22]}
+	r.Frames, r.References, r.ReferenceAudio = 39, r.References[:1], []*Sound{{SampleRate: 32000, Channels: 2, Samples: samples}}
+	r.ReferenceVideos = []*Video{testenv.Must(withAudio.Video())(t), testenv.Must(silent.Video())(t)}
+	checkH3(t, p, r, "all-references", h3Exact)
 }
 
 func h3LoRA(t *testing.T, name string, metadata map[string]string) []LoRA {
@@ -242,6 +261,11 @@ func TestH3RefusesWrongPairings(t *testing.T) {
 	either := named("merge")
 	for want, change := range map[string]func(*Request){
 		"but not both":            func(r *Request) { r.References, r.Image = []image.Image{still}, still },
+		"only beside a reference": func(r *Request) { r.ReferenceAudio = []*Sound{silence()} },
+		"is empty":                func(r *Request) { r.ReferenceVideos = []*Video{nil} },
+		"at least 22": func(r *Request) {
+			r.ReferenceVideos = []*Video{testenv.Must((&Clip{Frames: []image.Image{still}}).Video())(t)}
+		},
 		"at most 4 times":         func(r *Request) { r.References = []image.Image{stripes(8, 40, 1)} },
 		"24 frames a second":      func(r *Request) { r.FPS = 30 },
 		"takes no CFG":            func(r *Request) { r.Guidance.CFG = new(3.0) },

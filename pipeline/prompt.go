@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"crypto/sha256"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -107,7 +108,7 @@ func (p *Pipeline) compileText(jobs ...*job) (t textGraph, err error) {
 					key.own = j
 				}
 				if _, ok := firstOutput[key]; !ok {
-					embeddings := lora.Apply(j.changes, p.model.EncodePrompt(prompt))
+					embeddings := lora.Apply(j.changes, j.recipe.PromptEncoder(p.model)(prompt))
 					firstOutput[key] = len(outputs)
 					t.perPrompt = len(embeddings)
 					outputs = append(outputs, embeddings...)
@@ -173,7 +174,13 @@ func (j *job) weightedLoRAs() (all []weightedPath) {
 }
 
 func (j *job) promptImagesHash() [sha256.Size]byte {
-	return sha256.Sum256(ggml.Reinterpret[byte](slices.Concat(j.promptImages...)))
+	data := ggml.Reinterpret[byte](slices.Concat(j.promptImages...))
+	for _, in := range j.inputs {
+		if in.isReference() { // a prompt may list references of which it sees no pixels
+			data = fmt.Append(data, in.Role, in.HasAudio)
+		}
+	}
+	return sha256.Sum256(data)
 }
 
 func (e *Encoding) check(p *Pipeline, j *job) error {

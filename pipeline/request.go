@@ -50,6 +50,10 @@ type Request struct {
 	Keyframes []Keyframe
 	// References are the images that an editing model takes with the prompt, each in its own shape.
 	References []image.Image
+	// ReferenceVideos, with their audio, and ReferenceAudio are references for a video model, which gets them in this
+	// order after References. Each is cut to the result's length.
+	ReferenceVideos []*Video
+	ReferenceAudio  []*Sound
 	// ImageCRF is the H.264 quality, up to 51, at which a video's input images are compressed to look like the
 	// model's training frames. 0 leaves them as they are.
 	ImageCRF *int

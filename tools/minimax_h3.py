@@ -17,7 +17,11 @@ from diffusers import (
     MiniMaxH3Transformer3DModel,
 )
 from diffusers.loaders.single_file_utils import convert_minimax_h3_transformer_checkpoint_to_diffusers
-from diffusers.modular_pipelines.minimax_h3.references import MiniMaxH3ImageReference
+from diffusers.modular_pipelines.minimax_h3.references import (
+    MiniMaxH3AudioReference,
+    MiniMaxH3ImageReference,
+    MiniMaxH3VideoReference,
+)
 from PIL import Image
 from safetensors.torch import save_file
 from transformers import (
@@ -65,8 +69,28 @@ GAINS: dict[str, float] = {
 }
 
 
-class ImagesOnly(Qwen3VLProcessor):
-    """It does without a video processor, which needs torchvision."""
+class VideoProcessor:
+    """Stands in for transformers', which needs torchvision, for videos that need no resizing."""
+
+    temporal_patch_size = 2
+
+    def __init__(self, image_processor: Qwen2VLImageProcessorPil) -> None:
+        self.image_processor = image_processor
+
+    def __call__(self, videos: list[np.ndarray], **_: Any) -> Tensors:
+        """An image's patches have it twice, where a video's have two frames."""
+        patches, grids = [], []
+        for video in videos:
+            frames = [*video, *video[-1:]][: (len(video) + 1) // 2 * 2]
+            images = self.image_processor(images=frames, return_tensors="pt")
+            pairs = images["pixel_values"].reshape(len(frames) // 2, 2, -1, 3, 2, 256)[..., 0, :]
+            patches.append(pairs.permute(0, 2, 3, 1, 4).flatten(2).flatten(0, 1))
+            grids.append([len(frames) // 2, *images["image_grid_thw"][0, 1:]])
+        return {"pixel_values_videos": torch.cat(patches), "video_grid_thw": torch.tensor(grids)}
+
+
+class Processor(Qwen3VLProcessor):
+    """It takes that stand-in."""
 
     def check_argument_for_proper_class(self, argument_name: str, argument: Any) -> Any:
         return type(argument)
@@ -183,14 +207,16 @@ def miniature() -> MiniMaxH3ModularPipeline:
     MiniMaxH3ModularPipeline.min_duration = 0  # the real one's 5 s would make the tests slow
     pipe = MiniMaxH3ModularPipeline()
     pipe.update_components(tokenizer=tokenizer, **parts, **schedulers)
-    pipe.update_components(reference_image_short_edge=256)
+    pipe.update_components(reference_image_short_edge=256, canvas_short_edge=256)
     with tempfile.TemporaryDirectory() as saved:
         pipe.save_pretrained(saved)
         files = [*Path(saved).glob("*index.json"), *Path(saved).glob("*/config.json")]
         files += Path(saved).glob("*/scheduler_config.json")
         configs = {str(f.relative_to(saved)): json.loads(f.read_text().replace(saved, ".")) for f in files}
     (FOLDER / "configs.json").write_text(json.dumps(configs, sort_keys=True, separators=(",", ":")) + "\n")
-    pipe.update_components(transformer_ref=transformer, processor=ImagesOnly(image_processor, tokenizer))
+    pipe.update_components(
+        transformer_ref=transformer, processor=Processor(image_processor, tokenizer, VideoProcessor(image_processor))
+    )
     return pipe
 
 
@@ -245,6 +271,14 @@ def all_videos(pipe: MiniMaxH3ModularPipeline) -> None:
     save("last-frame", run(pipe, last_image=last, **size), 300)
     references = [MiniMaxH3ImageReference(image=stripes(*sides, 2)) for sides in [(288, 256), (256, 320)]]
     save("references", run(pipe, references=references), 300)
+    video = [stripes(288, 256, frame) for frame in range(30)]
+    sound = seeded.tensor("sound", [2 * 60000]).reshape(-1, 2).T
+    references[1:] = [
+        MiniMaxH3VideoReference(frames=video, fps=24, audio=sound[:, :20100]),
+        MiniMaxH3VideoReference(frames=video[:22], fps=24),
+        MiniMaxH3AudioReference(audio=sound),
+    ]
+    save("all-references", run(pipe, references=references, num_frames=39), 300)
 
     split, fused = pipe.transformer.state_dict(), original(pipe.transformer)
     pipe.update_components(transformer_ref=None)

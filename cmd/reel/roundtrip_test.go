@@ -69,6 +69,10 @@ func tripModels(t *testing.T) []tripModel {
 	if err := frames.Save("frames/%d.png"); err != nil {
 		t.Fatal(err)
 	}
+	frames.Frames = slices.Repeat(frames.Frames, 8)
+	if err := frames.Save("footage/%d.png"); err != nil {
+		t.Fatal(err)
+	}
 	writeFile(t, "prompt.txt", []byte("a blue square"))
 	audio := pipeline.Clip{Sound: &pipeline.Sound{SampleRate: 16000, Channels: 1, Samples: make([]float32, 800)}}
 	if err := audio.Save("in.wav"); err != nil {
@@ -79,6 +83,7 @@ func tripModels(t *testing.T) []tripModel {
 	seeded.Write(t, "expert.safetensors", wanTensors, "transformer.")
 	least := jobs.Job{"prompt": {"a red ball"}, "width": {"32"}, "height": {"32"}, "steps": {"1"}}
 	const lora = "loras/style.safetensors:0.5"
+	ref2va := jobs.Job{"diffusion-model": {"ref2va.safetensors"}}
 	demoFolder := jobs.Job{"model": {"demo"}}
 	return append([]tripModel{{
 		job:    jobs.Job{"model": {"checkpoint.safetensors"}}.Over(least),
@@ -107,8 +112,8 @@ func tripModels(t *testing.T) []tripModel {
 	}, {
 		job:        jobs.Job{"model": {h3}, "video-frames": {"22"}}.Over(least),
 		output:     ".avi",
-		samples:    map[string]string{"ref-image": "in.png", "llm_vision": "tower"},
-		companions: map[string]jobs.Job{"ref-image": {"diffusion-model": {"ref2va.safetensors"}}},
+		samples:    map[string]string{"ref-image": "in.png", "llm_vision": "tower", "ref-video": "footage", "ref-audio": "in.wav"},
+		companions: map[string]jobs.Job{"ref-image": ref2va, "ref-video": ref2va, "ref-audio": jobs.Job{"ref-image": {"in.png"}}.Over(ref2va)},
 	}, {
 		job:     jobs.Job{"model": {ltx25}, "video-frames": {"9"}, "fps": {"200"}}.Over(least),
 		output:  ".mp4",

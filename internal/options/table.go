@@ -169,7 +169,13 @@ var sections = []struct {
 			Help: "image that the video passes through, as `FILE:FRAME` or FILE:FRAME:STRENGTH",
 		}, {
 			Name: "ref-image", Aliases: []string{"r"}, Kind: List, File: ImageFile, Field: "Request.References", Needs: features{models.RoleReference},
-			Help: "reference image `file` for an image editing model",
+			Help: "reference image `file` for an image editing model, or of a video's subject",
+		}, {
+			Name: "ref-video", Kind: List, File: FootageFile, Field: "Request.ReferenceVideos", Needs: features{models.RoleReferenceVideo},
+			Help: "reference video with its audio, for motion, camera or voice: a `file`, or a folder or pattern of frames",
+		}, {
+			Name: "ref-audio", Kind: List, File: AudioFile, Field: "Request.ReferenceAudio", Needs: features{models.RoleReferenceAudio},
+			Help: "reference audio `file`, for a voice or music",
 		}, {
 			Name: "strength", Kind: Number, Field: "Request.Strength",
 			KnownAs: []string{"denoise", "denoising_strength"},

@@ -25,7 +25,7 @@ type modulatedBlock struct {
 	Modulation nn.Linear `weight:"adaln_proj.linear"`
 }
 
-// forward takes x [tokens, width], and adaLN's vectors for each timestep and modality as [9, 6, width]: a shift, a
+// forward takes x [tokens, width], and adaLN's vectors for each timestep and modality as [any, 6, width]: a shift, a
 // scale and a gate, twice. index [tokens] picks each token's.
 func (m *modulatedBlock) forward(x, vectors, index *ggml.Tensor, rope *rope, eps epsilons) *ggml.Tensor {
 	b := &m.Block

@@ -5,6 +5,8 @@
 package h3
 
 import (
+	"slices"
+
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/encoders/qwenvl"
 	"github.com/reel/reel/weights"
@@ -12,6 +14,11 @@ import (
 
 // visionPart is Qwen3-VL's vision tower, where that has a file of its own.
 const visionPart models.Part = "vision tower"
+
+var (
+	frameRoles     = []models.Role{models.RoleFirstFrame, models.RoleLastFrame}
+	referenceRoles = []models.Role{models.RoleReference, models.RoleReferenceVideo, models.RoleReferenceAudio}
+)
 
 // Family describes MiniMax-H3 to the pipeline.
 func Family() models.Family {
@@ -42,22 +49,26 @@ func spec() models.Spec {
 			{Part: visionPart, Flag: "llm_vision", Help: "vision tower `file` (mmproj), for a text encoder whose file has none"},
 		},
 		Streams:  []models.StreamKind{models.Video, models.Audio},
-		Inputs:   []models.Role{models.RoleFirstFrame, models.RoleLastFrame, models.RoleReference},
+		Inputs:   slices.Concat(frameRoles, referenceRoles),
 		Settings: []models.Setting{models.FlowShift},
 	}
 }
 
 func (m *model) Spec() models.Spec {
 	s := spec()
-	s.MaxReferences = 9
+	s.MaxReferences, s.Instead = 9, map[models.Feature]string{}
+	refuse := func(roles []models.Role, advice string) {
+		for _, role := range roles {
+			s.Instead[role] = advice
+		}
+	}
 	switch m.task {
 	case fromFrames:
-		s.Inputs, s.MaxReferences = []models.Role{models.RoleFirstFrame, models.RoleLastFrame}, 0
-		s.Instead = map[models.Feature]string{models.RoleReference: "give --diffusion-model its ref2va twin, or the transformer_ref folder"}
+		s.Inputs, s.MaxReferences = frameRoles, 0
+		refuse(referenceRoles, "give --diffusion-model its ref2va twin, or the transformer_ref folder")
 	case fromReferences:
-		const advice = "use its fl2va twin, or give the image as a reference"
-		s.Inputs = []models.Role{models.RoleReference}
-		s.Instead = map[models.Feature]string{models.RoleFirstFrame: advice, models.RoleLastFrame: advice}
+		s.Inputs = referenceRoles
+		refuse(frameRoles, "use its fl2va twin, or give the image as a reference")
 	case unknownTask:
 	}
 	return s

@@ -56,7 +56,7 @@ func detect(set *weights.Set) (parts []models.Part) {
 }
 
 func load(parts map[models.Part]*weights.Set) (models.Model, error) {
-	m := &model{referenceSide: 2048}
+	m := &model{scaling: scaling{ImageSide: 2048, VideoSide: 768, VideoPixels: 768 * 1344}}
 	for _, loader := range []struct {
 		part   models.Part
 		folder string
@@ -132,13 +132,11 @@ func (m *model) loadTransformer(set *weights.Set) error {
 	return cmp.Or(t.check(), m.readPresets(set))
 }
 
-// readIndex takes the size of reference images from a folder's index, if the set has one.
+// readIndex takes the sizes of references from a folder's index, if the set has one.
 func (m *model) readIndex(set *weights.Set) error {
-	index := struct {
-		Side *int `json:"reference_image_short_edge"`
-	}{&m.referenceSide}
-	err := nn.ReadConfig(set.Text(weights.PipelineIndex), &index)
-	return cmp.Or(err, nn.CheckRange("reference_image_short_edge", 32, 4096, m.referenceSide))
+	s := &m.scaling
+	err := nn.ReadConfig(set.Text(weights.PipelineIndex), s)
+	return cmp.Or(err, nn.CheckRange("short edge", 32, 4096, s.ImageSide, s.VideoSide), nn.CheckRange("canvas_max_pixels", 1<<10, 1<<24, s.VideoPixels))
 }
 
 func (t *transformer) check() error {

@@ -2,9 +2,11 @@ package h3
 
 import (
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/modeltest"
@@ -40,5 +42,8 @@ func TestRealFilesBindWhole(t *testing.T) {
 func TestRef2VAKeepsTheContract(t *testing.T) {
 	files := testenv.Must(syntheticFiles(false)(true))(t)
 	files[0].Path = "minimax_h3_ref2va.safetensors"
-	modeltest.Check(t, Family(), files)
+	folder := seeded.Folder(t, seeded.Set(t, "testdata", "miniature").Tensors, "testdata/configs.json")
+	audioVAE := testenv.Must(weights.Open(filepath.Join(folder, "audio_vae")))(t)
+	defer func() { _ = audioVAE.Close() }()
+	modeltest.Check(t, Family(), append(files, audioVAE))
 }

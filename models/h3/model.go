@@ -20,7 +20,7 @@ const (
 	clipFrames, clipLatents = 17, 5
 	tailFrames, tailLatents = 5, 2
 
-	// encodeSeed is what the maker samples every image's latent with, whatever the request's seed.
+	// encodeSeed is what the maker samples every input's latent with, whatever the request's seed.
 	encodeSeed = 42
 )
 
@@ -29,9 +29,8 @@ type model struct {
 	task        task
 	presets     []models.Preset
 	audioShift  float64
-	// referenceSide is the shorter side that reference images are scaled to.
-	referenceSide int
-	layers        []models.Layer
+	scaling     scaling
+	layers      []models.Layer
 
 	tokenizer *tokenizer.BPE
 	qwen      *qwenvl.Model
@@ -56,10 +55,14 @@ func (m *model) gridOf(size models.Size) grid {
 	return grid{size.Height / m.vae.Scale(), size.Width / m.vae.Scale()}
 }
 
+// latentFrames takes 1 or 17n+5.
+func latentFrames(frames int) int { return frames/clipFrames*clipLatents + min(frames, tailLatents) }
+
 func (m *model) layoutOf(size models.Size) layout {
+	g := m.gridOf(size)
 	return layout{
-		grid: m.gridOf(size), frames: size.Frames, latentFrames: (size.Frames-tailFrames)/clipFrames*clipLatents + tailLatents,
-		audioTokens: int(math.Round(float64(size.Frames) * frameTime)),
+		video: segment{grid: g, latentFrames: latentFrames(size.Frames)},
+		audio: segment{grid: g, audioTokens: int(math.Round(float64(size.Frames) * frameTime))},
 	}
 }
 
@@ -67,10 +70,10 @@ func (m *model) layoutOf(size models.Size) layout {
 func (m *model) Streams(size models.Size) []models.Stream {
 	l, channels := m.layoutOf(size), m.transformer.AudioIn.Weight.Dim(-1)
 	return []models.Stream{
-		models.VideoLatent(l.latentFrames, l.rows, l.columns, m.vae.Channels()),
+		models.VideoLatent(l.video.latentFrames, l.video.rows, l.video.columns, m.vae.Channels()),
 		{
-			Name: "audio", Tokens: stereoSides * l.audioTokens, Channels: channels,
-			Grid: []int{stereoSides, l.audioTokens, channels}, Order: []int{0, 1, 2},
+			Name: "audio", Tokens: stereoSides * l.audio.audioTokens, Channels: channels,
+			Grid: []int{stereoSides, l.audio.audioTokens, channels}, Order: []int{0, 1, 2},
 		},
 	}
 }
@@ -79,13 +82,18 @@ func (m *model) Codec(stream int) (codec models.Codec) {
 	if stream == models.VideoStream {
 		codec.Decode = m.decodeVideo
 		if m.vae.CanEncode() {
-			codec.EncodeSampled = m.encodeImage
+			codec.EncodeSampled = m.encodeVideo
 			codec.Encode = func(pixels *ggml.Tensor) *ggml.Tensor {
 				return m.vae.Encode(pixels, nil, math.MaxInt32).Reshape(-1, m.vae.Channels())
 			}
 		}
 	} else if m.audioVAE != nil {
-		codec.DecodeRate, codec.NeedsF32 = m.audioVAE.SampleRate(), true
+		codec.EncodeRate, codec.DecodeRate, codec.NeedsF32 = m.audioVAE.SampleRate(), m.audioVAE.SampleRate(), true
+		if m.audioVAE.CanEncode() {
+			codec.Encode = func(audio *ggml.Tensor) *ggml.Tensor {
+				return m.audioVAE.Encode(audio).Reshape(-1, m.audioVAE.Channels())
+			}
+		}
 		codec.Decode = func(_ models.Size, latent *ggml.Tensor, _ int) []*ggml.Tensor {
 			return []*ggml.Tensor{m.audioVAE.Decode(latent.Reshape(stereoSides, -1, latent.Dim(1)))}
 		}
@@ -93,9 +101,10 @@ func (m *model) Codec(stream int) (codec models.Codec) {
 	return codec
 }
 
-func (m *model) encodeImage(pixels *ggml.Tensor, chunkValues int, normal func(seed int64, values int) []float32) *ggml.Tensor {
+func (m *model) encodeVideo(pixels *ggml.Tensor, chunkValues int, normal func(seed int64, values int) []float32) *ggml.Tensor {
 	g, channels := m.gridOf(models.Size{Height: pixels.Dim(1), Width: pixels.Dim(2)}), m.vae.Channels()
-	noise := ggml.Const(normal(encodeSeed, channels*g.rows*g.columns), channels, 1, g.rows, g.columns)
+	frames := latentFrames(pixels.Dim(0))
+	noise := ggml.Const(normal(encodeSeed, channels*frames*g.rows*g.columns), channels, frames, g.rows, g.columns)
 	return m.vae.Encode(pixels, noise.Permute(1, 2, 3, 0), chunkValues).Reshape(-1, channels)
 }
 

@@ -1,7 +1,6 @@
 package h3
 
 import (
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -40,31 +39,40 @@ func tokenize(t *tokenizer.BPE, prompt string) models.Tokens {
 	return models.Tokens{IDs: ids[:min(len(ids), maxTokens)], Dropped: max(0, len(ids)-maxTokens)}
 }
 
-// present returns the tokens that come before the prompt for images of these sizes: a label and a vision block for
-// each. spans has the start and the end of each vision block.
-func (m *model) present(sizes []models.Size) (ids []int32, spans [][2]int) {
-	t := m.tokenizer
-	for i, size := range sizes {
-		ids = append(ids, t.Encode(fmt.Sprintf("<Picture %d>: ", i+1))...)
-		start := len(ids)
-		pads := slices.Repeat([]int32{t.ID("<|image_pad|>")}, m.qwen.ImageTokens(size.Width, size.Height))
-		ids = slices.Concat(ids, []int32{t.ID("<|vision_start|>")}, pads, []int32{t.ID("<|vision_end|>")})
-		spans = append(spans, [2]int{start, len(ids)})
-	}
-	return ids, spans
+// presentation is what comes before a prompt: a label for each input, and vision blocks for its pixels.
+type presentation struct {
+	ids    []int32
+	spans  [][2]int // the start and the end of each vision block
+	frames []int    // that each shows: an image, or two frames of a video
 }
 
+func (m *model) addLabel(p *presentation, label string) {
+	p.ids = append(p.ids, m.tokenizer.Encode(label)...)
+}
+
+func (m *model) addVisionBlock(p *presentation, size models.Size, frames int) {
+	t, start, pad := m.tokenizer, len(p.ids), "<|image_pad|>"
+	if frames > 1 {
+		pad = "<|video_pad|>"
+	}
+	pads := slices.Repeat([]int32{t.ID(pad)}, m.qwen.ImageTokens(size.Width, size.Height))
+	p.ids = slices.Concat(p.ids, []int32{t.ID("<|vision_start|>")}, pads, []int32{t.ID("<|vision_end|>")})
+	p.spans, p.frames = append(p.spans, [2]int{start, len(p.ids)}), append(p.frames, frames)
+}
+
+// EncodePrompt is for text alone. A recipe with inputs has its own.
 func (m *model) EncodePrompt(prompt models.Prompt) []*ggml.Tensor {
-	var sizes []models.Size
-	for _, pixels := range prompt.Images {
-		sizes = append(sizes, models.Size{Width: pixels.Dim(2), Height: pixels.Dim(1)})
-	}
-	ids, spans := m.present(sizes)
+	return m.encodePrompt(presentation{}, prompt)
+}
+
+func (m *model) encodePrompt(before presentation, prompt models.Prompt) []*ggml.Tensor {
 	var images []qwenvl.Image
-	for i, pixels := range prompt.Images {
-		images = append(images, qwenvl.Image{At: spans[i][0] + 1, Pixels: pixels})
+	rest := prompt.Images
+	for i, frames := range before.frames {
+		images = append(images, qwenvl.Image{At: before.spans[i][0] + 1, Pixels: ggml.Concat(0, rest[:frames]...)})
+		rest = rest[frames:]
 	}
-	ids = append(ids, prompt.IDs...)
+	ids := slices.Concat(before.ids, prompt.IDs)
 	if len(ids) == 0 { // the networks need a token
 		ids = []int32{m.tokenizer.ID("<|endoftext|>")}
 	}

@@ -6,7 +6,7 @@ import (
 	"github.com/reel/reel/ggml"
 )
 
-// A token's modulation depends on its modality and on one of three timesteps.
+// A token's modulation depends on its modality and on one of four timesteps.
 const (
 	videoModality = iota
 	textModality
@@ -17,7 +17,8 @@ const (
 const (
 	videoTime = iota // the text's too
 	audioTime
-	conditionTime
+	conditionTime // of input images and video, which are nearly clean
+	cleanTime     // of input audio
 	timesteps
 )
 
@@ -27,30 +28,20 @@ const frameTime = float64(audioRate) / fps
 // grid is the size of a latent frame, in latent pixels.
 type grid struct{ rows, columns int }
 
-// anchor is what an image is to the video.
-type anchor int
-
-const (
-	firstFrame anchor = iota
-	lastFrame
-	reference
-)
-
-// condition is an image that the video attends to.
-type condition struct {
-	grid
-	anchor anchor
+// segment is a run of video or audio in the sequence.
+type segment struct {
+	grid                 // of audio: that of the video whose edges its stereo sides lie at
+	latentFrames int     // 0 for audio
+	audioTokens  int     // of each stereo side
+	start        float64 // in time, from the prompt's end
 }
 
 // layout is what a sequence holds beside the prompt's text. Its order is: prompt, conditions, audio, video.
 type layout struct {
 	// imageSpans are the runs of prompt tokens, from and to, that stand for images, and so count as video.
 	imageSpans   [][2]int
-	conditions   []condition
-	audioTokens  int // of each stereo side
-	frames       int
-	latentFrames int
-	grid
+	conditions   []segment
+	audio, video segment
 }
 
 // sequence has an entry for each token.
@@ -69,10 +60,21 @@ func (g grid) coordinate(pixel, side int) float64 {
 	return 16 + 32*(float64(pixel)-float64(side)/2)/math.Sqrt(float64(g.rows*g.columns))
 }
 
-func (s *sequence) addFrame(g grid, time float64, timestep int) {
-	for row := 0; row < g.rows; row += patch {
-		for column := 0; column < g.columns; column += patch {
-			s.add([3]float64{time, g.coordinate(row, g.rows), g.coordinate(column, g.columns)}, timestep, videoModality)
+func (s *sequence) addSegment(g segment, promptTokens, timestep int) {
+	start := float64(promptTokens) + g.start
+	for _, column := range []int{0, g.columns - patch} {
+		for token := range g.audioTokens {
+			s.add([3]float64{start + float64(token), 0, g.coordinate(column, g.columns)}, timestep, audioModality)
+		}
+	}
+	for i := range g.latentFrames {
+		// The first latent frame of a clip has one frame, and the others four.
+		frame := i/clipLatents*clipFrames + max(4*(i%clipLatents)-3, 0)
+		time := start + float64(frame)*frameTime
+		for row := 0; row < g.rows; row += patch {
+			for column := 0; column < g.columns; column += patch {
+				s.add([3]float64{time, g.coordinate(row, g.rows), g.coordinate(column, g.columns)}, timestep, videoModality)
+			}
 		}
 	}
 }
@@ -88,28 +90,15 @@ func (l *layout) sequence(promptTokens int) (s sequence) {
 		}
 		s.add([3]float64{float64(token)}, videoTime, modality)
 	}
-	start := float64(promptTokens)
 	for _, c := range l.conditions {
-		switch c.anchor {
-		case firstFrame:
-			s.addFrame(c.grid, start, conditionTime)
-		case lastFrame:
-			s.addFrame(c.grid, start+float64(l.frames-1)*frameTime, conditionTime)
-		case reference:
-			s.addFrame(c.grid, start, conditionTime)
-			start++
+		timestep := conditionTime
+		if c.audioTokens > 0 {
+			timestep = cleanTime
 		}
+		s.addSegment(c, promptTokens, timestep)
 	}
-	for _, column := range []int{0, l.columns - patch} { // the stereo sides lie at the frame's edges
-		for token := range l.audioTokens {
-			s.add([3]float64{start + float64(token), 0, l.coordinate(column, l.columns)}, audioTime, audioModality)
-		}
-	}
-	for i := range l.latentFrames {
-		// The first latent frame of a clip has one frame, and the others four.
-		frame := i/clipLatents*clipFrames + max(4*(i%clipLatents)-3, 0)
-		s.addFrame(l.grid, start+float64(frame)*frameTime, videoTime)
-	}
+	s.addSegment(l.audio, promptTokens, audioTime)
+	s.addSegment(l.video, promptTokens, videoTime)
 	return s
 }
 

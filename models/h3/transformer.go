@@ -122,9 +122,13 @@ func unpatchify(tokens *ggml.Tensor, g grid) *ggml.Tensor {
 func (t *transformer) velocities(l *layout, prompt, video, audio, features *ggml.Tensor, conditions []*ggml.Tensor) (ofVideo, ofAudio *ggml.Tensor) {
 	parts := []*ggml.Tensor{prompt.Autocast()}
 	for i, latent := range conditions {
-		parts = append(parts, precise(&t.VideoIn, patchify(latent, l.conditions[i].grid)).Autocast())
+		if c := l.conditions[i]; c.audioTokens > 0 {
+			parts = append(parts, precise(&t.AudioIn, latent).Autocast())
+		} else {
+			parts = append(parts, precise(&t.VideoIn, patchify(latent, c.grid)).Autocast())
+		}
 	}
-	patches := patchify(video, l.grid)
+	patches := patchify(video, l.video.grid)
 	x := ggml.Concat(0, append(parts, precise(&t.AudioIn, audio).Autocast(), precise(&t.VideoIn, patches).Autocast())...)
 	tokens, width := x.Dim(0), x.Dim(1)
 
@@ -146,5 +150,5 @@ func (t *transformer) velocities(l *layout, prompt, video, audio, features *ggml
 	firstVideo := tokens - patches.Dim(0)
 	ofVideo = head(&t.VideoOut, firstVideo, tokens, videoTime).RequireShape(patches.Shape...)
 	ofAudio = head(&t.AudioOut, firstVideo-audio.Dim(0), firstVideo, audioTime).RequireShape(audio.Shape...)
-	return unpatchify(ofVideo, l.grid), ofAudio
+	return unpatchify(ofVideo, l.video.grid), ofAudio
 }

@@ -130,6 +130,10 @@ func jobsOf(m models.Model, preset models.Preset, upscaler *weights.Set) map[str
 			input.Masks[models.VideoStream][0] = 1
 		case models.RoleInitVideo:
 			input.Size.Frames, input.HasAudio = size.Frames, spec.Has(models.Audio)
+		case models.RoleReferenceVideo:
+			input.Size.Frames, input.HasAudio, input.Seconds = size.Frames, spec.Has(models.Audio), 1
+		case models.RoleReferenceAudio:
+			inputs, input.Seconds = []models.Input{{Role: models.RoleReference, Size: input.Size, Strength: 1}}, 1
 		case models.RoleOverlap:
 			input.Size.Frames = 1 + spec.Timing.FrameStride
 		case models.RoleControl:
@@ -219,7 +223,7 @@ func checkGraphs(m models.Model, recipe models.Recipe) {
 	for _, image := range recipe.PromptImages {
 		prompt.Images = append(prompt.Images, input(1, image.Size.Height, image.Size.Width, 3))
 	}
-	pass := models.Pass{Embeddings: m.EncodePrompt(prompt)}
+	pass := models.Pass{Embeddings: recipe.PromptEncoder(m)(prompt)}
 	for i, phase := range recipe.Phases {
 		if phase.Upscale != nil {
 			before := recipe.Phases[i-1].Streams[models.VideoStream]
