@@ -64,8 +64,16 @@ func TestWanFoldersMatchDiffusers(t *testing.T) {
 		checkWan(t, openExact(t, Config{Model: i2v}, device.Name), between, "last", 2e-4)
 		checkWan(t, open(t, Config{Model: small, Backend: device.Name}), animated, "5b-image", 0.02)
 	})
-	between.EndImage = nil
-	checkWan(t, openExact(t, Config{Model: i2v}, "cpu"), between, "i2v", 2e-4)
+	animating, first, last := open(t, Config{Model: i2v, Backend: "cpu", Precision: PrecisionF32}), between, between
+	first.EndImage, last.Image = nil, nil
+	checkWan(t, animating, first, "i2v", 2e-4)
+	checkWan(t, animating, last, "last-alone", 2e-4)
+	last.Continue = &Clip{}
+	for i := range 6 { // of which the last 4k+1 count
+		last.Continue.Frames = append(last.Continue.Frames, wanImage(i, 48))
+	}
+	checkWan(t, animating, last, "continued", 2e-4)
+
 	p, restyled, source := openExact(t, Config{Model: small}, "cpu"), wanRequest(64, 4), &Clip{FPS: 24}
 	checkWan(t, p, wanRequest(64, 3), "5b", 2e-4)
 	for i := range 9 {

@@ -16,6 +16,7 @@ REPO = "google/flan-t5-base"
 STRIDE = 211  # of the states that are kept
 PROMPTS = [
     "A red fox runs through deep snow at dawn, while the camera tracks it from the side. " * 8,
+    "A red fox runs through deep snow.",
     "  Caf\u00e9 na\u00efve, cafe\u0301: 3.14159 \uff21\uff22 \ufb01sh\u2026\tx\u00b2\nend",
     "\u96ea\u4e2d\u7684 fox \U0001f98a\U0001f98a<extra_id_0> antidisestablishmentarianism",
     "",
@@ -26,9 +27,10 @@ def main() -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(REPO)
     encoder = transformers.T5EncoderModel.from_pretrained(REPO, dtype=torch.float32)
     cases = [{"Prompt": prompt, "IDs": tokenizer(prompt).input_ids} for prompt in PROMPTS]
-    result = encoder(torch.tensor([cases[0]["IDs"]]), output_hidden_states=True)
-    assert max(state.abs().max() for state in result.hidden_states) > 65504, "no state passes F16's range"
-    cases[0]["States"] = [float(f"{v:.7g}") for v in result.last_hidden_state.flatten()[::STRIDE]]
+    for case in cases[:2]:
+        result = encoder(torch.tensor([case["IDs"]]), output_hidden_states=True)
+        assert max(state.abs().max() for state in result.hidden_states) > 65504, "no state passes F16's range"
+        case["States"] = [float(f"{v:.7g}") for v in result.last_hidden_state.flatten()[::STRIDE]]
     path = Path("models/encoders/t5/testdata/trained.json")
     path.parent.mkdir(exist_ok=True)
     path.write_text(json.dumps(cases, separators=(",", ":")) + "\n")

@@ -9,6 +9,7 @@ import re
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import diffusers
 import numpy as np
@@ -101,6 +102,19 @@ def run(pipe: Any, name: str, width: int = 48, **options: Any) -> Tensors:
     }
 
 
+def run_given(pipe: Any, name: str, frames: dict[int, int], **options: Any) -> Tensors:
+    """Conditions I2V on the patterns with these numbers at these frames, which diffusers' pipeline cannot."""
+    video, given = torch.zeros(1, 3, 9, 32, 48), torch.zeros(9)
+    for frame, number in frames.items():
+        video[0, :, frame], given[frame] = pipe.video_processor.preprocess(pattern(number, 48, 32))[0], 1
+    mean, std = (torch.tensor(pipe.vae.config[f"latents_{s}"]).view(-1, 1, 1, 1) for s in ("mean", "std"))
+    mask = torch.cat([given[:1].repeat(3), given]).view(3, 4).T[None, :, :, None, None].expand(1, 4, 3, 4, 6)
+    condition = torch.cat([mask, (pipe.vae.encode(video).latent_dist.mean - mean) / std], dim=1)
+    prepare = pipe.prepare_latents
+    with mock.patch.object(pipe, "prepare_latents", lambda *args: (prepare(*args)[0], condition)):
+        return run(pipe, name, **options)
+
+
 def lora(name: str) -> Tensors:
     """Changes a query, whose rows are rotated, and the feed-forward."""
     shapes = {"self_attn.q": (256, 256), "ffn.2": (256, 24)}
@@ -165,7 +179,7 @@ def real_manifests() -> None:
         vae_22 = diffusers.AutoencoderKLWan(base_dim=160, decoder_base_dim=256, **VAE_22).state_dict()
     names = convert_wan_transformer_to_diffusers({name: name for name in original_transformer_names(40)})
     assert names.keys() == transformer.keys()
-    write_manifest("wan2.1_t2v_14B-Q8_0.gguf", {names[key]: t for key, t in transformer.items()}, "Q8_0")
+    write_manifest("wan2.1_t2v_14B-Q4_K.gguf", {names[key]: t for key, t in transformer.items()}, "Q4_K")
     write_manifest("wan2.2_ti2v_5B_fp16.safetensors", {names[key]: t for key, t in small.items()})
     first = {old: [new] for new, old in names.items() if not re.match(r"blocks\.[1-9]", old)}
     layouts = {"transformer.": first, "transformer_2.": first}
@@ -221,6 +235,8 @@ def miniatures() -> None:
     pipe = saved_and_loaded("i2v")
     guided = {"num_inference_steps": 3, "guidance_scale": 3.5, "image": pattern(0, 48, 32)}
     values |= run(pipe, "i2v", **guided) | run(pipe, "last", last_image=pattern(1, 48, 32), **guided)
+    values |= run_given(pipe, "last-alone", {8: 1}, **guided)
+    values |= run_given(pipe, "continued", {0: 1, 1: 2, 2: 3, 3: 4, 4: 5, 8: 1}, **guided)
 
     pipe = saved_and_loaded("5b")
     guided = {"width": 64, "num_inference_steps": 3, "guidance_scale": 5.0}

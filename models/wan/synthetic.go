@@ -8,7 +8,7 @@ import (
 
 // The 14B transformer has the shapes of one of T2V-A14B's experts.
 func files14B(bool) ([]*weights.Set, error) {
-	return syntheticFiles("wan2.1_t2v_14B-Q8_0.gguf", "wan_2.1_vae.safetensors")
+	return syntheticFiles("wan2.1_t2v_14B-Q4_K.gguf", "wan_2.1_vae.safetensors")
 }
 
 func files5B(bool) ([]*weights.Set, error) {

@@ -32,15 +32,15 @@ func TestTrainedWeightsMatchTransformers(t *testing.T) {
 			t.Errorf("%q gives %v, not %v", c.Prompt, got, c.IDs)
 		}
 	}
-	states := testenv.Must(Load(set))(t).Encode(cases[0].IDs)
-	for _, name := range []string{"cpu", "vulkan"} {
+	m := testenv.Must(Load(set))(t)
+	for i, name := range []string{"cpu", "vulkan"} { // a software driver is slow, and gets the short prompt
 		t.Run(name, func(t *testing.T) {
-			trained.Run(t, name, []*ggml.Tensor{states}, func(precision string, got [][]float32) {
+			trained.Run(t, name, []*ggml.Tensor{m.Encode(cases[i].IDs)}, func(precision string, got [][]float32) {
 				var kept []float32
 				for run := range slices.Chunk(got[0], 211) {
 					kept = append(kept, run[0])
 				}
-				testgraph.Near(t, precision, kept, cases[0].States, map[string]float64{"f32": 2e-5, "auto": 2e-2}[precision])
+				testgraph.Near(t, precision, kept, cases[i].States, map[string]float64{"f32": 2e-5, "auto": 2e-2}[precision])
 			})
 		})
 	}
