@@ -124,6 +124,20 @@ func TestWanLoRAsGoToTheirExperts(t *testing.T) {
 	checkWan(t, p, request, "distilled", 2e-4)
 }
 
+// The model's tables are cleared, and the LoRA's differences bring them back.
+func TestWanLoRAChangesModulationTables(t *testing.T) {
+	tensors, differences := seeded.Set(t, wanData, "5b").Tensors, map[string]*ggml.Tensor{}
+	for name, table := range map[string]string{
+		"head.diff_m": "scale_shift_table", "blocks.0.diff_m": "blocks.0.scale_shift_table", "blocks.1.modulation.diff": "blocks.1.scale_shift_table",
+	} {
+		old := tensors["transformer."+table]
+		differences["diffusion_model."+name], tensors["transformer."+table] = old, ggml.Const(make([]float32, old.Len()), old.Shape...)
+	}
+	request := wanRequest(64, 3)
+	request.LoRAs = []LoRA{{Path: seeded.Write(t, filepath.Join(t.TempDir(), "tables.safetensors"), differences, "")}}
+	checkWan(t, openExact(t, Config{Model: seeded.Folder(t, tensors, wanData+"5b.json")}, "cpu"), request, "5b", 2e-4)
+}
+
 // wanTree has both A14B miniatures' experts under their original names, and both VAEs, as ComfyUI keeps them.
 func wanTree(t *testing.T) (root string, expert func(name string) string) {
 	root = t.TempDir()

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/ggml/blocks"
@@ -106,6 +107,9 @@ var (
 
 // roleOf splits a tensor's name. Both results are "" if it is no part of an update that reel knows.
 func roleOf(name string) (layer, role string) {
+	if block, ok := strings.CutSuffix(name, ".diff_m"); ok { // as LightX2V spells the difference of a table
+		return block + ".modulation", "diff"
+	}
 	if match := factorName.FindStringSubmatch(name); match != nil {
 		role = cmp.Or(sameRole[match[2]], match[2])
 		switch {

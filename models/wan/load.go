@@ -128,9 +128,9 @@ func (m *model) loadExperts(low, high *weights.Set) (err error) {
 	return inFile(high, m.checkExpertsDiffer())
 }
 
-// checkExpertsDiffer finds a copy under another name. The modulation tables are never quantized.
+// checkExpertsDiffer finds a copy under another name. Biases are never quantized.
 func (m *model) checkExpertsDiffer() error {
-	high, low, same := m.high.OutModulation.Data, m.low.OutModulation.Data, false
+	high, low, same := m.high.ForBlock.Bias.Data, m.low.ForBlock.Bias.Data, false
 	err := ggml.ReadMapped(func() { same = len(high) > 0 && bytes.Equal(high, low) })
 	if same {
 		return errors.New("it has the same weights as the low-noise expert; download the high-noise one")
@@ -165,6 +165,10 @@ func loadExpert(set *weights.Set, prefix string, channels int) (e *expert, k kin
 	if err := nn.Bind(set.Tensors, prefix, &e.transformer); err != nil {
 		return nil, 0, err
 	}
+	e.addTable("head.modulation", &e.OutModulation)
+	for i := range e.Blocks {
+		e.addTable(fmt.Sprintf("blocks.%d.modulation", i), &e.Blocks[i].Modulation)
+	}
 	config := struct {
 		HeadSize int `json:"attention_head_dim"`
 		Blocks   int `json:"num_layers"`
@@ -185,6 +189,12 @@ func loadExpert(set *weights.Set, prefix string, channels int) (e *expert, k kin
 		return nil, 0, fmt.Errorf("it takes %d channels, as a control model does, which reel does not run; use a plain Wan model", in)
 	}
 	return e, k, nn.CheckRange("head size", 6, 1024, e.headSize)
+}
+
+// addTable lists a modulation table for LoRAs. It becomes one row, since files differ in having an outer axis of 1.
+func (e *expert) addTable(name string, table **ggml.Tensor) {
+	*table = (*table).Reshape(1, (*table).Len())
+	e.layers = append(e.layers, models.Layer{Part: models.Diffusion, Names: bothNames(name), Weight: *table, Table: true})
 }
 
 const width14B = 5120
