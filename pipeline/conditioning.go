@@ -177,7 +177,8 @@ func (p *Pipeline) resolveInputs(j *job) error {
 		}
 		if in.Role == models.RoleReferenceVideo {
 			in.Size.Frames = min(in.video.FramesAt(j.FPS), j.Frames)
-		} else if in.Role == models.RoleReferenceAudio {
+		}
+		if in.Role == models.RoleReferenceAudio {
 			in.Seconds = in.audio.seconds()
 		}
 		if in.Role != models.RoleFirstFrame && in.Role != models.RoleKeyframe && in.Role != models.RoleLastFrame {
