@@ -192,8 +192,12 @@ func TestH3LayoutsAndLoRAsMatchDiffusers(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(shards.DiffusionModel, "config.json"), []byte(`{"_class_name": "MiniMaxH3DiTModel"}`), 0o666); err != nil {
 		t.Fatal(err)
 	}
+	converted := Config{Model: f.folder, DiffusionModel: filepath.Join(t.TempDir(), "converted.gguf")}
+	if err := Convert(t.Context(), Conversion{Input: shards.DiffusionModel, Output: converted.DiffusionModel, Type: "f32"}); err != nil {
+		t.Fatal(err)
+	}
 	for layout, config := range map[string]Config{
-		"folder": {Model: f.folder}, "pruned": f.with(t, "pruned", f.original(t, true)), "shards": shards,
+		"folder": {Model: f.folder}, "pruned": f.with(t, "pruned", f.original(t, true)), "shards": shards, "converted shards": converted,
 	} {
 		t.Run(layout, func(t *testing.T) {
 			p, r := openExact(t, config, "cpu"), h3Request()
@@ -299,6 +303,13 @@ func TestH3IsFoundInAComfyUITree(t *testing.T) {
 		}
 	}
 	checkH3(t, open(t, Config{Model: root, Backend: "cpu", Precision: PrecisionF32}), h3Request(), "text", h3Exact)
+}
+
+func TestH3TokenizesWithoutAVocabularyInTheFile(t *testing.T) {
+	got := testenv.Must(Tokenize(filepath.Join(newH3Files(t).folder, "text_encoder"), "<d>a"))(t)
+	if !slices.Equal(got, []int32{151669, 64}) {
+		t.Errorf("the ids are %v", got)
+	}
 }
 
 func TestH3ShowsPreviews(t *testing.T) {

@@ -89,7 +89,7 @@ func taskOf(set *weights.Set, prefix string) task {
 	frames, references := strings.Contains(name, "fl2v"), strings.Contains(name, "ref2v")
 	inFolder := set.Text(weights.PipelineIndex) != "" || filepath.Base(set.Path) == "transformer"
 	switch {
-	case prefix == referencePrefix, strings.HasPrefix(name, "transformer_ref"), references && !frames:
+	case prefix == referencePrefix, strings.Contains(name, "transformer_ref"), references && !frames:
 		return fromReferences
 	case frames && !references, !references && inFolder:
 		return fromFrames

@@ -4,6 +4,7 @@ package tools
 import (
 	"errors"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/reel/reel/internal/fault"
@@ -20,7 +21,11 @@ func Tokenize(path, prompt string) (ids []int32, err error) {
 		return nil, fault.Errorf(fault.ErrModel, "%w", err)
 	}
 	defer func() { err = errors.Join(err, vocabulary.Close()) }()
-	for _, family := range families.All() {
+	// A file without a vocabulary suits every family that has one built in, so those that know its weights come first.
+	knowing := slices.DeleteFunc(slices.Clone(families.All()), func(family models.Family) bool {
+		return !slices.Contains(family.Detect(vocabulary), models.TextEncoder)
+	})
+	for _, family := range append(knowing, families.All()...) {
 		if family.Tokenize == nil {
 			continue
 		}
