@@ -52,7 +52,7 @@ func (m *model) Plan(params models.Params, inputs []models.Input) (recipe models
 	}
 	if usual := params.Preset.Size.Frames; params.Size.Frames > usual*3/2 {
 		recipe.Notices = append(recipe.Notices, fmt.Sprintf(
-			"this model was trained on %d frames, and a much longer video is slow and tends to loop; --continue chains shorter ones", usual))
+			"this model was trained on %d frames, and a much longer video is slow and tends to loop; a model that takes --continue chains shorter ones", usual))
 	}
 
 	highSteps := 0
