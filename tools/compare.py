@@ -256,7 +256,8 @@ class MiniMaxH3(Family):
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "tokenizer")
         images = transformers.Qwen2VLImageProcessorPil.from_pretrained(folder / "processor")
         pipe = diffusers.MiniMaxH3ModularPipeline()
-        pipe.update_components(tokenizer=tokenizer, processor=minimax_h3.ImagesOnly(images, tokenizer), **components)
+        processor = minimax_h3.Processor(images, tokenizer, minimax_h3.VideoProcessor(images))
+        pipe.update_components(tokenizer=tokenizer, processor=processor, **components)
         return pipe
 
     def run(self) -> None:

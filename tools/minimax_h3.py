@@ -90,7 +90,7 @@ class VideoProcessor:
 
 
 class Processor(Qwen3VLProcessor):
-    """It takes that stand-in."""
+    """It takes that mock."""
 
     def check_argument_for_proper_class(self, argument_name: str, argument: Any) -> Any:
         return type(argument)

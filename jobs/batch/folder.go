@@ -51,7 +51,7 @@ func (f *folder) open() (err error) {
 		return err
 	}
 	if f.dryRun {
-		f.work = filepath.Join(os.TempDir(), "reel-"+rand.Text()) // it is created only for stand-ins
+		f.work = filepath.Join(os.TempDir(), "reel-"+rand.Text()) // it is created only for placeholders
 		f.root, _ = os.OpenRoot(f.real)
 		return nil
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/reel/reel/pipeline"
 )
 
-// This file lets a row read another row's output. If that is yet to be made, the row is checked against a blank stand-in
+// This file lets a row read another row's output. If that is yet to be made, the row is checked against a blank placeholder
 // and is blocked until the other is done. It is then bound to the real file, whose hash enters its key.
 
 // madeFile is a file that a task makes, or the pattern of its frames.
@@ -81,8 +81,8 @@ func (c *checker) needOf(ctx context.Context, t *task, option, name, source stri
 		if file.maker == nil || wait.exists && !c.isSameFile(source, relative, file) {
 			continue
 		}
-		standIn, err := c.standIn(ctx, file, option, t.job.Int("continue-frames"))
-		return &need{file, option, name, "\x00" + strconv.Itoa(len(t.needs)) + "\x00", standIn}, err
+		placeholder, err := c.placeholder(ctx, file, option, t.job.Int("continue-frames"))
+		return &need{file, option, name, "\x00" + strconv.Itoa(len(t.needs)) + "\x00", placeholder}, err
 	}
 	if slices.ContainsFunc(wait.keys, func(key string) bool { return !c.unmade[key] && c.made[key].maker == nil }) {
 		return nil, wait
@@ -108,20 +108,20 @@ func exists(source string) bool {
 	return sequence.Frames != nil
 }
 
-// standIn gives the path of a file that is done, or else writes a white and silent one that an option cannot tell from it.
-func (c *checker) standIn(ctx context.Context, file madeFile, option string, continueFrames int) (string, error) {
+// placeholder gives the path of a file that is done, or else writes a white and silent one that an option cannot tell from it.
+func (c *checker) placeholder(ctx context.Context, file madeFile, option string, continueFrames int) (string, error) {
 	if file.maker.done {
 		return c.folder.pathOf(file.relative), nil
 	}
-	outline, name := file.maker.outline, "stand-in"+strings.ToLower(path.Ext(file.relative))
+	outline, name := file.maker.outline, "placeholder"+strings.ToLower(path.Ext(file.relative))
 	outline.Overlap = 0
 	if options.Named(option).File == options.VideoFile { // only its end is read
 		const enough = 33
 		outline.Frames = min(outline.Frames, max(continueFrames, enough))
 		outline.Seconds = min(outline.Seconds, float64(max(continueFrames, enough))/outline.FPS)
 	}
-	if name == "stand-in.mov" || name == "stand-in.webm" { // which are slower to write
-		name = "stand-in.mp4"
+	if name == "placeholder.mov" || name == "placeholder.webm" { // which are slower to write
+		name = "placeholder.mp4"
 	}
 	switch output, _ := media.ParseOutput(file.relative); output.Kind {
 	case media.KindSequence:
@@ -130,8 +130,8 @@ func (c *checker) standIn(ctx context.Context, file madeFile, option string, con
 		outline = pipeline.Outline{Width: outline.Width, Height: outline.Height, Frames: 1}
 	}
 	key := jobs.Digest(outline, name)
-	if c.standIns[key] != "" {
-		return c.standIns[key], nil
+	if c.placeholders[key] != "" {
+		return c.placeholders[key], nil
 	}
 	target := filepath.Join(c.folder.work, key, name)
 	white := image.NewRGBA(image.Rect(0, 0, outline.Width, outline.Height))
@@ -144,9 +144,9 @@ func (c *checker) standIn(ctx context.Context, file madeFile, option string, con
 	}
 	output, _ := media.ParseOutput(target)
 	if err := output.Save(ctx, video); err != nil {
-		return "", outputErrorf("cannot write a stand-in for %s: %w", file.relative, err)
+		return "", outputErrorf("cannot write a placeholder for %s: %w", file.relative, err)
 	}
-	c.standIns[key] = target
+	c.placeholders[key] = target
 	return target, nil
 }
 

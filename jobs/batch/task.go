@@ -90,9 +90,9 @@ type checker struct {
 	indexed   map[string]bool       // digests of the lists of files that indexInputs has seen
 	nameCount map[string]int        // how many rows so far got each generated name
 
-	made     map[string]madeFile // by folded path in the batch's folder
-	unmade   map[string]bool     // folded paths that no row is waited for to make
-	standIns map[string]string   // their paths, by a digest of what they hold
+	made         map[string]madeFile // by folded path in the batch's folder
+	unmade       map[string]bool     // folded paths that no row is waited for to make
+	placeholders map[string]string   // their paths, by a digest of what they hold
 	// misfits has, for each flag of encodingFlags, nil if an output has taken it, or else why the last one did not.
 	misfits map[string]error
 }
@@ -100,7 +100,7 @@ type checker struct {
 func newChecker(s *session) *checker {
 	return &checker{
 		session: s, inputs: map[string]jobs.Input{}, indexed: map[string]bool{}, nameCount: map[string]int{},
-		made: map[string]madeFile{}, unmade: map[string]bool{}, standIns: map[string]string{}, misfits: map[string]error{},
+		made: map[string]madeFile{}, unmade: map[string]bool{}, placeholders: map[string]string{}, misfits: map[string]error{},
 	}
 }
 
