@@ -6,7 +6,6 @@ Run it from the repository's root.
 import gzip
 import json
 import math
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partialmethod
@@ -30,7 +29,7 @@ from diffusers.pipelines.ltx2.utils import (
 )
 from diffusers.pipelines.ltx2.vocoder import LTX2VocoderWithBWE
 from PIL import Image
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 Config = dict[str, Any]
 Listing = dict[str, tuple[str, tuple[int, ...]]]  # each tensor's type and shape
@@ -219,22 +218,7 @@ def miniature(version: str) -> Any:
 
 
 def saved_and_loaded(version: str) -> Any:
-    """Saves the miniature, gives the files seeded values under the names that they have there, and loads them."""
-    tensors: dict[str, torch.Tensor] = {}
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        miniature(version).save_pretrained(folder)
-        for path in folder.glob("*/*.safetensors"):
-            prefix = f"{path.parent.name}."
-            own = {key: seeded.tensor(prefix + key, old.shape) for key, old in load_file(path).items()}
-            save_file(own, path, {"format": "pt"})
-            tensors |= {prefix + key: t for key, t in own.items()}
-        seeded.write_manifest(FOLDER, version, tensors)
-        configs = {str(path.relative_to(folder)): json.loads(path.read_text()) for path in folder.rglob("*.json")}
-        (FOLDER / f"{version}.json").write_text(json.dumps(configs, sort_keys=True, separators=(",", ":")) + "\n")
-        pipe = diffusers.LTX2Pipeline.from_pretrained(folder, dtype=torch.float32)
-    pipe.set_progress_bar_config(disable=True)
-    return pipe
+    return seeded.reloaded(miniature(version), FOLDER, version)
 
 
 @contextmanager

@@ -1,12 +1,16 @@
 """Weights for miniature models, made from their names and shapes. internal/seeded computes the same values in Go."""
 
 import gzip
+import json
 import math
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load_file, save_file
 
 TYPES = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
 
@@ -41,3 +45,25 @@ def write_manifest(folder: Path, name: str, tensors: Mapping[str, torch.Tensor])
     path = folder / "manifests" / f"{name}.tsv.gz"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(gzip.compress("".join(lines).encode(), mtime=0))
+
+
+def reloaded(pipe: Any, folder: Path, name: str) -> Any:
+    """Saves a diffusers pipeline, gives the files seeded values under the names that they have there, and loads them.
+
+    The manifest and the configs go to the folder, under the name.
+    """
+    tensors: dict[str, torch.Tensor] = {}
+    with tempfile.TemporaryDirectory() as temporary:
+        saved = Path(temporary)
+        pipe.save_pretrained(saved)
+        for path in saved.glob("*/*.safetensors"):
+            prefix = f"{path.parent.name}."
+            own = {key: tensor(prefix + key, old.shape) for key, old in load_file(path).items()}
+            save_file(own, path, {"format": "pt"})
+            tensors |= {prefix + key: t for key, t in own.items()}
+        write_manifest(folder, name, tensors)
+        configs = {str(path.relative_to(saved)): json.loads(path.read_text()) for path in saved.rglob("*.json")}
+        (folder / f"{name}.json").write_text(json.dumps(configs, sort_keys=True, separators=(",", ":")) + "\n")
+        pipe = type(pipe).from_pretrained(saved, dtype=torch.float32)
+    pipe.set_progress_bar_config(disable=True)
+    return pipe

@@ -6,7 +6,6 @@ Run it from the repository's root.
 import gzip
 import json
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -19,7 +18,7 @@ import transformers
 from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffusers, convert_wan_vae_to_diffusers
 from diffusers.pipelines.wan.pipeline_wan_i2v import prompt_clean
 from PIL import Image
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 Config = dict[str, Any]
 Tensors = dict[str, torch.Tensor]
@@ -57,22 +56,7 @@ def miniature(kind: str) -> Any:
 
 
 def saved_and_loaded(kind: str) -> Any:
-    """Saves the miniature, gives the files seeded values under the names that they have there, and loads them."""
-    tensors: Tensors = {}
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        miniature(kind).save_pretrained(folder)
-        for path in folder.glob("*/*.safetensors"):
-            prefix = f"{path.parent.name}."
-            own = {key: seeded.tensor(prefix + key, old.shape) for key, old in load_file(path).items()}
-            save_file(own, path, {"format": "pt"})
-            tensors |= {prefix + key: t for key, t in own.items()}
-        seeded.write_manifest(FOLDER, kind, tensors)
-        configs = {str(path.relative_to(folder)): json.loads(path.read_text()) for path in folder.rglob("*.json")}
-        (FOLDER / f"{kind}.json").write_text(json.dumps(configs, sort_keys=True, separators=(",", ":")) + "\n")
-        pipe = diffusers.DiffusionPipeline.from_pretrained(folder, dtype=torch.float32)
-    pipe.set_progress_bar_config(disable=True)
-    return pipe
+    return seeded.reloaded(miniature(kind), FOLDER, kind)
 
 
 def pattern(number: int, width: int, height: int) -> Image.Image:
