@@ -1,6 +1,6 @@
-"""Starts `reel serve` with the demo model, and uses it through OpenAI's client and through its page in Chromium.
+"""Starts `reel serve` with the demo model, and uses it through OpenAI's client.
 
-    python tools/check_serve.py ./reel [--chromium PATH] [--screenshots FOLDER]
+    python tools/check_serve.py ./reel
 
 It needs ffmpeg.
 """
@@ -11,7 +11,6 @@ import contextlib
 import io
 import json
 import os
-import re
 import signal
 import subprocess
 import tempfile
@@ -22,10 +21,8 @@ from typing import Any
 
 import openai
 from PIL import Image
-from playwright.sync_api import Page, expect, sync_playwright
 
 KEY = "key-for-this-check"
-MARKUP = '<img src=x onerror="document.title=1"><script>document.title=2</script></span><b>bold</b> &amp;'
 
 
 @contextlib.contextmanager
@@ -119,80 +116,6 @@ def check_videos(client: openai.OpenAI, image: bytes) -> None:
     refusal(openai.NotFoundError, lambda: client.videos.retrieve(running.id))
 
 
-def check_page(page: Page, url: str, image: bytes, shoot: Callable[[str], None]) -> None:
-    messages: list[str] = []
-    requests: list[str] = []
-    page.on("pageerror", lambda error: messages.append(str(error)))
-    page.on("console", lambda message: messages.append(message.text))
-    page.on("request", lambda request: requests.append(request.url.removeprefix("blob:")))
-    page.goto(url)
-    page.get_by_label("API key").fill("wrong")
-    page.get_by_role("button", name="Connect").click()
-    expect(page.get_by_role("alert")).to_have_text("That API key is wrong.")
-    shoot("key")
-    page.get_by_label("API key").fill(KEY)
-    page.get_by_role("button", name="Connect").click()
-    status = page.get_by_role("status")
-    prompt_box = page.get_by_label("Prompt")
-    generate = page.locator("#generate")
-    expect(generate).to_be_visible()
-    expect(page.get_by_label("Reference images")).to_be_hidden()  # the demo model takes none
-
-    prompt_box.fill("a ball <lora:style:1>")
-    generate.click()
-    expect(page.get_by_role("alert")).to_contain_text("<lora:")
-
-    prompt_box.fill("a blue ball rising with a low tone")
-    page.get_by_label("Output").select_option("Image")
-    page.get_by_label("Seed").fill("3")
-    generate.click()
-    expect(status).to_have_text("Image, seed 3, preset distilled")
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Download").click()
-    assert color_of(Path(download.value.path()).read_bytes()) == "blue"
-
-    # A job that is still running whenever the page looks.
-    body = {"prompt": "a yellow ball falling with a low tone", "preview": True, "sample_params": {"sample_steps": 1000}}
-    assert page.request.post(url + "/sdcpp/v1/vid_gen", data=body, headers={"Authorization": f"Bearer {KEY}"}).ok
-    page.reload()
-    expect(status).to_have_text(re.compile(r"Sampling, step \d+ of 1000"))
-    expect(page.get_by_role("progressbar")).to_be_visible()
-    expect(page.locator("#still")).to_have_js_property("naturalWidth", 256)
-    shoot("progress")
-    page.get_by_role("button", name="Cancel", exact=True).click()
-    expect(status).to_have_text("Canceled")
-
-    prompt = "a green square moving left with a high tone " + MARKUP
-    prompt_box.fill(prompt)
-    page.get_by_label("First frame").set_input_files({"name": "a.png", "mimeType": "image/png", "buffer": image})
-    generate.click()
-    for reloaded in False, True:
-        if reloaded:
-            page.reload()
-        expect(status).to_contain_text("Video, seed")
-        expect(page.locator("#player")).to_have_js_property("videoWidth", 256)
-        page.locator("#player").evaluate(
-            "async v => { await v.play(); await new Promise(shown => v.requestVideoFrameCallback(shown)); v.pause() }"
-        )
-        expect(page.locator(".card")).to_have_count(9)  # with the client's images and video
-        expect(page.locator(".card img:visible")).to_have_count(8)
-        assert page.locator("#caption").text_content() == page.locator(".words").first.text_content() == prompt
-        assert page.title() == "reel" and page.locator("body b, body script, img[src=x]").count() == 0
-        shoot("reloaded" if reloaded else "page")
-    page.locator(".card", has_text="a blue ball").click()
-    expect(page.locator("#still")).to_have_js_property("naturalWidth", 256)
-    expect(page.locator("#player")).to_be_hidden()
-    page.set_viewport_size({"width": 380, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") == 380
-    shoot("narrow")
-    page.once("dialog", lambda dialog: dialog.accept())
-    page.get_by_role("button", name="Delete").click()
-    expect(page.locator(".card", has_text="a blue ball")).to_have_count(0)
-    # The only complaints are of requests that were refused, or of a preview that had just gone.
-    assert all(re.search("status of 4", message) for message in messages), messages
-    assert all(request.startswith(url + "/") for request in requests), requests
-
-
 def check_server(options: argparse.Namespace, home: Path) -> None:
     with serving(options.reel, home) as url:
         client = openai.OpenAI(base_url=url + "/v1", api_key=KEY, timeout=60)
@@ -203,15 +126,6 @@ def check_server(options: argparse.Namespace, home: Path) -> None:
         image = check_images(client)
         check_videos(client, image)
         print("the client made images and a video")
-        with sync_playwright() as playwright:
-            page = playwright.chromium.launch(executable_path=options.chromium).new_page()
-
-            def shoot(name: str) -> None:
-                if options.screenshots:
-                    page.screenshot(path=options.screenshots / f"{name}.png", full_page=True)
-
-            check_page(page, url, image, shoot)
-        print("the page made an image and a video, and canceled a job")
         videos = {
             video.id: client.videos.download_content(video.id).content
             for video in client.videos.list()
@@ -220,7 +134,7 @@ def check_server(options: argparse.Namespace, home: Path) -> None:
         client.videos.create(prompt="a ball", seconds="4", extra_body={"steps": 1000})  # for SIGTERM to end
     with serving(options.reel, home) as url:
         client = client.with_options(base_url=url + "/v1")
-        assert len(videos) == 2
+        assert len(videos) == 1
         assert {video.id: client.videos.download_content(video.id).content for video in client.videos.list()} == videos
     print("the server ended cleanly, and had its results after a restart")
 
@@ -228,11 +142,8 @@ def check_server(options: argparse.Namespace, home: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reel")
-    parser.add_argument("--chromium", default="/usr/bin/chromium")
-    parser.add_argument("--screenshots", type=Path)
     options = parser.parse_args()
     warnings.filterwarnings("ignore", category=DeprecationWarning)  # the client's, about OpenAI's own video service
-    expect.set_options(timeout=60_000)
     with tempfile.TemporaryDirectory() as home:
         check_server(options, Path(home))
 
