@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"regexp"
 	"slices"
 
 	"github.com/klauspost/compress/zstd"
@@ -26,10 +27,17 @@ func (im *Image) Has(k *Kernel) bool {
 	return slices.ContainsFunc(im.Kernels, func(own *Kernel) bool { return own.Name == k.Name })
 }
 
-// Archive is the path, from this package, of the tar file that has a kernel's code for all images of the API, each as
-// IMAGE/DIGEST. Its forms for related cards then compress together, and a change to one kernel leaves the others alone
-// in the repository's history.
-func (im *Image) Archive(k *Kernel) string { return "compiled/" + im.API + "/" + k.Name + ".tar.zst" }
+// variant is the part of a kernel's name from its first size on.
+var variant = regexp.MustCompile(`_\d.*`)
+
+// Archive is the path, from this package, of the tar file that has a kernel's code in all its sizes, for all images of
+// the API. Those compress together, and a change to one kernel leaves the others alone in the repository's history.
+func (im *Image) Archive(k *Kernel) string {
+	return "compiled/" + im.API + "/" + variant.ReplaceAllString(k.Name, "") + ".tar.zst"
+}
+
+// Folder is where a kernel lies in its Archive, as a file that is named after its Digest.
+func (im *Image) Folder(k *Kernel) string { return im.Name + "/" + k.Name }
 
 // Digest identifies a kernel's source.
 func (im *Image) Digest(k *Kernel) string {
@@ -68,7 +76,7 @@ func (im *Image) Compiled(k *Kernel) (code []byte, digest string, err error) {
 		if err != nil {
 			return nil, "", err
 		}
-		if path.Dir(entry.Name) == im.Name {
+		if path.Dir(entry.Name) == im.Folder(k) {
 			code = make([]byte, entry.Size)
 			_, err = io.ReadFull(archive, code)
 			return code, path.Base(entry.Name), err

@@ -91,7 +91,7 @@ func rebuild(path string, forms []form, c compiler) error {
 			digest, changed = f.image.Digest(f.kernel), true
 		}
 		if err == nil {
-			entries = append(entries, entry{f.image.Name + "/" + digest, code})
+			entries = append(entries, entry{f.image.Folder(f.kernel) + "/" + digest, code})
 		}
 	}
 	if !changed {
