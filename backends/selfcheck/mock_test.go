@@ -40,9 +40,11 @@ type card struct {
 	sets    []gpu.KernelSet
 	rates   map[string]float64 // operations a second, by kernel or by set; "f32" is for all portable kernels, and "int8" for all of Int8
 	defects map[string]defect
+	shared  bool // another program takes turns on it
 
 	sync.Mutex
 	opens, open int
+	runs        int
 	tried       map[string]int // how often each kernel was built or launched
 	poisoned    bool
 	atCrash     *record // what the cache held
@@ -254,6 +256,10 @@ type mockRecording struct {
 }
 
 func (r mockRecording) Run(batch int) error {
+	r.runs++
+	if r.shared && r.runs%3 != 0 {
+		time.Sleep(4 * time.Millisecond)
+	}
 	for _, launch := range r.batches[batch] {
 		defect, err := r.try(launch.Kernel, crashesRun)
 		switch {

@@ -39,6 +39,16 @@ type record struct {
 type Timing struct {
 	Speed
 	Slow []string `json:"slow,omitempty"` // the kernels that it is faster without
+	// Expires is set if the runs were uneven, as they are while another program uses the device.
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+// speed is the zero value once the timing has expired.
+func (t Timing) speed() Speed {
+	if !t.Expires.IsZero() && time.Now().After(t.Expires) {
+		return Speed{}
+	}
+	return t.Speed
 }
 
 // Fault is what is wrong with a kernel on a device.

@@ -82,7 +82,7 @@ func (c *checker) time(ctx context.Context) error {
 	case s.err != nil:
 		return c.failed(ctx, running, "fails when it is timed", s.err)
 	default:
-		c.record.setTiming(traits.Name, Timing{speed, slow})
+		c.record.setTiming(traits.Name, Timing{Speed: speed, Slow: slow, Expires: s.expiry()})
 	}
 	return nil
 }
@@ -125,7 +125,7 @@ type CPU struct {
 func (c CPU) key() string { return fmt.Sprint("cpu ", c.Name, " ", engineVersion()) }
 
 // Known is the speed that an earlier run has measured.
-func (c CPU) Known() Speed { return records.Load(c.key()).Timings["cpu"].Speed }
+func (c CPU) Known() Speed { return records.Load(c.key()).Timings["cpu"].speed() }
 
 // Speed measures it, unless it is known. It is the zero value if that fails.
 func (c CPU) Speed(ctx context.Context, again bool) Speed {
@@ -139,6 +139,7 @@ func (c CPU) Speed(ctx context.Context, again bool) Speed {
 	if s.err != nil {
 		return Speed{}
 	}
-	_ = records.Store(c.key(), record{Timings: map[string]Timing{"cpu": {Speed: speed}}}) // or the next run measures it too
+	timing := Timing{Speed: speed, Expires: s.expiry()}
+	_ = records.Store(c.key(), record{Timings: map[string]Timing{"cpu": timing}}) // or the next run measures it too
 	return speed
 }

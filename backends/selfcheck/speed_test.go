@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/reel/reel/backends/cpu"
 	"github.com/reel/reel/backends/gpu"
@@ -21,6 +22,29 @@ func TestTimingFindsTheRates(t *testing.T) {
 			if err != nil || math.Abs(ratio-1) > 0.01 {
 				t.Fatalf("%+v, %v", got, err)
 			}
+		}
+	})
+}
+
+func TestTimingsOnABusyDeviceAreTakenAgain(t *testing.T) {
+	onCard(t, func(t *testing.T, c *card) {
+		timed := func() bool {
+			c.endProcess()
+			c.want(t, "new")
+			return c.opens > 0
+		}
+		c.shared = true
+		if !timed() || timed() {
+			t.Error("a job that follows at once should use the first one's timings")
+		}
+		c.shared = false
+		time.Sleep(time.Hour)
+		if !timed() {
+			t.Error("uneven timings were kept")
+		}
+		time.Sleep(time.Hour)
+		if timed() {
+			t.Error("even timings were not kept")
 		}
 	})
 }

@@ -27,6 +27,21 @@ type stopwatch struct {
 	guard  guard
 	values map[ggml.Type][]byte
 	err    error // the first, after which all rates are 0
+	uneven bool  // some op's runs were
+}
+
+// expiry is when the timings should be taken again, or the zero value for never.
+func (s *stopwatch) expiry() time.Time {
+	if s.uneven {
+		return time.Now().Add(10 * time.Minute)
+	}
+	return time.Time{}
+}
+
+// uneven reports whether most of the later runs, which follow the rise of the clock, are clearly slower than the fastest.
+func uneven(runs []time.Duration) bool {
+	later := slices.Sorted(slices.Values(runs[len(runs)/2:]))
+	return len(later) > 1 && float64(later[len(later)/2]) > clearly*float64(slices.Min(runs))
 }
 
 func newStopwatch(g guard) *stopwatch { return &stopwatch{guard: g, values: map[ggml.Type][]byte{}} }
@@ -161,5 +176,6 @@ func (s *stopwatch) fastest(ctx context.Context, w workload, side, times int, du
 	if s.err != nil {
 		return 0, 0
 	}
+	s.uneven = s.uneven || uneven(runs)
 	return slices.Min(runs), plan.FLOPs()
 }

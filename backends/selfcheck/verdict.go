@@ -35,7 +35,7 @@ func (r record) decide(sets []gpu.KernelSet, only int) (Verdict, *task, error) {
 		if !works || (only != AnySet && i != only) {
 			continue
 		}
-		first, speed := best.Set == AnySet, r.Timings[set.Name].Speed
+		first, speed := best.Set == AnySet, r.Timings[set.Name].speed()
 		if first || speed.Beats(best.Speed) {
 			if !slices.Contains(r.Passed, set.Name) {
 				return open, &task{set: i}, nil
