@@ -24,6 +24,8 @@ type Layer struct {
 	// Piece and Pieces, unless that is 0, say the opposite: the names stand for that many weights, fused, of which
 	// this is one. Of several names that a LoRA has for the same rows, the first counts.
 	Piece, Pieces int
+	// PieceRows has the rows of each of those weights. It is nil if all have as many as this one.
+	PieceRows []int
 }
 
 // LayersOf lists the weights and tables under a prefix, so call it before binding them. spell gives a layer's

@@ -100,6 +100,9 @@ var (
 	factorName = regexp.MustCompile(`^(.+?)[._]lora(?:_linear_layer)?[._](A|B|down|up|mid)(?:\.[\w-]+)??(?:\.(weight|bias))?$`)
 	roleName   = regexp.MustCompile(`^(.+?)\.(?:(lokr_(?:w[12](?:_[ab])?|t2)|hada_(?:w[12]_[ab]|t[12])|lora_magnitude_vector)(?:\.[\w-]+)??` +
 		`|(dora_scale|magnitude|diff|diff_b|w_norm|b_norm))(?:\.weight)?$`)
+	// XLabs numbers the image's and the text's layers after "lora".
+	xlabsName = regexp.MustCompile(`^(.+\.processor\.(?:qkv|proj))_lora([12])\.(down|up)\.weight$`)
+
 	sameRole = map[string]string{
 		"A": "down", "B": "up", "w_norm": "diff", "b_norm": "diff_b", "magnitude": "lora_magnitude_vector",
 	}
@@ -109,6 +112,9 @@ var (
 func roleOf(name string) (layer, role string) {
 	if block, ok := strings.CutSuffix(name, ".diff_m"); ok { // as LightX2V spells the difference of a table
 		return block + ".modulation", "diff"
+	}
+	if match := xlabsName.FindStringSubmatch(name); match != nil {
+		return match[1] + match[2], match[3]
 	}
 	if match := factorName.FindStringSubmatch(name); match != nil {
 		role = cmp.Or(sameRole[match[2]], match[2])

@@ -103,7 +103,8 @@ func (c Change) factors() (down, up *ggml.Tensor) {
 // weights, and pads one that covers only a part of a fused weight.
 func (c Change) toWeightRows(x *ggml.Tensor) *ggml.Tensor {
 	rows, first := rowsOf(c.layer), c.layer.First
-	x = x.Slice(0, c.layer.Piece*rows, (c.layer.Piece+1)*rows)
+	before := rowsOfPieces(c.layer, c.layer.Piece)
+	x = x.Slice(0, before, before+rows)
 	return x.Pad(0, first, allRows(c.layer)-first-rows)
 }
 

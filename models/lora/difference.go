@@ -12,7 +12,7 @@ import (
 func (c Change) difference(weight *ggml.Tensor) *ggml.Tensor {
 	u := c.update
 	if u.Magnitude == nil {
-		return delta(u, u.Scale*c.strength).Reshape(rowsOf(c.layer)*max(c.layer.Pieces, 1), -1)
+		return delta(u, u.Scale*c.strength).Reshape(updatedRows(c.layer), -1)
 	}
 	base := c.base(weight)
 	direction := delta(u, u.Scale).Add(base)
@@ -27,7 +27,7 @@ func (c Change) base(weight *ggml.Tensor) *ggml.Tensor {
 	var pieces []*ggml.Tensor
 	for _, piece := range c.pieces {
 		c.layer.Weight.Require(piece != nil, "a weight that the DoRA fuses with this one is missing")
-		pieces = append(pieces, piece.Autocast().Reshape(weight.Shape...))
+		pieces = append(pieces, piece.Autocast().Reshape(-1, weight.Dim(1)))
 	}
 	return ggml.Concat(0, pieces...)
 }

@@ -74,7 +74,7 @@ func biasChange(layer models.Layer, update weights.Update, strength float32) Cha
 
 // check returns an error if an update does not fit its layer. Its text continues "its update of NAME".
 func check(u weights.Update, layer models.Layer) error {
-	rows := rowsOf(layer) * max(layer.Pieces, 1)
+	rows := updatedRows(layer)
 	columns := layer.Weight.Len() / allRows(layer)
 	switch {
 	case u.Bias != nil && layer.Bias == nil:
@@ -121,6 +121,20 @@ func rowsOf(layer models.Layer) int {
 		return allRows(layer)
 	}
 	return layer.Rows
+}
+
+// updatedRows is the number of outputs of an update under the layer's names, which is more for fused weights.
+func updatedRows(layer models.Layer) int { return rowsOfPieces(layer, max(layer.Pieces, 1)) }
+
+// rowsOfPieces counts the outputs of the first of the weights that the layer's names stand for.
+func rowsOfPieces(layer models.Layer, pieces int) (rows int) {
+	if layer.PieceRows == nil {
+		return pieces * rowsOf(layer)
+	}
+	for _, n := range layer.PieceRows[:pieces] {
+		rows += n
+	}
+	return rows
 }
 
 func overlap(a, b models.Layer) bool {
