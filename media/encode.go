@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"image"
+	"image/color"
 	"image/draw"
 	"image/jpeg"
 	"image/png"
@@ -25,10 +26,12 @@ func (e Encoding) encodeJPEG(w io.Writer, m image.Image) error {
 
 // encodePNG keeps the image's own depth, unless another is asked for.
 func (e Encoding) encodePNG(w io.Writer, m image.Image) error {
-	switch e.BitDepth {
-	case 8:
+	switch {
+	case e.BitDepth == 8 && hasAlpha(m):
+		m = asNRGBA(m)
+	case e.BitDepth == 8:
 		m = asRGBA(m)
-	case 16:
+	case e.BitDepth == 16 && m.ColorModel() != color.NRGBA64Model:
 		m = asRGBA64(m)
 	}
 	return png.Encode(w, m)
@@ -161,6 +164,9 @@ func encodeMovie(ctx context.Context, file *os.File, video Video, comment func(s
 func encodeAnimation(ctx context.Context, file *os.File, video Video, options string) error {
 	frame := image.NewRGBA(image.Rectangle{Max: video.Size})
 	return encodeFrames(ctx, file, video, func(m image.Image) []byte {
+		if hasAlpha(m) {
+			return asNRGBA(m).Pix
+		}
 		overWhite(frame, m, m.Bounds().Min)
 		return frame.Pix
 	}, "-pix_fmt rgba", words("%s", options))

@@ -284,6 +284,9 @@ func (o *Output) write(ctx context.Context, files *atomicfile.Batch, video Video
 	if o.Kind == KindSequence {
 		video.Frames = 1
 	}
+	if !o.keepsAlpha(video.Frames) {
+		video.Next = flattened(video.Next)
+	}
 	for _, path := range paths {
 		if err := ctx.Err(); err != nil {
 			return err

@@ -50,6 +50,13 @@ type Control struct {
 	TemporalScale int // of the frame rate
 }
 
+// Editor is a Model whose result lines up with a reference image of the same size. A request that names no size gets
+// that of its first reference.
+type Editor interface {
+	// ReferenceSize is the size at which the diffusion model sees an image. The resolution is that of Params.
+	ReferenceSize(own Size, resolution int) Size
+}
+
 // LoRAFitter is a Model whose LoRAs have conventions that their keys do not show.
 type LoRAFitter interface {
 	// FitLoRA may change the updates that were read from a file. Its error says why the model cannot take them, and
@@ -131,6 +138,9 @@ type Codec struct {
 	Decode func(size Size, latent *ggml.Tensor, chunkValues int) []*ggml.Tensor
 	// DecodeTiny is a quick and rough Decode, in one chunk.
 	DecodeTiny func(size Size, latent *ggml.Tensor) *ggml.Tensor
+
+	// Alpha says that an image's pixels have a fourth channel, by which their colors are not premultiplied.
+	Alpha bool
 
 	// Reach, unless 0, is the number of latent frames or audio tokens each way that Decode's output depends on. A long
 	// latent is then decoded in segments that overlap by so much.

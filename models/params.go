@@ -25,6 +25,8 @@ type Params struct {
 	Guidance []Guidance // of each stream
 	Embedded float64
 	ImageCRF int
+	// ReferenceResolution, unless 0, is the side of a square with the area that reference images are scaled to.
+	ReferenceResolution int
 	// Control, unless nil, says that the first stage gets the control video, and at which scale.
 	Control *Control
 

@@ -65,11 +65,16 @@ type Phase struct {
 
 	// Timestep is what the network needs to know of each stream's sigma, as a fixed number of values.
 	Timestep func(sigmas []float64) []float32
+	// Prefill, unless nil, computes what every step and pass needs of Step.Conditions and of the prompt's embeddings, such
+	// as a prefix's keys and values. It runs once for a batch, and its results may be rounded as by Autocast.
+	Prefill func(conditions, embeddings []*ggml.Tensor) []*ggml.Tensor
 	// Denoise gives, for each pass and stream, the estimate of the clean latent, x0.
 	Denoise func(Step) [][]*ggml.Tensor
 	// LatentFactor is the a of x0 = a·latent + b·prediction, where the reference implementation rescales guidance on the
 	// network's prediction. If it is nil, guidance is rescaled on x0.
 	LatentFactor func(sigma float64) float32
+	// NormPatch, unless 0, gives the guided prediction the plain one's norm, in each square of cells with that side.
+	NormPatch int
 }
 
 // Start is where a phase's latents come from.
@@ -94,7 +99,19 @@ type Excerpt struct {
 	FrameStep int
 	// Antialias scales with a Lanczos filter, as Pillow does, and not bilinearly, as PyTorch does.
 	Antialias bool
-	CRF       int // unless 0, the frames first go through H.264 at this quality
+	// Stretch scales an image to the size, with that filter and whatever its proportions, and crops nothing.
+	Stretch bool
+	// Alpha gives an image's pixels a fourth channel, for a Codec with Alpha, in place of laying them over white.
+	Alpha bool
+	CRF   int // unless 0, the frames first go through H.264 at this quality
+}
+
+// Colors is the number of channels of the excerpt's pixels.
+func (e Excerpt) Colors() int {
+	if e.Alpha {
+		return 4
+	}
+	return 3
 }
 
 // Condition is an excerpt for a stream's encoder, and what becomes of its latent.
@@ -163,6 +180,7 @@ type Step struct {
 	Latents    []*ggml.Tensor // of each stream, with any appended tokens
 	Timestep   *ggml.Tensor   // the values of Phase.Timestep
 	Conditions []*ggml.Tensor // the latents of the conditions to Attend, in order
+	Prefilled  []*ggml.Tensor // the results of Phase.Prefill
 	// NoiseFractions has, for each stream, each token's fraction of the sigma, or nil if all have the whole.
 	NoiseFractions [][]float32
 	Passes         []Pass
@@ -218,7 +236,7 @@ func (p *Phase) NoiseFractions() [][]float32 {
 	return fractions
 }
 
-// NewStep declares the graph's inputs for a step of the phase.
+// NewStep declares the graph's inputs for a step of the phase. Its Prefilled are computed from those, in the same graph.
 func (p *Phase) NewStep(passes ...Pass) Step {
 	step := Step{Size: p.Size, NoiseFractions: p.NoiseFractions(), Passes: passes}
 	step.Timestep = ggml.Input("", ggml.F32, len(p.Timestep(p.SigmasAt(0))))
@@ -229,6 +247,9 @@ func (p *Phase) NewStep(passes ...Pass) Step {
 		if c.Use == Attend {
 			step.Conditions = append(step.Conditions, ggml.Input("", ggml.F32, c.Tokens, p.Streams[c.Stream].Channels))
 		}
+	}
+	if p.Prefill != nil {
+		step.Prefilled = p.Prefill(step.Conditions, passes[0].Embeddings)
 	}
 	return step
 }

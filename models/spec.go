@@ -104,9 +104,10 @@ const (
 	ImageCRF  Setting = "image CRF"
 	Hires     Setting = "hires stage"
 
-	AutoDuration    Setting = "automatic duration" // the Model is a Timer
-	TemporalUpscale Setting = "temporal upscaling"
-	Experts         Setting = "high-noise expert" // the Model is a Mixture
+	AutoDuration        Setting = "automatic duration" // the Model is a Timer
+	ReferenceResolution Setting = "reference resolution"
+	TemporalUpscale     Setting = "temporal upscaling"
+	Experts             Setting = "high-noise expert" // the Model is a Mixture
 )
 
 // Feature is a Part, a StreamKind, a Role, a GuidanceKind or a Setting.

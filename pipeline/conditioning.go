@@ -21,6 +21,8 @@ const (
 	maxKeyframes = 64
 	maxCRF       = 51
 
+	minReferenceResolution, maxReferenceResolution = 32, 4096
+
 	defaultInitStrength = 0.75
 )
 
@@ -126,7 +128,7 @@ func (p *Pipeline) checkInputs(j *job) error {
 	if slices.ContainsFunc(j.ReferenceVideos, isEmpty) || slices.Contains(j.ReferenceAudio, nil) {
 		return fault.Errorf(ErrRequest, "a reference video or audio is empty; get it from ReadVideo or ReadSound")
 	}
-	j.inputs = p.listInputs(j)
+	j.inputs, j.params.ReferenceResolution = p.listInputs(j), j.ReferenceResolution
 	for _, in := range j.inputs {
 		if in.Role == models.RoleMask && p.spec.Has(models.RoleTokenMask) && !p.spec.Has(in.Role) {
 			return fault.Errorf(ErrRequest, "this model takes no mask for an image; give the video to inpaint with --init-video")
@@ -150,6 +152,10 @@ func (p *Pipeline) checkInputs(j *job) error {
 		return fault.Errorf(ErrRequest, "there are %d keyframes; use up to %d", len(j.Keyframes), maxKeyframes)
 	case len(j.References) > p.spec.MaxReferences:
 		return fault.Errorf(ErrRequest, "there are %d reference images; this model takes up to %d", len(j.References), p.spec.MaxReferences)
+	case j.ReferenceResolution != 0 && !p.spec.Has(models.ReferenceResolution):
+		return p.refuse(models.ReferenceResolution)
+	case j.ReferenceResolution != 0 && (j.ReferenceResolution < minReferenceResolution || j.ReferenceResolution > maxReferenceResolution):
+		return fault.Errorf(ErrRequest, "the reference resolution is %d; use %d to %d", j.ReferenceResolution, minReferenceResolution, maxReferenceResolution)
 	case j.Audio != nil && p.audioCodec().Encode == nil:
 		return &PartError{Part: PartAudioVAE, Path: p.config.AudioVAE}
 	case j.Continue != nil && j.Continue.FPS != 0:
@@ -268,7 +274,7 @@ func (p *Pipeline) hostBudget(j *job) executor.HostBudget {
 		Frames:  4 * c.Width * c.Height * c.Frames,
 		Pending: len(j.images()) * c.Width * c.Height * 3 * 4, // in F32
 	}
-	budget.Pending += j.largestExcerpt() * 3 * 4
+	budget.Pending += j.largestExcerpt()*3*4 + j.prefillBytes
 	if len(j.windows) > 1 || j.splice != nil { // the whole video's latents and audio, and their copies on the way
 		const copies, audioBytes = 3, 48000 * 2 * 4
 		for _, stream := range p.model.Streams(j.lastSize) {

@@ -279,19 +279,20 @@ func (p *Pipeline) decodeFrames(
 	ctx context.Context, j *job, part *executor.Job, g *executor.Graph, size models.Size, inputs [][]float32, add func(draw.Image) error,
 ) error {
 	var traced []float32
+	colors := g.Outputs[0].Dim(3)
 	if j.Trace != nil {
-		traced = make([]float32, 3*size.Width*size.Height*size.Frames)
+		traced = make([]float32, colors*size.Width*size.Height*size.Frames)
 	}
 	var notFinite atomic.Pointer[error]
 	done := 0 // frames
-	chunk := frames.NewChunk(g.Outputs[0].Dim(0), size.Width, size.Height, j.DeepColor)
+	chunk := frames.NewChunk(g.Outputs[0].Shape, j.DeepColor)
 	scan := func(_, at int, values []float32) {
 		if err := executor.CheckFinite(g.Stage, values); err != nil {
 			notFinite.Store(&err)
 		}
 		chunk.Paint(at, values)
 		if traced != nil {
-			copy(traced[3*size.Width*size.Height*done+at:], values)
+			copy(traced[colors*size.Width*size.Height*done+at:], values)
 		}
 	}
 	receive := func(output int, _ []float32) error {
@@ -300,7 +301,7 @@ func (p *Pipeline) decodeFrames(
 		}
 		decoded := chunk.Frames()
 		if output+1 < len(g.Outputs) {
-			chunk = frames.NewChunk(g.Outputs[output+1].Dim(0), size.Width, size.Height, j.DeepColor)
+			chunk = frames.NewChunk(g.Outputs[output+1].Shape, j.DeepColor)
 		}
 		for i, frame := range decoded {
 			decoded[i] = nil // a cropped frame is a copy
@@ -314,7 +315,7 @@ func (p *Pipeline) decodeFrames(
 	if err := p.executor.RunOnce(ctx, part, g, executor.Call{Inputs: inputs, Scan: scan, Receive: receive}); err != nil {
 		return err
 	}
-	j.Trace.add("frames", traced, []int{size.Frames, size.Height, size.Width, 3}, []int{3, 0, 1, 2})
+	j.Trace.add("frames", traced, []int{size.Frames, size.Height, size.Width, colors}, []int{3, 0, 1, 2})
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -32,6 +33,7 @@ type phaseGraphs struct {
 	index int // in its window's recipe
 
 	upscale *executor.Graph // nil unless the phase resizes the last one's latent
+	prefill *prefill        // nil unless the phase has one
 	// step's inputs are the latents, the timestep, the conditions to attend to and the embeddings. Its outputs are,
 	// stream after stream, the x0 of each pass.
 	step    *executor.Graph // nil if the phase has no steps
@@ -84,6 +86,11 @@ func (p *Pipeline) compilePhase(j *job, window, index int, embeddings [][]*ggml.
 	if g.Hires {
 		changes = slices.Concat(j.changes, j.hiresChanges)
 	}
+	if g.Prefill != nil {
+		if g.prefill, err = p.compilePrefill(j, g.Phase, spec.Slot, embeddings[0], changes); err != nil {
+			return g, err
+		}
+	}
 	g.step, err = p.compile(j, stageOf(g.Phase), spec, func() (inputs, outputs []*ggml.Tensor) {
 		var prompts [2][]*ggml.Tensor // the second is the negative prompt
 		for i := range embeddings {
@@ -93,6 +100,9 @@ func (p *Pipeline) compilePhase(j *job, window, index int, embeddings [][]*ggml.
 		}
 		g.guidance = guidance.New(g.Guidance, j.STGBlocks, prompts[0], prompts[1], sampler.CFGPlusPlus(j.Sampler))
 		step := g.NewStep(g.guidance.Passes...)
+		if g.prefill != nil {
+			step.Prefilled = g.prefill.results
+		}
 		estimates := g.Denoise(step)
 		for s := range g.Streams {
 			for _, pass := range estimates {
@@ -105,6 +115,59 @@ func (p *Pipeline) compilePhase(j *job, window, index int, embeddings [][]*ggml.
 		g.startNoise, err = readNoise(j.NoiseFile, g.Phase)
 	}
 	return g, err
+}
+
+// prefill is a phase's Prefill, compiled. To the step's graph its results are weights, so they take 16 bits, and are
+// streamed if they do not fit the device. That graph must not be loaded before they are filled.
+type prefill struct {
+	graph   *executor.Graph // its inputs are the conditions to attend to and the prompt's embeddings
+	results []*ggml.Tensor
+	filled  bool
+}
+
+func (p *Pipeline) compilePrefill(j *job, phase *models.Phase, slot string, embeddings []*ggml.Tensor, changes []lora.Change) (f *prefill, err error) {
+	f = &prefill{}
+	spec := executor.Spec{Slot: slot + "/prefill", Diffusion: true}
+	f.graph, err = p.compile(j, stageOf(phase), spec, func() (inputs, outputs []*ggml.Tensor) {
+		for _, embedding := range embeddings {
+			inputs = append(inputs, newInput(embedding.Shape...))
+		}
+		step := phase.NewStep(models.Pass{Embeddings: inputs})
+		return slices.Concat(step.Conditions, inputs), lora.Apply(changes, step.Prefilled)
+	})
+	if err != nil {
+		return nil, err
+	}
+	kind := p.executor.Target(spec).MatrixType
+	j.prefillBytes = 0
+	for _, output := range f.graph.Outputs {
+		j.prefillBytes += len(j.recipe.Phases) * kind.Bytes(output.Len())
+	}
+	if err := p.executor.CheckHost(p.executorJob(j), f.graph.Stage); err != nil {
+		return nil, fmt.Errorf("%w. Fewer reference images, or a lower --ref-resolution, take less", err)
+	}
+	for _, output := range f.graph.Outputs {
+		// With a name, they count by their address, so that no later job takes this step's graph for its own.
+		f.results = append(f.results, ggml.Weight("prefill", kind, make([]byte, kind.Bytes(output.Len())), output.Shape...))
+	}
+	return f, nil
+}
+
+// runPrefill takes the step's inputs after the timestep. To the progress reports it is a part of loading.
+func (p *Pipeline) runPrefill(ctx context.Context, j *job, f *prefill, constants [][]float32) error {
+	onDevice := p.executorJob(j)
+	err := p.executor.WithLoaded(ctx, onDevice, f.graph, nil, func() error {
+		return p.executor.Run(ctx, onDevice, f.graph, executor.Call{
+			Inputs: constants[:len(f.graph.Inputs)],
+			Scan: func(output, at int, values []float32) {
+				result := f.results[output]
+				result.Type.Encode(result.Data[result.Type.Bytes(at):], values)
+			},
+			Receive: func(int, []float32) error { return nil },
+		})
+	})
+	f.filled = err == nil
+	return err
 }
 
 // readNoise reads the starting noise of each of a phase's streams.
@@ -138,7 +201,11 @@ func (p *Pipeline) compilePreview(j *job, phase *models.Phase) (*executor.Graph,
 		latent := newInput(video.Tokens, video.Channels)
 		chunks := p.buildVideoDecoder(size, latent.Slice(0, max(last-1, 0)*cells, (last+1)*cells), previewChunk, true)
 		chunk := chunks[len(chunks)-1]
-		return append([]*ggml.Tensor{latent}, models.NoiseOf(chunks)...), []*ggml.Tensor{chunk.Slice(0, chunk.Dim(0)-1, chunk.Dim(0))}
+		frame := chunk.Slice(0, chunk.Dim(0)-1, chunk.Dim(0))
+		if frame.Dim(3) == 4 { // over white
+			frame = frame.Slice(3, 0, 3).Shift(-1).Mul(frame.Slice(3, 3, 4)).Shift(1)
+		}
+		return append([]*ggml.Tensor{latent}, models.NoiseOf(chunks)...), []*ggml.Tensor{frame}
 	})
 }
 
@@ -212,6 +279,11 @@ func (p *Pipeline) runPhase(ctx context.Context, j *job, g phaseGraphs, c condit
 	}
 	for _, embedding := range slices.Concat(c.embeddings...) {
 		r.constants = append(r.constants, ggml.Reinterpret[float32](embedding.Data))
+	}
+	if g.prefill != nil && !g.prefill.filled {
+		if err := p.runPrefill(ctx, j, g.prefill, r.constants); err != nil {
+			return err
+		}
 	}
 	for range g.Streams {
 		r.estimates = append(r.estimates, make([][]float32, len(g.guidance.Passes)))

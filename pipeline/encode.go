@@ -131,7 +131,7 @@ func encode(codec models.Codec, in *ggml.Tensor, tokens, chunkValues int) (laten
 
 func (j *job) encoderInput(c encoded, codec models.Codec) *ggml.Tensor {
 	if c.stream == models.VideoStream {
-		return newInput(c.gap.Given(c.Excerpt), c.Size.Height, c.Size.Width, 3)
+		return newInput(c.gap.Given(c.Excerpt), c.Size.Height, c.Size.Width, c.Colors())
 	}
 	audio := j.audioOf(c.Excerpt)
 	instants := len(audio.Samples) / audio.Channels
@@ -185,7 +185,7 @@ func (j *job) givenPixels(ctx context.Context, c encoded) ([]float32, error) {
 	return append(pixels, last...), err
 }
 
-// pixels gives an excerpt as [frames, height, width, 3].
+// pixels gives an excerpt as [frames, height, width, colors].
 func (j *job) pixels(ctx context.Context, e models.Excerpt) (pixels []float32, err error) {
 	in, size := j.inputs[e.Input], sidesOf(e.Size)
 	framing := j.framing
@@ -197,8 +197,10 @@ func (j *job) pixels(ctx context.Context, e models.Excerpt) (pixels []float32, e
 		return j.videoPixels(ctx, e, content)
 	}
 	cover := media.Cover
-	if e.Antialias {
-		cover = media.CoverSmooth
+	if e.Antialias || e.Stretch || e.Alpha {
+		cover = func(m image.Image, width, height int) []float32 {
+			return media.Resize(m, width, height, media.Resizing{Stretch: e.Stretch, Alpha: e.Alpha})
+		}
 	}
 	for _, frame := range in.frames[e.FirstFrame:][:e.Size.Frames] {
 		frame, _ = input.Unwrap(frame)
@@ -252,8 +254,10 @@ func (j *job) inpainting() frames.Inpainting {
 	}
 	source, _ := input.Unwrap(j.Image)
 	mask, _ := input.Unwrap(j.Mask)
-	grid := j.recipe.Phases[0].Streams[models.VideoStream].Grid
-	inpainting := j.framing.Inpaint(source, mask, sidesOf(j.lastSize), image.Pt(grid[2], grid[1]))
+	phase := j.recipe.Phases[0]
+	grid := phase.Streams[models.VideoStream].Grid
+	alpha := slices.ContainsFunc(phase.Conditions, func(c models.Condition) bool { return c.Alpha })
+	inpainting := j.framing.Inpaint(source, mask, sidesOf(j.lastSize), image.Pt(grid[2], grid[1]), alpha)
 	j.notices(inpainting.Notices)
 	return inpainting
 }

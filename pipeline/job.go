@@ -50,6 +50,8 @@ type job struct {
 	changes, hiresChanges []lora.Change
 	opened                []*weights.Set // the LoRAs and the upscaler
 	promptImages          [][]float32    // the pixels of the recipe's
+
+	prefillBytes int // on the host, once a phase with a Prefill is compiled
 }
 
 // noticef says a thing once for a request, however often that is resolved.

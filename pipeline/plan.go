@@ -183,6 +183,9 @@ func (all *jobGraphs) stagePlans(windows []window, segments func(stream int) int
 	}
 	for i, phase := range all.phases[0] {
 		add(phase.upscale, len(windows))
+		if phase.prefill != nil {
+			add(phase.prefill.graph, 1)
+		}
 		for w, phases := range all.phases {
 			if phases != nil {
 				add(phases[i].step, uses[w]*phase.Steps())
@@ -264,7 +267,11 @@ func (p *Pipeline) compileSampling(j *job, all *jobGraphs, embeddings [][]*ggml.
 			if err != nil {
 				return err
 			}
-			if err := preload(phase.upscale, phase.step, phase.preview); err != nil {
+			first := phase.step
+			if phase.prefill != nil {
+				first = phase.prefill.graph
+			}
+			if err := preload(phase.upscale, first, phase.preview); err != nil {
 				return err
 			}
 			all.phases[w] = append(all.phases[w], phase)

@@ -180,6 +180,9 @@ func (j *job) promptImagesHash() [sha256.Size]byte {
 			data = fmt.Append(data, in.Role, in.HasAudio)
 		}
 	}
+	for _, image := range j.recipe.PromptImages { // one color has the same values in any shape
+		data = fmt.Append(data, image.Size)
+	}
 	return sha256.Sum256(data)
 }
 

@@ -50,6 +50,8 @@ type Request struct {
 	Keyframes []Keyframe
 	// References are the images that an editing model takes with the prompt, each in its own shape.
 	References []image.Image
+	// ReferenceResolution, unless 0, has each of References scaled to the area of a square with that side.
+	ReferenceResolution int
 	// ReferenceVideos, with their audio, and ReferenceAudio are references for a video model, which gets them in this
 	// order after References. Each is cut to the result's length.
 	ReferenceVideos []*Video

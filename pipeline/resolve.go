@@ -253,6 +253,9 @@ func (p *Pipeline) askedSize(j *job) (asked models.Size, keepsSource bool, err e
 	j.framing = framing
 	if own, ok := j.inputShape(); ok && framing.IsZero() {
 		shaped := shapedLike(own, sidesOf(asked), sidesOf(usual))
+		if editor, ok := p.model.(models.Editor); ok && j.Image == nil && sidesOf(asked) == (image.Point{}) {
+			shaped = sidesOf(editor.ReferenceSize(models.Size{Width: own.X, Height: own.Y, Frames: 1}, j.params.ReferenceResolution))
+		}
 		usual.Width, usual.Height = shaped.X, shaped.Y
 	}
 	asked.Width, asked.Height = cmp.Or(sides.X, usual.Width), cmp.Or(sides.Y, usual.Height)

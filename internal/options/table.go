@@ -171,6 +171,10 @@ var sections = []struct {
 			Name: "ref-image", Aliases: []string{"r"}, Kind: List, File: ImageFile, Field: "Request.References", Needs: features{models.RoleReference},
 			Help: "reference image `file` for an image editing model, or of a video's subject",
 		}, {
+			Name: "ref-resolution", Kind: Int, Field: "Request.ReferenceResolution", Needs: features{models.ReferenceResolution}, NonZero: true,
+			KnownAs: []string{"output_resolution"},
+			Help:    "scale each reference image to the area of a square with this `side`; a lower one is faster", Default: fromModel,
+		}, {
 			Name: "ref-video", Kind: List, File: FootageFile, Field: "Request.ReferenceVideos", Needs: features{models.RoleReferenceVideo},
 			Help: "reference video with its audio, for motion, camera or voice: a `file`, or a folder or pattern of frames",
 		}, {

@@ -1,5 +1,5 @@
 // Package imagemodel is what the families of image models have in common: the recipes of img2img, inpainting and the
-// hires fix, and a KL autoencoder or the tiny one in its place, with perhaps a tiny one for previews.
+// hires fix, reference images, and a KL autoencoder, Qwen-Image's or the tiny one, with perhaps a tiny one for previews.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
 package imagemodel
@@ -9,6 +9,7 @@ import (
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/vae/kl"
 	"github.com/reel/reel/vae/taesd"
+	"github.com/reel/reel/vae/wanvideo"
 	"github.com/reel/reel/weights"
 )
 
@@ -24,6 +25,7 @@ type autoencoder interface {
 type VAEs struct {
 	main, tiny autoencoder
 	tinySet    *weights.Set
+	alpha      bool // of main
 }
 
 // Detect lists the parts that the weights can be for a latent of that many channels.
@@ -57,6 +59,23 @@ func (c *VAEs) LoadVAE(set *weights.Set, scaling kl.Scaling) (err error) {
 	return err
 }
 
+// DetectQwen is Detect for the VAEs of Qwen-Image, with 16 channels, and of Qwen-Image 2.1, with 64.
+func DetectQwen(set *weights.Set, channels int) []models.Part {
+	if wanvideo.DetectImage(set) == channels {
+		return []models.Part{models.VAE}
+	}
+	return nil
+}
+
+// LoadQwenVAE is LoadVAE for those. Their latents come normalized.
+func (c *VAEs) LoadQwenVAE(set *weights.Set) error {
+	vae, err := wanvideo.LoadImage(set)
+	if err == nil {
+		c.main, c.alpha = vae, vae.HasAlpha()
+	}
+	return err
+}
+
 // Ratio is the number of pixels along each side of a latent cell.
 func (c *VAEs) Ratio() int { return c.main.Ratio() }
 
@@ -76,6 +95,7 @@ func (c *VAEs) Codec(int) models.Codec {
 	codec := models.Codec{Decode: func(size models.Size, latent *ggml.Tensor, _ int) []*ggml.Tensor {
 		return []*ggml.Tensor{c.decode(c.main, size, latent)}
 	}}
+	codec.Alpha = c.alpha
 	if c.main.CanEncode() {
 		codec.Encode = func(pixels *ggml.Tensor) *ggml.Tensor { return c.main.Encode(pixels).Reshape(-1, c.main.Channels()) }
 	}
@@ -86,5 +106,5 @@ func (c *VAEs) Codec(int) models.Codec {
 }
 
 func (c *VAEs) decode(with autoencoder, size models.Size, latent *ggml.Tensor) *ggml.Tensor {
-	return with.Decode(latent.Reshape(c.Grid(size)...)).RequireShape(1, size.Height, size.Width, 3)
+	return with.Decode(latent.Reshape(c.Grid(size)...)).RequireShape(1, size.Height, size.Width, models.Excerpt{Alpha: c.alpha}.Colors())
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/schedule"
 )
 
 // Spec is what every family that uses Plan accepts.
@@ -22,9 +23,52 @@ func Spec() models.Spec {
 }
 
 // Plan gives the recipe of text-to-image, img2img or inpainting, with a hires fix if the params have one. Of network
-// only Timestep, Denoise and LatentFactor are set.
+// only the functions, NormPatch and the conditions to Attend are set. Both phases get them.
 func Plan(m models.Model, params models.Params, inputs []models.Input, network models.Phase) (models.Recipe, error) {
-	sigmas, err := params.FirstSigmas(params.Scheduled)
+	return plan(m, params, inputs, network, func(models.Size) (*models.Params, models.Scheduler) { return &params, params.Scheduled })
+}
+
+// Shifted names the schedule of diffusers' flow pipelines: even steps from 1 down to 1/steps, bent by the flow shift.
+const Shifted = "shifted"
+
+// PlanShifted is Plan for a flow model whose shift, a factor such as e^mu, depends on each phase's size. Its presets may
+// have the schedule Shifted, which is then stretched so that its last step starts at terminal, unless that is 0. The
+// user's flow shift replaces both.
+func PlanShifted(
+	m models.Model, params models.Params, inputs []models.Input, network models.Phase, shift func(models.Size) float64, terminal float64,
+) (models.Recipe, error) {
+	if params.FlowShift != 0 {
+		terminal = 0
+	}
+	return plan(m, params, inputs, network, func(size models.Size) (*models.Params, models.Scheduler) {
+		own := params
+		own.Preset.Shift = shift(size)
+		if own.ScheduleName() != Shifted || own.UsesDistilledSigmas() {
+			return &own, own.Scheduled
+		}
+		return &own, func(steps int) ([]float64, error) {
+			return schedule.Shifted(steps, math.Log(own.Shift()), terminal), nil
+		}
+	})
+}
+
+// References gives a condition for each reference image, stretched to the size that follows from its own.
+func References(m models.Model, inputs []models.Input, size func(own models.Size) models.Size) (conditions []models.Condition) {
+	for i, input := range inputs {
+		if input.Role == models.RoleReference {
+			e := models.Excerpt{Input: i, Size: size(input.Size), Antialias: true, Stretch: true, Alpha: m.Codec(models.VideoStream).Alpha}
+			conditions = append(conditions, models.Condition{Excerpt: e, Use: models.Attend, Tokens: m.Streams(e.Size)[models.VideoStream].Tokens})
+		}
+	}
+	return conditions
+}
+
+// plan takes the params and the scheduler of a phase from its size.
+func plan(
+	m models.Model, params models.Params, inputs []models.Input, network models.Phase, at func(models.Size) (*models.Params, models.Scheduler),
+) (models.Recipe, error) {
+	own, scheduler := at(params.Size)
+	sigmas, err := own.FirstSigmas(scheduler)
 	if err != nil {
 		return models.Recipe{}, err
 	}
@@ -33,16 +77,20 @@ func Plan(m models.Model, params models.Params, inputs []models.Input, network m
 	first.Size, first.Streams = params.Size, m.Streams(params.Size)
 	if init := models.IndexOf(inputs, models.RoleInit); init >= 0 {
 		strength := inputs[init].Strength
-		first.Conditions = []models.Condition{{
-			Excerpt: models.Excerpt{Input: init, Size: params.Size, Antialias: true},
+		first.Conditions = append([]models.Condition{{
+			Excerpt: models.Excerpt{Input: init, Size: params.Size, Antialias: true, Alpha: m.Codec(models.VideoStream).Alpha},
 			Use:     models.Init, Tokens: first.Streams[models.VideoStream].Tokens,
-		}}
+		}}, network.Conditions...)
 		first.Inpaints = models.IndexOf(inputs, models.RoleMask) >= 0
 		if !first.Inpaints || strength < 1 { // diffusers inpaints at full strength from noise alone
 			first.Start = models.FromInit
 		}
-		if params.Sigmas == nil {
-			sigmas, first.FirstStep = params.Table().Tail(sigmas, float64(params.Steps)*strength)
+		switch {
+		case params.Sigmas != nil:
+		case params.Preset.Flow() && params.UsesDistilledSigmas() && strength > 0:
+			sigmas, first.FirstStep = own.InitSigmas(sigmas, strength)
+		default:
+			sigmas, first.FirstStep = own.Table().Tail(sigmas, float64(params.Steps)*strength)
 		}
 	}
 	first.Sigmas = [][]float64{sigmas}
@@ -50,7 +98,8 @@ func Plan(m models.Model, params models.Params, inputs []models.Input, network m
 		return models.Recipe{Phases: []models.Phase{first}}, nil
 	}
 
-	sigmas, err = params.HiresSigmas(params.Scheduled)
+	own, scheduler = at(params.Hires.Size)
+	sigmas, err = own.HiresSigmas(scheduler)
 	if err != nil {
 		return models.Recipe{}, err
 	}

@@ -235,7 +235,7 @@ func checkGraphs(m models.Model, recipe models.Recipe) {
 				samples := int(float64(c.Size.Frames) / c.Size.FPS * float64(codec.EncodeRate))
 				codec.Encode(input(samples, 2)).Slice(0, 0, c.Tokens).RequireShape(c.Tokens, channels)
 			} else {
-				codec.Encode(c.Gap.Fill(input(c.Gap.Given(c.Excerpt), c.Size.Height, c.Size.Width, 3))).RequireShape(c.Tokens, channels)
+				codec.Encode(c.Gap.Fill(input(c.Gap.Given(c.Excerpt), c.Size.Height, c.Size.Width, c.Colors()))).RequireShape(c.Tokens, channels)
 			}
 		}
 		step := phase.NewStep(pass, pass)
@@ -246,8 +246,9 @@ func checkGraphs(m models.Model, recipe models.Recipe) {
 	}
 	last := recipe.Phases[len(recipe.Phases)-1]
 	video := last.Streams[models.VideoStream]
-	chunks := m.Codec(models.VideoStream).Decode(last.Size, input(video.Tokens, video.Channels), 1<<16)
-	ggml.Concat(0, chunks...).RequireShape(last.Size.Frames, last.Size.Height, last.Size.Width, 3)
+	codec := m.Codec(models.VideoStream)
+	chunks := codec.Decode(last.Size, input(video.Tokens, video.Channels), 1<<16)
+	ggml.Concat(0, chunks...).RequireShape(last.Size.Frames, last.Size.Height, last.Size.Width, models.Excerpt{Alpha: codec.Alpha}.Colors())
 }
 
 // FirstPhase is that of a text-only job with the checkpoint's own preset, for a family's tests of its network.

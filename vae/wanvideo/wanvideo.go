@@ -1,10 +1,11 @@
 // Package wanvideo is the causal video VAEs of Wan 2.1 and 2.2. Both take 4k+1 frames. The newer one works on patches of
-// 2x2 pixels, and has a shortcut without weights around each level.
+// 2x2 pixels, and has a shortcut without weights around each level. Qwen-Image's VAEs are of the same kind; see Image.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
 package wanvideo
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -122,12 +123,24 @@ func configOf(set *weights.Set, prefix string) string {
 
 // Load binds the VAE's tensors and removes them from the set.
 func Load(set *weights.Set) (*VAE, error) {
+	v, err := bind(set, usualStatistics)
+	if err != nil {
+		return nil, err
+	}
+	if v.Encoder != nil {
+		err = v.Encoder.check()
+	}
+	return v, cmp.Or(v.Decoder.check(), err)
+}
+
+// bind takes the statistics for a file that has none, by its number of channels.
+func bind(set *weights.Set, defaults map[int]statistics) (*VAE, error) {
 	prefix, names, bias := layoutOf(set)
 	if bias == nil {
 		return nil, errors.New("it is no Wan VAE")
 	}
 	nn.Rename(set.Tensors, prefix, names)
-	v, usual := &VAE{}, usualStatistics[bias.Len()]
+	v, usual := &VAE{}, defaults[bias.Len()]
 	v.statistics = statistics{slices.Clone(usual.Mean), slices.Clone(usual.Deviation)}
 	if err := nn.ReadConfig(configOf(set, prefix), &v.statistics); err != nil {
 		return nil, errors.New("its VAE's config.json cannot be read")
@@ -141,34 +154,21 @@ func Load(set *weights.Set) (*VAE, error) {
 	if v.Quant == nil {
 		v.Encoder = nil
 	}
-	if err := v.Decoder.check(); err != nil {
-		return nil, err
-	}
-	if v.Encoder != nil {
-		if err := v.Encoder.check(); err != nil {
-			return nil, err
-		}
-	}
 	return v, nn.CheckRange("latents' deviation", 1e-3, 1e3, v.statistics.Deviation...)
 }
 
 // check holds a network to the ratios of Wan's VAEs.
 func (n *network) check() error {
-	inSpace, inTime := 0, 0
-	for _, level := range n.Levels {
-		for _, l := range level.layers() {
-			if (l.Residual == nil) == (l.Space == nil) {
-				return errors.New("one of its layers is neither a residual block nor a resampling")
-			}
-			if l.Space != nil {
-				inSpace++
-			}
-			if l.Space != nil && l.Time != nil {
-				inTime++
-			}
+	if !n.isWhole() {
+		return errors.New("one of its layers is neither a residual block nor a resampling")
+	}
+	inTime := 0
+	for _, l := range n.layers() {
+		if l.Space != nil && l.Time != nil {
+			inTime++
 		}
 	}
-	if inSpace != 3 || inTime != 2 || n.Middle1.Residual == nil || n.Middle2.Residual == nil {
+	if inSpace := n.halvings(); inSpace != 3 || inTime != 2 {
 		return fmt.Errorf("it lacks layers: it resamples space %d times and time %d times, not 3 and 2", inSpace, inTime)
 	}
 	return nil

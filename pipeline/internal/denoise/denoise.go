@@ -101,6 +101,9 @@ func (l *Loop) denoiser(states []*latentState, steered [][]float32) sampler.Deno
 				latentFactor = phase.LatentFactor(sigmas[s])
 			}
 			l.Guidance.Combine(guided[s], s, estimates[s], latents[s], latentFactor)
+			if phase.NormPatch > 0 && len(estimates[s]) > 1 {
+				guidance.KeepNorm(guided[s], estimates[s][0], latents[s], latentFactor, phase.Streams[s].Grid, phase.NormPatch)
+			}
 			if err := l.Check(s, guided[s]); err != nil {
 				return nil, err
 			}

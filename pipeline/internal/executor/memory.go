@@ -68,6 +68,12 @@ func (e *Executor) freeMemory(job HostBudget) (int, error) {
 	return free + loaded, err
 }
 
+// CheckHost is an error if the job itself does not fit the host's memory.
+func (e *Executor) CheckHost(job *Job, stage string) error {
+	_, err := e.freeMemory(job.Host)
+	return e.Explain(job, stage, err)
+}
+
 // freeHostMemory is what the job leaves for graphs, or an error if the job itself does not fit.
 func (e *Executor) freeHostMemory(job HostBudget, loaded int) (int, error) {
 	available, err := AvailableHostMemory()

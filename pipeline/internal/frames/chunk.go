@@ -1,6 +1,7 @@
 package frames
 
 import (
+	"encoding/binary"
 	"image"
 	"image/draw"
 )
@@ -9,10 +10,18 @@ import (
 type Chunk struct {
 	blank func() []*image.RGBA
 	deep  []*image.RGBA64
+	// withAlpha, an *image.NRGBA or an *image.NRGBA64, is the only frame of a decoder that gives four channels.
+	withAlpha draw.Image
 }
 
-// NewChunk makes opaque frames.
-func NewChunk(count, width, height int, deep bool) *Chunk {
+// NewChunk makes frames for an output of the shape [frames, height, width, 3], or [1, height, width, 4].
+func NewChunk(shape []int, deep bool) *Chunk {
+	count, height, width := shape[0], shape[1], shape[2]
+	if bounds := image.Rect(0, 0, width, height); shape[3] == 4 && deep {
+		return &Chunk{withAlpha: image.NewNRGBA64(bounds)}
+	} else if shape[3] == 4 {
+		return &Chunk{withAlpha: image.NewNRGBA(bounds)}
+	}
 	if !deep {
 		return &Chunk{blank: Blank(count, width, height)}
 	}
@@ -23,8 +32,20 @@ func NewChunk(count, width, height int, deep bool) *Chunk {
 	return c
 }
 
-// Paint takes the values of [frames, height, width, 3] from number `at` on. Calls for other values may run at once.
+// Paint takes the output's values from number `at` on. Calls for other values may run at once.
 func (c *Chunk) Paint(at int, values []float32) {
+	switch m := c.withAlpha.(type) {
+	case *image.NRGBA:
+		for i, value := range values {
+			m.Pix[at+i] = toByte(value)
+		}
+		return
+	case *image.NRGBA64:
+		for i, value := range values {
+			binary.BigEndian.PutUint16(m.Pix[2*(at+i):], uint16(value*0xffff+0.5))
+		}
+		return
+	}
 	if c.deep == nil {
 		Paint(c.blank(), at, values)
 		return
@@ -46,7 +67,10 @@ func (c *Chunk) Frames() (frames []draw.Image) {
 	for _, frame := range c.deep {
 		frames = append(frames, frame)
 	}
-	if c.deep == nil {
+	if c.withAlpha != nil {
+		frames = append(frames, c.withAlpha)
+	}
+	if c.blank != nil {
 		for _, frame := range c.blank() {
 			frames = append(frames, frame)
 		}

@@ -2,6 +2,7 @@ package frames
 
 import (
 	"image"
+	"image/color"
 
 	"golang.org/x/image/draw"
 )
@@ -22,12 +23,18 @@ func (f Framing) ContentIn(size, last image.Point) image.Point {
 	return image.Pt(max(f.Content.X*size.X/last.X, 1), max(f.Content.Y*size.Y/last.Y, 1))
 }
 
-// Finish turns a decoded frame into one of the result. overlay may be nil.
+// Finish turns a decoded frame into one of the result. The pixels of overlay, which may be nil, replace the frame's
+// unless they are wholly transparent.
 func (f Framing) Finish(frame draw.Image, overlay *image.RGBA) draw.Image {
 	if !f.IsZero() {
 		frame = Stretch(frame, image.Rectangle{Max: f.Content}, f.Output)
 	}
 	if overlay != nil {
+		for at := 3; at < len(overlay.Pix); at += 4 {
+			if alpha := overlay.Pix[at]; alpha > 0 && alpha < 255 {
+				frame.Set(at%overlay.Stride/4, at/overlay.Stride, color.Transparent)
+			}
+		}
 		draw.Draw(frame, frame.Bounds(), overlay, image.Point{}, draw.Over)
 	}
 	return frame
@@ -43,22 +50,24 @@ func Pad(pixels []float32, from, to image.Point) []float32 {
 	if from == to {
 		return pixels
 	}
-	result := make([]float32, 0, 3*to.X*to.Y)
+	channels := len(pixels) / (from.X * from.Y)
+	result := make([]float32, 0, channels*to.X*to.Y)
 	for y := range to.Y {
-		row := pixels[3*from.X*min(y, from.Y-1):][:3*from.X]
+		row := pixels[channels*from.X*min(y, from.Y-1):][:channels*from.X]
 		result = append(result, row...)
 		for range to.X - from.X {
-			result = append(result, row[len(row)-3:]...)
+			result = append(result, row[len(row)-channels:]...)
 		}
 	}
 	return result
 }
 
 // Stretch scales a part of an image to a size, without a crop: the pixels must line up again when it is scaled back.
-// An *image.RGBA64 keeps its depth.
+// An *image.RGBA64 keeps its depth, and so does an *image.NRGBA64 with transparency.
 func Stretch(m image.Image, part image.Rectangle, size image.Point) draw.Image {
 	var result draw.Image
-	if _, deep := m.(*image.RGBA64); deep {
+	_, deep := m.(*image.RGBA64)
+	if straight, ok := m.(*image.NRGBA64); deep || (ok && !straight.Opaque()) {
 		result = image.NewRGBA64(image.Rectangle{Max: size})
 	} else {
 		result = image.NewRGBA(image.Rectangle{Max: size})

@@ -2,8 +2,10 @@ package frames
 
 import (
 	"image"
+	"image/draw"
 	"slices"
 
+	"github.com/reel/reel/media"
 	"github.com/reel/reel/pipeline/internal/mask"
 )
 
@@ -22,10 +24,16 @@ var maskReadings = map[mask.Kind]string{
 	mask.WhiteAndHole: "the mask is black with white and transparent areas, so both are painted",
 }
 
-// Inpaint lays a mask over the latent cells of a model that works at that size.
-func (f Framing) Inpaint(source, maskImage image.Image, size, cells image.Point) Inpainting {
+// Inpaint lays a mask over the latent cells of a model that works at that size. With alpha, the overlay keeps the
+// source's transparency, and is otherwise laid over white.
+func (f Framing) Inpaint(source, maskImage image.Image, size, cells image.Point, alpha bool) Inpainting {
 	grid, selection := f.Grid(size, cells), mask.Read(maskImage)
-	result := Inpainting{Cells: selection.Cells(grid), Overlay: Opaque(source, grid.Image)}
+	result := Inpainting{Cells: selection.Cells(grid)}
+	if alpha {
+		result.Overlay = withAlpha(source, grid.Image)
+	} else {
+		result.Overlay = Opaque(source, grid.Image)
+	}
 	if reading := maskReadings[selection.Kind]; reading != "" {
 		result.Notices = append(result.Notices, reading)
 	}
@@ -33,5 +41,17 @@ func (f Framing) Inpaint(source, maskImage image.Image, size, cells image.Point)
 		result.Notices = append(result.Notices, "the mask selects nothing, so the image stays as it is; make it white where to paint")
 	}
 	ClearCells(result.Overlay, grid, result.Cells)
+	return result
+}
+
+// withAlpha is Opaque without the white.
+func withAlpha(m image.Image, size image.Point) *image.RGBA {
+	if m.Bounds().Size() != size {
+		scaled := NewChunk([]int{1, size.Y, size.X, 4}, false)
+		scaled.Paint(0, media.Resize(m, size.X, size.Y, media.Resizing{Alpha: true}))
+		m = scaled.withAlpha
+	}
+	result := image.NewRGBA(image.Rectangle{Max: size})
+	draw.Draw(result, result.Rect, m, m.Bounds().Min, draw.Src)
 	return result
 }

@@ -74,6 +74,28 @@ func (p *Plan) Combine(guided []float32, stream int, estimates [][]float32, late
 	}
 }
 
+// KeepNorm scales a guided image's prediction, x0 - latentFactor·latent, to the norm of the plain pass's, in each square
+// patch of cells. grid is [1, rows, columns, channels].
+func KeepNorm(guided, plain, latent []float32, latentFactor float32, grid []int, patch int) {
+	columns, channels := grid[2], grid[3]
+	patchOf := func(i int) int {
+		cell := i / channels
+		return cell/columns/patch*columns + cell%columns/patch
+	}
+	wanted, actual := make([]float64, grid[1]*columns), make([]float64, grid[1]*columns)
+	for i := range guided {
+		origin := latentFactor * latent[i]
+		p, g := float64(plain[i]-origin), float64(guided[i]-origin)
+		wanted[patchOf(i)] += p * p
+		actual[patchOf(i)] += g * g
+	}
+	for i := range guided {
+		if at, origin := patchOf(i), latentFactor*latent[i]; actual[at] > 0 {
+			guided[i] = origin + float32(math.Sqrt(wanted[at]/actual[at]))*(guided[i]-origin)
+		}
+	}
+}
+
 // deviation is the standard deviation of x0 - latentFactor·latent.
 func deviation(x0, latent []float32, latentFactor float32) float64 {
 	var sum, squares float64
