@@ -20,18 +20,36 @@ func (n *GroupNorm) PerFrame(x *ggml.Tensor, groups int, eps float32) *ggml.Tens
 
 // normalize takes the shape in which the statistics broadcast over x.
 func (n *GroupNorm) normalize(x *ggml.Tensor, shape []int, groups int, eps float32) *ggml.Tensor {
-	channels, items := x.Dim(-1), 1
+	items := 1
 	if len(shape) > 1 {
 		items = shape[0]
 	}
-	n.Weight.Require(groups > 0 && channels%groups == 0, "%d channels do not make %d groups", channels, groups)
-	size := channels / groups
-	members := condenseRows(x, items).Reshape(items, -1, groups, size).Permute(0, 2, 1, 3).Reshape(items, groups, -1)
-	mean := members.Mean()
-	deviation := members.Sub(mean).Square().Mean().Shift(eps).Sqrt()
-	factor := PerChannel(n.Weight, x).Reshape(groups, size).Div(deviation).Reshape(shape...)
-	return x.Sub(mean.RepeatInterleave(1, size).Reshape(shape...)).Mul(factor).Add(PerChannel(n.Bias, x))
+	mean, variance := n.Moments(x, items, groups)
+	return n.Affine(mean, variance, eps, shape...).Forward(x)
 }
+
+// Moments gives the mean and the variance, each [items, groups, 1], of x [..., channels], which has that many items.
+func (n *GroupNorm) Moments(x *ggml.Tensor, items, groups int) (mean, variance *ggml.Tensor) {
+	channels := x.Dim(-1)
+	n.Weight.Require(groups > 0 && channels%groups == 0, "%d channels do not make %d groups", channels, groups)
+	members := condenseRows(x, items).Reshape(items, -1, groups, channels/groups).Permute(0, 2, 1, 3).Reshape(items, groups, -1)
+	mean = members.Mean()
+	return mean, members.Sub(mean).Square().Mean()
+}
+
+// Affine is a norm whose statistics are known: (x - Mean)·Factor + Bias.
+type Affine struct{ Mean, Factor, Bias *ggml.Tensor }
+
+// Affine takes what Moments gives, and the shape in which that is to broadcast, with the channels last.
+func (n *GroupNorm) Affine(mean, variance *ggml.Tensor, eps float32, shape ...int) Affine {
+	groups, channels := mean.Dim(1), shape[len(shape)-1]
+	size := channels / groups
+	factor := n.Weight.RequireShape(channels).Reshape(groups, size).Div(variance.Shift(eps).Sqrt())
+	return Affine{mean.RepeatInterleave(1, size).Reshape(shape...), factor.Reshape(shape...), n.Bias.RequireShape(channels)}
+}
+
+// Forward normalizes x.
+func (a Affine) Forward(x *ggml.Tensor) *ggml.Tensor { return x.Sub(a.Mean).Mul(a.Factor).Add(a.Bias) }
 
 // condenseRows returns a tensor with fewer rows than x, and the same mean and variance in each channel. It reduces runs
 // of rows that are as long as possible while there are still enough of them to fill a GPU. No run spans two items.

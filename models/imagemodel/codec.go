@@ -21,6 +21,12 @@ type autoencoder interface {
 	Decode(latent *ggml.Tensor) *ggml.Tensor
 }
 
+// chunkedAutoencoder can work within a budget, with the same result. chunkValues is that of models.Codec.
+type chunkedAutoencoder interface {
+	EncodeChunked(pixels *ggml.Tensor, chunkValues int) *ggml.Tensor
+	DecodeChunked(latent *ggml.Tensor, chunkValues int) *ggml.Tensor
+}
+
 // VAEs goes between images and latents. A family's model embeds it.
 type VAEs struct {
 	main, tiny autoencoder
@@ -98,6 +104,14 @@ func (c *VAEs) Codec(int) models.Codec {
 	codec.Alpha = c.alpha
 	if c.main.CanEncode() {
 		codec.Encode = func(pixels *ggml.Tensor) *ggml.Tensor { return c.main.Encode(pixels).Reshape(-1, c.main.Channels()) }
+	}
+	if chunked, ok := c.main.(chunkedAutoencoder); ok {
+		codec.Decode = func(size models.Size, latent *ggml.Tensor, chunkValues int) []*ggml.Tensor {
+			return []*ggml.Tensor{chunked.DecodeChunked(latent.Reshape(c.Grid(size)...), chunkValues)}
+		}
+		codec.EncodeChunked = func(pixels *ggml.Tensor, chunkValues int) *ggml.Tensor {
+			return chunked.EncodeChunked(pixels, chunkValues).Reshape(-1, c.main.Channels())
+		}
 	}
 	if c.tiny != nil {
 		codec.DecodeTiny = func(size models.Size, latent *ggml.Tensor) *ggml.Tensor { return c.decode(c.tiny, size, latent) }

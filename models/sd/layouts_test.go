@@ -56,8 +56,8 @@ func allStages(m models.Model) (outputs []*ggml.Tensor, err error) {
 	return outputs, err
 }
 
-// Only SDXL's second encoder is pooled. Its first is not normalized.
-var notNeeded = regexp.MustCompile(`^(betas|model_ema|posterior)|alphas_cumprod|logit_scale|^cond_stage_model.*text_projection`)
+// Only SDXL's second encoder is pooled. Its first is not normalized. The bias of the VAE's keys cancels in the softmax.
+var notNeeded = regexp.MustCompile(`^(betas|model_ema|posterior)|alphas_cumprod|logit_scale|^cond_stage_model.*text_projection|(\.|to_)k\.bias`)
 
 func isNeeded(name string, v version) bool {
 	first := strings.HasPrefix(name, "conditioner.embedders.0.") || strings.HasPrefix(name, "text_encoder.")

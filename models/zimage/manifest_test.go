@@ -39,8 +39,8 @@ func allStages(m *model, size models.Size) (output *ggml.Tensor, err error) {
 	return output, err
 }
 
-// The prompt embeddings come from the hidden state before Qwen's last layer.
-var notNeeded = regexp.MustCompile(`^(blk|(text_encoder\.)?model\.layers)\.35\.|^output_norm|model\.norm\.`)
+// The prompt embeddings come from the hidden state before Qwen's last layer. The bias of the VAE's keys cancels in the softmax.
+var notNeeded = regexp.MustCompile(`(\.|to_)k\.bias|^(blk|(text_encoder\.)?model\.layers)\.35\.|^output_norm|model\.norm\.`)
 
 func TestPlansUseExactlyTheTensorsOfTheRealFiles(t *testing.T) {
 	for _, names := range [][]string{splitFiles, {"z_image_turbo_bf16.safetensors", "qwen_3_4b.safetensors", "ae.safetensors"}, {"Z-Image-Turbo"}} {

@@ -6,6 +6,7 @@ package kl
 import (
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/nn"
+	"github.com/reel/reel/vae/banded"
 )
 
 // Scaling converts the VAE's latent to the diffusion model's: (latent - Shift)·Scale.
@@ -14,8 +15,8 @@ type Scaling struct {
 	Shift float32 `json:"shift_factor"`
 }
 
-// VAE is diffusers' AutoencoderKL, bound under the original tensor names. It is never tiled, because its group norms
-// and attention span the whole image. SDXL's activations overflow F16, but not the BF16 that Autocast stores.
+// VAE is diffusers' AutoencoderKL, bound under the original tensor names. SDXL's activations overflow F16, but not the
+// BF16 that Autocast stores.
 type VAE struct {
 	Encoder *struct {
 		sharedLayers
@@ -75,69 +76,102 @@ func (v *VAE) CanEncode() bool { return v.Encoder != nil }
 
 // Decode maps the diffusion model's latent [1, rows, columns, channels] to an image [1, height, width, 3] in 0..1.
 func (v *VAE) Decode(latent *ggml.Tensor) *ggml.Tensor {
+	return v.DecodeChunked(latent, 0)
+}
+
+// DecodeChunked is Decode within the memory that banded.BudgetFor allows.
+func (v *VAE) DecodeChunked(latent *ggml.Tensor, chunkValues int) *ggml.Tensor {
 	d := &v.Decoder
-	x := latent.Scale(1 / v.config.Scale).Shift(v.config.Shift)
+	latent = latent.Scale(1 / v.config.Scale).Shift(v.config.Shift)
 	if v.PostQuantConv != nil {
-		x = v.PostQuantConv.Forward2D(x)
+		latent = v.PostQuantConv.Forward2D(latent)
 	}
-	x = d.ConvIn.Forward2D(x).Autocast()
+	height, width := latent.Dim(1)*v.Ratio(), latent.Dim(2)*v.Ratio()
+	budget := v.budget(chunkValues, height*width, &d.Levels[len(d.Levels)-1], &d.sharedLayers)
+	x := budget.Of(latent).Conv(&d.ConvIn).Carried().Held()
 	x = v.midBlock(&d.sharedLayers, x)
 	x = v.levels(d.Levels, x)
-	x = d.ConvOut.Forward2D(v.norm(&d.NormOut, x).SiLU())
-	x = x.Shift(1).Scale(0.5).Clamp(0, 1)
-	return x.RequireShape(1, latent.Dim(1)*v.Ratio(), latent.Dim(2)*v.Ratio(), 3)
+	x = v.activated(&d.NormOut, x).Conv(&d.ConvOut)
+	x = x.Each(func(x *ggml.Tensor) *ggml.Tensor { return x.Shift(1).Scale(0.5).Clamp(0, 1) })
+	return x.Whole().RequireShape(1, height, width, 3)
 }
 
 // Encode is the inverse of Decode. It returns the mean of the latent distribution, and does not sample it.
 func (v *VAE) Encode(pixels *ggml.Tensor) *ggml.Tensor {
+	return v.EncodeChunked(pixels, 0)
+}
+
+// EncodeChunked is Encode within the memory that banded.BudgetFor allows.
+func (v *VAE) EncodeChunked(pixels *ggml.Tensor, chunkValues int) *ggml.Tensor {
 	e := v.Encoder
-	x := e.ConvIn.Forward2D(pixels.Scale(2).Shift(-1)).Autocast()
-	x = v.levels(e.Levels, x)
+	x := v.budget(chunkValues, pixels.Dim(1)*pixels.Dim(2), &e.Levels[0], &e.sharedLayers).Of(pixels)
+	x = x.Each(func(x *ggml.Tensor) *ggml.Tensor { return x.Scale(2).Shift(-1) })
+	x = v.levels(e.Levels, x.Conv(&e.ConvIn).Carried().Held())
 	x = v.midBlock(&e.sharedLayers, x)
-	x = e.ConvOut.Forward2D(v.norm(&e.NormOut, x).SiLU())
+	latent := v.activated(&e.NormOut, x).Conv(&e.ConvOut).Whole()
 	if v.QuantConv != nil {
-		x = v.QuantConv.Forward2D(x)
+		latent = v.QuantConv.Forward2D(latent)
 	}
-	x.RequireShape(1, pixels.Dim(1)/v.Ratio(), pixels.Dim(2)/v.Ratio(), 2*v.Channels()) // means, then log-variances
-	return x.Slice(3, 0, v.Channels()).Shift(-v.config.Shift).Scale(v.config.Scale)
+	latent.RequireShape(1, pixels.Dim(1)/v.Ratio(), pixels.Dim(2)/v.Ratio(), 2*v.Channels()) // means, then log-variances
+	return latent.Slice(3, 0, v.Channels()).Shift(-v.config.Shift).Scale(v.config.Scale)
 }
 
-func (v *VAE) norm(n *nn.GroupNorm, x *ggml.Tensor) *ggml.Tensor {
-	return n.Forward(x, v.config.Groups, 1e-6)
+// budget takes the level that has the image's own resolution.
+func (v *VAE) budget(chunkValues, pixels int, outer *level, shared *sharedLayers) banded.Budget {
+	largest := pixels * outer.Blocks[0].Norm1.Weight.Len()
+	attended := pixels / (v.Ratio() * v.Ratio()) * shared.MidAttention.Norm.Weight.Len()
+	return banded.BudgetFor(chunkValues, largest, attended)
 }
 
-func (v *VAE) levels(levels []level, x *ggml.Tensor) *ggml.Tensor {
+const normEpsilon = 1e-6
+
+// activated is a group norm and a SiLU.
+func (v *VAE) activated(n *nn.GroupNorm, x *banded.Map) *banded.Map {
+	norm := x.GroupNorm(n, v.config.Groups, normEpsilon)
+	return x.Each(func(x *ggml.Tensor) *ggml.Tensor { return norm.Forward(x).SiLU() })
+}
+
+func (v *VAE) levels(levels []level, x *banded.Map) *banded.Map {
 	for _, l := range levels {
 		for i := range l.Blocks {
 			x = v.resnet(&l.Blocks[i], x)
 		}
 		if l.Downsample != nil {
-			l.Downsample.Weight.RequireShape(x.Dim(3), x.Dim(3), 3, 3)
-			x = l.Downsample.Forward(x, ggml.Window{Stride: [3]int{1, 2, 2}, After: [3]int{0, 1, 1}}).Autocast()
+			x = x.Downsample(l.Downsample).Held()
 		}
 		if l.Upsample != nil {
-			x = l.Upsample.Upsample2D(x)
+			x = x.Upsample(l.Upsample).Held()
 		}
 	}
 	return x
 }
 
-func (v *VAE) resnet(r *resnetBlock, x *ggml.Tensor) *ggml.Tensor {
-	h := r.Conv1.Forward2D(v.norm(&r.Norm1, x).SiLU()).Autocast()
-	if r.Shortcut != nil {
-		x = r.Shortcut.Forward2D(x).Autocast()
-	}
-	h = r.Conv2.Forward2D(v.norm(&r.Norm2, h).SiLU())
-	return h.RequireShape(x.Shape...).Add(x).Autocast()
+func (v *VAE) resnet(r *resnetBlock, x *banded.Map) *banded.Map {
+	h := v.activated(&r.Norm1, x).Conv(&r.Conv1).Carried().HeldWithSource()
+	h = v.activated(&r.Norm2, h).Conv(&r.Conv2)
+	return x.Residual(h, r.Shortcut).Held()
 }
 
-// midBlock is two resnets around single-head self-attention over all pixels.
-func (v *VAE) midBlock(e *sharedLayers, x *ggml.Tensor) *ggml.Tensor {
+// midBlock is two resnets around self-attention.
+func (v *VAE) midBlock(e *sharedLayers, x *banded.Map) *banded.Map {
 	x = v.resnet(&e.MidBlock1, x)
-	a := &e.MidAttention
-	h := v.norm(&a.Norm, x)
-	head := func(c *nn.Conv) *ggml.Tensor { return c.Forward2D(h).Reshape(-1, 1, x.Dim(3)) }
-	h = ggml.Attention(head(&a.Query), head(&a.Key), head(&a.Value), ggml.AttentionOptions{}).Reshape(x.Shape...)
-	x = a.Out.Forward2D(h).Add(x).Autocast()
+	x = v.attend(&e.MidAttention, x)
 	return v.resnet(&e.MidBlock2, x)
+}
+
+// attend is single-head self-attention over all pixels. Keys and values are affine in x, so x itself serves as both, and
+// is all that must be in memory at once. The keys' linear part moves to the queries, and their offset cancels in the
+// softmax. The values' norm and projection come after attention, whose weights add up to 1.
+func (v *VAE) attend(a *attention, x *banded.Map) *banded.Map {
+	x = x.Joined()
+	channels := x.Channels
+	norm := x.GroupNorm(&a.Norm, v.config.Groups, normEpsilon)
+	keys := x.Whole().Reshape(-1, 1, channels)
+	nn.PerChannel(a.Key.Bias, keys)
+	transposed := a.Key.Weight.Reshape(channels, channels).Cast(ggml.F32).Permute(1, 0)
+	return x.Each(func(x *ggml.Tensor) *ggml.Tensor {
+		queries := a.Query.Forward2D(norm.Forward(x)).MatMul(transposed).Mul(norm.Factor)
+		h := ggml.Attention(queries.Reshape(-1, 1, channels), keys, keys, ggml.AttentionOptions{}).Reshape(x.Shape...)
+		return a.Out.Forward2D(a.Value.Forward2D(norm.Forward(h))).Add(x)
+	}).Carried().Held()
 }

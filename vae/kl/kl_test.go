@@ -1,6 +1,7 @@
 package kl
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -44,6 +45,18 @@ func TestEveryLayoutMatchesDiffusers(t *testing.T) {
 		pixels := seeded.Tensor("pixels", 24*40*3).Reshape(1, 24, 40, 3).Scale(2).Shift(0.5)
 		testgraph.Near(t, name+", decoded", testgraph.Run(t, v.Decode(latent)), testgraph.Values(want[c.manifest+".decoded"]), 2e-5)
 		testgraph.Near(t, name+", encoded", testgraph.Run(t, v.Encode(pixels)), testgraph.Values(want[c.manifest+".encoded"]), 2e-5)
+		if name != "own folder" {
+			continue
+		}
+		for _, chunk := range []int{1, 90, 170, 400} { // from single rows, of which nothing is held, to a few bands
+			at := fmt.Sprint(" in chunks of ", chunk)
+			decoded, encoded := v.DecodeChunked(latent, chunk), v.EncodeChunked(pixels, chunk)
+			if len(ggml.Ancestors([]*ggml.Tensor{encoded})) == len(ggml.Ancestors([]*ggml.Tensor{v.Encode(pixels)})) {
+				t.Error("it is one band" + at)
+			}
+			testgraph.Near(t, "decoded"+at, testgraph.Run(t, decoded), testgraph.Values(want[c.manifest+".decoded"]), 2e-5)
+			testgraph.Near(t, "encoded"+at, testgraph.Run(t, encoded), testgraph.Values(want[c.manifest+".encoded"]), 2e-5)
+		}
 	}
 }
 
@@ -55,6 +68,19 @@ func TestRealSizeFitsThreeGiB(t *testing.T) {
 			if arena := compiler.Compile(compiler.Target{MatrixType: matrix, Fuses: true}, output).Arena; arena > limit {
 				t.Errorf("%v takes %d MiB in %s", output.Shape, arena>>20, matrix)
 			}
+		}
+	}
+}
+
+// The rest of 2 GiB is for the weights and a GPU's driver.
+func TestAnImageOf4096PixelsFitsTwoGiB(t *testing.T) {
+	testenv.Long(t)
+	v := testenv.Must(Load(testenv.Must(weights.FromManifest(assets.Manifests, "ae.safetensors"))(t), flux))(t)
+	const chunk, limit = 1 << 23, 1100 << 20
+	latent, pixels := ggml.Input("", ggml.F32, 1, 512, 512, 16), ggml.Input("", ggml.F32, 1, 4096, 4096, 3)
+	for _, output := range []*ggml.Tensor{v.DecodeChunked(latent, chunk), v.EncodeChunked(pixels, chunk)} {
+		if arena := compiler.Compile(compiler.Target{MatrixType: ggml.BF16, Fuses: true}, output).Arena; arena > limit {
+			t.Errorf("%v takes %d MiB", output.Shape, arena>>20)
 		}
 	}
 }

@@ -29,6 +29,10 @@ func TestTrainedWeightsMatchDiffusers(t *testing.T) {
 			pixels := media.Cover(photo.SubImage(photo.Rect.Inset((64-side)/2)), side, side)
 			latent := v.Encode(ggml.Const(pixels, 1, side, side, 3))
 			outputs := []*ggml.Tensor{latent, v.Decode(latent)}
+			if name == "cpu" {
+				const chunk = 1 << 14 // 16 bands, and no room to hold the largest feature maps
+				outputs = append(outputs, v.EncodeChunked(ggml.Const(pixels, 1, side, side, 3), chunk), v.DecodeChunked(latent, chunk))
+			}
 			trained.Run(t, name, outputs, func(precision string, got [][]float32) {
 				limit := map[string]float64{"f32": 2e-5, "auto": 2e-2}[precision]
 				var kept []float32
@@ -37,6 +41,9 @@ func TestTrainedWeightsMatchDiffusers(t *testing.T) {
 				}
 				testgraph.Near(t, precision+" latent", got[0], testgraph.Values(want[fmt.Sprint("latent.", side)]), limit)
 				testgraph.Near(t, precision+" image", kept, testgraph.Values(want[fmt.Sprint("decoded.", side)]), limit)
+				for i, capped := range got[2:] {
+					testgraph.Near(t, precision+" in bands", capped, got[i], limit)
+				}
 			})
 		})
 	}
