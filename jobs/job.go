@@ -117,8 +117,15 @@ func (j Job) overSettings(path string, settings *pipeline.Settings, scopes ...op
 	if settings.Flags == nil {
 		return nil, Refusef("%s has no settings that reel wrote; reel inspect shows what it has", path)
 	}
+	if custom := settings.Flags[options.Custom]; custom != nil && slices.Contains(scopes, options.Result) {
+		return nil, Refusef("%s was made by a program with its own %.60s, so its settings would give another result; reel inspect shows them",
+			path, strings.Join(custom, " and "))
+	}
 	stored := Job{}
 	for _, name := range slices.Sorted(maps.Keys(settings.Flags)) {
+		if name == options.Custom {
+			continue
+		}
 		o, known := options.Lookup(name)
 		if !known || o.Name != name || !o.IsStorable() {
 			return nil, Refusef("%s has the setting %q, which this reel does not take from a file; a later release may", path, name)

@@ -27,7 +27,7 @@ type Spec struct {
 // Timing says where a video model's latents lie in time, and how much of a video it can see at once.
 type Timing struct {
 	FrameStride int     // frames in each latent frame but the first, which has one
-	AudioRate   float64 // audio tokens in a second
+	AudioRate   float64 // audio tokens in a second; a model that encodes audio must give it
 
 	// With RoleOverlap, a video of over MaxSeconds is made in windows, by default of up to WindowFrames. Each starts
 	// with OverlapFrames of the one before.

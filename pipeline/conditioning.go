@@ -32,11 +32,13 @@ type conditioningInput struct {
 	frames []image.Image
 	video  *input.Video
 	audio  *Sound
+	// latents, unless nil, stand in for what the VAEs would make of the input.
+	latents *Latents
 }
 
 // runsThroughout reports whether the input lies along the whole result, so that each window takes its own part of it.
 func (in *conditioningInput) runsThroughout() bool {
-	return in.video != nil || in.Role == models.RoleAudio
+	return in.video != nil || in.latents != nil || in.Role == models.RoleAudio
 }
 
 func (in *conditioningInput) isReference() bool {
@@ -46,7 +48,7 @@ func (in *conditioningInput) isReference() bool {
 // listInputs gives a request's inputs their roles. It has the keyframes' frames and strengths as the user gave them.
 func (p *Pipeline) listInputs(j *job) (inputs []conditioningInput) {
 	r, usualStrength := &j.Request, j.Strength
-	if r.InitVideo != nil { // whose strength that is
+	if r.InitVideo != nil || r.InitLatents != nil { // whose strength that is
 		usualStrength = nil
 	}
 	addImage := func(role models.Role, m image.Image, frame int, strength *float64) {
@@ -83,6 +85,9 @@ func (p *Pipeline) listInputs(j *job) (inputs []conditioningInput) {
 	}
 	for _, audio := range r.ReferenceAudio {
 		inputs = append(inputs, conditioningInput{Input: models.Input{Role: models.RoleReferenceAudio, Strength: 1}, audio: audio})
+	}
+	if r.InitLatents != nil {
+		inputs = append(inputs, p.latentsInput(j))
 	}
 	return append(inputs, p.videoInputs(j)...)
 }

@@ -262,6 +262,12 @@ func (p *Pipeline) runPhase(ctx context.Context, j *job, g phaseGraphs, c condit
 	if g.preview != nil {
 		loop.Preview = func(step int, x0 []float32) error { return r.showPreview(ctx, step, x0) }
 	}
+	if j.OnStep != nil {
+		loop.OnStep = r.showStep
+	}
+	if j.CustomSampler != nil {
+		loop.CustomSampler = func(step denoise.SamplerStep) error { return j.CustomSampler(SamplerStep(step)) }
+	}
 	for i, condition := range g.Conditions {
 		key := j.windows[c.window].conditions[g.index][i]
 		latent := c.latents[key]
@@ -342,6 +348,18 @@ func (r *phaseRun) check(stream int, x0 []float32) error {
 		j.Trace.add("x0."+r.Streams[stream].Name, x0, []int{r.Tokens(stream), r.Streams[stream].Channels}, nil)
 	}
 	return nil
+}
+
+func (r *phaseRun) showStep(step int, sigmas []float64, latents, x0 [][]float32) (changed [][]float32, err error) {
+	shown := Step{
+		Stage: stageOf(r.Phase), Seed: r.item.Seed(), Step: r.stepsBefore + step + 1, Steps: r.stageSteps,
+		Sigmas: sigmas, Latents: tensorsOf(r.Streams, latents), Denoised: tensorsOf(r.Streams, x0),
+	}
+	err = r.job.OnStep(shown)
+	for _, latent := range shown.Latents {
+		changed = append(changed, latent.Values)
+	}
+	return changed, err
 }
 
 func (r *phaseRun) showPreview(ctx context.Context, step int, x0 []float32) error {

@@ -41,7 +41,7 @@ func (j *job) toEncode() (all []encoded) {
 	seen := map[encoded]bool{}
 	for _, w := range j.windows {
 		for _, c := range slices.Concat(w.conditions...) {
-			if c.Input != overlapInput && !seen[c] {
+			if c.Input != overlapInput && j.inputs[c.Input].latents == nil && !seen[c] {
 				seen[c] = true
 				all = append(all, c)
 			}
@@ -140,7 +140,7 @@ func (j *job) encoderInput(c encoded, codec models.Codec) *ggml.Tensor {
 
 // encodeConditions gives the latent of each condition.
 func (p *Pipeline) encodeConditions(ctx context.Context, j *job, encoders []encoderGraph) (map[encoded][]float32, error) {
-	latents := map[encoded][]float32{}
+	latents := p.givenConditions(j)
 	for _, e := range encoders {
 		for run, conditions := range e.runs {
 			inputs := make([][]float32, len(conditions))

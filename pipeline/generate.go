@@ -10,6 +10,7 @@ import (
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline/internal/denoise"
 	"github.com/reel/reel/pipeline/internal/frames"
+	"github.com/reel/reel/pipeline/internal/settings"
 )
 
 // Generate makes an image or a video. It plans every stage before it runs the first, so a job that cannot finish fails
@@ -156,7 +157,7 @@ func (j *job) withoutHires() *job {
 // latentsOf is the result of a batch item that has finished the job's last phase.
 func (p *Pipeline) latentsOf(j *job, index int, item *denoise.Item, c conditioning) *Latents {
 	l := &Latents{
-		family: p.files.Family.Name, size: j.lastSize, parameters: p.parameters(j, index),
+		family: p.files.Family.Name, size: j.lastSize, parameters: settings.WithCustom(p.parameters(j, index), j.customParts(item)...),
 		layout: p.model.Streams(j.lastSize), streams: slices.Clone(item.Latents), inputs: p.inputsOf(j),
 		framing: j.framing, overlay: c.inpainting.Overlay, frames: j.Frames, splice: j.splice,
 	}
@@ -170,6 +171,20 @@ func (p *Pipeline) latentsOf(j *job, index int, item *denoise.Item, c conditioni
 		l.source = j.InitVideo
 	}
 	return l
+}
+
+// customParts names what a program has put into a batch item's result that no option can say.
+func (j *job) customParts(item *denoise.Item) (parts []string) {
+	if j.Encoding.custom {
+		parts = append(parts, settings.CustomEmbeddings)
+	}
+	if j.InitLatents != nil || item.Changed {
+		parts = append(parts, settings.CustomLatents)
+	}
+	if j.CustomSampler != nil {
+		parts = append(parts, settings.CustomSampler)
+	}
+	return parts
 }
 
 // unfinishedSampling adds to an error the results that are worth keeping. Drafts lack the hires stage, and are kept

@@ -17,6 +17,7 @@ import (
 
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/pipeline/internal/input"
 )
 
 // attempt fails the test if the call panics, or if its error is not of exactly one documented kind.
@@ -204,11 +205,14 @@ func everyCall(ctx context.Context, p *Pipeline, encoding *Encoding, latents *La
 		"GenerateFile": func() error { return p.GenerateFile(ctx, r, path) },
 		"Plan":         func() error { return errorOf(p.Plan(ctx, r)) },
 		"EncodePrompt": func() error { return errorOf(p.EncodePrompt(ctx, r)) },
-		"Denoise":      func() error { return errorOf(p.Denoise(ctx, r, encoding)) },
-		"Decode":       func() error { return errorOf(p.Decode(ctx, r, latents)) },
-		"DecodeFile":   func() error { return p.DecodeFile(ctx, r, latents, path) },
-		"DecodeAudio":  func() error { return errorOf(p.DecodeAudio(ctx, r, latents)) },
-		"DecodeVideo":  func() error { return errorOf(p.DecodeVideo(ctx, r, latents)) },
+		"Encode": func() error {
+			return errorOf(p.Encode(ctx, r, &Video{source: &input.Video{Size: image.Pt(32, 32), Frames: 1}}))
+		},
+		"Denoise":     func() error { return errorOf(p.Denoise(ctx, r, encoding)) },
+		"Decode":      func() error { return errorOf(p.Decode(ctx, r, latents)) },
+		"DecodeFile":  func() error { return p.DecodeFile(ctx, r, latents, path) },
+		"DecodeAudio": func() error { return errorOf(p.DecodeAudio(ctx, r, latents)) },
+		"DecodeVideo": func() error { return errorOf(p.DecodeVideo(ctx, r, latents)) },
 	}
 }
 

@@ -21,6 +21,8 @@ type Encoding struct {
 	pipeline   *Pipeline
 	embeddings [][]*ggml.Tensor // of the prompt, then of the negative prompt if guidance needs it
 
+	custom bool // it is from NewEncoding, and has none of the fields below
+
 	// What it was made from.
 	prompt, negativePrompt string
 	clipSkip               int
@@ -32,6 +34,87 @@ type Encoding struct {
 type weightedPath struct {
 	path   string
 	weight float64
+}
+
+// Embeddings gives copies of the tensors that the diffusion model takes, most of them [tokens, channels]. Their number
+// and meaning are the family's. negative is nil unless the request's guidance needed it.
+func (e *Encoding) Embeddings() (prompt, negative []Tensor) {
+	if e == nil {
+		return nil, nil
+	}
+	var both [2][]Tensor
+	for i, embeddings := range e.embeddings {
+		for _, t := range embeddings {
+			both[i] = append(both[i], Tensor{slices.Clone(t.Shape), slices.Clone(ggml.Reinterpret[float32](t.Data))})
+		}
+	}
+	return both[0], both[1]
+}
+
+// NewEncoding is the inverse of Encoding.Embeddings, and copies the values. negative may be nil if no CFG is used. A
+// request with such an encoding takes it as it is, whatever its prompts, LoRAs and references, and refuses it before any
+// work if the shapes do not suit the model.
+func (p *Pipeline) NewEncoding(prompt, negative []Tensor) (*Encoding, error) {
+	if !p.opened() {
+		return nil, ErrClosed
+	}
+	if len(prompt) == 0 {
+		return nil, fault.Errorf(ErrRequest, "the prompt has no embeddings")
+	}
+	e := &Encoding{pipeline: p, custom: true}
+	for _, given := range [][]Tensor{prompt, negative} {
+		var embeddings []*ggml.Tensor
+		for _, t := range given {
+			if err := t.check(); err != nil {
+				return nil, err
+			}
+			embeddings = append(embeddings, ggml.Const(slices.Clone(t.Values), slices.Clone(t.Shape)...))
+		}
+		if embeddings != nil {
+			e.embeddings = append(e.embeddings, embeddings)
+		}
+	}
+	return e, nil
+}
+
+// checkShapes compares a program's own embeddings with the empty prompt's, and tries them in the job's first network.
+func (e *Encoding) checkShapes(p *Pipeline, j *job) error {
+	var least []*ggml.Tensor
+	err := p.files.Build(func() {
+		least = j.recipe.PromptEncoder(p.model)(models.Prompt{Tokens: p.model.Tokenize(""), Images: j.promptImageInputs()})
+	})
+	if err != nil {
+		return err
+	}
+	fits := func(got, least *ggml.Tensor) bool {
+		return len(got.Shape) == len(least.Shape) && got.Dim(-1) == least.Dim(-1) && got.Len() >= least.Len()
+	}
+	var passes []models.Pass
+	for _, embeddings := range e.embeddings {
+		if !slices.EqualFunc(embeddings, least, fits) {
+			return fault.Errorf(ErrRequest, "the embeddings are %v; this model takes %v, perhaps with more tokens", shapesOf(embeddings), shapesOf(least))
+		}
+		passes = append(passes, models.Pass{Embeddings: embeddings})
+	}
+	phase := j.recipe.Phases[0]
+	if err := ggml.Build(func() { phase.Denoise(phase.NewStep(passes...)) }); err != nil {
+		return fault.Errorf(ErrRequest, "the embeddings do not fit the model (%w); it takes such shapes as %v", err, shapesOf(least))
+	}
+	return nil
+}
+
+func shapesOf(tensors []*ggml.Tensor) (shapes [][]int) {
+	for _, t := range tensors {
+		shapes = append(shapes, t.Shape)
+	}
+	return shapes
+}
+
+func (j *job) promptImageInputs() (images []*ggml.Tensor) {
+	for _, excerpt := range j.recipe.PromptImages {
+		images = append(images, newInput(1, excerpt.Size.Height, excerpt.Size.Width, 3))
+	}
+	return images
 }
 
 // EncodePrompt runs the text stage.
@@ -93,10 +176,7 @@ func (p *Pipeline) compileText(jobs ...*job) (t textGraph, err error) {
 	t.jobs, t.prompts = jobs, make([][]int, len(jobs))
 	t.graph, err = p.compile(jobs[0], StageText, executor.Spec{}, func() (inputs, outputs []*ggml.Tensor) {
 		for n, j := range jobs {
-			var images []*ggml.Tensor
-			for _, excerpt := range j.recipe.PromptImages {
-				images = append(images, newInput(1, excerpt.Size.Height, excerpt.Size.Width, 3))
-			}
+			images := j.promptImageInputs()
 			inputs = append(inputs, images...)
 			for i, text := range j.promptTexts() {
 				prompt := models.Prompt{Tokens: p.tokenize(j, text), Images: images, Negative: i > 0, ClipSkip: j.ClipSkip}
@@ -192,6 +272,8 @@ func (e *Encoding) check(p *Pipeline, j *job) error {
 		return fault.Errorf(ErrRequest, "the encoding is not from this pipeline; call EncodePrompt")
 	case j.needsNegative(j.windows) && len(e.embeddings) == 1:
 		return fault.Errorf(ErrRequest, "the encoding has no negative prompt; call EncodePrompt with this CFG scale")
+	case e.custom:
+		return e.checkShapes(p, j)
 	}
 	return nil
 }
@@ -200,7 +282,7 @@ func (e *Encoding) check(p *Pipeline, j *job) error {
 // settings are those that made it. A prompt of the request's own keeps only its LoRA tags.
 func (p *Pipeline) adoptEncoding(j *job) error {
 	e := j.Encoding
-	if e == nil || e.pipeline != p { // check refuses the second
+	if e == nil || e.custom || e.pipeline != p { // check refuses the last
 		return nil
 	}
 	j.NegativePrompt, j.ClipSkip = new(e.negativePrompt), e.clipSkip
@@ -219,7 +301,7 @@ func (p *Pipeline) adoptEncoding(j *job) error {
 // made with. The result would otherwise be a mix of both.
 func (p *Pipeline) dropStaleEncoding(j *job) {
 	switch e := j.Encoding; {
-	case e == nil || e.pipeline != p:
+	case e == nil || e.custom || e.pipeline != p:
 	case !slices.Equal(e.loras, j.weightedLoRAs()):
 		j.noticef("the request's encoding was made with other LoRAs, so its prompts are encoded again")
 		j.Encoding = nil

@@ -76,6 +76,11 @@ type Request struct {
 	// Retake of a source that has audio, both.
 	Regenerate string
 
+	// InitLatents are to Generate what Image is to img2img, or InitVideo to video to video, without the way through
+	// pixels. All their streams are noised by Strength, by default 0.75, and denoised again. They give the result its size,
+	// length and rate. At a strength of 0, Hires upscales them.
+	InitLatents *Latents
+
 	// ControlVideo is a pose, depth, edge or low-resolution video that the result follows, with an IC-LoRA among the LoRAs.
 	ControlVideo    *Video
 	ControlStrength *float64 // from 0 to 1, the default: how clean the model sees it
@@ -118,6 +123,9 @@ type Request struct {
 	SamplerRNG string
 	// StepCache, above 0, skips the model in steps where its output is predicted to change by less than this share.
 	StepCache float64
+	// CustomSampler, if set, takes each step. Sampler then decides only the default schedule and the scale of the first
+	// noise. An error from it ends the call.
+	CustomSampler func(SamplerStep) error
 
 	// NoFrames and NoSound save Generate the decoding of what is not wanted.
 	NoFrames, NoSound bool
@@ -145,12 +153,46 @@ type Request struct {
 	// An error from it ends the call.
 	OnPreview       func(image.Image) error
 	PreviewInterval int
+	// OnStep, if set, is called after each sampling step, and may change the latents. An error from it ends the call.
+	OnStep func(Step) error
 	// OnFrame, if set, gets each frame, in order, as soon as it is decoded. An error from it ends the call.
 	OnFrame func(index int, frame image.Image) error
 
 	// What lets a resolved request be resolved again.
 	told   []string // the notices that have been given
 	sizing sizing
+}
+
+// Step is what Request.OnStep sees. It has one value or tensor for each stream, as Latents.Streams does. The tensors
+// are copies, which may be kept. In a long video they are those of one window.
+type Step struct {
+	Stage       Stage
+	Seed        int64 // of the result, which tells those of a batch apart
+	Step, Steps int   // of the stage: finished, and in all
+	// Sigmas are those that the step has reached, and 0 after the last.
+	Sigmas []float64
+	// Latents go on as OnStep leaves their values, except where an input holds them, as a first frame does.
+	Latents []Tensor
+	// Denoised is the model's last guided estimate of the finished latents, x0.
+	Denoised []Tensor
+}
+
+// SamplerStep asks a Request.CustomSampler to move the latents from Sigmas[Index] to Sigmas[Index+1]. Its functions
+// serve only that call, one at a time.
+type SamplerStep struct {
+	// Index is 0 at the start of each run, where a multistep sampler must forget its history. Each result, expert,
+	// window and stage has a run of its own.
+	Index int
+	// Sigmas is the run's schedule, as [step][stream].
+	Sigmas [][]float64
+	// Flow means that a latent is (1-σ)·x0 + σ·noise, with σ up to 1. Otherwise it is x0 + σ·noise.
+	Flow bool
+	// Latents has each stream's values, to be changed in place. The tokens of keyframes may follow a stream's own.
+	Latents [][]float32
+	// Denoise runs the model, with its guidance and conditioning, and estimates x0 from latents at sigmas above 0.
+	Denoise func(latents [][]float32, sigmas []float64) (x0 [][]float32, err error)
+	// Noise draws normal values in the shape of Latents, as an ancestral sampler would from the request's seed.
+	Noise func() [][]float32
 }
 
 // HighNoise sets apart the first steps of a model with two experts, which the high-noise one takes.

@@ -45,8 +45,8 @@ func (p *Pipeline) resolve(r Request) (*job, error) {
 	}
 	j := &job{Request: r, notice: p.config.Notice}
 	for _, resolve := range []func(*job) error{
-		p.findLoRAs, p.adoptEncoding, p.resolvePreset, resolvePrompts, p.checkEdit, p.checkInputs, p.resolveHires, p.resolveControl,
-		p.checkTiming, p.resolveSize, p.resolveWindows, p.resolveInputs,
+		p.findLoRAs, p.adoptEncoding, p.resolvePreset, resolvePrompts, p.adoptInitLatents, p.checkEdit, p.checkInputs, p.resolveHires, p.resolveControl,
+		p.checkTiming, p.resolveSize, frameLikeInitLatents, p.resolveWindows, p.resolveInputs,
 		p.resolveExperts, p.resolveGuidance, p.resolveSampler, p.resolveSchedule, p.checkRecipe,
 	} {
 		if err := resolve(j); err != nil {

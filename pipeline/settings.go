@@ -18,7 +18,9 @@ type Settings struct {
 	// Parameters is the text as it is stored, also by other programs; "" if there is none.
 	Parameters string `json:"parameters"`
 	// Flags has the values that make the file again, by the long flags of reel generate; nil unless reel wrote it.
-	// Only a flag that may be repeated has several. An input that a program passed in memory is "".
+	// Only a flag that may be repeated has several. An input that a program passed in memory is "". The key
+	// "custom", which is no flag, says that they do not make it again: a program brought its own "embeddings",
+	// "latents" or "sampler".
 	//
 	// A result stores no paths. Those here come from this machine's index of the files that it has used, so do not
 	// pass them on to others. A source that is not found keeps its stored name or hash, and has an Err.

@@ -86,6 +86,10 @@ func (o Option) Values(source any) []any {
 	return values
 }
 
+// Custom is a key of stored settings that is no option. It lists what a program put into the result by itself, so a
+// reader that passes the settings on as flags gets an error, and not another result.
+const Custom = "custom"
+
 // Stored gives the settings that a result keeps of a resolved Request and a Config, by the options' names. It leaves
 // out files and the options that are stored ByPipeline. spec is the loaded model's.
 func Stored(spec models.Spec, sources ...any) map[string][]string {

@@ -51,6 +51,7 @@ func spec() models.Spec {
 		Streams:  []models.StreamKind{models.Video, models.Audio},
 		Inputs:   slices.Concat(frameRoles, referenceRoles),
 		Settings: []models.Setting{models.FlowShift},
+		Timing:   models.Timing{AudioRate: audioRate},
 	}
 }
 

@@ -32,6 +32,10 @@ type Loop struct {
 	Check func(stream int, x0 []float32) error
 	// Preview, unless nil, gets the video's x0 with the conditioning blended in.
 	Preview func(step int, x0 []float32) error
+	// OnStep, unless nil, gets copies of the latents after a step, at those sigmas, and returns the ones to go on with.
+	OnStep func(step int, sigmas []float64, latents, x0 [][]float32) ([][]float32, error)
+	// CustomSampler, unless nil, takes the steps in place of Sampler.
+	CustomSampler func(SamplerStep) error
 }
 
 // Run takes an item through the phase, and counts the runs of the model that the step cache has saved.
@@ -57,7 +61,15 @@ func (l *Loop) Run(item *Item) (skipped int, err error) {
 		return 0, err
 	}
 	options.Guided = func(stream int) []float32 { return steered[stream] }
-	if err := sampler.Run(cmp.Or(phase.Sampler, l.Sampler), latents, phase.Sigmas, options, denoiser); err != nil {
+	if l.OnStep != nil {
+		denoiser, options.AfterStep = l.watched(item, denoiser)
+	}
+	if l.CustomSampler != nil {
+		err = l.runCustom(latents, options, denoiser)
+	} else {
+		err = sampler.Run(cmp.Or(phase.Sampler, l.Sampler), latents, phase.Sigmas, options, denoiser)
+	}
+	if err != nil {
 		return 0, err
 	}
 

@@ -16,6 +16,8 @@ type Item struct {
 	Latents [][]float32
 	// AudioLost is set if an estimate of the audio was not finite, and its latent is therefore worthless.
 	AudioLost bool
+	// Changed is set if Loop.OnStep has changed a latent.
+	Changed bool
 
 	seed                     int64
 	samplerRNG               string
@@ -35,6 +37,9 @@ func NewItem(seed int64, rng, samplerRNG string) (*Item, error) {
 	}
 	return item, err
 }
+
+// Seed is the one that the item was made with.
+func (item *Item) Seed() int64 { return item.seed }
 
 // samplerNoiseOf gives the function that draws a stream's noise between the steps of a phase.
 func (item *Item) samplerNoiseOf(phase *models.Phase) (draw func(stream int) []float32, err error) {

@@ -28,6 +28,8 @@ type Options struct {
 	Guided func(stream int) []float32
 	// History, unless nil, is kept up to date, so that a run can go on where the last one stopped.
 	History *History
+	// AfterStep, unless nil, is called at the end of each step, and may change the latents.
+	AfterStep func(step int) error
 }
 
 // History is what a multistep sampler remembers of its steps. The zero value has none.
@@ -157,6 +159,11 @@ func Run(name string, latents [][]float32, sigmas [][]float64, o Options, denois
 		for s := range streams {
 			if streams[s].detour.up > 0 {
 				streams[s].renoise(o.Noise(s))
+			}
+		}
+		if o.AfterStep != nil {
+			if err := o.AfterStep(step); err != nil {
+				return err
 			}
 		}
 	}

@@ -3,8 +3,50 @@ package settings
 import (
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/reel/reel/internal/options"
 )
+
+// The values of options.Custom.
+const (
+	CustomEmbeddings = "embeddings"
+	CustomLatents    = "latents"
+	CustomSampler    = "sampler"
+)
+
+var (
+	samplerPair = regexp.MustCompile(`, Sampler: [^,]*`)
+	customPair  = regexp.MustCompile(`, Custom: [a-z ]*$`)
+)
+
+// WithCustom notes in a result's text that a program has brought those parts itself.
+func WithCustom(text string, parts ...string) string {
+	if len(parts) == 0 {
+		return text
+	}
+	infotext, stored := split(text)
+	if stored.Flags == nil {
+		return text
+	}
+	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(stored.Flags[options.Custom], parts))))
+	stored.Flags[options.Custom] = all
+	head, lastLine := cutLastLine(infotext)
+	if slices.Contains(parts, CustomSampler) {
+		lastLine = samplerPair.ReplaceAllString(lastLine, ", Sampler: Custom")
+	}
+	return join(head+customPair.ReplaceAllString(lastLine, "")+", Custom: "+strings.Join(all, " "), stored)
+}
+
+// Unsampled returns the text for latents that no job has sampled. It has what decoding them needs.
+func (m Model) Unsampled(frames int) string {
+	r := newRecorder()
+	r.addModel(m)
+	r.Flags.Set("video-frames", strconv.Itoa(frames))
+	_ = r.index() // without it, reel decode asks for the files
+	return WithCustom(join("\nVersion: reel", r.Stored), CustomLatents)
+}
 
 // Decoded returns the text for a result that this model decodes from saved latents. It is the latents' own text, unless
 // that has version 1's paths or names other VAEs than this model's.
