@@ -1,14 +1,19 @@
-"""Writes MiniMax-H3's manifests, and the miniature with its expected values. Run from the repository's root."""
+"""Writes MiniMax-H3's manifests, and the miniature with its expected values.
+
+Run it from the repository's root. It also has the family's parts of compare.py, compare_blocks.py and time_peers.py.
+"""
 
 import json
 import re
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import seeded
 import torch
+from comparison import Blocks, Family, Options, random_network, watch
 from diffusers import (
     AutoencoderKLMiniMaxH3,
     AutoencoderKLMiniMaxH3Audio,
@@ -22,9 +27,11 @@ from diffusers.modular_pipelines.minimax_h3.references import (
     MiniMaxH3ImageReference,
     MiniMaxH3VideoReference,
 )
+from peer_networks import Networks, Pass
 from PIL import Image
 from safetensors.torch import save_file
 from transformers import (
+    AutoTokenizer,
     Qwen2VLImageProcessorPil,
     Qwen3VLConfig,
     Qwen3VLForConditionalGeneration,
@@ -96,6 +103,50 @@ class Processor(Qwen3VLProcessor):
         return type(argument)
 
 
+class Comparison(Family):
+    """It has no guidance. diffusers counts the last sigma, 0, as a step."""
+
+    defaults = {"width": 512, "height": 288, "frames": 22}
+    takes_image = True
+
+    def flags(self) -> Options:
+        return {"preset": "full", "cfg-scale": self.args.cfg_scale}
+
+    def load(self, **components: Any) -> Any:
+        """The index names the Hub's repository for each component, so they are read from the folder here."""
+        folder, dtype = self.args.folder, getattr(torch, self.args.dtype)
+        for name, kind in {
+            "text_encoder": Qwen3VLForConditionalGeneration,
+            "transformer": MiniMaxH3Transformer3DModel,
+            "vae": AutoencoderKLMiniMaxH3,
+            "audio_vae": AutoencoderKLMiniMaxH3Audio,
+        }.items():
+            components[name] = kind.from_pretrained(folder / name, dtype=dtype).to(self.args.device)
+        for name in "scheduler", "audio_scheduler":
+            components[name] = MiniMaxH3Scheduler.from_pretrained(folder / name)
+        tokenizer = AutoTokenizer.from_pretrained(folder / "tokenizer")
+        images = Qwen2VLImageProcessorPil.from_pretrained(folder / "processor")
+        pipe = MiniMaxH3ModularPipeline()
+        processor = Processor(images, tokenizer, VideoProcessor(images))
+        pipe.update_components(tokenizer=tokenizer, processor=processor, **components)
+        return pipe
+
+    def run(self, pipe: Any) -> None:
+        refiner = pipe.transformer.token_refiner
+        refiner.register_forward_hook(lambda _, __, embeds: self.stages.update({"context.video": embeds}))
+        any_length = mock.patch.object(type(pipe), "min_duration", 0)  # diffusers refuses under 5 s
+        with any_length, watch(pipe.scheduler) as samplings:
+            state = pipe(**self.options(num_inference_steps=self.args.steps + 1))
+        latent, (video, audio) = state.get("latents"), samplings
+        _, channels, frames, rows, columns = latent.shape
+        # The model predicts toward the data.
+        video_x0, audio_x0 = (s.noise + s.sigmas[0] * s.prediction for s in (video, audio))
+        patches = video_x0.reshape(frames, rows // 2, columns // 2, channels, 2, 2)
+        self.stages |= {"sigmas": video.sigmas, "x0.video": patches.permute(0, 1, 4, 2, 5, 3).reshape(-1, channels)}
+        self.stages |= {"x0.audio": audio_x0, "latent.video": latent, "latent.audio": state.get("audio_latents").mT}
+        self.stages |= {"frames": state.get("videos")[0].transpose(0, 1), "waveform": state.get("audio")}
+
+
 def scale(module: torch.nn.Module, gains: dict[str, float]) -> None:
     for name, weight in module.named_parameters():
         weight *= next((gain for ending, gain in gains.items() if name.endswith(ending)), 1)
@@ -161,13 +212,13 @@ def real_manifests() -> None:
     seeded.write_manifest(FOLDER, "transformer", whole.state_dict())
 
 
-def miniature() -> MiniMaxH3ModularPipeline:
-    """Its heads have the real size, and its time embedding that of a pruned file."""
+def small_networks() -> dict[str, Any]:
+    """The heads have the real size, and the time embedding that of a pruned file."""
     depths = {"num_layers": 2, "num_refiner_layers": 2, "time_embed_hidden_dim": 32, "time_embed_dim": 8}
     transformer = MiniMaxH3Transformer3DModel(2, 128, 128, ffn_dim=256, text_dim=32, **depths)
     text = {"hidden_size": 32, "num_hidden_layers": 51, "num_attention_heads": 2, "num_key_value_heads": 1}
     vision = {"depth": 2, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "deepstack_visual_indexes": [0]}
-    parts = {
+    return {
         "transformer": transformer,
         "text_encoder": qwen(text | {"head_dim": 16, "intermediate_size": 32}, vision, [4, 2, 2]),
         "vae": AutoencoderKLMiniMaxH3(
@@ -190,14 +241,9 @@ def miniature() -> MiniMaxH3ModularPipeline:
             latents_std=[0.5] * 32,
         ),
     }
-    tensors = {name: t for part, module in parts.items() for name, t in seeded.fill(module, f"{part}.").items()}
-    for module in parts.values():
-        scale(module, DAMPING)
-    del tensors["text_encoder.lm_head.weight"]
-    seeded.write_manifest(FOLDER, "miniature", tensors)
-    layouts = {"transformer.": original_sources(transformer)}
-    (FOLDER / "single_files.json").write_text(json.dumps(layouts, separators=(",", ":")) + "\n")
 
+
+def pipeline_of(parts: dict[str, Any]) -> tuple[MiniMaxH3ModularPipeline, Qwen2VLImageProcessorPil]:
     tokenizer = qwen_tokenizer()
     tokenizer.add_special_tokens({"additional_special_tokens": EXTRA_TOKENS.split()})
     assert tokenizer.convert_tokens_to_ids(["<|image_pad|>", "<d>"]) == [151655, 151669]
@@ -208,6 +254,21 @@ def miniature() -> MiniMaxH3ModularPipeline:
     pipe = MiniMaxH3ModularPipeline()
     pipe.update_components(tokenizer=tokenizer, **parts, **schedulers)
     pipe.update_components(reference_image_short_edge=256, canvas_short_edge=256)
+    return pipe, image_processor
+
+
+def miniature() -> MiniMaxH3ModularPipeline:
+    parts = small_networks()
+    transformer = parts["transformer"]
+    tensors = {name: t for part, module in parts.items() for name, t in seeded.fill(module, f"{part}.").items()}
+    for module in parts.values():
+        scale(module, DAMPING)
+    del tensors["text_encoder.lm_head.weight"]
+    seeded.write_manifest(FOLDER, "miniature", tensors)
+    layouts = {"transformer.": original_sources(transformer)}
+    (FOLDER / "single_files.json").write_text(json.dumps(layouts, separators=(",", ":")) + "\n")
+
+    pipe, images = pipeline_of(parts)
     with tempfile.TemporaryDirectory() as saved:
         pipe.save_pretrained(saved)
         files = [*Path(saved).glob("*index.json"), *Path(saved).glob("*/config.json")]
@@ -215,9 +276,68 @@ def miniature() -> MiniMaxH3ModularPipeline:
         configs = {str(f.relative_to(saved)): json.loads(f.read_text().replace(saved, ".")) for f in files}
     (FOLDER / "configs.json").write_text(json.dumps(configs, sort_keys=True, separators=(",", ":")) + "\n")
     pipe.update_components(
-        transformer_ref=transformer, processor=Processor(image_processor, tokenizer, VideoProcessor(image_processor))
+        transformer_ref=transformer, processor=Processor(images, pipe.tokenizer, VideoProcessor(images))
     )
     return pipe
+
+
+def time_table(transformer: MiniMaxH3Transformer3DModel) -> Tensors:
+    """What a pruned file has in place of the time embedder."""
+    times = torch.linspace(0, 1, 1025, device=transformer.device)
+    return {"adaln_t_table": torch.nn.functional.silu(transformer.time_embedder(transformer.time_proj(times)))}
+
+
+def pruned_file(transformer: MiniMaxH3Transformer3DModel) -> Tensors:
+    tensors = {name: t for name, t in original(transformer).items() if "time_embedder" not in name}
+    return tensors | time_table(transformer)
+
+
+def write_blocks(folder: Path, **own: Any) -> None:
+    """The miniature, with some networks replaced."""
+    parts = small_networks()
+    for part, module in parts.items():
+        seeded.fill(module, f"{part}.")
+        scale(module, DAMPING | {"conv_post.weight_g": 0.25, "weight_g": 0.6})  # or the waveform magnifies errors
+    pipe, images = pipeline_of(parts | own)
+    pipe.save_pretrained(str(folder))
+    images.save_pretrained(folder / "processor")
+
+
+def blocks(folder: Path, tiny: bool) -> Blocks:
+    heads, width, hidden = (2, 256, 256) if tiny else (56, 5376, 14336)
+    sizes = {"num_layers": 2, "num_refiner_layers": 1, "time_embed_hidden_dim": 32, "time_embed_dim": 8}
+    network = random_network(
+        lambda: MiniMaxH3Transformer3DModel(heads, 128, width, ffn_dim=hidden, text_dim=32, **sizes)
+    )
+    write_blocks(folder, transformer=network)
+    return Blocks("--width 864 --height 480 --frames 124", ("int8",), single_file=pruned_file)
+
+
+def blocks_vae(folder: Path, tiny: bool) -> Blocks:
+    """Two blocks of the video decoder, after a narrow transformer."""
+    sizes = {"block_out_channels": (32,) * 6, "decoder_num_attention_heads": 2 if tiny else 32}
+    write_blocks(folder, vae=random_network(lambda: AutoencoderKLMiniMaxH3(decoder_num_layers=2, **sizes)))
+    return Blocks("--width 864 --height 480 --frames 39", ())
+
+
+def peer(networks: Networks) -> Pass:
+    """A pruned MiniMax-H3 at 864x480 with 124 frames, after a prompt of one token."""
+    heads, width, hidden, video = (2, 256, 256, 32) if networks.tiny else (56, 5376, 14336, 37 * 15 * 27)
+    network = networks.random(
+        lambda: MiniMaxH3Transformer3DModel(
+            heads, 128, width, num_layers=1, num_refiner_layers=0, ffn_dim=hidden, time_embed_dim=8
+        )
+    )  # reel runs the refiner once, with the text encoder
+    network.rope.inv_freq.fill_(0.1)
+    network.transformer_blocks = networks.repeated(network.transformer_blocks, 50)
+    counts = {"text": 1, "audio": 414, "video": video}
+    inputs = networks.noise((video, 96), (counts["audio"], 32), (counts["text"], 5120))
+    rows = torch.arange(sum(counts.values()), device=networks.device)
+    layout = dict(zip([f"{name}_indices" for name in counts], rows.split(list(counts.values())), strict=True))
+    tags = torch.tensor([1, 2, 0]).repeat_interleave(torch.tensor(list(counts.values()))).to(networks.device)
+    layout |= {"token_tags": tags, "timestep_indices": tags // 2, "position_ids": rows[:, None].expand(-1, 3)}
+    timesteps = torch.tensor([0.2, 0.5], device=networks.device)
+    return Pass(lambda: network(*inputs, timesteps, **layout), network.transformer_blocks[:1])
 
 
 def stripes(width: int, height: int, step: int) -> Image.Image:
@@ -287,9 +407,7 @@ def all_videos(pipe: MiniMaxH3ModularPipeline) -> None:
     with_lora(pipe, "diffsynth-lora", fused, ".default", None)
 
     network = pipe.transformer
-    times = torch.linspace(0, 1, 1025)
-    table = torch.nn.functional.silu(network.time_embedder(network.time_proj(times)))
-    save_file({"adaln_t_table": table}, FOLDER / "table.safetensors")
+    save_file(time_table(network), FOLDER / "table.safetensors")
     scale(network, GAINS)
     peaks: list[float] = []
     with network.transformer_blocks[-1].register_forward_hook(lambda _, __, x: peaks.append(float(x.abs().max()))):

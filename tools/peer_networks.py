@@ -130,43 +130,6 @@ class Networks:
         timestep = torch.full((1,), 0.5, device=self.device)
         return Pass(lambda: network(list(latent), timestep, list(prompt)), [*network.noise_refiner, network.layers[0]])
 
-    def h3(self) -> Pass:
-        """A pruned MiniMax-H3 at 864x480 with 124 frames, after a prompt of one token."""
-        heads, width, hidden, video = (2, 256, 256, 32) if self.tiny else (56, 5376, 14336, 37 * 15 * 27)
-        network = self.random(
-            lambda: diffusers.MiniMaxH3Transformer3DModel(
-                heads, 128, width, num_layers=1, num_refiner_layers=0, ffn_dim=hidden, time_embed_dim=8
-            )
-        )  # reel runs the refiner once, with the text encoder
-        network.rope.inv_freq.fill_(0.1)
-        network.transformer_blocks = self.repeated(network.transformer_blocks, 50)
-        counts = {"text": 1, "audio": 414, "video": video}
-        inputs = self.noise((video, 96), (counts["audio"], 32), (counts["text"], 5120))
-        rows = torch.arange(sum(counts.values()), device=self.device)
-        layout = dict(zip([f"{name}_indices" for name in counts], rows.split(list(counts.values())), strict=True))
-        tags = torch.tensor([1, 2, 0]).repeat_interleave(torch.tensor(list(counts.values()))).to(self.device)
-        layout |= {"token_tags": tags, "timestep_indices": tags // 2, "position_ids": rows[:, None].expand(-1, 3)}
-        timesteps = torch.tensor([0.2, 0.5], device=self.device)
-        return Pass(lambda: network(*inputs, timesteps, **layout), network.transformer_blocks[:1])
-
-    def wan(self) -> Pass:
-        heads, grid = (2, (2, 4, 4)) if self.tiny else (40, (21, 60, 104))
-        network = self.random(
-            lambda: diffusers.WanTransformer3DModel(
-                num_layers=1, num_attention_heads=heads, ffn_dim=512 if self.tiny else 13824
-            )
-        )
-        network.rope = type(network.rope)(128, (1, 2, 2), 1024).to(self.device)  # its tables are no weights
-        network.blocks = self.repeated(network.blocks, 40)
-        latent, prompt = self.noise((16, *grid), (512, 4096))
-        timestep = torch.full((1,), 500.0, device=self.device)
-        return Pass(lambda: network(latent, timestep, prompt), network.blocks[:1])
-
-    def wan_vae(self) -> Pass:
-        network = self.random(lambda: diffusers.AutoencoderKLWan(base_dim=8 if self.tiny else 96))
-        (latent,) = self.noise((16, *((2, 4, 4) if self.tiny else (21, 60, 104))))
-        return Pass(lambda: network.decode(latent))
-
     def vae(self, grid: tuple[int, int, int]) -> Pass:
         network = self.random(
             lambda: (

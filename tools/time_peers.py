@@ -1,7 +1,7 @@
 """Times PyTorch or numpy on the shapes of `reel bench`, and reel beside it. Prints a JSON object a line.
 
 PyTorch runs diffusers' networks with random weights: eagerly, with each block compiled, and that in a CUDA graph. It
-does so in BF16, and for step and z-image also with the large linear layers in FP8. The last lines give its best time
+does so in BF16, and for the transformers also with the large linear layers in FP8. The last lines give its best time
 in each precision, and each of reel's times as a fraction of that. block and sd1 run on the CPU. vae-2.5 needs
 the natten package; without it, its time is a lower bound, and its lines say so.
 
@@ -30,15 +30,19 @@ PRECISIONS = {
     "step-2.5": ("bf16", "fp8"),
     "vae": ("bf16",),
     "vae-2.5": ("bf16",),
-    "wan": ("bf16", "fp8"),
-    "wan-vae": ("bf16",),
     "sdxl": ("bf16",),
     "z-image": ("bf16", "fp8"),
-    "h3": ("bf16", "fp8"),
-    "h3-q8": ("bf16", "fp8"),
     "block": ("f32",),
     "sd1": ("bf16", "f32"),
 }
+# Cases whose peer is in a family's own tool, as a function from peer_networks.Networks to a Pass.
+FAMILY_PEERS = {
+    "h3": "minimax_h3.peer",
+    "h3-q8": "minimax_h3.peer",
+    "wan": "wan.peer",
+    "wan-vae": "wan.peer_vae",
+}
+PRECISIONS |= {case: ("bf16",) if "vae" in case else ("bf16", "fp8") for case in FAMILY_PEERS}
 CPU_CASES = ("block", "sd1")
 CASES_WITH_TOKENS = ("step", "step-2.5", "vae", "vae-2.5", "block")
 
@@ -98,6 +102,7 @@ def time_numpy(case: Case, precision: str, args: argparse.Namespace, parent: Con
 
 
 def time_torch(case: Case, precision: str, args: argparse.Namespace, parent: Connection) -> None:
+    import comparison
     import peer_networks
     import torch
 
@@ -108,15 +113,12 @@ def time_torch(case: Case, precision: str, args: argparse.Namespace, parent: Con
         "vae": lambda: networks.vae(GRIDS[case.tokens or 0]),
         "step-2.5": lambda: networks.step(GRIDS[case.tokens or 0], version_25=True),
         "vae-2.5": lambda: networks.diffusion_decoder(GRIDS[case.tokens or 0]),
-        "wan": networks.wan,
-        "wan-vae": networks.wan_vae,
         "sdxl": networks.sdxl,
         "z-image": networks.z_image,
-        "h3": networks.h3,
-        "h3-q8": networks.h3,
         "sd1": lambda: networks.sd1(torch.float32 if precision == "f32" else torch.bfloat16),
     }
-    network = builders[case.name]()
+    own = FAMILY_PEERS.get(case.name)
+    network = comparison.imported(own)(networks) if own else builders[case.name]()
     compiled = bool(network.blocks) and not args.eager
     for block in network.blocks:
         if precision == "fp8":
@@ -133,12 +135,13 @@ def time_torch(case: Case, precision: str, args: argparse.Namespace, parent: Con
         network.run()
         synchronize()
         await_turn(parent)
-        if precision != "fp8":  # which is slower than BF16 until the compiler has fused its quantization
+        # FP8 is slower than BF16 until the compiler has fused its quantization.
+        if precision != "fp8" and not (compiled and args.compiled_only):
             with torch.compiler.set_stance("force_eager"):
                 measure("torch eager", network.run)
         if compiled:
             measure("torch compiled", network.run)
-        if on_gpu and network.blocks:
+        if on_gpu and network.blocks and not args.compiled_only:
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph):
                 network.run()
@@ -200,6 +203,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--flags", action="append", help="more flags for reel; it runs once for each --flags")
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile, and with it FP8")
     parser.add_argument("--no-fp8", action="store_true", help="leave out FP8, which needs compute capability 8.9")
+    parser.add_argument("--compiled-only", action="store_true", help="leave out eager runs and CUDA graphs")
+    parser.add_argument("--no-reel", action="store_true", help="time only the peers")
     parser.add_argument("--tiny", action="store_true", help="check the PyTorch side on the CPU, with tiny networks")
     args = parser.parse_args()
     if set(args.tokens) - set(GRIDS) and any(case.startswith(("step", "vae")) for case in args.cases):
@@ -211,7 +216,7 @@ def main() -> None:
     args = parse_arguments()
     cases = [Case(name, n) for name in args.cases for n in (args.tokens if name in CASES_WITH_TOKENS else [None])]
     variants = [["--precision", p, *shlex.split(flags)] for p, flags in product(args.precision, args.flags or [""])]
-    if args.tiny:
+    if args.tiny or args.no_reel:
         variants = []
     # reel goes first and alone, because it plans for the memory that is free.
     reels = {case: [report(time_reel(case, flags, args)) for flags in variants] for case in cases}

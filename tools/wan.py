@@ -1,6 +1,6 @@
 """Writes miniatures of Wan as diffusers saves them, with their expected values, and the real models' manifests.
 
-Run it from the repository's root.
+Run it from the repository's root. It also has the family's parts of compare.py, compare_blocks.py and time_peers.py.
 """
 
 import gzip
@@ -15,8 +15,10 @@ import numpy as np
 import seeded
 import torch
 import transformers
+from comparison import Blocks, Family, as_tokens, random_network, watch
 from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffusers, convert_wan_vae_to_diffusers
 from diffusers.pipelines.wan.pipeline_wan_i2v import prompt_clean
+from peer_networks import Networks, Pass
 from PIL import Image
 from safetensors.torch import save_file
 
@@ -27,6 +29,34 @@ FOLDER = Path("models/wan/testdata")
 PROMPT, NEGATIVE, SEED = "the red fox runs through snow", "rain", 7
 VAE_22: Config = {"z_dim": 48, "is_residual": True, "patch_size": 2, "in_channels": 12, "out_channels": 12}
 VAE_22 |= {"scale_factor_spatial": 16}
+
+
+class Comparison(Family):
+    """Both experts take the one guidance scale."""
+
+    defaults = {"width": 512, "height": 320, "frames": 17, "cfg_scale": 4.0}
+
+    def flags(self) -> Config:
+        flags = {"preset": "base"} | self.guidance_flags()
+        if (self.args.folder / "transformer_2").exists():
+            flags["high-noise-cfg-scale"] = self.args.cfg_scale
+        return flags
+
+    def run(self, pipe: Any) -> None:
+        guidance = {"guidance_scale": self.args.cfg_scale, "negative_prompt": self.args.negative_prompt}
+
+        def see_prompt(_: Any, __: Any, inputs: Config) -> None:
+            self.stages.setdefault("context.video", inputs["encoder_hidden_states"])
+
+        pipe.transformer.register_forward_pre_hook(see_prompt, with_kwargs=True)
+        with watch(pipe.scheduler) as samplings:
+            self.stages["frames"] = pipe(**self.options(**guidance)).frames[0].transpose(0, 1)
+        (video,) = samplings
+        self.stages |= {"sigmas": video.sigmas, "x0.video": as_tokens(video.flow_x0()), "latent.video": video.last[0]}
+
+
+class ImageComparison(Comparison):
+    takes_image = needs_image = True
 
 
 def tokenizer() -> Any:
@@ -57,6 +87,57 @@ def miniature(kind: str) -> Any:
 
 def saved_and_loaded(kind: str) -> Any:
     return seeded.reloaded(miniature(kind), FOLDER, kind)
+
+
+WIDTHS: dict[str, Config] = {
+    "t2v": {"num_attention_heads": 40, "ffn_dim": 13824},
+    "5b": {"num_attention_heads": 24, "ffn_dim": 14336, "in_channels": 48, "out_channels": 48},
+}
+NARROW: Config = {"num_attention_heads": 2, "ffn_dim": 512}
+
+
+def write_blocks(folder: Path, kind: str, transformer: Config, vae: Config) -> None:
+    """The miniature, with one transformer of two blocks, and these changes to the configs."""
+    parts = miniature(kind).components | {"transformer_2": None}
+    seeded.fill(parts["text_encoder"])
+    config = {"text_dim": 16, "num_layers": 2} | WIDTHS[kind] | transformer
+    parts["transformer"] = random_network(lambda: diffusers.WanTransformer3DModel(**config))
+    parts["vae"] = random_network(lambda: diffusers.AutoencoderKLWan.from_config(parts["vae"].config, **vae))
+    parts["vae"].decoder.conv_out.weight *= 0.5  # so that few pixels are clipped
+    diffusers.WanPipeline(**parts, expand_timesteps=kind == "5b").save_pretrained(folder)
+
+
+def blocks_14b(folder: Path, tiny: bool) -> Blocks:
+    write_blocks(folder, "t2v", NARROW if tiny else {}, {"base_dim": 16})
+    return Blocks("--width 832 --height 480 --frames 81", ("fp8",))
+
+
+def blocks_5b(folder: Path, tiny: bool) -> Blocks:
+    write_blocks(folder, "5b", NARROW if tiny else {}, {"base_dim": 16, "decoder_base_dim": 16})
+    return Blocks("--width 1280 --height 704 --frames 121", ("int8",))
+
+
+def blocks_vae(folder: Path, tiny: bool) -> Blocks:
+    """The whole 2.1 VAE, after a narrow transformer."""
+    write_blocks(folder, "t2v", NARROW, {"base_dim": 16 if tiny else 96, "num_res_blocks": 2})
+    return Blocks("--width 832 --height 480 --frames 17", ())
+
+
+def peer(networks: Networks) -> Pass:
+    """An expert at 832x480 with 81 frames."""
+    sizes, grid = (NARROW, (2, 4, 4)) if networks.tiny else (WIDTHS["t2v"], (21, 60, 104))
+    network = networks.random(lambda: diffusers.WanTransformer3DModel(num_layers=1, **sizes))
+    network.rope = type(network.rope)(128, (1, 2, 2), 1024).to(networks.device)  # its tables are no weights
+    network.blocks = networks.repeated(network.blocks, 40)
+    latent, prompt = networks.noise((16, *grid), (512, 4096))
+    timestep = torch.full((1,), 500.0, device=networks.device)
+    return Pass(lambda: network(latent, timestep, prompt), network.blocks[:1])
+
+
+def peer_vae(networks: Networks) -> Pass:
+    network = networks.random(lambda: diffusers.AutoencoderKLWan(base_dim=8 if networks.tiny else 96))
+    (latent,) = networks.noise((16, *((2, 4, 4) if networks.tiny else (21, 60, 104))))
+    return Pass(lambda: network.decode(latent))
 
 
 def pattern(number: int, width: int, height: int) -> Image.Image:
@@ -154,9 +235,7 @@ def real_manifests() -> None:
     """The shapes are those of diffusers' networks with the published configs, and its converters check the names."""
     with torch.device("meta"):
         transformer = diffusers.WanTransformer3DModel().state_dict()
-        small = diffusers.WanTransformer3DModel(
-            num_attention_heads=24, in_channels=48, out_channels=48, ffn_dim=14336, num_layers=30
-        ).state_dict()
+        small = diffusers.WanTransformer3DModel(num_layers=30, **WIDTHS["5b"]).state_dict()
         sizes: Config = {"d_model": 4096, "d_kv": 64, "d_ff": 10240, "num_layers": 24, "num_heads": 64}
         text = transformers.UMT5EncoderModel(transformers.UMT5Config(vocab_size=256384, **sizes)).state_dict()
         vae_21 = diffusers.AutoencoderKLWan().state_dict()
