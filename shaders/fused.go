@@ -10,17 +10,30 @@ import (
 
 // The CUDA kernels that hold their rows in registers. Every operand comes in aligned chunks of eight values.
 var (
-	fusedNorm     = fused("fused_norm", "fused_norm", "QUANTIZE=0", suitsFusedNorm)
+	fusedNorm     = fusedNorms("fused_norm", "QUANTIZE=0", suitsFusedNorm)
 	fusedQuantize = ampere.fusedQuantize()
 )
 
 // fusedQuantize rotates on the tensor cores, unless those lack BF16.
 func (g generation) fusedQuantize() []*Kernel {
 	defines := fmt.Sprint("TURING=", flag(g == turing))
-	return []*Kernel{
-		fused(fmt.Sprint(g, "_norm_quantize"), "fused_norm", defines+" QUANTIZE=1", suitsFusedNormQuantize),
-		fused(fmt.Sprint(g, "_quantize"), "fused_quantize", defines, suitsFusedQuantize),
+	norms := fusedNorms(fmt.Sprint(g, "_norm_quantize"), defines+" QUANTIZE=1", suitsFusedNormQuantize)
+	return append(norms, fused(fmt.Sprint(g, "_quantize"), "fused_quantize", defines, suitsFusedQuantize))
+}
+
+// fusedNorms are named after their longest row, of which a thread holds 16 values.
+func fusedNorms(name, defines string, suits func(*compiler.Instr) bool) (kernels []*Kernel) {
+	shorter := 0
+	for _, longest := range []int{4096, 6144} {
+		least := shorter + 1
+		k := fused(fmt.Sprint(name, "_", longest), "fused_norm", defines, func(in *compiler.Instr) bool {
+			return in.Out.Shape[1] >= least && in.Out.Shape[1] <= longest && suits(in)
+		})
+		k.Threads = longest / 16
+		kernels = append(kernels, k)
+		shorter = longest
 	}
+	return kernels
 }
 
 func fused(name, file, defines string, suits func(*compiler.Instr) bool) *Kernel {
@@ -43,7 +56,7 @@ func suitsFusedNorm(in *compiler.Instr) bool {
 	return in.Out.Type == ggml.BF16 && in.Out.Shape[1]%16 == 0 && fitsFusedNorm(in) && !slices.ContainsFunc(in.In[1:], unsuited)
 }
 
-// fitsFusedNorm takes rows of up to 4096 values, and an epilogue that has SiLU, and multiplies by or adds rows.
+// fitsFusedNorm takes an epilogue that has SiLU, and multiplies by or adds rows.
 func fitsFusedNorm(in *compiler.Instr) bool {
 	for _, op := range in.Epilogue {
 		withRow := op.Operand.Buffer != nil && op.Operand.Strides[1] == 1
@@ -52,7 +65,7 @@ func fitsFusedNorm(in *compiler.Instr) bool {
 			return false
 		}
 	}
-	return in.Out.Shape[1] <= 4096
+	return true
 }
 
 // inRunsOf256 reports whether an OpQuantize has whole runs of that many values, and rotates no shorter ones.

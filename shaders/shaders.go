@@ -64,16 +64,16 @@ type MatrixKernels struct {
 	FP8 *Kernel
 	// Thin, unless nil, takes long sums whose result is no more than one of its tiles high or wide.
 	Thin *Kernel
-	// FusedNorm, unless nil, is faster than Norm at the instructions that suit it, and can end with RoPE.
-	FusedNorm *Kernel
+	// FusedNorm are faster than Norm at the instructions that suit them, and can end with RoPE.
+	FusedNorm []*Kernel
 	// FusedQuantize are faster than Quantize and NormQuantize at the instructions that suit them.
 	FusedQuantize []*Kernel
 }
 
 // All lists the kernels.
 func (m *MatrixKernels) All() []*Kernel {
-	single := []*Kernel{m.QuantizeHeads, m.Neighborhood, m.AbsMax, m.FP8, m.Thin, m.FusedNorm}
-	all := slices.Concat(m.MatMul, m.Conv, m.Attention, m.Int8Attention, m.FusedQuantize, single)
+	single := []*Kernel{m.QuantizeHeads, m.Neighborhood, m.AbsMax, m.FP8, m.Thin}
+	all := slices.Concat(m.MatMul, m.Conv, m.Attention, m.Int8Attention, m.FusedNorm, m.FusedQuantize, single)
 	return slices.DeleteFunc(all, func(k *Kernel) bool { return k == nil })
 }
 

@@ -136,7 +136,7 @@ func rowCases() (c cases) {
 			return r.between(ggml.F32, 0, 2e5, 13, cols+1).LayerNorm(1e-6)
 		})
 	}
-	for _, s := range [][3]int{{5, 1, 16}, {67, 2, 64}, {3, 32, 128}, {4, 16, 64}, {7, 5, 48}, {3, 30, 128}} { // tokens, heads, size
+	for _, s := range [][3]int{{5, 1, 16}, {67, 2, 64}, {3, 32, 128}, {4, 16, 64}, {7, 5, 48}, {3, 30, 128}, {5, 40, 128}, {2, 48, 128}} { // tokens, heads, size
 		c.add(fmt.Sprint("autocast norm ", s), func(r *random) tensor {
 			cols := s[1] * s[2]
 			return r.huge(s[0], cols+8).Slice(1, 8, cols+8).RMSNorm(1e-6).Mul(r.weight(ggml.BF16, cols)).Add(r.f32(cols)).SiLU().Autocast().Copy()
@@ -150,11 +150,8 @@ func rowCases() (c cases) {
 			table := func() tensor { return r.between(ggml.BF16, -1, 1, s[0], 1, s[2]/2) }
 			return r.between(ggml.BF16, -2e5, 2e5, s[:]...).RMSNorm(1e-6).Mul(r.f32(s[2])).Autocast().RoPE(table(), table()).Autocast().Copy()
 		})
-		c.add(fmt.Sprint("autocast norm, with RoPE ", s), func(r *random) tensor {
-			table := func() tensor { return r.between(ggml.BF16, -1, 1, s[0], s[1], s[2]/2) }
-			x := r.between(ggml.BF16, -2e5, 2e5, s[0], s[1]*s[2]).RMSNorm(1e-6).Mul(r.f32(s[1] * s[2])).Autocast()
-			return x.Reshape(s[:]...).RoPE(table(), table()).Autocast().Copy()
-		})
+		c.add(fmt.Sprint("autocast norm, with RoPE ", s), func(r *random) tensor { return normWithRoPE(r, s, s[1]) })
+		c.add(fmt.Sprint("autocast norm, with one RoPE for all heads ", s), func(r *random) tensor { return normWithRoPE(r, s, 1) })
 	}
 	c.add("rms norm epsilon", func(r *random) tensor { return r.between(ggml.F32, -1e-4, 1e-4, 9, 16).RMSNorm(1e-8) })
 	c.add("rms norm strided", func(r *random) tensor { return r.strided(300, 20).RMSNorm(1e-6).SiLU() })
@@ -286,4 +283,11 @@ func residualStream(r *random) tensor {
 		y = x.MatMul(w).Add(y).Autocast()
 	}
 	return y.Copy()
+}
+
+// normWithRoPE normalizes all heads of [tokens, heads, size] together. Its angles are for one head, or for each.
+func normWithRoPE(r *random, s [3]int, tableHeads int) tensor {
+	table := func() tensor { return r.between(ggml.BF16, -1, 1, s[0], tableHeads, s[2]/2) }
+	x := r.between(ggml.BF16, -2e5, 2e5, s[0], s[1]*s[2]).RMSNorm(1e-6).Mul(r.f32(s[1] * s[2])).Autocast()
+	return x.Reshape(s[:]...).RoPE(table(), table()).Autocast().Copy()
 }

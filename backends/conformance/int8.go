@@ -24,6 +24,9 @@ func int8Cases() (c cases) {
 			return ggml.Concat(1, gate, narrow, x.MatMul(r.weight(ggml.Q4_0, out, width)), x.MatMul(r.weight(ggml.Q4_0, 128, width)))
 		})
 	}
+	for _, width := range []int{5120, 5376, 6144} {
+		c.add(fmt.Sprint("8-bit matmul of a wide norm ", width), func(r *random) tensor { return matMulOfWideNorm(r, width) })
+	}
 	for _, t := range []ggml.Type{ggml.Q4_K, ggml.Q5_K, ggml.Q6_K, ggml.F8E4M3, ggml.IQ2_XS} {
 		c.add(fmt.Sprint("8-bit matmul of a norm ", t), func(r *random) tensor {
 			return r.f32(tokens, 256).RMSNorm(1e-6).MatMul(r.weight(t, out, 256))
@@ -51,4 +54,9 @@ func int8Cases() (c cases) {
 		return r.f32(tokens, 256).Mul(r.literal(factors...).Reshape(tokens, 1)).MatMul(r.stored(ggml.Q8_0, columns, out))
 	})
 	return c
+}
+
+func matMulOfWideNorm(r *random, width int) tensor {
+	x := r.f32(131, width).LayerNorm(1e-6).Mul(r.f32(width)).Autocast()
+	return x.MatMul(r.weight(ggml.Q8_0, 128, width))
 }

@@ -70,6 +70,7 @@ func simpleProbes() (c cases) {
 	c.add("modulated norm", func(r *random) tensor {
 		return r.huge(5, 4096).RMSNorm(1e-6).Mul(r.f32(4096)).Add(r.f32(4096)).Autocast().Copy()
 	})
+	c.add("wide norm with RoPE", func(r *random) tensor { return normWithRoPE(r, [3]int{3, 40, 128}, 1) })
 	c.add("norm with RoPE", func(r *random) tensor {
 		cos, sin := r.between(ggml.BF16, -1, 1, 35, 1, 64), r.between(ggml.BF16, -1, 1, 35, 1, 64)
 		return r.between(ggml.BF16, -1, 1, 35, 2, 128).RMSNorm(1e-6).Mul(r.f32(128)).Autocast().RoPE(cos, sin).Autocast().Copy()
@@ -92,6 +93,7 @@ func matrixProbes() (c cases) {
 		x := r.f32(131, 512).RMSNorm(1e-6).Mul(r.f32(512)).Autocast()
 		return x.MatMul(r.weight(ggml.Q4_K, 128, 512))
 	})
+	c.add("matmul of a wide norm", func(r *random) tensor { return matMulOfWideNorm(r, 5376) })
 	c.add("thin matmul", func(r *random) tensor { return r.f32(3, 520).MatMul(r.weight(ggml.BF16, 75, 520)) })
 	c.add("conv", func(r *random) tensor {
 		window := ggml.Window{Before: [3]int{1, 1, 1}, After: [3]int{0, 0, 1}, RepeatFrames: true}

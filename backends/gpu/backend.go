@@ -68,8 +68,8 @@ func (b *Backend) Target(precision compiler.Precision) compiler.Target {
 		target.MatrixType = ggml.BF16
 		target.MaxWork *= b.traits.MatrixFactor
 		target.Int8HeadSizes = int8HeadSizes(b.traits.Matrix)
-		if norm := b.traits.Matrix.FusedNorm; norm != nil {
-			target.FusedNorm = norm.Takes
+		if norms := b.traits.Matrix.FusedNorm; norms != nil {
+			target.FusedNorm = func(in *compiler.Instr) bool { return firstThatTakes(norms, in) != nil }
 		}
 	}
 	return target

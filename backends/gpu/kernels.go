@@ -3,6 +3,7 @@ package gpu
 import (
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/ggml/compiler"
+	"github.com/reel/reel/shaders"
 )
 
 // kernelChoice is one way to run instructions of an op.
@@ -64,4 +65,14 @@ func (l *launcher) launches(in *compiler.Instr) []Launch {
 		}
 	}
 	panic("gpu: no kernel for " + in.Op.String())
+}
+
+// firstThatTakes is nil if none of the kernels takes the instruction.
+func firstThatTakes(kernels []*shaders.Kernel, in *compiler.Instr) *shaders.Kernel {
+	for _, k := range kernels {
+		if k.Takes(in) {
+			return k
+		}
+	}
+	return nil
 }

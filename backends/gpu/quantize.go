@@ -62,19 +62,8 @@ func (l *launcher) quantizeArgs(in *compiler.Instr, lanes int) shaders.Args {
 	return args
 }
 
-func (l *launcher) fusedQuantizeKernel(in *compiler.Instr) *shaders.Kernel {
-	if l.Matrix == nil {
-		return nil
-	}
-	i := slices.IndexFunc(l.Matrix.FusedQuantize, func(k *shaders.Kernel) bool { return k.Takes(in) })
-	if i < 0 {
-		return nil
-	}
-	return l.Matrix.FusedQuantize[i]
-}
-
 func (l *launcher) matchFusedQuantize(in *compiler.Instr) bool {
-	return l.fusedQuantizeKernel(in) != nil
+	return l.Matrix != nil && firstThatTakes(l.Matrix.FusedQuantize, in) != nil
 }
 
 // fusedQuantize gives each thread 16 values of two rows after a norm, and otherwise 64 of one. A warp shares two runs.
@@ -85,8 +74,8 @@ func (l *launcher) fusedQuantize(in *compiler.Instr) []Launch {
 		rows, lanes = ceilDiv(rows, 2), lanesFor(cols, 16)
 	}
 	lanes = max(lanes, 32)
-	kernel := l.fusedQuantizeKernel(in)
-	return launch(kernel, l.quantizeArgs(in, lanes), ceilDiv(rows*lanes, kernel.Threads))
+	kernel := firstThatTakes(l.Matrix.FusedQuantize, in)
+	return launch(kernel, l.quantizeArgs(in, lanes), ceilDiv(rows*min(lanes, kernel.Threads), kernel.Threads))
 }
 
 func (l *launcher) quantize(in *compiler.Instr) []Launch {

@@ -57,7 +57,7 @@ func (l *launcher) norm(in *compiler.Instr) []Launch {
 }
 
 func (l *launcher) matchFusedNorm(in *compiler.Instr) bool {
-	return l.Matrix != nil && l.Matrix.FusedNorm != nil && l.Matrix.FusedNorm.Takes(in)
+	return l.Matrix != nil && firstThatTakes(l.Matrix.FusedNorm, in) != nil
 }
 
 // fusedNorm gives each thread 16 values of two rows.
@@ -72,7 +72,8 @@ func (l *launcher) fusedNorm(in *compiler.Instr) []Launch {
 		cos := in.In[1]
 		args.Heads = int32(cos.Shape[2])
 		args.Sharing = int32(rows / cos.Shape[0])
+		args.Depth = shaders.Index(cos.Shape[1] * cos.Shape[2])
 	}
-	kernel := l.Matrix.FusedNorm
-	return launch(kernel, args, ceilDiv(ceilDiv(rows, 2)*lanes, kernel.Threads))
+	kernel := firstThatTakes(l.Matrix.FusedNorm, in)
+	return launch(kernel, args, ceilDiv(ceilDiv(rows, 2)*min(lanes, kernel.Threads), kernel.Threads))
 }

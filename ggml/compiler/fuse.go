@@ -123,8 +123,9 @@ func fuseRoPE(instrs []*Instr, accepts func(norm *Instr) bool) []*Instr {
 		norm := instrs[from].clone()
 		norm.In = append(norm.In, cos, sin)
 		norm.Out = denseView(in.Out.Buffer, in.Out.Type, norm.Out.Shape)
-		anglesFillRow := 2*cos.Shape[1]*cos.Shape[2] == norm.Out.Shape[1]
-		if x.whole() && anglesFillRow && accepts(norm) {
+		rowIsToken := norm.Out.Shape[0] == cos.Shape[0]
+		rowIsHead := cos.Shape[1] == 1 && norm.Out.Shape[1] == 2*cos.Shape[2]
+		if x.whole() && (rowIsToken || rowIsHead) && accepts(norm) {
 			instrs[from], instrs[at] = nil, norm
 		}
 	}

@@ -41,7 +41,7 @@ FN void over_row(USING float (&values)[N], float *exchange, Join join) {
   if (args.lanes > 32) {
     UNROLL for (int r = 0; r < N; r++) exchange[N * (THREAD >> 5) + r] = values[r], values[r] = 0;
     SYNC();
-    for (int warp = (THREAD & -args.lanes) >> 5; warp <= (THREAD | (args.lanes - 1)) >> 5; warp++) {
+    for (int warp = (THREAD & -args.lanes) >> 5; warp <= min(THREAD | (args.lanes - 1), THREADS - 1) >> 5; warp++) {
       UNROLL for (int r = 0; r < N; r++) values[r] = join(values[r], exchange[N * warp + r]);
     }
   }

@@ -2,12 +2,12 @@
 // suitsFusedNorm in fused.go. With QUANTIZE it is an OpQuantize that begins with a norm, and has no RoPE.
 // A thread holds two chunks of eight values, of two rows. With tables in src[1] and src[2] the chunks are the same
 // place in the two halves of a head, args.heads columns apart, and are then rotated; args.sharing rows take
-// the same angles.
+// the same args.depth angles, which repeat along a row that has more heads. More than 256 threads share one pair of rows.
 // The last rows go first: those are what the kernel before has left in the cache, and the next wants the first.
 #define SCRATCH_TYPE float
 #define EXCHANGE (2 * THREADS / 32)  // floats for one reduction
 #define SCRATCH_SIZE (3 * EXCHANGE)
-#define RESIDENT_GROUPS (QUANTIZE ? 3 : 4)
+#define RESIDENT_GROUPS (THREADS > 256 ? 2 : QUANTIZE ? 3 : 4)
 #include "cuda/chunks.cuh"
 #include "cuda/prefetch.cuh"
 
@@ -33,17 +33,20 @@ KERNEL {
 #endif
   const auto counts = [&](int quad) { return quad < 2 || !QUANTIZE || apart != 0; };
   const bool rope = !QUANTIZE && args.src[1].data != 0;
-  const Index first = (INDEX(args.groups - 1 - GROUP) * THREADS + THREAD) >> (__ffs(args.lanes) - 1) << 1;
+  const auto first_of = [&](Index group) { return THREADS > 256 ? 2 * group : (group * THREADS + THREAD) >> (__ffs(args.lanes) - 1) << 1; };
+  const Index first = first_of(args.groups - 1 - GROUP);
   const Index rows[2] = {min(first, args.rows - 1), min(first + 1, args.rows - 1)};
-  const auto angles = [&](int r) { return UINT(rows[r]) / args.sharing * args.cols + lane * 16; };  // in bytes
+  const auto angles = [&](int r) {  // in bytes
+    return 2 * (UINT(rows[r]) / args.sharing * args.depth + (INT(args.depth) == apart ? lane * 16 - col : lane * 8));
+  };
   if (rope && lane == 0 && needed) {
-    UNROLL for (int r = 0; r < 2; r++) UNROLL for (int i = 1; i <= 2; i++) prefetch(args.src[i].data + angles(r), INT(args.cols));
+    UNROLL for (int r = 0; r < 2; r++) UNROLL for (int i = 1; i <= 2; i++) prefetch(args.src[i].data + angles(r), 2 * INT(args.depth));
   }
   Chunks x[2];
   const Index starts[2] = {rows[0] * args.src[0].stride + col, rows[1] * args.src[0].stride + col};
   const int aparts[2] = {apart, apart};
   read_chunks<2>(x, args.src[0], starts, aparts);
-  const Index later = first - (2 * THREADS * GroupsAhead >> (__ffs(args.lanes) - 1));
+  const Index later = first_of(args.groups - 1 - GROUP - GroupsAhead);
   if (later >= 0 && first < args.rows && lane == 0 && needed) {
     const int bytes = args.src[0].type == TYPE_F32 ? 4 : 2;
     UNROLL for (int r = 0; r < 2; r++) prefetch(args.src[0].data + (later + r) * args.src[0].stride * bytes, INT(args.cols) * bytes);
