@@ -7,7 +7,7 @@ import (
 	"github.com/reel/reel/ggml"
 )
 
-// Random gives values, about as large as scale, in F32, F16, BF16 or a K-quantized type of 4 to 6 bits. Zeros would
+// Random gives values, about as large as scale, in F32, F16, BF16, Q8_0 or a K-quantized type of 4 to 6 bits. Zeros would
 // draw less power than real data does, and run faster. The values repeat after a prime number of blocks.
 func Random(t ggml.Type, values int, scale float32) []byte {
 	const period = 4099
@@ -22,6 +22,8 @@ func Random(t ggml.Type, values int, scale float32) []byte {
 			ggml.F16.Encode(pattern[at:], []float32{scale / 256, scale / 256 * 7.5})
 		case ggml.Q5_K:
 			ggml.F16.Encode(pattern[at:], []float32{scale / 512, scale / 512 * 15.5})
+		case ggml.Q8_0:
+			ggml.F16.Encode(pattern[at:], []float32{scale / 74})
 		case ggml.Q6_K:
 			ggml.F16.Encode(pattern[at+block-2:], []float32{scale / 1400})
 		default:
