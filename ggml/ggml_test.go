@@ -36,6 +36,7 @@ func TestOpsOnKnownValues(t *testing.T) {
 		"rms":               {of(3, 4).RMSNorm(12.5), []float32{0.6, 0.8}},
 		"layer":             {of(3, 7).LayerNorm(0), []float32{-1, 1}},
 		"matmul":            {of(1, 0, -2).MatMul(x), []float32{-5, -8}},
+		"interleaved rope":  {of(1, 2, 3, 4).Reshape(1, 1, 4).InterleavedRoPE(of(0, 2).Reshape(1, 1, 2), of(1, 1).Reshape(1, 1, 2)), []float32{-2, 1, 2, 11}},
 		"rope":              {of(1, 2).Reshape(1, 1, 2).RoPE(of(0).Reshape(1, 1, 1), of(1).Reshape(1, 1, 1)), []float32{-2, 1}},
 		"causal":            {ggml.Attention(x.Scale(0).Reshape(6, 1, 1), x.Reshape(6, 1, 1), x.Reshape(6, 1, 1), ggml.AttentionOptions{Causal: true}), []float32{1, 1.5, 2, 2.5, 3, 3.5}},
 		"conv":              {x.Reshape(1, 1, 6, 1).Conv(of(1, 10).Reshape(1, 1, 1, 2, 1), ggml.Window{Stride: [3]int{2: 2}, Before: [3]int{2: 1}}), []float32{10, 32, 54}},

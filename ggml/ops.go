@@ -34,12 +34,19 @@ func (t *Tensor) normed(attr Attr) *Tensor {
 // RoPE applies rotary position embeddings to t [tokens, heads, size] in the rotate-half (NeoX) form: element j of a head
 // pairs with element j + size/2, and (a, b) becomes (a·cos - b·sin, b·cos + a·sin).
 // The tables are [tokens, heads or 1, size/2].
-func (t *Tensor) RoPE(cos, sin *Tensor) *Tensor {
+func (t *Tensor) RoPE(cos, sin *Tensor) *Tensor { return t.rope(cos, sin, Attr{}) }
+
+// InterleavedRoPE is RoPE in the form of GPT-J and most diffusion models: element 2j of a head pairs with 2j + 1.
+func (t *Tensor) InterleavedRoPE(cos, sin *Tensor) *Tensor {
+	return t.rope(cos, sin, Attr{Interleaved: true})
+}
+
+func (t *Tensor) rope(cos, sin *Tensor, attr Attr) *Tensor {
 	if len(t.Shape) != 3 || len(cos.Shape) != 3 || !slices.Equal(cos.Shape, sin.Shape) || cos.Dim(0) != t.Dim(0) ||
 		2*cos.Dim(2) != t.Dim(2) || (cos.Dim(1) != t.Dim(1) && cos.Dim(1) != 1) {
 		fail([]*Tensor{t}, "%v cannot be rotated by tables of %v and %v", t.Shape, cos.Shape, sin.Shape)
 	}
-	return node(OpRoPE, F32, t.Shape, Attr{}, numbers(t, cos, sin)...)
+	return node(OpRoPE, F32, t.Shape, attr, numbers(t, cos, sin)...)
 }
 
 // MatMul multiplies t [..., in] by the transpose of w [out, in], giving [..., out]. w has any stored type.

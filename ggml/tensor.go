@@ -64,6 +64,7 @@ type Attr struct {
 	Rate   Rate    // OpFilter
 
 	Neighborhood Neighborhood // OpNeighborhood
+	Interleaved  bool         // OpRoPE, and in a plan the OpNorm that ends with it
 
 	Normalize bool // OpQuantize: begin as an OpNorm
 	Rotation  int  // OpQuantize: 0, or the order of a Quant.Rotation

@@ -75,7 +75,7 @@ type Args struct {
 	Center int32   // a norm subtracts the mean
 
 	Heads, Sharing int32 // attention, RoPE: heads, and how many share a key or a table
-	Causal         int32
+	Causal         int32 // attention; RoPE: it is interleaved
 	Unit           int32 // copy: bytes moved at once
 
 	Up, Down, Taps int32 // filter

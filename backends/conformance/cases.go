@@ -146,13 +146,17 @@ func rowCases() (c cases) {
 			y := r.between(ggml.BF16, 0, 2e5, s[0], cols).LayerNorm(1e-6).Add(r.weight(ggml.F16, cols)).Mul(r.f32(3, cols).Rows(r.index(s[0], 3)))
 			return y.Add(r.between(ggml.BF16, -1, 1, s[0], cols)).Autocast().Copy()
 		})
-		c.add(fmt.Sprint("autocast norm of each head, with RoPE ", s), func(r *random) tensor {
-			table := func() tensor { return r.between(ggml.BF16, -1, 1, s[0], 1, s[2]/2) }
-			return r.between(ggml.BF16, -2e5, 2e5, s[:]...).RMSNorm(1e-6).Mul(r.f32(s[2])).Autocast().RoPE(table(), table()).Autocast().Copy()
-		})
-		c.add(fmt.Sprint("autocast norm, with RoPE ", s), func(r *random) tensor { return normWithRoPE(r, s, s[1]) })
-		c.add(fmt.Sprint("autocast norm, with one RoPE for all heads ", s), func(r *random) tensor { return normWithRoPE(r, s, 1) })
+		for i, rope := range []ropeFunc{tensor.RoPE, tensor.InterleavedRoPE} {
+			name := []string{"RoPE ", "interleaved RoPE "}[i]
+			c.add(fmt.Sprint("autocast norm of each head, with ", name, s), func(r *random) tensor { return normWithRoPE(r, rope, s, 1, 1) })
+			c.add(fmt.Sprint("autocast norm, with ", name, s), func(r *random) tensor { return normWithRoPE(r, rope, s, s[1], s[1]) })
+			c.add(fmt.Sprint("autocast norm, with all heads' ", name, s), func(r *random) tensor { return normWithRoPE(r, rope, s, s[1], 1) })
+		}
 	}
+	c.add("norms and a matmul stored in a concat", func(r *random) tensor {
+		norm := func(rows int) tensor { return r.f32(rows, 128).RMSNorm(1e-6).Autocast() }
+		return ggml.Concat(0, norm(3), r.f32(141, 64).MatMul(r.weight(ggml.BF16, 128, 64)).Autocast(), norm(70)).Copy()
+	})
 	c.add("rms norm epsilon", func(r *random) tensor { return r.between(ggml.F32, -1e-4, 1e-4, 9, 16).RMSNorm(1e-8) })
 	c.add("rms norm strided", func(r *random) tensor { return r.strided(300, 20).RMSNorm(1e-6).SiLU() })
 	c.add("rms norm of F16", func(r *random) tensor { return r.between(ggml.F16, -6e4, 6e4, 9, 64).RMSNorm(1e-6) })
@@ -164,6 +168,9 @@ func rowCases() (c cases) {
 	for _, shape := range [][3]int{{3, 3, 64}, {4, 1, 256}, {5, 5, 6}} { // heads, heads of the tables, size
 		c.add(fmt.Sprint("rope ", shape), func(r *random) tensor {
 			return r.huge(23, shape[0], shape[2]).RoPE(r.f32(23, shape[1], shape[2]/2), r.f32(23, shape[1], shape[2]/2))
+		})
+		c.add(fmt.Sprint("interleaved rope ", shape), func(r *random) tensor {
+			return r.huge(23, shape[0], shape[2]).InterleavedRoPE(r.f32(23, shape[1], shape[2]/2), r.weight(ggml.BF16, 23, shape[1], shape[2]/2))
 		})
 	}
 	for _, f := range []struct {
@@ -285,9 +292,12 @@ func residualStream(r *random) tensor {
 	return y.Copy()
 }
 
-// normWithRoPE normalizes all heads of [tokens, heads, size] together. Its angles are for one head, or for each.
-func normWithRoPE(r *random, s [3]int, tableHeads int) tensor {
+type ropeFunc func(x, cos, sin tensor) tensor
+
+// normWithRoPE normalizes one head of [tokens, heads, size] or all together. Its angles too are for one or for all.
+func normWithRoPE(r *random, rope ropeFunc, s [3]int, normHeads, tableHeads int) tensor {
 	table := func() tensor { return r.between(ggml.BF16, -1, 1, s[0], tableHeads, s[2]/2) }
-	x := r.between(ggml.BF16, -2e5, 2e5, s[0], s[1]*s[2]).RMSNorm(1e-6).Mul(r.f32(s[1] * s[2])).Autocast()
-	return x.Reshape(s[:]...).RoPE(table(), table()).Autocast().Copy()
+	x := r.between(ggml.BF16, -2e5, 2e5, s[:]...).Reshape(-1, normHeads*s[2])
+	x = x.RMSNorm(1e-6).Mul(r.f32(x.Dim(1))).Autocast()
+	return rope(x.Reshape(s[:]...), table(), table()).Autocast().Copy()
 }

@@ -70,11 +70,8 @@ func simpleProbes() (c cases) {
 	c.add("modulated norm", func(r *random) tensor {
 		return r.huge(5, 4096).RMSNorm(1e-6).Mul(r.f32(4096)).Add(r.f32(4096)).Autocast().Copy()
 	})
-	c.add("wide norm with RoPE", func(r *random) tensor { return normWithRoPE(r, [3]int{3, 40, 128}, 1) })
-	c.add("norm with RoPE", func(r *random) tensor {
-		cos, sin := r.between(ggml.BF16, -1, 1, 35, 1, 64), r.between(ggml.BF16, -1, 1, 35, 1, 64)
-		return r.between(ggml.BF16, -1, 1, 35, 2, 128).RMSNorm(1e-6).Mul(r.f32(128)).Autocast().RoPE(cos, sin).Autocast().Copy()
-	})
+	c.add("wide norm with RoPE", func(r *random) tensor { return normWithRoPE(r, tensor.InterleavedRoPE, [3]int{3, 40, 128}, 40, 1) })
+	c.add("norm with RoPE", func(r *random) tensor { return normWithRoPE(r, tensor.RoPE, [3]int{35, 2, 128}, 1, 1) })
 	return c
 }
 

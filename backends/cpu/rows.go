@@ -117,9 +117,20 @@ func (e *executable) rope(in *compiler.Instr) {
 		w.Decode(tables[n:], w.bytes(sin, first*half), sin.Type, &w.group)
 		for r := range t.rows {
 			head, at := values[r*t.cols:], ((t.row+r)/sharing-first)*half
-			w.RoPE(head, head, tables[at:][:half], tables[n+at:])
+			if in.Attr.Interleaved {
+				rotatePairs(head, tables[at:][:half], tables[n+at:])
+			} else {
+				w.RoPE(head, head, tables[at:][:half], tables[n+at:])
+			}
 		}
 	})
+}
+
+func rotatePairs(head, cos, sin []float32) {
+	for j, c := range cos {
+		a, b := head[2*j], head[2*j+1]
+		head[2*j], head[2*j+1] = a*c-b*sin[j], b*c+a*sin[j]
+	}
 }
 
 // filter treats every Up-th output together: those meet the same taps, Down input samples further on.

@@ -46,6 +46,7 @@ func (l *launcher) dequantizeRare(in *compiler.Instr) []Launch {
 func (l *launcher) rope(in *compiler.Instr) []Launch {
 	args := l.args(in)
 	args.Sharing = int32(in.In[0].Shape[1] / in.In[1].Shape[1])
+	args.Causal = flag(in.Attr.Interleaved)
 	args.Src[0].Aligned &= args.Src[1].Aligned // the second half of a head starts a table's width in
 	for i, v := range in.In {
 		args.Src[i].Stride = shaders.Index(v.Shape[2]) // a row is a head

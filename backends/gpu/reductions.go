@@ -73,6 +73,7 @@ func (l *launcher) fusedNorm(in *compiler.Instr) []Launch {
 		args.Heads = int32(cos.Shape[2])
 		args.Sharing = int32(rows / cos.Shape[0])
 		args.Depth = shaders.Index(cos.Shape[1] * cos.Shape[2])
+		args.Causal = flag(in.Attr.Interleaved)
 	}
 	kernel := firstThatTakes(l.Matrix.FusedNorm, in)
 	return launch(kernel, args, ceilDiv(ceilDiv(rows, 2)*min(lanes, kernel.Threads), kernel.Threads))

@@ -257,13 +257,18 @@ func (o *Oracle) condensed(x *ggml.Tensor, row, col int) float64 {
 }
 
 func (o *Oracle) rope(t *ggml.Tensor, row, col int) float64 {
-	half := t.Dim(2) / 2
-	at := flat(t.Src[1].Shape, []int{row / t.Dim(1), row % t.Dim(1), col % half})
-	x, cos, sin := o.row(t.Src[0], row), o.At(t.Src[1], at), o.At(t.Src[2], at)
-	if col < half {
-		return x[col]*cos - x[col+half]*sin
+	pair := col % (t.Dim(2) / 2)
+	first, second := pair, pair+t.Dim(2)/2
+	if t.Attr.Interleaved {
+		pair = col / 2
+		first, second = 2*pair, 2*pair+1
 	}
-	return x[col]*cos + x[col-half]*sin
+	at := flat(t.Src[1].Shape, []int{row / t.Dim(1), row % t.Dim(1), pair})
+	x, cos, sin := o.row(t.Src[0], row), o.At(t.Src[1], at), o.At(t.Src[2], at)
+	if col == first {
+		return x[first]*cos - x[second]*sin
+	}
+	return x[second]*cos + x[first]*sin
 }
 
 func (o *Oracle) convolved(t *ggml.Tensor, i int) (sum float64) {

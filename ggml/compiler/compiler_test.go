@@ -32,6 +32,25 @@ func TestFeedForwardFusesIntoFourKernels(t *testing.T) {
 	}
 }
 
+func TestPartsOfAConcatAreStoredInPlace(t *testing.T) {
+	x := ggml.Input("", ggml.F32, 8, 64)
+	shared := x.SiLU()
+	for name, c := range map[string]struct {
+		joined tensor
+		copies int
+	}{
+		"rows":                {ggml.Concat(0, x.RMSNorm(0), x.GELU()), 0},
+		"columns":             {ggml.Concat(1, x.RMSNorm(0), x.GELU()), 2},
+		"a part that is read": {ggml.Concat(0, shared, shared.RMSNorm(0)), 1},
+	} {
+		plan := compiler.Compile(gpuTarget, c.joined)
+		copies := slices.DeleteFunc(plan.Instrs, func(in *compiler.Instr) bool { return in.Op != ggml.OpCopy })
+		if len(copies) != c.copies {
+			t.Errorf("%s takes %d copies", name, len(copies))
+		}
+	}
+}
+
 func TestArenaDoesNotGrowWithDepth(t *testing.T) {
 	arena := func(layers int) int {
 		x := ggml.Input("", ggml.F32, 100, 256)

@@ -122,6 +122,7 @@ func fuseRoPE(instrs []*Instr, accepts func(norm *Instr) bool) []*Instr {
 		x, cos, sin := in.In[0], in.In[1], in.In[2]
 		norm := instrs[from].clone()
 		norm.In = append(norm.In, cos, sin)
+		norm.Attr.Interleaved = in.Attr.Interleaved
 		norm.Out = denseView(in.Out.Buffer, in.Out.Type, norm.Out.Shape)
 		rowIsToken := norm.Out.Shape[0] == cos.Shape[0]
 		rowIsHead := cos.Shape[1] == 1 && norm.Out.Shape[1] == 2*cos.Shape[2]

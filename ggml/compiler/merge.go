@@ -50,7 +50,7 @@ func (m merger) suits(in *Instr) bool {
 		return false
 	}
 	weight, heads := in.In[1], m.attended[in.Out.Buffer]
-	return weight.whole() && m.inSetup[weight.Buffer] != nil && m.readers[weight.Buffer] == 1 &&
+	return in.Out.whole() && weight.whole() && m.inSetup[weight.Buffer] != nil && m.readers[weight.Buffer] == 1 &&
 		heads != nil && heads.whole() && heads.Shape[0] == in.Out.Shape[0] && m.readers[in.Out.Buffer] == 1
 }
 

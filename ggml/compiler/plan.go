@@ -46,6 +46,9 @@ func Compile(target Target, outputs ...*ggml.Tensor) *Plan {
 	if target.FusedQuantize != nil {
 		p.Instrs = fuseQuantize(p.Instrs, target.FusedQuantize)
 	}
+	if target.Fuses {
+		p.Instrs = elideCopies(p.Instrs)
+	}
 	p.Instrs = expandSpans(p.Instrs)
 	p.hoist(target.HoistBytes)
 	if target.HoistBytes > 0 {

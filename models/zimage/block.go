@@ -52,7 +52,7 @@ func rmsNorm(x, weight *ggml.Tensor) *ggml.Tensor {
 
 // forward runs each guidance pass through the block, and updates it in place.
 func (b *block) forward(passes []sequence) {
-	a := b.Attention.halfSplit()
+	a := b.Attention.split()
 	for i, s := range passes {
 		x := s.x
 		h := a.forward(rmsNorm(x, b.AttentionNorm1), s.cos, s.sin).RequireShape(x.Shape...)
@@ -77,11 +77,9 @@ type attention struct {
 	Out       nn.Projection  `weight:"out"`
 }
 
-// halfSplit returns an equivalent layer with three weights, in which each query and key head has its even channels
-// before its odd ones. The model's RoPE is interleaved, while ggml's rotates channels half a head apart. Memory
-// allowing, the plan reorders the weights only once.
-func (a attention) halfSplit() attention {
-	width, size := a.Out.Weight.Dim(0), a.QueryNorm.Len()
+// split returns an equivalent layer with three weights.
+func (a attention) split() attention {
+	width := a.Out.Weight.Dim(0)
 	if a.Fused != nil {
 		fused := a.Fused.Weight.RequireShape(3*width, width).Autocast()
 		third := func(i int) *nn.Projection {
@@ -90,16 +88,9 @@ func (a attention) halfSplit() attention {
 		a.Query, a.Key, a.Value = third(0), third(1), third(2)
 	}
 	a.Out.Weight.Require(a.Query != nil && a.Key != nil && a.Value != nil, "the queries', keys' or values' weight is missing")
-	reorder := func(t *ggml.Tensor, columns int) *ggml.Tensor {
-		return t.Reshape(-1, size/2, 2, columns).Permute(0, 2, 1, 3).Reshape(t.Shape...)
-	}
-	rows := func(p *nn.Projection) *nn.Projection {
-		return &nn.Projection{Weight: reorder(p.Weight.RequireShape(width, width).Autocast(), width)}
-	}
-	a.Query = rows(a.Query)
-	a.QueryNorm = reorder(a.QueryNorm.Cast(ggml.F32), 1)
-	a.Key = rows(a.Key)
-	a.KeyNorm = reorder(a.KeyNorm.RequireShape(size).Cast(ggml.F32), 1)
+	a.Query.Weight.RequireShape(width, width)
+	a.Key.Weight.RequireShape(width, width)
+	a.KeyNorm.RequireShape(a.QueryNorm.Len())
 	return a
 }
 
@@ -107,8 +98,8 @@ func (a *attention) forward(x, cos, sin *ggml.Tensor) *ggml.Tensor {
 	heads := func(p *nn.Projection) *ggml.Tensor {
 		return p.Forward(x).Autocast().Reshape(x.Dim(0), -1, a.QueryNorm.Len())
 	}
-	q := rmsNorm(heads(a.Query), a.QueryNorm).Autocast().RoPE(cos, sin)
-	k := rmsNorm(heads(a.Key), a.KeyNorm).Autocast().RoPE(cos, sin)
+	q := rmsNorm(heads(a.Query), a.QueryNorm).Autocast().InterleavedRoPE(cos, sin)
+	k := rmsNorm(heads(a.Key), a.KeyNorm).Autocast().InterleavedRoPE(cos, sin)
 	v := heads(a.Value)
 	return a.Out.Forward(ggml.Attention(q, k, v, ggml.AttentionOptions{}).Reshape(x.Shape...))
 }

@@ -2,7 +2,8 @@
 // suitsFusedNorm in fused.go. With QUANTIZE it is an OpQuantize that begins with a norm, and has no RoPE.
 // A thread holds two chunks of eight values, of two rows. With tables in src[1] and src[2] the chunks are the same
 // place in the two halves of a head, args.heads columns apart, and are then rotated; args.sharing rows take
-// the same args.depth angles, which repeat along a row that has more heads. More than 256 threads share one pair of rows.
+// the same args.depth angles, which repeat along a row that has more heads. If args.causal, neighbors are rotated instead.
+// More than 256 threads share one pair of rows.
 // The last rows go first: those are what the kernel before has left in the cache, and the next wants the first.
 #define SCRATCH_TYPE float
 #define EXCHANGE (2 * THREADS / 32)  // floats for one reduction
@@ -95,7 +96,15 @@ KERNEL {
   }
 #else
   UNROLL for (int r = 0; r < 2; r++) {
-    if (rope) {
+    if (rope && args.causal) {
+      const Index at = angles(r) - (lane * 16 - col);  // the chunk is that far into its half, and its angles half as far
+      UNROLL for (int i = 0; i < 2; i++) {
+        const vec4 c = from_bf16s(load64(POINTER(args.src[1].data), at + i * apart)), s = from_bf16s(load64(POINTER(args.src[2].data), at + i * apart));
+        const vec4 a = x[r].v[2 * i], b = x[r].v[2 * i + 1];
+        x[r].v[2 * i] = make4(a.x * c.x - a.y * s.x, a.y * c.x + a.x * s.x, a.z * c.y - a.w * s.y, a.w * c.y + a.z * s.y);
+        x[r].v[2 * i + 1] = make4(b.x * c.z - b.y * s.z, b.y * c.z + b.x * s.z, b.z * c.w - b.w * s.w, b.w * c.w + b.z * s.w);
+      }
+    } else if (rope) {
       const uvec4 c = load128(POINTER(args.src[1].data), angles(r)), s = load128(POINTER(args.src[2].data), angles(r));
       UNROLL for (int i = 0; i < 2; i++) {
         const vec4 cosine = from_bf16s(i ? make2u(c.z, c.w) : make2u(c.x, c.y)), sine = from_bf16s(i ? make2u(s.z, s.w) : make2u(s.x, s.y));
