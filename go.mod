@@ -11,6 +11,7 @@ require (
 	github.com/kovidgoyal/imaging v1.9.0
 	github.com/mewkiz/flac v1.0.14
 	github.com/nats-io/nats.go v1.56.0
+	github.com/pelletier/go-toml/v2 v2.4.3
 	github.com/prometheus/client_golang v1.24.1
 	github.com/schollz/progressbar/v3 v3.19.1
 	github.com/shirou/gopsutil/v4 v4.26.11

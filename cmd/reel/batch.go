@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -66,16 +67,12 @@ func runBatch(c *cli.Context, operands []string) error {
 	defer log.display.clear()
 	b := batch.Batch{
 		File: file, Folder: c.String("out-dir"), Defaults: defaults, Config: log.config(c, defaults), Overwrite: c.Bool("overwrite"),
-		Film: c.String("join"), Presets: log.presets, Report: log.report, Progress: log.progress,
+		Optional: settingsOf(c).optional(), Film: c.String("join"), Presets: log.presets, Report: log.report, Progress: log.progress,
 	}
-	if c.IsSet("nats") {
+	if usesNATS(c) {
 		b.Submit = natsFrom(c).Submit
-	}
-	for _, flag := range natsFlags("") {
-		name := flag.Names()[0]
-		if c.IsSet(name) && b.Submit == nil {
-			return usagef("--%s has no effect without --nats; add that, or leave it out", name)
-		}
+	} else if err := refuseNATSFlags(c); err != nil {
+		return err
 	}
 	if c.Bool("dry-run") {
 		var failure error
@@ -84,11 +81,13 @@ func runBatch(c *cli.Context, operands []string) error {
 	}
 	count, err := b.Run(c.Context)
 	if count.Jobs > 0 {
-		log.say("%d jobs: %d done in %s, %d done before, %d failed, %d left", count.Jobs, count.Done, seconds(time.Since(started)),
-			count.Earlier, count.Failed, count.Jobs-count.Done-count.Earlier-count.Failed)
+		left, elapsed := count.Jobs-count.Done-count.Earlier-count.Failed, time.Since(started)
+		text := fmt.Sprintf("%d jobs: %d done in %s, %d done before, %d failed, %d left", count.Jobs, count.Done, seconds(elapsed), count.Earlier, count.Failed, left)
+		log.emit(summaryEvent, text,
+			"jobs", count.Jobs, "done", count.Done, "done_before", count.Earlier, "failed", count.Failed, "left", left, "seconds", inSeconds(elapsed))
 	}
 	if err == nil && b.Film != "" {
-		log.say("wrote the film %s", b.Film)
+		log.emit(resultEvent, "wrote the film "+b.Film, "files", []string{b.Film})
 	}
 	return err
 }
@@ -109,19 +108,23 @@ func showJob(w io.Writer, r batch.Record, job jobs.Job) error {
 type sharedLog struct {
 	mutex   sync.Mutex
 	display *progress
+	folder  string // of a batch
 	noticed map[string]time.Time
-	ended   float64 // the fraction of the jobs that have ended
+	last    map[string]pipeline.Progress // of the running jobs, by output
+	ended   float64                      // the fraction of the jobs that have ended
 }
 
 func newSharedLog(c *cli.Context) *sharedLog {
-	return &sharedLog{display: newProgress(c.App.ErrWriter), noticed: map[string]time.Time{}}
+	return &sharedLog{
+		display: newProgress(c.App.ErrWriter), folder: c.String("out-dir"), noticed: map[string]time.Time{}, last: map[string]pipeline.Progress{},
+	}
 }
 
-func (l *sharedLog) say(format string, args ...any) {
+func (l *sharedLog) emit(kind, text string, fields ...any) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	l.display.clear()
-	say(l.display.out, "%s", harmless(fmt.Sprintf(format, args...)))
+	l.display.log.emit(kind, text, fields...)
 }
 
 // config is configOf with notices that are not repeated within ten minutes, since every job may give the same one.
@@ -135,7 +138,7 @@ func (l *sharedLog) config(c *cli.Context, job jobs.Job) pipeline.Config {
 		}
 		l.mutex.Unlock()
 		if isNew {
-			l.say("note: %s", text)
+			l.emit(noteEvent, text)
 		}
 	}
 	return config
@@ -143,20 +146,30 @@ func (l *sharedLog) config(c *cli.Context, job jobs.Job) pipeline.Config {
 
 func (l *sharedLog) presets(counts map[string]int) {
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
-		l.say("preset: %s, for %d of the jobs", name, counts[name])
+		l.emit(logEvent, fmt.Sprintf("preset: %s, for %d of the jobs", name, counts[name]))
 	}
 }
 
 func (l *sharedLog) report(r batch.Record, count batch.Count) {
 	ended := count.Earlier + count.Done + count.Failed
+	fields := append(statsFields(r.Output, r.Stats), "line", r.Line, "ended", ended, "jobs", count.Jobs)
 	if r.Status == batch.Done {
-		l.say("%d/%d: wrote %s%s", ended, count.Jobs, r.Output, describeStats(r.Stats))
+		var files []string
+		for _, file := range r.Files {
+			files = append(files, filepath.Join(l.folder, file.Path))
+		}
+		l.emit(resultEvent, fmt.Sprintf("%d/%d: wrote %s%s", ended, count.Jobs, r.Output, describeStats(r.Stats)), append(fields, "files", files)...)
 	} else {
-		l.say("%d/%d: line %d failed: %s", ended, count.Jobs, r.Line, r.Error)
+		l.emit(failedEvent, fmt.Sprintf("%d/%d: line %d failed: %s", ended, count.Jobs, r.Line, r.Error), append(fields, "error", r.Error)...)
 	}
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
+	delete(l.last, r.Output)
 	l.ended = float64(ended) / float64(count.Jobs)
+}
+
+func statsFields(output string, s jobs.Stats) []any {
+	return []any{"output", output, "seconds", s.Seconds["total"], "device", s.Device, "worker", s.Worker, "preset", s.Preset}
 }
 
 func describeStats(s jobs.Stats) string {
@@ -173,5 +186,7 @@ func describeStats(s jobs.Stats) string {
 func (l *sharedLog) progress(output string, progress pipeline.Progress) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
+	l.display.emit(progress, l.last[output], "output", output)
+	l.last[output] = progress
 	l.display.draw(fmt.Sprintf("%s %.0f%%: %.40s", progress.Stage, 100*progress.Fraction, harmless(output)), l.ended)
 }

@@ -58,8 +58,7 @@ func convert(c *cli.Context, operands []string) error {
 		}
 	}
 	started := time.Now()
-	log := c.App.ErrWriter
-	display := newProgress(log)
+	display := newProgress(c.App.ErrWriter)
 	err = pipeline.Convert(c.Context, pipeline.Conversion{
 		Input: input, Output: output, Type: c.String("type"),
 		Progress: func(at pipeline.Progress) {
@@ -69,12 +68,12 @@ func convert(c *cli.Context, operands []string) error {
 		},
 		Notice: func(text string) {
 			display.clear()
-			say(log, "note: %s", text)
+			note(c, "%s", text)
 		},
 	})
 	display.clear()
 	if err == nil {
-		say(log, "wrote %s in %s", output, seconds(time.Since(started)))
+		showWritten(c, started, output)
 	}
 	return err
 }

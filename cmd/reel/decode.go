@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/urfave/cli/v2"
 
@@ -44,6 +45,7 @@ func decode(c *cli.Context, operands []string) (err error) {
 		release := reserveDefaultName(&run.Files, jobs.Job(settings.Flags).Int("video-frames"))
 		defer release()
 	}
+	settingsOf(c).encode(&run.Files)
 	if err := run.Files.Check(c.Context); err != nil {
 		return err
 	}
@@ -62,7 +64,7 @@ func decode(c *cli.Context, operands []string) (err error) {
 	err = run.Decode(c.Context, p, latents)
 	display.clear()
 	if err == nil {
-		say(c.App.ErrWriter, "wrote %s; %s is no longer needed", run.Files.Path, path)
+		logOf(c).emit(resultEvent, fmt.Sprintf("wrote %s; %s is no longer needed", run.Files.Path, path), "files", run.Saved)
 	}
 	return err
 }

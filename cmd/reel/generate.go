@@ -64,6 +64,7 @@ func generate(c *cli.Context) (err error) {
 		}
 		release := reserveDefaultName(&run.Files, run.Request.Frames)
 		defer release()
+		settingsOf(c).encode(&run.Files)
 	}
 	if err := run.Resolve(c.Context, p); err != nil {
 		return err
@@ -88,6 +89,7 @@ func readRun(c *cli.Context, job jobs.Job, maxRAM int64) (*jobs.Run, error) {
 		return nil, err
 	}
 	if c.IsSet("output") {
+		settingsOf(c).encode(&run.Files)
 		if err := run.Files.Check(c.Context); err != nil {
 			return nil, err
 		}
@@ -118,12 +120,13 @@ func showRun(log io.Writer, p *pipeline.Pipeline, run *jobs.Run) {
 		presetSource = "as asked"
 	}
 	r := run.Request
-	say(log, "device: %s (%s)", p.Device().Name, p.Device().Description)
-	say(log, "preset: %s (%s), %d steps of %s", r.Preset, presetSource, r.Steps+r.HighNoise.Steps, r.Sampler)
+	steps := r.Steps + r.HighNoise.Steps
 	if outline, err := p.Outline(r); err == nil && (r.Hires == nil || r.ExactSize) { // the model may work at another size
 		r.Width, r.Height, r.Hires = outline.Width, outline.Height, nil
 	}
-	say(log, "output: %s, seed %d", describe(r), r.Seed)
+	text := fmt.Sprintf("device: %s (%s)\npreset: %s (%s), %d steps of %s\noutput: %s, seed %d",
+		p.Device().Name, p.Device().Description, r.Preset, presetSource, steps, r.Sampler, describe(r), r.Seed)
+	consoleOf(log).emit(startEvent, text, "device", p.Device().Name, "preset", r.Preset, "steps", steps, "seed", r.Seed)
 }
 
 func generateAndReport(c *cli.Context, p *pipeline.Pipeline, run *jobs.Run, started time.Time) error {
@@ -140,12 +143,17 @@ func generateAndReport(c *cli.Context, p *pipeline.Pipeline, run *jobs.Run, star
 		showProfile(c.App.Writer, profile)
 	}
 	if len(run.Saved) > 0 {
-		say(c.App.ErrWriter, "wrote %s in %s", strings.Join(run.Saved, ", "), seconds(time.Since(started)))
+		showWritten(c, started, run.Saved...)
 	}
 	if len(run.Unfinished) > 0 {
 		return keptError{err, run.KeepLatents(err)}
 	}
 	return err
+}
+
+func showWritten(c *cli.Context, started time.Time, files ...string) {
+	elapsed := time.Since(started)
+	logOf(c).emit(resultEvent, fmt.Sprintf("wrote %s in %s", strings.Join(files, ", "), seconds(elapsed)), "files", files, "seconds", inSeconds(elapsed))
 }
 
 // keptError is a job's failure with the commands that finish it.

@@ -27,9 +27,13 @@ func main() {
 }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) (exitCode int) {
-	err := runApp(ctx, newApp(stdout, stderr), withCommand(args))
+	log := consoleOf(stderr)
+	if asksForJSON(args) {
+		log.setFormat("json")
+	}
+	err := runApp(ctx, newApp(stdout, log), withCommand(args))
 	if err != nil {
-		say(stderr, "reel: %s", harmless(explain(err)))
+		log.emit(errorEvent, explain(err), "exit_code", exitCodeFor(err))
 	}
 	return exitCodeFor(err)
 }
@@ -67,15 +71,21 @@ func newApp(stdout, stderr io.Writer) *cli.App {
 	for _, command := range app.Commands {
 		command.OnUsageError = flagError
 		command.HideHelpCommand = true
-		// The parser stops at the first bare word and would silently take all flags after it for arguments.
-		command.Before = func(c *cli.Context) error {
-			if c.Args().Present() && !command.Args {
-				return usagef("%q belongs to no flag; a prompt goes in quotes after -p", c.Args().First())
-			}
-			return nil
-		}
+		command.Before = before
+		addSettingsFlags(command)
 	}
 	return app
+}
+
+// before leaves a command with operands to withOperands, since some of its flags may not be parsed yet.
+func before(c *cli.Context) error {
+	switch {
+	case c.Command.Args:
+		return nil
+	case c.Args().Present(): // the parser stops at the first bare word, and would silently take all flags after it for arguments
+		return usagef("%q belongs to no flag; a prompt goes in quotes after -p", c.Args().First())
+	}
+	return prepare(c)
 }
 
 // explain adds what only the command line knows: the names of flags and commands.

@@ -21,6 +21,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(asProgram) != "" {
 		main()
 	}
+	_ = os.Setenv("REEL_CONFIG", "none") // the tester's own settings must change nothing
 	m.Run()
 }
 

@@ -33,6 +33,9 @@ func withOperands(action func(c *cli.Context, operands []string) error) cli.Acti
 		if c.Bool("help") {
 			return cli.ShowCommandHelp(c.Lineage()[1], c.Command.Name)
 		}
+		if err := prepare(c); err != nil {
+			return err
+		}
 		return action(c, operands)
 	}
 }

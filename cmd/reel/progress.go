@@ -3,42 +3,54 @@ package main
 import (
 	"fmt"
 	"io"
-	"os"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
 
 	"github.com/reel/reel/pipeline"
 )
 
 const (
-	barUnits     = 1000
-	lineInterval = 10 * time.Second // without a terminal, between lines that report no finished step
+	barUnits      = 1000
+	lineInterval  = 10 * time.Second       // without a terminal, between lines that report no finished step
+	eventInterval = 250 * time.Millisecond // likewise between events
 )
 
 // progress shows a bar for the running stage on a terminal, and plain lines anywhere else.
 type progress struct {
-	out      io.Writer
-	terminal bool
-	now      func() time.Time
-	bar      *progressbar.ProgressBar
+	log *console
+	now func() time.Time
+	bar *progressbar.ProgressBar
 
 	last          pipeline.Progress
 	began, loaded time.Time // of the running stage
 	stepBegan     time.Time
 	saidAt        time.Time // when the last plain line was written
+	emittedAt     time.Time
 }
 
 func newProgress(out io.Writer) *progress {
-	file, ok := out.(*os.File)
-	return &progress{out: out, terminal: ok && term.IsTerminal(int(file.Fd())), now: time.Now}
+	return &progress{log: consoleOf(out), now: time.Now}
+}
+
+// emit writes a progress event for JSON, but few between the ends of steps. fields are added to it.
+func (p *progress) emit(at, last pipeline.Progress, fields ...any) {
+	now := p.now()
+	if at.Loading || last.Loading || at.Step != last.Step || at.Fraction == 1 || now.Sub(p.emittedAt) >= eventInterval {
+		p.emittedAt = now
+		fields = append([]any{"stage", at.Stage, "loading", at.Loading, "fraction", at.Fraction, "step", at.Step, "steps", at.Steps}, fields...)
+		p.log.emit(progressEvent, "", fields...)
+	}
 }
 
 func (p *progress) show(at pipeline.Progress) {
 	now := p.now()
 	last := p.last
 	p.last = at
+	if p.log.json != nil {
+		p.showJSON(at, last, now)
+		return
+	}
 	if at.Loading {
 		p.began = now
 		p.draw(fmt.Sprintf("%s: loading", at.Stage), 0)
@@ -49,7 +61,7 @@ func (p *progress) show(at pipeline.Progress) {
 	}
 	stepped := at.Step > last.Step
 	text := fmt.Sprintf("%s: %.0f%%", at.Stage, 100*at.Fraction)
-	if p.terminal { // the bar shows the fraction
+	if p.log.bars { // the bar shows the fraction
 		text = string(at.Stage)
 	}
 	if stepped {
@@ -57,27 +69,44 @@ func (p *progress) show(at pipeline.Progress) {
 		p.stepBegan = now
 	}
 	if at.Fraction > 0 && at.Fraction < 1 {
-		remaining := time.Duration(float64(now.Sub(p.loaded)) * (1/at.Fraction - 1))
-		text += ", " + seconds(remaining) + " left"
+		text += ", " + seconds(p.remaining(now)) + " left"
 	}
 	p.draw(text, at.Fraction)
-	if !p.terminal && (stepped || now.Sub(p.saidAt) >= lineInterval) {
-		say(p.out, "%s", text)
+	if !p.log.bars && (stepped || now.Sub(p.saidAt) >= lineInterval) {
+		say(p.log, "%s", text)
 		p.saidAt = now
 	}
 	if at.Fraction == 1 {
 		p.clear()
-		say(p.out, "%s: done in %s (loading %s)", at.Stage, seconds(now.Sub(p.began)), seconds(p.loaded.Sub(p.began)))
+		say(p.log, "%s: done in %s (loading %s)", at.Stage, seconds(now.Sub(p.began)), seconds(p.loaded.Sub(p.began)))
 	}
 }
 
+func (p *progress) showJSON(at, last pipeline.Progress, now time.Time) {
+	if last.Loading {
+		p.loaded = now
+	}
+	if at.Fraction > 0 && !last.Loading {
+		p.emit(at, last, "seconds_left", inSeconds(p.remaining(now)))
+	} else {
+		p.emit(at, last)
+	}
+}
+
+// remaining is the time that the running stage still needs, once some of it is done.
+func (p *progress) remaining(now time.Time) time.Duration {
+	return time.Duration(float64(now.Sub(p.loaded)) * (1/p.last.Fraction - 1))
+}
+
+func inSeconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }
+
 // draw, like say, ignores a terminal that cannot be written.
 func (p *progress) draw(text string, fraction float64) {
-	if !p.terminal {
+	if !p.log.bars {
 		return
 	}
 	if p.bar == nil {
-		p.bar = progressbar.NewOptions(barUnits, progressbar.OptionSetWriter(p.out), progressbar.OptionSetWidth(20),
+		p.bar = progressbar.NewOptions(barUnits, progressbar.OptionSetWriter(p.log.out), progressbar.OptionSetWidth(20),
 			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetPredictTime(false),
 			progressbar.OptionSetElapsedTime(false), progressbar.OptionShowDescriptionAtLineEnd())
 	}

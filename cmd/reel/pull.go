@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -63,6 +64,12 @@ func modelsCommand() *cli.Command {
 				}
 				say(table, "%s\t%s\t%s\t%s", model.Name, size, present, model.Description)
 			}
+			s := settingsOf(c)
+			for _, name := range slices.Sorted(maps.Keys(s.models)) {
+				if namesModel(s.models[name].has) {
+					say(table, "%s\t\t\tfrom %s", harmless(name), harmless(s.path))
+				}
+			}
 			return table.Flush()
 		},
 	}
@@ -93,15 +100,21 @@ func showDownloads(out io.Writer) func(pipeline.Download) {
 			received = 0
 		}
 		text := fmt.Sprintf("%s of %s%s", hub.Bytes(at.Done), hub.Bytes(at.Total), speed)
+		fields := []any{"file", at.File, "bytes", at.Done, "total_bytes", at.Total}
 		switch {
 		case at.Done == at.Total && at != last:
 			p.clear()
-			say(out, "download: done, %s", hub.Bytes(at.Total))
+			p.log.emit(downloadEvent, "download: done, "+hub.Bytes(at.Total), fields...)
 			windowBegan = time.Time{}
 			received = 0
 			speed = ""
 		case at.Done == at.Total:
-		case p.terminal:
+		case p.log.json != nil:
+			if now.Sub(p.emittedAt) >= eventInterval {
+				p.emittedAt = now
+				p.log.emit(downloadEvent, "", fields...)
+			}
+		case p.log.bars:
 			p.draw(text, float64(at.Done)/float64(at.Total))
 		case now.Sub(p.saidAt) >= lineInterval:
 			say(out, "download: %s (%s)", text, path.Base(at.File))

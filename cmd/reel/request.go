@@ -15,7 +15,7 @@ func jobFrom(c *cli.Context) jobs.Job {
 	job := jobs.Job{}
 	for _, o := range options.All() {
 		switch {
-		case !o.Supported() || !c.IsSet(o.Name):
+		case !o.Supported() || !c.IsSet(o.Name) || settingsOf(c).hides(o.Name):
 		case o.Kind == options.List:
 			job[o.Name] = c.StringSlice(o.Name)
 		default:

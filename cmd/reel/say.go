@@ -14,7 +14,7 @@ func say(w io.Writer, format string, args ...any) { _, _ = fmt.Fprintf(w, format
 
 // note tells of something that reel decides for the user.
 func note(c *cli.Context, format string, args ...any) {
-	say(c.App.ErrWriter, "note: %s", harmless(fmt.Sprintf(format, args...)))
+	logOf(c).emit(noteEvent, fmt.Sprintf(format, args...))
 }
 
 // harmless escapes the characters that would control a terminal, as \uXXXX, so that JSON keeps its meaning.

@@ -67,7 +67,7 @@ func generateSweep(c *cli.Context, job jobs.Job, sweep *jobs.Sweep) (err error) 
 	if err := s.SaveSheet(c.Context, s.results(), s.sheet); err != nil {
 		return err
 	}
-	say(c.App.ErrWriter, "wrote the contact sheet %s", s.sheet.Path)
+	logOf(c).emit(resultEvent, "wrote the contact sheet "+s.sheet.Path, "files", []string{s.sheet.Path})
 	return nil
 }
 
@@ -85,6 +85,7 @@ func (s *sweepRun) eachCell(use func(run *jobs.Run, title string) error) error {
 		run, err := readRun(s.c, cell.Over(s.job), s.maxRAM)
 		if err == nil {
 			run.Files.Path, run.Files.Derived = cell.Path(s.sheet.Path), true
+			settingsOf(s.c).encode(&run.Files)
 			err = run.Resolve(s.c.Context, s.p)
 		}
 		if err == nil {

@@ -23,6 +23,8 @@ import (
 type Batch struct {
 	File, Folder string
 	Defaults     jobs.Job
+	// Optional names those of Defaults that are left out, and not refused, where they have no effect.
+	Optional []string
 	// Config is the model. Its Backend may list several devices.
 	Config    pipeline.Config
 	Overwrite bool // also replace files that the batch did not write

@@ -14,23 +14,21 @@ import (
 	"github.com/reel/reel/pipeline"
 )
 
-// encodingFlags apply to each output whose format has that setting, since a batch may mix stills, shots and a film.
-var encodingFlags = []string{"video-codec", "quality", "bit-depth"}
-
-// misfitFlags lists those of encodingFlags that a job has from the command line, and that its output cannot take.
+// misfitFlags lists those of jobs.EncodingOptions that a job has from the command line, and that its output cannot take.
+// They apply to each output whose format has that setting, since a batch may mix stills, shots and a film.
 func (c *checker) misfitFlags(job, row jobs.Job, output string) (misfits []string) {
 	taken := jobs.Job{}
-	for _, name := range encodingFlags {
+	for _, name := range jobs.EncodingOptions {
 		if row.Has(name) {
 			taken[name] = row[name]
 		}
 	}
-	for _, name := range encodingFlags {
+	for _, name := range jobs.EncodingOptions {
 		if !job.Has(name) || row.Has(name) {
 			continue
 		}
 		taken[name] = job[name]
-		_, err := parseFiles(taken.Files(output))
+		_, err := jobs.ParseFiles(taken.Files(output))
 		if earlier, tried := c.misfits[name]; !tried || earlier != nil {
 			c.misfits[name] = err
 		}
@@ -42,14 +40,6 @@ func (c *checker) misfitFlags(job, row jobs.Job, output string) (misfits []strin
 	return misfits
 }
 
-func parseFiles(files pipeline.Files) (*media.Output, error) {
-	output, err := media.ParseOutput(files.Path)
-	if err != nil {
-		return nil, err
-	}
-	return output, output.SetEncoding(media.Encoding{Codec: files.Codec, Quality: files.Quality, BitDepth: files.BitDepth})
-}
-
 // checkFlagsUsed sets the film's files, and refuses a flag that suits no output.
 func (c *checker) checkFlagsUsed() error {
 	if c.Film != "" {
@@ -59,8 +49,8 @@ func (c *checker) checkFlagsUsed() error {
 		}
 		c.filmFiles = job.Files(c.Film)
 	}
-	for _, name := range encodingFlags {
-		if err := c.misfits[name]; err != nil {
+	for _, name := range jobs.EncodingOptions {
+		if err := c.misfits[name]; err != nil && !slices.Contains(c.Optional, name) {
 			return jobs.Refusef("--%s suits no output of the batch: %w", name, err)
 		}
 	}
@@ -149,7 +139,7 @@ func (s *session) checkFilmFile(ctx context.Context) error {
 				t.output, o.Width, o.Height, o.FPS, first.Width, first.Height, first.FPS))
 		}
 	}
-	output, _ := parseFiles(s.filmFiles) // checkFilmPath and misfitFlags have checked them
+	output, _ := jobs.ParseFiles(s.filmFiles) // checkFilmPath and misfitFlags have checked them
 	if _, err := output.Check(ctx, contents); err != nil {
 		return outputErrorf("cannot write %s: %w", s.Film, err)
 	}

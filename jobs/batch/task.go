@@ -93,7 +93,7 @@ type checker struct {
 	made         map[string]madeFile // by folded path in the batch's folder
 	unmade       map[string]bool     // folded paths that no row is waited for to make
 	placeholders map[string]string   // their paths, by a digest of what they hold
-	// misfits has, for each flag of encodingFlags, nil if an output has taken it, or else why the last one did not.
+	// misfits has, for each flag of jobs.EncodingOptions, nil if an output has taken it, or else why the last one did not.
 	misfits map[string]error
 }
 
@@ -109,6 +109,11 @@ func (c *checker) check(ctx context.Context, r row) (*task, error) {
 	t.job = r.cell.Over(r.job.Over(c.Defaults))
 	t.locate = c.locator(r)
 	maps.DeleteFunc(t.job, func(name string, _ []string) bool { return !options.Named(name).PerJob() })
+	for _, name := range c.Optional {
+		if !t.job.Uses(name) && !r.job.Has(name) && !r.cell.Values.Has(name) {
+			delete(t.job, name)
+		}
+	}
 	if !t.job.Has("prompt") && !t.job.Has("prompt-file") {
 		return nil, jobs.Refusef("there is no prompt; give one here, or one for all rows with -p")
 	}
