@@ -37,6 +37,9 @@ func TestTimingsOnABusyDeviceAreTakenAgain(t *testing.T) {
 		if !timed() || timed() {
 			t.Error("a job that follows at once should use the first one's timings")
 		}
+		if known, _ := c.device().Known(); math.Abs(known.Speed.MatMul/40e9-1) > 0.01 {
+			t.Errorf("the delays are in the rate: %+v", known.Speed)
+		}
 		c.shared = false
 		time.Sleep(time.Hour)
 		if !timed() {

@@ -149,6 +149,19 @@ func (s *stopwatch) rate(ctx context.Context, w workload, side int, duration tim
 	return flops / took.Seconds()
 }
 
+// enough reports whether the runs after the first, which has the setup, fill a duration. Short ones must be three,
+// because a busy host can delay one by milliseconds, which would make a small op look large enough to time.
+func enough(runs []time.Duration, duration time.Duration) bool {
+	var total time.Duration
+	for _, run := range runs[min(len(runs), 1):] {
+		total += run
+	}
+	if len(runs) < 4 {
+		return total >= max(duration, warmEnough)
+	}
+	return total >= duration || len(runs) >= 100
+}
+
 func (s *stopwatch) fastest(ctx context.Context, w workload, side, times int, duration time.Duration) (took time.Duration, flops float64) {
 	if s.err != nil {
 		return 0, 0
@@ -163,13 +176,12 @@ func (s *stopwatch) fastest(ctx context.Context, w workload, side, times int, du
 		}
 		defer func() { err = errors.Join(err, program.Close()) }()
 		err = program.Set(input, values)
-		for total := time.Duration(0); err == nil && (len(runs) < 2 || (total < duration && len(runs) < 100)); { // the first has the setup
+		for err == nil && !enough(runs, duration) {
 			var run time.Duration
 			since := startClock()
 			afterBatch := func(float64) { run = since() } // which leaves out reading the result
 			err = program.Run(ctx, func(int, []byte) error { return nil }, afterBatch)
 			runs = append(runs, run)
-			total += run
 		}
 		return err
 	})
