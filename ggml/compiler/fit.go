@@ -81,7 +81,8 @@ func fit(backend Backend, target Target, free int, hoists bool, outputs []*ggml.
 			plan = hoisted
 		}
 	case spare < 0 && target.StreamsWeights:
-		target.MaxWeight = min(max((free-plan.Arena)/16, 64<<10), 128<<20)
+		smallest := max(64<<10, plan.ResidentBytes()/4096) // or a job that cannot fit would take minutes to plan
+		target.MaxWeight = min(max((free-plan.Arena)/16, smallest), 128<<20)
 		plan = Compile(target, outputs...)
 		plan.stream(free - (backend.Memory(plan) - plan.ResidentBytes()))
 	}

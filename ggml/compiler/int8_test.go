@@ -101,3 +101,19 @@ func TestGuidancePassesShareTheirEqualizer(t *testing.T) {
 		t.Errorf("the setups have %v instructions", setups)
 	}
 }
+
+// A prompt goes into the keys and values of every block.
+func TestAnEqualizerDequantizesOneWeightAtATime(t *testing.T) {
+	arena := func(weights int) int {
+		x := ggml.Input("", ggml.BF16, 128, 256)
+		y := x
+		for range weights {
+			w := ggml.Weight("", ggml.F8E4M3, nil, 256, 256)
+			y = x.MatMul(w.Cast(ggml.F32).Scale(2)).Add(y)
+		}
+		return compiler.Compile(eightBitTarget(ggml.I8), y).Arena
+	}
+	if few, many := arena(4), arena(64); many > 2*few {
+		t.Errorf("4 weights take %d bytes and 64 take %d", few, many)
+	}
+}

@@ -62,15 +62,24 @@ func newView(t ggml.Type, shape []int) View {
 func (l *lowering) inSetup(t *ggml.Tensor) View {
 	views, downcast, layer, first := l.views, l.downcast, l.layer, len(l.instrs)
 	l.views, l.downcast = map[*ggml.Tensor]View{}, map[*ggml.Tensor]View{}
-	for _, t := range ggml.Ancestors([]*ggml.Tensor{t}) {
-		l.views[t] = l.lower(t)
-	}
+	l.lowerDepthFirst(t)
 	v := l.dense(l.convert(l.views[t], ggml.F32))
 	for _, in := range l.instrs[first:] {
 		in.hoisted = true
 	}
 	l.views, l.downcast, l.layer = views, downcast, layer
 	return v
+}
+
+// lowerDepthFirst is done with one weight before it dequantizes the next, whenever their tensors were made.
+func (l *lowering) lowerDepthFirst(t *ggml.Tensor) {
+	if _, done := l.views[t]; done {
+		return
+	}
+	for _, s := range t.Src {
+		l.lowerDepthFirst(s)
+	}
+	l.views[t] = l.lower(t)
 }
 
 func (l *lowering) leaf(t *ggml.Tensor) View {
