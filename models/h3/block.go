@@ -44,67 +44,42 @@ func rmsNorm(x, weight *ggml.Tensor, eps float32) *ggml.Tensor {
 	return x.RMSNorm(eps).Mul(nn.PerChannel(weight, x))
 }
 
-// stacked multiplies x by a weight that has several layers' rows, and returns a function that gives one layer's result.
-// A quantized weight is multiplied whole, so that a back end can use its codes as they are stored.
-func stacked(x, weight *ggml.Tensor, layers int) func(layer int) *ggml.Tensor {
-	rows := weight.Dim(0) / layers
-	weight.RequireShape(layers*rows, x.Dim(1))
-	if weight.Type.Float() && weight.Quant == nil {
-		return func(i int) *ggml.Tensor { return x.MatMul(weight.Slice(0, i*rows, (i+1)*rows)) }
-	}
-	all := x.MatMul(weight).Autocast()
-	return func(i int) *ggml.Tensor { return all.Slice(1, i*rows, (i+1)*rows) }
-}
-
-// feedForward has either the original weight, whose first half is the gate, or diffusers', whose second half is.
+// feedForward and attention have the parts of a file's fused weights; see splitFused.
 type feedForward struct {
-	GateFirst *nn.Projection `weight:"fc1"`
-	GateLast  *nn.Projection `weight:"net.0.proj"`
-	Down      nn.Projection  `weight:"fc2"`
+	Gate nn.Projection `weight:"gate"`
+	Up   nn.Projection `weight:"up"`
+	Down nn.Projection `weight:"fc2"`
 }
 
 func (f *feedForward) forward(x *ggml.Tensor) *ggml.Tensor {
-	both, gateAt := f.GateFirst, 0
-	if both == nil {
-		both, gateAt = f.GateLast, 1
-	}
-	f.Down.Weight.Require(both != nil, "the feed-forward's first weight is missing")
-	half := stacked(x, both.Weight, 2)
-	gate := half(gateAt).SiLU().Autocast()
-	return f.Down.Forward(half(1 - gateAt).Mul(gate)).RequireShape(x.Shape...)
+	gate := f.Gate.Forward(x).SiLU().Autocast()
+	return f.Down.Forward(f.Up.Forward(x).Mul(gate)).RequireShape(x.Shape...)
 }
 
-// attention has a QKNorm for each head, and either the original stacked QKV weight or diffusers' three weights.
+// attention has a QKNorm for each head.
 type attention struct {
-	Fused     *nn.Projection `weight:"qkv_proj"`
-	Query     *nn.Projection `weight:"to_q"`
-	Key       *nn.Projection `weight:"to_k"`
-	Value     *nn.Projection `weight:"to_v"`
-	QueryNorm *ggml.Tensor   `weight:"q_norm.weight"`
-	KeyNorm   *ggml.Tensor   `weight:"k_norm.weight"`
-	Out       nn.Projection  `weight:"out_proj"`
+	Query     nn.Projection `weight:"to_q"`
+	Key       nn.Projection `weight:"to_k"`
+	Value     nn.Projection `weight:"to_v"`
+	QueryNorm *ggml.Tensor  `weight:"q_norm.weight"`
+	KeyNorm   *ggml.Tensor  `weight:"k_norm.weight"`
+	Out       nn.Projection `weight:"out_proj"`
 }
 
 // forward takes a nil rope for no positions.
 func (a *attention) forward(x *ggml.Tensor, rope *rope, eps float32) *ggml.Tensor {
-	separate := []*nn.Projection{a.Query, a.Key, a.Value}
-	project := func(i int) *ggml.Tensor {
-		a.Out.Weight.Require(separate[i] != nil, "the queries', keys' or values' weight is missing")
-		return separate[i].Forward(x)
-	}
-	if a.Fused != nil {
-		project = stacked(x, a.Fused.Weight, 3)
-	}
-	heads := func(i int) *ggml.Tensor { return project(i).Autocast().Reshape(x.Dim(0), -1, a.QueryNorm.Len()) }
-	normed := func(x, weight *ggml.Tensor) *ggml.Tensor {
+	size := a.QueryNorm.Len()
+	heads := func(weight *ggml.Tensor) *ggml.Tensor { return x.MatMul(weight).Autocast().Reshape(x.Dim(0), -1, size) }
+	normed := func(weight, norm *ggml.Tensor) *ggml.Tensor {
 		if rope == nil {
-			return rmsNorm(x, weight, eps)
+			return rmsNorm(heads(weight), norm, eps)
 		}
-		weight = rope.reorder(nn.PerChannel(weight, x).Cast(ggml.F32))
-		return rmsNorm(rope.reorder(x), weight, eps).Autocast().RoPE(rope.cos, rope.sin)
+		weight = weight.RequireShape(rope.allHeads.Len(), x.Dim(1)).Autocast().Rows(rope.allHeads).Autocast()
+		norm = norm.RequireShape(size).Reshape(size, 1).Rows(rope.oneHead).Reshape(size)
+		return rmsNorm(heads(weight), norm, eps).Autocast().RoPE(rope.cos, rope.sin)
 	}
-	q := normed(heads(0), a.QueryNorm)
-	k := normed(heads(1), a.KeyNorm)
-	y := ggml.Attention(q, k, heads(2), ggml.AttentionOptions{})
+	q := normed(a.Query.Weight, a.QueryNorm)
+	k := normed(a.Key.Weight, a.KeyNorm)
+	y := ggml.Attention(q, k, heads(a.Value.Weight), ggml.AttentionOptions{})
 	return a.Out.Forward(y.Reshape(x.Dim(0), -1)).RequireShape(x.Shape...)
 }

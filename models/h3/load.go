@@ -119,6 +119,9 @@ func (m *model) loadTransformer(set *weights.Set) error {
 		s.Frequencies = frequencies.Len()
 		delete(set.Tensors, prefix+"rope.inv_freq")
 	}
+	if err := ggml.Build(func() { splitFused(set.Tensors, prefix) }); err != nil {
+		return err
+	}
 	m.layers = layersOf(set.Tensors, prefix)
 	if err := nn.Bind(set.Tensors, prefix, t); err != nil {
 		return err

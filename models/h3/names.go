@@ -1,6 +1,7 @@
 package h3
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -23,7 +24,28 @@ func toOriginalNames(tensors nn.Tensors, prefix string) {
 	nn.Rename(tensors, prefix, strings.NewReplacer(renamed...))
 }
 
-var qkvNames = []string{"to_q", "to_k", "to_v"}
+// fused lists the weights that hold several layers, by the ends of their names. diffusers has the gate last.
+var fused = map[string][]string{
+	"attn.qkv_proj":  {"attn.to_q", "attn.to_k", "attn.to_v"},
+	"mlp.fc1":        {"mlp.gate", "mlp.up"},
+	"mlp.net.0.proj": {"mlp.up", "mlp.gate"},
+}
+
+// splitFused gives each layer a weight of its own, so that each matmul takes its activation as an epilogue.
+func splitFused(tensors nn.Tensors, prefix string) {
+	for _, name := range slices.Collect(maps.Keys(tensors)) {
+		for end, layers := range fused {
+			block, found := strings.CutSuffix(name, end+".weight")
+			if !found || !strings.HasPrefix(name, prefix) {
+				continue
+			}
+			for i, part := range nn.SplitRows(tensors[name], len(layers)) {
+				tensors[block+layers[i]+".weight"] = part
+			}
+			delete(tensors, name)
+		}
+	}
+}
 
 // layersOf lists the layers that a LoRA can change, under the original names and under diffusers', whichever layout
 // the model's file has.
@@ -36,26 +58,14 @@ func layersOf(tensors nn.Tensors, prefix string) (layers []models.Layer) {
 	both := func(name string) []string { return slices.Compact([]string{name, diffusers.Replace(name)}) }
 	for _, layer := range models.LayersOf(models.Diffusion, tensors, prefix, both) {
 		layers = append(layers, layer)
-		// add lists one of a weight's parts as one of the pieces that another name stands for.
-		add := func(name string, part, parts, piece, pieces int) {
-			other := layer
-			other.Names, other.Piece, other.Pieces = both(name), piece, pieces
-			other.Rows = layer.Weight.Dim(0) / parts
-			other.First = part * other.Rows
-			layers = append(layers, other)
-		}
-		block, name, _ := strings.Cut(strings.Replace(layer.Names[0], ".mlp.", ".attn.", 1), ".attn.")
-		switch name {
-		case "qkv_proj":
-			for i, projection := range qkvNames {
-				add(block+".attn."+projection, i, 3, 0, 0)
+		for _, end := range slices.Sorted(maps.Keys(fused)) {
+			for i, own := range fused[end] {
+				if block, found := strings.CutSuffix(layer.Names[0], own); found {
+					piece := layer
+					piece.Names, piece.Piece, piece.Pieces = both(block+end), i, len(fused[end])
+					layers = append(layers, piece)
+				}
 			}
-		case "to_q", "to_k", "to_v":
-			add(block+".attn.qkv_proj", 0, 1, slices.Index(qkvNames, name), 3)
-		case "fc1", "net.0.proj": // each has the other's halves the other way round
-			other := map[string]string{"fc1": "net.0.proj", "net.0.proj": "fc1"}[name]
-			add(block+".mlp."+other, 0, 2, 1, 2)
-			add(block+".mlp."+other, 1, 2, 0, 2)
 		}
 	}
 	return layers

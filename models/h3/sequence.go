@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/nn"
 )
 
 // A token's modulation depends on its modality and on one of four timesteps.
@@ -102,14 +103,14 @@ func (l *layout) sequence(promptTokens int) (s sequence) {
 	return s
 }
 
-// rope rotates the first 2·pairs channels of each head.
+// rope rotates only some channels of each head.
 type rope struct {
-	cos, sin *ggml.Tensor // [tokens, 1, head size/2]
-	pairs    int
+	cos, sin          *ggml.Tensor // [tokens, 1, head size/2]
+	oneHead, allHeads *ggml.Tensor // the channels in the order of the tables, for Rows
 }
 
 // newRoPE gives each of the three axes the same frequencies. The other channels get the angle 0.
-func newRoPE(positions [][3]float64, frequencies int, theta float64, headSize int) *rope {
+func newRoPE(positions [][3]float64, frequencies int, theta float64, heads, headSize int) *rope {
 	half := headSize / 2
 	angles := make([]float32, len(positions)*half)
 	for i := range frequencies {
@@ -121,17 +122,6 @@ func newRoPE(positions [][3]float64, frequencies int, theta float64, headSize in
 		}
 	}
 	table := ggml.Const(angles, len(positions), 1, half)
-	return &rope{table.Cos().Autocast(), table.Sin().Autocast(), 3 * frequencies}
-}
-
-// reorder moves the channels of each pair half a head apart, where ggml's RoPE wants them. Queries and keys get the
-// same order, so their scores stay.
-func (r *rope) reorder(x *ggml.Tensor) *ggml.Tensor {
-	size, axis := x.Dim(-1), len(x.Shape)-1
-	if size == 2*r.pairs {
-		return x
-	}
-	middle := r.pairs + size/2 // of the channels that do not rotate
-	return ggml.Concat(axis,
-		x.Slice(axis, 0, r.pairs), x.Slice(axis, 2*r.pairs, middle), x.Slice(axis, r.pairs, 2*r.pairs), x.Slice(axis, middle, size))
+	order := nn.PartialRoPEOrder(headSize, 3*frequencies)
+	return &rope{table.Cos().Autocast(), table.Sin().Autocast(), nn.HeadRows(order, 1, 0, 0), nn.HeadRows(order, heads, 0, headSize)}
 }

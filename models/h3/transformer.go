@@ -50,6 +50,10 @@ type settings struct {
 
 func (t *transformer) headSize() int { return t.Blocks[0].Block.Attention.QueryNorm.Len() }
 
+func (t *transformer) heads() int {
+	return t.Blocks[0].Block.Attention.Query.Weight.Dim(0) / t.headSize()
+}
+
 func (t *transformer) pruned() bool { return t.TimeTable != nil }
 
 // precise is a linear layer that the reference keeps in F32. Each operand is split into its BF16 value and the rest,
@@ -134,7 +138,7 @@ func (t *transformer) velocities(l *layout, prompt, video, audio, features *ggml
 
 	s := l.sequence(prompt.Dim(0))
 	index := ggml.Weight("", ggml.I32, ggml.Reinterpret[byte](s.modulation), len(s.modulation))
-	rope := newRoPE(s.positions, t.settings.Frequencies, t.settings.Theta, t.headSize())
+	rope := newRoPE(s.positions, t.settings.Frequencies, t.settings.Theta, t.heads(), t.headSize())
 	vectorsOf := t.modulator(features)
 	for i := range t.Blocks {
 		b := &t.Blocks[i]

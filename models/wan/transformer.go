@@ -61,9 +61,6 @@ func (a *attention) forward(x, context *ggml.Tensor, heads func(*ggml.Tensor) *g
 }
 
 // rotary gives the function that splits a grid's tokens into heads, and rotates those by their frame, row and column.
-//
-// The model rotates adjacent pairs, and ggml channels half a head apart. Reordering the activations, and not the
-// weights, lets quantized weights stay as they are stored.
 func (t *transformer) rotary(frames, rows, columns int) func(*ggml.Tensor) *ggml.Tensor {
 	pairs, inSpace := t.headSize/2, t.headSize/6
 	var tables []*ggml.Tensor
@@ -79,8 +76,7 @@ func (t *transformer) rotary(frames, rows, columns int) func(*ggml.Tensor) *ggml
 	angles := ggml.Concat(3, tables...).Reshape(-1, 1, pairs)
 	cos, sin := angles.Cos().Autocast(), angles.Sin().Autocast()
 	return func(x *ggml.Tensor) *ggml.Tensor {
-		tokens := x.Dim(0)
-		return x.Reshape(tokens, -1, pairs, 2).Permute(0, 1, 3, 2).Reshape(tokens, -1, t.headSize).RoPE(cos, sin)
+		return x.Reshape(x.Dim(0), -1, t.headSize).InterleavedRoPE(cos, sin)
 	}
 }
 
@@ -116,7 +112,7 @@ func (t *transformer) velocities(input, timestep *ggml.Tensor, clean int, prompt
 	passes := slices.Repeat([]*ggml.Tensor{patches.MatMul(kernel).Add(t.Patches.Bias).Autocast()}, len(prompts))
 	texts := make([]*ggml.Tensor, len(prompts))
 	for i, prompt := range prompts {
-		texts[i] = t.TextOut.Forward(t.TextIn.Forward(prompt).GELU()).Autocast()
+		texts[i] = t.TextOut.Forward(t.TextIn.Forward(prompt).GELU())
 	}
 
 	rotated := t.rotary(frames, rows, columns)
@@ -127,7 +123,8 @@ func (t *transformer) velocities(input, timestep *ggml.Tensor, clean int, prompt
 			h := m.Apply(x.LayerNorm(normEps), 0, 1).Autocast()
 			x = m.Gate(b.Self.forward(h, h, rotated), 2).Add(x).Autocast()
 			h = x.LayerNorm(normEps).Mul(nn.PerChannel(b.CrossNorm.Weight, x)).Add(nn.PerChannel(b.CrossNorm.Bias, x))
-			x = b.Cross.forward(h, texts[i], plain).Add(x).Autocast()
+			// With a copy of the text for each block, int8 balances that block's weights alone, and not all blocks' at once.
+			x = b.Cross.forward(h, texts[i].Autocast(), plain).Add(x).Autocast()
 			h = b.Down.Forward(b.Up.Forward(m.Apply(x.LayerNorm(normEps), 3, 4)).GELU()).RequireShape(x.Shape...)
 			passes[i] = m.Gate(h, 5).Add(x).Autocast()
 		}

@@ -14,6 +14,10 @@ type decoder struct {
 	Blocks    []block      `weight:"transformer_blocks"`
 	Norm      nn.LayerNorm `weight:"norm_out"`
 	Out       nn.Linear    `weight:"proj_out"`
+
+	// headRows has, for q, k and v, the rows of their weight in the order that attention takes them. All tiles share
+	// these tensors, so that a plan reorders each weight once.
+	headRows [3]*ggml.Tensor
 }
 
 // block has either the original's fused projection, or diffusers' three.
@@ -46,7 +50,7 @@ func (d *decoder) forward(tiles []*ggml.Tensor, c *config) (decoded []*ggml.Tens
 	x = ggml.Concat(0, x, extra.Broadcast(extra.Dim(0), len(tiles), width))
 	r := newRoPE([3]int{frames, rows, columns}, x.Dim(0), c)
 	for i := range d.Blocks {
-		x = d.Blocks[i].forward(x, r, c)
+		x = d.Blocks[i].forward(x, r, d.headRows, c)
 	}
 	x = x.Slice(0, 0, patches).LayerNorm(c.DecoderEps).Mul(nn.PerChannel(d.Norm.Weight, x)).Add(nn.PerChannel(d.Norm.Bias, x))
 	x = d.Out.Forward(x)
@@ -59,37 +63,55 @@ func (d *decoder) forward(tiles []*ggml.Tensor, c *config) (decoded []*ggml.Tens
 	return decoded
 }
 
-func (b *block) forward(x *ggml.Tensor, r rope, c *config) *ggml.Tensor {
-	q, k, v := b.project(x.RMSNorm(c.DecoderEps).Mul(nn.PerChannel(b.Norm1, x)), c.HeadSize)
-	h := ggml.Attention(r.apply(q, c.DecoderEps), r.apply(k, c.DecoderEps), v, ggml.AttentionOptions{})
+func (d *decoder) setHeadRows(c *config) {
+	size, heads := c.HeadSize, d.In.Bias.Len()/c.HeadSize
+	for i, pairs := range [3]int{c.rotaryChannels() / 2, c.rotaryChannels() / 2, size / 2} { // which leaves v's as they are
+		first, stride := 0, size
+		if d.Blocks[0].QKV != nil {
+			first, stride = i*size, 3*size
+		}
+		d.headRows[i] = nn.HeadRows(nn.PartialRoPEOrder(size, pairs), heads, first, stride)
+	}
+}
+
+func (b *block) forward(x *ggml.Tensor, r rope, headRows [3]*ggml.Tensor, c *config) *ggml.Tensor {
+	qkv := b.project(x.RMSNorm(c.DecoderEps).Mul(nn.PerChannel(b.Norm1, x)), headRows, c.HeadSize)
+	rotated := func(x *ggml.Tensor) *ggml.Tensor { return x.RMSNorm(c.DecoderEps).Autocast().RoPE(r.cos, r.sin) }
+	h := ggml.Attention(rotated(qkv[0]), rotated(qkv[1]), qkv[2], ggml.AttentionOptions{})
 	x = b.Out.Forward(h.Reshape(x.Shape...)).Mul(nn.PerChannel(b.Scale1, x)).RequireShape(x.Shape...).Add(x)
 
-	h = b.Up.Forward(x.RMSNorm(c.DecoderEps).Mul(nn.PerChannel(b.Norm2, x))).Autocast()
-	half := h.Dim(2) / 2
-	gate, value := h.Slice(2, 0, half), h.Slice(2, half, h.Dim(2))
+	h = x.RMSNorm(c.DecoderEps).Mul(nn.PerChannel(b.Norm2, x))
+	size, gateAt := b.Down.Weight.Dim(1), 0
+	weight := b.Up.Weight.RequireShape(2*size, x.Dim(2)).Autocast()
 	if b.QKV == nil {
-		gate, value = value, gate
+		gateAt = 1
 	}
-	return b.Down.Forward(gate.SiLU().Mul(value)).Mul(nn.PerChannel(b.Scale2, x)).RequireShape(x.Shape...).Add(x)
+	half := func(i int) *ggml.Tensor {
+		return h.MatMul(weight.Slice(0, i*size, (i+1)*size)).Add(b.Up.Bias.RequireShape(2*size).Slice(0, i*size, (i+1)*size))
+	}
+	gate := half(gateAt).SiLU().Autocast()
+	return b.Down.Forward(half(1 - gateAt).Mul(gate)).Mul(nn.PerChannel(b.Scale2, x)).RequireShape(x.Shape...).Add(x)
 }
 
-// project gives [tokens, tiles·heads, head size] three times.
-func (b *block) project(x *ggml.Tensor, size int) (q, k, v *ggml.Tensor) {
-	heads := func(projection *nn.Linear, size int) *ggml.Tensor {
-		return projection.Forward(x).Autocast().Reshape(x.Dim(0), -1, size)
+// project gives q, k and v as [tokens, tiles·heads, head size].
+func (b *block) project(x *ggml.Tensor, headRows [3]*ggml.Tensor, size int) (qkv [3]*ggml.Tensor) {
+	layers, rows := [3]*nn.Linear{b.Query, b.Key, b.Value}, x.Dim(2)
+	if b.QKV != nil {
+		layers, rows = [3]*nn.Linear{b.QKV, b.QKV, b.QKV}, 3*rows
 	}
-	if b.QKV == nil {
-		return heads(b.Query, size), heads(b.Key, size), heads(b.Value, size)
+	var weight *ggml.Tensor
+	for i, l := range layers {
+		if i == 0 || b.QKV == nil {
+			weight = l.Weight.RequireShape(rows, x.Dim(2)).Autocast()
+		}
+		bias := l.Bias.RequireShape(rows).Reshape(rows, 1).Rows(headRows[i]).Reshape(-1)
+		qkv[i] = x.MatMul(weight.Rows(headRows[i])).Add(bias).Autocast().Reshape(x.Dim(0), -1, size)
 	}
-	qkv := heads(b.QKV, 3*size)
-	return qkv.Slice(2, 0, size), qkv.Slice(2, size, 2*size), qkv.Slice(2, 2*size, 3*size)
+	return qkv
 }
 
-// rope rotates only the first channels of each head.
-type rope struct {
-	cos, sin *ggml.Tensor // [tokens, 1, head size/2]
-	pairs    int          // that rotate
-}
+// rope has the tables, [tokens, 1, head size/2]. Only the first channels of each head rotate.
+type rope struct{ cos, sin *ggml.Tensor }
 
 // newRoPE places the patches between -1 and 1 on each axis, and the tokens after them at 0.
 func newRoPE(sizes [3]int, tokens int, c *config) rope {
@@ -105,15 +127,5 @@ func newRoPE(sizes [3]int, tokens int, c *config) rope {
 		}
 	}
 	table := ggml.Const(angles, tokens, 1, half)
-	return rope{table.Cos(), table.Sin(), 3 * perAxis}
-}
-
-// apply is the QKNorm, which has no weight, and RoPE. The op pairs channels half a head apart, so half of those that
-// stay still move to the middle. Queries and keys get the same order, which leaves their scores as they were.
-func (r rope) apply(x *ggml.Tensor, eps float32) *ggml.Tensor {
-	if size := x.Dim(2); 2*r.pairs < size {
-		split := size/2 + r.pairs
-		x = ggml.Concat(2, x.Slice(2, 0, r.pairs), x.Slice(2, 2*r.pairs, split), x.Slice(2, r.pairs, 2*r.pairs), x.Slice(2, split, size))
-	}
-	return x.RMSNorm(eps).RoPE(r.cos, r.sin)
+	return rope{table.Cos().Autocast(), table.Sin().Autocast()}
 }

@@ -85,7 +85,11 @@ func Load(set *weights.Set) (*VAE, error) {
 	}
 	var err error
 	v.Mean, v.Std, err = nn.LatentStatistics(v.Channels(), v.Mean, v.Std, v.config.Mean, v.config.Std)
-	return v, cmp.Or(err, v.check())
+	if err := cmp.Or(err, v.check()); err != nil {
+		return nil, err
+	}
+	v.Decoder.setHeadRows(&v.config)
+	return v, nil
 }
 
 func (c *config) check() error {
@@ -114,8 +118,11 @@ func (v *VAE) check() error {
 	if v.Decoder.Out.Bias.Len() != 3*frameStride*v.Scale()*v.Scale() {
 		return errors.New("its VAE does not make 4 frames of a latent, so it may be an image model's; use MiniMax-H3's video VAE")
 	}
+	if width := v.Decoder.In.Bias.Len(); width%v.config.HeadSize != 0 {
+		return fmt.Errorf("its VAE's width of %d is not whole heads of %d", width, v.config.HeadSize)
+	}
 	for i, b := range v.Decoder.Blocks {
-		if b.QKV == nil && (b.Query == nil || b.Key == nil || b.Value == nil) || len(b.Down.Weight.Shape) != 2 {
+		if (b.QKV == nil) != (v.Decoder.Blocks[0].QKV == nil) || b.QKV == nil && (b.Query == nil || b.Key == nil || b.Value == nil) || len(b.Down.Weight.Shape) != 2 {
 			return fmt.Errorf("block %d of its VAE's decoder lacks a projection", i)
 		}
 	}

@@ -16,17 +16,28 @@ func (v *VAE) Encode(pixels *ggml.Tensor, chunkValues int) *ggml.Tensor {
 		x = v.Quant.Forward2D(x).Slice(-1, 0, channels) // the rest is the log-variance
 		return x.Sub(ggml.Const(v.statistics.Mean, channels)).Div(ggml.Const(v.statistics.Deviation, channels))
 	}
-	stages := []chunked.Stage{chunked.Chain(chunked.PerFrame(v.patchify), causalConv(&e.In))}
+	stages := []chunked.Stage{chunked.PerFrame(v.patchify), v.firstConv(), autocast}
 	stages = append(stages, v.levels(e, downsample, averaged)...)
 	stages = append(stages, e.middle(), chunked.Chain(e.head(), chunked.PerFrame(normalize)))
-	return ggml.Concat(0, chunked.Run(pixels, chunkValues, stages...)...)
+	// The first level's activations are the largest, so they decide how many frames go through at once.
+	growth := max(e.In.Bias.Len()/(3*v.patch()*v.patch()), 1)
+	return ggml.Concat(0, chunked.Run(pixels, chunkValues/growth, chunked.Chain(stages...))...)
+}
+
+// firstConv pads the colors to a multiple of 8 channels, which matrix hardware needs.
+func (v *VAE) firstConv() chunked.Stage {
+	in := v.Encoder.In
+	missing := -in.Weight.Dim(1) & 7
+	in.Weight = in.Weight.Pad(1, 0, missing)
+	pad := func(x *ggml.Tensor) *ggml.Tensor { return x.Autocast().Pad(3, 0, missing) }
+	return chunked.Chain(chunked.PerFrame(pad), causalConv(&in))
 }
 
 // Decode is the inverse of Encode, and gives consecutive chunks of frames.
 func (v *VAE) Decode(latent *ggml.Tensor, chunkValues int) []*ggml.Tensor {
 	d, channels := &v.Decoder, v.Channels()
 	latent = latent.Mul(ggml.Const(v.statistics.Deviation, channels)).Add(ggml.Const(v.statistics.Mean, channels))
-	stages := []chunked.Stage{causalConv(&d.In), d.middle()}
+	stages := []chunked.Stage{chunked.Chain(causalConv(&d.In), autocast), d.middle()}
 	stages = append(stages, v.levels(d, upsample, repeated)...)
 	stages = append(stages, chunked.Chain(d.head(), chunked.PerFrame(v.unpatchify)))
 	return chunked.Run(v.PostQuant.Forward2D(latent), chunkValues, stages...)
@@ -77,7 +88,7 @@ func (l layer) residual() chunked.Stage {
 	if l.Shortcut != nil {
 		skip = chunked.Chain(chunked.PerFrame(l.Shortcut.Forward2D), autocast)
 	}
-	branch := chunked.Chain(activation(r.Norm1), causalConv(&r.Conv1), activation(r.Norm2), causalConv(&r.Conv2))
+	branch := chunked.Chain(activation(r.Norm1), causalConv(&r.Conv1), autocast, activation(r.Norm2), causalConv(&r.Conv2))
 	return chunked.Chain(chunked.Residual(branch, skip), autocast)
 }
 
