@@ -42,7 +42,7 @@ shaders:
 spills:
 	tools/spills.sh $(CHIPS)
 
-# The CPU kernels' assembly.
+# The CPU kernels' assembly, and the Python package's keywords.
 generate:
 	go generate ./...
 
@@ -54,3 +54,5 @@ lint:
 	ruff check .
 	ruff format --check .
 	mypy tools examples/python
+	go generate ./cmd/libreel/internal/pyoptions
+	cd python && mypy .

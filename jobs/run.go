@@ -88,7 +88,7 @@ func EncodePrompts(ctx context.Context, p *pipeline.Pipeline, runs ...*Run) erro
 	return err
 }
 
-// mostFramesInMemory is up to where SaveLater holds a result. A longer one is saved while it is decoded.
+// mostFramesInMemory is up to where SaveLater holds a result. A longer one is saved while it is decoded, if it has a path.
 const mostFramesInMemory = 256
 
 // Generate does all the work that needs the device. After LoadCheckpoint it makes only what is missing.
@@ -98,7 +98,7 @@ func (r *Run) Generate(ctx context.Context, p *pipeline.Pipeline) error {
 		switch {
 		case r.HasCheckpoint():
 			return r.resume(ctx, p)
-		case r.SaveLater && isSingle && r.Request.Frames <= mostFramesInMemory:
+		case r.SaveLater && isSingle && (r.Request.Frames <= mostFramesInMemory || r.Files.Path == ""):
 			return r.generateInMemory(ctx, p)
 		}
 		saved, err := p.GenerateFiles(ctx, r.Request, r.Files)

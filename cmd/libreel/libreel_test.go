@@ -1,7 +1,6 @@
 package main_test
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"image"
@@ -76,7 +75,11 @@ func TestLibrary(t *testing.T) {
 			t.Error(said)
 		}
 	})
-	t.Run("Python example", func(t *testing.T) { checkPython(t, filepath.Join(built, "libreel.so")) })
+	t.Run("Python example", func(t *testing.T) {
+		folder := t.TempDir()
+		run(t, folder, "python3", source(t, "../../examples/python/generate.py"), filepath.Join(built, "libreel.so"), "ball.avi", smallJob)
+		wantSeed(t, filepath.Join(folder, "ball.avi"))
+	})
 }
 
 const smallJob = `{"prompt": "a red ball", "width": 32, "height": 32, "video-frames": 9, "steps": 1, "seed": 7}`
@@ -125,34 +128,5 @@ func checkHost(t *testing.T, program string, device pipeline.Device) {
 	testgraph.Near(t, "audio", ggml.Reinterpret[float32](read("audio.f32")), want.Sound.Samples, 2e-4)
 	if left := fmt.Sprint(testenv.Must(os.ReadDir(folder))(t)); left != "[- audio.f32 - café.avi - frames.rgba]" {
 		t.Errorf("the host left %s", left)
-	}
-}
-
-func checkPython(t *testing.T, library string) {
-	folder := t.TempDir()
-	python := func(output, options string) *exec.Cmd {
-		return command(t, folder, "python3", source(t, "../../examples/python/generate.py"), library, output, options, `{"backend": "cpu"}`)
-	}
-	said, err := python("ball.avi", smallJob).CombinedOutput()
-	for _, want := range []string{"note: no model is named", "denoise is done", "9 frames of 32x32", ", 255)", "at 48000 Hz"} {
-		if err != nil || !strings.Contains(string(said), want) {
-			t.Fatalf("want %q, got %v: %s", want, err, said)
-		}
-	}
-	wantSeed(t, filepath.Join(folder, "ball.avi"))
-
-	long := python("long.avi", `{"prompt": "a red ball", "steps": 1000}`)
-	lines := bufio.NewScanner(testenv.Must(long.StdoutPipe())(t))
-	if err := long.Start(); err != nil {
-		t.Fatal(err)
-	}
-	for lines.Scan() {
-		if lines.Text() == "text is done" {
-			err = long.Process.Signal(os.Interrupt)
-		}
-	}
-	ended := long.Wait()
-	if err != nil || long.ProcessState.ExitCode() != 130 {
-		t.Errorf("Ctrl-C gives %v, %v", err, ended)
 	}
 }

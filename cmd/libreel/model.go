@@ -52,8 +52,8 @@ func reel_open(control C.reel_control, text *C.const_char, handle *C.reel_pipeli
 	})
 }
 
-// generate reads a run's inputs, waits until the pipeline is free, and runs it.
-func generate(control C.reel_control, handle C.reel_pipeline, run *jobs.Run) error {
+// generate reads a run's inputs, waits until the pipeline is free, and runs it. It sets made.
+func generate(control C.reel_control, handle C.reel_pipeline, run *jobs.Run, made *result) error {
 	c, err := callOf(control)
 	if err != nil {
 		return err
@@ -83,7 +83,9 @@ func generate(control C.reel_control, handle C.reel_pipeline, run *jobs.Run) err
 	m.thread.Store(C.reel_internal_message())
 	m.call = c
 	c.setCallbacks(&run.Request)
+	made.seed = run.Request.Seed
 	err = run.Generate(c.ctx, m.Pipeline)
+	made.Clip = run.Clip
 	if jobs.HasResults(err) || errors.Is(err, context.Canceled) { // a host that cancels a job does not want it
 		return err
 	}
@@ -99,8 +101,8 @@ func reel_generate(control C.reel_control, handle C.reel_pipeline, text *C.const
 		}
 		run := jobs.NewRun(job, "")
 		run.SaveLater = true // by reel_clip_save, if at all
-		err = generate(control, handle, run)
-		return run.Clip, err
+		made := &result{}
+		return made, generate(control, handle, run, made)
 	})
 }
 
@@ -117,6 +119,6 @@ func reel_generate_file(control C.reel_control, handle C.reel_pipeline, text, pa
 		if job.Has("output") {
 			return jobs.Refusef("output is no option; give the path as the last argument")
 		}
-		return generate(control, handle, jobs.NewRun(job, C.GoString(path)))
+		return generate(control, handle, jobs.NewRun(job, C.GoString(path)), &result{})
 	})
 }

@@ -15,7 +15,7 @@ extern "C" {
 #endif
 
 /* This number grows by one with each release that adds to the header. reel_version gives the library's. */
-#define REEL_VERSION 1
+#define REEL_VERSION 2
 int reel_version(void);
 
 /* All other functions that return an int give one of these, which are the exit codes of the reel command. */
@@ -60,13 +60,16 @@ int reel_open(reel_control control, const char *options, reel_pipeline *pipeline
 int reel_generate(reel_control control, reel_pipeline pipeline, const char *options, reel_clip *clip);
 
 /* Makes a clip and saves it as reel_clip_save does. The path is checked before the work, and frames are written while
- * later ones decode. It also takes "batch-count", "output-begin-idx" and "disable-image-metadata". If decoding or
+ * later ones decode. It also takes the options of the output, such as "batch-count" and "quality". If decoding or
  * saving fails, the latents are saved as by reel_generate, but beside the path if possible. */
 int reel_generate_file(reel_control control, reel_pipeline pipeline, const char *options, const char *path);
 
 /* Gives a property: "width", "height", "frames", "fps", "sample-rate", "channels", or "samples", the number in all
  * channels together. Without audio the last three are 0. */
 int reel_clip_get(reel_clip clip, const char *property, double *value);
+
+/* Gives the seed that made the clip, which a negative "seed" leaves to chance. Since version 2. */
+int reel_clip_seed(reel_clip clip, int64_t *seed);
 
 /* Copies a frame, counted from 0, into size bytes, which must be at least 4 * width * height. Pixels are red, green,
  * blue and 255; rows run from the top, with no gap between them. */
@@ -80,6 +83,9 @@ int reel_clip_sound(reel_clip clip, float *samples, size_t count);
  * A file appears, or replaces another, only when it is whole. It never replaces an input of the clip, and a frame or a
  * WAV beside the frames replaces only what was saved to the same path before. */
 int reel_clip_save(reel_control control, reel_clip clip, const char *path);
+
+/* reel_clip_save with the options of the output, such as "quality" and "video-codec". Since version 2. */
+int reel_clip_save_with(reel_control control, reel_clip clip, const char *options, const char *path);
 
 int reel_control_new(reel_control *control);
 

@@ -92,6 +92,11 @@ static void make_mistakes(reel_clip clip) {
     uint8_t pixels[frame_size];
     float sample;
     double value;
+    int64_t seed;
+    CHECK(reel_clip_seed(clip, &seed) == REEL_OK && seed == 42);
+    REFUSED(reel_clip_seed(clip, NULL), "NULL");
+    REFUSED(reel_clip_save_with(0, clip, "{\"batch-count\": 2}", "a.avi"), "one clip");
+    REFUSED(reel_clip_save_with(0, clip, "{\"steps\": 2}", "a.avi"), "no option of reel_clip_save_with");
     REFUSED(reel_open(0, "{\"prompt\": \"a\"}", &made), "no option of reel_open");
     CHECK(made == 0);
     FAILS(reel_open(0, "{\"model\": \"absent.gguf\"}", &made), REEL_ERROR_MODEL, "absent.gguf");
