@@ -47,6 +47,12 @@ func openEach(
 	return pipelines, nil
 }
 
+// ForChecking is the config with which to open a model that other machines run.
+func ForChecking(config pipeline.Config) pipeline.Config {
+	config.Backend, config.Kernels, config.Precision, config.Int8Attention = "cpu", "", "", false
+	return config
+}
+
 // CloseAll closes what OpenAll opened.
 func CloseAll(pipelines []*pipeline.Pipeline) (err error) {
 	for _, p := range pipelines {

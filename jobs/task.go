@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"errors"
 	"path"
 	"path/filepath"
 	"strings"
@@ -42,6 +43,9 @@ type Stats struct {
 	Tries   int                `json:"tries,omitempty"`
 	Seconds map[string]float64 `json:"seconds,omitempty"`
 }
+
+// ErrCanceled is the outcome of a job that a user has canceled.
+var ErrCanceled = errors.New("the job was canceled")
 
 // IsWAV reports whether a task's file is one that may be missing after ErrAudioLost.
 func IsWAV(name string) bool { return strings.EqualFold(path.Ext(name), ".wav") }

@@ -18,6 +18,33 @@ func Open(ctx context.Context, config Config) (*Pipeline, error) {
 	return openWith(ctx, config, modelfiles.Open)
 }
 
+// Headers is the model without its weights, in a few megabytes, for OpenHeaders on another machine. It names no folder.
+func (p *Pipeline) Headers(ctx context.Context) ([]byte, error) {
+	if !p.opened() {
+		return nil, ErrClosed
+	}
+	if err := p.acquire(ctx); err != nil {
+		return nil, err
+	}
+	defer p.release()
+	return p.files.Headers(ctx, p.model)
+}
+
+// OpenHeaders gives a pipeline that checks jobs for a model whose files are elsewhere. Resolve, ResolveForFiles, Outline,
+// Capabilities, ModelID and PartIDs answer as they do there. Whatever plans or runs a job is an ErrModel. notice is as in Config.
+func OpenHeaders(ctx context.Context, headers []byte, notice func(string)) (*Pipeline, error) {
+	p, err := openWith(ctx, Config{Backend: "cpu", Notice: notice}, func(context.Context, modelfiles.Config) (*modelfiles.Files, error) {
+		return modelfiles.OpenHeaders(headers)
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := p.files.Seal(p.model, &p.loraPresets); err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
+	return p, nil
+}
+
 type openFunc func(context.Context, modelfiles.Config) (*modelfiles.Files, error)
 
 func openWith(ctx context.Context, config Config, open openFunc) (*Pipeline, error) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -71,6 +72,9 @@ func runBatch(c *cli.Context, operands []string) error {
 	}
 	if usesNATS(c) {
 		b.Submit = natsFrom(c).Submit
+		if names := absentModel(defaults); names != nil {
+			b.Headers = func(ctx context.Context) ([]byte, error) { return natsFrom(c).Headers(ctx, names, b.Config.Notice) }
+		}
 	} else if err := refuseNATSFlags(c); err != nil {
 		return err
 	}
@@ -162,9 +166,9 @@ func (l *sharedLog) report(r batch.Record, count batch.Count) {
 	} else {
 		l.emit(failedEvent, fmt.Sprintf("%d/%d: line %d failed: %s", ended, count.Jobs, r.Line, r.Error), append(fields, "error", r.Error)...)
 	}
+	l.forget(r.Output)
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	delete(l.last, r.Output)
 	l.ended = float64(ended) / float64(count.Jobs)
 }
 
@@ -183,10 +187,23 @@ func describeStats(s jobs.Stats) string {
 	return text + ", with the preset " + s.Preset
 }
 
-func (l *sharedLog) progress(output string, progress pipeline.Progress) {
+func (l *sharedLog) emitProgress(output string, progress pipeline.Progress) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	l.display.emit(progress, l.last[output], "output", output)
 	l.last[output] = progress
+}
+
+// forget is for a job that has ended.
+func (l *sharedLog) forget(output string) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	delete(l.last, output)
+}
+
+func (l *sharedLog) progress(output string, progress pipeline.Progress) {
+	l.emitProgress(output, progress)
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
 	l.display.draw(fmt.Sprintf("%s %.0f%%: %.40s", progress.Stage, 100*progress.Fraction, harmless(output)), l.ended)
 }

@@ -53,8 +53,9 @@ func newApp(stdout, stderr io.Writer) *cli.App {
 		Usage:     "generate video with audio, and images: text-to-video, image-to-video, text-to-image, img2img and inpainting",
 		UsageText: firstExamples() + "\nreel -M vid_gen --diffusion-model ...   # with the flags of stable-diffusion.cpp's sd-cli\nreel help COMMAND",
 		Commands: []*cli.Command{
-			generateCommand(), batchCommand(), workerCommand(), serveCommand(), modelsCommand(), pullCommand(), inspectCommand(), convertCommand(),
-			decodeCommand(), devicesCommand(), checkCommand(), benchCommand(), tokenizeCommand(), completionCommand(), helpCommand(), versionCommand(),
+			generateCommand(), batchCommand(), workerCommand(), jobsCommand(), cancelCommand(), serveCommand(), modelsCommand(), pullCommand(),
+			inspectCommand(), convertCommand(), decodeCommand(), devicesCommand(), checkCommand(), benchCommand(), tokenizeCommand(),
+			completionCommand(), helpCommand(), versionCommand(),
 		},
 		Writer:                    stdout,
 		ErrWriter:                 stderr,

@@ -67,7 +67,8 @@ func unknownFlag(command *cli.Command, name string) error {
 	}
 	// A name that begins like one of sd-cli's may still be a slip for a flag of that group that reel has.
 	lacking := explainLacking(name)
-	if lacking != nil && !isOwnFlag(name) && explainLacking(meant) == nil {
+	_, isOption := optionWithFlag(name)
+	if lacking != nil && !isOwnFlag(name) && (isOption || explainLacking(meant) == nil) {
 		return lacking
 	}
 	hint := ""

@@ -50,8 +50,9 @@ type settings struct {
 	byCommand      map[string]layer
 	models         map[string]layer // by name
 
-	applied  layer // those that have become flags
-	encoding layer // those that apply only to an output whose format has them
+	chosen   string // the name of the model whose table applies, or ""
+	applied  layer  // those that have become flags
+	encoding layer  // those that apply only to an output whose format has them
 }
 
 // settingsOf is empty for a command that reads none.

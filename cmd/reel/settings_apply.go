@@ -109,6 +109,7 @@ func (s *settings) merge(c *cli.Context) layer {
 	if model == nil {
 		return all
 	}
+	s.chosen = chosen.values[0]
 	if !namesModel(model.has) { // the table only has defaults for a model of that name
 		model["model"] = chosen
 	}

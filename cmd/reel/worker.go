@@ -1,68 +1,113 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"net"
+	"net/http"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/reel/reel/internal/metrics"
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/jobs/cluster"
 	"github.com/reel/reel/models"
 )
 
-func natsFlags(g group) []cli.Flag {
-	return []cli.Flag{
-		g.text("nats", "`URL` of the NATS server that connects to workers, or none; it may have a password or token, and tls:// requires TLS"),
-		g.text("nats-creds", "NATS credentials `FILE`"),
-		g.text("nats-ca", "PEM `FILE` of the CA that signed the server's certificate (default: the system's)"),
-		g.text("nats-cert", "PEM `FILE` with this client's certificate"),
-		g.text("nats-key", "PEM `FILE` with this client's private key"),
-	}
-}
-
-func usesNATS(c *cli.Context) bool { return c.IsSet("nats") && c.String("nats") != "none" }
-
-// refuseNATSFlags is for a command that does not use NATS. The settings may have them all the same.
-func refuseNATSFlags(c *cli.Context) error {
-	for _, flag := range natsFlags("")[1:] {
-		if name := flag.Names()[0]; c.IsSet(name) && !settingsOf(c).applied.has(name) {
-			return usagef("--%s has no effect without --nats; add that, or leave it out", name)
-		}
-	}
-	return nil
-}
-
-func natsFrom(c *cli.Context) cluster.Server {
-	if !usesNATS(c) {
-		return cluster.Server{}
-	}
-	return cluster.Server{
-		URL: c.String("nats"), Credentials: c.String("nats-creds"), CA: c.String("nats-ca"), Cert: c.String("nats-cert"), Key: c.String("nats-key"),
-	}
-}
-
 func workerCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "worker",
-		Usage:     "run the jobs that reel batch --nats submits for one model, until interrupted",
+		Usage:     "run the jobs that batches and servers with --nats submit for one model, until interrupted",
 		UsageText: "reel worker --nats nats://render-host:4222 --model " + exampleModel(models.Video),
-		Flags:     slices.Concat(natsFlags(""), processFlags()),
-		Action:    runWorker,
+		Flags: slices.Concat(natsFlags(""), processFlags(), []cli.Flag{
+			group("").text("metrics", "serve /health and Prometheus /metrics at this `ADDRESS`, such as 0.0.0.0:9464; a port alone is on loopback"),
+		}),
+		Action: runWorker,
 	}
 }
 
 func runWorker(c *cli.Context) error {
 	log := newSharedLog(c)
+	counts := metrics.New()
 	report := func(output string, stats jobs.Stats, err error) {
+		log.forget(output)
 		fields := append(statsFields(output, stats), "try", stats.Tries)
-		if err != nil {
+		switch {
+		case errors.Is(err, jobs.ErrCanceled):
+			counts.JobEnded(metrics.Canceled, stats.Seconds)
+			log.emit(logEvent, output+" was canceled")
+		case err != nil:
+			counts.JobEnded(metrics.Failed, stats.Seconds)
 			log.emit(failedEvent, fmt.Sprintf("try %d at %s failed: %v", stats.Tries, output, err), append(fields, "error", err.Error())...)
-			return
+		default:
+			counts.JobEnded(metrics.Completed, stats.Seconds)
+			stats.Worker = "" // it is this process
+			log.emit(resultEvent, "made "+output+describeStats(stats), fields...)
 		}
-		stats.Worker = "" // it is this process
-		log.emit(resultEvent, "made "+output+describeStats(stats), fields...)
 	}
-	worker := cluster.Worker{Server: natsFrom(c), Config: log.config(c, jobFrom(c)), Report: report}
+	job := jobFrom(c)
+	names := modelNames(job)
+	if table := settingsOf(c).chosen; table != "" {
+		names = slices.Insert(names, 0, table)
+	}
+	if names == nil {
+		names = []string{demoName}
+	}
+	worker := &cluster.Worker{Server: natsFrom(c), Config: log.config(c, job), Names: names, Report: report, Progress: log.emitProgress}
+	if c.IsSet("metrics") {
+		stop, err := serveMetrics(c, worker, counts)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
 	return worker.Run(c.Context)
+}
+
+// serveMetrics starts before the model loads, so that a busy port shows at once. It tells no prompt and no path.
+func serveMetrics(c *cli.Context, worker *cluster.Worker, counts *metrics.Metrics) (stop func(), err error) {
+	address := strings.TrimSpace(c.String("metrics"))
+	if address == "" {
+		return nil, usagef("--metrics is empty; give it a value or leave the flag out")
+	}
+	if !strings.Contains(address, ":") {
+		address = "127.0.0.1:" + address
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, usagef("%w; give --metrics a free port, as in 9464 or 0.0.0.0:9464", err)
+	}
+	countDevices := func(counts func(device cluster.DeviceStatus, connected bool) bool) func() float64 {
+		return func() (n float64) {
+			status, connected := worker.Status()
+			for _, device := range status.Devices {
+				if counts(device, connected) {
+					n++
+				}
+			}
+			return n
+		}
+	}
+	counts.Gauge("devices", "Devices that take jobs.", countDevices(func(_ cluster.DeviceStatus, connected bool) bool { return connected }))
+	counts.Gauge("jobs_running", "Jobs on a device.", countDevices(func(device cluster.DeviceStatus, _ bool) bool { return device.Job != "" }))
+	routes := http.NewServeMux()
+	routes.Handle("GET /metrics", counts.Handler())
+	routes.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
+		health, code := "ok", http.StatusOK
+		if status, connected := worker.Status(); status.Name == "" {
+			health, code = "starting", http.StatusServiceUnavailable
+		} else if !connected {
+			health, code = "disconnected", http.StatusServiceUnavailable
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(code)
+		say(w, `{"status":%q}`, health)
+	})
+	web := &http.Server{Handler: routes, ReadTimeout: 30 * time.Second, WriteTimeout: 30 * time.Second}
+	go func() { _ = web.Serve(listener) }() // it ends with stop
+	say(c.App.ErrWriter, "%shttp://%s", listeningOn, listener.Addr())
+	return func() { _ = web.Close() }, nil
 }

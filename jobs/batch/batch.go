@@ -32,6 +32,8 @@ type Batch struct {
 	Film string
 	// Submit, if set, has other machines run the jobs.
 	Submit func(context.Context, jobs.Submission) error
+	// Headers, if set, fetches the pipeline.Headers of a model that this machine lacks, or nil. It needs Submit.
+	Headers func(context.Context) ([]byte, error)
 
 	// Presets gets the number of pending jobs for each preset, before the first one runs.
 	Presets func(counts map[string]int)
@@ -46,17 +48,18 @@ type Count struct{ Jobs, Earlier, Done, Failed int }
 // session is a batch whose folder and model are open.
 type session struct {
 	Batch
-	folder    *folder
-	results   *results
-	pipelines []*pipeline.Pipeline
-	modelID   string
-	sweep     *jobs.Sweep // nil without one
-	checker   *checker
-	tasks     []*task // each after those whose outputs it reads
-	shots     []*task // of the film
-	filmFiles pipeline.Files
-	pending   []*task // those with the same graphs are adjacent
-	copies    *copies // nil with Submit
+	folder      *folder
+	results     *results
+	pipelines   []*pipeline.Pipeline
+	modelID     string
+	headersOnly bool        // the model is on the workers alone
+	sweep       *jobs.Sweep // nil without one
+	checker     *checker
+	tasks       []*task // each after those whose outputs it reads
+	shots       []*task // of the film
+	filmFiles   pipeline.Files
+	pending     []*task // those with the same graphs are adjacent
+	copies      *copies // nil with Submit
 
 	blockedMutex sync.Mutex // guards the checker and the blocked tasks while the batch runs
 	countMutex   sync.Mutex
@@ -120,14 +123,7 @@ func (b Batch) withSession(ctx context.Context, dryRun bool, use func(*session) 
 	}
 	s.results.overwrite = b.Overwrite
 
-	config := b.Config
-	if b.Submit != nil { // here the model only checks the jobs
-		config.Backend = "cpu"
-		config.Precision = ""
-		config.Int8Attention = false
-	}
-	s.pipelines, err = jobs.OpenAll(ctx, config)
-	if err != nil {
+	if err := s.openModel(ctx); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, jobs.CloseAll(s.pipelines)) }()
@@ -169,7 +165,7 @@ func (s *session) findPending(ctx context.Context) error {
 		}
 		s.pending = append(s.pending, t)
 		wrong.add(t.line, s.checkOutputsFree(t))
-		if _, seen := shapeOrder[t.shape]; !seen && !t.isSheet {
+		if _, seen := shapeOrder[t.shape]; !seen && !t.isSheet && !s.headersOnly {
 			shapeOrder[t.shape] = len(shapeOrder)
 			wrong.add(t.line, s.plan(ctx, t))
 		}

@@ -178,7 +178,7 @@ func (c *checker) resolveOutputs(ctx context.Context, t *task, r row, run *jobs.
 	return err
 }
 
-func (c *checker) indexes() bool { return c.Submit != nil && !c.folder.dryRun }
+func (c *checker) indexes() bool { return c.Submit != nil && !c.folder.dryRun && !c.headersOnly }
 
 // indexInputs lets --from find a row's files on this machine, although a worker makes its result.
 func (c *checker) indexInputs(ctx context.Context, t *task, request pipeline.Request) {

@@ -62,6 +62,16 @@ func (s *submitter) collect(ctx context.Context, message *jetstream.RawStreamMsg
 	if err := json.Unmarshal(message.Data, &result); err != nil || result.Version != messageVersion {
 		result = resultMessage{Error: fmt.Sprintf("the result has the format %d, not %d; run one release of reel everywhere", result.Version, messageVersion)}
 	}
+	if result.Canceled != "" {
+		s.mutex.Lock()
+		s.backlog = true
+		if message.Sequence <= s.began {
+			t = nil
+		} else if result.Canceled == canceledBatch {
+			s.canceled = true
+		}
+		s.mutex.Unlock()
+	}
 	if t != nil {
 		if err := s.accept(ctx, t, result); err != nil {
 			return err
@@ -100,6 +110,9 @@ func (s *submitter) accept(ctx context.Context, t *jobs.Task, result resultMessa
 
 // outcome is the worker's error. It also checks that the file names are the task's, so that they are safe to write.
 func (m resultMessage) outcome(t *jobs.Task) error {
+	if m.Canceled != "" {
+		return jobs.ErrCanceled
+	}
 	if m.Error != "" && !m.AudioLost {
 		return errors.New(m.Error)
 	}

@@ -51,9 +51,6 @@ type session struct {
 
 // connect creates the streams and the model's consumer if the server lacks them.
 func connect(ctx context.Context, server Server, p *pipeline.Pipeline, config pipeline.Config) (*connection, error) {
-	if strings.Trim(server.URL, ", ") == "" { // the NATS client would fall back to its default URL
-		return nil, jobs.Refusef("give the server with --nats, as in --nats nats://render-host:4222")
-	}
 	model, err := jobs.ModelID(ctx, p, config)
 	if err != nil {
 		return nil, err
@@ -62,7 +59,15 @@ func connect(ctx context.Context, server Server, p *pipeline.Pipeline, config pi
 	if err != nil {
 		return nil, err
 	}
-	c := &connection{model: model, modelInfo: info, notice: config.Notice}
+	return connectTo(ctx, server, model, info, config.Notice)
+}
+
+// dial gives a connection that cannot use JetStream.
+func dial(server Server, notice func(string)) (c *connection, err error) {
+	if strings.Trim(server.URL, ", ") == "" { // the NATS client would fall back to its default URL
+		return nil, jobs.Refusef("give the server with --nats or REEL_NATS, as in --nats nats://render-host:4222")
+	}
+	c = &connection{notice: notice}
 	c.client, err = nats.Connect(server.URL, c.clientOptions(server)...)
 	if _, quotesURL := errors.AsType[*url.Error](err); quotesURL { // its message would show any password
 		return nil, jobs.Refusef("--nats is no URL; write it as in nats://user:password@host:4222, with %%-escapes in the password")
@@ -70,6 +75,16 @@ func connect(ctx context.Context, server Server, p *pipeline.Pipeline, config pi
 	if err != nil {
 		return nil, fmt.Errorf("cannot connect to NATS: %w; check --nats and the credentials, and that nats-server runs", err)
 	}
+	return c, nil
+}
+
+// connectTo is connect for a model's ID, which is "" for one who neither sends nor takes jobs.
+func connectTo(ctx context.Context, server Server, model string, info modelInfo, notice func(string)) (*connection, error) {
+	c, err := dial(server, notice)
+	if err != nil {
+		return nil, err
+	}
+	c.model, c.modelInfo = model, info
 	c.js, err = jetstream.New(c.client)
 	if err == nil {
 		_, err = c.session(ctx)
@@ -134,8 +149,10 @@ func (c *connection) session(ctx context.Context) (_ *session, err error) {
 	if err := s.ensureStreams(ctx); err != nil {
 		return nil, err
 	}
-	if err := s.ensureConsumer(ctx, c.model, c.modelInfo); err != nil {
-		return nil, err
+	if c.model != "" {
+		if err := s.ensureConsumer(ctx, c.model, c.modelInfo); err != nil {
+			return nil, err
+		}
 	}
 	s.alive, s.end = context.WithCancel(context.Background())
 	c.current = s

@@ -47,8 +47,13 @@ type resultMessage struct {
 	Objects map[string]string `json:"objects,omitempty"` // by file name
 	// AudioLost is set if Error is jobs.ErrAudioLost, which comes with Objects.
 	AudioLost bool `json:"silent,omitempty"`
+	// Canceled is canceledJob or canceledBatch if that is the Error.
+	Canceled string `json:"canceled,omitempty"`
 	jobs.Stats
 }
+
+// What a user has canceled. With a batch, its submitter sends no more jobs.
+const canceledJob, canceledBatch = "job", "batch"
 
 func resultSubject(batch, task string) string { return resultSubjects + batch + "." + task }
 

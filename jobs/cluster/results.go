@@ -29,6 +29,12 @@ func (w *deviceWorker) finish(running context.Context, d *delivery) {
 	ctx, cancel := jobs.WithGrace(running)
 	defer cancel()
 	result := w.saveAndUpload(ctx, d)
+	if errors.Is(d.err, jobs.ErrCanceled) { // whoever canceled it has removed the job and sent its result
+		d.stopRenewal()
+		_ = d.message.Ack() // it only frees the consumer's count of pending jobs
+		w.Report(d.output, result.Stats, d.err)
+		return
+	}
 	isLastTry := d.try >= maxTries || errors.Is(d.err, pipeline.ErrRequest)
 	sent := false
 	if jobs.HasResults(d.err) || isLastTry && running.Err() == nil {
@@ -83,7 +89,7 @@ func (w *deviceWorker) acknowledge(ctx context.Context, d *delivery, result resu
 	if first != nil && !maps.Equal(first.Objects, result.Objects) {
 		w.drop(ctx, maps.Values(result.Objects))
 	}
-	if d.try > 1 {
+	if d.try > 1 || d.resumed {
 		w.drop(ctx, slices.Values([]string{checkpointObject(d.batch, d.task)}))
 	}
 }
@@ -168,6 +174,7 @@ func (w *deviceWorker) loadCheckpoint(ctx context.Context, d *delivery) {
 		err = d.run.LoadCheckpoint(path)
 	}
 	if err == nil {
+		d.resumed = true
 		w.notice(fmt.Sprintf("%s resumes from the sampling that an earlier try kept", d.output))
 	} else if !errors.Is(err, jetstream.ErrObjectNotFound) && ctx.Err() == nil {
 		w.notice(fmt.Sprintf("%s starts over, since its kept sampling cannot be read: %v", d.output, err))

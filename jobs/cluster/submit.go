@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"strings"
@@ -26,6 +27,9 @@ type submitter struct {
 	jobs.Submission
 	*connection
 	backlog bool // some tasks are not sent yet: they are new, or wait for room on the server
+	// began is the last result from before this run. A job that was canceled by then is sent again.
+	began    uint64
+	canceled bool // the whole batch, during this run
 
 	mutex   sync.Mutex
 	waiting map[string]*jobs.Task // by ID
@@ -39,10 +43,32 @@ func (server Server) Submit(ctx context.Context, submission jobs.Submission) err
 		return err
 	}
 	defer conn.close()
+	if len(submission.Tasks) > 0 {
+		conn.notice(fmt.Sprintf("the batch is %s in reel jobs", ShortID(submission.Batch)))
+	}
+	s := newSubmitter(conn, submission)
+	err = s.do(ctx, func(ctx context.Context, session *session) error {
+		results, err := session.Stream(ctx, resultStream)
+		if err == nil {
+			s.began = results.CachedInfo().State.LastSeq
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return s.run(ctx)
+}
+
+func newSubmitter(conn *connection, submission jobs.Submission) *submitter {
 	s := &submitter{Submission: submission, connection: conn, waiting: map[string]*jobs.Task{}, losses: map[string]int{}}
 	for _, t := range s.Tasks {
 		s.waiting[t.ID] = t
 	}
+	return s
+}
+
+func (s *submitter) run(ctx context.Context) error {
 	var reconciled time.Time
 	lookedForWorkers := time.Now()
 	for {
@@ -110,12 +136,15 @@ func (s *submitter) reconcile(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var withdrawn []string
 	for subject := range queued {
-		if s.waiting[lastToken(subject)] == nil {
-			if err := s.remove(ctx, jobStream, subject, math.MaxUint64); err != nil {
-				return err
-			}
+		if s.waiting[lastToken(subject)] == nil || s.canceled {
+			withdrawn = append(withdrawn, subject)
+			delete(queued, subject)
 		}
+	}
+	if err := s.cancel(ctx, withdrawn, nil); err != nil {
+		return err
 	}
 	var sent, unsent []*jobs.Task
 	for _, t := range s.Tasks {
@@ -146,7 +175,10 @@ func (s *submitter) send(ctx context.Context, sent, unsent []*jobs.Task) error {
 	}
 	underway := len(sent)
 	for _, t := range unsent {
-		err := uploads.add(ctx, t)
+		err := jobs.ErrCanceled
+		if !s.canceled {
+			err = uploads.add(ctx, t)
+		}
 		if err == nil {
 			err = s.sendOnce(ctx, s.subjectOf(t), jobMessage{Version: messageVersion, Task: *t})
 		}
@@ -162,7 +194,7 @@ func (s *submitter) send(ctx context.Context, sent, unsent []*jobs.Task) error {
 				s.noticeFull(err)
 			}
 			return nil
-		case isPermanent(err):
+		case isPermanent(err), s.canceled:
 			delete(s.waiting, t.ID)
 			if err := s.finish(t, "", jobs.Stats{}, err); err != nil {
 				return err

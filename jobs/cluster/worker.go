@@ -2,11 +2,15 @@ package cluster
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -20,18 +24,25 @@ import (
 	"github.com/reel/reel/pipeline"
 )
 
-// Worker runs the jobs for one model that batches submit to a server. Report and the callbacks of Config must be set.
+// Worker runs the jobs for one model that batches submit to a server. Report, Progress and the callbacks of Config must be set.
 // They may be called from several goroutines at once.
 type Worker struct {
 	Server Server
 	// Config is the model. Its Backend may list several devices.
 	Config pipeline.Config
+	// Names are those by which a submitter may ask for the model, beside those of its files. The first is shown in lists.
+	Names []string
 	// Report gets the outcome of each try at a job.
-	Report func(output string, stats jobs.Stats, err error)
+	Report   func(output string, stats jobs.Stats, err error)
+	Progress func(output string, progress pipeline.Progress)
+
+	statusMutex sync.Mutex // also guards each device's state and cancel
+	status      Status     // without the devices
+	devices     []*deviceWorker
 }
 
 // Run works until the context ends, or until every device has failed. Its running jobs then go to other workers.
-func (w Worker) Run(ctx context.Context) (err error) {
+func (w *Worker) Run(ctx context.Context) (err error) {
 	pipelines, err := jobs.OpenAll(ctx, w.Config)
 	if err != nil {
 		return err
@@ -45,14 +56,54 @@ func (w Worker) Run(ctx context.Context) (err error) {
 	w.Config.Notice(describePreset(pipelines[0]))
 	conn.explainOtherJobs(ctx)
 	w.Config.MaxRAM /= int64(len(pipelines))
-	host, _ := os.Hostname()
-	var devices errgroup.Group
-	for _, p := range pipelines {
-		w.Config.Notice(fmt.Sprintf("%s (%s) takes the jobs for the model %s", p.Device().Name, p.Device().Description, conn.model))
-		device := &deviceWorker{Worker: w, connection: conn, pipeline: p, name: fmt.Sprintf("%s/%d", host, os.Getpid())}
-		devices.Go(func() error { return device.work(ctx) })
+	if err := w.join(ctx, conn, pipelines); err != nil {
+		return err
 	}
-	return devices.Wait()
+	var working errgroup.Group
+	for _, device := range slices.Clone(w.devices) {
+		w.Config.Notice(fmt.Sprintf("%s (%s) takes the jobs for the model %s", device.pipeline.Device().Name, device.pipeline.Device().Description, conn.model))
+		working.Go(func() error {
+			defer w.change(func() {
+				w.devices = slices.DeleteFunc(w.devices, func(other *deviceWorker) bool { return other == device })
+			})
+			return device.work(ctx)
+		})
+	}
+	return working.Wait()
+}
+
+// join makes the worker known to those who ask.
+func (w *Worker) join(ctx context.Context, conn *connection, pipelines []*pipeline.Pipeline) error {
+	weights, err := pipelines[0].ModelID(ctx)
+	if err != nil {
+		return err
+	}
+	headers, err := pipelines[0].Headers(ctx)
+	if err != nil && ctx.Err() == nil {
+		w.Config.Notice(fmt.Sprintf("submitters will need the model's files: %v", err))
+	}
+	host, _ := os.Hostname()
+	status := Status{
+		Version: messageVersion, Name: fmt.Sprintf("%s/%d", host, os.Getpid()), Address: rand.Text(), Model: conn.model, Weights: weights, Names: slices.Clone(w.Names),
+	}
+	for _, part := range slices.Sorted(maps.Keys(conn.modelInfo.Parts)) {
+		file := conn.modelInfo.Parts[part].File
+		status.Names = append(status.Names, file, strings.TrimSuffix(file, filepath.Ext(file)))
+	}
+	w.change(func() {
+		w.status = status
+		for _, p := range pipelines {
+			w.devices = append(w.devices, &deviceWorker{Worker: w, connection: conn, pipeline: p, name: status.Name, state: DeviceStatus{Name: p.Device().Name}})
+		}
+	})
+	return w.answer(conn, headers)
+}
+
+// change alters the Status.
+func (w *Worker) change(alter func()) {
+	w.statusMutex.Lock()
+	defer w.statusMutex.Unlock()
+	alter()
 }
 
 // describePreset says which preset a job gets that names none.
@@ -66,13 +117,16 @@ func describePreset(p *pipeline.Pipeline) string {
 
 // deviceWorker is the part of a worker that runs on one device.
 type deviceWorker struct {
-	Worker
+	*Worker
 	*connection
 	pipeline *pipeline.Pipeline
 	name     string
 	scratch  string   // a folder
 	planned  string   // a digest of the size of the last job that was planned
 	kept     []string // its subfolders with the last job's inputs, kept so that a LoRA stays on the device
+
+	state  DeviceStatus
+	cancel context.CancelCauseFunc // of the running job
 }
 
 // work saves and sends each result while the next job runs.
@@ -91,7 +145,7 @@ func (w *deviceWorker) work(ctx context.Context) error {
 			w.explainOtherJobs(ctx)
 			continue
 		}
-		d.err = w.generate(ctx, d)
+		d.err = w.runUnlessCanceled(ctx, d)
 		if errors.Is(d.err, pipeline.ErrDevice) { // a broken device would use up the tries of one job after another
 			err = d.err
 		}
@@ -124,6 +178,7 @@ type delivery struct {
 	output     string
 	preset     string
 	inputBytes int64
+	resumed    bool   // from a checkpoint
 	drafts     string // a folder
 }
 
@@ -148,11 +203,8 @@ func (w *deviceWorker) next(ctx context.Context) (*delivery, error) {
 	if err != nil {
 		return nil, err
 	}
-	tokens := strings.Split(message.Subject(), ".")
-	d := &delivery{
-		message: message, try: int(meta.NumDelivered), batch: tokens[len(tokens)-2], task: tokens[len(tokens)-1],
-		stopRenewal: renewLease(message, renewal), run: &jobs.Run{},
-	}
+	d := &delivery{message: message, try: int(meta.NumDelivered), stopRenewal: renewLease(message, renewal), run: &jobs.Run{}}
+	d.batch, d.task = idOf(message.Subject())
 	if d.try > 1 && w.storedResult(ctx, d) != nil { // only the acknowledgment was lost
 		d.stopRenewal()
 		_ = message.Ack() // if this is lost too, the job comes again
@@ -169,6 +221,19 @@ func renewLease(message jetstream.Msg, interval time.Duration) (stop func()) {
 		}
 	}()
 	return stop
+}
+
+// runUnlessCanceled shows a job in the worker's Status while it runs.
+func (w *deviceWorker) runUnlessCanceled(ctx context.Context, d *delivery) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	w.change(func() { w.state.Job, w.cancel = jobID(d.batch, d.task), cancel })
+	defer w.change(func() { w.state, w.cancel = DeviceStatus{Name: w.state.Name}, nil })
+	err := w.generate(ctx, d)
+	if errors.Is(context.Cause(ctx), jobs.ErrCanceled) {
+		return jobs.ErrCanceled
+	}
+	return err
 }
 
 // generate does the part of a job that needs the device.
@@ -199,9 +264,11 @@ func (w *deviceWorker) generate(ctx context.Context, d *delivery) error {
 		return err
 	}
 	d.preset = d.run.Request.Preset
-	if d.try > 1 {
-		w.loadCheckpoint(ctx, d)
+	d.run.Request.Progress = func(progress pipeline.Progress) {
+		w.change(func() { w.state.Stage, w.state.Fraction = string(progress.Stage), progress.Fraction })
+		w.Progress(d.output, progress)
 	}
+	w.loadCheckpoint(ctx, d) // also on a first try, since a job that is sent again counts its tries anew
 	if d.run.SaveLater && !d.run.HasCheckpoint() {
 		if err := w.planAndEncode(ctx, d.run); err != nil {
 			return err

@@ -29,6 +29,9 @@ type Files struct {
 	fileOf map[string]string // the path that each tensor's name came from, for messages
 	// findOnDemand looks in the model's catalogue entry or folder. It is nil if the model has neither.
 	findOnDemand func(context.Context, models.Part) (path string, err error)
+
+	headers *headers // nil unless the sets come from those, and have no weights
+	sealed  bool
 }
 
 // demoPaths are the demo model's files in assets.Demo.

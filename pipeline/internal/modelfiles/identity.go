@@ -13,11 +13,17 @@ import (
 
 // ModelID hashes all parts, and the model's label, which may come from a file's name.
 func (f *Files) ModelID(ctx context.Context, label string) (string, error) {
+	if f.headers != nil {
+		return f.headers.ModelID, nil
+	}
 	return f.hash(ctx, label+"\n", slices.Sorted(maps.Keys(f.Parts))...)
 }
 
 // PartID hashes one of Parts.
 func (f *Files) PartID(ctx context.Context, part models.Part) (string, error) {
+	if f.headers != nil {
+		return f.headers.PartIDs[part], nil
+	}
 	return f.hash(ctx, "", part)
 }
 

@@ -48,6 +48,9 @@ func (f *Files) loadError(err error) error {
 // Build runs a function that builds a graph on the model's weights, and turns a shape mismatch into an error that names
 // the file at fault.
 func (f *Files) Build(buildGraph func()) error {
+	if f.sealed {
+		return errNoWeights
+	}
 	// Building a text encoder's graph reads the prompt's rows of the embedding table from the mapped file.
 	if err := f.CheckSizes(); err != nil {
 		return err

@@ -124,6 +124,7 @@ func readLoRA(set *weights.Set) (*weights.LoRA, error) {
 type PresetCache struct {
 	mutex  sync.Mutex
 	byPath map[string]cachedPreset
+	fixed  map[string]cachedPreset // of LoRAs that are not on this machine; Files.Seal sets it
 }
 
 type cachedPreset struct {
@@ -147,6 +148,9 @@ func (c *PresetCache) ControlOf(model models.Model, path string) (*models.Contro
 
 func (c *PresetCache) read(model models.Model, path string) cachedPreset {
 	const maxCached = 1024
+	if cached, ok := c.fixed[path]; ok {
+		return cached
+	}
 	path, info := FindExtra(path)
 	if info == nil {
 		return cachedPreset{}
