@@ -131,7 +131,9 @@ func (j Job) check() error {
 			return Refusef("--%s is 0; give a positive number or leave the flag out", o.Name)
 		case isText && j.Text(o.Name) == "" && !isPrompt(o): // such as a shell variable that is not set
 			return Refusef("--%s is empty; give it a value or leave the flag out", o.Name)
-		case o.With != "" && !j.Has(o.With):
+		case o.OrWith != "" && !j.Has(o.With) && !j.Has(o.OrWith):
+			return Refusef("--%s has no effect without --%s or --%s; add one, or leave it out", o.Name, o.With, o.OrWith)
+		case o.OrWith == "" && o.With != "" && !j.Has(o.With):
 			return Refusef("--%s has no effect without --%s; add that, or leave it out", o.Name, o.With)
 		case o.File == options.PromptFile && j.Has(o.ReplacedBy[0]):
 			return Refusef("--%s and --%s are both given; leave one out", o.ReplacedBy[0], o.Name)
@@ -183,7 +185,7 @@ func (r inputReader) readAll(ctx context.Context) error {
 			}
 		}
 	}
-	return nil
+	return r.addEmbeddings()
 }
 
 // read gives what goes into the option's field for one of its values.

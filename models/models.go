@@ -112,6 +112,9 @@ type Tokens struct {
 	IDs     []int32
 	Weights []float32 // of each id, or nil
 	Dropped int       // the number of ids that did not fit
+	// Learned, unless nil, has a table of textual inversions' vectors for each text encoder. The id -1 is its first row,
+	// -2 the next, and so on.
+	Learned []*ggml.Tensor
 }
 
 // Prompt is what the text encoder reads.

@@ -99,6 +99,9 @@ type Excerpt struct {
 	FrameStep int
 	// Antialias scales with a Lanczos filter, as Pillow does, and not bilinearly, as PyTorch does.
 	Antialias bool
+	// Masked makes the cells that the request's mask paints mid-gray. An excerpt of that mask itself has one pixel for
+	// each cell, which is white if it is painted.
+	Masked bool
 	// Stretch scales an image to the size, with that filter and whatever its proportions, and crops nothing.
 	Stretch bool
 	// Alpha gives an image's pixels a fourth channel, for a Codec with Alpha, in place of laying them over white.
@@ -129,6 +132,22 @@ type Condition struct {
 	Sigma float32
 	// Gap lengthens an excerpt of images before it is encoded.
 	Gap Gap
+	// Encoder, unless nil, takes the place of the stream's, for a condition to Attend.
+	Encoder *Encoder
+}
+
+// Encoder maps an excerpt's pixels to [tokens, Channels].
+type Encoder struct {
+	Channels int
+	Encode   func(pixels *ggml.Tensor) *ggml.Tensor
+}
+
+// Channels is the width of a condition's latent.
+func (p *Phase) Channels(c Condition) int {
+	if c.Encoder != nil {
+		return c.Encoder.Channels
+	}
+	return p.Streams[c.Stream].Channels
 }
 
 // Gap is mid-gray frames, for a model that gets its input frames as a whole video. The zero value adds none.
@@ -245,7 +264,7 @@ func (p *Phase) NewStep(passes ...Pass) Step {
 	}
 	for _, c := range p.Conditions {
 		if c.Use == Attend {
-			step.Conditions = append(step.Conditions, ggml.Input("", ggml.F32, c.Tokens, p.Streams[c.Stream].Channels))
+			step.Conditions = append(step.Conditions, ggml.Input("", ggml.F32, c.Tokens, p.Channels(c)))
 		}
 	}
 	if p.Prefill != nil {

@@ -22,6 +22,7 @@ type Spec struct {
 	MaxReferences int     // with RoleReference
 	HiresScale    float64 // with Hires: the only scale that it can make, or 0 for any
 	NeedsFrames   bool    // it makes nothing from a prompt alone. Plan takes such a job all the same, for Probe
+	NeedsMask     bool    // likewise, it only inpaints
 }
 
 // Timing says where a video model's latents lie in time, and how much of a video it can see at once.
@@ -72,8 +73,10 @@ const (
 	RoleAudio      Role = "input audio"
 	RoleContinue   Role = "video to continue"
 	RoleReference  Role = "reference image"
-	RoleControl    Role = "control image or video"
+	RoleControl    Role = "control video"
 	RoleInitVideo  Role = "init video" // video to video starts from it
+	// RoleControlImage is what a ControlNet sees. Its Strength scales that network's outputs.
+	RoleControlImage Role = "control image"
 	// RoleReferenceVideo and RoleReferenceAudio are to be drawn on, as a reference image is, and not lined up with the result.
 	RoleReferenceVideo Role = "reference video"
 	RoleReferenceAudio Role = "reference audio"
@@ -103,6 +106,8 @@ const (
 	FlowShift Setting = "flow shift"
 	ImageCRF  Setting = "image CRF"
 	Hires     Setting = "hires stage"
+
+	TextualInversion Setting = "textual inversion" // the Model is an Inverter
 
 	AutoDuration        Setting = "automatic duration" // the Model is a Timer
 	ReferenceResolution Setting = "reference resolution"

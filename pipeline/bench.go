@@ -24,7 +24,7 @@ import (
 type BenchOptions struct {
 	// Case is "step" (the default), "block" (a step with one transformer block), "vae", "audio", "text", "clip" (all
 	// stages with their loading), or "ops" (single ops), all of LTX-2.3; "step-2.5" or "vae-2.5" (the diffusion decoder) of
-	// LTX-2.5; "wan", "wan-vae" or "wan-5b" of Wan; or one pass of an image model: "sd1", "sdxl" or "z-image".
+	// LTX-2.5; "wan", "wan-vae" or "wan-5b" of Wan; or one pass of an image model: "sd1", "sdxl", "sdxl-controlnet" or "z-image".
 	Case string
 	// Tokens is the number of image or video tokens; 0 is the model's usual size, such as 768x512 with 121 frames.
 	Tokens int
@@ -74,6 +74,9 @@ func Bench(ctx context.Context, config Config, options BenchOptions) (results []
 	request := Request{
 		Prompt: strings.Repeat("a red ball rising ", 32), Width: size.Width, Height: size.Height, Frames: size.Frames,
 		Sampler: "euler", Guidance: Guidance{CFG: new(1.0)},
+	}
+	if p.spec.Has(models.RoleControlImage) {
+		request.ControlImage = image.NewGray(image.Rect(0, 0, size.Width, size.Height))
 	}
 	result := BenchResult{Name: name, Device: p.device, Tokens: p.model.Streams(size)[models.VideoStream].Tokens}
 	if name == "clip" {
@@ -156,7 +159,11 @@ func (p *Pipeline) compileBench(ctx context.Context, j *job, name string) (g *ex
 		text, err := p.compileText(j)
 		return text.graph, func() error { _, err := p.encodeText(ctx, text); return err }, err
 	}
-	c := conditioning{embeddings: make([][]*ggml.Tensor, 1)}
+	c := conditioning{embeddings: make([][]*ggml.Tensor, 1), latents: map[encoded][]float32{}}
+	first := &j.recipe.Phases[0]
+	for _, condition := range first.Conditions {
+		c.latents[encodedOf(condition)] = ggml.Reinterpret[float32](benchmark.Random(ggml.F32, condition.Tokens*first.Channels(condition), 1))
+	}
 	err = p.files.Build(func() {
 		for _, e := range p.model.EncodePrompt(models.Prompt{Tokens: p.model.Tokenize("a")}) {
 			c.embeddings[0] = append(c.embeddings[0], ggml.Weight("", ggml.F32, benchmark.Random(ggml.F32, e.Len(), 1), e.Shape...))

@@ -18,12 +18,14 @@ import (
 // This file turns a request's images, audio and video into the inputs that a family plans its conditioning from.
 
 const (
-	maxKeyframes = 64
-	maxCRF       = 51
+	maxKeyframes  = 64
+	maxEmbeddings = 64
+	maxCRF        = 51
 
 	minReferenceResolution, maxReferenceResolution = 32, 4096
 
-	defaultInitStrength = 0.75
+	defaultInitStrength   = 0.75
+	maxControlNetStrength = 2
 )
 
 // conditioningInput is a models.Input with its pixels or samples.
@@ -75,6 +77,9 @@ func (p *Pipeline) listInputs(j *job) (inputs []conditioningInput) {
 	}
 	if r.Mask != nil && r.InitVideo == nil {
 		addImage(models.RoleMask, r.Mask, 0, nil)
+	}
+	if r.ControlImage != nil {
+		addImage(models.RoleControlImage, r.ControlImage, 0, cmp.Or(r.ControlStrength, new(1.0)))
 	}
 	for _, reference := range r.References {
 		addImage(models.RoleReference, reference, 0, nil)
@@ -153,6 +158,10 @@ func (p *Pipeline) checkInputs(j *job) error {
 		return fault.Errorf(ErrRequest, "a mask needs an image to paint in, and no hires stage, which would paint over the rest")
 	case j.Continue != nil && len(j.Continue.Frames) == 0:
 		return fault.Errorf(ErrRequest, "the video to continue has no frames")
+	case len(j.Embeddings) > 0 && !p.spec.Has(models.TextualInversion):
+		return p.refuse(models.TextualInversion)
+	case len(j.Embeddings) > maxEmbeddings:
+		return fault.Errorf(ErrRequest, "there are %d textual inversions; use up to %d", len(j.Embeddings), maxEmbeddings)
 	case len(j.Keyframes) > maxKeyframes:
 		return fault.Errorf(ErrRequest, "there are %d keyframes; use up to %d", len(j.Keyframes), maxKeyframes)
 	case len(j.References) > p.spec.MaxReferences:

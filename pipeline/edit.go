@@ -232,8 +232,10 @@ func (p *Pipeline) resolveControl(j *job) error {
 		}
 	}
 	switch {
+	case j.ControlImage != nil:
+		return checkRange("the control strength", j.ControlStrength, 0, maxControlNetStrength)
 	case j.ControlVideo == nil && (j.Canny || j.ControlStrength != nil):
-		return fault.Errorf(ErrRequest, "edges and a control strength need a control video")
+		return fault.Errorf(ErrRequest, "edges and a control strength need a control video or image")
 	case j.ControlVideo == nil || control != nil:
 	case needsLoRA && len(stages[0]) == 0:
 		return fault.Errorf(ErrRequest, "this model follows a control video only with an IC-LoRA for pose, depth, edges or detail; add one with --lora")

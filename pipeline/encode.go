@@ -25,9 +25,12 @@ type encoded struct {
 	models.Excerpt
 	stream, tokens int
 	gap            models.Gap
+	encoder        *models.Encoder
 }
 
-func encodedOf(c models.Condition) encoded { return encoded{c.Excerpt, c.Stream, c.Tokens, c.Gap} }
+func encodedOf(c models.Condition) encoded {
+	return encoded{c.Excerpt, c.Stream, c.Tokens, c.Gap, c.Encoder}
+}
 
 // encoderGraph turns conditions of one stream into latents. One graph takes all the images of all phases at once. An
 // input that runs throughout the video has its own, which runs for each window.
@@ -94,14 +97,14 @@ func (p *Pipeline) compileEncoders(j *job) (encoders []encoderGraph, err error) 
 	for s, stream := range p.model.Streams(j.lastSize) {
 		codec := p.model.Codec(s)
 		for i, e := range j.groupEncoders(s) {
-			if codec.Encode == nil {
+			if codec.Encode == nil && slices.ContainsFunc(e.runs[0], func(c encoded) bool { return c.encoder == nil }) {
 				return nil, fault.Errorf(ErrModel, "the VAE's file has no encoder, so it cannot take an input; use the whole VAE")
 			}
 			spec := executor.Spec{Slot: slotOf(stream.Name, i), NeedsF32: codec.NeedsF32, Reused: len(e.runs) > 1}
 			e.graph, err = p.compileChunked(j, StageEncode, spec, func(chunkValues int) (inputs, outputs []*ggml.Tensor) {
 				for _, c := range e.runs[0] {
 					in := j.encoderInput(c, codec)
-					inputs, outputs = append(inputs, in), append(outputs, encode(codec, c.gap.Fill(in), c.tokens, chunkValues))
+					inputs, outputs = append(inputs, in), append(outputs, c.encode(codec, c.gap.Fill(in), chunkValues))
 				}
 				return inputs, outputs
 			})
@@ -114,8 +117,10 @@ func (p *Pipeline) compileEncoders(j *job) (encoders []encoderGraph, err error) 
 	return encoders, nil
 }
 
-func encode(codec models.Codec, in *ggml.Tensor, tokens, chunkValues int) (latent *ggml.Tensor) {
+func (c encoded) encode(codec models.Codec, in *ggml.Tensor, chunkValues int) (latent *ggml.Tensor) {
 	switch {
+	case c.encoder != nil:
+		latent = c.encoder.Encode(in)
 	case codec.EncodeSampled != nil:
 		latent = codec.EncodeSampled(in, chunkValues, noise.FirstOnCPU)
 	case codec.EncodeChunked != nil:
@@ -123,8 +128,8 @@ func encode(codec models.Codec, in *ggml.Tensor, tokens, chunkValues int) (laten
 	default:
 		latent = codec.Encode(in)
 	}
-	if latent.Dim(0) != tokens {
-		latent = latent.Slice(0, 0, tokens)
+	if latent.Dim(0) != c.tokens {
+		latent = latent.Slice(0, 0, c.tokens)
 	}
 	return latent
 }
@@ -139,7 +144,7 @@ func (j *job) encoderInput(c encoded, codec models.Codec) *ggml.Tensor {
 }
 
 // encodeConditions gives the latent of each condition.
-func (p *Pipeline) encodeConditions(ctx context.Context, j *job, encoders []encoderGraph) (map[encoded][]float32, error) {
+func (p *Pipeline) encodeConditions(ctx context.Context, j *job, encoders []encoderGraph, mask frames.Inpainting) (map[encoded][]float32, error) {
 	latents := p.givenConditions(j)
 	for _, e := range encoders {
 		for run, conditions := range e.runs {
@@ -149,7 +154,7 @@ func (p *Pipeline) encodeConditions(ctx context.Context, j *job, encoders []enco
 				if c.stream == models.AudioStream {
 					inputs[i] = make([]float32, e.graph.Inputs[i].Len())
 					copy(inputs[i], j.audioOf(c.Excerpt).forMedia().Stereo().Resampled(p.audioCodec().EncodeRate).Samples)
-				} else if inputs[i], err = j.givenPixels(ctx, c); err != nil {
+				} else if inputs[i], err = j.givenPixels(ctx, c, mask); err != nil {
 					return nil, err
 				}
 			}
@@ -175,8 +180,14 @@ func (j *job) audioOf(e models.Excerpt) *Sound {
 }
 
 // givenPixels has a condition's excerpt, and then any image that closes its gap.
-func (j *job) givenPixels(ctx context.Context, c encoded) ([]float32, error) {
+func (j *job) givenPixels(ctx context.Context, c encoded, mask frames.Inpainting) ([]float32, error) {
+	if j.inputs[c.Input].Role == models.RoleMask {
+		return mask.CellPixels(), nil
+	}
 	pixels, err := j.pixels(ctx, c.Excerpt)
+	if err == nil && c.Masked {
+		mask.GrayOut(pixels, sidesOf(c.Size))
+	}
 	if err != nil || !c.gap.Closed {
 		return pixels, err
 	}
@@ -206,6 +217,9 @@ func (j *job) pixels(ctx context.Context, e models.Excerpt) (pixels []float32, e
 		frame, _ = input.Unwrap(frame)
 		if framing.Content != framing.Output {
 			frame = frames.Stretch(frame, frame.Bounds(), content)
+		}
+		if in.Role == models.RoleControlImage && j.Canny {
+			frame = frames.Edges(frame, content)
 		}
 		if e.CRF != 0 {
 			if frame, err = j.throughH264(ctx, frame, e.CRF); err != nil {

@@ -55,7 +55,7 @@ func (p *Pipeline) Denoise(ctx context.Context, request Request, encoding *Encod
 // condition runs the stages before denoising.
 func (p *Pipeline) condition(ctx context.Context, j *job, graphs *jobGraphs) (c conditioning, err error) {
 	c.inpainting = j.inpainting()
-	if c.latents, err = p.encodeConditions(ctx, j, graphs.encoders); err != nil {
+	if c.latents, err = p.encodeConditions(ctx, j, graphs.encoders, c.inpainting); err != nil {
 		return c, err
 	}
 	if err := p.encodePrompts(ctx, j, graphs); err != nil {

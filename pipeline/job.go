@@ -48,7 +48,8 @@ type job struct {
 	recipe                models.Recipe // of the first window
 	sound                 *Sound        // unless nil, the result's audio, but for any part that the splice replaces
 	changes, hiresChanges []lora.Change
-	opened                []*weights.Set // the LoRAs and the upscaler
+	inversions            []models.Inversion
+	opened                []*weights.Set // the LoRAs, the inversions and the upscaler
 	promptImages          [][]float32    // the pixels of the recipe's
 
 	prefillBytes int // on the host, once a phase with a Prefill is compiled

@@ -189,7 +189,7 @@ func (p *Pipeline) Encode(ctx context.Context, request Request, video *Video) (*
 	if err != nil {
 		return nil, err
 	}
-	latents, err := p.encodeConditions(ctx, j, encoders)
+	latents, err := p.encodeConditions(ctx, j, encoders, frames.Inpainting{})
 	if err != nil {
 		return nil, err
 	}

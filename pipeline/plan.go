@@ -85,6 +85,9 @@ func (p *Pipeline) openJob(ctx context.Context, j *job) (err error) {
 	if j.changes, err = p.openLoRAs(j, slices.Concat(j.LoRAs, j.tagged), j.taggedExperts()); err != nil {
 		return err
 	}
+	if err := p.openInversions(j); err != nil {
+		return err
+	}
 	if j.Hires != nil {
 		if err := p.openHires(ctx, j); err != nil {
 			return err
@@ -248,6 +251,9 @@ func (p *Pipeline) compilePrompts(j *job, all *jobGraphs, preload preloader) (_ 
 func (p *Pipeline) compileSampling(j *job, all *jobGraphs, embeddings [][]*ggml.Tensor, preload preloader) (err error) {
 	if p.spec.NeedsFrames && len(j.inputs) == 0 {
 		return fault.Errorf(ErrRequest, "this %s model animates an image; give one with --init-img, or use a text-to-video model", p.files.Family.Name)
+	}
+	if p.spec.NeedsMask && j.Mask == nil {
+		return fault.Errorf(ErrRequest, "this %s model only inpaints; give it --init-img and --mask, or use an ordinary checkpoint", p.files.Family.Name)
 	}
 	if all.encoders, err = p.compileEncoders(j); err != nil {
 		return err

@@ -27,7 +27,7 @@ type Encoding struct {
 	prompt, negativePrompt string
 	clipSkip               int
 	loraFolder             string
-	loras                  []weightedPath // those of the prompt's tags too
+	loras                  []weightedPath // those of the prompt's tags too, and the textual inversions
 	images                 [sha256.Size]byte
 }
 
@@ -170,7 +170,7 @@ func (p *Pipeline) compileText(jobs ...*job) (t textGraph, err error) {
 		text     string
 		negative bool
 		clipSkip int
-		own      *job // if its LoRAs or images change the embeddings
+		own      *job // if its LoRAs, inversions or images change the embeddings
 	}
 	firstOutput := map[promptKey]int{}
 	t.jobs, t.prompts = jobs, make([][]int, len(jobs))
@@ -184,7 +184,7 @@ func (p *Pipeline) compileText(jobs ...*job) (t textGraph, err error) {
 					j.Trace.addTokens(prompt.IDs)
 				}
 				key := promptKey{text: text, negative: prompt.Negative, clipSkip: j.ClipSkip}
-				if j.changes != nil || images != nil {
+				if j.changes != nil || j.inversions != nil || images != nil {
 					key.own = j
 				}
 				if _, ok := firstOutput[key]; !ok {
@@ -210,11 +210,44 @@ func (j *job) promptTexts() []string {
 }
 
 func (p *Pipeline) tokenize(j *job, text string) models.Tokens {
-	tokens := p.model.Tokenize(text)
+	var tokens models.Tokens
+	if j.inversions != nil {
+		tokens = p.model.(models.Inverter).TokenizeWith(text, j.inversions)
+	} else {
+		tokens = p.model.Tokenize(text)
+	}
 	if tokens.Dropped > 0 {
 		j.noticef("a prompt is longer than the model's %d tokens; its last %d are left out", len(tokens.IDs), tokens.Dropped)
 	}
 	return tokens
+}
+
+// openInversions reads the job's textual inversions, and tells of those that are given or mentioned in vain.
+func (p *Pipeline) openInversions(j *job) error {
+	var names []string
+	prompts := j.text + "\n" + *j.NegativePrompt
+	for _, path := range j.Embeddings {
+		set, err := p.openExtra(j, path)
+		if err != nil {
+			return fault.InFile(path, err)
+		}
+		inversion, err := p.model.(models.Inverter).ReadInversion(set)
+		if err != nil {
+			return fault.InFile(path, fault.Errorf(ErrModel, "%s: %w; use a textual inversion that was trained for this model", set.Path, err))
+		}
+		if slices.Collect(models.Mentions(prompts, inversion.Names)) == nil {
+			j.noticef("the textual inversion %s has no effect unless a prompt has that name", inversion.Names[0])
+		}
+		j.inversions, names = append(j.inversions, inversion), append(names, inversion.Names...)
+	}
+	unknown := strings.Count(prompts, models.InversionPrefix)
+	for m := range models.Mentions(prompts, names) {
+		unknown -= strings.Count(prompts[m.Start:m.End], models.InversionPrefix)
+	}
+	if unknown > 0 && p.spec.Has(models.TextualInversion) {
+		j.noticef("a prompt has %q before no textual inversion's name, so that is plain text; give their folder with --embd-dir", models.InversionPrefix)
+	}
+	return nil
 }
 
 // encodeText gives each job's encoding.
@@ -249,6 +282,9 @@ func (p *Pipeline) encodeText(ctx context.Context, t textGraph) (encodings []*En
 func (j *job) weightedLoRAs() (all []weightedPath) {
 	for _, l := range slices.Concat(j.LoRAs, j.tagged) {
 		all = append(all, weightedPath{l.Path, l.weight()})
+	}
+	for _, path := range j.Embeddings {
+		all = append(all, weightedPath{path, 1})
 	}
 	return all
 }
@@ -303,7 +339,7 @@ func (p *Pipeline) dropStaleEncoding(j *job) {
 	switch e := j.Encoding; {
 	case e == nil || e.custom || e.pipeline != p:
 	case !slices.Equal(e.loras, j.weightedLoRAs()):
-		j.noticef("the request's encoding was made with other LoRAs, so its prompts are encoded again")
+		j.noticef("the request's encoding was made with other LoRAs or textual inversions, so its prompts are encoded again")
 		j.Encoding = nil
 	case e.images != j.promptImagesHash():
 		j.noticef("the request's encoding was made with other reference images, so its prompts are encoded again")

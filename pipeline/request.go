@@ -82,9 +82,12 @@ type Request struct {
 	InitLatents *Latents
 
 	// ControlVideo is a pose, depth, edge or low-resolution video that the result follows, with an IC-LoRA among the LoRAs.
-	ControlVideo    *Video
-	ControlStrength *float64 // from 0 to 1, the default: how clean the model sees it
-	Canny           bool     // the model gets the edges of ControlVideo
+	ControlVideo *Video
+	// ControlImage is a pose, depth or edge image that the result follows, with the part "ControlNet" in Config.OtherParts.
+	ControlImage image.Image
+	// ControlStrength, by default 1, is how clean the model sees ControlVideo, or the factor of the ControlNet, up to 2.
+	ControlStrength *float64
+	Canny           bool // the model gets the edges of ControlVideo or ControlImage
 
 	// A video that is longer than the model was trained on is made in windows of up to WindowFrames, each of which starts
 	// with WindowOverlap frames of the one before. If WindowFrames is set, any longer video is.
@@ -94,6 +97,8 @@ type Request struct {
 	// LoRAFolder is where the names in the prompt's tags are looked for. Without it tags are refused, so that a
 	// prompt from a stranger opens no file.
 	LoRAFolder string
+	// Embeddings are the files of textual inversions. A prompt uses one by the file's name, without its extension.
+	Embeddings []string
 	// Hires, unless nil, adds a second stage at a larger size.
 	Hires *Hires
 

@@ -121,7 +121,7 @@ func (p *Pipeline) describeModel() settings.Model {
 func (p *Pipeline) describeFiles(j *job) *settings.Job {
 	d := &settings.Job{
 		Model: p.describeModel(), Prompt: j.Prompt, LoRAFolder: j.LoRAFolder, LoRAs: asLoRAs[settings.LoRA](j.LoRAs),
-		Inputs: j.mediaInputs(), NoiseFile: j.NoiseFile, Opened: j.opened, StoredName: j.StoredName,
+		Embeddings: j.Embeddings, Inputs: j.mediaInputs(), NoiseFile: j.NoiseFile, Opened: j.opened, StoredName: j.StoredName,
 	}
 	if j.Hires != nil {
 		d.Hires = &settings.Hires{Upscaler: j.Hires.Upscaler, LoRAs: asLoRAs[settings.LoRA](j.Hires.LoRAs)}

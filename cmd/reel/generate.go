@@ -98,9 +98,6 @@ func readRun(c *cli.Context, job jobs.Job, maxRAM int64) (*jobs.Run, error) {
 		run.Request.OtherInputs = append(run.Request.OtherInputs, c.String("from"))
 	}
 	keepInputSize(c, &run.Request)
-	if err := checkEmbeddings(c, run.Request); err != nil {
-		return nil, err
-	}
 	if c.IsSet("trace") {
 		trace, err := pipeline.NewTrace(c.String("trace"))
 		if err != nil {

@@ -41,6 +41,9 @@ func tripModels(t *testing.T) []tripModel {
 	}
 	write("checkpoint", "../../models/sd/testdata", "sdxl", "")
 	write("second-encoder", "../../models/sd/testdata", "sdxl", "conditioner.embedders.1.")
+	write("controlnet", "../../models/sd/testdata", "sdxl-controlnet", "controlnet.")
+	inversion := map[string]*ggml.Tensor{"clip_l": seeded.Tensor("l", 1, 64), "clip_g": seeded.Tensor("g", 1, 128)}
+	seeded.Write(t, filepath.Join(folder, "embeddings", "ball.safetensors"), inversion, "")
 	write("tiny", "../../vae/taesd/testdata", "diffusers", "")
 	const h3Data = "../../models/h3/testdata/"
 	h3 := seeded.Folder(t, seeded.Set(t, h3Data, "miniature").Tensors, h3Data+"configs.json")
@@ -92,13 +95,15 @@ func tripModels(t *testing.T) []tripModel {
 			"prompt": "a green ball", "negative-prompt": "blurry", "width": "64", "height": "64",
 			"clip_g": "second-encoder.safetensors", "taesd": "tiny.safetensors", "clip-skip": "3", "hires-scale": "1.5",
 			"precision": "f32", "preset": "turbo", "sampling-method": "heun", "scheduler": "karras", "rng": "cpu", "sampler-rng": "cpu",
+			"control-net": "controlnet.safetensors", "embedding": "embeddings/ball.safetensors", "embd-dir": "embeddings",
 		},
-		companions: map[string]jobs.Job{"mask": {"init-img": {"in.png"}}},
+		companions: map[string]jobs.Job{"mask": {"init-img": {"in.png"}}, "control-image": {"control-net": {"controlnet.safetensors"}}},
 	}, {
 		job:    jobs.Job{"video-frames": {"9"}, "fps": {"200"}, "image-crf": {"0"}}.Over(least),
 		output: ".avi",
 		samples: map[string]string{
 			"video-frames": "17", "fps": "120.5", "duration": "0.08", "window-frames": "9", "retake": "0.005:0.01", "regenerate": "both",
+			"control-strength": "0.25", "canny": "true",
 			"continue-frames": "1", "noise": "noise.safetensors",
 			"model": "demo", "diffusion-model": "demo/demo-distilled.gguf", "llm": "demo/gemma.gguf", "vae": "demo/video_vae.safetensors",
 			"embeddings-connectors": "demo/projections.safetensors", "audio-vae": "demo/audio_vae.safetensors",
@@ -236,6 +241,8 @@ func checkStored(t *testing.T, o options.Option, want string, stored jobs.Job) {
 	switch {
 	case name == "hires-upscalers-dir": // is not stored, since the upscaler is found by its hash
 		return
+	case name == "embd-dir": // is stored as the files that the prompts mention
+		name, want = "embedding", testenv.Must(filepath.Abs("embeddings/ball.safetensors"))(t)
 	case name == "auto-duration": // is stored as the length that it chose
 		name, want = "video-frames", "9"
 	case o.File == options.PromptFile:

@@ -86,7 +86,7 @@ var (
 	needlessValues = strings.Fields(`params-backend vae-tile-size vae-tile-overlap vae-relative-tile-size extra-tiling-args lora-apply-mode`)
 	// translated are read by translateSDCLI.
 	translated = strings.Fields(`mode,M type tensor-type-rules cache-mode cache-option prediction qwen2vl t5xxl
-		hires-width hires-height img-cfg-scale embd-dir`)
+		hires-width hires-height img-cfg-scale`)
 )
 
 // sdCLIFlags are hidden from the help.
@@ -225,8 +225,14 @@ func dropSDCLIDefaults(job jobs.Job) {
 			"hires-steps": "0", "hires-scale": "2", "hires-denoising-strength": "0.7", "hires-upscaler": "Latent",
 		})
 	}
-	defaults["control-video"], defaults["control-strength"] = "", "0.9"
-	if job.Text("control-video") == "" { // they are then for a ControlNet
+	maps.Copy(defaults, map[string]string{"control-video": "", "control-image": "", "control-net": "", "embd-dir": ""})
+	const controlStrength = "0.9"
+	switch {
+	case job.Text("control-video") != "":
+		defaults["control-strength"] = controlStrength
+	case job.Text("control-image") != "":
+		job["control-strength"] = []string{cmp.Or(job.Text("control-strength"), controlStrength)}
+	default:
 		delete(job, "control-strength")
 		delete(job, "canny")
 	}

@@ -3,9 +3,6 @@ package main
 import (
 	"cmp"
 	"maps"
-	"os"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,7 +12,6 @@ import (
 	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/families"
-	"github.com/reel/reel/pipeline"
 )
 
 // This file has sd-cli's flags for what reel lacks. Programs that drive sd-cli pass it every flag, most with their
@@ -29,7 +25,7 @@ var lacking = []struct {
 	feature models.Feature
 	what    string
 }{
-	{"control- vace-", nil, "ControlNet or VACE; --control-video takes an IC-LoRA"},
+	{"vace-", nil, "VACE; --control-video takes an IC-LoRA"},
 	{"ref- increase-ref-index disable-auto-resize-ref-image img-cfg-scale", models.RoleReference, "model that takes any reference image"},
 	{"high-noise-", models.Experts, "model with two experts"},
 	{"clip_vision llm_vision qwen uncond-diffusion-model motion-module", nil, "model that takes it; see reel models"},
@@ -37,7 +33,6 @@ var lacking = []struct {
 	{"upscale- hires-upscale-tile-size", nil, "ESRGAN; --hires upscales a result"},
 	{"hires-width hires-height", nil, "second stage of another shape; give -W and -H in the same aspect ratio, or use --hires-scale"},
 	{"ad- extra-ad-args", nil, "ADetailer"},
-	{"embd-dir", nil, "textual inversion"},
 	{"slg-scale skip-layer", nil, "skip-layer guidance; --stg-scale is similar"},
 	{"extra-sample-args timestep-shift", nil, "such settings; use --flow-shift or --sigmas"},
 	{"circular", nil, "seamless tiling"},
@@ -123,7 +118,7 @@ var idleValues = func() map[string][]string {
 		"high-noise-slg-scale": {"0"}, "high-noise-skip-layers": {"[7,8,9]", "7,8,9"},
 		"high-noise-skip-layer-start": {"0.01"}, "high-noise-skip-layer-end": {"0.2"},
 	}
-	for name := range strings.FieldsSeq(`control-net control-image clip_vision
+	for name := range strings.FieldsSeq(`clip_vision
 		llm_vision qwen2vl_vision uncond-diffusion-model motion-module photo-maker pm-id-images-dir pm-id-embed-path pulid-weights
 		pulid-id-embedding ip-adapter ip-adapter-image upscale-model ad-model extra-sample-args model-args rpc-servers imat-out`) {
 		values[name] = nil
@@ -160,27 +155,6 @@ func checkIdle(c *cli.Context) error {
 	const sdCLIScale = "7" // its default for --cfg-scale
 	if !isOneOf(c.String("img-cfg-scale"), "", "inf", "1", cmp.Or(c.String("cfg-scale"), sdCLIScale)) {
 		return explainLacking("img-cfg-scale")
-	}
-	return nil
-}
-
-// checkEmbeddings refuses --embd-dir if a prompt has the name of one of its files, which is how sd-cli is asked for a
-// textual inversion.
-func checkEmbeddings(c *cli.Context, r pipeline.Request) error {
-	if c.String("embd-dir") == "" {
-		return nil
-	}
-	prompts := r.Prompt
-	if r.NegativePrompt != nil {
-		prompts += "\n" + *r.NegativePrompt
-	}
-	entries, _ := os.ReadDir(c.String("embd-dir")) // sd-cli takes a missing folder for an empty one
-	for _, entry := range entries {
-		name := strings.TrimSuffix(entry.Name(), filepath.Ext(entry.Name()))
-		named, _ := regexp.MatchString(`(?i)(^|[^\pL\pN])`+regexp.QuoteMeta(name)+`($|[^\pL\pN])`, prompts)
-		if name != "" && named {
-			return usagef("%w, and a prompt asks for the embedding %s", explainLacking("embd-dir"), name)
-		}
 	}
 	return nil
 }

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"fmt"
 	"image"
+	"image/color"
 	"os"
 	"path/filepath"
 	"slices"
@@ -31,6 +33,18 @@ func TestAnSDCLILineKeepsItsInputImagesSize(t *testing.T) {
 		if strings.Contains(stderr, "output: 200x136,") != kept {
 			t.Errorf("%s: %s", line, stderr)
 		}
+	}
+}
+
+func TestAControlNetHasSDCLIsStrengthOnItsLines(t *testing.T) {
+	tensors := seeded.Set(t, "../../models/sd/testdata", "sd1-controlnet").Tensors
+	line := sdLine(t) + "-W|32|-H|32|-o|a.png|--control-net|control.safetensors|--control-image|in.png|--canny|--control-net-cpu"
+	seeded.Write(t, "control.safetensors", tensors, "")
+	writeSquare(t, "in.png", image.Rect(0, 0, 9, 9), color.RGBA{255, 255, 255, 255})
+	mustRun(t, line)
+	flags := testenv.Must(pipeline.ReadSettings("a.png"))(t).Flags
+	if got := fmt.Sprint(flags["control-strength"], flags["canny"]); got != "[0.9] [true]" {
+		t.Errorf("the strength and the edges are %s", got)
 	}
 }
 
@@ -73,11 +87,11 @@ func TestSDCLIFlagsThatAskForNothingChangeNothing(t *testing.T) {
 		"--prediction|flux_flow":                     "needs a flow model",
 		"--prediction|v|--preset|turbo":              "leave one",
 		"--img-cfg-scale|2":                          "--img-cfg-scale cannot be used",
-		"--embd-dir|embeddings|-n|blurry, Bad-Hands": "the embedding bad-hands",
 		"--hires|--hires-width|64|--hires-height|48": "second stage of another shape",
 	} {
 		wantFailure(t, line+flags, 2, says)
 	}
+	wantFailure(t, line+"--embd-dir|embeddings|-n|blurry, Bad-Hands", 3, "bad-hands.pt")
 	mustRun(t, "--backend|cpu|-p|a ball|--dry-run|--prediction|flux_flow")
 }
 

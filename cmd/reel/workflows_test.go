@@ -107,7 +107,7 @@ func TestTheVideoCommandsOfSDCLIsManualRun(t *testing.T) {
 func TestWhatReelLacksIsRefusedByName(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for flags, says := range map[string]string{
-		"--control-net|x":          "sd-cli's --control-net cannot be used: reel has no ControlNet",
+		"--ip-adapter|x":           "sd-cli's --ip-adapter cannot be used: reel has no IP-Adapter",
 		"--high-noise-eta|0.5":     "--high-noise-eta cannot be used",
 		"-M|upscale":               `no mode "upscale"`,
 		"--sampling-method|tcd":    `"tcd" is not one that reel has`,

@@ -32,8 +32,8 @@ type Option struct {
 	// A model takes the option if it has all of Needs, and one of NeedsOneOf unless that is empty.
 	Needs, NeedsOneOf []models.Feature
 
-	// With names the option without which this one has no effect, and is refused.
-	With string
+	// With names the option without which this one has no effect, and is refused. OrWith names one that serves as well.
+	With, OrWith string
 	// Fallback names the option whose value this one takes if it has none of its own.
 	Fallback string
 	// ReplacedBy names the options that cancel a default or a stored value of this one, as --steps cancels stored sigmas.

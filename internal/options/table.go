@@ -142,6 +142,14 @@ var sections = []struct {
 			Name: "lora-model-dir", File: Folder, Field: "Request.LoRAFolder",
 			Help: "`folder` with the LoRAs that the prompt's tags name", Default: "the working folder",
 		}, {
+			Name: "embedding", Kind: List, File: ModelFile, Field: "Request.Embeddings", Needs: features{models.TextualInversion},
+			ReplacedBy: []string{"embd-dir"}, KnownAs: []string{"textual_inversion"},
+			Help: "textual inversion `file`, which a prompt uses by the file's name",
+		}, {
+			Name: "embd-dir", File: Folder, Needs: features{models.TextualInversion},
+			KnownAs: []string{"embeddings_dir"},
+			Help:    "`folder` with the textual inversions that the prompts name",
+		}, {
 			Name: "precision", Scope: Model, Field: "Config.Precision",
 			Help: "compute `precision`: auto, never coarser than the file; f32, exact and slower; bf16; or int8 or fp8, faster and less exact", Default: "auto",
 		}, {
@@ -212,11 +220,17 @@ var sections = []struct {
 			KnownAs: []string{"reference_video"},
 			Help:    "pose, depth or edge video to follow with an IC-LoRA: a `file`, or a folder or pattern of frames",
 		}, {
-			Name: "control-strength", Kind: Number, Field: "Request.ControlStrength", Needs: features{models.RoleControl}, With: "control-video",
-			Help: "`strength` from 0 to 1 of the control video", Default: "1",
+			Name: "control-image", File: ImageFile, Field: "Request.ControlImage", Needs: features{models.RoleControlImage},
+			KnownAs: []string{"controlnet_conditioning_image"},
+			Help:    "pose, depth or edge image `file` to follow with the ControlNet of --control-net",
 		}, {
-			Name: "canny", Kind: Bool, Field: "Request.Canny", Needs: features{models.RoleControl}, With: "control-video",
-			Help: "find the Canny edges of the control video, and follow those",
+			Name: "control-strength", Kind: Number, Field: "Request.ControlStrength", NeedsOneOf: features{models.RoleControl, models.RoleControlImage},
+			With: "control-video", OrWith: "control-image", KnownAs: []string{"controlnet_conditioning_scale"},
+			Help: "`strength` of the control video, from 0 to 1, or of the ControlNet, up to 2", Default: "1",
+		}, {
+			Name: "canny", Kind: Bool, Field: "Request.Canny", NeedsOneOf: features{models.RoleControl, models.RoleControlImage},
+			With: "control-video", OrWith: "control-image",
+			Help: "find the Canny edges of the control video or image, and follow those",
 		},
 	}},
 

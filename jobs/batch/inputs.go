@@ -21,11 +21,12 @@ func (c *checker) readAndSeal(ctx context.Context, t *task) (*jobs.Run, error) {
 	byID := jobs.Job{}
 	hashing := func(option, name string) (string, error) {
 		source, err := t.locate(option, name)
-		if err != nil || option == "lora-model-dir" {
+		if err != nil || options.Named(option).File == options.Folder {
 			return source, err
 		}
 		id, source, err := c.addNamed(ctx, t, option, name, source)
-		if options.Named(option).Kind == options.List { // its values are read in order, and may end in a weight or a frame
+		// A list's values are read in order, and may end in a weight or a frame. Files that a folder supplies come after them.
+		if options.Named(option).Kind == options.List && len(byID[option]) < len(t.job[option]) {
 			value := t.job[option][len(byID[option])]
 			_, suffix, _ := strings.Cut(value, name)
 			id += suffix
@@ -49,7 +50,7 @@ func (c *checker) readAndSeal(ctx context.Context, t *task) (*jobs.Run, error) {
 	}
 	t.sealed = maps.Clone(t.job)
 	maps.Copy(t.sealed, byID)
-	for _, name := range []string{"output", "lora-model-dir", "hires-upscalers-dir"} {
+	for _, name := range []string{"output", "lora-model-dir", "hires-upscalers-dir", "embd-dir"} {
 		delete(t.sealed, name)
 	}
 	return run, nil

@@ -230,7 +230,10 @@ func checkGraphs(m models.Model, recipe models.Recipe) {
 			phase.Upscale(input(before.Grid...)).RequireShape(phase.Streams[models.VideoStream].Grid...)
 		}
 		for _, c := range phase.Conditions {
-			codec, channels := m.Codec(c.Stream), phase.Streams[c.Stream].Channels
+			codec, channels := m.Codec(c.Stream), phase.Channels(c)
+			if c.Encoder != nil {
+				codec.Encode = c.Encoder.Encode
+			}
 			if c.Stream == models.AudioStream {
 				samples := int(float64(c.Size.Frames) / c.Size.FPS * float64(codec.EncodeRate))
 				codec.Encode(input(samples, 2)).Slice(0, 0, c.Tokens).RequireShape(c.Tokens, channels)

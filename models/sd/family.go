@@ -26,9 +26,11 @@ func Family() models.Family {
 
 func spec() models.Spec {
 	s := imagemodel.Spec()
-	s.Parts = append(s.Parts, models.PartSpec{Part: models.TextEncoder2})
+	s.Parts = append(s.Parts, models.PartSpec{Part: models.TextEncoder2},
+		models.PartSpec{Part: partControlNet, Flag: "control-net", Help: "ControlNet `file` or folder that follows --control-image"})
+	s.Inputs = append(s.Inputs, models.RoleControlImage)
 	s.Guidance = append(s.Guidance, models.Embedded)
-	s.Settings = append(s.Settings, models.ClipSkip)
+	s.Settings = append(s.Settings, models.ClipSkip, models.TextualInversion)
 	return s
 }
 
@@ -37,6 +39,10 @@ func (m *model) Spec() models.Spec {
 	if m.unet.Guidance == nil {
 		s.Guidance = imagemodel.Spec().Guidance
 	}
-	s.MaxClipSkip = m.maxClipSkip()
+	if m.control == nil {
+		s.Inputs = imagemodel.Spec().Inputs
+		s.Instead = map[models.Feature]string{models.RoleControlImage: "give it a ControlNet with --control-net"}
+	}
+	s.MaxClipSkip, s.NeedsMask = m.maxClipSkip(), m.unet.inpaints()
 	return s
 }

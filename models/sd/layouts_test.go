@@ -21,12 +21,14 @@ const (
 	sd1File  = "v1-5-pruned-emaonly-fp16.safetensors"
 	sd2File  = "v2-1_768-ema-pruned.safetensors"
 	sdxlFile = "sd_xl_base_1.0.safetensors"
+
+	sdxlControlNet = "controlnet-canny-sdxl-1.0"
 )
 
 // manifest has no values and no configs; see tools/sd_layouts.py and tools/sd_values.py.
 func manifest(t testing.TB, name string) *weights.Set {
 	folder := os.DirFS("testdata")
-	if name == sd1File || name == sdxlFile {
+	if name == sd1File || name == sdxlFile || name == sdxlControlNet {
 		folder = assets.Manifests
 	}
 	return testenv.Must(weights.FromManifest(folder, name))(t)
@@ -99,6 +101,33 @@ func TestGraphsUseExactlyTheTensorsOfTheRealFiles(t *testing.T) {
 	}
 }
 
+func TestGraphsUseAllTensorsOfTheRealControlNets(t *testing.T) {
+	for file, name := range map[string]string{sd1File: "control_v11p_sd15_canny_fp16.safetensors", sdxlFile: sdxlControlNet} {
+		set := manifest(t, name)
+		unused := slices.Collect(maps.Values(set.Tensors))
+		m := testenv.Must(load(partsOf(manifest(t, file), set)))(t)
+		size, preset := models.Size{Width: 64, Height: 64, Frames: 1}, m.Presets()[0]
+		recipe := testenv.Must(m.Plan(models.DefaultParams(m, preset, size), []models.Input{{Role: models.RoleControlImage, Strength: 1}}))(t)
+		phase := recipe.Phases[0]
+		step := phase.NewStep(modeltest.PassOf(m, "a cat"))
+		step.Conditions[0] = phase.Conditions[0].Encoder.Encode(ggml.Input("", ggml.F32, 1, 64, 64, 3))
+		used := map[string]bool{}
+		for _, buffer := range compiler.Compile(compiler.Target{Fuses: true}, phase.Denoise(step)[0][0]).Weights {
+			used[buffer.Weight.Name] = true
+		}
+		unused = slices.DeleteFunc(unused, func(tensor *ggml.Tensor) bool { return used[tensor.Name] })
+		if len(unused) > 0 || len(set.Tensors) > 0 {
+			t.Errorf("%s: %d tensors are not used, and %d not bound", name, len(unused), len(set.Tensors))
+		}
+	}
+}
+
+func TestAControlledInpaintingModelKeepsTheContract(t *testing.T) {
+	set := manifest(t, "sd1")
+	resize("model.diffusion_model.input_blocks.0.0.weight", 64, 9, 3, 3)(set)
+	modeltest.Check(t, Family(), []*weights.Set{set, manifest(t, "sd1-controlnet")})
+}
+
 // Shapes come from the files, so the test above holds them only if another shape is refused.
 func TestAnyOtherShapeIsRefused(t *testing.T) {
 	number := regexp.MustCompile(`(blocks?|encoder\.layers)\.\d+`)
@@ -148,7 +177,6 @@ func TestRelativesAndIncompleteFilesAreRefused(t *testing.T) {
 		file   string
 		change func(*weights.Set)
 	}{
-		"inpainting model":                     {"sd1", resize(in+"input_blocks.0.0.weight", 64, 9, 3, 3)},
 		"takes 8 channels":                     {"sd1", resize(in+"input_blocks.0.0.weight", 64, 8, 3, 3)},
 		"refiner":                              {"sdxl", resize(in+"label_emb.0.0.weight", 256, 2560)},
 		"Playground":                           {"sdxl", resize("edm_mean", 4)},

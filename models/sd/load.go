@@ -46,6 +46,9 @@ func detect(set *weights.Set) (parts []models.Part) {
 			parts = append(parts, part)
 		}
 	}
+	if _, ok := controlNetPrefix(set.Tensors); ok || otherControl(set) != "" { // loading says what the others are
+		parts = append(parts, partControlNet)
+	}
 	return append(parts, imagemodel.Detect(set, latentChannels)...)
 }
 
@@ -67,6 +70,7 @@ func load(parts map[models.Part]*weights.Set) (models.Model, error) {
 		{models.TextEncoder, m.loadFirstEncoder},
 		{models.TinyVAE, m.LoadTinyVAE},
 		{models.VAE, m.loadVAE},
+		{partControlNet, m.loadControlNet},
 	} {
 		set := parts[step.part]
 		if set == nil {
@@ -130,16 +134,13 @@ func (m *model) loadFirstEncoder(set *weights.Set) (err error) {
 		return err
 	}
 	width := 0
-	for _, e := range []*clip.Encoder{m.first, m.second} {
-		if e == nil {
-			continue
-		}
+	for _, e := range m.encoders() {
 		width += e.Width()
 		if rows := e.Tokens.Shape[0]; int(max(m.vocabulary.Start, m.vocabulary.End)) >= rows {
 			return fmt.Errorf("its vocabulary has more than the text encoder's %d tokens", rows)
 		}
 	}
-	if want := m.unet.promptWidth(); width != want {
+	if want := promptWidth(m.unet.levels()); width != want {
 		return fmt.Errorf("its text states have %d values, and the diffusion model takes %d", width, want)
 	}
 	return nil

@@ -32,6 +32,8 @@ type model struct {
 	vocabulary    clip.Vocabulary
 	first, second *clip.Encoder // only SDXL has the second
 	unet          unet
+	settings      unetSettings
+	control       *controlNet // or nil
 	layers        []models.Layer
 }
 
@@ -44,16 +46,40 @@ func (m *model) Fit(size models.Size) models.Size {
 	return size
 }
 
+// conditioning is what a step needs to know of its request.
+type conditioning struct {
+	embedded        float64
+	masked          bool     // the first two conditions are those of addInpainting
+	controlStrength *float64 // unless nil, the last is that of addControl
+}
+
 func (m *model) Plan(params models.Params, inputs []models.Input) (models.Recipe, error) {
+	mask, control := models.IndexOf(inputs, models.RoleMask), models.IndexOf(inputs, models.RoleControlImage)
+	c := conditioning{embedded: params.Embedded, masked: mask >= 0 && m.unet.inpaints()}
+	if control >= 0 {
+		c.controlStrength = new(inputs[control].Strength)
+	}
 	prediction := m.prediction(params.Preset.Name)
-	return imagemodel.Plan(m, params, inputs, models.Phase{
+	recipe, err := imagemodel.Plan(m, params, inputs, models.Phase{
 		Timestep: func(sigmas []float64) []float32 { return m.timestep(prediction, sigmas[0]) },
-		Denoise:  func(step models.Step) [][]*ggml.Tensor { return m.denoise(step, params.Embedded) },
+		Denoise:  func(step models.Step) [][]*ggml.Tensor { return m.denoise(step, c) },
 		LatentFactor: func(sigma float64) float32 { // diffusers rescales the UNet's output, whichever kind that is
 			_, ofLatent, _ := scalings(prediction, sigma)
 			return float32(ofLatent)
 		},
 	})
+	if err != nil {
+		return recipe, err
+	}
+	if c.masked {
+		addInpainting(&recipe.Phases[0], models.IndexOf(inputs, models.RoleInit), mask)
+	}
+	if control >= 0 {
+		m.addControl(&recipe, control)
+	} else if m.control != nil {
+		recipe.Notices = append(recipe.Notices, "no control image is given, so the ControlNet has no effect")
+	}
+	return recipe, nil
 }
 
 // scalings gives the factor of the UNet's input, and those of the latent and of the prediction in x0.
@@ -84,24 +110,31 @@ func sinusoids(value float64, n, frequencyShift int) (cos, sin []float32) {
 	return cos, sin
 }
 
-func (m *model) denoise(step models.Step, embedded float64) (estimates [][]*ggml.Tensor) {
+func (m *model) denoise(step models.Step, c conditioning) (estimates [][]*ggml.Tensor) {
 	n := step.Timestep.Len() - 3
 	factor := func(i int) *ggml.Tensor { return step.Timestep.Slice(0, n+i, n+i+1) }
-	latent := step.Latents[0]
-	var tables [][]*ggml.Tensor
-	for _, pass := range step.Passes {
-		tables = append(tables, m.tablesOf(pass.Embeddings))
+	latent, timestep, grid := step.Latents[0], step.Timestep.Slice(0, 0, n).Reshape(1, n), m.Grid(step.Size)
+	input := latent.Mul(factor(0))
+	prompts, controlPrompts := m.promptsOf(step.Passes)
+	var steer steering
+	if c.controlStrength != nil {
+		hint, time := step.Conditions[len(step.Conditions)-1], m.control.embedTime(step, c.embedded, timestep)
+		steer = m.control.forward(input.Reshape(grid...), hint, time, controlPrompts, float32(*c.controlStrength))
 	}
-	time := m.embedTime(step, embedded, step.Timestep.Slice(0, 0, n).Reshape(1, n))
-	for _, prediction := range m.unet.forward(latent.Mul(factor(0)).Reshape(m.Grid(step.Size)...), time, newPrompts(tables)) {
+	if c.masked {
+		input = ggml.Concat(1, input, step.Conditions[0], step.Conditions[1])
+	} else if m.unet.inpaints() { // only a probe comes without a mask; see models.Spec.NeedsMask
+		input = input.Pad(1, 0, inpaintingChannels-latentChannels)
+	}
+	time := m.unet.embedTime(step, c.embedded, timestep)
+	for _, prediction := range m.unet.forward(input.Reshape(1, grid[1], grid[2], -1), time, prompts, steer) {
 		estimates = append(estimates, []*ggml.Tensor{prediction.Reshape(latent.Shape...).Mul(factor(2)).Add(latent.Mul(factor(1)))})
 	}
 	return estimates
 }
 
 // embedTime gives one row, or for SDXL one for each pass.
-func (m *model) embedTime(step models.Step, embedded float64, timestep *ggml.Tensor) *ggml.Tensor {
-	u := &m.unet
+func (u *unetEncoder) embedTime(step models.Step, embedded float64, timestep *ggml.Tensor) *ggml.Tensor {
 	if u.Guidance != nil {
 		cos, sin := sinusoids((embedded-1)*1000, u.Guidance.Weight.Dim(-1)/2, 1)
 		timestep = timestep.Add(u.Guidance.Forward(ggml.Const(slices.Concat(sin, cos), 1, 2*len(cos))).RequireShape(timestep.Shape...))

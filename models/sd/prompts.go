@@ -11,15 +11,11 @@ import (
 
 // project returns the cross-attention keys and values of all blocks for the hidden states [tokens, width] of a prompt.
 // Those of one width form a table [2·blocks, tokens, width], in the order in which the blocks run.
-func (u *unet) project(states *ggml.Tensor) (tables []*ggml.Tensor) {
-	var widths []int
+func project(levels []level, states *ggml.Tensor) (tables []*ggml.Tensor) {
 	parts := map[int][]*ggml.Tensor{}
-	for _, l := range u.levels() {
+	for _, l := range levels {
 		for _, t := range l.Transformers {
 			n := t.width()
-			if parts[n] == nil {
-				widths = append(widths, n)
-			}
 			for _, b := range t.Blocks {
 				keys := b.CrossAttention.Key.Forward(states)
 				values := b.CrossAttention.Value.Forward(states)
@@ -27,10 +23,21 @@ func (u *unet) project(states *ggml.Tensor) (tables []*ggml.Tensor) {
 			}
 		}
 	}
-	for _, n := range widths {
+	for _, n := range tableWidths(levels) {
 		tables = append(tables, ggml.Concat(0, parts[n]...))
 	}
 	return tables
+}
+
+func tableWidths(levels []level) (widths []int) {
+	for _, l := range levels {
+		for _, t := range l.Transformers {
+			if len(t.Blocks) > 0 && !slices.Contains(widths, t.width()) {
+				widths = append(widths, t.width())
+			}
+		}
+	}
+	return widths
 }
 
 // crossAttentionCache holds the keys and values of all guidance passes, and hands them out block by block.

@@ -11,7 +11,7 @@ import (
 type transformer struct {
 	Norm   nn.GroupNorm `weight:"norm"`
 	In     nn.Linear    `weight:"proj_in"`
-	Blocks []block      `weight:"transformer_blocks"`
+	Blocks []block      `weight:"transformer_blocks,optional"` // SDXL's small ControlNets have none
 	Out    nn.Linear    `weight:"proj_out"`
 
 	headSize int

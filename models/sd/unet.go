@@ -9,16 +9,21 @@ import (
 
 // unet is diffusers' UNet2DConditionModel. The slimmed models lack some blocks, or the mid block.
 type unet struct {
+	unetEncoder
+	Up      []level      `weight:"up_blocks"`
+	OutNorm nn.GroupNorm `weight:"conv_norm_out"`
+	Out     nn.Conv      `weight:"conv_out"`
+}
+
+// unetEncoder is the first half of a UNet, which a ControlNet has too.
+type unetEncoder struct {
 	Time     timestepEmbedding  `weight:"time_embedding"`
 	Guidance *nn.Projection     `weight:"time_embedding.cond_proj"` // embeds an LCM's guidance scale
 	Added    *timestepEmbedding `weight:"add_embedding"`            // embeds SDXL's pooled prompt and image size
 
-	In      nn.Conv      `weight:"conv_in"`
-	Down    []level      `weight:"down_blocks"`
-	Middle  *level       `weight:"mid_block"`
-	Up      []level      `weight:"up_blocks"`
-	OutNorm nn.GroupNorm `weight:"conv_norm_out"`
-	Out     nn.Conv      `weight:"conv_out"`
+	In     nn.Conv `weight:"conv_in"`
+	Down   []level `weight:"down_blocks"`
+	Middle *level  `weight:"mid_block"`
 
 	groups int
 	eps    float32
@@ -52,11 +57,25 @@ type resnetBlock struct {
 }
 
 // levels lists the levels in the order in which they run.
-func (u *unet) levels() []level {
+func (u *unetEncoder) levels() []level {
 	if u.Middle == nil {
-		return slices.Concat(u.Down, u.Up)
+		return u.Down
 	}
-	return slices.Concat(u.Down, []level{*u.Middle}, u.Up)
+	return slices.Concat(u.Down, []level{*u.Middle})
+}
+
+func (u *unet) levels() []level { return slices.Concat(u.unetEncoder.levels(), u.Up) }
+
+// skips counts the skip connections.
+func (u *unetEncoder) skips() int {
+	count := 1
+	for _, l := range u.Down {
+		count += len(l.Resnets)
+		if l.Downsample != nil {
+			count++
+		}
+	}
+	return count
 }
 
 // conv3x3 applies a 3x3 kernel with a padding of 1.
@@ -77,22 +96,13 @@ func (p batch) each(f func(pass int, x *ggml.Tensor) *ggml.Tensor) batch {
 	return result
 }
 
-// forward returns the model's prediction for each guidance pass. time is the timestep embedding, [passes or 1, width].
-func (u *unet) forward(latent, time *ggml.Tensor, prompts *crossAttentionCache) batch {
-	time = time.SiLU()
-	block := func(l *level, i int, x batch) batch {
-		x = u.resnet(&l.Resnets[i], x, time)
-		if i < len(l.Transformers) {
-			x = l.Transformers[i].forward(x, u.groups, prompts)
-		}
-		return x
-	}
-
-	x := slices.Repeat(batch{conv3x3(&u.In, latent, 1).Autocast()}, prompts.passes)
-	skips := []batch{x}
+// encode takes the result of In, and returns that of the mid block and the skip connections. time has had its SiLU.
+func (u *unetEncoder) encode(first, time *ggml.Tensor, prompts *crossAttentionCache) (x batch, skips []batch) {
+	x = slices.Repeat(batch{first.Autocast()}, prompts.passes)
+	skips = []batch{x}
 	for _, l := range u.Down {
 		for i := range l.Resnets {
-			x = block(&l, i, x)
+			x = u.block(&l, i, x, time, prompts)
 			skips = append(skips, x)
 		}
 		if l.Downsample != nil {
@@ -102,15 +112,37 @@ func (u *unet) forward(latent, time *ggml.Tensor, prompts *crossAttentionCache) 
 	}
 	if u.Middle != nil {
 		for i := range u.Middle.Resnets {
-			x = block(u.Middle, i, x)
+			x = u.block(u.Middle, i, x, time, prompts)
 		}
+	}
+	return x, skips
+}
+
+func (u *unetEncoder) block(l *level, i int, x batch, time *ggml.Tensor, prompts *crossAttentionCache) batch {
+	x = u.resnet(&l.Resnets[i], x, time)
+	if i < len(l.Transformers) {
+		x = l.Transformers[i].forward(x, u.groups, prompts)
+	}
+	return x
+}
+
+// forward returns the model's prediction for each guidance pass. time is the timestep embedding, [passes or 1, width].
+// steer is nil without a ControlNet.
+func (u *unet) forward(input, time *ggml.Tensor, prompts *crossAttentionCache, steer steering) batch {
+	time = time.SiLU()
+	x, skips := u.encode(conv3x3(&u.In, input, 1), time, prompts)
+	if steer != nil {
+		x = steer(len(skips), x)
 	}
 	for _, l := range u.Up {
 		for i := range l.Resnets {
 			skip := skips[len(skips)-1]
 			skips = skips[:len(skips)-1]
+			if steer != nil {
+				skip = steer(len(skips), skip)
+			}
 			x = x.each(func(pass int, x *ggml.Tensor) *ggml.Tensor { return ggml.Concat(-1, x, skip[pass]) })
-			x = block(&l, i, x)
+			x = u.block(&l, i, x, time, prompts)
 		}
 		if l.Upsample != nil {
 			next := skips[len(skips)-1][0] // the next skip connection sets the size, which may be odd
@@ -119,12 +151,12 @@ func (u *unet) forward(latent, time *ggml.Tensor, prompts *crossAttentionCache) 
 	}
 	for pass := range x {
 		h := u.OutNorm.Forward(x[pass], u.groups, u.eps).SiLU()
-		x[pass] = conv3x3(&u.Out, h, 1).RequireShape(latent.Shape...)
+		x[pass] = conv3x3(&u.Out, h, 1).RequireShape(1, input.Dim(1), input.Dim(2), latentChannels)
 	}
 	return x
 }
 
-func (u *unet) resnet(r *resnetBlock, x batch, time *ggml.Tensor) batch {
+func (u *unetEncoder) resnet(r *resnetBlock, x batch, time *ggml.Tensor) batch {
 	shifts := r.Time.Forward(time)
 	h := x.each(func(pass int, x *ggml.Tensor) *ggml.Tensor {
 		h := conv3x3(&r.Conv1, r.Norm1.Forward(x, u.groups, u.eps).SiLU(), 1)

@@ -45,16 +45,18 @@ var fixedSettings = map[string]any{
 	"mid_block_scale_factor": 1.0, "resnet_out_scale_factor": 1.0, "resnet_skip_time_act": false,
 	"resnet_time_scale_shift": "default", "time_embedding_type": "positional", "addition_embed_type": "text_time",
 	"class_embed_type": nil, "time_embedding_act_fn": nil, "timestep_post_act": nil, "num_attention_heads": nil,
+	"controlnet_conditioning_channel_order": "rgb",
 }
 
-func readUNetConfig(config string) (unetSettings, error) {
-	s := unetSettings{Groups: 32, Eps: 1e-5}
+// readUNetConfig reads a config over some defaults. It leaves the keys that are not fixed for this network to the caller.
+func readUNetConfig(config string, s unetSettings, notFixed ...string) (unetSettings, error) {
+	s.Heads, s.Side = slices.Clone(s.Heads), nil
 	var all map[string]any
 	if err := cmp.Or(nn.ReadConfig(config, &s), nn.ReadConfig(config, &all)); err != nil {
 		return s, fmt.Errorf("the UNet's config cannot be read (%w)", err)
 	}
 	for key, usual := range fixedSettings {
-		if all[key] != nil && all[key] != usual {
+		if all[key] != nil && all[key] != usual && !slices.Contains(notFixed, key) {
 			return s, fmt.Errorf("the UNet's %s is %v, which reel does not run", key, all[key])
 		}
 	}
@@ -63,7 +65,7 @@ func readUNetConfig(config string) (unetSettings, error) {
 
 func (m *model) loadUNet(set *weights.Set) error {
 	prefix, _ := unetPrefix(set.Tensors)
-	settings, err := readUNetConfig(configOf(set, prefix))
+	settings, err := readUNetConfig(configOf(set, prefix), unetSettings{Groups: 32, Eps: 1e-5})
 	if err != nil {
 		return err
 	}
@@ -83,7 +85,7 @@ func (m *model) loadUNet(set *weights.Set) error {
 	if err := u.check(); err != nil {
 		return err
 	}
-	width := u.promptWidth()
+	width := promptWidth(u.levels())
 	switch {
 	case u.Added != nil:
 		m.version = xl
@@ -98,8 +100,8 @@ func (m *model) loadUNet(set *weights.Set) error {
 	if settings.Heads == nil && m.version == v1 {
 		settings.Heads = perLevel{8}
 	}
-	u.groups, u.eps = settings.Groups, settings.Eps
-	return u.setHeads(settings.Heads)
+	u.groups, u.eps, m.settings = settings.Groups, settings.Eps, settings
+	return u.setHeads(settings.Heads, u.Up)
 }
 
 const latentChannels = 4
@@ -112,44 +114,55 @@ func (u *unet) check() error {
 	switch {
 	case len(in.Shape) != 4:
 		return fmt.Errorf("%s has the shape %v", in.Name, in.Shape)
-	case in.Dim(1) == 9:
-		return errors.New("it is an inpainting model of 9 channels, which reel does not run (an ordinary model takes a mask too)")
-	case in.Dim(1) != latentChannels:
+	case in.Dim(1) != latentChannels && !u.inpaints():
 		return fmt.Errorf("its UNet takes %d channels, as models for depth, editing, video or upscaling do, which reel does not run", in.Dim(1))
 	case u.Added != nil && u.Added.First.Weight.Len() == refinerInputs*u.Added.First.Bias.Len():
 		return errors.New("it is SDXL's refiner, which reel does not run")
 	case len(u.Down) != len(u.Up) || len(u.Down) > nn.MaxLevels:
 		return fmt.Errorf("its UNet has %d levels down and %d up", len(u.Down), len(u.Up))
-	case u.promptWidth() == 0:
+	case promptWidth(u.levels()) == 0:
 		return errors.New("its UNet takes no prompt")
 	}
 	for i, down := range u.Down {
 		up := u.Up[len(u.Up)-1-i]
 		lowest := i == len(u.Down)-1
-		complete := func(l level) bool { return l.Transformers == nil || len(l.Transformers) == len(l.Resnets) }
 		resamples := (down.Downsample == nil) == lowest && (up.Upsample == nil) == (i == 0)
-		if len(up.Resnets) != len(down.Resnets)+1 || !resamples || !complete(down) || !complete(up) {
+		if len(up.Resnets) != len(down.Resnets)+1 || !resamples || !down.complete() || !up.complete() {
 			return fmt.Errorf("blocks are missing at level %d of its UNet", i)
+		}
+	}
+	for _, l := range u.levels() {
+		if slices.ContainsFunc(l.Transformers, func(t transformer) bool { return t.Blocks == nil }) {
+			return errors.New("a transformer of its UNet has no blocks")
 		}
 	}
 	return nil
 }
 
-// promptWidth returns the cross-attention dimension, or 0 for a UNet without transformers.
-func (u *unet) promptWidth() int {
-	for _, l := range u.levels() {
+func (l level) complete() bool { return l.Transformers == nil || len(l.Transformers) == len(l.Resnets) }
+
+// promptWidth returns the cross-attention dimension, or 0 for a network without cross-attention.
+func promptWidth(levels []level) int {
+	for _, l := range levels {
 		for _, t := range l.Transformers {
-			return t.Blocks[0].CrossAttention.Key.Weight.Len() / t.width()
+			for _, b := range t.Blocks {
+				return b.CrossAttention.Key.Weight.Len() / t.width()
+			}
 		}
 	}
 	return 0
 }
 
-// setHeads takes the number of heads at each level, or nil for the 64-channel heads of SD 2 and SDXL.
-func (u *unet) setHeads(heads perLevel) error {
+// setHeads takes the number of heads at each level, or nil for the 64-channel heads of SD 2 and SDXL. up has the
+// levels that mirror the encoder's.
+func (u *unetEncoder) setHeads(heads perLevel, up []level) error {
 	const usualSize = 64
-	for i, l := range u.levels() {
-		depth := min(i, len(u.Down)-1, len(u.levels())-1-i)
+	own := u.levels()
+	for i, l := range slices.Concat(own, up) {
+		depth := len(u.Down) - 1 - max(i-len(own), 0)
+		if i < len(u.Down) {
+			depth = i
+		}
 		for j := range l.Transformers {
 			t := &l.Transformers[j]
 			n := t.width() / usualSize

@@ -41,13 +41,30 @@ func (e *Encoder) Width() int { return e.Tokens.Shape[1] }
 
 // States gives the hidden states [ChunkLength, width] before the first layer and after each. The first token's
 // grow to hundreds of times the others', so they stay in F32.
-func (e *Encoder) States(chunk []int32) []*ggml.Tensor {
-	x := e.Tokens.Rows(ggml.Weight("", ggml.I32, ggml.Reinterpret[byte](chunk), len(chunk)))
+func (e *Encoder) States(chunk []int32) []*ggml.Tensor { return e.StatesWith(chunk, nil) }
+
+// StatesWith takes this encoder's table of models.Tokens.Learned, or nil.
+func (e *Encoder) StatesWith(chunk []int32, learned *ggml.Tensor) []*ggml.Tensor {
+	x := e.Tokens.Rows(indices(chunk))
+	if learned != nil {
+		rows := make([]int32, len(chunk)) // of x, and after those of learned
+		for i, id := range chunk {
+			rows[i] = int32(i)
+			if id < 0 {
+				rows[i] = int32(len(chunk)) - 1 - id
+			}
+		}
+		x = ggml.Concat(0, x, learned).Rows(indices(rows))
+	}
 	states := []*ggml.Tensor{x.Add(e.Positions.RequireShape(x.Shape...))}
 	for i := range e.Layers {
 		states = append(states, e.forward(&e.Layers[i], states[i]))
 	}
 	return states
+}
+
+func indices(values []int32) *ggml.Tensor {
+	return ggml.Weight("", ggml.I32, ggml.Reinterpret[byte](values), len(values))
 }
 
 func (e *Encoder) forward(l *layer, x *ggml.Tensor) *ggml.Tensor {

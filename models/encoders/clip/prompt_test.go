@@ -5,6 +5,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/models"
 )
 
 func TestBracketsGiveWeights(t *testing.T) {
@@ -77,4 +80,18 @@ func FuzzPrompt(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAnInversionStaysInOneChunk(t *testing.T) {
+	v := Vocabulary{Start: 1, End: 2, Encode: func(text string) []int32 { return slices.Repeat([]int32{3}, len(strings.Fields(text))) }}
+	inversions := []models.Inversion{
+		{Names: []string{"one"}, Vectors: []*ggml.Tensor{ggml.Const([]float32{7}, 1, 1)}},
+		{Names: []string{"two"}, Vectors: []*ggml.Tensor{ggml.Const([]float32{8, 9}, 2, 1)}},
+	}
+	for words, at := range map[int]int{73: 74, 74: ChunkLength + 1} {
+		tokens := v.TokenizeWith(strings.Repeat("a ", words)+"(two:2)", inversions)
+		if !slices.Equal(tokens.IDs[at:][:3], []int32{-2, -3, 2}) || tokens.Weights[at+1] != 2 || tokens.Learned[0].Dim(0) != 3 {
+			t.Errorf("after %d words the ids are %v", words, tokens.IDs)
+		}
+	}
 }

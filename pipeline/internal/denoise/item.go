@@ -128,6 +128,9 @@ func (l *Loop) start(item *Item, stream int, mask []float32) *latentState {
 	for i, v := range values {
 		s.free[i] = s.addNoise(s.free[i], v, sigma)
 	}
+	if slices.ContainsFunc(phase.Conditions, func(c models.Condition) bool { return c.Masked && c.Stream == stream }) {
+		item.startNoise.Normal(len(s.clean)) // likewise for the masked image
+	}
 	if phase.Inpaints && stream == models.VideoStream {
 		s.mask, s.noise = l.InpaintMask, values
 	}

@@ -16,6 +16,8 @@ type Inpainting struct {
 	// the output's size, and transparent in the painted cells.
 	Overlay *image.RGBA
 	Notices []string // say how the mask was read
+
+	columns int // of Cells
 }
 
 var maskReadings = map[mask.Kind]string{
@@ -28,7 +30,7 @@ var maskReadings = map[mask.Kind]string{
 // source's transparency, and is otherwise laid over white.
 func (f Framing) Inpaint(source, maskImage image.Image, size, cells image.Point, alpha bool) Inpainting {
 	grid, selection := f.Grid(size, cells), mask.Read(maskImage)
-	result := Inpainting{Cells: selection.Cells(grid)}
+	result := Inpainting{Cells: selection.Cells(grid), columns: cells.X}
 	if alpha {
 		result.Overlay = withAlpha(source, grid.Image)
 	} else {
@@ -54,4 +56,23 @@ func withAlpha(m image.Image, size image.Point) *image.RGBA {
 	result := image.NewRGBA(image.Rectangle{Max: size})
 	draw.Draw(result, result.Rect, m, m.Bounds().Min, draw.Src)
 	return result
+}
+
+// CellPixels is the mask as an image [rows, columns, 3] with one pixel for each cell.
+func (in Inpainting) CellPixels() (pixels []float32) {
+	for _, painted := range in.Cells {
+		pixels = append(pixels, painted, painted, painted)
+	}
+	return pixels
+}
+
+// GrayOut makes the painted cells mid-gray in pixels [height, width, 3] of the size that the model works at.
+func (in Inpainting) GrayOut(pixels []float32, size image.Point) {
+	side := size.X / in.columns
+	for i := range pixels {
+		x, y := i/3%size.X, i/3/size.X
+		if in.Cells[y/side*in.columns+x/side] == 1 {
+			pixels[i] = 0.5
+		}
+	}
 }

@@ -25,6 +25,7 @@ type Job struct {
 	Prompt     string // with its LoRA tags
 	LoRAFolder string
 	LoRAs      []LoRA
+	Embeddings []string
 	Hires      *Hires // nil without a hires phase
 	Inputs     []Input
 	NoiseFile  string
@@ -69,6 +70,9 @@ func (j *Job) Reads() []string {
 	}
 	_, tagged, _ := CutTags(j.Prompt, j.LoRAFolder) // resolving the job has checked the tags
 	extras := slices.Concat(j.LoRAs, tagged)
+	for _, path := range j.Embeddings {
+		extras = append(extras, LoRA{Path: path})
+	}
 	if j.Hires != nil {
 		extras = append(extras, j.Hires.LoRAs...)
 		extras = append(extras, LoRA{Path: j.Hires.Upscaler})

@@ -49,6 +49,9 @@ func (j *Job) record() *recorder {
 	r.addModel(j.Model)
 	r.addPrompt(j)
 	r.addLoRAs(j, "lora", j.LoRAs)
+	for _, path := range j.Embeddings {
+		r.add("embedding", j.weightsFile(path), "")
+	}
 	if j.Hires != nil {
 		r.addHires(j)
 	}

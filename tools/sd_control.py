@@ -1,0 +1,138 @@
+"""Runs diffusers with ControlNets, an inpainting UNet and textual inversions on the miniatures of sd_values.py, and lists
+the tensors of the published ControlNets. Run from the repository's root."""
+
+import json
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import diffusers
+import seeded
+import torch
+from diffusers import ControlNetModel
+from diffusers.loaders.single_file_utils import convert_controlnet_checkpoint
+from PIL import Image
+from safetensors.torch import save_file
+from sd_layouts import TESTDATA, Tensors, clip, original_name, prefixed, unet, xl_settings
+from sd_values import Miniature
+
+
+def controlnet(widths: list[int], attends: list[int], **config: Any) -> ControlNetModel:
+    """attends has a 1 for each level with transformers."""
+    kinds = ["CrossAttn" * a + "DownBlock2D" for a in attends]
+    return ControlNetModel(block_out_channels=widths, down_block_types=kinds, **config)
+
+
+def original_controlnet(model: ControlNetModel) -> Tensors:
+    """The weights under their original names, checked by having diffusers convert them back."""
+
+    def original(name: str) -> str:
+        name = re.sub(r"controlnet_down_blocks\.(\d+)", r"zero_convs.\1.0", name)
+        name = re.sub(r"controlnet_cond_embedding\.blocks\.(\d)", lambda m: f"input_hint_block.{2 * int(m[1]) + 2}", name)
+        name = name.replace("controlnet_cond_embedding.conv_in", "input_hint_block.0")
+        name = name.replace("controlnet_cond_embedding.conv_out", "input_hint_block.14")
+        return original_name(model, name.replace("controlnet_mid_block", "middle_block_out.0"))
+
+    own = model.state_dict()
+    tensors = prefixed("control_model.", {original(name): t for name, t in own.items()})
+    back = convert_controlnet_checkpoint(dict(tensors), model.config)
+    assert back.keys() == own.keys() and all(t is own[name] for name, t in back.items())
+    return tensors
+
+
+def published() -> None:
+    widths, xl = [320, 640, 1280, 1280], xl_settings(2048, 1280, 256) | {"attention_head_dim": [5, 10, 20]}
+    sd1 = controlnet(widths, [1, 1, 1, 0], cross_attention_dim=768)
+    sdxl = controlnet(widths[:3], [0, 1, 1], transformer_layers_per_block=[1, 2, 10], **xl)
+    for where, name, tensors in [
+        (TESTDATA, "control_v11p_sd15_canny_fp16.safetensors", original_controlnet(sd1)),
+        (Path("assets"), "controlnet-canny-sdxl-1.0", sdxl.state_dict()),
+    ]:
+        seeded.write_manifest(where, name, {key: t.half() for key, t in tensors.items()})
+
+
+def amplify_hint(model: ControlNetModel) -> None:
+    """Doubles the kernels that the control image goes through. Eight layers with SiLU would leave little of it."""
+    for name, weight in model.controlnet_cond_embedding.named_parameters():
+        if name.endswith("weight"):
+            weight.mul_(2)
+
+
+def with_control(mini: Miniature, model: ControlNetModel, task: str = "", sampler: str = "EulerDiscrete") -> Any:
+    mini.parts["controlnet"] = model.eval()
+    pipe = mini.pipeline(f"ControlNet{task}", sampler)
+    del mini.parts["controlnet"]
+    return pipe
+
+
+def sd1_cases(source: Image.Image, mask: Image.Image, hint: Image.Image) -> None:
+    model = unet([64, 64, 96], [1, 1, 0], cross_attention_dim=64)
+    sd1 = Miniature("sd1", model, [clip(64, 3, "quick_gelu")], {}, in_folder=False)
+    control = controlnet([64, 64, 96], [1, 1, 0], cross_attention_dim=64, conditioning_embedding_out_channels=[8] * 4)
+    listed = original_controlnet(control)
+    seeded.write_manifest(TESTDATA, "sd1-controlnet", listed)
+    tensors = {name: seeded.tensor(name, t.shape) for name, t in listed.items()}
+    control.load_state_dict(convert_controlnet_checkpoint(tensors, control.config))
+    amplify_hint(control)
+    pipe = with_control(sd1, control)
+    mistakes = [sd1.run(pipe, image=hint, controlnet_conditioning_scale=1.0)]
+    mistakes.append(sd1.run(pipe, image=source, controlnet_conditioning_scale=0.5))
+    sd1.save("control", sd1.run(pipe, image=hint, controlnet_conditioning_scale=0.5), *mistakes)
+
+    pipe, prompt = sd1.pipeline(), "a lovely <toy> on a red sofa"
+    plain = sd1.run(pipe, prompt=prompt)
+    with tempfile.TemporaryDirectory() as folder:
+        save_file({"<toy>": seeded.tensor("<toy>", [3, 64])}, f"{folder}/learned_embeds.safetensors")
+        pipe.load_textual_inversion(f"{folder}/learned_embeds.safetensors")
+    sd1.save("inversion", sd1.run(pipe, prompt=prompt), plain)
+
+    model.conv_in = torch.nn.Conv2d(9, 64, 3, padding=1)
+    seeded.fill(model.conv_in, "model.diffusion_model.input_blocks.0.0.")
+    model.register_to_config(in_channels=9)
+    pipe, inputs = sd1.pipeline("Inpaint", "EulerAncestralDiscrete"), {"image": source, "mask_image": mask}
+    other = sd1.run(pipe, image=hint, mask_image=mask)
+    sd1.save("inpainting-model", sd1.run(pipe, **inputs), other)
+    pipe, inputs = with_control(sd1, control, "Inpaint", "EulerAncestralDiscrete"), inputs | {"strength": 0.75}
+    other = sd1.run(pipe, **inputs, control_image=hint, controlnet_conditioning_scale=0.0)
+    sd1.save("inpainting-control", sd1.run(pipe, **inputs, control_image=hint, controlnet_conditioning_scale=1.0), other)
+
+
+def sdxl_cases(source: Image.Image, hint: Image.Image) -> None:
+    xl = xl_settings(192, 128, 16)
+    model = unet([64, 64, 128], [0, 1, 1], attention_head_dim=[1, 1, 2], transformer_layers_per_block=[1, 1, 2], **xl)
+    sdxl = Miniature("sdxl", model, [clip(64, 3, "quick_gelu"), clip(128, 4, "gelu", pools=True)], {}, in_folder=False)
+
+    # Its second level has transformers without blocks, as SDXL's smaller ControlNets do, and its heads are its own.
+    own = {"transformer_layers_per_block": [0, 0, 1], "attention_head_dim": [1, 1, 4]}
+    control = controlnet([64, 64, 128], [0, 1, 1], conditioning_embedding_out_channels=[8] * 4, **own, **xl)
+    seeded.write_manifest(TESTDATA, "sdxl-controlnet", seeded.fill(control, "controlnet."))
+    amplify_hint(control)
+    with tempfile.TemporaryDirectory() as folder:
+        control.save_pretrained(folder)
+        config = json.loads(Path(folder, "config.json").read_text())
+    (TESTDATA / "sdxl-controlnet.json").write_text(json.dumps({"controlnet/config.json": config}, sort_keys=True) + "\n")
+    pipe, inputs = with_control(sdxl, control, "Img2Img"), {"image": source, "strength": 0.75}
+    other = sdxl.run(pipe, **inputs, control_image=source, controlnet_conditioning_scale=1.0)
+    sdxl.save("control", sdxl.run(pipe, **inputs, control_image=hint, controlnet_conditioning_scale=1.0), other)
+
+    pipe, prompts = sdxl.pipeline(), {"prompt": "a mystyle cat", "negative_prompt": "blurry, mystyle"}
+    plain = sdxl.run(pipe, **prompts)
+    for key, width, suffix in [("clip_l", 64, ""), ("clip_g", 128, "_2")]:
+        parts = {name: sdxl.parts[name + suffix] for name in ["text_encoder", "tokenizer"]}
+        pipe.load_textual_inversion(seeded.tensor(key, [2, width]), token="mystyle", **parts)
+    sdxl.save("inversion", sdxl.run(pipe, **prompts), plain)
+
+
+def main() -> None:
+    with torch.device("meta"):
+        published()
+    source, mask = Image.open(TESTDATA / "source.png"), Image.open(TESTDATA / "mask.png")
+    sd1_cases(source, mask, mask.convert("RGB"))
+    sdxl_cases(source, mask.convert("RGB"))
+
+
+if __name__ == "__main__":
+    diffusers.logging.set_verbosity_error()
+    with torch.no_grad():
+        main()
