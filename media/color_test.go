@@ -15,7 +15,10 @@ import (
 	"github.com/reel/reel/internal/testenv"
 )
 
-// tools/color_values.py writes testdata/color.
+// colorFile is the path of a file that tools/color_values.py wrote.
+func colorFile(t testing.TB, name string) string {
+	return filepath.Join(testenv.Unzipped(t, "testdata/color.zip"), name)
+}
 
 // premultiplied lists RGBA from 0 to 1.
 func premultiplied(m image.Image) (values []float32) {
@@ -29,7 +32,7 @@ func premultiplied(m image.Image) (values []float32) {
 }
 
 func TestColorsMatchLittleCMS(t *testing.T) {
-	for _, wantPath := range matching(t, "color/*.want.png") {
+	for _, wantPath := range matching(t, colorFile(t, "*.want.png")) {
 		path := strings.TrimSuffix(wantPath, ".want.png")
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			limit := 1.01
@@ -59,7 +62,7 @@ func TestColorsMatchLittleCMS(t *testing.T) {
 
 func TestHEICWithoutFFmpegSaysSo(t *testing.T) {
 	t.Setenv("PATH", "")
-	_, err := ReadImage("testdata/color/grid.heic")
+	_, err := ReadImage(colorFile(t, "grid.heic"))
 	wantError(t, err, "HEIC is decoded by ffmpeg")
 	if !errors.Is(err, ErrNoFFmpeg) {
 		t.Error(err)
@@ -69,14 +72,14 @@ func TestHEICWithoutFFmpegSaysSo(t *testing.T) {
 func TestHEIFThatIsCutOffIsRefused(t *testing.T) {
 	testenv.Program(t, "ffmpeg")
 	for _, name := range []string{"grid.heic", "nclx.heic", "limited.avif"} {
-		data := sample(t, "testdata/color/"+name)
+		data := sample(t, colorFile(t, name))
 		_, err := decodeImage(spanOf(data[:len(data)-60]))
 		wantError(t, err, "is damaged")
 	}
 }
 
 func TestJPEGProfileInSeveralSegments(t *testing.T) {
-	data := sample(t, "testdata/color/p3.jpg")
+	data := sample(t, colorFile(t, "p3.jpg"))
 	profile := jpegProfile(spanOf(data))
 	segment := func(number byte, part []byte) []byte {
 		return slices.Concat(be.AppendUint16([]byte("\xff\xe2"), uint16(16+len(part))), []byte("ICC_PROFILE\x00"), []byte{number, 2}, part)
@@ -89,7 +92,7 @@ func TestJPEGProfileInSeveralSegments(t *testing.T) {
 
 func TestDamagedProfileIsRefused(t *testing.T) {
 	for _, at := range []int{36, 128, 140} { // its signature, its number of tags, and a tag's length
-		data := sample(t, "testdata/color/p3.jpg")
+		data := sample(t, colorFile(t, "p3.jpg"))
 		data[bytes.Index(data, []byte("acsp"))-36+at] = 0x7f
 		_, err := decodeImage(spanOf(data))
 		wantError(t, err, "color profile is damaged")
@@ -132,9 +135,9 @@ func TestVideoColorsFollowTheTags(t *testing.T) {
 }
 
 func FuzzICCToSRGB(f *testing.F) {
-	f.Add(jpegProfile(spanOf(sample(f, "testdata/color/p3.jpg"))))
-	f.Add(testenv.Must(pngProfile(spanOf(sample(f, "testdata/color/gray.png"))))(f))
-	f.Add(testenv.Must(pngProfile(spanOf(sample(f, "testdata/color/stray-cmyk-profile.png"))))(f))
+	f.Add(jpegProfile(spanOf(sample(f, colorFile(f, "p3.jpg")))))
+	f.Add(testenv.Must(pngProfile(spanOf(sample(f, colorFile(f, "gray.png")))))(f))
+	f.Add(testenv.Must(pngProfile(spanOf(sample(f, colorFile(f, "stray-cmyk-profile.png")))))(f))
 	f.Fuzz(func(t *testing.T, profile []byte) {
 		rect := image.Rect(0, 0, 2, 1)
 		for _, m := range []image.Image{&image.Gray{Pix: []byte{9, 200}, Stride: 2, Rect: rect}, &image.CMYK{Pix: []byte("\x01any\xfeink"), Stride: 8, Rect: rect}} {
@@ -150,7 +153,7 @@ func FuzzICCToSRGB(f *testing.F) {
 }
 
 func FuzzParseHEIF(f *testing.F) {
-	for _, path := range matching(f, "color/*.[ah][ve]i[fc]") {
+	for _, path := range matching(f, colorFile(f, "*.[ah][ve]i[fc]")) {
 		f.Add(sample(f, path))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

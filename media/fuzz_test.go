@@ -11,7 +11,7 @@ import (
 )
 
 func FuzzDecodeImage(f *testing.F) {
-	for _, path := range matching(f, "images/*[^b]") {
+	for _, path := range matching(f, valueFile(f, "images/*[^b]")) {
 		f.Add(sample(f, path))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -39,7 +39,7 @@ func FuzzReadWAV(f *testing.F) {
 }
 
 func FuzzReadParameters(f *testing.F) {
-	for _, path := range matching(f, "parameters/*") {
+	for _, path := range matching(f, valueFile(f, "parameters/*")) {
 		f.Add(sample(f, path))
 	}
 	f.Add(waves()["16"])

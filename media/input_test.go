@@ -21,8 +21,6 @@ import (
 	"github.com/reel/reel/internal/testgraph"
 )
 
-// tools/media_values.py writes testdata.
-
 var (
 	unlimited = Reader{MaxBytes: math.MaxInt}
 
@@ -40,12 +38,17 @@ func decodeImage(file span) (image.Image, error) {
 
 func sample(t testing.TB, path string) []byte { return testenv.Must(os.ReadFile(path))(t) }
 
+// valueFile is the path of a file that tools/media_values.py wrote.
+func valueFile(t testing.TB, name string) string {
+	return filepath.Join(testenv.Unzipped(t, "testdata/values.zip"), name)
+}
+
 func floats(t *testing.T, format string, values ...any) []float32 {
-	return ggml.Reinterpret[float32](sample(t, fmt.Sprintf("testdata/"+format+".f32", values...)))
+	return ggml.Reinterpret[float32](sample(t, valueFile(t, fmt.Sprintf(format+".f32", values...))))
 }
 
 func matching(t testing.TB, pattern string) []string {
-	paths, _ := filepath.Glob("testdata/" + pattern)
+	paths, _ := filepath.Glob(pattern)
 	if len(paths) == 0 {
 		t.Fatal("nothing matches", pattern)
 	}
@@ -76,7 +79,7 @@ func furthest(a, b []float32) (most float64) {
 }
 
 func TestImagesAreAsPillowSeesThem(t *testing.T) {
-	for _, values := range matching(t, "images/*.rgb") {
+	for _, values := range matching(t, valueFile(t, "images/*.rgb")) {
 		path := strings.TrimSuffix(values, ".rgb")
 		seen := sample(t, values)
 		m, err := ReadImage(path)
@@ -99,12 +102,12 @@ func TestImagesAreAsPillowSeesThem(t *testing.T) {
 }
 
 func TestBadImagesAreRefusedByName(t *testing.T) {
-	huge := sample(t, "testdata/images/rgb.bmp")
+	huge := sample(t, valueFile(t, "images/rgb.bmp"))
 	le.PutUint32(huge[18:], maxSide+1)
 	for data, want := range map[string]string{
-		"\x00\x00\x00\x0cJXL \r\n\x87\n":                     "JPEG XL files",
-		"\x00\x00\x00\x18ftypheic\x00\x00\x00\x00mif1heic":   "HEIC is damaged",
-		string(sample(t, "testdata/images/alpha.png")[:100]): "PNG is damaged",
+		"\x00\x00\x00\x0cJXL \r\n\x87\n":                          "JPEG XL files",
+		"\x00\x00\x00\x18ftypheic\x00\x00\x00\x00mif1heic":        "HEIC is damaged",
+		string(sample(t, valueFile(t, "images/alpha.png"))[:100]): "PNG is damaged",
 		string(huge): "16385x13 pixels", "": "not an image", "<svg/>": "not an image",
 	} {
 		_, err := decodeImage(spanOf([]byte(data)))
@@ -118,7 +121,7 @@ func TestBadImagesAreRefusedByName(t *testing.T) {
 }
 
 func TestCoverAgreesWithPyTorchAndPillow(t *testing.T) {
-	m := testenv.Must(ReadImage("testdata/images/really-a-png.jpg"))(t)
+	m := testenv.Must(ReadImage(valueFile(t, "images/really-a-png.jpg")))(t)
 	for _, size := range []image.Point{{7, 7}, {24, 6}, {12, 30}} {
 		testgraph.Near(t, "bilinear", Cover(m, size.X, size.Y), floats(t, "bilinear-%dx%d", size.X, size.Y), 1e-6)
 		if off := furthest(CoverSmooth(m, size.X, size.Y), floats(t, "lanczos-%dx%d", size.X, size.Y)); off > 1.2 { // Pillow rounds twice
@@ -146,7 +149,7 @@ func TestCoverOfASliverMakesOnlyWhatItKeeps(t *testing.T) {
 
 func TestH264RoundTrip(t *testing.T) {
 	testenv.Program(t, "ffmpeg")
-	m := testenv.Must(ReadImage("testdata/images/alpha.png"))(t).(*image.NRGBA)
+	m := testenv.Must(ReadImage(valueFile(t, "images/alpha.png")))(t).(*image.NRGBA)
 	want := Cover(m.SubImage(image.Rect(0, 0, 18, 12)), 18, 12)
 	var squares [2]float64
 	for i, crf := range []int{5, 33} {
@@ -333,12 +336,12 @@ func TestVideoEndIsUpright(t *testing.T) {
 }
 
 func TestParametersOfOtherPrograms(t *testing.T) {
-	for _, path := range matching(t, "parameters/*") {
+	for _, path := range matching(t, valueFile(t, "parameters/*")) {
 		if got, err := ReadParameters(path); got != "a \"café\" <b> & 雨 🙂\nSteps: 8" {
 			t.Errorf("%s: %q, %v", path, got, err)
 		}
 	}
-	for _, path := range matching(t, "images/turned-6.*[^b]") {
+	for _, path := range matching(t, valueFile(t, "images/turned-6.*[^b]")) {
 		if got, err := ReadParameters(path); got != "" || err != nil {
 			t.Errorf("%s: %q, %v", path, got, err)
 		}

@@ -1,11 +1,13 @@
-"""Writes media/testdata/color: images with color profiles, AVIF and HEIC, and the sRGB pixels that they show.
+"""Writes media/testdata/color.zip: images with color profiles, AVIF and HEIC, and the sRGB pixels that they show.
 
 Pillow, libavif and libheif decode them, and Little CMS converts them. Run from the repository's root.
 """
 
 import io
 import itertools
+import shutil
 import struct
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ import pillow_heif
 from numpy.typing import NDArray
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
-FOLDER = Path("media/testdata/color")
+FOLDER = Path(tempfile.mkdtemp())
 D50, D65 = np.array([0.9642, 1, 0.8249]), np.array([0.3127, 0.3290, 0.3583]) / 0.3290
 P3, ADOBE = [(0.68, 0.32), (0.265, 0.69), (0.15, 0.06)], [(0.64, 0.33), (0.21, 0.71), (0.15, 0.06)]
 BRADFORD = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]])
@@ -116,7 +118,6 @@ def embed_profile_manually(rgb: Image.Image, p3: bytes) -> None:
 
 
 def main() -> None:
-    FOLDER.mkdir(exist_ok=True)
     pillow_heif.register_heif_opener()
     srgb_curve = b"para\0\0\0\0\0\3\0\0" + fixed(2.4, 1 / 1.055, 0.055 / 1.055, 1 / 12.92, 0.04045)
     p3, adobe = rgb_profile(P3, srgb_curve), rgb_profile(ADOBE, gamma(563 / 256))
@@ -149,6 +150,8 @@ def main() -> None:
     nclx = {"color_primaries": 12, "transfer_characteristics": 13, "matrix_coefficients": 1, "full_range_flag": 0}
     save("nclx.heic", rgb, p3, quality=80, save_nclx_profile=True, **nclx)
     save("grid.heic", scene(150, 70).convert("RGB"), p3, icc_profile=p3, exif=oriented(6), tile_size=64, quality=60)
+    shutil.make_archive("media/testdata/color", "zip", FOLDER)
+    shutil.rmtree(FOLDER)
 
 
 if __name__ == "__main__":

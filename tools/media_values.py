@@ -1,10 +1,12 @@
-"""Writes the files and expected values of package media's tests, with Pillow, PyTorch, torchaudio and piexif.
+"""Writes media/testdata/values.zip: files and expected values, with Pillow, PyTorch, torchaudio and piexif.
 
 Run from the repository's root.
 """
 
 import io
 import math
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ import torch
 import torchaudio.functional
 from PIL import Image, ImageOps, PngImagePlugin
 
-FOLDER = Path("media/testdata")
+FOLDER = Path(tempfile.mkdtemp())
 TEXT = 'a "café" <b> & 雨 🙂\nSteps: 8'
 
 
@@ -128,3 +130,5 @@ if __name__ == "__main__":
     covers()
     resampled_audio()
     parameters()
+    shutil.make_archive("media/testdata/values", "zip", FOLDER)
+    shutil.rmtree(FOLDER)

@@ -3,6 +3,8 @@
 package testenv
 
 import (
+	"archive/zip"
+	"errors"
 	"os"
 	"os/exec"
 	"strings"
@@ -64,6 +66,16 @@ func Link(t testing.TB, target, name string) {
 	if err := os.Symlink(target, name); err != nil {
 		Missing(t, err)
 	}
+}
+
+// Unzipped is a temporary folder with an archive's files.
+func Unzipped(t testing.TB, path string) string {
+	t.Helper()
+	archive, folder := Must(zip.OpenReader(path))(t), t.TempDir()
+	if err := errors.Join(os.CopyFS(folder, archive), archive.Close()); err != nil {
+		t.Fatal(err)
+	}
+	return folder
 }
 
 // Must stops the test at an error, and passes the value on: Must(f())(t).

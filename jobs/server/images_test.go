@@ -117,7 +117,7 @@ func TestMasksAndLoRAsGiveDiffusersImages(t *testing.T) {
 }
 
 func TestAnUploadMayBeAVIF(t *testing.T) {
-	avif := testenv.Must(os.ReadFile("../../media/testdata/color/limited.avif"))(t)
+	avif := testenv.Must(os.ReadFile(testenv.Unzipped(t, "../../media/testdata/color.zip") + "/limited.avif"))(t)
 	body := formPart("prompt", "", "a") + formPart("image_crf", "", "0") + formPart("image", "a.avif", string(avif)) + formEnd
 	start(t, nil).want(http.StatusOK, "POST /v1/images/edits", body, "Content-Type", formType)
 }
