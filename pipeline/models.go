@@ -30,6 +30,31 @@ func Models() ([]NamedModel, error) {
 	return list, err
 }
 
+// LocalModel is a model that opens without a download.
+type LocalModel struct {
+	Name        string              // in the catalogue or on the hub, or that of its diffusion model's file
+	Description string              // the catalogue's, or its family
+	Flags       map[string][]string // the long flags of reel generate that open it
+}
+
+// LocalModels lists the whole models in the cache, and then the diffusion models under some folders. It reads only
+// headers. With an error it still returns those that it has found.
+func LocalModels(ctx context.Context, folders ...string) (list []LocalModel, err error) {
+	if err := ended(ctx); err != nil {
+		return nil, err
+	}
+	found, err := modelfiles.Cached()
+	for _, folder := range folders {
+		inFolder, failure := modelfiles.InFolder(ctx, folder)
+		found = append(found, inFolder...)
+		err = errors.Join(err, failure)
+	}
+	for _, model := range found {
+		list = append(list, LocalModel(model))
+	}
+	return list, err
+}
+
 // Download is the progress of downloading a model's files.
 type Download struct {
 	File        string // the one that is being fetched
