@@ -3,18 +3,15 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/reel/reel/internal/options"
-	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/jobs/server"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline"
@@ -52,9 +49,10 @@ func serveCommand() *cli.Command {
 	limit := func(name, usage string, byDefault int) cli.Flag {
 		return &cli.IntFlag{Name: name, Usage: usage, Value: byDefault, Base: 10, Category: string(serverFlags)}
 	}
+	usual := server.DefaultLimits()
 	return &cli.Command{
 		Name:  "serve",
-		Usage: "serve a model with a web UI, an OpenAI-compatible API and sd-server's API",
+		Usage: "serve models with a web UI, a queue that survives restarts, and HTTP APIs",
 		UsageText: fmt.Sprintf("reel serve --model %s\nREEL_API_KEY=secret reel serve --model %s --listen-ip 0.0.0.0",
 			exampleModel(models.Video), exampleModel(models.Image)),
 		Flags: append(serverDefaultFlags(),
@@ -62,12 +60,14 @@ func serveCommand() *cli.Command {
 			limit("listen-port", "`PORT` to listen on; 0 picks a free one", 1234),
 			serverFlags.text("api-key", "API `KEY` that requests must send; use REEL_API_KEY to keep it out of the process list"),
 			serverFlags.flag(options.List, "allow-host", "host `NAME` that clients may use, such as a proxy's; may be repeated", ""),
-			limit("max-pixels", "allow up to `N` pixels in an image or a frame", 2048*2048),
-			limit("max-frames", "allow up to `N` frames in a video", 481),
-			limit("max-steps", "allow up to `N` sampling steps in a stage", 100),
-			limit("max-count", "allow up to `N` images in a job", 10),
-			limit("max-queue", "allow up to `N` queued and running jobs", 64),
-			serverFlags.text("out-dir", "`FOLDER` to keep results in (default: reel/results in the user's data folder)"),
+			serverFlags.flag(options.List, "allow-origin", "`ORIGIN` of another page that may use the server, such as http://localhost:8000; may be repeated", ""),
+			serverFlags.flag(options.List, "model-dir", "`FOLDER` whose models and LoRAs requests may name, such as ComfyUI's models; may be repeated", ""),
+			limit("max-pixels", "allow up to `N` pixels in an image or a frame", usual.Pixels),
+			limit("max-frames", "allow up to `N` frames in a video", usual.Frames),
+			limit("max-steps", "allow up to `N` sampling steps in a stage", usual.Steps),
+			limit("max-count", "allow up to `N` results in a job", usual.Count),
+			limit("max-queue", "allow up to `N` queued and running jobs", usual.Queue),
+			serverFlags.text("out-dir", "`FOLDER` to keep the queue and the results in (default: reel/results in the user's data folder)"),
 			&cli.IntFlag{Name: "keep", Usage: "delete all but the newest `N` results in --out-dir", Base: 10, DefaultText: "keep all", Category: string(serverFlags)},
 			&cli.DurationFlag{
 				Name: "keep-for", Usage: "delete the results in --out-dir after a `TIME`, such as 10m or 24h", DefaultText: "never", Category: string(serverFlags),
@@ -77,7 +77,7 @@ func serveCommand() *cli.Command {
 	}
 }
 
-func serve(c *cli.Context) (err error) {
+func serve(c *cli.Context) error {
 	config, err := serverConfig(c)
 	if err != nil {
 		return err
@@ -91,21 +91,15 @@ func serve(c *cli.Context) (err error) {
 		return usagef("%w; choose another --listen-port or --listen-ip", err)
 	}
 	defer func() { _ = listener.Close() }() // the server may have closed it
-	p, err := pipeline.Open(c.Context, configOf(c, config.Defaults))
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, p.Close()) }()
-	say(c.App.ErrWriter, "device: %s (%s)", p.Device().Name, p.Device().Description)
-	config.Pipeline = p
-	config.Model, err = publicModelName(c.Context, p, config.Defaults)
-	if err != nil {
-		return err
+	process := configOf(c, config.Defaults)
+	config.Open = func(ctx context.Context, model pipeline.Config) (*pipeline.Pipeline, error) {
+		model.Notice, model.Download = process.Notice, process.Download
+		return pipeline.Open(ctx, model)
 	}
 	return server.Serve(c.Context, listener, config)
 }
 
-// serverConfig reads and checks the flags. It leaves the model to the caller.
+// serverConfig reads and checks the flags.
 func serverConfig(c *cli.Context) (server.Config, error) {
 	limits := server.Limits{
 		Pixels: c.Int("max-pixels"), Frames: c.Int("max-frames"), Steps: c.Int("max-steps"), Count: c.Int("max-count"),
@@ -119,33 +113,12 @@ func serverConfig(c *cli.Context) (server.Config, error) {
 	if c.IsSet("api-key") && key == "" { // such as a shell variable that is not set
 		return server.Config{}, usagef("--api-key is empty; give it a value or leave the flag out")
 	}
-	folder, err := resultsFolder(c)
+	if c.IsSet("out-dir") && c.String("out-dir") == "" {
+		return server.Config{}, usagef("--out-dir is empty; give it a value or leave the flag out")
+	}
 	return server.Config{
-		Defaults: jobFrom(c), Key: key, Hosts: c.StringSlice("allow-host"), Folder: folder, Limits: limits,
+		Defaults: jobFrom(c), ModelFolders: c.StringSlice("model-dir"), Folder: c.String("out-dir"), Limits: limits,
+		Key: key, Hosts: c.StringSlice("allow-host"), Origins: c.StringSlice("allow-origin"),
 		Log: func(line string) { say(c.App.ErrWriter, "%s", harmless(line)) },
-	}, err
-}
-
-func resultsFolder(c *cli.Context) (string, error) {
-	if c.String("out-dir") != "" {
-		return c.String("out-dir"), nil
-	}
-	if c.IsSet("out-dir") {
-		return "", usagef("--out-dir is empty; give it a value or leave the flag out")
-	}
-	folder, err := server.DefaultFolder()
-	if err != nil {
-		return "", usagef("%w; name a folder for the results with --out-dir", err)
-	}
-	return folder, nil
-}
-
-// publicModelName is what clients see: never the name of a folder that was only searched for the model.
-func publicModelName(ctx context.Context, p *pipeline.Pipeline, defaults jobs.Job) (string, error) {
-	model := cmp.Or(defaults.Text("diffusion-model"), defaults.Text("model"))
-	if info, err := os.Stat(model); err == nil && info.IsDir() {
-		parts, err := p.PartIDs(ctx)
-		return parts[pipeline.PartDiffusionModel].File, err
-	}
-	return filepath.Base(cmp.Or(model, "demo")), nil
+	}, nil
 }

@@ -13,6 +13,7 @@ func TestServeRefusesBadSettingsBeforeItAnswers(t *testing.T) {
 	for flags, says := range map[string]string{
 		"--keep|0": "1 or more", "--api-key|": "is empty", "--steps|101": "--max-steps", "--sampling-method|none": "euler",
 		"--lora-model-dir|missing": "name a folder", "--lora|missing.safetensors": "missing.safetensors", "-o|a.mp4": "not a flag",
+		"--allow-origin|*": "needs an API key", "--model-dir|missing": "name a folder",
 		"--out-dir|file": "name another folder with --out-dir", unnamed: "--preset",
 	} {
 		_, stderr, code := reel(t.Context(), "serve|--backend|cpu|--listen-port|0|--out-dir|results|"+flags)

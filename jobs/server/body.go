@@ -15,7 +15,7 @@ const (
 	maxBodies      = 16       // whole ones in memory at once
 )
 
-var errTooLarge = refuse(http.StatusRequestEntityTooLarge, "the body is over %d MiB; send smaller images", maxBodyBytes>>20)
+var errTooLarge = refuse(http.StatusRequestEntityTooLarge, "the body is over %d MiB; send smaller images, or upload them to /api/v1/files", maxBodyBytes>>20)
 
 // body is a request's complete body. While it arrives it holds no lock, so a slow upload delays no other request.
 type body struct {
@@ -37,24 +37,29 @@ func (s *server) receive(r *http.Request) (*body, error) {
 		return b, nil
 	}
 	b.close()
+	return nil, explainBody(err, errTooLarge)
+}
+
+// explainBody tells the client's faults from the disk's.
+func explainBody(err, tooLarge error) error {
 	_, isTooLarge := errors.AsType[*http.MaxBytesError](err)
 	_, isRefusal := errors.AsType[*refusal](err)
 	_, isDiskError := errors.AsType[*fs.PathError](err)
 	switch {
 	case isTooLarge:
-		return nil, errTooLarge
+		return tooLarge
 	case isRefusal, isDiskError:
-		return nil, err
+		return err
 	}
-	return nil, refuse(http.StatusRequestTimeout, "the body did not arrive whole; send it again")
+	return refuse(http.StatusRequestTimeout, "the body did not arrive whole; send it again")
 }
 
 func (s *server) receiveRest(b *body, from io.Reader) error {
-	if err := s.store.checkRoom(maxBodyBytes); err != nil {
+	if err := s.checkRoom(maxBodyBytes); err != nil {
 		return err
 	}
 	var err error
-	b.rest, err = os.CreateTemp(s.store.workFolder(), "body")
+	b.rest, err = os.CreateTemp(s.store.WorkFolder(), "body")
 	if err != nil {
 		return err
 	}

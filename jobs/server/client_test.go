@@ -18,7 +18,6 @@ import (
 
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/jobs"
-	"github.com/reel/reel/pipeline"
 )
 
 // client talks to a server of its own.
@@ -32,8 +31,9 @@ type client struct {
 // start serves tiny jobs of the demo model, unless adjust says otherwise.
 func start(t *testing.T, adjust func(*Config)) *client {
 	t.Setenv("REEL_CACHE_DIR", t.TempDir())
+	t.Setenv("HF_HUB_CACHE", t.TempDir())
 	config := Config{
-		Model: "demo", Folder: t.TempDir(), Log: func(line string) { t.Log(line) },
+		Folder: t.TempDir(), Log: func(line string) { t.Log(line) },
 		Defaults: jobs.Job{"backend": {"cpu"}, "width": {"64"}, "height": {"32"}, "video-frames": {"9"}, "steps": {"1"}},
 		Limits:   Limits{Pixels: 256 * 256, Frames: 97, Steps: 1000, Count: 2, Queue: 3},
 	}
@@ -41,7 +41,6 @@ func start(t *testing.T, adjust func(*Config)) *client {
 		adjust(&config)
 	}
 	c := &client{T: t, folder: config.Folder}
-	config.Pipeline = testenv.Must(pipeline.Open(t.Context(), config.Defaults.Config()))(t)
 	listener := testenv.Must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	var serving sync.WaitGroup
@@ -53,7 +52,7 @@ func start(t *testing.T, adjust func(*Config)) *client {
 	c.url, c.key, c.stop = "http://"+listener.Addr().String(), config.Key, func() { cancel(); serving.Wait() }
 	t.Cleanup(func() {
 		c.stop()
-		if left, err := filepath.Glob(filepath.Join(c.folder, ".work", "*", "*")); len(left) > 0 || config.Pipeline.Close() != nil {
+		if left, err := filepath.Glob(filepath.Join(c.folder, ".work", "*", "*")); len(left) > 0 {
 			t.Errorf("the server left %v, %v", left, err)
 		}
 	})
@@ -102,12 +101,15 @@ func (c *client) request(ctx context.Context, route string, body io.Reader, head
 	return reply{response.StatusCode, response.Header, data}, err
 }
 
-// want also checks that no response has a path of the test's folders.
+// want also checks that no response has a path of the test's folders, or differs from what openapi.json says.
 func (c *client) want(status int, route, body string, headers ...string) reply {
 	c.Helper()
 	r, err := c.request(c.Context(), route, strings.NewReader(body), headers...)
 	if err != nil || r.status != status || bytes.Contains(r.body, []byte(filepath.Dir(c.folder))) {
 		c.Fatalf("%s %.200s %q: want %d, got %d %.400s %v", route, body, headers, status, r.status, r.body, err)
+	}
+	if err := checkAgainstOpenAPI(route, r); err != nil {
+		c.Errorf("%s: %v in %.400s", route, err, r.body)
 	}
 	return r
 }
@@ -151,7 +153,9 @@ func (c *client) image(data []byte) image.Image {
 }
 
 // jobFolders has those in the store, and all that is still being worked on.
-func (c *client) jobFolders() []string {
-	stored := testenv.Must(filepath.Glob(filepath.Join(c.folder, "job_*")))(c)
-	return append(stored, testenv.Must(filepath.Glob(filepath.Join(c.folder, ".work", "*", "*")))(c)...)
+func (c *client) jobFolders() (folders []string) {
+	for _, pattern := range []string{"job_*", ".queue/*/*", ".work/*/*"} {
+		folders = append(folders, testenv.Must(filepath.Glob(filepath.Join(c.folder, pattern)))(c)...)
+	}
+	return folders
 }

@@ -3,13 +3,18 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"net/http"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/internal/options"
+	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/jobs/server/internal/hosted"
 	"github.com/reel/reel/pipeline"
 )
 
@@ -21,39 +26,135 @@ func (s *server) explain(err error, j *job) error {
 	case errors.Is(err, context.Canceled):
 		return errStopping
 	case isPart:
-		return refuse(http.StatusBadRequest, "this needs the model's %s, which the server was not given", part.Part)
+		return &refusal{http.StatusBadRequest, fieldOf(err, j), fmt.Sprintf("this needs the model's %s, which the server was not given", part.Part)}
 	case errors.Is(err, pipeline.ErrRequest), errors.Is(err, pipeline.ErrOutOfMemory), errors.Is(err, pipeline.ErrNotFinite),
-		errors.Is(err, pipeline.ErrModel) && s.isAboutClientsFile(err, j):
-		return refuse(http.StatusBadRequest, "%s", s.withoutFolders(err.Error(), j))
+		errors.Is(err, pipeline.ErrModel) && chosenWeights(err, j) != "":
+		return &refusal{http.StatusBadRequest, fieldOf(err, j), withoutFolders(err.Error(), j)}
 	}
 	return err
 }
 
-// isAboutClientsFile reports whether an error is about a LoRA or an upscaler that the request chose.
-func (s *server) isAboutClientsFile(err error, j *job) bool {
-	file, ok := errors.AsType[*fault.FileError](err)
-	return ok && j.inputs[file.Path] != "" && s.defaultFiles[file.Path] == ""
+// explainModel tells a client that a model cannot be opened. Only the log gets the cause, which may name any folder.
+func (s *server) explainModel(err error, source hosted.Source) error {
+	if errors.Is(err, context.Canceled) {
+		return errStopping
+	}
+	s.Log(fmt.Sprintf("%s cannot be opened: %v", source.Name, err))
+	part, isPart := errors.AsType[*pipeline.PartError](err)
+	switch {
+	case isPart && len(part.Candidates) > 0:
+		return badParam("model", "is %s, whose %s could be any of several files on the server; its log lists them", source.Name, part.Part)
+	case isPart:
+		return badParam("model", "is %s, whose %s the server lacks", source.Name, part.Part)
+	}
+	return badParam("model", "is %s, which the server cannot open; its log says why", source.Name)
+}
+
+// explainOutput names the option for which a result cannot be written.
+func (s *server) explainOutput(ctx context.Context, err error, r *reader) error {
+	for _, name := range []string{"video-codec", "quality", "bit-depth"} {
+		files := r.options.Files(r.output())
+		without := files
+		options.Named(name).Clear(&without)
+		if files.Check(ctx) != nil && without.Check(ctx) == nil {
+			return overLimit(name, "%s", withoutFolders(err.Error(), &r.job))
+		}
+	}
+	s.Log(err.Error())
+	return badParam(r.formatParam(), "is %s, in which the server cannot write this; its log says why, such as a lack of ffmpeg", r.format)
+}
+
+// optionError says which option an error is about. It adds nothing to the message.
+type optionError struct {
+	error
+	option string
+}
+
+func (e optionError) Unwrap() error { return e.error }
+
+// blame finds the option for which a request is refused, by resolving the request without each that was asked for.
+// The best suspect is one whose value is in the message, and then one without which nothing is wrong.
+func blame(err error, p *pipeline.Pipeline, request pipeline.Request, asked jobs.Job) error {
+	suspect, best := "", 0
+	for _, o := range options.All() {
+		if !asked.Has(o.Name) || !o.Fills(&request) {
+			continue
+		}
+		without := request
+		if without.Hires != nil {
+			without.Hires = new(*without.Hires)
+		}
+		o.Clear(&without)
+		if o.Name == "mask" {
+			without.MaskVideo = nil
+		}
+		_, other := p.Resolve(without)
+		if other != nil && other.Error() == err.Error() {
+			continue
+		}
+		score := 1
+		if other == nil {
+			score++
+		}
+		if regexp.MustCompile(`(?:is |are |")` + regexp.QuoteMeta(fmt.Sprintf("%.40s", asked.Text(o.Name))) + `(?:[^\w.]|$)`).MatchString(err.Error()) {
+			score += 2
+		}
+		if score >= best { // of equals, an input comes after the size that it must fit
+			suspect, best = o.Name, score
+		}
+	}
+	return optionError{err, suspect}
+}
+
+var flagPattern = regexp.MustCompile(`(^|[\s(])--([a-z][a-z0-9-]*[a-z0-9])`)
+
+// fieldOf returns the parameter or the option that a job's error is about, or "".
+func fieldOf(err error, j *job) string {
+	if field := chosenWeights(err, j); field != "" {
+		return field
+	}
+	for _, in := range slices.Backward(j.inputs) { // "ref-image.1" is also the start of "ref-image.10"
+		if strings.Contains(err.Error(), filepath.Join(j.folder, in.File)) {
+			return in.File
+		}
+	}
+	if blamed, ok := errors.AsType[optionError](err); ok && blamed.option != "" {
+		return blamed.option
+	}
+	if part, ok := errors.AsType[*pipeline.PartError](err); ok && isOwnOption(options.ForPart(part.Part)) {
+		return options.ForPart(part.Part).Name
+	}
+	for _, match := range flagPattern.FindAllStringSubmatch(err.Error(), -1) {
+		if isOwnOption(options.Named(match[2])) {
+			return match[2]
+		}
+	}
+	return ""
+}
+
+// chosenWeights returns the parameter that chose the LoRA or the upscaler which an error is about, or "".
+func chosenWeights(err error, j *job) string {
+	if file, ok := errors.AsType[*fault.FileError](err); ok {
+		return j.weights[file.Path].Field
+	}
+	return ""
 }
 
 // withoutFolders takes the server's folders out of a message.
-func (s *server) withoutFolders(text string, j *job) string {
-	for _, folder := range []string{j.folder, s.loraFolder, s.upscalerFolder} {
-		if folder != "" {
-			text = strings.ReplaceAll(text, folder+string(filepath.Separator), "")
-		}
+func withoutFolders(text string, j *job) string {
+	if j.folder != "" {
+		text = withBaseNames(text, j.folder)
 	}
-	for path := range s.defaultFiles {
-		text = strings.ReplaceAll(text, path, filepath.Base(path))
+	for _, file := range slices.SortedFunc(maps.Values(j.paths()), longestFirst) {
+		text = strings.ReplaceAll(text, file, filepath.Base(file))
 	}
-	for _, o := range options.All() {
-		if o.Scope == options.Model && o.IsFile() && s.Defaults.Has(o.Name) {
-			path := s.Defaults.Text(o.Name)
-			text = withBaseNames(text, path)
-			text = withBaseNames(text, filepath.Clean(path))
-		}
+	for _, path := range slices.SortedFunc(slices.Values(j.source.Paths()), longestFirst) {
+		text = withBaseNames(text, path)
 	}
 	return text
 }
+
+func longestFirst(a, b string) int { return len(b) - len(a) }
 
 // withBaseNames shortens a path, and the path of any file below it, to the base name.
 func withBaseNames(text, path string) string {

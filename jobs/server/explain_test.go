@@ -8,11 +8,12 @@ import (
 	"testing"
 
 	"github.com/reel/reel/internal/fault"
+	"github.com/reel/reel/jobs/server/internal/store"
 )
 
 func TestOnlyAClientsOwnFileMakesAModelErrorTheClients(t *testing.T) {
-	s := &server{loraFolder: "loras", defaultFiles: map[string]string{"default": "default"}}
-	j := &job{inputs: map[string]string{"default": "default", "chosen": "chosen"}}
+	s := &server{}
+	j := &job{weights: map[string]store.Weights{"default": {Path: "default"}, "chosen": {Path: "chosen", Field: "lora"}}}
 	failure := fault.Errorf(fault.ErrModel, "%s is damaged", filepath.Join("loras", "a")) // the text must not count
 	for err, status := range map[error]int{
 		fault.InFile("chosen", failure):  http.StatusBadRequest,

@@ -1,10 +1,16 @@
 package server
 
 import (
+	"context"
+	"errors"
 	"io"
+	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
+
+	"github.com/reel/reel/internal/testenv"
 )
 
 func TestOnlyLoopbackNeedsNoKey(t *testing.T) {
@@ -55,10 +61,58 @@ func TestForeignHostsOriginsAndKeysAreRefused(t *testing.T) {
 	}
 }
 
+func TestAllowedOriginsAndProbes(t *testing.T) {
+	const allowed = "https://app.example"
+	c := start(t, func(o *Config) { o.Key, o.Origins = "secret", []string{"HTTPS://App.example:443/"} })
+	preflight := c.want(http.StatusNoContent, "OPTIONS /api/v1/jobs/x", "", "Authorization", "", "Origin", allowed, "Access-Control-Request-Headers", "authorization")
+	for name, want := range map[string]string{"Origin": allowed, "Methods": "GET, DELETE, OPTIONS", "Headers": "authorization"} {
+		if got := preflight.header.Get("Access-Control-Allow-" + name); got != want {
+			t.Errorf("the allowed %s: %q", name, got)
+		}
+	}
+	if c.want(http.StatusUnauthorized, "GET /api/v1/queue", "", "Authorization", "", "Origin", allowed).header.Get("Access-Control-Allow-Origin") != allowed {
+		t.Error("the page cannot read why it is refused")
+	}
+	for _, origin := range []string{"http://app.example", "https://app.example:8443", "https://app.example.other", "null"} {
+		c.want(http.StatusForbidden, "OPTIONS /api/v1/jobs", "", "Origin", origin)
+	}
+	probe := c.want(http.StatusNoContent, "OPTIONS /v1/images/generations", "", "Authorization", "").header
+	if probe.Get("Allow") != "POST, OPTIONS" || probe.Get("Access-Control-Allow-Origin") != "" {
+		t.Errorf("a probe gets %v", probe)
+	}
+	c.want(http.StatusNotFound, "OPTIONS /v1/other", "")
+	for pattern := range new(server).ownRoutes() {
+		status := http.StatusUnauthorized
+		if pattern == "GET /health" || pattern == "GET /api/v1/openapi.json" {
+			status = http.StatusOK
+		}
+		c.want(status, strings.NewReplacer("{", "", "}", "").Replace(pattern), "", "Authorization", "")
+	}
+}
+
+func TestAMountedServerWithoutAKeyAnswersOnlyOnLoopback(t *testing.T) {
+	for _, authenticated := range []bool{false, true} {
+		s := testenv.Must(New(t.Context(), Config{Folder: t.TempDir(), Authenticated: authenticated, Defaults: map[string][]string{"backend": {"cpu"}}}))(t)
+		status := func(address string) int { // no connection is made
+			ctx := context.WithValue(t.Context(), http.LocalAddrContextKey, &net.TCPAddr{IP: net.ParseIP(address)})
+			response := httptest.NewRecorder()
+			s.ServeHTTP(response, httptest.NewRequestWithContext(ctx, http.MethodGet, "http://localhost/health", nil))
+			return response.Code
+		}
+		if status("127.0.0.1") != http.StatusOK || (status("192.0.2.1") == http.StatusOK) != authenticated {
+			t.Errorf("authenticated is %t, and another address gets %d", authenticated, status("192.0.2.1"))
+		}
+		if err := errors.Join(s.Close(), s.Close()); err != nil || status("127.0.0.1") != http.StatusServiceUnavailable {
+			t.Errorf("after Close: %v, %d", err, status("127.0.0.1"))
+		}
+	}
+}
+
 func TestLargeBodiesAreRefused(t *testing.T) {
 	c := start(t, nil)
 	body := `{"prompt": "a"}` + strings.Repeat(" ", maxBodyBytes)
 	c.want(http.StatusRequestEntityTooLarge, "POST /v1/videos", body, "Expect", "100-continue")
+	c.check(c.want(http.StatusCreated, "POST /api/v1/files", body), "bytes", "3.3554447e+07")
 	r, err := c.request(t.Context(), "POST /v1/videos", io.MultiReader(strings.NewReader(body))) // of unknown length
 	if r.status != http.StatusRequestEntityTooLarge {
 		t.Error(r.status, err)

@@ -24,6 +24,12 @@ const miniature = "../../models/zimage/testdata/"
 
 func (c *client) stored(name string) []byte { return testenv.Must(os.ReadFile(miniature + name))(c) }
 
+func (c *client) miniaturePrompt() string {
+	prompts := testenv.Must(weights.Open(miniature + "step.safetensors"))(c)
+	defer func() { _ = prompts.Close() }()
+	return strings.Clone(prompts.Text("prompt"))
+}
+
 func (c *client) checkImage(r reply, path, expected string) {
 	c.Helper()
 	got := c.image(c.decoded(r, path))
@@ -60,9 +66,6 @@ func TestMasksAndLoRAsGiveDiffusersImages(t *testing.T) {
 	seeded.Write(t, filepath.Join(loras, "styles", "Ink.safetensors"), update, "")
 	seeded.Write(t, filepath.Join(loras, "unfit.safetensors"), seeded.Set(t, "../../models/sd/testdata", "sd1-lora").Tensors, "")
 	outside := seeded.Write(t, filepath.Join(root, "outside.safetensors"), update, "")
-	prompts := testenv.Must(weights.Open(miniature + "step.safetensors"))(t)
-	prompt := strings.Clone(prompts.Text("prompt"))
-	_ = prompts.Close()
 	c := start(t, func(o *Config) {
 		o.Defaults = jobs.Job{
 			"model": {seeded.Folder(t, seeded.Set(t, miniature, "miniature").Tensors, miniature+"configs.json")}, "lora-model-dir": {loras},
@@ -70,6 +73,7 @@ func TestMasksAndLoRAsGiveDiffusersImages(t *testing.T) {
 		}
 	})
 	c.check(c.want(http.StatusOK, "GET /sdcpp/v1/capabilities", ""), "supported_modes", "[img_gen]", "loras.0.path", "styles/Ink.safetensors")
+	prompt := c.miniaturePrompt()
 	c.want(http.StatusBadRequest, "POST /v1/videos", `{"prompt": "a"}`)
 
 	white := c.image(c.stored("mask.png"))

@@ -32,9 +32,20 @@ func failAsOpenAI(w http.ResponseWriter, f *refusal) {
 	_ = send(w, f.status, object{"error": e}) // only a missing file can make it fail
 }
 
-func (s *server) listModels(w http.ResponseWriter, _ *http.Request) error {
-	model := object{"id": s.Model, "object": "model", "created": s.started.Unix(), "owned_by": "reel"}
-	return send(w, http.StatusOK, object{"object": "list", "data": []object{model}})
+func (s *server) listModels(w http.ResponseWriter, r *http.Request) error {
+	var models []object
+	for _, source := range s.models.List(r.Context()) {
+		models = append(models, object{"id": source.Name, "object": "model", "created": s.started.Unix(), "owned_by": "reel"})
+	}
+	return send(w, http.StatusOK, object{"object": "list", "data": models})
+}
+
+// modelIfOffered chooses the default model for any other name, since clients send OpenAI's unless told otherwise.
+func (s *server) modelIfOffered(r *http.Request) func(params) (string, error) {
+	return func(p params) (string, error) {
+		source, _ := s.models.Find(r.Context(), p["model"].text)
+		return source.Name, nil
+	}
 }
 
 var sizePattern = regexp.MustCompile(`^([1-9]\d{0,8})\s*[x×*]\s*([1-9]\d{0,8})$`)
@@ -55,7 +66,7 @@ func (s *server) readCommon(r *reader) {
 			r.move(param, o.Name)
 		}
 	}
-	if !r.options.Has("seed") && !s.Defaults.Has("seed") {
+	if !r.options.Has("seed") && !r.model.Defaults.Has("seed") {
 		r.set("seed", "seed", "-1") // as at OpenAI, asking again gives another result
 	}
 }

@@ -2,7 +2,6 @@ package server
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"image"
 	"image/color"
@@ -29,7 +28,7 @@ func (s *server) readEditImages(r *reader) {
 	r.moveImage("mask.image_url", "mask")
 	hasMask := r.options.Has("mask")
 	if hasMask && r.err == nil {
-		r.err = whitenTransparent(r.options.Text("mask"))
+		r.err = whitenTransparent(r.pathOf("mask"))
 	}
 
 	var images []string
@@ -37,7 +36,7 @@ func (s *server) readEditImages(r *reader) {
 		images = append(images, "image")
 	}
 	images = slices.Concat(images, r.imageParams("image.%d"), r.imageParams("images.%d.image_url"))
-	takesReferences := s.takes("ref-image")
+	takesReferences := r.takes("ref-image")
 	if len(images) > 1 && !takesReferences {
 		r.fail(badParam("image", "is given several times; this server's model takes no reference images, so send one"))
 		return
@@ -84,7 +83,7 @@ func whitenTransparent(path string) error {
 
 // makeImages responds when the job has ended. A client that hangs up before that cancels it.
 func (s *server) makeImages(w http.ResponseWriter, request *http.Request, readImages func(*reader)) error {
-	j, err := s.submit(request, imageKind, func(r *reader) {
+	j, err := s.submitAndWait(request, order{kind: imageKind, model: s.modelIfOffered(request), read: func(r *reader) {
 		readImages(r)
 		r.move("n", "batch-count")
 		r.moveFormat("png")
@@ -95,27 +94,12 @@ func (s *server) makeImages(w http.ResponseWriter, request *http.Request, readIm
 			r.ignoreIf(param, neutral...)
 		}
 		s.readCommon(r)
-	})
+	}})
 	if err != nil {
-		return err
-	}
-	select {
-	case <-j.done:
-	case <-request.Context().Done():
-		if s.serving.Err() == nil { // otherwise the job stops with the server, which keeps its sampling
-			s.queue.withdraw(j.id)
-		}
-		return errStopping
-	}
-	j, err = s.queue.get(j.id)
-	if err != nil {
-		return err
-	}
-	if err := cmp.Or(j.err, j.requireResult()); err != nil {
 		return err
 	}
 	return send(w, http.StatusOK, object{
-		"created": j.ended.Unix(), "model": s.Model, "preset": j.preset, "output_format": j.format, "size": fmt.Sprintf("%dx%d", j.size.X, j.size.Y),
+		"created": j.ended.Unix(), "model": j.source.Name, "preset": j.preset, "output_format": j.format, "size": fmt.Sprintf("%dx%d", j.size.X, j.size.Y),
 		"data": slices.Repeat([]object{{"b64_json": fileContents}}, len(j.files)),
 	}, j.files...)
 }

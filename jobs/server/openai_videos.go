@@ -12,13 +12,13 @@ import (
 )
 
 func (s *server) createVideo(w http.ResponseWriter, request *http.Request) error {
-	j, err := s.submit(request, videoKind, func(r *reader) {
+	j, err := s.submit(request, order{kind: videoKind, model: s.modelIfOffered(request), read: func(r *reader) {
 		r.format = "mp4"
 		r.moveImage("input_reference", "init-img")
 		r.moveImage("input_reference.image_url", "init-img")
 		s.readCommon(r)
 		s.readSeconds(r)
-	})
+	}})
 	if err != nil {
 		return err
 	}
@@ -36,13 +36,13 @@ func (s *server) readSeconds(r *reader) {
 		r.fail(badParam("seconds", "is %.40q; use a positive number such as 4", text))
 		return
 	}
-	fps := cmp.Or(r.options.Number("fps"), s.resolved.FPS)
+	fps := cmp.Or(r.options.Number("fps"), r.model.Resolved.FPS)
 	r.set("seconds", "video-frames", fmt.Sprint(1+int(math.Round(seconds*fps))))
 }
 
 func (s *server) asVideo(j job) object {
 	video := object{
-		"id": j.id, "object": "video", "model": j.model, "preset": j.preset, "prompt": j.options.Text("prompt"), "remixed_from_video_id": nil,
+		"id": j.id, "object": "video", "model": j.source.Name, "preset": j.preset, "prompt": j.options.Text("prompt"), "remixed_from_video_id": nil,
 		"status":   map[string]string{queued: queued, generating: "in_progress", completed: completed, failed: failed, canceled: failed}[j.status],
 		"progress": j.progress.Percent, "error": j.failure(), "created_at": j.created.Unix(), "completed_at": unixOrNull(j.ended), "expires_at": nil,
 		"size": fmt.Sprintf("%dx%d", j.size.X, j.size.Y), "seconds": fmt.Sprintf("%.4g", float64(j.frames-1)/j.fps), "warning": j.warning,

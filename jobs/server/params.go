@@ -3,6 +3,7 @@ package server
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -122,6 +123,16 @@ func (p params) addParts(parts *multipart.Reader) error {
 	}
 }
 
+// digest is the same for the same parameters, however the body was encoded.
+func (p params) digest() string {
+	hash := sha256.New()
+	for _, name := range slices.Sorted(maps.Keys(p)) {
+		_, _ = fmt.Fprintf(hash, "%q %d ", name, len(p[name].text))
+		_, _ = io.WriteString(hash, p[name].text)
+	}
+	return fmt.Sprintf("%x", hash.Sum(nil))
+}
+
 func (p params) has(name string) bool {
 	_, ok := p[name]
 	return ok
@@ -170,9 +181,14 @@ func (p params) ignoreIf(name string, neutral ...string) {
 
 // image takes a file, base64 or a data URL. It returns nil if there is none.
 func (p params) image(name string) ([]byte, error) {
-	isFile := p[name].isFile
-	text, _ := p.take(name)
-	if isFile {
+	value := p[name]
+	delete(p, name)
+	return value.contents(name)
+}
+
+func (value param) contents(name string) ([]byte, error) {
+	text := value.text
+	if value.isFile {
 		return []byte(text), nil
 	}
 	if text == "" {
@@ -183,7 +199,7 @@ func (p params) image(name string) ([]byte, error) {
 	}
 	data, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimSpace(text), "="))
 	if err != nil {
-		return nil, badParam(name, "is neither base64 nor a data URL; send the image itself, since reel opens no URL or path")
+		return nil, badParam(name, "is neither base64 nor a data URL; send the file itself, since reel opens no URL or path")
 	}
 	return data, nil
 }
@@ -196,19 +212,19 @@ func (p params) refuseRest(hints bool) error {
 	name := slices.Min(slices.Collect(maps.Keys(p)))
 	hint := ""
 	if hints {
-		hint = hintFor(name)
+		hint = hintFor(name, isOpenToClients)
 	}
 	return badParam(name, "is %.40q, which reel does not take on this route%s; leave it out", p[name].text, hint)
 }
 
 // hintFor suggests the option that an unknown parameter may stand for, among those that clients can set.
-func hintFor(name string) string {
+func hintFor(name string, isOpen func(options.Option) bool) string {
 	if _, known := options.Lookup(name); known {
 		return ""
 	}
 	var names []string
 	for _, o := range options.All() {
-		if o.Supported() && isOpenToClients(o) {
+		if o.Supported() && isOpen(o) {
 			names = append(names, o.Name)
 		}
 	}

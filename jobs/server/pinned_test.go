@@ -11,8 +11,6 @@ func TestRoutesArePinned(t *testing.T) {
 	c := start(t, nil)
 	for route, status := range map[string]int{
 		"GET /":         http.StatusOK,
-		"GET /page.js":  http.StatusOK,
-		"GET /page.css": http.StatusOK,
 		"GET /icon.svg": http.StatusOK,
 
 		"GET /v1/models":              http.StatusOK,

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -12,90 +13,169 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/reel/reel/jobs/server/internal/store"
 )
 
-const (
-	idPrefix = "job_"
-	// maxEmpty is how many failed and canceled jobs are remembered. They have no files, and a restart forgets them.
-	maxEmpty = 100
-)
+// maxEmpty is how many failed and canceled jobs are remembered. They have no files, and a restart forgets them.
+const maxEmpty = 100
 
-// queue runs jobs one at a time, and lists those that have ended.
+// errCanceled is the cause with which a client ends a running job's context. With any other, the server is stopping.
+var errCanceled = errors.New("the job was canceled")
+
+// queue runs jobs in the order of their arrival, and lists those that have ended.
 type queue struct {
-	limits Limits
-	prefix string // of this run's IDs
-	wake   chan struct{}
+	limits  Limits
+	prefix  string // of this run's IDs
+	wake    chan struct{}
+	onEnded func(*job) // is called under the lock
 
-	mu      sync.Mutex
-	jobs    []*job         // oldest first
-	issued  int            // the last number
-	earlier map[string]int // the numbers of the jobs of earlier runs, by ID
+	mu       sync.Mutex
+	jobs     []*job // oldest first
+	active   []*job // those of them that have not ended
+	byID     map[string]*job
+	issued   int            // the last number
+	newest   time.Time      // when the last job was created
+	earlier  map[string]int // the numbers of the jobs of earlier runs, by ID
+	revision int            // counts the jobs that have ended or gone
+	times    jobTimes
 }
 
-func newQueue(limits Limits) *queue {
-	return &queue{limits: limits, prefix: idPrefix + rand.Text()[:12] + "_", wake: make(chan struct{}, 1), earlier: map[string]int{}}
+func newQueue(limits Limits, onEnded func(*job)) *queue {
+	return &queue{
+		limits: limits, prefix: store.IDPrefix + rand.Text()[:12] + "_", wake: make(chan struct{}, 1), onEnded: onEnded,
+		byID: map[string]*job{}, earlier: map[string]int{}, times: jobTimes{},
+	}
 }
 
-// restore takes the stored jobs of earlier runs, oldest first.
+// restore takes the stored jobs of earlier runs.
 func (q *queue) restore(stored []job) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	slices.SortFunc(stored, func(a, b job) int { return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.id, b.id)) })
 	for _, j := range stored {
 		q.issued++
 		j.number = q.issued
 		q.earlier[j.id] = q.issued
-		q.jobs = append(q.jobs, &j)
-		q.scheduleExpiry(&j)
+		q.newest = j.created
+		q.insert(&j)
 	}
 	q.trim()
 }
 
-func (q *queue) add(checked job) (job, error) {
+func (q *queue) checkRoom() error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.where((*job).pending)) >= q.limits.Queue {
-		return job{}, refuse(http.StatusTooManyRequests, "the queue is full, with %d jobs; try again later", q.limits.Queue)
+	if len(q.active) >= q.limits.Queue {
+		return refuse(http.StatusTooManyRequests, "the queue is full, with %d jobs; try again later", len(q.active))
 	}
+	return nil
+}
+
+// admit gives a checked job its ID. The caller lets no other job in between checkRoom, admit and add.
+func (q *queue) admit(j *job) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	q.issued++
-	j := &checked
 	j.id = fmt.Sprint(q.prefix, q.issued)
 	j.number = q.issued
 	j.status = queued
-	j.created = time.Now()
-	j.done = make(chan struct{})
+	j.created = time.Now().Round(0)
+	if !j.created.After(q.newest) { // the times are the stored order, and a clock can be coarse or be set back
+		j.created = q.newest.Add(time.Microsecond)
+	}
+	q.newest = j.created
+}
+
+func (q *queue) add(admitted job) job {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.insert(&admitted)
+	return q.copyOf(&admitted)
+}
+
+func (q *queue) insert(j *job) {
 	q.jobs = append(q.jobs, j)
+	q.byID[j.id] = j
+	if !j.pending() {
+		q.scheduleExpiry(j)
+		return
+	}
+	j.done = make(chan struct{})
+	j.shape = shapeOf(j)
+	q.active = append(q.active, j)
+	q.wakeOne()
+}
+
+func (q *queue) wakeOne() {
 	select {
 	case q.wake <- struct{}{}:
 	default:
 	}
-	return q.copyOf(j), nil
-}
-
-func (q *queue) idle() bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return !slices.ContainsFunc(q.jobs, (*job).pending)
 }
 
 func (q *queue) where(test func(*job) bool) []*job {
 	return slices.DeleteFunc(slices.Clone(q.jobs), func(j *job) bool { return !test(j) })
 }
 
+// copyOf adds what depends on the jobs ahead.
 func (q *queue) copyOf(j *job) job {
 	c := *j
+	if !j.pending() {
+		return c
+	}
+	left, known := q.times.left(j)
 	if j.status == queued {
-		c.position = 1 + slices.Index(q.where(func(other *job) bool { return other.status == queued }), j)
+		c.position = 1
+		for _, other := range q.active[:slices.Index(q.active, j)] {
+			wait, waitKnown := q.times.left(other)
+			left, known = left+wait, known && waitKnown
+			if other.status == queued {
+				c.position++
+			}
+		}
+	}
+	if known {
+		c.secondsLeft = new(left.Round(100 * time.Millisecond).Seconds())
 	}
 	return c
 }
 
-func (q *queue) list() (all []job) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for _, j := range q.jobs {
-		all = append(all, q.copyOf(j))
+func (q *queue) copies(list []*job) []job {
+	all := make([]job, len(list))
+	for i, j := range list {
+		all[i] = q.copyOf(j)
 	}
 	return all
+}
+
+// list has all jobs, oldest first.
+func (q *queue) list() []job { return q.filter(func(*job) bool { return true }) }
+
+// filter is list for the jobs that pass a test, which runs under the lock.
+func (q *queue) filter(test func(*job) bool) []job {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.copies(q.where(test))
+}
+
+// pending has the running jobs, and then the queued ones.
+func (q *queue) pending() []job {
+	all, _ := q.pendingAt()
+	return all
+}
+
+// pendingAt also returns a text that changes whenever a job ends or goes.
+func (q *queue) pendingAt() (all []job, revision string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.copies(q.active), fmt.Sprint(strings.TrimPrefix(q.prefix, store.IDPrefix), q.revision)
+}
+
+func (q *queue) count(status string) int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.where(func(j *job) bool { return j.status == status }))
 }
 
 // numberOf also knows the IDs of jobs that are gone.
@@ -117,13 +197,12 @@ func (q *queue) update(id string, change func(*job)) (job, error) {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, j := range slices.Backward(q.jobs) {
-		if j.id == id {
-			change(j)
-			return q.copyOf(j), nil
-		}
+	j := q.byID[id]
+	if j == nil {
+		return job{}, errGone
 	}
-	return job{}, errGone
+	change(j)
+	return q.copyOf(j), nil
 }
 
 var errGone = refuse(http.StatusGone, "the job has expired or was deleted")
@@ -159,10 +238,14 @@ func (q *queue) end(j *job, status string) {
 		return
 	}
 	j.status = status
+	j.latest = nil
 	if j.ended.IsZero() {
 		j.ended = time.Now()
 	}
+	q.active = slices.DeleteFunc(q.active, func(other *job) bool { return other == j })
+	q.revision++
 	q.scheduleExpiry(j)
+	q.onEnded(j)
 	close(j.done)
 	if j.stored == nil {
 		_ = j.discard() // this fails only for a stored job
@@ -173,6 +256,15 @@ func (q *queue) end(j *job, status string) {
 func (q *queue) scheduleExpiry(j *job) {
 	if q.limits.KeepFor > 0 {
 		j.expiry = time.AfterFunc(time.Until(j.ended.Add(q.limits.KeepFor)), func() { _, _ = q.remove(j.id) })
+	}
+}
+
+// stopExpiry keeps a closed server from deleting results, in a program that goes on.
+func (q *queue) stopExpiry() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, j := range q.where(func(j *job) bool { return j.expiry != nil }) {
+		j.expiry.Stop()
 	}
 }
 
@@ -195,6 +287,8 @@ func (q *queue) forget(j *job) error {
 		return err
 	}
 	q.jobs = slices.DeleteFunc(q.jobs, func(other *job) bool { return other == j })
+	delete(q.byID, j.id)
+	q.revision++
 	if j.expiry != nil {
 		j.expiry.Stop()
 	}
@@ -203,21 +297,23 @@ func (q *queue) forget(j *job) error {
 
 // discard removes the job's files. A running job is stopped instead, and finish removes them.
 func (j *job) discard() error {
-	switch {
-	case j.stop != nil:
-		j.stop()
-	case j.stored != nil:
-		return removeStored(j)
-	default:
-		_ = os.RemoveAll(j.folder) // what is left is removed when the server ends
+	if j.stored != nil {
+		return store.Remove(j.folder, j.stored)
+	}
+	store.Withdraw(j.folder)
+	if j.stop != nil {
+		j.stop(errCanceled)
+	} else {
+		_ = os.RemoveAll(j.folder) // what is left is removed by the next server
 	}
 	return nil
 }
 
-// work runs the jobs until the context ends. run returns a job as it has ended.
+// work runs one job after another until the context ends. Several goroutines may call it. run returns a job as it has
+// ended, or as queued if the server's stop has interrupted it.
 func (q *queue) work(ctx context.Context, run func(context.Context, job) job) {
 	for ctx.Err() == nil {
-		running, stop := context.WithCancel(ctx)
+		running, stop := context.WithCancelCause(ctx)
 		j, started := q.start(stop)
 		if j != nil {
 			q.finish(j, run(running, started))
@@ -227,18 +323,19 @@ func (q *queue) work(ctx context.Context, run func(context.Context, job) job) {
 			case <-ctx.Done():
 			}
 		}
-		stop()
+		stop(nil)
 	}
 }
 
-func (q *queue) start(stop context.CancelFunc) (*job, job) {
+func (q *queue) start(stop context.CancelCauseFunc) (*job, job) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, j := range q.jobs {
+	for _, j := range q.active {
 		if j.status == queued {
 			j.status = generating
 			j.started = time.Now()
 			j.stop = stop
+			q.wakeOne() // another goroutine may take the next
 			return j, *j
 		}
 	}
@@ -249,20 +346,27 @@ func (q *queue) finish(j *job, ended job) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	j.stop = nil
-	if j.status == canceled {
+	switch {
+	case j.status == canceled:
 		ended.stop = nil
 		_ = ended.discard() // if this fails, it is listed after a restart
+		return
+	case ended.status == queued:
+		j.status = queued
 		return
 	}
 	j.folder = ended.folder
 	j.stored = ended.stored
 	j.size = ended.size
+	j.frames = ended.frames
 	j.warning = ended.warning
 	j.err = ended.err
 	j.ended = ended.ended
+	j.seconds = ended.seconds
 	if ended.status == completed {
 		j.files = ended.files
 		j.progress.Percent = 100
+		q.times.learn(j)
 	}
 	q.end(j, ended.status)
 }

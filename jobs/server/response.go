@@ -51,9 +51,12 @@ func (s *server) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if f.status == http.StatusUnauthorized {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
-	if strings.HasPrefix(r.URL.Path, "/v1/") {
+	switch path := r.URL.Path; {
+	case strings.HasPrefix(path, "/v1/"):
 		failAsOpenAI(w, f)
-	} else {
+	case strings.HasPrefix(path, "/api/"), path == "/health", path == "/metrics":
+		_ = send(w, f.status, object{"error": ownError(f)})
+	default:
 		_ = send(w, f.status, object{"error": f.message})
 	}
 }
@@ -90,6 +93,7 @@ func send(w http.ResponseWriter, status int, response object, paths ...string) e
 
 var mediaTypes = map[string]string{
 	"png": "image/png", "jpeg": "image/jpeg", "webp": "image/webp", "mp4": "video/mp4", "webm": "video/webm", "avi": "video/x-msvideo",
+	"mov": "video/quicktime", "gif": "image/gif",
 }
 
 func sendFile(w http.ResponseWriter, r *http.Request, path string) error {

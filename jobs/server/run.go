@@ -5,18 +5,28 @@ import (
 	"errors"
 	"fmt"
 	"image"
+	"net/http"
+	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/jobs/server/internal/hosted"
+	"github.com/reel/reel/jobs/server/internal/store"
 	"github.com/reel/reel/pipeline"
 )
 
+// maxDeaths is how many servers may die in one job. It may be what kills them, as by taking all memory.
+const maxDeaths = 5
+
 // process runs a job and returns it as it has ended. Whatever it has made is then in the store.
 func (s *server) process(ctx context.Context, j job) job {
-	run, err := s.prepare(ctx, &j)
-	if err == nil {
-		err = s.generate(ctx, &j, run)
+	run, err := s.run(ctx, &j)
+	canceledByClient := errors.Is(context.Cause(ctx), errCanceled)
+	interrupted := ctx.Err() != nil && err != nil
+	if interrupted && !canceledByClient && !j.attended {
+		s.suspend(&j, run)
+		return j
 	}
 	j.ended = time.Now()
 	j.status = completed
@@ -24,92 +34,167 @@ func (s *server) process(ctx context.Context, j job) job {
 		j.status = failed
 		j.err = refusalOf(s.explain(err, &j))
 	}
-	canceledByClient := ctx.Err() != nil && s.serving.Err() == nil
 	switch {
-	case canceledByClient, ctx.Err() != nil && err != nil:
+	case canceledByClient, interrupted:
 		s.Log(j.id + " was canceled")
 	case err != nil:
 		s.Log(fmt.Sprintf("%s failed: %v", j.id, err))
-	default:
-		s.Log(fmt.Sprintf("%s took %.1f s, with the preset %s", j.id, run.Seconds["total"], j.preset))
+	}
+	if err == nil || errors.Is(err, pipeline.ErrDevice) {
+		s.deviceFailed.Store(err != nil)
 	}
 	if canceledByClient || run == nil {
 		return j
 	}
+	j.seconds = run.Seconds
 	if err != nil && !s.keepSampling(&j, run) {
 		return j
 	}
-	stored, err := s.store.commit(j)
-	if err != nil {
+	if err := s.commit(&j); err != nil {
 		s.Log(fmt.Sprintf("%s cannot be stored: %v", j.id, err))
 		j.status = failed
 		j.err = refusalOf(err)
 		j.files = nil
-		return j
 	}
-	return stored
+	if j.status == completed {
+		s.Log(fmt.Sprintf("%s took %.1f s, with the preset %s", j.id, run.Seconds["total"], j.preset))
+	}
+	return j
+}
+
+// run makes a job's results among its drafts. The Run is nil if the job could not start.
+func (s *server) run(ctx context.Context, j *job) (*jobs.Run, error) {
+	deaths, err := store.CountStart(j.folder)
+	if err != nil {
+		return nil, err
+	}
+	if deaths >= maxDeaths {
+		return nil, refuse(http.StatusInternalServerError, "the server has died %d times while it ran this job, so it is given up; try a smaller one", deaths)
+	}
+	if err := s.checkRoom(j.maxBytes()); err != nil { // the jobs before it have taken some
+		return nil, err
+	}
+	s.report(j, func(j *job) { j.progress.Stage = stageLoad })
+	m, err := s.models.Load(ctx, j.source)
+	if errors.Is(err, pipeline.ErrDevice) {
+		return nil, err
+	}
+	if err != nil {
+		return nil, s.explainModel(err, j.source)
+	}
+	defer m.Release()
+	run, err := s.prepare(ctx, j, m)
+	if err != nil {
+		return nil, err
+	}
+	return run, s.generate(ctx, j, run, m)
+}
+
+// report changes the job that the queue shows.
+func (s *server) report(j *job, change func(*job)) {
+	_, _ = s.queue.update(j.id, func(j *job) { // a job that is gone has been canceled
+		if j.pending() {
+			change(j)
+		}
+	})
 }
 
 // prepare reads and resolves a job again, since the queue keeps no decoded inputs.
-func (s *server) prepare(ctx context.Context, j *job) (*jobs.Run, error) {
-	if err := s.store.checkRoom(j.maxBytes()); err != nil { // the jobs before it have taken some
+func (s *server) prepare(ctx context.Context, j *job, m *hosted.Model) (*jobs.Run, error) {
+	if err := errors.Join(os.RemoveAll(j.drafts()), os.Mkdir(j.drafts(), 0o700)); err != nil { // a killed server may have left some
 		return nil, err
 	}
 	run, err := s.read(ctx, j)
 	if err != nil {
 		return nil, err
 	}
-	if err := run.Resolve(ctx, s.Pipeline); err != nil {
+	if err := run.Resolve(ctx, m.Pipeline); err != nil {
 		return nil, err
 	}
-	if run.Request, err = s.Pipeline.ResolveDuration(ctx, run.Request); err != nil {
+	if run.Request, err = m.Pipeline.ResolveDuration(ctx, run.Request); err != nil {
 		return nil, err
 	}
 	j.frames = run.Request.Frames
-	if j.format == "webp" { // its audio would need a second file
+	if j.format == "webp" || j.format == "gif" { // its audio would need a second file
 		run.Request.NoSound = true
 	}
 	run.Request.StoredName = func(path string) string {
-		if filepath.Dir(path) == j.folder { // an upload, which moves to the store with the folder
-			return filepath.Join(s.store.folderOf(j.id), filepath.Base(path))
+		if filepath.Dir(path) == j.folder { // an upload, which moves to the results with the folder
+			return filepath.Join(s.store.FolderOf(j.id), filepath.Base(path))
 		}
 		return path
+	}
+	err = run.LoadCheckpoint(filepath.Join(j.folder, store.CheckpointFile))
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		s.Log(fmt.Sprintf("%s starts over, because its checkpoint cannot be read: %v", j.id, err))
 	}
 	return run, nil
 }
 
-// generate makes a job's results and thumbnails in its folder, and reports its progress to the queue.
-func (s *server) generate(ctx context.Context, j *job, run *jobs.Run) error {
-	update := func(change func(*job)) { _, _ = s.queue.update(j.id, change) } // a job that is gone has been canceled
-	thumbnails := &thumbnails{frames: j.frames}
+// generate makes a job's results and thumbnails, and reports its progress to the queue.
+func (s *server) generate(ctx context.Context, j *job, run *jobs.Run, m *hosted.Model) error {
+	thumbnails := &thumbnails{folder: j.folder, frames: j.frames, result: len(run.Saved)}
 	run.Request.OnFrame = func(index int, frame image.Image) error {
 		j.size = frame.Bounds().Size()
 		thumbnails.add(index, frame)
 		return nil
 	}
 	run.Request.Progress = func(report pipeline.Progress) {
-		update(func(j *job) {
+		s.report(j, func(j *job) {
 			j.progress.advance(report, j.count(), j.options.Bool("hires") || j.options.Bool("temporal-upscale"))
 		})
 	}
 	if j.preview {
 		run.Request.OnPreview = func(preview image.Image) error {
-			defer update(func(j *job) { j.progress.Previews++ })
-			return saveImage(ctx, preview, j.folder, previewFile)
+			s.report(j, func(j *job) {
+				j.latest = preview
+				j.progress.Previews++
+			})
+			return nil
 		}
 	}
-	err := run.Generate(ctx, s.Pipeline)
+	err := run.Generate(ctx, m.Pipeline)
 	j.files = run.Saved
-	if !jobs.HasResults(err) {
-		return err
+	if err := thumbnails.finish(); err != nil { // the result is still good
+		s.Log(fmt.Sprintf("%s has no thumbnail: %v", j.id, err))
 	}
 	if errors.Is(err, jobs.ErrAudioLost) { // clients fetch only the results of a completed job
 		s.Log(fmt.Sprintf("%s: %v", j.id, err))
 		j.warning = new(err.Error())
+		return nil
 	}
-	if err := thumbnails.save(context.WithoutCancel(ctx), j.folder); err != nil { // the result is still good
-		s.Log(fmt.Sprintf("%s has no thumbnail: %v", j.id, err))
+	return err
+}
+
+// suspend leaves an interrupted job to the next server, with what it has finished.
+func (s *server) suspend(j *job, run *jobs.Run) {
+	j.status = queued
+	store.CountStop(j.folder)
+	if run == nil || !run.HasCheckpoint() {
+		s.Log(j.id + " starts again with the server")
+		return
 	}
+	if err := run.StoreCheckpoint(filepath.Join(j.folder, store.CheckpointFile)); err != nil {
+		s.Log(fmt.Sprintf("%s starts again with the server; its sampling could not be kept: %v", j.id, err))
+		return
+	}
+	s.Log(j.id + " goes on with the server; its sampling is kept")
+}
+
+// commit moves a job that has ended among the results.
+func (s *server) commit(j *job) error {
+	for _, draft := range j.files {
+		if err := os.Rename(draft, filepath.Join(j.folder, filepath.Base(draft))); err != nil {
+			return err
+		}
+	}
+	record, err := s.store.Commit(j.folder, j.asRecord())
+	if err != nil {
+		return err
+	}
+	j.folder = s.store.FolderOf(j.id)
+	j.stored = record.Files
+	j.files = endedJob(record, j.folder).files
 	return nil
 }
 
@@ -125,7 +210,7 @@ func (s *server) keepSampling(j *job, run *jobs.Run) bool {
 			break
 		}
 		kept = true
-		s.Log(fmt.Sprintf("the sampling is kept; to finish it, run in %s: %s", s.store.folderOf(j.id), run.DecodeCommand(latents, output)))
+		s.Log(fmt.Sprintf("the sampling is kept; to finish it, run in %s: %s", s.store.FolderOf(j.id), run.DecodeCommand(latents, output)))
 	}
 	if kept {
 		cause := refusalOf(j.err)

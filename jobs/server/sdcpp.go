@@ -5,12 +5,9 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/reel/reel/pipeline"
 )
 
 // This file has sd-server's native routes. Its clients send every parameter, most of them at their defaults.
@@ -55,18 +52,19 @@ var (
 
 func (s *server) createJob(kind string) func(http.ResponseWriter, *http.Request) error {
 	return func(w http.ResponseWriter, request *http.Request) error {
-		j, err := s.submit(request, kind, func(r *reader) { s.readNative(request.Context(), r) })
+		j, err := s.submit(request, order{kind: kind, read: func(r *reader) { s.readNative(request.Context(), r) }})
 		if err != nil {
 			return err
 		}
 		return send(w, http.StatusAccepted, object{
-			"id": j.id, "kind": j.kind, "status": j.status, "created": j.created.Unix(), "poll_url": "/sdcpp/v1/jobs/" + j.id, "preset": j.preset,
+			"id": j.id, "kind": j.kind, "status": j.status, "created": j.created.Unix(), "preset": j.preset,
+			"poll_url": mountPath(request) + "/sdcpp/v1/jobs/" + j.id,
 		})
 	}
 }
 
 func (s *server) readNative(ctx context.Context, r *reader) {
-	if s.takes("high-noise-steps") {
+	if r.takes("high-noise-steps") {
 		r.moveAll(expertOptions)
 	}
 	r.ignore(nativeIgnored...)
@@ -92,7 +90,7 @@ func (s *server) readNative(ctx context.Context, r *reader) {
 	}
 	s.readLoRAs(r)
 	readCache(r)
-	r.moveFormat(s.writableFormats(ctx, r.kind)[0])
+	r.moveFormat(s.writableFormats(ctx, formats[r.kind])[0])
 	r.ignoreIf("embed_image_metadata", "true", "1")
 	if r.has("embed_image_metadata") {
 		r.ignoreIf("embed_image_metadata", "false", "0")
@@ -131,11 +129,7 @@ func (s *server) readHires(r *reader) {
 	}
 	r.ignoreIf("hires.upscaler", "latent", "")
 	if name, ok := r.take("hires.upscaler"); ok {
-		path, err := choose(s.upscalerFolder, weightsIn(s.upscalerFolder), "hires.upscaler", name)
-		r.fail(err)
-		if err == nil {
-			r.attach("hires.upscaler", "hires-upscaler", path, "")
-		}
+		r.addWeights("hires.upscaler", "hires-upscaler", r.model.Upscalers(), name, "")
 	}
 }
 
@@ -147,19 +141,8 @@ func (s *server) readLoRAs(r *reader) {
 		if err != nil || !(weight >= -maxLoRAWeight && weight <= maxLoRAWeight) {
 			r.fail(badParam(entry+"multiplier", "must be a number from -%[1]d to %[1]d", maxLoRAWeight))
 		}
-		if i == maxLoRAs {
-			r.fail(badParam("lora", "has over %d entries; use fewer", maxLoRAs))
-		}
 		name, _ := r.take(entry + "path")
-		path, err := choose(s.loraFolder, weightsIn(s.loraFolder), entry+"path", name)
-		if err != nil {
-			r.fail(err)
-			return
-		}
-		if info, err := pipeline.Inspect(path); err != nil || info.LoRA == nil {
-			r.fail(badParam(entry+"path", "is %q, which holds no LoRA that reel can read; choose another", name))
-		}
-		r.attach(entry+"path", "lora", path, fmt.Sprint(":", weight))
+		r.addLoRA(entry+"path", "lora", name, weight)
 	}
 }
 
@@ -181,21 +164,13 @@ func readCache(r *reader) {
 	}
 }
 
-// writableFormats lists the formats of a kind that this machine can write, the default first.
-func (s *server) writableFormats(ctx context.Context, kind string) []string {
-	return slices.DeleteFunc(slices.Clone(formats[kind]), func(format string) bool {
-		needsFFmpeg := format == "webm" || format == "webp"
-		return needsFFmpeg && pipeline.CheckOutput(ctx, filepath.Join(s.store.workFolder(), "result."+format)) != nil
-	})
-}
-
 func asNative(j job) object {
 	return object{
 		"id": j.id, "kind": j.kind, "status": j.status, "queue_position": j.position, "result": nil, "error": j.failure(),
 		"created": j.created.Unix(), "started": unixOrNull(j.started), "completed": unixOrNull(j.ended),
 		// sd-server has none of these.
 		"progress": j.progress, "prompt": j.options.Text("prompt"), "seed": j.options.Int("seed"), "output_format": j.format, "warning": j.warning,
-		"model": j.model, "preset": j.preset,
+		"model": j.source.Name, "preset": j.preset,
 	}
 }
 
@@ -240,19 +215,6 @@ func (s *server) deleteJob(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return send(w, http.StatusOK, object{"id": j.id, "deleted": true})
-}
-
-func (s *server) getPreview(w http.ResponseWriter, r *http.Request) error {
-	j, err := s.queue.get(r.PathValue("id"))
-	switch {
-	case err != nil:
-		return err
-	case j.status == completed:
-		return sendFile(w, r, filepath.Join(j.folder, thumbnailFile))
-	case j.status == generating && j.progress.Previews > 0:
-		return sendFile(w, r, filepath.Join(j.folder, previewFile))
-	}
-	return refuse(http.StatusConflict, `the job has no preview now; one that was sent with "preview": true has after its first step`)
 }
 
 func (s *server) getResult(w http.ResponseWriter, r *http.Request) error {

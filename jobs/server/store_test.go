@@ -3,9 +3,11 @@ package server
 import (
 	"bytes"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,6 +16,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/internal/testenv"
+	"github.com/reel/reel/jobs/server/internal/hosted"
 	"github.com/reel/reel/pipeline"
 )
 
@@ -95,28 +98,11 @@ func TestAFolderOfVersion1IsListed(t *testing.T) {
 	c := start(t, nil)
 	c.want(http.StatusNotFound, "GET /v1/videos/job_A_1", "")
 	c.write("job_A_1/result.mp4", "video")
-	c.write("job_A_1/job.json", recordV1)
+	c.write("job_A_1/job.json", string(testenv.Must(os.ReadFile("internal/store/testdata/job-v1.json"))(t)))
 	c = c.restart(nil)
 	c.check(c.want(http.StatusOK, "GET /v1/videos/job_A_1", ""), "status", "completed", "prompt", "a fox", "size", "64x32", "seconds", "2", "model", "m")
 	c.check(c.want(http.StatusOK, "GET /sdcpp/v1/jobs/job_A_1", ""), "seed", "7", "result.b64_json", "dmlkZW8=", "completed", "60")
-}
-
-const recordV1 = `{"version": 1, "kind": "vid_gen", "status": "completed", "model": "m", "preset": "dev", "prompt": "a fox", "seed": 7,
-	"output_format": "mp4", "width": 64, "height": 32, "frames": 49, "fps": 24, "created": "1970-01-01T00:00:01Z",
-	"started": "1970-01-01T00:00:02Z", "ended": "1970-01-01T00:01:00Z", "results": ["result.mp4"], "files": ["result.mp4", "thumbnail.jpeg"]}`
-
-func FuzzRecord(f *testing.F) {
-	f.Add(recordV1)
-	f.Add(strings.ReplaceAll(recordV1, "result.mp4", "../result.mp4"))
-	f.Add(strings.ReplaceAll(recordV1, "thumbnail.jpeg", ".."))
-	f.Fuzz(func(t *testing.T, text string) {
-		r, err := parseRecord([]byte(text))
-		for _, name := range append(r.Files, r.Results...) {
-			if err == nil && filepath.Dir(filepath.Join("store", "job", name)) != filepath.Join("store", "job") {
-				t.Fatalf("took the name %q", name)
-			}
-		}
-	})
+	c.check(c.want(http.StatusOK, "GET /api/v1/jobs/job_A_1", ""), "request", "map[format:[mp4] model:[m] prompt:[a fox] seed:[7]]", "results.0.id", "job_A_1.0")
 }
 
 func TestTwoServersShareAFolder(t *testing.T) {
@@ -161,8 +147,8 @@ func TestAModelThatDoesNotTellItsPresetIsRefusedWithoutItsFolder(t *testing.T) {
 	})
 	c.check(c.want(http.StatusOK, "GET /sdcpp/v1/capabilities", ""), "supported_modes", "[img_gen vid_gen]", "model.preset", "distilled")
 	c.check(c.want(http.StatusOK, "POST /v1/images/generations", `{"prompt": "a", "preset": "dev", "steps": 1}`), "preset", "dev")
-	s := &server{Config: Config{Defaults: map[string][]string{"model": {"secret/models/"}, "vae": {"/my files/vae.gguf"}}}}
-	if got := s.withoutFolders("secret/models/unet/a.gguf or /my files/vae.gguf", &job{}); got != "a.gguf or vae.gguf" {
+	j := &job{source: hosted.Source{Options: map[string][]string{"model": {"/secret/models"}, "vae": {"/my files/vae.gguf"}}}}
+	if got := withoutFolders("/secret/models/unet/a.gguf or /my files/vae.gguf", j); got != "a.gguf or vae.gguf" {
 		t.Errorf("a client is told: %s", got)
 	}
 }
@@ -211,19 +197,22 @@ func TestStalledUploadsBlockNobody(t *testing.T) {
 	c.want(http.StatusOK, "POST /v1/images/edits", fmt.Sprintf(`{"prompt": "a", "image_crf": 0, "image": %q}`, large))
 }
 
-func TestTheDefaultFolderFollowsEachSystem(t *testing.T) {
-	home, data := t.TempDir(), t.TempDir()
-	for _, name := range []string{"HOME", "USERPROFILE"} {
-		t.Setenv(name, home)
+// BenchmarkStartWith5000Results includes opening the demo model, and the gallery's first page.
+func BenchmarkStartWith5000Results(b *testing.B) {
+	config := Config{Folder: b.TempDir(), Defaults: map[string][]string{"backend": {"cpu"}}}
+	record := testenv.Must(os.ReadFile("internal/store/testdata/job-v1.json"))(b)
+	for i := range 5000 {
+		folder := filepath.Join(config.Folder, fmt.Sprint("job_A_", i))
+		if err := errors.Join(os.Mkdir(folder, 0o700), os.WriteFile(filepath.Join(folder, "job.json"), record, 0o600)); err != nil {
+			b.Fatal(err)
+		}
 	}
-	for _, c := range []struct{ system, xdg, want string }{
-		{"linux", "", home + "/.local/share"}, {"linux", "relative", home + "/.local/share"}, {"linux", data, data},
-		{"darwin", "", home + "/Library/Application Support"}, {"windows", data, home + "/Local"},
-	} {
-		t.Setenv("XDG_DATA_HOME", c.xdg)
-		t.Setenv("LOCALAPPDATA", filepath.Join(home, "Local"))
-		if got := testenv.Must(defaultFolder(c.system))(t); got != filepath.Join(c.want, "reel", "results") {
-			t.Errorf("%+v gives %s", c, got)
+	for b.Loop() {
+		s := testenv.Must(New(b.Context(), config))(b)
+		response := httptest.NewRecorder()
+		s.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "http://localhost/api/v1/jobs?q=fox", nil))
+		if err := s.Close(); err != nil || (reply{body: response.Body.Bytes()}).at("total") != "5000" {
+			b.Fatal(err, response.Code)
 		}
 	}
 }

@@ -1,31 +1,41 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"image"
 	"net/http"
 	"os"
 
 	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/jobs/server/internal/hosted"
+	"github.com/reel/reel/jobs/server/internal/store"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/pipeline"
 )
 
 var errStopping = refuse(http.StatusServiceUnavailable, "the server is stopping")
 
-// submit receives a request, has the route's function read it, and queues the job if it is valid.
-func (s *server) submit(request *http.Request, kind string, read func(*reader)) (job, error) {
+// order is how a route turns a request into a job.
+type order struct {
+	kind string // "" leaves it to read
+	// model, if set, runs first and may rewrite the parameters. It returns the name of an offered model, or "" for the default.
+	model func(params) (name string, err error)
+	read  func(*reader)
+
+	attended bool
+}
+
+// submit receives a request, has the route read it, and stores and queues the job if it is valid.
+func (s *server) submit(request *http.Request, o order) (job, error) {
 	ctx := request.Context()
 	body, err := s.receive(request)
 	if err != nil {
 		return job{}, err
 	}
 	defer body.close()
-	if err := s.store.checkRoom(0); err != nil {
-		return job{}, err
-	}
 	select {
 	case s.bodies <- struct{}{}:
 		defer func() { <-s.bodies }()
@@ -36,50 +46,113 @@ func (s *server) submit(request *http.Request, kind string, read func(*reader)) 
 	if err != nil {
 		return job{}, err
 	}
-	if kind == videoKind && !s.spec.Has(models.Video) {
-		return job{}, refuse(http.StatusBadRequest, "this server's model makes images, not video")
+	r := &reader{params: params, job: job{kind: o.kind, attended: o.attended, options: jobs.Job{}}, origins: map[string]string{}}
+	if key := request.Header.Get("Idempotency-Key"); key != "" && !o.attended {
+		r.retry = store.Retry{Key: jobs.Digest(key), Body: jobs.Digest(request.URL.Path, params.digest())}
 	}
 
 	s.checking.Lock()
 	defer s.checking.Unlock()
-	if ctx.Err() != nil {
+	if ctx.Err() != nil || s.serving.Err() != nil {
 		return job{}, errStopping
 	}
-	folder, err := os.MkdirTemp(s.store.workFolder(), "")
-	if err != nil {
-		return job{}, err
+	if earlier, found, err := s.findRetried(r.retry); found {
+		return earlier, err
 	}
-	r := &reader{job: job{kind: kind, options: jobs.Job{}, inputs: maps.Clone(s.defaultFiles), folder: folder}, params: params, spec: s.spec}
-	accepted, err := s.readAndQueue(ctx, r, read)
+	accepted, err := s.accept(ctx, r, o)
 	if err != nil {
-		_ = os.RemoveAll(folder) // what is left is removed when the server ends
-		return job{}, s.explain(err, &r.job)
+		err = s.explain(err, &r.job)
+		_ = os.RemoveAll(r.folder) // what is left is removed when the server ends
+		return job{}, r.withParam(err)
 	}
 	return accepted, nil
 }
 
-func (s *server) readAndQueue(ctx context.Context, r *reader, read func(*reader)) (job, error) {
-	if r.kind == imageKind {
-		r.options["video-frames"] = []string{"1"}
+// submitAndWait returns the completed job, or its error. A client that hangs up before that cancels it.
+func (s *server) submitAndWait(request *http.Request, o order) (job, error) {
+	o.attended = true
+	j, err := s.submit(request, o)
+	if err != nil {
+		return j, err
 	}
-	read(r)
-	r.fail(r.refuseRest(r.takesOptions))
-	r.checkPrompts()
-	if r.err != nil {
-		return job{}, r.err
+	select {
+	case <-j.done:
+	case <-request.Context().Done():
+		if s.serving.Err() == nil { // otherwise the job stops with the server, which keeps its sampling
+			s.queue.withdraw(j.id)
+		}
+		return j, errStopping
 	}
-	if err := s.check(ctx, &r.job); err != nil {
-		return job{}, err
-	}
-	return s.queue.add(r.job)
+	j, err = s.queue.get(j.id)
+	return j, cmp.Or(err, j.err, j.requireResult())
 }
 
-// check adds the server's defaults to a job, resolves it, and holds it to the limits.
-func (s *server) check(ctx context.Context, j *job) error {
-	j.options = s.overDefaults(j.options)
-	strength := s.defaultStrength(j.kind)
-	if j.options.Has("init-img") && !j.options.Has("strength") && strength != nil {
-		j.options["strength"] = []string{fmt.Sprint(*strength)}
+// findRetried returns the job that a request with the same Idempotency-Key has made.
+func (s *server) findRetried(retry store.Retry) (earlier job, found bool, err error) {
+	same := s.queue.filter(func(j *job) bool { return retry.Key != "" && j.retry.Key == retry.Key })
+	switch {
+	case len(same) == 0:
+		return job{}, false, nil
+	case same[0].retry != retry:
+		return job{}, true, refuse(http.StatusUnprocessableEntity, "that Idempotency-Key came with another request before; use a new key for each job")
+	}
+	return same[0], true, nil
+}
+
+func (s *server) accept(ctx context.Context, r *reader, o order) (job, error) {
+	var name string
+	err := cmp.Or(s.checkRoom(0), s.queue.checkRoom())
+	if err == nil && o.model != nil {
+		name, err = o.model(r.params)
+	}
+	if err != nil {
+		return job{}, err
+	}
+	r.model, err = s.useModel(ctx, name)
+	if err != nil {
+		return job{}, err
+	}
+	defer r.model.Release()
+	r.source = r.model.Source
+	r.folder, err = os.MkdirTemp(s.store.WorkFolder(), "")
+	if err != nil {
+		return job{}, err
+	}
+	if err := r.readAll(o.read); err != nil {
+		return job{}, err
+	}
+	if err := s.check(ctx, r); err != nil {
+		return job{}, err
+	}
+	s.queue.admit(&r.job)
+	if !r.attended {
+		if err := s.store.Accept(r.folder, r.asRequest()); err != nil {
+			return job{}, err
+		}
+		r.folder = s.store.QueuedAt(r.id)
+	}
+	return s.queue.add(r.job), nil
+}
+
+// useModel opens a model that a client names. The caller must Release it.
+func (s *server) useModel(ctx context.Context, name string) (*hosted.Model, error) {
+	source, offered := s.models.Find(ctx, name)
+	if !offered {
+		return nil, badParam("model", "is %.100q, which this server does not offer; choose one that it lists", name)
+	}
+	m, err := s.models.Use(ctx, source)
+	if err != nil {
+		return nil, s.explainModel(err, source)
+	}
+	return m, nil
+}
+
+// check adds the model's defaults to a job, resolves it, and holds it to the limits.
+func (s *server) check(ctx context.Context, r *reader) error {
+	j, m := &r.job, r.model
+	j.options = m.OverDefaults(j.options)
+	if j.options.Has("init-img") && !j.options.Has("strength") && holdsOnlyFrame(m, j.kind) {
+		j.options["strength"] = []string{fmt.Sprint(onlyFrameStrength)}
 	}
 	run, err := s.read(ctx, j)
 	if err != nil {
@@ -88,39 +161,78 @@ func (s *server) check(ctx context.Context, j *job) error {
 	if err := s.Limits.check(&run.Request, j.count()); err != nil { // before the pipeline lays out a huge video
 		return err
 	}
-	err = run.Resolve(ctx, s.Pipeline)
+	err = run.Resolve(ctx, m.Pipeline)
 	if errors.Is(err, pipeline.ErrOutput) {
-		s.Log(err.Error())
-		return badParam("output_format", "is %s, in which the server cannot write this; its log says why, such as a lack of ffmpeg", j.format)
+		return s.explainOutput(ctx, err, r)
 	}
+	if err != nil {
+		return blame(err, m.Pipeline, run.Request, j.request)
+	}
+	request := run.Request
+	outline, err := m.Pipeline.Outline(request)
 	if err != nil {
 		return err
 	}
-	request := run.Request
 	j.options["seed"] = []string{fmt.Sprint(request.Seed)}
-	j.model = s.Model
+	j.request["seed"] = j.options["seed"]
 	j.preset = request.Preset
-	j.size = resultSize(&request)
-	j.frames = request.Frames
-	j.fps = request.FPS
-	if err := s.Limits.check(&request, j.count()); err != nil {
-		return err
+	j.size = image.Pt(outline.Width, outline.Height)
+	j.frames = outline.Frames
+	j.fps = outline.FPS
+	err = s.Limits.check(&request, j.count())
+	if request.InitVideo != nil { // what is kept of it stays at its own size
+		err = cmp.Or(err, s.Limits.checkSize("init-video", j.size))
 	}
-	if err := s.store.checkRoom(j.maxBytes()); err != nil {
+	if err := cmp.Or(err, s.checkRoom(j.maxBytes())); err != nil {
 		return err
 	}
 	// Only a plan shows whether a LoRA or an upscaler fits the model, and planning would wait for a running job.
-	if (request.Hires != nil || request.LoRAs != nil) && s.queue.idle() {
-		_, err = s.Pipeline.Plan(ctx, request)
+	if (request.Hires != nil || request.LoRAs != nil) && m.OnDevice && len(s.queue.pending()) == 0 {
+		_, err = m.Pipeline.Plan(ctx, request)
 	}
 	return err
+}
+
+// onlyFrameStrength is the default for an image that a video model makes from another. At full strength it would
+// come back unchanged.
+const onlyFrameStrength = 0.25
+
+func holdsOnlyFrame(m *hosted.Model, kind string) bool {
+	return kind == imageKind && m.Spec.Has(models.RoleFirstFrame) && !m.Spec.Has(models.RoleInit)
 }
 
 // read starts a run of a job, which can open only the job's inputs.
 func (s *server) read(ctx context.Context, j *job) (*jobs.Run, error) {
 	run := jobs.NewRun(j.options, j.output())
-	if err := run.Read(ctx, jobs.Attached(j.inputs), s.maxRAM); err != nil {
+	if err := run.Read(ctx, jobs.Attached(j.paths()), s.models.MaxRAM()); err != nil {
 		return nil, err
 	}
 	return run, nil
+}
+
+// checkDefaults plans a job with the defaults alone, so that the operator sees their mistakes, and not a client.
+func (s *server) checkDefaults(ctx context.Context) error {
+	m, err := s.models.Use(ctx, s.models.Default)
+	if err != nil {
+		return err
+	}
+	defer m.Release()
+	if m.Unresolved != nil {
+		return m.Unresolved
+	}
+	request := m.Resolved
+	if err := s.Limits.check(&request, 1); err != nil {
+		return jobs.Refusef("with these defaults %w", err)
+	}
+	_, err = m.Pipeline.Plan(ctx, request)
+	if errors.Is(err, pipeline.ErrRequest) && m.Spec.Has(models.RoleFirstFrame) { // some models make nothing without one
+		request.Image = image.NewGray(image.Rect(0, 0, request.Width, request.Height))
+		request.ImageCRF = nil
+		_, err = m.Pipeline.Plan(ctx, request)
+	}
+	if err != nil {
+		return err
+	}
+	s.Log(fmt.Sprintf("preset: %s, %d steps of %s, unless a request or its LoRA asks for another", request.Preset, request.Steps, request.Sampler))
+	return nil
 }

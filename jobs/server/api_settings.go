@@ -1,0 +1,176 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/reel/reel/internal/options"
+	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/jobs/server/internal/hosted"
+	"github.com/reel/reel/pipeline"
+	"github.com/reel/reel/weights"
+)
+
+// settings is what a file stores of how it was made, in terms of what this server has.
+type settings struct {
+	request    jobs.Job // nil unless reel wrote the file
+	missing    []missing
+	parameters string
+}
+
+// missing is something that a file was made from, and that the server lacks.
+type missing struct {
+	Field string `json:"field"`
+	Name  string `json:"name"`
+}
+
+func (s *server) getSettings(w http.ResponseWriter, r *http.Request) error {
+	file, err := s.findFile(r.PathValue("file"))
+	if err != nil {
+		return err
+	}
+	stored, err := s.readSettings(r.Context(), file, "")
+	if err != nil {
+		return err
+	}
+	return send(w, http.StatusOK, object{"request": stored.request, "missing": append([]missing{}, stored.missing...), "parameters": stored.parameters})
+}
+
+// readSettings is for the model with a name, or for "" the file's own. The file may be a stranger's, so what it says is
+// only compared with what the server offers.
+func (s *server) readSettings(ctx context.Context, file heldFile, modelName string) (settings, error) {
+	stored, err := pipeline.ReadStoredSettings(file.path)
+	if errors.Is(err, pipeline.ErrRequest) {
+		return settings{}, refuse(http.StatusBadRequest, "%s; use an image or a video that reel wrote", strings.ReplaceAll(err.Error(), file.path, "the file"))
+	}
+	if err != nil || stored.Flags == nil && file.job == nil {
+		return settings{parameters: storedText(stored)}, err
+	}
+	if stored.Flags == nil {
+		return settings{request: requestOf(file)}, nil
+	}
+	result := settings{request: jobs.Job{}, parameters: stored.Parameters}
+	if file.job != nil {
+		result.request["format"] = []string{file.job.format}
+	}
+	m := s.modelOfSettings(ctx, modelName, file, stored.Flags)
+	if m != nil {
+		defer m.Release()
+		result.request["model"] = []string{m.Name}
+	} else {
+		result.missing = append(result.missing, missing{"model", hosted.NameIn(stored.Flags)})
+	}
+	for _, o := range options.All() {
+		if isOwnOption(o) && o.IsStorable() && (m == nil || m.Takes(o.Name)) {
+			s.addSetting(&result, o, stored, m)
+		}
+	}
+	return result, nil
+}
+
+func storedText(stored *pipeline.Settings) string {
+	if stored == nil {
+		return ""
+	}
+	return stored.Parameters
+}
+
+// requestOf is for a result whose job asked that it store no settings.
+func requestOf(file heldFile) jobs.Job {
+	request := jobs.Job{}.Over(file.job.request)
+	delete(request, "batch-count")
+	request["seed"] = []string{options.Spell(file.job.options.Int("seed") + file.result)}
+	return request
+}
+
+// modelOfSettings returns nil if the server cannot open the model. Otherwise the caller must Release it.
+func (s *server) modelOfSettings(ctx context.Context, name string, file heldFile, flags jobs.Job) *hosted.Model {
+	names := []string{name}
+	switch {
+	case name != "":
+	case file.job != nil:
+		names = []string{file.job.source.Name, hosted.NameIn(flags)}
+	default:
+		names = []string{hosted.NameIn(flags)}
+	}
+	for _, name := range names {
+		if m, err := s.useModel(ctx, name); err == nil {
+			return m
+		}
+	}
+	return nil
+}
+
+// addSetting copies an option's stored values into the request, with its files under the ids and names that they have here.
+func (s *server) addSetting(result *settings, o options.Option, stored *pipeline.Settings, m *hosted.Model) {
+	values := stored.Flags[o.Name]
+	for i, value := range values[:min(len(values), maxLoRAs+1)] {
+		source := pipeline.Source{Name: filepath.Base(value)} // the first release stored paths, and no hashes
+		at := slices.IndexFunc(stored.Sources, func(other pipeline.Source) bool { return other.Flag == o.Name && other.Index == i })
+		if at >= 0 {
+			source = stored.Sources[at]
+		}
+		found := !o.IsFile()
+		switch {
+		case found:
+		case o.File != options.LoRAFile && o.File != options.ModelFile:
+			_, err := s.findFile(source.Hash)
+			found = err == nil && strings.HasPrefix(value, hashPrefix)
+		case m != nil:
+			var own bool
+			value, own = findWeights(m, o, value, source.Hash)
+			if own {
+				continue
+			}
+			found = value != ""
+		}
+		switch {
+		case found:
+			result.request[o.Name] = append(result.request[o.Name], value)
+		case source.Name != "":
+			result.missing = append(result.missing, missing{o.Name, source.Name})
+		default:
+			result.missing = append(result.missing, missing{o.Name, source.Hash})
+		}
+	}
+}
+
+// findWeights returns a stored LoRA or upscaler as a request names it, or "". It is own if the model supplies it unasked.
+func findWeights(m *hosted.Model, o options.Option, value, hash string) (name string, own bool) {
+	file, suffix, listed := value, "", m.Upscalers()
+	if o.File == options.LoRAFile {
+		lora, _ := pipeline.ParseLoRA(value) // a damaged one matches no file
+		file, listed = lora.Path, m.LoRAs()
+		suffix = strings.TrimPrefix(value, file)
+	}
+	base := filepath.Base(file)
+	matches := func(path string) bool {
+		return filepath.Base(path) == base && (hash == "" || fingerprintOf(path) == hash)
+	}
+	for _, name := range listed.Names() {
+		if matches(listed[name]) {
+			return name + suffix, false
+		}
+	}
+	if o.Part != "" { // the second stage's files are looked for in the model's folder
+		for _, path := range hosted.WeightsIn(m.Options.Text("model")) {
+			own = own || matches(path)
+		}
+	}
+	return "", own || slices.ContainsFunc(m.Resolved.LoRAs, func(l pipeline.LoRA) bool { return matches(l.Path) })
+}
+
+// fingerprintOf is "" for weights that cannot be read.
+func fingerprintOf(path string) string {
+	set, err := weights.Peek(path)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = set.Close() }() // it was only read
+	hash, _ := set.Fingerprint()
+	return hash
+}
