@@ -2,7 +2,7 @@ package assets
 
 import "embed"
 
-// Vocabularies holds the merge lists of CLIP and Qwen, in the folder vocabularies.
+// Vocabularies holds the merge lists of CLIP and Qwen and the pieces of T5, in the folder vocabularies.
 //
-//go:embed vocabularies/*.gz
+//go:embed vocabularies/*.gz vocabularies/*.bz2
 var Vocabularies embed.FS

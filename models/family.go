@@ -31,6 +31,8 @@ type Family struct {
 	// Bind makes a model of the sets that Load has copied for it. It takes out of them the tensors that it uses, or
 	// knows that it can do without. An error about one file is a FileError.
 	Bind func(map[Part]*weights.Set) (Model, error)
+	// Fits, unless nil, reports whether a file with a part suits a diffusion model. It settles which of a folder's is meant.
+	Fits func(diffusion *weights.Set, part Part, file *weights.Set) bool
 	// Tokenize gives the ids of Model.Tokenize with nothing but the text encoder's vocabulary.
 	Tokenize   func(vocabulary *weights.Set, prompt string) ([]int32, error)
 	Benchmarks []Benchmark

@@ -60,6 +60,8 @@ type Phase struct {
 	// Masks, unless nil, has for each stream nil or a value for each of its own tokens: 1 if it is denoised, and 0 if the
 	// Init condition, or the result that is Renoised, holds it, clean.
 	Masks [][]float32
+	// InitIsMean says that other programs take the mean of an Init image's latent, and so draw no noise to sample it.
+	InitIsMean bool
 	// PackedNoise draws each stream's noise as [tokens, channels], the appended tokens included, and not in its Order.
 	PackedNoise bool
 

@@ -24,7 +24,8 @@ import (
 type BenchOptions struct {
 	// Case is "step" (the default), "block" (a step with one transformer block), "vae", "audio", "text", "clip" (all
 	// stages with their loading), or "ops" (single ops), all of LTX-2.3; "step-2.5" or "vae-2.5" (the diffusion decoder) of
-	// LTX-2.5; "wan", "wan-vae" or "wan-5b" of Wan; or one pass of an image model: "sd1", "sdxl", "sdxl-controlnet" or "z-image".
+	// LTX-2.5; "wan", "wan-vae" or "wan-5b" of Wan; or one pass of an image model, such as "sd1", "sdxl", "sdxl-controlnet",
+	// "z-image", "klein" or "flux".
 	Case string
 	// Tokens is the number of image or video tokens; 0 is the model's usual size, such as 768x512 with 121 frames.
 	Tokens int

@@ -147,11 +147,11 @@ func TestBadNamesAreRefusedBeforeTheDownload(t *testing.T) {
 	delete(pickled, "vae/diffusion_pytorch_model.safetensors")
 	pickled["vae/diffusion_pytorch_model.bin"] = ""
 	h := hubtest.Start(t, map[string]map[string]string{
-		"a/flux": diffusersRepo(t, "FluxPipeline"), "a/pickled": pickled, "a/bert": {"config.json": "{}", "model.safetensors": ""},
+		"a/flux": diffusersRepo(t, "FluxFillPipeline"), "a/pickled": pickled, "a/bert": {"config.json": "{}", "model.safetensors": ""},
 		"leejet/Z-Image-Turbo-GGUF": {},
 	})
 	for name, want := range map[string]string{
-		"a/flux": `its pipeline is "FluxPipeline"`, "a/pickled": "only as pickles", "a/bert": "not a diffusers pipeline",
+		"a/flux": `its pipeline is "FluxFillPipeline"`, "a/pickled": "only as pickles", "a/bert": "not a diffusers pipeline",
 		"a/absent": "check the name", "z-image-turbo": "has no z_image_turbo",
 	} {
 		_, err := Open(t.Context(), Config{Model: name})

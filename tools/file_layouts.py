@@ -77,7 +77,6 @@ def safetensors() -> None:
 def others() -> None:
     shallow = {"num_layers": 1}
     for name, config in {
-        "FluxTransformer2DModel": shallow | {"num_single_layers": 1},
         "Flux2Transformer2DModel": shallow | {"num_single_layers": 1},
         "SD3Transformer2DModel": shallow,
         "QwenImageTransformer2DModel": shallow,

@@ -59,6 +59,8 @@ func tripModels(t *testing.T) []tripModel {
 	const wanData = "../../models/wan/testdata/"
 	wanTensors := seeded.Set(t, wanData, "t2v").Tensors
 	wan := seeded.Folder(t, wanTensors, wanData+"t2v.json")
+	const fluxData = "../../models/mmdit/testdata/"
+	flux := seeded.Folder(t, seeded.Set(t, fluxData, "flux").Tensors, fluxData+"flux.json")
 	ltx25 := seeded.Folder(t, seeded.Set(t, ltx, "2.5").Tensors, ltx+"/2.5.json")
 	for from, to := range map[string]string{"../../assets/demo": "demo", "testdata/v1/loras": "loras"} {
 		if err := os.CopyFS(filepath.Join(folder, to), os.DirFS(from)); err != nil {
@@ -130,6 +132,11 @@ func tripModels(t *testing.T) []tripModel {
 		job:     jobs.Job{"model": {wan}, "video-frames": {"5"}, "steps": {"2"}, "cfg-scale": {"1"}}.Over(least),
 		output:  ".avi",
 		samples: map[string]string{"high-noise-diffusion-model": "expert.safetensors", "high-noise-sampling-method": "heun"},
+	}, {
+		job:        jobs.Job{"model": {flux}, "preset": {"kontext"}}.Over(least),
+		output:     ".png",
+		samples:    map[string]string{"ref-resolution": "64"},
+		companions: map[string]jobs.Job{"ref-resolution": {"ref-image": {"in.png"}}},
 	}}, fakeTripModels(t, least)...)
 }
 

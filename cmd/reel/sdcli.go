@@ -11,7 +11,9 @@ import (
 
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/families"
 	"github.com/reel/reel/pipeline"
+	"github.com/reel/reel/weights"
 )
 
 // This file translates the flags of stable-diffusion.cpp's sd-cli into reel's.
@@ -122,10 +124,14 @@ func translateSDCLI(c *cli.Context) error {
 		_ = c.Set("llm", c.String("qwen2vl"))
 	}
 	if t5 := c.String("t5xxl"); t5 != "" {
-		if c.String("llm") != "" {
-			return usagef("--t5xxl cannot be used beside --clip_l or --llm: reel has no model that takes both; see reel models")
+		flag := "llm"
+		if c.String("llm") != "" || isSecondEncoder(t5) {
+			flag = "clip_g"
 		}
-		_ = c.Set("llm", t5)
+		if c.String(flag) != "" {
+			return usagef("--t5xxl cannot be used beside --clip_g: reel has no model that takes both; see reel models")
+		}
+		_ = c.Set(flag, t5)
 	}
 	if c.IsSet("type") || c.IsSet("tensor-type-rules") {
 		note(c, "--type and --tensor-type-rules are not needed: weights run as they are stored, and stream if they do not fit")
@@ -136,6 +142,16 @@ func translateSDCLI(c *cli.Context) error {
 		_ = c.Set("backend", device)
 	}
 	return cmp.Or(checkIdle(c), translatePrediction(c), translateHiresSize(c), translateCache(c))
+}
+
+// isSecondEncoder reports whether some family has a file as its second text encoder.
+func isSecondEncoder(path string) bool {
+	set, err := weights.Peek(path)
+	if err != nil {
+		return false // opening the model will say what is wrong
+	}
+	defer func() { _ = set.Close() }() // it was only read
+	return slices.ContainsFunc(families.All(), func(f models.Family) bool { return slices.Contains(f.Detect(set), models.TextEncoder2) })
 }
 
 // diffusionDevice picks the diffusion model's device from a list such as te=cpu,diffusion=cuda0. An entry without a

@@ -129,5 +129,27 @@ func TestALineForWan(t *testing.T) {
 			t.Errorf("--%s is %v", flag, stored[flag])
 		}
 	}
-	wantFailure(t, line+"|--clip_l|vae.safetensors|--t5xxl|"+folder, 2, "no model that takes both")
+	wantFailure(t, line+"|--clip_l|vae.safetensors|--clip_g|vae.safetensors|--t5xxl|"+folder, 2, "no model that takes both")
+}
+
+func TestALineForFluxKontext(t *testing.T) {
+	const data = "../../models/mmdit/testdata/"
+	tensors := seeded.Set(t, data, "flux").Tensors
+	folder := seeded.Folder(t, tensors, data+"flux.json")
+	t.Chdir(t.TempDir())
+	for name, prefix := range map[string]string{"kontext": "transformer.", "clip_l": "text_encoder.", "t5": "text_encoder_2.", "ae": "vae."} {
+		seeded.Write(t, name+".safetensors", tensors, prefix)
+	}
+	if err := (&pipeline.Clip{Frames: []image.Image{image.NewGray(image.Rect(0, 0, 90, 60))}}).Save("in.png"); err != nil {
+		t.Fatal(err)
+	}
+	const line = "--backend|cpu|-p|a cat|--cfg-scale|1.0|--sampling-method|euler|--steps|1|--clip-on-cpu|--t5xxl|t5.safetensors|-o|out.png|"
+	mustRun(t, line+"--diffusion-model|kontext.safetensors|--vae|ae.safetensors|--clip_l|clip_l.safetensors|-r|in.png|--ref-resolution|64")
+	stored := testenv.Must(pipeline.ReadSettings("out.png"))(t).Flags
+	for flag, want := range map[string]string{"preset": "kontext", "guidance": "2.5", "width": "64", "height": "48"} {
+		if !slices.Equal(stored[flag], []string{want}) {
+			t.Errorf("--%s is %v", flag, stored[flag])
+		}
+	}
+	mustRun(t, line+"-W|32|-H|32|-m|"+folder) // alone, it is still the second encoder
 }

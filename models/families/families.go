@@ -5,6 +5,8 @@ package families
 
 import (
 	"github.com/reel/reel/models"
+	"github.com/reel/reel/models/flux"
+	"github.com/reel/reel/models/flux2"
 	"github.com/reel/reel/models/h3"
 	"github.com/reel/reel/models/ltx"
 	"github.com/reel/reel/models/sd"
@@ -12,7 +14,10 @@ import (
 	"github.com/reel/reel/models/zimage"
 )
 
-var all = []models.Family{ltx.Family(), ltx.Family25(), sd.Family(), zimage.Family(), h3.Family(), wan.Family(), wan.Family5B()}
+var all = []models.Family{
+	ltx.Family(), ltx.Family25(), sd.Family(), zimage.Family(), h3.Family(), wan.Family(), wan.Family5B(),
+	flux.Family(), flux2.Family(),
+}
 
 // All lists the families that reel runs. The caller must not change the list.
 func All() []models.Family { return all }

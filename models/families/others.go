@@ -9,6 +9,7 @@ import (
 )
 
 const (
+	fluxRelative = "FLUX.2 dev, FLUX.1 Fill, Depth or Canny, Chroma, or another relative of FLUX"
 	stockGemma4  = "a Gemma 4 other than LTX-2.5's own (gemma4-12b-with-proj-ltx-2.5)"
 	qwenImageVAE = "the VAE of Qwen-Image"
 )
@@ -16,8 +17,8 @@ const (
 // others are models that people have and reel lacks. Each is told by how some of its tensors' names end, in its
 // makers' layout or in diffusers'. The first that fits counts.
 var others = []struct{ name, endings string }{
-	{"FLUX or a relative", "single_blocks.0.linear1.weight"},
-	{"FLUX or a relative", "single_transformer_blocks.0.attn.norm_q.weight"},
+	{fluxRelative, "single_blocks.0.linear1.weight"},
+	{fluxRelative, "single_transformer_blocks.0.attn.norm_q.weight"},
 	{"Stable Diffusion 3", "joint_blocks.0.x_block.attn.qkv.weight"},
 	{"Stable Diffusion 3", "pos_embed.proj.weight context_embedder.weight"},
 	{"Qwen-Image", "transformer_blocks.0.img_mod.1.weight"},

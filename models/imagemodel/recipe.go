@@ -107,10 +107,20 @@ func plan(
 	hires.Hires, hires.Start, hires.Sigmas = true, models.Renoised, [][]float64{sigmas}
 	hires.Size, hires.Streams = params.Hires.Size, m.Streams(params.Hires.Size)
 	grid := hires.Streams[models.VideoStream].Grid
-	hires.Upscale = func(latent *ggml.Tensor) *ggml.Tensor {
-		return interpolate(interpolate(latent, 1, grid[1]), 2, grid[2])
-	}
+	hires.Upscale = func(latent *ggml.Tensor) *ggml.Tensor { return Resize(latent, grid[1], grid[2]) }
 	return models.Recipe{Phases: []models.Phase{first, hires}}, nil
+}
+
+// RoundUp is Model.Fit for sides that are multiples of some pixels.
+func RoundUp(size models.Size, multiple int) models.Size {
+	size.Width, size.Height = (size.Width+multiple-1)/multiple*multiple, (size.Height+multiple-1)/multiple*multiple
+	size.Frames = 1
+	return size
+}
+
+// Resize scales a latent [1, rows, columns, channels] bilinearly.
+func Resize(latent *ggml.Tensor, rows, columns int) *ggml.Tensor {
+	return interpolate(interpolate(latent, 1, rows), 2, columns)
 }
 
 // interpolate resizes an axis of [frames, rows, columns, channels] linearly, with half-pixel centers.

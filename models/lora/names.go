@@ -20,10 +20,11 @@ var wrappers = []struct {
 	{"unet_", models.Diffusion}, {"diffusion_model_", models.Diffusion}, {"dit_", models.Diffusion}, {"velocity_model_", models.Diffusion},
 
 	{"text_encoder_2_", models.TextEncoder2}, {"te2_", models.TextEncoder2}, {"clip_g_", models.TextEncoder2},
+	{"te3_", models.TextEncoder2}, {"t5xxl_", models.TextEncoder2},
 
 	{"text_encoder_1_", models.TextEncoder}, {"text_encoder_", models.TextEncoder}, {"te1_", models.TextEncoder}, {"te_", models.TextEncoder},
 	{"clip_l_", models.TextEncoder}, {"clip_h_", models.TextEncoder}, {"cond_stage_model_", models.TextEncoder},
-	{"llm_", models.TextEncoder}, {"qwen3_4b_", models.TextEncoder}, {"gemma3_12b_", models.TextEncoder},
+	{"llm_", models.TextEncoder}, {"qwen3_4b_", models.TextEncoder}, {"qwen3_8b_", models.TextEncoder}, {"gemma3_12b_", models.TextEncoder},
 
 	{"lora_", ""}, {"lycoris_", ""}, {"base_model_", ""}, {"model_", ""}, {"module_", ""}, {"pipe_", ""}, {"transformer_", ""},
 	{"text_encoders_", ""}, {"text_model_", ""}, {"language_model_", ""}, {"_", ""},

@@ -25,10 +25,6 @@ func (l *linear) forward(x *ggml.Tensor) *ggml.Tensor {
 	return y.Add(nn.PerChannel(l.Bias, y))
 }
 
-// keepsCodes reports whether the weight is in int8, which a GPU multiplies as it is stored unless it is rearranged.
-// The activations are then rearranged in its place.
-func (l *linear) keepsCodes() bool { return l.Weight.Type == ggml.I8 }
-
 func rmsNorm(x, weight *ggml.Tensor) *ggml.Tensor {
 	return x.RMSNorm(normEps).Mul(nn.PerChannel(weight, x))
 }
@@ -61,38 +57,9 @@ type normedHeads struct {
 	Norm       *ggml.Tensor `weight:"norm.weight"`
 }
 
-// halfSplit puts each head's even channels before its odd ones, where a channel is a run of that many values. The
-// model's RoPE is interleaved, while ggml's rotates channels half a head apart.
-func halfSplit(t *ggml.Tensor, headSize, run int) *ggml.Tensor {
-	return t.Reshape(-1, headSize/2, 2, run).Permute(0, 2, 1, 3).Reshape(t.Shape...)
-}
-
-// withHalfSplit returns the layer as forward needs it. Memory allowing, the plan reorders the weights only once.
-func (n normedHeads) withHalfSplit() normedHeads {
-	p, size := &n.Projection, n.Norm.Len()
-	n.Norm = halfSplit(n.Norm.Cast(ggml.F32), size, 1)
-	if p.keepsCodes() {
-		return n
-	}
-	p.Weight = halfSplit(p.Weight.Autocast(), size, p.Weight.Dim(1))
-	if p.Bias != nil {
-		p.Bias = halfSplit(p.Bias.Cast(ggml.F32), size, 1)
-	}
-	return n
-}
-
 func (n *normedHeads) forward(x *ggml.Tensor, r rope) *ggml.Tensor {
-	size := n.Norm.Len()
-	heads := n.Projection.forward(x).RequireShape(x.Shape...).Autocast().Reshape(x.Dim(0), -1, size)
-	if n.Projection.keepsCodes() {
-		heads = halfSplit(heads, size, 1)
-	}
-	return rmsNorm(heads, n.Norm).Autocast().RoPE(r.cos, r.sin).Autocast()
-}
-
-func (s stream) withHalfSplit() *stream {
-	s.Query, s.Key = s.Query.withHalfSplit(), s.Key.withHalfSplit()
-	return &s
+	heads := n.Projection.forward(x).RequireShape(x.Shape...).Autocast().Reshape(x.Dim(0), -1, n.Norm.Len())
+	return rmsNorm(heads, n.Norm).Autocast().InterleavedRoPE(r.cos, r.sin).Autocast()
 }
 
 // project maps normalized tokens to [tokens, heads, size] thrice.
@@ -122,7 +89,7 @@ type doubleBlock struct {
 
 // forward runs each guidance pass through the block, and updates it in place.
 func (b *doubleBlock) forward(texts, images []sequence, textModulation, imageModulation []nn.Modulation) {
-	text, image := b.Text.withHalfSplit(), b.Image.withHalfSplit()
+	text, image := &b.Text, &b.Image
 	for i := range texts {
 		t, x := &texts[i], &images[i]
 		tq, tk, tv := text.project(textModulation[i].Apply(t.x.LayerNorm(normEps), shift, scale), t.rope)
@@ -147,12 +114,12 @@ func (s *stream) afterAttention(x, attended *ggml.Tensor, m nn.Modulation) *ggml
 
 // forwardSingle runs each guidance pass through a single-stream block, and updates it in place. The attention and the
 // feed-forward each get their own columns of the last weight, because joining their results would copy five times as
-// many values as the stream has.
+// many values as the stream has. Memory allowing, the plan cuts the weight only once. But one with convrot stays whole,
+// so that a GPU can multiply its codes as they are stored.
 func (s *stream) forwardSingle(passes []sequence, modulation []nn.Modulation) {
-	s = s.withHalfSplit()
-	width := passes[0].x.Dim(1)
+	width, keepsCodes := passes[0].x.Dim(1), s.Out.Weight.Quant != nil && s.Out.Weight.Quant.Rotation != 0
 	var out, down linear
-	if !s.Out.keepsCodes() {
+	if !keepsCodes {
 		both := s.Out.Weight.RequireShape(width, width+s.Up.Weight.Dim(0)).Autocast()
 		out = linear{both.Slice(1, 0, width).Copy(), s.Out.Bias}
 		down = linear{Weight: both.Slice(1, width, both.Dim(1)).Copy()}
@@ -161,7 +128,7 @@ func (s *stream) forwardSingle(passes []sequence, modulation []nn.Modulation) {
 		x := passes[i].x
 		h := m.Apply(x.LayerNorm(normEps), shift, scale)
 		attended := attend(s.project(h, passes[i].rope))
-		if s.Out.keepsCodes() {
+		if keepsCodes {
 			x = addGated(x, s.Out.forward(ggml.Concat(1, attended, s.hidden(h))), m, gate)
 		} else {
 			x = addGated(x, out.forward(attended), m, gate)

@@ -21,7 +21,7 @@ type layout struct {
 }
 
 // The model is alone, in a diffusers folder, in ComfyUI's single file, or in one by stable-diffusion.cpp.
-var roots = []string{"", "text_encoder.", "text_encoders.qwen3_4b.transformer.", "text_encoders.llm."}
+var roots = []string{"", "text_encoder.", "text_encoders.qwen3_4b.transformer.", "text_encoders.qwen3_8b.transformer.", "text_encoders.llm."}
 
 // find tells Qwen3 from Qwen2 by its QKNorm, from Gemma by the norms that it lacks, and from Qwen3-VL by the vision tower.
 func find(set *weights.Set) (layout, bool) {
@@ -74,7 +74,7 @@ func Load(set *weights.Set) (*Model, []models.Layer, error) {
 	if err := nn.ReadConfig(set.Text(at.folder+"config.json"), &config); err != nil {
 		return nil, nil, fmt.Errorf("its config.json cannot be read (%w)", err)
 	}
-	nn.Discard(set.Tensors, at.root+"lm_head.", at.root+"output.", "text_encoders.qwen3_4b.logit_scale")
+	nn.Discard(set.Tensors, at.root+"lm_head.", at.root+"output.", "text_encoders.qwen3_4b.logit_scale", "text_encoders.qwen3_8b.logit_scale")
 	m := &Model{normConfig: llm.NormConfig{Eps: config.Eps}, ropeTheta: cmp.Or(config.Rope.Theta, config.Theta)}
 	layers, err := Bind(set, at.body, m)
 	if err != nil {

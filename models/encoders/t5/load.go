@@ -3,8 +3,10 @@ package t5
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"strings"
 
+	"github.com/reel/reel/models"
 	"github.com/reel/reel/nn"
 	"github.com/reel/reel/weights"
 )
@@ -22,13 +24,20 @@ func prefixOf(set *weights.Set, block string) (string, bool) {
 		return "", true
 	}
 	return nn.Prefix(set.Tensors, "encoder.block."+block+".layer.0.SelfAttention.relative_attention_bias.weight",
-		"", "text_encoder.", "text_encoders.umt5xxl.transformer.")
+		"", "text_encoder.", "text_encoders.umt5xxl.transformer.", "text_encoder_2.", "text_encoders.t5xxl.transformer.")
 }
 
 // IsUMT5 reports whether the weights are a UMT5's.
 func IsUMT5(set *weights.Set) bool {
 	_, ok := prefixOf(set, "1")
 	return ok
+}
+
+// IsV11 reports whether the weights are a T5 v1.1's, which has one position bias and a gated feed-forward.
+func IsV11(set *weights.Set) bool {
+	prefix, ok := prefixOf(set, "0")
+	gate := cmp.Or(set.Tensors["enc.blk.0.ffn_gate.weight"], set.Tensors[prefix+"encoder.block.0.layer.1.DenseReluDense.wi_0.weight"])
+	return ok && gate != nil && !IsUMT5(set)
 }
 
 // Load binds the encoder's tensors and removes them from the set, together with those of a decoder.
@@ -39,6 +48,7 @@ func Load(set *weights.Set) (*Model, error) {
 		set.Tensors[prefix+"shared.weight"] = table
 	}
 	nn.Discard(set.Tensors, tied, prefix+"decoder.block.", prefix+"decoder.final_layer_norm.", prefix+"decoder.embed_tokens.", prefix+"lm_head.")
+	nn.Discard(set.Tensors, "text_encoders.t5xxl.logit_scale") // ComfyUI saves it, and nothing uses it
 	nn.Rename(set.Tensors, prefix, ggufNames)
 	m := &Model{}
 	if err := nn.Bind(set.Tensors, prefix, m); err != nil {
@@ -51,3 +61,16 @@ func Load(set *weights.Set) (*Model, error) {
 }
 
 var errNoBias = errors.New("its first block has no position bias")
+
+// AdapterLayers lists the weights that a LoRA can change, under transformers' names whatever the model's file has.
+func (m *Model) AdapterLayers(part models.Part) (layers []models.Layer) {
+	for i, b := range m.Blocks {
+		for name, p := range map[string]nn.Projection{
+			"0.SelfAttention.q": b.Query, "0.SelfAttention.k": b.Key, "0.SelfAttention.v": b.Value, "0.SelfAttention.o": b.Out,
+			"1.DenseReluDense.wi_0": b.Gate, "1.DenseReluDense.wi_1": b.Up, "1.DenseReluDense.wo": b.Down,
+		} {
+			layers = append(layers, models.Layer{Part: part, Names: []string{fmt.Sprintf("encoder.block.%d.layer.%s", i, name)}, Weight: p.Weight})
+		}
+	}
+	return layers
+}

@@ -19,7 +19,7 @@ type Unigram struct {
 	unknownScore float64
 	unknown, end int32
 	byteIDs      []int32 // of the 256 fall-back pieces, or nil
-	charsMap     charsMap
+	normalize    func(string) string
 }
 
 // Encode returns the ids of the text, and then that of </s>.
@@ -39,7 +39,7 @@ func (u *Unigram) Encode(text string) (ids []int32) {
 }
 
 func (u *Unigram) appendWords(ids []int32, text string) []int32 {
-	for word := range strings.FieldsSeq(u.charsMap.apply(text)) {
+	for word := range strings.FieldsSeq(u.normalize(text)) {
 		ids = u.appendWord(ids, spaceMark+strings.TrimPrefix(word, spaceMark))
 	}
 	return ids

@@ -96,7 +96,7 @@ func unigramFromJSON(text string) (*Unigram, error) {
 
 // newUnigram falls back on bytes if it may, and the vocabulary has a piece for each.
 func newUnigram(s *SentencePiece, rules []byte, mayUseBytes bool) (*Unigram, error) {
-	u := &Unigram{vocabulary: s}
+	u := &Unigram{vocabulary: s, normalize: charsMap{}.apply}
 	var hasUnknown, hasEnd bool
 	u.unknown, hasUnknown = s.specials["<unk>"]
 	u.end, hasEnd = s.specials["</s>"]
@@ -123,7 +123,7 @@ func newUnigram(s *SentencePiece, rules []byte, mayUseBytes bool) (*Unigram, err
 		}
 		own := append([]byte(nil), rules[4:]...) // the file's bytes are mapped
 		size := binary.LittleEndian.Uint32(rules)
-		u.charsMap = charsMap{own[:size], own[size:]}
+		u.normalize = charsMap{own[:size], own[size:]}.apply
 	}
 	return u, checkSpecials(s.specials)
 }

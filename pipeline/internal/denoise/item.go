@@ -105,7 +105,7 @@ func (l *Loop) start(item *Item, stream int, mask []float32) *latentState {
 			continue
 		}
 		copy(s.clean[c.FirstToken*channels:], l.Conditions[i])
-		if c.Use == models.Init && phase.Size.Frames == 1 {
+		if c.Use == models.Init && phase.Size.Frames == 1 && !phase.InitIsMean {
 			item.startNoise.Normal(len(s.clean)) // other programs sample an image VAE's distribution here, and a seed then gives their noise
 		}
 	}

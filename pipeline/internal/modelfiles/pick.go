@@ -123,8 +123,8 @@ func (f *modelFolder) candidatesFor(family models.Family, part models.Part) []ca
 	})
 }
 
-// pickPart returns "" if no file has the part. Among several it prefers one that is not another model's checkpoint, and
-// then the one whose name has the most words in common with the diffusion model's.
+// pickPart returns "" if no file has the part. Among several it prefers one that is not another model's checkpoint,
+// then one that fits, and then the one whose name has the most words in common with the diffusion model's.
 func (f *modelFolder) pickPart(family models.Family, part models.Part, diffusion candidate) (string, error) {
 	found := f.candidatesFor(family, part)
 	if len(found) == 0 {
@@ -133,6 +133,11 @@ func (f *modelFolder) pickPart(family models.Family, part models.Part, diffusion
 	standalone := filtered(found, func(c candidate) bool { return !c.has(family, models.Diffusion) })
 	if len(standalone) > 0 {
 		found = standalone
+	}
+	if len(found) > 1 && family.Fits != nil {
+		if fitting := filtered(found, func(c candidate) bool { return fits(family, diffusion, part, c) }); len(fitting) > 0 {
+			found = fitting
+		}
 	}
 	words := nameWords(diffusion.name)
 	inCommon := func(c candidate) int {
@@ -145,6 +150,20 @@ func (f *modelFolder) pickPart(family models.Family, part models.Part, diffusion
 	}
 	picked, err := f.onlyOne(part, found)
 	return picked.path, err
+}
+
+// fits is the family's Fits for two files. One that cannot be opened fits nothing.
+func fits(family models.Family, diffusion candidate, part models.Part, file candidate) bool {
+	var sets []*weights.Set
+	for _, c := range []candidate{diffusion, file} {
+		set, err := weights.Open(c.path)
+		if err != nil {
+			return false
+		}
+		defer func() { _ = set.Close() }() // it was only read
+		sets = append(sets, set)
+	}
+	return family.Fits(sets[0], part, sets[1])
 }
 
 var (

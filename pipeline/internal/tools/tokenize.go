@@ -23,8 +23,13 @@ func Tokenize(path, prompt string) (ids []int32, err error) {
 	defer func() { err = errors.Join(err, vocabulary.Close()) }()
 	// A file without a vocabulary suits every family that has one built in, so those that know its weights come first.
 	knowing := slices.DeleteFunc(slices.Clone(families.All()), func(family models.Family) bool {
-		return !slices.Contains(family.Detect(vocabulary), models.TextEncoder)
+		parts := family.Detect(vocabulary)
+		return !slices.Contains(parts, models.TextEncoder) && !slices.Contains(parts, models.TextEncoder2)
 	})
+	// Several may know the text encoder of a whole checkpoint, which only one can run.
+	if own := slices.IndexFunc(knowing, func(f models.Family) bool { return slices.Contains(f.Detect(vocabulary), models.Diffusion) }); own > 0 {
+		knowing = knowing[own:]
+	}
 	for _, family := range append(knowing, families.All()...) {
 		if family.Tokenize == nil {
 			continue

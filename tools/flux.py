@@ -1,0 +1,339 @@
+"""Writes the manifests of FLUX.1 and FLUX.2 klein, T5's vocabulary, and the miniatures with their expected values.
+
+Run from the repository's root. It downloads the tokenizer of google/flan-t5-base.
+"""
+
+import bz2
+import inspect
+import json
+import re
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import diffusers
+import image_vaes
+import numpy as np
+import seeded
+import torch
+import transformers
+from diffusers.loaders import lora_conversion_utils, lora_pipeline, single_file_utils
+from diffusers.models.autoencoders.vae import DiagonalGaussianDistribution
+from PIL import Image
+from safetensors.torch import save_file
+from tokenizers import AddedToken
+from vocabularies import clip_tokenizer, qwen_tokenizer
+from z_image import prefixed, qwen
+
+Tensors = dict[str, torch.Tensor]
+FOLDER, ASSETS, T5_REPO = Path("models/mmdit/testdata"), Path("assets"), "google/flan-t5-base"
+PROMPT, NEGATIVE = "A lovely (cat), 一只猫, isn't it?", "blurry " * 90  # the second is longer than CLIP reads
+WIDTH, HEIGHT, STEPS, SEED, STRENGTH = 48, 32, 4, 7, 0.25
+STRIDE = 5  # of the final latent's values that are kept; it divides no side, so they come from every row and column
+KLEIN = {"guidance_embeds": False, "num_attention_heads": 24, "joint_attention_dim": 7680}
+
+
+def original_shapes(model: Any) -> dict[str, tuple[int, ...]]:
+    """The transformer's tensors under Black Forest Labs' names, with the norms' "scale" spelled "weight"."""
+    c, is_klein = model.config, isinstance(model, diffusers.Flux2Transformer2DModel)
+    width = c.num_attention_heads * c.attention_head_dim
+    hidden, up = (3 * width, 6 * width) if is_klein else (4 * width, 4 * width)
+    layers: dict[str, tuple[int, ...]] = {"img_in": (width, c.in_channels), "txt_in": (width, c.joint_attention_dim)}
+    layers |= {"final_layer.adaLN_modulation.1": (2 * width, width), "final_layer.linear": (c.in_channels, width)}
+    embedders = {"time_in": 256} | ({"guidance_in": 256} if c.guidance_embeds else {})
+    for name, size in (embedders | ({} if is_klein else {"vector_in": c.pooled_projection_dim})).items():
+        layers |= {f"{name}.in_layer": (width, size), f"{name}.out_layer": (width, width)}
+    norms = {"norm.query_norm": (c.attention_head_dim,), "norm.key_norm": (c.attention_head_dim,)}
+    double = {"attn.qkv": (3 * width, width), "attn.proj": (width, width), "mlp.0": (up, width)}
+    double |= {"mlp.2": (width, hidden)}
+    single = {"linear1": (3 * width + up, width), "linear2": (width, width + hidden)}
+    if is_klein:
+        layers |= {f"double_stream_modulation_{stream}.lin": (6 * width, width) for stream in ("img", "txt")}
+        layers["single_stream_modulation.lin"] = (3 * width, width)
+    else:
+        double["mod.lin"], single["modulation.lin"] = (6 * width, width), (3 * width, width)
+    for i in range(c.num_layers):
+        for stream in "img", "txt":
+            layers |= {f"double_blocks.{i}.{stream}_{name}": shape for name, shape in double.items()}
+            layers |= {f"double_blocks.{i}.{stream}_attn.{name}": shape for name, shape in norms.items()}
+    for i in range(c.num_single_layers):
+        layers |= {f"single_blocks.{i}.{name}": shape for name, shape in (single | norms).items()}
+    biases = {f"{name}.bias": shape[:1] for name, shape in layers.items() if len(shape) == 2 and not is_klein}
+    return {f"{name}.weight": shape for name, shape in layers.items()} | biases
+
+
+def with_scales(tensors: Tensors) -> Tensors:
+    return {name.replace("_norm.weight", "_norm.scale"): t for name, t in tensors.items()}
+
+
+def at_width(module: Any, function: str, width: int) -> Any:
+    """One of diffusers' converters for another width than FLUX.1's, which they have written into them."""
+    scope, source = dict(vars(module)), inspect.getsource(getattr(module, function))
+    exec(source.replace("3072", str(width)).replace("12288", str(4 * width)), scope)
+    return scope[function]
+
+
+def converted(model: Any, original: Tensors) -> Tensors:
+    family = "flux" if isinstance(model, diffusers.FluxTransformer2DModel) else "flux2"
+    convert = at_width(single_file_utils, f"convert_{family}_transformer_checkpoint_to_diffusers", model.inner_dim)
+    return convert(with_scales(original))
+
+
+def load_original(model: Any, tensors: Tensors) -> None:
+    model.load_state_dict(converted(model, tensors), assign=True)
+
+
+def clip(width: int, layers: int) -> Any:
+    shape: dict[str, Any] = {"hidden_size": width, "intermediate_size": 4 * width, "num_hidden_layers": layers}
+    return transformers.CLIPTextModel(transformers.CLIPTextConfig(num_attention_heads=max(1, width // 64), **shape))
+
+
+def t5(width: int, layers: int, heads: int, size: int, hidden: int) -> Any:
+    shape: dict[str, Any] = {"d_model": width, "num_layers": layers, "num_heads": heads, "d_kv": size, "d_ff": hidden}
+    return transformers.T5EncoderModel(transformers.T5Config(feed_forward_proj="gated-gelu", **shape))
+
+
+def real_manifests() -> None:
+    with torch.device("meta"):
+        for name, model in {
+            "flux1-dev": diffusers.FluxTransformer2DModel(guidance_embeds=True),
+            "flux-2-klein-4b": diffusers.Flux2Transformer2DModel(num_layers=5, num_single_layers=20, **KLEIN),
+        }.items():
+            original = {key: torch.empty(shape).bfloat16() for key, shape in original_shapes(model).items()}
+            load_original(model, original)
+            seeded.write_manifest(ASSETS, f"{name}.safetensors", with_scales(original))
+        vae = {name: t for name, t in diffusers.AutoencoderKLFlux2().state_dict().items() if t.is_floating_point()}
+        seeded.write_manifest(ASSETS, "flux2-vae.safetensors", vae)
+        seeded.write_manifest(ASSETS, "clip_l.safetensors", prefixed("text_model.", clip(768, 12).half()))
+        seeded.write_manifest(ASSETS, "t5xxl_fp16.safetensors", t5(4096, 24, 64, 64, 10240).half().state_dict())
+
+
+def t5_vocabulary(tokenizer: Any) -> None:
+    pieces, scores = zip(*json.loads(tokenizer.backend_tokenizer.to_str())["model"]["vocab"][:32000], strict=True)
+    differences = np.diff(np.array(scores, np.float32).view(np.uint32), prepend=np.uint32(0))
+    (ASSETS / "vocabularies/t5.txt.bz2").write_bytes(
+        bz2.compress("\n".join([*pieces, *map(str, differences)]).encode())
+    )
+
+
+def picture(width: int, height: int) -> Image.Image:
+    """The same formula is in the Go test."""
+    y, x = np.mgrid[:height, :width]
+    return Image.fromarray(np.stack([x * 3 % 256, y * 5 % 256, (x // 12 + y // 12) % 2 * 200], -1).astype(np.uint8))
+
+
+def mask(width: int, height: int) -> Image.Image:
+    return Image.fromarray(((np.mgrid[:height, :width][1] >= 16) * 255).astype(np.uint8))
+
+
+def mean_after_draw(distribution: Any, generator: torch.Generator) -> torch.Tensor:
+    """reel encodes an init image to the mean. It draws the sample's noise all the same, to keep a seed's sequence."""
+    torch.randn(distribution.mean.shape, generator=generator)
+    return distribution.mean
+
+
+class Miniature:
+    """One manifest has a folder's tensors, those of another transformer under "original.", and LoRAs under their names."""
+
+    def __init__(self, name: str, pipe: Any, kind: Any) -> None:
+        self.name, self.pipe, self.kind = name, pipe, kind
+        self.tensors: Tensors = {}
+        self.expected: Tensors = {}
+        self.latents: dict[str, torch.Tensor] = {}
+        configs = {"model_index.json": pipe, "scheduler/scheduler_config.json": pipe.scheduler}
+        for part, module in pipe.components.items():
+            if isinstance(module, torch.nn.Module):
+                self.seed(part, module)
+                configs[f"{part}/config.json"] = module.config if "text" in part else module
+        texts = {path: json.loads(owner.to_json_string()) for path, owner in configs.items()}
+        for text in texts.values():
+            text.pop("_use_default_values", None)  # whose order changes from run to run
+            text.pop("layer_types", None)
+        (FOLDER / f"{name}.json").write_text(json.dumps(texts, sort_keys=True, separators=(",", ":")) + "\n")
+
+    def seed(self, part: str, module: torch.nn.Module) -> None:
+        """Tied weights get the values of the first name. A variance is made positive, in the Go test too."""
+        own, seen = {}, set()
+        for name, t in module.state_dict(keep_vars=True).items():
+            if t.is_floating_point() and id(t) not in seen:
+                own[name] = seeded.tensor(f"{part}.{name}", t.shape) + name.endswith("running_var")
+                t.data = own[name]
+                seen.add(id(t))
+        module.eval()
+        self.tensors |= {f"{part}.{name}": t for name, t in own.items()}
+
+    def use_original(self, transformer: Any) -> None:
+        own = {name: seeded.tensor(f"original.{name}", shape) for name, shape in original_shapes(transformer).items()}
+        self.tensors |= {f"original.{name}": t for name, t in own.items()}
+        load_original(transformer, own)
+        self.pipe.transformer = transformer.eval()
+
+    def run(self, case: str, kind: Any = None, keep_image: bool = False, **changes: Any) -> None:
+        distilled = {"is_distilled": self.pipe.config.is_distilled} if "is_distilled" in self.pipe.config else {}
+        pipe = (kind or self.kind)(**self.pipe.components, **distilled)
+        pipe.set_progress_bar_config(disable=True)
+
+        def see_latent(_: Any, __: int, ___: Any, tensors: Tensors) -> Tensors:
+            self.latents[case] = tensors["latents"]
+            return tensors
+
+        options = {"prompt": PROMPT, "width": WIDTH, "height": HEIGHT, "num_inference_steps": STEPS}
+        options |= {"generator": torch.Generator().manual_seed(SEED), "callback_on_step_end": see_latent}
+        with mock.patch.object(DiagonalGaussianDistribution, "sample", mean_after_draw):
+            image = pipe(**options | changes).images[0]
+        tokens = self.latents[case]
+        latent = tokens[0].T if distilled else pipe._unpack_latents(tokens, image.height, image.width, 8)
+        self.expected[f"{case}.latent"] = latent.flatten()[::STRIDE].contiguous()
+        if keep_image:
+            self.expected[f"{case}.image"] = torch.from_numpy(np.array(image))
+
+    def run_with_lora(self, case: str, layers: dict[str, tuple[int, ...]], sides: list[str], **changes: Any) -> None:
+        """A LoRA of rank 4. sides has the endings of its factors' names."""
+        lora = {}
+        for layer, (rows, columns) in layers.items():
+            factors = self.factors(case, layer, sides, (4, columns), (rows, 4))
+            lora |= {layer + side: t for side, t in zip(sides, factors, strict=True)}
+        alphas = {f"{layer}.alpha": torch.tensor(4.0) for layer in layers if layer.startswith("lora_")}
+        self.pipe.load_lora_weights(lora | alphas, adapter_name="test")
+        self.pipe.set_adapters("test", STRENGTH)
+        self.run(case, **changes)
+        self.pipe.unload_lora_weights()
+
+    def run_merged(self, case: str, difference: Callable[..., torch.Tensor]) -> None:
+        """An adapter of every matrix in the original names. diffusers' loaders know only some, so it is merged."""
+        model = self.pipe.transformer
+        differences = {name: torch.zeros(shape) for name, shape in original_shapes(model).items()}
+        for layer, shape in matrices(differences, "", "").items():
+            factors = partial(self.factors, case, f"diffusion_model.{layer}")
+            differences[f"{layer}.weight"] = STRENGTH * difference(factors, *shape)
+        before = model.state_dict()
+        model.load_state_dict({k: before[k] + t for k, t in converted(model, differences).items()}, assign=True)
+        self.run(case)
+        model.load_state_dict(before, assign=True)
+
+    def factors(self, case: str, layer: str, sides: list[str], *shapes: tuple[int, int]) -> list[torch.Tensor]:
+        names = [f"{case}.{layer}{side}" for side in sides]
+        self.tensors |= {name: seeded.tensor(name, shape) for name, shape in zip(names, shapes, strict=True)}
+        return [self.tensors[name] for name in names]
+
+    def save(self) -> None:
+        seeded.write_manifest(FOLDER, self.name, self.tensors)
+        save_file(self.expected, FOLDER / f"{self.name}.safetensors", {"prompt": PROMPT, "negative_prompt": NEGATIVE})
+        for case, latent in self.latents.items():
+            others = [t for other, t in self.latents.items() if other != case and t.shape == latent.shape]
+            nearest = min((float((latent - t).norm() / latent.norm()) for t in others), default=1)
+            print(f"{self.name}, {case}: the nearest other case is {nearest:.3f} away")
+            assert nearest > 0.002, "the test's tolerance is 2e-4"
+
+
+def matrices(shapes: Any, pattern: str, prefix: str, dot: str = ".") -> dict[str, tuple[int, ...]]:
+    """The layers whose names match, as a LoRA spells them."""
+    own = {name: tuple(getattr(value, "shape", value)) for name, value in shapes.items()}
+    found = {name: shape for name, shape in own.items() if len(shape) == 2 and re.search(pattern, name)}
+    return {prefix + name.removesuffix(".weight").replace(".", dot): shape for name, shape in found.items()}
+
+
+PEFT, KOHYA = [".lora_A.weight", ".lora_B.weight"], [".lora_down.weight", ".lora_up.weight"]
+
+
+def low_rank(factors: Any, rows: int, columns: int) -> torch.Tensor:
+    down, up = factors(PEFT, (4, columns), (rows, 4))
+    return up @ down
+
+
+def kronecker(factors: Any, rows: int, columns: int) -> torch.Tensor:
+    return torch.kron(*factors([".lokr_w1", ".lokr_w2"], (4, 4), (rows // 4, columns // 4)))
+
+
+SMALL = {"num_layers": 2, "num_single_layers": 2, "num_attention_heads": 2, "attention_head_dim": 32}
+
+
+def flux1(t5_tokenizer: Any) -> None:
+    """Each LoRA is in another naming than the transformer that it runs with."""
+    shape = SMALL | {"joint_attention_dim": 16, "pooled_projection_dim": 24, "axes_dims_rope": (4, 14, 14)}
+    pipe = diffusers.FluxPipeline(
+        scheduler=diffusers.FlowMatchEulerDiscreteScheduler(shift=3, use_dynamic_shifting=True),
+        vae=image_vaes.kl((32, 32, 32, 32), layers_per_block=1, **image_vaes.FLUX),
+        text_encoder=clip(24, 2),
+        tokenizer=clip_tokenizer(),
+        text_encoder_2=t5(16, 2, 2, 8, 32),
+        tokenizer_2=t5_tokenizer,
+        transformer=diffusers.FluxTransformer2DModel(guidance_embeds=True, **shape),
+    )
+    m = Miniature("flux", pipe, diffusers.FluxPipeline)
+    m.run("dev", keep_image=True)
+    m.run("cfg", true_cfg_scale=2, negative_prompt=NEGATIVE, guidance_scale=2)
+    source = {"image": picture(WIDTH, HEIGHT), "strength": 0.5, "guidance_scale": 3.5}
+    m.run("img2img", diffusers.FluxImg2ImgPipeline, **source)
+    m.run("inpaint", diffusers.FluxInpaintPipeline, mask_image=mask(WIDTH, HEIGHT), **source)
+    # With a resolution of 64, the nearest of Kontext's sizes to 90x60, 1248x832, becomes 64x48.
+    reference = picture(90, 60).resize((64, 48), Image.Resampling.LANCZOS)
+    edit = {"image": reference, "_auto_resize": False, "max_area": WIDTH * HEIGHT, "guidance_scale": 2.5}
+    m.run("kontext", diffusers.FluxKontextPipeline, keep_image=True, **edit)
+
+    original = original_shapes(pipe.transformer)
+    kohya = matrices(original, "_blocks", "lora_unet_", "_")
+    kohya |= matrices(pipe.text_encoder.state_dict(), "layers", "lora_te1_text_model_", "_")
+    converter = "_convert_kohya_flux_lora_to_diffusers"
+    with mock.patch.object(lora_pipeline, converter, at_width(lora_conversion_utils, converter, 64)):
+        m.run_with_lora("kohya", kohya, KOHYA)
+    xlabs = {
+        f"double_blocks.{block}.processor.{layer}_lora{stream}": (rows, 64)
+        for block, stream, (layer, rows) in product((0, 1), (1, 2), {"qkv": 192, "proj": 64}.items())
+    }
+    m.run_with_lora("xlabs", xlabs, [".down.weight", ".up.weight"])
+    t5_layers = matrices(pipe.text_encoder_2.state_dict(), r"\.(q|k|v|o|wi_.|wo)\.", "")
+    for layer, (rows, columns) in t5_layers.items():  # diffusers has no LoRAs for T5
+        down, up = m.factors("bfl", f"text_encoders.t5xxl.transformer.{layer}", PEFT, (4, columns), (rows, 4))
+        pipe.text_encoder_2.get_submodule(layer).weight += STRENGTH * up @ down
+    m.run_merged("bfl", low_rank)
+    m.seed("text_encoder_2", pipe.text_encoder_2)
+
+    m.use_original(diffusers.FluxTransformer2DModel(**shape))
+    pipe.scheduler = diffusers.FlowMatchEulerDiscreteScheduler()
+    schnell = {"max_sequence_length": 256, "guidance_scale": 0}
+    m.run("schnell", **schnell)
+    m.run_with_lora("peft", matrices(pipe.transformer.state_dict(), "", "transformer."), PEFT, **schnell)
+    m.save()
+
+
+def klein() -> None:
+    tokenizer = qwen_tokenizer()
+    unused = [f"<|unused_{i}|>" for i in range(151667 - len(tokenizer))]
+    tokenizer.add_tokens([AddedToken(token) for token in [*unused, "<think>", "</think>"]])
+    tokenizer.chat_template += "<think>\n\n</think>\n\n{{ '' }}"
+    shape = SMALL | {"guidance_embeds": False, "joint_attention_dim": 48, "axes_dims_rope": (8, 8, 8, 8)}
+    pipe = diffusers.Flux2KleinPipeline(
+        scheduler=diffusers.FlowMatchEulerDiscreteScheduler(shift=3, use_dynamic_shifting=True),
+        vae=diffusers.AutoencoderKLFlux2(block_out_channels=(32, 32, 32, 32), layers_per_block=1),
+        text_encoder=qwen(16, 28, 2, 1, 8, 16),
+        tokenizer=tokenizer,
+        transformer=diffusers.Flux2Transformer2DModel(**shape),
+        is_distilled=True,
+    )
+    m = Miniature("flux2", pipe, diffusers.Flux2KleinPipeline)
+    m.run("distilled", keep_image=True)
+    m.run("references", keep_image=True, image=[picture(85, 70), picture(64, 96).rotate(180)])
+    m.run("inpaint", diffusers.Flux2KleinInpaintPipeline, image=picture(48, 32), mask_image=mask(48, 32), strength=0.5)
+    m.run_with_lora("kohya", matrices(original_shapes(pipe.transformer), "_blocks", "lora_unet_", "_"), KOHYA)
+    m.run_merged("bfl", low_rank)
+    m.run_merged("lokr", kronecker)
+
+    m.use_original(diffusers.Flux2Transformer2DModel(**shape))
+    pipe.register_to_config(is_distilled=False)
+    m.run("base")
+    m.run_with_lora("peft", matrices(pipe.transformer.state_dict(), "", "transformer."), PEFT)
+    m.save()
+
+
+if __name__ == "__main__":
+    with torch.no_grad():
+        FOLDER.mkdir(exist_ok=True)
+        real_manifests()
+        flan = transformers.AutoTokenizer.from_pretrained(T5_REPO)
+        t5_vocabulary(flan)
+        flux1(flan)
+        klein()
