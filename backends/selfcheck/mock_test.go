@@ -34,17 +34,19 @@ const (
 // card is a mock device. It computes nothing: a launch takes the time that the card's rates give it, on the clock of a
 // synctest bubble, and one of a wrong kernel fails.
 type card struct {
-	kind    gpu.Kind
-	units   int
-	free    int
-	sets    []gpu.KernelSet
-	rates   map[string]float64 // operations a second, by kernel or by set; "f32" is for all portable kernels, and "int8" for all of Int8
-	defects map[string]defect
-	shared  bool // another program takes turns on it
+	kind     gpu.Kind
+	units    int
+	free     int
+	sets     []gpu.KernelSet
+	rates    map[string]float64 // operations a second, by kernel or by set; "f32" is for all portable kernels, and "int8" for all of Int8
+	defects  map[string]defect
+	overhead time.Duration // of each run
+	waking   int           // the runs of each recording that start late
+	shared   bool          // another program takes turns on it
 
 	sync.Mutex
 	opens, open int
-	runs        int
+	runs        int            // of the last recording
 	tried       map[string]int // how often each kernel was built or launched
 	poisoned    bool
 	atCrash     *record // what the cache held
@@ -221,6 +223,7 @@ func (d *mockDriver) Compile(kernel *shaders.Kernel) (uintptr, error) {
 }
 
 func (d *mockDriver) Record(batches [][]gpu.Launch) (gpu.Recording, error) {
+	d.runs = 0
 	return mockRecording{d, batches}, nil
 }
 
@@ -257,8 +260,9 @@ type mockRecording struct {
 
 func (r mockRecording) Run(batch int) error {
 	r.runs++
-	if r.shared && r.runs%3 != 0 {
-		time.Sleep(4 * time.Millisecond)
+	time.Sleep(r.overhead)
+	if r.runs <= r.waking || (r.shared && r.runs%3 != 0) {
+		time.Sleep(5 * time.Millisecond)
 	}
 	for _, launch := range r.batches[batch] {
 		defect, err := r.try(launch.Kernel, crashesRun)

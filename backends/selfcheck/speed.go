@@ -82,7 +82,7 @@ func (c *checker) time(ctx context.Context) error {
 	case s.err != nil:
 		return c.failed(ctx, running, "fails when it is timed", s.err)
 	default:
-		c.record.setTiming(traits.Name, Timing{Speed: speed, Slow: slow, Expires: s.expiry()})
+		c.record.setTiming(traits.Name, Timing{Speed: speed, Slow: slow, Expires: s.expiry(c.record.Timings[traits.Name])})
 	}
 	return nil
 }
@@ -139,7 +139,7 @@ func (c CPU) Speed(ctx context.Context, again bool) Speed {
 	if s.err != nil {
 		return Speed{}
 	}
-	timing := Timing{Speed: speed, Expires: s.expiry()}
+	timing := Timing{Speed: speed, Expires: s.expiry(records.Load(c.key()).Timings["cpu"])}
 	_ = records.Store(c.key(), record{Timings: map[string]Timing{"cpu": timing}}) // or the next run measures it too
 	return speed
 }

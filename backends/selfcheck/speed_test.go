@@ -37,17 +37,26 @@ func TestTimingsOnABusyDeviceAreTakenAgain(t *testing.T) {
 		if !timed() || timed() {
 			t.Error("a job that follows at once should use the first one's timings")
 		}
-		if known, _ := c.device().Known(); math.Abs(known.Speed.MatMul/40e9-1) > 0.01 {
-			t.Errorf("the delays are in the rate: %+v", known.Speed)
-		}
-		c.shared = false
 		time.Sleep(time.Hour)
 		if !timed() {
 			t.Error("uneven timings were kept")
 		}
 		time.Sleep(time.Hour)
 		if timed() {
-			t.Error("even timings were not kept")
+			t.Error("the timings were taken a third time")
+		}
+	})
+}
+
+func TestLateFirstRunsChangeNoRate(t *testing.T) {
+	onCard(t, func(t *testing.T, c *card) {
+		c.waking = 3
+		c.overhead = 200 * time.Microsecond
+		c.rates["new"] = 400e9
+		c.want(t, "new")
+		time.Sleep(time.Hour)
+		if known, _ := c.device().Known(); known.Speed.MatMul < 0.9*400e9 || known.Speed.Attention < 0.9*400e9 {
+			t.Errorf("got %+v", known.Speed)
 		}
 	})
 }

@@ -30,21 +30,22 @@ type stopwatch struct {
 	uneven bool  // some op's runs were
 }
 
-// expiry is when the timings should be taken again, or the zero value for never.
-func (s *stopwatch) expiry() time.Time {
-	if s.uneven {
+func newStopwatch(g guard) *stopwatch { return &stopwatch{guard: g, values: map[ggml.Type][]byte{}} }
+
+// expiry is when the timings should be taken again, or the zero value for never. Some hosts are always uneven, so a
+// timing that replaces an expired one stays.
+func (s *stopwatch) expiry(earlier Timing) time.Time {
+	if s.uneven && earlier.Expires.IsZero() {
 		return time.Now().Add(10 * time.Minute)
 	}
 	return time.Time{}
 }
 
-// uneven reports whether most of the later runs, which follow the rise of the clock, are clearly slower than the fastest.
+// uneven reports whether most of the later runs, which follow the rise of the clock, take half as long again as the fastest.
 func uneven(runs []time.Duration) bool {
 	later := slices.Sorted(slices.Values(runs[len(runs)/2:]))
-	return len(later) > 1 && float64(later[len(later)/2]) > clearly*float64(slices.Min(runs))
+	return len(later) > 1 && later[len(later)/2] > slices.Min(runs)*3/2
 }
-
-func newStopwatch(g guard) *stopwatch { return &stopwatch{guard: g, values: map[ggml.Type][]byte{}} }
 
 // random gives a leaf's values. Making them takes longer than a fast device's runs, so they are kept.
 func (s *stopwatch) random(leaf *ggml.Tensor) []byte {
@@ -128,10 +129,7 @@ func (s *stopwatch) speed(ctx context.Context, backend compiler.Backend) (speed 
 // side doubles an op's sizes until it takes long enough. So no run comes near a watchdog, however slow the device is.
 func (s *stopwatch) side(ctx context.Context, w workload) int {
 	side := smallestSide
-	for side < largestSide {
-		if took, _ := s.fastest(ctx, w, side, 1, 0); took >= longEnough {
-			break
-		}
+	for side < largestSide && s.once(ctx, w, side) < longEnough {
 		side *= 2
 	}
 	return side
@@ -140,8 +138,7 @@ func (s *stopwatch) side(ctx context.Context, w workload) int {
 // rate is an op's operations a second, in the fastest of the runs that fill a duration. That leaves out what other
 // programs take of the device.
 func (s *stopwatch) rate(ctx context.Context, w workload, side int, duration time.Duration) float64 {
-	once, _ := s.fastest(ctx, w, side, 1, 0)
-	times := min(1+int(longEnough/max(once, 1)), 32)
+	times := min(1+int(longEnough/max(s.once(ctx, w, side), 1)), 32)
 	took, flops := s.fastest(ctx, w, side, times, duration)
 	if took <= 0 {
 		return 0
@@ -149,17 +146,23 @@ func (s *stopwatch) rate(ctx context.Context, w workload, side int, duration tim
 	return flops / took.Seconds()
 }
 
-// enough reports whether the runs after the first, which has the setup, fill a duration. Short ones must be three,
-// because a busy host can delay one by milliseconds, which would make a small op look large enough to time.
+// enough reports whether the runs after the first, which has the setup, fill a duration.
 func enough(runs []time.Duration, duration time.Duration) bool {
 	var total time.Duration
 	for _, run := range runs[min(len(runs), 1):] {
 		total += run
 	}
-	if len(runs) < 4 {
-		return total >= max(duration, warmEnough)
+	return len(runs) >= 2 && (total >= duration || len(runs) >= 100)
+}
+
+// once is the time of a single op. A driver may delay the first runs of a plan by milliseconds, so more runs must
+// confirm a long time. A small op would otherwise pass for large enough, and its rate say nothing of the device.
+func (s *stopwatch) once(ctx context.Context, w workload, side int) time.Duration {
+	took, _ := s.fastest(ctx, w, side, 1, 0)
+	if took >= longEnough/2 {
+		took, _ = s.fastest(ctx, w, side, 1, warmEnough)
 	}
-	return total >= duration || len(runs) >= 100
+	return took
 }
 
 func (s *stopwatch) fastest(ctx context.Context, w workload, side, times int, duration time.Duration) (took time.Duration, flops float64) {
