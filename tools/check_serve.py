@@ -30,11 +30,12 @@ def serving(reel: str, home: Path) -> Iterator[str]:
     """Gives the URL of a server whose data folder and cache are under home. SIGTERM must end it and leave no work."""
     command = [reel, "serve", "--listen-port", "0", "--backend", "cpu", "--max-steps", "1000", "--seed", "1"]
     environment = os.environ | {"REEL_API_KEY": KEY, "XDG_DATA_HOME": str(home), "REEL_CACHE_DIR": str(home / "cache")}
+    environment |= {"HF_HUB_CACHE": str(home / "hub"), "REEL_CONFIG": "none"}
     results = home / "reel" / "results"
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as server:
         assert server.stderr
         try:
-            yield next(line.split()[-1] for line in server.stderr if line.startswith("listening on http://127."))
+            yield next(line.split()[-1] for line in server.stderr if "listening on http://127." in line)
             server.send_signal(signal.SIGTERM)
             assert server.wait(timeout=20) == 0, server.stderr.read()
             assert list(results.glob("job_*/job.json")), "the results are not in the data folder"
@@ -131,12 +132,14 @@ def check_server(options: argparse.Namespace, home: Path) -> None:
             for video in client.videos.list()
             if video.status == "completed"
         }
-        client.videos.create(prompt="a ball", seconds="4", extra_body={"steps": 1000})  # for SIGTERM to end
+        interrupted = client.videos.create(prompt="a ball", seconds="4", extra_body={"steps": 1000})  # by SIGTERM
     with serving(options.reel, home) as url:
         client = client.with_options(base_url=url + "/v1")
         assert len(videos) == 1
+        assert client.videos.retrieve(interrupted.id).status in ("queued", "in_progress")
+        client.videos.delete(interrupted.id)
         assert {video.id: client.videos.download_content(video.id).content for video in client.videos.list()} == videos
-    print("the server ended cleanly, and had its results after a restart")
+    print("the server ended cleanly, and had its results and its queue after a restart")
 
 
 def main() -> None:

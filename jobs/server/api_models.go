@@ -93,17 +93,14 @@ func describeOption(o options.Option, m *hosted.Model, value []string) object {
 	replacedBy := slices.DeleteFunc(append([]string{}, o.ReplacedBy...), func(name string) bool { return !isOwnOption(options.Named(name)) })
 	return object{
 		"name": o.Name, "type": optionTypes[o.Kind], "repeats": o.Kind == options.List, "file": optionFiles[o.File],
-		"help": withFields(help), "default": withFields(o.Default), "section": section, "with": o.With, "replaced_by": replacedBy,
-		"choices": append([]string{}, choicesOf(o, m)...), "value": append([]string{}, value...),
+		"help": withFields(help), "default": withFields(o.Default), "section": section, "with": o.With, "or_with": o.OrWith,
+		"replaced_by": replacedBy, "choices": append([]string{}, choicesOf(o, m)...), "value": append([]string{}, value...),
 	}
 }
 
 func choicesOf(o options.Option, m *hosted.Model) []string {
-	switch o.File {
-	case options.LoRAFile:
-		return m.LoRAs().Names()
-	case options.ModelFile:
-		return m.Upscalers().Names()
+	if o.IsFile() {
+		return m.Choices(o.Name).Names()
 	}
 	switch o.Name {
 	case "preset":

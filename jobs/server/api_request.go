@@ -124,6 +124,9 @@ func (s *server) addStored(ctx context.Context, f fields) error {
 		given[name] = []string{""}
 	}
 	for _, lacking := range stored.missing {
+		if lacking.Field == options.Custom {
+			return badParam("from", "was made by a program with its own %.60s, so its settings would give another result; send them yourself", lacking.Name)
+		}
 		if !given.Has(lacking.Field) {
 			return badParam(lacking.Field, "was %.100q in the settings of --from, which this server lacks; give it, or another", lacking.Name)
 		}
@@ -205,7 +208,7 @@ func (s *server) readValue(r *reader, o options.Option, index int, value param, 
 		}
 		r.addLoRA(name, o.Name, lora.Path, *lora.Weight)
 	case options.ModelFile:
-		r.addWeights(name, o.Name, r.model.Upscalers(), value.text, "")
+		r.addWeights(name, o.Name, r.model.Choices(o.Name), value.text, "")
 	case options.KeyframeFile:
 		suffix := keyframeEnd.FindString(value.text[max(len(value.text)-40, 0):])
 		if suffix == "" || value.isFile {

@@ -1,10 +1,13 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -47,11 +50,13 @@ func (s *server) readSettings(ctx context.Context, file heldFile, modelName stri
 	if errors.Is(err, pipeline.ErrRequest) {
 		return settings{}, refuse(http.StatusBadRequest, "%s; use an image or a video that reel wrote", strings.ReplaceAll(err.Error(), file.path, "the file"))
 	}
-	if err != nil || stored.Flags == nil && file.job == nil {
-		return settings{parameters: storedText(stored)}, err
-	}
-	if stored.Flags == nil {
+	switch {
+	case err != nil:
+		return settings{}, err
+	case stored.Flags == nil && file.job != nil:
 		return settings{request: requestOf(file)}, nil
+	case stored.Flags == nil:
+		return settings{parameters: stored.Parameters}, nil
 	}
 	result := settings{request: jobs.Job{}, parameters: stored.Parameters}
 	if file.job != nil {
@@ -69,14 +74,11 @@ func (s *server) readSettings(ctx context.Context, file heldFile, modelName stri
 			s.addSetting(&result, o, stored, m)
 		}
 	}
-	return result, nil
-}
-
-func storedText(stored *pipeline.Settings) string {
-	if stored == nil {
-		return ""
+	moveLoRATags(&result, stored, m)
+	if custom := stored.Flags[options.Custom]; custom != nil {
+		result.missing = append(result.missing, missing{options.Custom, strings.Join(custom, " and ")})
 	}
-	return stored.Parameters
+	return result, nil
 }
 
 // requestOf is for a result whose job asked that it store no settings.
@@ -109,11 +111,7 @@ func (s *server) modelOfSettings(ctx context.Context, name string, file heldFile
 func (s *server) addSetting(result *settings, o options.Option, stored *pipeline.Settings, m *hosted.Model) {
 	values := stored.Flags[o.Name]
 	for i, value := range values[:min(len(values), maxLoRAs+1)] {
-		source := pipeline.Source{Name: filepath.Base(value)} // the first release stored paths, and no hashes
-		at := slices.IndexFunc(stored.Sources, func(other pipeline.Source) bool { return other.Flag == o.Name && other.Index == i })
-		if at >= 0 {
-			source = stored.Sources[at]
-		}
+		source := sourceOf(stored, o.Name, i, value)
 		found := !o.IsFile()
 		switch {
 		case found:
@@ -139,12 +137,42 @@ func (s *server) addSetting(result *settings, o options.Option, stored *pipeline
 	}
 }
 
-// findWeights returns a stored LoRA or upscaler as a request names it, or "". It is own if the model supplies it unasked.
+// sourceOf describes the file that a flag's value names, or a prompt's tag.
+func sourceOf(stored *pipeline.Settings, flag string, index int, value string) pipeline.Source {
+	at := slices.IndexFunc(stored.Sources, func(source pipeline.Source) bool { return source.Flag == flag && source.Index == index })
+	if at < 0 {
+		return pipeline.Source{Name: filepath.Base(value)} // the first release stored paths, and no hashes
+	}
+	return stored.Sources[at]
+}
+
+var storedTag = regexp.MustCompile(`(?i)<\s*lora\s*:([^<>]*)>`)
+
+// moveLoRATags turns the tags that reel generate takes in a prompt into values of "lora".
+func moveLoRATags(result *settings, stored *pipeline.Settings, m *hosted.Model) {
+	prompt := result.request.Text("prompt")
+	for i, tag := range storedTag.FindAllStringSubmatch(prompt, maxLoRAs+1) {
+		lora, _ := pipeline.ParseLoRA(tag[1]) // a damaged one matches no file
+		source := sourceOf(stored, "prompt", i, lora.Path)
+		name := ""
+		if m != nil && !strings.HasPrefix(lora.Path, "|") { // a request cannot choose a LoRA's expert, as |high_noise| does
+			name, _ = findWeights(m, options.Named("lora"), fmt.Sprint(source.Name, ":", *cmp.Or(lora.Weight, new(1.0))), source.Hash)
+		}
+		if name == "" {
+			result.missing = append(result.missing, missing{"lora", source.Name})
+		} else {
+			result.request["lora"] = append(result.request["lora"], name)
+		}
+		result.request["prompt"] = []string{storedTag.ReplaceAllString(prompt, "")}
+	}
+}
+
+// findWeights returns a stored LoRA, upscaler or embedding as a request names it, or "". It is own if the model supplies it unasked.
 func findWeights(m *hosted.Model, o options.Option, value, hash string) (name string, own bool) {
-	file, suffix, listed := value, "", m.Upscalers()
+	file, suffix, listed := value, "", m.Choices(o.Name)
 	if o.File == options.LoRAFile {
 		lora, _ := pipeline.ParseLoRA(value) // a damaged one matches no file
-		file, listed = lora.Path, m.LoRAs()
+		file = lora.Path
 		suffix = strings.TrimPrefix(value, file)
 	}
 	base := filepath.Base(file)

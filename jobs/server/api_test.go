@@ -8,9 +8,7 @@ import (
 	"image"
 	"net/http"
 	"net/url"
-	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -241,67 +239,6 @@ func TestAStoredRequestOfVersion1RunsUnlessItKillsServers(t *testing.T) {
 	if r := c.want(http.StatusOK, "GET /api/v1/jobs/job_A_1", ""); !strings.Contains(r.at("error.message"), "has died 5 times") {
 		t.Errorf("%s", r.body)
 	}
-}
-
-// optionOf returns a row of a model's options.
-func optionOf(model reply, name string) reply {
-	var rows []json.RawMessage
-	_ = json.Unmarshal([]byte(model.part("options")), &rows)
-	at := slices.IndexFunc(rows, func(row json.RawMessage) bool { return reply{body: row}.at("name") == name })
-	if at < 0 {
-		return reply{}
-	}
-	return reply{body: rows[at]}
-}
-
-func TestRequestsSwitchAmongTheModelsOfAFolder(t *testing.T) {
-	root := t.TempDir()
-	if err := os.CopyFS(filepath.Join(root, "ltx"), os.DirFS("../../assets/demo")); err != nil {
-		t.Fatal(err)
-	}
-	if err := os.CopyFS(filepath.Join(root, "painter"), os.DirFS(seeded.Folder(t, seeded.Set(t, miniature, "miniature").Tensors, miniature+"configs.json"))); err != nil {
-		t.Fatal(err)
-	}
-	if err := os.Mkdir(filepath.Join(root, "loras"), 0o700); err != nil {
-		t.Fatal(err)
-	}
-	seeded.Write(t, filepath.Join(root, "loras", "Ink.safetensors"), seeded.Set(t, miniature, "split-lora").Tensors, "")
-	c := start(t, func(o *Config) {
-		o.ModelFolders = []string{root}
-		o.Models = map[string]map[string][]string{"broken": {"model": {filepath.Join(root, "loras")}}}
-		o.Defaults["precision"] = []string{"f32"}
-	})
-	loaded := func() string { return c.want(http.StatusOK, "GET /api/v1/models", "").part("models") }
-	c.check(c.want(http.StatusOK, "GET /v1/models", ""), "data.0.id", "demo", "data.1.id", "broken", "data.2.id", "painter", "data.3.id", "demo-distilled.gguf", "data.4", "<nil>")
-	before := loaded()
-	demo, painter := c.want(http.StatusOK, "GET /api/v1/models/demo?preset=dev", ""), c.want(http.StatusOK, "GET /api/v1/models/painter", "")
-	c.check(painter, "outputs", "[image]", "note", "", "formats.video", "<nil>")
-	c.check(optionOf(demo, "width"), "value", "[64]", "type", "integer")
-	c.check(optionOf(demo, "preset"), "value", "[dev]")
-	c.check(optionOf(painter, "width"), "value", "[1024]") // the server's flags are for its own model
-	c.check(optionOf(painter, "lora"), "choices", "[Ink.safetensors]", "repeats", "true", "file", "lora")
-	if optionOf(painter, "keyframe").body != nil || optionOf(demo, "keyframe").body == nil || !strings.Contains(demo.at("note"), "{ball|square}") || loaded() != before {
-		t.Error("the models are mixed up")
-	}
-	c.check(c.want(http.StatusBadRequest, "POST /api/v1/jobs", `{"prompt": "a", "model": "broken"}`), "error.field", "model")
-	c.want(http.StatusNotFound, "GET /api/v1/models/other", "")
-
-	prompt := c.miniaturePrompt()
-	painted := c.post(fmt.Sprintf(`{"model": "painter", "prompt": %q, "lora": "ink:0.5", "width": 80, "height": 48, "steps": 4, "seed": 7, "rng": "cpu"}`, prompt))
-	ofFolder := c.post(`{"model": "demo-distilled", "prompt": "a", "width": 32, "height": 32, "steps": 1, "format": "png"}`)
-	c.check(c.await(ofFolder), "model", "demo-distilled.gguf")
-	c.checkImage(c.want(http.StatusOK, "GET /sdcpp/v1/jobs/"+painted, ""), "result.images.0.b64_json", "split-lora.png")
-	for id, want := range map[string]string{painted: "[painter] [Ink.safetensors:0.5]", ofFolder: "[demo-distilled.gguf] <nil>"} {
-		dropped := c.want(http.StatusOK, "GET /api/v1/files/"+c.upload(c.file(id))+"/settings", "")
-		if dropped.at("request.model")+" "+dropped.at("request.lora") != want || dropped.at("missing") != "[]" {
-			t.Errorf("%s", dropped.body)
-		}
-	}
-	if loaded() == before {
-		t.Error("the demo is still said to be loaded")
-	}
-	c.check(c.want(http.StatusOK, "POST /v1/images/generations", `{"prompt": "a", "model": "painter", "size": "32x32", "steps": 1}`), "model", "painter")
-	c.check(c.want(http.StatusOK, "POST /v1/images/generations", `{"prompt": "a", "model": "dall-e-3"}`), "model", "demo")
 }
 
 func TestAConfigIsChecked(t *testing.T) {

@@ -146,7 +146,9 @@ func withoutFolders(text string, j *job) string {
 		text = withBaseNames(text, j.folder)
 	}
 	for _, file := range slices.SortedFunc(maps.Values(j.paths()), longestFirst) {
-		text = strings.ReplaceAll(text, file, filepath.Base(file))
+		if folder := filepath.Dir(file); folder != filepath.Dir(folder) { // a message may also name a file beside it
+			text = strings.ReplaceAll(text, folder+string(filepath.Separator), "")
+		}
 	}
 	for _, path := range slices.SortedFunc(slices.Values(j.source.Paths()), longestFirst) {
 		text = withBaseNames(text, path)

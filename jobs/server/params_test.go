@@ -3,8 +3,11 @@ package server
 import (
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/reel/reel/internal/options"
 )
 
 const (
@@ -43,11 +46,21 @@ func TestBadBodiesAreRefused(t *testing.T) {
 
 func FuzzParams(f *testing.F) {
 	f.Add("", `{"a": "data:image/png;base64,AAA=", "b": [1, {"c": null}]}`)
+	f.Add("", `{"prompt": ["a"], "Init_Img": "job_A_1", "lora": ["a", "b:1"], "sigmas": [1, 0], "from": "x"}`)
 	f.Add(formType, formPart("a[]", "a.png", "x")+formEnd)
 	f.Fuzz(func(t *testing.T, kind, body string) {
 		p, err := parseParams(kind, []byte(body))
 		if len(p) > maxParams || err != nil && refusalOf(err).status != http.StatusBadRequest {
 			t.Fatal(len(p), err)
+		}
+		taken, err := takeFields(maps.Clone(p))
+		if err != nil && refusalOf(err).status != http.StatusBadRequest {
+			t.Fatal(err)
+		}
+		for name, values := range taken {
+			if !isOwnOption(options.Named(name)) && !slices.Contains(ownFields, name) || len(values) == 0 || len(values) > maxReferences {
+				t.Fatalf("took %d values of %q", len(values), name)
+			}
 		}
 		for name := range p {
 			_, _ = p.image(name)

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"image"
+	"image/draw"
 	"net/http"
 	"os"
+	"slices"
 
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/jobs/server/internal/hosted"
@@ -154,6 +156,7 @@ func (s *server) check(ctx context.Context, r *reader) error {
 	if j.options.Has("init-img") && !j.options.Has("strength") && holdsOnlyFrame(m, j.kind) {
 		j.options["strength"] = []string{fmt.Sprint(onlyFrameStrength)}
 	}
+	addMentionedEmbeddings(j, m)
 	run, err := s.read(ctx, j)
 	if err != nil {
 		return err
@@ -186,11 +189,22 @@ func (s *server) check(ctx context.Context, r *reader) error {
 	if err := cmp.Or(err, s.checkRoom(j.maxBytes())); err != nil {
 		return err
 	}
-	// Only a plan shows whether a LoRA or an upscaler fits the model, and planning would wait for a running job.
-	if (request.Hires != nil || request.LoRAs != nil) && m.OnDevice && len(s.queue.pending()) == 0 {
+	// Only a plan shows whether a LoRA, an upscaler or an embedding fits the model, and planning would wait for a running job.
+	if (request.Hires != nil || request.LoRAs != nil || request.Embeddings != nil) && m.OnDevice && len(s.queue.pending()) == 0 {
 		_, err = m.Pipeline.Plan(ctx, request)
 	}
 	return err
+}
+
+// addMentionedEmbeddings gives a job the textual inversions that its prompts name, unless it has one of that name.
+func addMentionedEmbeddings(j *job, m *hosted.Model) {
+	for _, path := range m.MentionedEmbeddings(j.options.Text("prompt"), j.options.Text("negative-prompt")) {
+		given := j.options["embedding"]
+		if !slices.ContainsFunc(given, func(other string) bool { return models.InversionName(other) == models.InversionName(path) }) {
+			j.options["embedding"] = append(slices.Clip(given), path)
+			j.weights[path] = store.Weights{Path: path, Field: "prompt"}
+		}
+	}
 }
 
 // onlyFrameStrength is the default for an image that a video model makes from another. At full strength it would
@@ -225,14 +239,22 @@ func (s *server) checkDefaults(ctx context.Context) error {
 		return jobs.Refusef("with these defaults %w", err)
 	}
 	_, err = m.Pipeline.Plan(ctx, request)
-	if errors.Is(err, pipeline.ErrRequest) && m.Spec.Has(models.RoleFirstFrame) { // some models make nothing without one
-		request.Image = image.NewGray(image.Rect(0, 0, request.Width, request.Height))
-		request.ImageCRF = nil
-		_, err = m.Pipeline.Plan(ctx, request)
+	if errors.Is(err, pipeline.ErrRequest) && m.Takes("init-img") { // some models only animate an image, or only inpaint
+		_, err = m.Pipeline.Plan(ctx, withBlankImage(request, m))
 	}
 	if err != nil {
 		return err
 	}
 	s.Log(fmt.Sprintf("preset: %s, %d steps of %s, unless a request or its LoRA asks for another", request.Preset, request.Steps, request.Sampler))
 	return nil
+}
+
+func withBlankImage(request pipeline.Request, m *hosted.Model) pipeline.Request {
+	white := image.NewGray(image.Rect(0, 0, request.Width, request.Height))
+	draw.Draw(white, white.Rect, image.White, image.Point{}, draw.Src)
+	request.Image = white
+	if m.Spec.Has(models.RoleMask) {
+		request.Mask = white
+	}
+	return request
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"golang.org/x/image/draw"
 )
@@ -36,6 +37,7 @@ type thumbnails struct {
 	frames           int
 	result           int // the one whose frames are arriving
 	thumbnail, sheet *image.RGBA
+	scaling          sync.WaitGroup // each takes some milliseconds, for which the decoder need not wait
 	err              error
 }
 
@@ -46,7 +48,7 @@ func (t *thumbnails) add(index int, frame image.Image) {
 	whole := frame.Bounds()
 	count := min(sprites, t.frames)
 	if index == t.frames/2 {
-		t.thumbnail = shrink(frame, thumbnailSide)
+		t.scaling.Go(func() { t.thumbnail = shrink(frame, thumbnailSide) })
 	}
 	sprite := shrunk(whole, spriteSide)
 	if t.sheet == nil {
@@ -54,13 +56,16 @@ func (t *thumbnails) add(index int, frame image.Image) {
 	}
 	for i := range count {
 		if index == i*(t.frames-1)/max(count-1, 1) {
-			draw.BiLinear.Scale(t.sheet, sprite.Add(image.Pt(i*sprite.Dx(), 0)), frame, whole, draw.Src, nil)
+			t.scaling.Go(func() {
+				draw.BiLinear.Scale(t.sheet, sprite.Add(image.Pt(i*sprite.Dx(), 0)), frame, whole, draw.Src, nil)
+			})
 		}
 	}
 }
 
 // finish saves the images of the result so far, and returns the first error of all results.
 func (t *thumbnails) finish() error {
+	t.scaling.Wait()
 	if t.thumbnail != nil {
 		for name, m := range map[string]image.Image{thumbnailFile: t.thumbnail, spritesheetFile: t.sheet} {
 			t.err = cmp.Or(t.err, os.WriteFile(filepath.Join(t.folder, thumbnailOf(name, t.result)), asJPEG(m), 0o600))

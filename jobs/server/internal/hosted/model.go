@@ -23,16 +23,19 @@ type Model struct {
 	Spec         models.Spec // without the limits of a loaded model
 
 	Defaults jobs.Job // what requests leave open, without the prompt and any folder
-	// DefaultFiles has the path of each LoRA and upscaler in the Defaults, by the name that it has there.
+	// DefaultFiles has the path of each LoRA, upscaler and embedding in the Defaults, by the name that it has there.
 	DefaultFiles map[string]string
 	// Resolved is a job with the defaults alone, unless that is refused with Unresolved, as for an unknown preset.
 	Resolved   pipeline.Request
 	Unresolved error
 
-	set                        *Set
-	instance                   *instance
-	loraFolder, upscalerFolder string
+	set      *Set
+	instance *instance
+	folders  map[string]string // by the option that has named each
 }
+
+// folderOptions name the folders from which requests may choose files. No job has them.
+var folderOptions = []string{"lora-model-dir", "hires-upscalers-dir", "embd-dir"}
 
 // Release lets the Set close the model's files.
 func (m *Model) Release() { m.instance.users.Done() }
@@ -40,18 +43,53 @@ func (m *Model) Release() { m.instance.users.Done() }
 // Takes reports whether the model takes an option.
 func (m *Model) Takes(option string) bool { return options.Named(option).TakenBy(m.Spec) }
 
-// LoRAs lists those that requests may name: of --lora-model-dir, of each model folder's "loras", and the default ones.
-func (m *Model) LoRAs() Weights {
-	folders := []string{m.loraFolder}
-	for _, folder := range m.set.Folders {
-		folders = append(folders, filepath.Join(folder, "loras"))
+// Choices lists the files that a request may name with an option.
+func (m *Model) Choices(option string) Weights {
+	switch {
+	case options.Named(option).File == options.LoRAFile:
+		return m.LoRAs()
+	case option == "hires-upscaler":
+		return m.Upscalers()
+	case option == "embedding":
+		return m.withDefaults(filesIn(m.foldersOf("embd-dir", "embeddings"), ".safetensors", ".pt", ".bin"), option)
 	}
-	return m.withDefaults(WeightsIn(folders...), "lora", "hires-lora")
+	return nil
 }
 
-// Upscalers lists those that requests may name.
+// LoRAs lists those of --lora-model-dir and of each model folder's "loras", and the default ones.
+func (m *Model) LoRAs() Weights {
+	return m.withDefaults(WeightsIn(m.foldersOf("lora-model-dir", "loras")...), "lora", "hires-lora")
+}
+
+// Upscalers lists those of --hires-upscalers-dir, and the default one.
 func (m *Model) Upscalers() Weights {
-	return m.withDefaults(WeightsIn(m.upscalerFolder), "hires-upscaler")
+	return m.withDefaults(WeightsIn(m.folders["hires-upscalers-dir"]), "hires-upscaler")
+}
+
+// MentionedEmbeddings has the paths of the textual inversions that some prompts name. Of two with one name it has the first.
+func (m *Model) MentionedEmbeddings(prompts ...string) (paths []string) {
+	if !m.Takes("embedding") {
+		return nil
+	}
+	for _, folder := range m.foldersOf("embd-dir", "embeddings") {
+		for _, path := range jobs.MentionedEmbeddings(folder, prompts...) {
+			if !slices.ContainsFunc(paths, func(other string) bool { return models.InversionName(other) == models.InversionName(path) }) {
+				paths = append(paths, path)
+			}
+		}
+	}
+	return paths
+}
+
+// foldersOf has the folder that an option names, and then ComfyUI's folder for such files in each model folder.
+func (m *Model) foldersOf(option, subfolder string) (folders []string) {
+	if m.folders[option] != "" {
+		folders = append(folders, m.folders[option])
+	}
+	for _, folder := range m.set.Folders {
+		folders = append(folders, filepath.Join(folder, subfolder))
+	}
+	return folders
 }
 
 func (m *Model) withDefaults(listed Weights, names ...string) Weights {
@@ -104,19 +142,18 @@ func (m *Model) OverDefaults(requested jobs.Job) jobs.Job {
 	return all
 }
 
-// findDefaultFiles takes the LoRA and upscaler folders out of the defaults, and lists the files that the rest name.
+// findDefaultFiles takes the folders out of the defaults, and lists the files that the rest name.
 func (m *Model) findDefaultFiles(ctx context.Context) (err error) {
-	m.loraFolder, err = takeFolder(m.Defaults, "lora-model-dir")
-	if err != nil {
-		return err
+	m.folders = map[string]string{}
+	for _, option := range folderOptions {
+		m.folders[option], err = takeFolder(m.Defaults, option)
+		if err != nil {
+			return err
+		}
 	}
-	m.upscalerFolder, err = takeFolder(m.Defaults, "hires-upscalers-dir")
-	if err != nil {
-		return err
-	}
-	upscaler := m.Defaults.Text("hires-upscaler")
-	if m.upscalerFolder != "" && filepath.IsLocal(upscaler) {
-		m.Defaults["hires-upscaler"] = []string{filepath.Join(m.upscalerFolder, upscaler)}
+	upscaler, folder := m.Defaults.Text("hires-upscaler"), m.folders["hires-upscalers-dir"]
+	if folder != "" && filepath.IsLocal(upscaler) {
+		m.Defaults["hires-upscaler"] = []string{filepath.Join(folder, upscaler)}
 	}
 	m.DefaultFiles = map[string]string{}
 	collect := func(option, name string) (string, error) {

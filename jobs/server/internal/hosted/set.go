@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/reel/reel/internal/options"
@@ -32,7 +33,7 @@ type Set struct {
 	Default Source
 
 	listing  sync.Mutex
-	listed   []Source
+	listed   atomic.Pointer[[]Source]
 	listedAt time.Time
 
 	opening sync.Mutex // keeps requests for one model from opening it twice

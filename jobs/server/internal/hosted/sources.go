@@ -59,7 +59,7 @@ func inScope(job jobs.Job, scopes ...options.Scope) jobs.Job {
 // meant for one, and would ruin the results of another.
 func (s *Set) source(name, description string, own jobs.Job) Source {
 	shared := inScope(s.Defaults, options.Output)
-	for _, name := range []string{"precision", "int8-attention", "lora-model-dir", "hires-upscalers-dir"} {
+	for _, name := range append([]string{"precision", "int8-attention"}, folderOptions...) {
 		if s.Defaults.Has(name) {
 			shared[name] = s.Defaults[name]
 		}
@@ -91,10 +91,10 @@ func (s *Set) List(ctx context.Context) []Source {
 	s.listing.Lock()
 	defer s.listing.Unlock()
 	if time.Since(s.listedAt) > listLifetime {
-		s.listed = s.search(context.WithoutCancel(ctx)) // other requests get the result too
+		s.listed.Store(new(s.search(context.WithoutCancel(ctx)))) // other requests get the result too
 		s.listedAt = time.Now()
 	}
-	return s.listed
+	return *s.listed.Load()
 }
 
 func (s *Set) search(ctx context.Context) []Source {
@@ -130,7 +130,15 @@ func (s *Set) Find(ctx context.Context, name string) (Source, bool) {
 	if name == "" || name == s.Default.Name {
 		return s.Default, true
 	}
-	all := s.List(ctx)
+	if last := s.listed.Load(); last != nil { // a known model need not wait for a search
+		if source, found := named(*last, name); found {
+			return source, true
+		}
+	}
+	return named(s.List(ctx), name)
+}
+
+func named(all []Source, name string) (Source, bool) {
 	for _, nameOf := range []func(Source) string{
 		func(source Source) string { return source.Name },
 		func(source Source) string { return Stem(source.Name) },

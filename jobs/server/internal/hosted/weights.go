@@ -14,15 +14,17 @@ import (
 // Weights has the paths of the files that requests may choose from, by names that are relative and have slashes.
 type Weights map[string]string
 
-// WeightsIn lists some folders. Of two files with one name it has the first.
-func WeightsIn(folders ...string) Weights {
+// WeightsIn lists the safetensors and GGUF files in some folders. Of two files with one name it has the first.
+func WeightsIn(folders ...string) Weights { return filesIn(folders, ".safetensors", ".gguf") }
+
+func filesIn(folders []string, extensions ...string) Weights {
 	found := Weights{}
 	for _, folder := range slices.Backward(folders) {
 		if folder == "" {
 			continue
 		}
 		_ = fs.WalkDir(os.DirFS(folder), ".", func(name string, entry fs.DirEntry, err error) error {
-			if err == nil && !entry.IsDir() && slices.Contains([]string{".safetensors", ".gguf"}, strings.ToLower(path.Ext(name))) {
+			if err == nil && !entry.IsDir() && slices.Contains(extensions, strings.ToLower(path.Ext(name))) {
 				found[name] = filepath.Join(folder, name)
 			}
 			return nil // what cannot be read is not offered
