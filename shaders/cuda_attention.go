@@ -9,10 +9,13 @@ import (
 // The attention kernels of TensorCores and of Turing. With heads of up to 128, two groups fit a GeForce's SM of 100 KiB,
 // so that one can multiply while the other computes its softmax. Turing's blocks of keys must also fit in registers.
 var (
-	tensorAttentions     = withBiased(ampere.attention(128, 64, 64), ampere.attention(128, 32, 128), ampere.attention(64, 64, 256))
+	tensorAttentions     = append(withBiased(ampere.attention(128, 64, 64), ampere.attention(128, 32, 128), ampere.attention(64, 64, 256)), wideAttention)
 	tensorInt8Attentions = []*Kernel{ampere.int8Attention(64, 64), ampere.int8Attention(64, 128)}
 	turingAttentions     = withBiased(turing.attention(128, 64, 64), turing.attention(128, 32, 128))
 	turingInt8Attentions = []*Kernel{turing.int8Attention(64, 64), turing.int8Attention(32, 128)}
+
+	// wideAttention is for the single head of a VAE.
+	wideAttention = ampere.attention(64, 16, 512)
 
 	// hopperInt8Attentions leaves out heads of 64, whose exp2 takes Hopper as long as their BF16 matmuls.
 	hopperInt8Attentions = []*Kernel{hopperAttention("int8_attention", 128), tensorInt8Attentions[1]}
@@ -31,10 +34,13 @@ func (g generation) int8Attention(keys, size int) *Kernel {
 
 // attentionKernel has keyBytes for each value of the queries and of the keys.
 func (g generation) attentionKernel(op string, queries, keys, size, keyBytes int) *Kernel {
+	cols := min(size, 256) // as many sums as the registers hold
 	return &Kernel{
-		Name: fmt.Sprintf("%s_%s_%d", g, op, size), Threads: 128, TileRows: queries, TileCols: size,
-		SharedBytes: (queries+keys)*size*keyBytes + keys*size*2,
-		file:        "cuda/attention.cu", defines: fmt.Sprintf("TURING=%d INT8=%d TILE_KEYS=%d", flag(g == turing), flag(keyBytes == 1), keys),
+		Name: fmt.Sprintf("%s_%s_%d", g, op, size), Threads: 128, TileRows: queries, TileCols: cols, HeadSize: size,
+		SharedBytes: (queries+keys)*size*keyBytes + keys*cols*2,
+		Suits:       func(in *compiler.Instr) bool { return size == cols || in.Out.Shape[1] > cols },
+		file:        "cuda/attention.cu",
+		defines:     fmt.Sprintf("TURING=%d INT8=%d TILE_KEYS=%d HEAD_SIZE=%d", flag(g == turing), flag(keyBytes == 1), keys, size),
 	}
 }
 

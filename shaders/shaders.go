@@ -26,6 +26,8 @@ type Kernel struct {
 	Threads int // in a group
 	// A group of a matmul or of attention computes this many rows and columns of the output.
 	TileRows, TileCols int
+	// HeadSize, if above TileCols, is the widest head of an attention kernel, whose groups then share a head's columns.
+	HeadSize int
 	// SharedBytes is the shared memory that a CUDA launch asks for.
 	SharedBytes int
 	// Suits, unless nil, restricts the instructions that the kernel takes, beyond what MatrixKernels says of all.

@@ -15,7 +15,7 @@ func attentionCases() (c cases) {
 		{1, 1, 1, 1, 64, false}, {131, 67, 3, 3, 64, false}, {70, 300, 2, 2, 128, false}, {129, 64, 2, 1, 32, false},
 		{1, 1, 2, 1, 256, true}, {101, 101, 4, 2, 256, true}, {290, 290, 1, 1, 128, true}, {135, 135, 2, 2, 64, true},
 		{33, 77, 2, 2, 40, false}, {20, 35, 1, 1, 512, false}, {9, 11, 2, 2, 7, false}, {200, 520, 3, 1, 72, false},
-		{65, 77, 2, 2, 80, false}, {64, 70, 2, 2, 160, false},
+		{65, 77, 2, 2, 80, false}, {64, 70, 2, 2, 160, false}, {70, 50, 2, 1, 384, false}, {67, 67, 1, 1, 264, true},
 	} {
 		c.add(fmt.Sprint("attention ", s), func(r *random) tensor {
 			q, k := r.between(ggml.F32, -3, 3, s.queries, s.heads, s.size), r.f32(s.keys, s.groups, s.size)

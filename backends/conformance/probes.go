@@ -99,6 +99,7 @@ func matrixProbes() (c cases) {
 	c.add("neighborhood attention", func(r *random) tensor { // with two blocks of keys in a frame
 		return r.attendNearby([3]int{5, 5, 9}, [3]int{5, 8, 13}, 1, 64, ggml.Neighborhood{Window: [3]int{3, 5, 5}, Origin: [3]int{0, 1, 2}})
 	})
+	c.add("attention 512", func(r *random) tensor { return r.attend(67, 41, 1, 1, 512, ggml.AttentionOptions{}) })
 	for _, size := range []int{64, 128, 256} {
 		c.add(fmt.Sprint("attention ", size), func(r *random) tensor { return r.attend(197, 300, 2, 1, size, ggml.AttentionOptions{}) })
 		c.add(fmt.Sprint("causal attention ", size), func(r *random) tensor {

@@ -26,10 +26,10 @@ func attentionTiles(k *shaders.Kernel, in *compiler.Instr) int {
 	return ceilDiv(queries, k.TileRows) * heads * ceilDiv(size, k.TileCols)
 }
 
-// firstWideEnough is the first of the kernels that takes the instruction with heads of a size in one tile, or nil.
+// firstWideEnough is the first of the kernels that takes the instruction with heads of a size, or nil.
 func firstWideEnough(kernels []*shaders.Kernel, in *compiler.Instr, size int) *shaders.Kernel {
 	for _, k := range kernels {
-		if k.TileCols >= size && k.Takes(in) {
+		if max(k.TileCols, k.HeadSize) >= size && k.Takes(in) {
 			return k
 		}
 	}

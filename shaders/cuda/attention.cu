@@ -1,5 +1,6 @@
-// Flash attention on tensor cores. src: queries, keys and values in BF16, with heads of up to TILE_COLS values in
-// aligned chunks of eight. Each of four warps takes a quarter of the group's queries. The values of a block of
+// Flash attention on tensor cores. src: queries, keys and values in BF16, with heads of up to HEAD_SIZE values in
+// aligned chunks of eight. If that is more than TILE_COLS, several groups compute the same scores, each for its columns
+// of the values. Each of four warps takes a quarter of the group's queries. The values of a block of
 // keys arrive while its scores are computed, and the next keys while the values are summed.
 // With BIASED, biases follow in src. With INT8, queries and keys are codes, and their scales follow.
 #define BATCH 8
@@ -14,13 +15,13 @@
 #endif
 
 constexpr int Size = TILE_COLS, Down = TILE_ROWS / 64, Across = TILE_KEYS / 8;
-constexpr int Width = INT8 ? Size / 2 : Size;  // of a query or a key, in 16-bit units
+constexpr int Width = INT8 ? HEAD_SIZE / 2 : HEAD_SIZE;  // of a query or a key, in 16-bit units
 constexpr int Keys = TILE_ROWS * Width * 2, Values = Keys + TILE_KEYS * Width * 2;  // offsets; the queries are at 0
 
 // Copies one head of Tokens tokens of src[Operand] to shared memory, with zeros past the last token and past the end of the head.
 template <int Operand, int To, int Tokens>
 struct Fetch {
-  static constexpr int ValueBytes = INT8 && Operand < 2 ? 1 : 2, Chunks = Size * ValueBytes / 16, Together = THREADS / Chunks;
+  static constexpr int ValueBytes = INT8 && Operand < 2 ? 1 : 2, Chunks = (Operand < 2 ? HEAD_SIZE : Size) * ValueBytes / 16, Together = THREADS / Chunks;
   ChunkCopy copies[Tokens / Together];
 
   FN int place(int i) {
@@ -28,9 +29,9 @@ struct Fetch {
     return To + row / 8 * 8 * Chunks * 16 + swizzled<Chunks * 8>(THREAD / Chunks + row % 8, THREAD % Chunks);
   }
 
-  __device__ __forceinline__ void start(USING int head, int first, int tokens) {
+  __device__ __forceinline__ void start(USING int head, int first, int tokens, int first_col = 0) {
     const Matrix &m = args.src[Operand];
-    const int col = THREAD % Chunks * 16 / ValueBytes, token = first + THREAD / Chunks;
+    const int col = first_col + THREAD % Chunks * 16 / ValueBytes, token = first + THREAD / Chunks;
     const char *from = POINTER(m.data) + (INDEX(token) * m.stride + head * args.cols + col) * ValueBytes;
     const int left = col < args.cols ? tokens - token : 0;
     UNROLL for (int i = 0; i < Tokens / Together; i++) {
@@ -101,7 +102,9 @@ constexpr int ScoreOffset = 0x4b400000;
 KERNEL {
   const int queries = INT(args.rows / args.heads), keys = INT(args.depth);
   const int blocks = (queries + TILE_ROWS - 1) / TILE_ROWS;
-  const int first = GROUP % blocks * TILE_ROWS, head = GROUP / blocks, group = head / args.sharing;
+  constexpr int Parts = HEAD_SIZE / Size;
+  const int first = GROUP / Parts % blocks * TILE_ROWS, head = GROUP / Parts / blocks, group = head / args.sharing;
+  const int first_col = GROUP % Parts * Size;
   const int visible = args.causal ? min(keys, args.lead + first + TILE_ROWS) : keys;
   const int own = WARP * Down * 16;  // the warp's first query in the tile
 
@@ -126,7 +129,7 @@ KERNEL {
     fetch_keys.finish(k_factor);
     await_copies<0>();
     SYNC();
-    fetch_values.start(PASS group, key, keys);
+    fetch_values.start(PASS group, key, keys, first_col);
 
     vec4 scores[Down][Across] = {};
 #if INT8
@@ -179,7 +182,7 @@ KERNEL {
     UNROLL for (int m = 0; m < Down; m++) {
       UNROLL for (int n = 0; n < Staged; n++) part[m][n] = sums[m][n], sums[m][n] = sums[m][(n + Staged) % (Size / 8)];
     }
-    epilogue_warp(PASS part, INDEX(first + own) * args.heads + head, args.heads, col);
+    epilogue_warp(PASS part, INDEX(first + own) * args.heads + head, args.heads, first_col + col);
   }
   END_KERNEL
 }
