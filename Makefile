@@ -46,11 +46,13 @@ spills:
 generate:
 	go generate ./...
 
+# Needs golangci-lint, ruff, mypy and TypeScript's tsc. .ci/run has their versions.
 lint:
 	! gofmt -l . | grep .
 	go vet ./...
 	golangci-lint run
 	golangci-lint run --build-tags libreel ./cmd/libreel/...
+	tsc -p tools/page
 	ruff check .
 	ruff format --check .
 	mypy tools examples/python
