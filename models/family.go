@@ -36,6 +36,8 @@ type Family struct {
 	// Tokenize gives the ids of Model.Tokenize with nothing but the text encoder's vocabulary.
 	Tokenize   func(vocabulary *weights.Set, prompt string) ([]int32, error)
 	Benchmarks []Benchmark
+	// PresetFlags has the preset that one of sd-cli's flags stands for with a certain value, under "flag=value".
+	PresetFlags map[string]string
 }
 
 // Load makes a model, and leaves the sets as they are. unused has the names of each set's weights that it has not taken.

@@ -112,6 +112,7 @@ type Tokens struct {
 	IDs     []int32
 	Weights []float32 // of each id, or nil
 	Dropped int       // the number of ids that did not fit
+	Text    string    // the prompt as it was given, for a model whose template depends on the inputs
 	Pooled  []int32   // the ids for an encoder with a vocabulary of its own, of which the model takes only the pooled output
 	// Learned, unless nil, has a table of textual inversions' vectors for each text encoder. The id -1 is its first row,
 	// -2 the next, and so on.

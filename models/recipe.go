@@ -14,6 +14,8 @@ type Recipe struct {
 	PromptImages []Excerpt
 	// EncodePrompt, unless nil, replaces the Model's, for prompts that must know more of the inputs than their pixels.
 	EncodePrompt func(Prompt) []*ggml.Tensor
+	// PromptForm tells apart the recipes of one model whose EncodePrompt differs for like inputs.
+	PromptForm string
 	// Notices tell the user what the family has decided on their behalf.
 	Notices []string
 }

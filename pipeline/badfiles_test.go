@@ -49,7 +49,7 @@ func TestUnfinishedAndForeignFilesAreNamed(t *testing.T) {
 	var notices string
 	_, err := Open(t.Context(), Config{Model: root + "/folder", Backend: "cpu", Notice: func(text string) { notices += text }})
 	wantError(t, err, ErrModel)
-	if !strings.Contains(notices, "this is Qwen-Image") {
+	if !strings.Contains(notices, "this is a ControlNet or a relative of Qwen-Image") {
 		t.Errorf("the notices are %q", notices)
 	}
 }

@@ -25,6 +25,7 @@ type Encoding struct {
 
 	// What it was made from.
 	prompt, negativePrompt string
+	form                   string // the recipe's PromptForm
 	clipSkip               int
 	loraFolder             string
 	loras                  []weightedPath // those of the prompt's tags too, and the textual inversions
@@ -167,10 +168,10 @@ func (t textGraph) embeddingsOf(job int, tensors []*ggml.Tensor) (embeddings [][
 
 func (p *Pipeline) compileText(jobs ...*job) (t textGraph, err error) {
 	type promptKey struct {
-		text     string
-		negative bool
-		clipSkip int
-		own      *job // if its LoRAs, inversions or images change the embeddings
+		text, form string
+		negative   bool
+		clipSkip   int
+		own        *job // if its LoRAs, inversions or images change the embeddings
 	}
 	firstOutput := map[promptKey]int{}
 	t.jobs, t.prompts = jobs, make([][]int, len(jobs))
@@ -183,7 +184,7 @@ func (p *Pipeline) compileText(jobs ...*job) (t textGraph, err error) {
 				if !prompt.Negative {
 					j.Trace.addTokens(prompt.IDs)
 				}
-				key := promptKey{text: text, negative: prompt.Negative, clipSkip: j.ClipSkip}
+				key := promptKey{text: text, form: j.recipe.PromptForm, negative: prompt.Negative, clipSkip: j.ClipSkip}
 				if j.changes != nil || j.inversions != nil || images != nil {
 					key.own = j
 				}
@@ -267,7 +268,7 @@ func (p *Pipeline) encodeText(ctx context.Context, t textGraph) (encodings []*En
 	for n, j := range t.jobs {
 		e := &Encoding{
 			pipeline: p, embeddings: t.embeddingsOf(n, tensors),
-			prompt: j.Prompt, negativePrompt: *j.NegativePrompt, clipSkip: j.ClipSkip,
+			prompt: j.Prompt, negativePrompt: *j.NegativePrompt, clipSkip: j.ClipSkip, form: j.recipe.PromptForm,
 			loraFolder: j.LoRAFolder, loras: j.weightedLoRAs(), images: j.promptImagesHash(),
 		}
 		streams := j.recipe.Phases[0].Streams
@@ -343,6 +344,9 @@ func (p *Pipeline) dropStaleEncoding(j *job) {
 		j.Encoding = nil
 	case e.images != j.promptImagesHash():
 		j.noticef("the request's encoding was made with other reference images, so its prompts are encoded again")
+		j.Encoding = nil
+	case e.form != j.recipe.PromptForm:
+		j.noticef("the request's encoding was made with another preset, so its prompts are encoded again")
 		j.Encoding = nil
 	}
 }

@@ -27,6 +27,8 @@ from safetensors.torch import save_file
 CASES = {
     "h3": "minimax_h3.blocks",
     "h3-vae": "minimax_h3.blocks_vae",
+    "qwen-image": "qwen_image.blocks_20b",
+    "qwen-image-2.1": "qwen_image.blocks_21",
     "wan": "wan.blocks_14b",
     "wan-5b": "wan.blocks_5b",
     "wan-vae": "wan.blocks_vae",

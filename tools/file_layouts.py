@@ -79,7 +79,6 @@ def others() -> None:
     for name, config in {
         "Flux2Transformer2DModel": shallow | {"num_single_layers": 1},
         "SD3Transformer2DModel": shallow,
-        "QwenImageTransformer2DModel": shallow,
         "LTXVideoTransformer3DModel": shallow,
     }.items():
         with torch.device("meta"):

@@ -1,4 +1,4 @@
-"""Writes the files of `wan-2.2-i2v` or `minimax-h3` as a ComfyUI tree, at full size and with random weights.
+"""Writes the files of a model in the catalogue as a ComfyUI tree, at full size and with random weights.
 
 They measure speed and memory: what they generate is noise. Run it from the repository's root.
 """
@@ -147,6 +147,25 @@ def minimax_h3() -> dict[str, Tensors]:
     }
 
 
+def qwen_image_21() -> dict[str, Tensors]:
+    transformer, text = manifest("qwen_image_2.1_bf16.safetensors"), manifest("qwen3vl_8b_bf16.safetensors")
+    return {
+        "diffusion_models/qwen_image_2.1_int8_convrot": quantized(transformer, "^transformer_blocks", "convrot"),
+        "text_encoders/qwen3vl_8b_int8_convrot": quantized(text, "language_model|lm_head", "convrot"),
+        "vae/qwen_image_2.1_vae_bf16": manifest("qwen_image_2.1_vae_bf16.safetensors"),
+    }
+
+
+def qwen_image_edit() -> dict[str, Tensors]:
+    transformer, text = manifest("qwen_image_bf16.safetensors"), manifest("qwen_2.5_vl_7b.safetensors")
+    return {
+        "diffusion_models/qwen_image_edit_2511_int8_convrot": quantized(transformer, "^transformer_blocks", "convrot"),
+        "text_encoders/qwen_2.5_vl_7b_fp8_scaled": quantized(text, "layers|visual", "fp8"),
+        "vae/qwen_image_vae": manifest("wan_2.1_vae.safetensors", "BF16"),
+        "loras/Qwen-Image-Edit-2511-Lightning-4steps-V1.0-bf16": lora(transformer, r"\.attn\.|_mlp", "BF16", 64),
+    }
+
+
 @cache
 def pool(dtype: str, mean: float, deviation: float) -> memoryview:
     """One period of encoded values, twice, so that it can be read from any start."""
@@ -198,6 +217,7 @@ def write(path: Path, tensors: Tensors, sparse: bool) -> None:
 
 def main() -> None:
     models = {"wan-2.2-i2v": wan, "minimax-h3": minimax_h3}
+    models |= {"qwen-image-2.1": qwen_image_21, "qwen-image-edit": qwen_image_edit}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=models)
     parser.add_argument("folder", type=Path, help="a new folder")

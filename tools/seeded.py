@@ -47,10 +47,10 @@ def write_manifest(folder: Path, name: str, tensors: Mapping[str, torch.Tensor])
     path.write_bytes(gzip.compress("".join(lines).encode(), mtime=0))
 
 
-def reloaded(pipe: Any, folder: Path, name: str) -> Any:
+def reloaded(pipe: Any, folder: Path, name: str, **given: Any) -> Any:
     """Saves a diffusers pipeline, gives the files seeded values under the names that they have there, and loads them.
 
-    The manifest and the configs go to the folder, under the name.
+    The manifest and the configs go to the folder, under the name. The given components are neither loaded nor listed.
     """
     tensors: dict[str, torch.Tensor] = {}
     with tempfile.TemporaryDirectory() as temporary:
@@ -62,8 +62,9 @@ def reloaded(pipe: Any, folder: Path, name: str) -> Any:
             save_file(own, path, {"format": "pt"})
             tensors |= {prefix + key: t for key, t in own.items()}
         write_manifest(folder, name, tensors)
-        configs = {str(path.relative_to(saved)): json.loads(path.read_text()) for path in saved.rglob("*.json")}
+        texts = (path for path in saved.rglob("*.json") if path.parent.name not in given)
+        configs = {str(path.relative_to(saved)): json.loads(path.read_text()) for path in texts}
         (folder / f"{name}.json").write_text(json.dumps(configs, sort_keys=True, separators=(",", ":")) + "\n")
-        pipe = type(pipe).from_pretrained(saved, dtype=torch.float32)
+        pipe = type(pipe).from_pretrained(saved, dtype=torch.float32, **given)
     pipe.set_progress_bar_config(disable=True)
     return pipe

@@ -39,6 +39,10 @@ PRECISIONS = {
 FAMILY_PEERS = {
     "h3": "minimax_h3.peer",
     "h3-q8": "minimax_h3.peer",
+    "qwen-image": "qwen_image.peer_20b",
+    "qwen-image-2.1": "qwen_image.peer_21",
+    "qwen-image-2.1-int8": "qwen_image.peer_21",
+    "qwen-image-q4": "qwen_image.peer_20b",
     "wan": "wan.peer",
     "wan-vae": "wan.peer_vae",
 }

@@ -33,10 +33,13 @@ func Components(index []byte) ([]string, error) {
 	if err := json.Unmarshal(index, &entries); err != nil {
 		return nil, damaged("%v", err)
 	}
+	unneeded := []string{"safety_checker", "feature_extractor", "image_encoder", "prompt_enhancer"}
+	if entries["tokenizer"] != nil { // otherwise the processor has the vocabulary
+		unneeded = append(unneeded, "processor")
+	}
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(entries)), func(name string) bool {
 		class, _ := entries[name].([]any) // a library and a class, or two nulls; a modular pipeline adds where it came from
-		return len(class) < 2 || class[1] == nil || !componentName.MatchString(name) ||
-			slices.Contains([]string{"safety_checker", "feature_extractor", "image_encoder", "processor", "prompt_enhancer"}, name)
+		return len(class) < 2 || class[1] == nil || !componentName.MatchString(name) || slices.Contains(unneeded, name)
 	}), nil
 }
 

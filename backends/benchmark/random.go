@@ -26,6 +26,7 @@ func Random(t ggml.Type, values int, scale float32) []byte {
 			ggml.F16.Encode(pattern[at:], []float32{scale / 74})
 		case ggml.Q6_K:
 			ggml.F16.Encode(pattern[at+block-2:], []float32{scale / 1400})
+		case ggml.I8: // codes, whose scales lie elsewhere
 		default:
 			t.Encode(pattern[at:], []float32{scale * float32(normal.NormFloat64())})
 		}

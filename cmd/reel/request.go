@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"runtime"
 
 	"github.com/urfave/cli/v2"
@@ -27,10 +28,14 @@ func jobFrom(c *cli.Context) jobs.Job {
 
 // wholeJobFrom also reads sd-cli's flags and the file of --from.
 func wholeJobFrom(c *cli.Context) (jobs.Job, error) {
-	if err := translateSDCLI(c); err != nil {
+	spent, err := translatePresetFlags(c)
+	if err := cmp.Or(err, translateSDCLI(c)); err != nil {
 		return nil, err
 	}
 	job := jobFrom(c)
+	for _, name := range spent {
+		delete(job, name)
+	}
 	if isSDCLILine(c) {
 		dropSDCLIDefaults(job)
 	}

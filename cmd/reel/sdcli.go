@@ -87,7 +87,7 @@ var (
 		control-net-cpu diffusion-fa fa diffusion-conv-direct vae-conv-direct vae-tiling temporal-tiling force-sdxl-vae-conv-scale`)
 	needlessValues = strings.Fields(`params-backend vae-tile-size vae-tile-overlap vae-relative-tile-size extra-tiling-args lora-apply-mode`)
 	// translated are read by translateSDCLI.
-	translated = strings.Fields(`mode,M type tensor-type-rules cache-mode cache-option prediction qwen2vl t5xxl
+	translated = strings.Fields(`mode,M type tensor-type-rules cache-mode cache-option prediction qwen2vl qwen2vl_vision t5xxl
 		hires-width hires-height img-cfg-scale`)
 )
 
@@ -122,6 +122,9 @@ func translateSDCLI(c *cli.Context) error {
 	}
 	if c.String("qwen2vl") != "" && !c.IsSet("llm") {
 		_ = c.Set("llm", c.String("qwen2vl"))
+	}
+	if c.String("qwen2vl_vision") != "" && !c.IsSet("llm_vision") {
+		_ = c.Set("llm_vision", c.String("qwen2vl_vision"))
 	}
 	if t5 := c.String("t5xxl"); t5 != "" {
 		flag := "llm"
@@ -168,6 +171,24 @@ func diffusionDevice(assignments string) string {
 		}
 	}
 	return device
+}
+
+// translatePresetFlags sets the preset that a flag stands for in some family, and empties and lists that flag.
+func translatePresetFlags(c *cli.Context) (spent []string, err error) {
+	for _, family := range families.All() {
+		for flag, preset := range family.PresetFlags {
+			name, value, _ := strings.Cut(flag, "=")
+			if !sameValue(c.String(name), value) {
+				continue
+			}
+			if c.IsSet("preset") && !strings.HasPrefix(strings.ToLower(c.String("preset")), preset) {
+				return nil, usagef("--%s %s stands for --preset %s; leave one of the two flags out", name, value, preset)
+			}
+			spent = append(spent, name)
+			err = cmp.Or(err, c.Set(name, ""), c.Set("preset", cmp.Or(c.String("preset"), preset)))
+		}
+	}
+	return spent, err
 }
 
 var flowPredictions = []string{"flow", "sd3_flow", "flux_flow"}

@@ -119,7 +119,7 @@ var idleValues = func() map[string][]string {
 		"high-noise-skip-layer-start": {"0.01"}, "high-noise-skip-layer-end": {"0.2"},
 	}
 	for name := range strings.FieldsSeq(`clip_vision
-		llm_vision qwen2vl_vision uncond-diffusion-model motion-module photo-maker pm-id-images-dir pm-id-embed-path pulid-weights
+		llm_vision uncond-diffusion-model motion-module photo-maker pm-id-images-dir pm-id-embed-path pulid-weights
 		pulid-id-embedding ip-adapter ip-adapter-image upscale-model ad-model extra-sample-args model-args rpc-servers imat-out`) {
 		values[name] = nil
 	}

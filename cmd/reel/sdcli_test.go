@@ -153,3 +153,25 @@ func TestALineForFluxKontext(t *testing.T) {
 	}
 	mustRun(t, line+"-W|32|-H|32|-m|"+folder) // alone, it is still the second encoder
 }
+
+func TestLinesForQwenImage(t *testing.T) {
+	testenv.Long(t)
+	data := testenv.Must(filepath.Abs("../../models/qwenimage/testdata"))(t)
+	t.Chdir(t.TempDir())
+	writeSquare(t, "in.png", image.Rect(0, 0, 20, 20), color.RGBA{255, 0, 0, 255})
+	for _, c := range [][3]string{
+		{"2.1", "--sigmas|qwen-image-2.1-turbo|--cfg-scale|1|--hires|--hires-steps|1|-b|2", "turbo"},
+		{"edit-2511", "--model-args|qwen_image_zero_cond_t=true|--cfg-scale|1|--flow-shift|3|--steps|1|-b|2", "edit-2511"},
+	} {
+		tensors := seeded.Set(t, data, c[0]).Tensors
+		folder := seeded.Folder(t, tensors, filepath.Join(data, c[0]+".json"))
+		seeded.Write(t, c[2]+"/renamed.safetensors", tensors, "transformer.")
+		mustRun(t, "--backend|cpu|-p|a cat|--offload-to-cpu|--diffusion-fa|-r|in.png|--ref-resolution|32|-o|"+c[2]+".png|"+c[1]+
+			"|--diffusion-model|"+c[2]+"/renamed.safetensors|--llm|"+filepath.Join(folder, "text_encoder")+"|--vae|"+filepath.Join(folder, "vae"))
+		stored := testenv.Must(pipeline.ReadSettings(c[2] + "_1.png"))(t).Flags
+		if !slices.Equal(stored["preset"], []string{c[2]}) || stored["sigmas"] != nil || len(stored["ref-image"]) != 1 {
+			t.Errorf("%s gives the settings %v", c[1], stored)
+		}
+	}
+	wantFailure(t, "--sigmas|qwen-image-2.1-turbo|--preset|base|-p|a cat", 2, "stands for --preset turbo")
+}

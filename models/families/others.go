@@ -11,7 +11,6 @@ import (
 const (
 	fluxRelative = "FLUX.2 dev, FLUX.1 Fill, Depth or Canny, Chroma, or another relative of FLUX"
 	stockGemma4  = "a Gemma 4 other than LTX-2.5's own (gemma4-12b-with-proj-ltx-2.5)"
-	qwenImageVAE = "the VAE of Qwen-Image"
 )
 
 // others are models that people have and reel lacks. Each is told by how some of its tensors' names end, in its
@@ -21,11 +20,9 @@ var others = []struct{ name, endings string }{
 	{fluxRelative, "single_transformer_blocks.0.attn.norm_q.weight"},
 	{"Stable Diffusion 3", "joint_blocks.0.x_block.attn.qkv.weight"},
 	{"Stable Diffusion 3", "pos_embed.proj.weight context_embedder.weight"},
-	{"Qwen-Image", "transformer_blocks.0.img_mod.1.weight"},
+	{"a ControlNet or a relative of Qwen-Image", "transformer_blocks.0.img_mod.1.weight"},
 	{"the older LTX-Video", "patchify_proj.weight caption_projection.linear_1.weight"},
 	{"the older LTX-Video", "proj_in.weight caption_projection.linear_1.weight time_embed.linear.weight"},
-	{qwenImageVAE, "decoder.middle.0.residual.0.gamma"},
-	{qwenImageVAE, "decoder.norm_out.gamma"},
 	{stockGemma4, "layers.0.layer_scalar"},
 	{stockGemma4, "blk.0.layer_output_scale.weight"},
 }
@@ -49,7 +46,7 @@ func Other(set *weights.Set) string {
 		return true
 	}
 	for _, other := range others {
-		if other.name == stockGemma4 && slices.Contains(parts, models.TextEncoder) || other.name == qwenImageVAE && slices.Contains(parts, models.VAE) {
+		if other.name == stockGemma4 && slices.Contains(parts, models.TextEncoder) {
 			continue
 		}
 		if !slices.ContainsFunc(strings.Fields(other.endings), lacks) {

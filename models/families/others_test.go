@@ -13,8 +13,8 @@ import (
 // The lists are those of diffusers' classes; see tools/file_layouts.py.
 func TestModelsThatReelLacksAreNamedAndNotClaimed(t *testing.T) {
 	for class, want := range map[string]string{
-		"Flux2Transformer2DModel": "FLUX",
-		"SD3Transformer2DModel":   "Stable Diffusion 3", "QwenImageTransformer2DModel": "Qwen-Image",
+		"Flux2Transformer2DModel":    "FLUX",
+		"SD3Transformer2DModel":      "Stable Diffusion 3",
 		"LTXVideoTransformer3DModel": "the older LTX-Video",
 	} {
 		set := testenv.Must(weights.FromManifest(os.DirFS("testdata"), class))(t)

@@ -12,8 +12,7 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-// visionPart is Qwen3-VL's vision tower, where that has a file of its own.
-const visionPart models.Part = "vision tower"
+const visionPart = qwenvl.VisionPart
 
 var (
 	frameRoles     = []models.Role{models.RoleFirstFrame, models.RoleLastFrame}
@@ -46,7 +45,7 @@ func spec() models.Spec {
 		Parts: []models.PartSpec{
 			{Part: models.Diffusion, Required: true}, {Part: models.TextEncoder, Required: true},
 			{Part: models.VAE, Required: true}, {Part: models.AudioVAE},
-			{Part: visionPart, Flag: "llm_vision", Help: "vision tower `file` (mmproj), for a text encoder whose file has none"},
+			qwenvl.VisionSpec(),
 		},
 		Streams:  []models.StreamKind{models.Video, models.Audio},
 		Inputs:   slices.Concat(frameRoles, referenceRoles),

@@ -23,13 +23,19 @@ func Grid(first Position, rows, columns int) []Position {
 // rope holds the rotary tables, [tokens, 1, head size/2].
 type rope struct{ cos, sin *ggml.Tensor }
 
-func (t *Transformer) rope(positions []Position) rope {
+func (t *Transformer) rope(positions []Position) (r rope) {
+	r.cos, r.sin = t.config.RoPE(positions)
+	return r
+}
+
+// RoPE gives the tables for tokens at those positions.
+func (c Config) RoPE(positions []Position) (cos, sin *ggml.Tensor) {
 	var axisOf []int
 	var frequencies []float64
-	for axis, size := range t.config.Axes {
+	for axis, size := range c.Axes {
 		for i := 0; i < size; i += 2 {
 			axisOf = append(axisOf, axis)
-			frequencies = append(frequencies, math.Pow(t.config.Theta, -float64(i)/float64(size)))
+			frequencies = append(frequencies, math.Pow(c.Theta, -float64(i)/float64(size)))
 		}
 	}
 	angles := make([]float32, 0, len(positions)*len(frequencies))
@@ -39,7 +45,7 @@ func (t *Transformer) rope(positions []Position) rope {
 		}
 	}
 	table := ggml.Const(angles, len(positions), 1, len(frequencies))
-	return rope{table.Cos().Autocast(), table.Sin().Autocast()}
+	return table.Cos().Autocast(), table.Sin().Autocast()
 }
 
 func (r rope) require(tokens int) rope {

@@ -47,6 +47,9 @@ func Detect(set *weights.Set) bool {
 
 // Tokenizer reads the vocabulary that comes with the model, or returns the built-in one.
 func Tokenizer(set *weights.Set) (*tokenizer.BPE, error) {
+	if set.Text("processor/tokenizer.json") != "" || set.Text("processor/vocab.json") != "" {
+		return tokenizer.Qwen(set, "processor/")
+	}
 	if set.Text("model_index.json") != "" {
 		return tokenizer.Qwen(set, "tokenizer/")
 	}
@@ -89,7 +92,7 @@ func Load(set *weights.Set) (*Model, []models.Layer, error) {
 // Bind gives the language model under a prefix to a network with a GGUF's names, whichever names the set has. It lists
 // the layers that a LoRA can change.
 func Bind(set *weights.Set, prefix string, network any) ([]models.Layer, error) {
-	if set.Tensors[prefix+"layers.0.self_attn.q_norm.weight"] != nil {
+	if set.Tensors[prefix+"layers.0.self_attn.q_proj.weight"] != nil {
 		nn.Rename(set.Tensors, prefix, strings.NewReplacer(names...))
 		if final := set.Tensors[prefix+"norm.weight"]; final != nil {
 			set.Tensors[prefix+"output_norm.weight"] = final

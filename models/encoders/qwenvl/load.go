@@ -14,6 +14,14 @@ import (
 	"github.com/reel/reel/weights"
 )
 
+// VisionPart is the vision tower of either model, where that has a file of its own.
+const VisionPart models.Part = "vision tower"
+
+// VisionSpec declares VisionPart for a family.
+func VisionSpec() models.PartSpec {
+	return models.PartSpec{Part: VisionPart, Flag: "llm_vision", Help: "vision tower `file` (mmproj), for a text encoder whose file has none"}
+}
+
 // The model is alone, in a diffusers folder, or in a file by stable-diffusion.cpp.
 var roots = []string{"", "text_encoder.", "text_encoders.llm."}
 

@@ -1,4 +1,4 @@
-// Package qwenvl is Qwen3-VL as an encoder of prompts that have text and images.
+// Package qwenvl is Qwen3-VL and Qwen2.5-VL as encoders of prompts that have text and images.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
 package qwenvl
@@ -42,13 +42,17 @@ func (m *Model) HasVision() bool { return m.tower != nil }
 
 // ImageSize is the processor's smart_resize: the nearest size of whole tokens whose area is within the tower's limits.
 func (m *Model) ImageSize(width, height int) (w, h int) {
-	side := float64(m.tower.tokenSide())
+	return smartResize(width, height, m.tower.tokenSide(), m.tower.limits)
+}
+
+func smartResize(width, height, tokenSide int, limits areaLimits) (w, h int) {
+	side := float64(tokenSide)
 	fit := func(round func(float64) float64, divisor, factor float64) (int, int) {
 		columns := round(float64(width) / divisor * factor / side)
 		rows := round(float64(height) / divisor * factor / side)
 		return int(columns * side), int(rows * side)
 	}
-	area, limits := float64(width)*float64(height), m.tower.limits
+	area := float64(width) * float64(height)
 	w, h = fit(math.RoundToEven, 1, 1)
 	switch {
 	case w*h > limits.Max:
@@ -93,7 +97,14 @@ func (m *Model) Hidden(ids []int32, images []Image, layers int) *ggml.Tensor {
 
 // positions gives each token's time, row and column. Text counts up in all three. An image's tokens share one time,
 // and the text after it goes on from its longer side.
-func (m *Model) positions(tokens int, images []Image) (positions [][3]int) {
+func (m *Model) positions(tokens int, images []Image) [][3]int {
+	if len(images) == 0 {
+		return positionsOf(tokens, nil, 0)
+	}
+	return positionsOf(tokens, images, m.tower.tokenSide())
+}
+
+func positionsOf(tokens int, images []Image, tokenSide int) (positions [][3]int) {
 	next := 0
 	textUntil := func(end int) {
 		for len(positions) < end {
@@ -102,7 +113,7 @@ func (m *Model) positions(tokens int, images []Image) (positions [][3]int) {
 		}
 	}
 	for _, image := range images {
-		rows, columns := image.Pixels.Dim(1)/m.tower.tokenSide(), image.Pixels.Dim(2)/m.tower.tokenSide()
+		rows, columns := image.Pixels.Dim(1)/tokenSide, image.Pixels.Dim(2)/tokenSide
 		fits := image.At >= len(positions) && image.At+rows*columns <= tokens
 		image.Pixels.Require(fits, "the prompt has no room for an image of %d tokens at token %d", rows*columns, image.At)
 		textUntil(image.At)

@@ -11,10 +11,15 @@ import (
 // A token of the language model is a square of merge x merge patches.
 const merge = 2
 
+// patchEmbedding is the first layer of a tower.
+type patchEmbedding struct {
+	Patch  *ggml.Tensor `weight:"patch_embed.proj.weight"`            // [width, 3, 2 frames, patch, patch]
+	Patch2 *ggml.Tensor `weight:"patch_embed.proj.weight.1,optional"` // the second frame's, where a GGUF has it apart
+}
+
 // tower is the vision transformer, under Hugging Face's names.
 type tower struct {
-	Patch     *ggml.Tensor  `weight:"patch_embed.proj.weight"`            // [width, 3, 2 frames, patch, patch]
-	Patch2    *ggml.Tensor  `weight:"patch_embed.proj.weight.1,optional"` // the second frame's, where a GGUF has it apart
+	patchEmbedding
 	PatchBias *ggml.Tensor  `weight:"patch_embed.proj.bias"`
 	Positions *ggml.Tensor  `weight:"pos_embed.weight"` // a square grid, [side², width]
 	Blocks    []visionBlock `weight:"blocks"`
@@ -33,7 +38,7 @@ type areaLimits struct {
 }
 
 // tokenSide is in pixels.
-func (t *tower) tokenSide() int { return merge * t.Patch.Dim(-1) }
+func (t *patchEmbedding) tokenSide() int { return merge * t.Patch.Dim(-1) }
 
 // forward maps [1 or 2, height, width, 3] to the image's embeddings and its DeepStack features, each [tokens, the
 // language model's width].
@@ -42,7 +47,7 @@ func (t *tower) forward(pixels *ggml.Tensor) (embeddings *ggml.Tensor, deepStack
 	whole := pixels.Dim(0) <= 2 && pixels.Dim(1)%side == 0 && pixels.Dim(2)%side == 0
 	pixels.Require(whole, "%v is not one or two frames with sides that are multiples of %d", pixels.Shape, side)
 	g := grid{rows: pixels.Dim(1) / side * merge, columns: pixels.Dim(2) / side * merge}
-	x := t.embedPatches(pixels.Scale(2).Shift(-1), g)
+	x := t.embedPatches(pixels.Scale(2).Shift(-1), g, t.PatchBias.Len()).Add(t.PatchBias.RequireShape(t.PatchBias.Len()))
 	x = x.Add(t.embedPositions(g).RequireShape(x.Shape...))
 	angles := g.angles(x.Dim(1) / t.heads)
 	cos, sin := angles.Cos(), angles.Sin()
@@ -56,8 +61,8 @@ func (t *tower) forward(pixels *ggml.Tensor) (embeddings *ggml.Tensor, deepStack
 }
 
 // embedPatches gives [patches, width]. An image counts as two equal frames.
-func (t *tower) embedPatches(pixels *ggml.Tensor, g grid) *ggml.Tensor {
-	size, width := t.Patch.Dim(-1), t.PatchBias.Len()
+func (t *patchEmbedding) embedPatches(pixels *ggml.Tensor, g grid, width int) *ggml.Tensor {
+	size := t.Patch.Dim(-1)
 	patches := func(frame int) *ggml.Tensor {
 		x := pixels.Slice(0, frame, frame+1).Reshape(g.rows/merge, merge, size, g.columns/merge, merge, size*3)
 		return x.Permute(0, 3, 1, 4, 2, 5).Reshape(g.len(), size*size, 3).Permute(0, 2, 1)
@@ -67,7 +72,7 @@ func (t *tower) embedPatches(pixels *ggml.Tensor, g grid) *ggml.Tensor {
 		kernel = ggml.Concat(2, kernel, t.Patch2.Reshape(width, 3, -1))
 	}
 	x := ggml.Concat(2, patches(0), patches(pixels.Dim(0)-1)).Reshape(g.len(), -1)
-	return x.MatMul(kernel.Reshape(width, -1)).Add(t.PatchBias.RequireShape(width))
+	return x.MatMul(kernel.Reshape(width, -1))
 }
 
 // embedPositions resizes the learned grid to the image's, bilinearly with aligned corners.
