@@ -36,6 +36,10 @@ type fields map[string][]param
 // word is a field's only value in lower case, or "".
 func (f fields) word(name string) string { return strings.ToLower(f.text(name)) }
 
+func (f fields) format() string {
+	return strings.Replace(strings.TrimPrefix(f.word("format"), "."), "jpg", "jpeg", 1)
+}
+
 func (f fields) text(name string) string {
 	if len(f[name]) == 0 {
 		return ""
@@ -62,7 +66,10 @@ func takeFields(p params) (fields, error) {
 		if o.IsNumberList() {
 			values = []param{joined(values)}
 		}
+		outer, _, isNested := strings.Cut(spelled, ".")
 		switch {
+		case isNested && isOwnOption(options.Named(outer)) && o.Name == "":
+			return nil, badParam(options.Named(outer).Name, "has an object, a null or an array inside it; give text or numbers, as its flag takes them")
 		case o.File == options.PromptFile:
 			return nil, badParam(spelled, "names a file on the server; send its text as --%s", o.ReplacedBy[0])
 		case !isOwnOption(o) && !slices.Contains(ownFields, name):
@@ -92,6 +99,9 @@ func (s *server) createOwnJob(w http.ResponseWriter, request *http.Request) erro
 	j, err := s.submit(request, order{
 		model: func(p params) (name string, err error) {
 			f, err = takeFields(p)
+			if err == nil && f["video-frames"] == nil && f["duration"] == nil && (f.format() == "png" || f.format() == "jpeg") {
+				f["video-frames"] = []param{{text: "1"}} // as reel generate goes by the output's extension
+			}
 			if err == nil && f["from"] != nil {
 				err = s.addStored(request.Context(), f)
 			}
@@ -131,6 +141,9 @@ func (s *server) addStored(ctx context.Context, f fields) error {
 			return badParam(lacking.Field, "was %.100q in the settings of --from, which this server lacks; give it, or another", lacking.Name)
 		}
 	}
+	if given.Has("video-frames") || given.Has("duration") || given.Has("model") { // the result may be of the other kind
+		delete(stored.request, "format")
+	}
 	for name, texts := range given.Over(stored.request) {
 		for _, text := range texts {
 			if !given.Has(name) {
@@ -149,6 +162,9 @@ func (s *server) readFields(r *reader, f fields) {
 			continue
 		}
 		if !r.takes(o.Name) {
+			if off, _ := o.Parse(f.text(o.Name)); o.Kind == options.Bool && off == "false" {
+				continue
+			}
 			r.fail(badParam(o.Name, "is not taken by the model %s; leave it out, or choose another model", r.model.Name))
 		}
 		for i, value := range f[o.Name] {
@@ -168,15 +184,11 @@ func (s *server) readFields(r *reader, f fields) {
 		r.fail(badParam("preview", "is %.40q; %v", f.text("preview"), err))
 	}
 	r.preview = preview == "true"
-	readFormat(r, strings.Replace(strings.TrimPrefix(f.word("format"), "."), "jpg", "jpeg", 1))
+	readFormat(r, f.format())
 }
 
-// readFormat decides between an image and a video as reel generate does, by the length and the output's extension.
+// readFormat decides between an image and a video by the length.
 func readFormat(r *reader, format string) {
-	hasLength := r.options.Has("video-frames") || r.options.Has("duration")
-	if !hasLength && (format == "png" || format == "jpeg") {
-		r.options["video-frames"] = []string{"1"}
-	}
 	r.kind = videoKind
 	if !r.model.Spec.Has(models.Video) || r.model.OverDefaults(r.options).Int("video-frames") == 1 {
 		r.kind = imageKind

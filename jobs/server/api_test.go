@@ -65,6 +65,8 @@ func TestEveryInputArrivesAndAResultIsMadeAgain(t *testing.T) {
 	still := c.make(`{"prompt": "a red ball", "format": "png", "seed": 1}`).at("results.0.id")
 	clip := c.make(`{"prompt": "a blue ball", "video-frames": 17, "seed": 2, "quality": 90}`).at("id")
 	dataURL := "data:image/png;base64," + base64.StdEncoding.EncodeToString(c.file(still))
+	c.check(c.make(`{"from": %q, "format": "jpg"}`, clip), "kind", "image", "seed", "2")
+	c.check(c.make(`{"from": %q, "video-frames": 9}`, still), "format", "mp4", "seed", "1")
 	stillID, clipID := c.upload(c.file(still)), c.upload(c.file(clip))
 	for body, sources := range map[string]string{
 		fmt.Sprintf(`"init-img": %q, "end_img": %q, "keyframe": ["%s:8:0.5"], "audio": %q`, still, dataURL, stillID, clip): "init-img end-img keyframe audio",
@@ -130,7 +132,7 @@ func TestARequestIsRepeatedOrVaried(t *testing.T) {
 
 func TestErrorsNameTheField(t *testing.T) {
 	c := start(t, func(o *Config) { o.Defaults["image-crf"] = []string{"0"} })
-	still := c.make(`{"prompt": "a", "format": "png"}`).at("id")
+	still := c.make(`{"prompt": "a", "format": "png", "steps": 1.0, "auto-duration": false}`).at("id")
 	onDisk := filepath.Join(c.folder, still, "result.png")
 	damaged := c.upload(c.file(still)[:60])
 	for body, field := range map[string]string{
@@ -139,6 +141,7 @@ func TestErrorsNameTheField(t *testing.T) {
 		`"fps": 1000, "cfg-scale": 2`: "fps", `"sampling-method": "none", "eta": 7`: "eta", `"sampling-method": "none", "eta": 0`: "sampling-method",
 		`"preset": "fast"`: "preset", `"sigmas": [0.5, 1]`: "sigmas", `"sigmas": "a"`: "sigmas", `"clip-skip": 2`: "clip-skip", `"retake": "1:2"`: "retake",
 		`"format": "svg"`: "format", `"format": "png", "video-frames": 9`: "format", `"format": "png", "video-codec": "h265"`: "video-codec", `"preview": "vae"`: "preview",
+		`"keyframe": [{"frame": 1}]`: "keyframe", `"width": 33, "exact-size": true`: "format",
 		`"model": "sora"`: "model", `"hires": true`: "hires-upscaler", `"lora": ["a:b"]`: "lora", `"lora": "../a"`: "lora", `"negative-prompt": "<lora:a:1>"`: "negative-prompt",
 		`"init-img": "` + damaged + `"`: "init-img", `"init-img": ""`: "init-img", `"init-img": "job_x.0"`: "init-img", `"audio": "` + still + `"`: "audio",
 		`"ref-image": ["` + still + `"]`: "ref-image", `"keyframe": "` + still + `"`: "keyframe", `"video-frames": 9, "keyframe": "` + still + `:50"`: "keyframe",

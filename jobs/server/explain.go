@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -52,11 +53,14 @@ func (s *server) explainModel(err error, source hosted.Source) error {
 
 // explainOutput names the option for which a result cannot be written.
 func (s *server) explainOutput(ctx context.Context, err error, r *reader) error {
-	for _, name := range []string{"video-codec", "quality", "bit-depth"} {
-		files := r.options.Files(r.output())
+	files := r.options.Files(r.output())
+	if files.Check(ctx) == nil { // so the format cannot hold this result, as with an odd side
+		return overLimit(r.formatParam(), "%s", withoutFolders(err.Error(), &r.job))
+	}
+	for _, name := range jobs.EncodingOptions {
 		without := files
 		options.Named(name).Clear(&without)
-		if files.Check(ctx) != nil && without.Check(ctx) == nil {
+		if without.Check(ctx) == nil {
 			return overLimit(name, "%s", withoutFolders(err.Error(), &r.job))
 		}
 	}
@@ -142,6 +146,9 @@ func chosenWeights(err error, j *job) string {
 
 // withoutFolders takes the server's folders out of a message.
 func withoutFolders(text string, j *job) string {
+	if ffmpeg, err := exec.LookPath("ffmpeg"); err == nil {
+		text = strings.NewReplacer(" at "+ffmpeg, "", ffmpeg, "ffmpeg").Replace(text)
+	}
 	if j.folder != "" {
 		text = withBaseNames(text, j.folder)
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/reel/reel/internal/fault"
+	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/jobs/server/internal/store"
 )
 
@@ -37,4 +38,15 @@ func TestAClientIsToldThatItsUpscalerIsDamaged(t *testing.T) {
 	if !strings.Contains(refused.at("error"), "bad.safetensors") {
 		t.Error(refused.at("error"))
 	}
+}
+
+func TestAClientIsNotToldWhereFFmpegIs(t *testing.T) {
+	testenv.Program(t, "sh")
+	folder := t.TempDir()
+	if err := os.WriteFile(filepath.Join(folder, "ffmpeg"), []byte("#!/bin/sh\necho ' libx264 aac '\n"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("PATH", folder) // want fails for a response that names it
+	c := start(t, nil)
+	c.check(c.want(http.StatusBadRequest, "POST /api/v1/jobs", `{"prompt": "a", "video-codec": "h265"}`), "error.field", "video-codec")
 }

@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -31,6 +32,7 @@ func optionOf(model reply, name string) reply {
 }
 
 func TestRequestsSwitchAmongTheModelsOfAFolder(t *testing.T) {
+	testenv.Long(t)
 	root := t.TempDir()
 	if err := os.CopyFS(filepath.Join(root, "ltx"), os.DirFS("../../assets/demo")); err != nil {
 		t.Fatal(err)
@@ -88,6 +90,22 @@ func TestRequestsSwitchAmongTheModelsOfAFolder(t *testing.T) {
 	c.check(c.want(http.StatusOK, "POST /v1/images/generations", `{"prompt": "a", "model": "dall-e-3"}`), "model", "demo")
 }
 
+func TestAFailedDeviceMakesTheServerUnhealthyUntilAJobSucceeds(t *testing.T) {
+	c := start(t, func(o *Config) {
+		o.Models = map[string]map[string][]string{"lost": {"precision": {"bf16"}}}
+		o.Open = func(ctx context.Context, config pipeline.Config) (*pipeline.Pipeline, error) {
+			if config.Precision == pipeline.PrecisionBF16 { // only the device gets a model's precision
+				return nil, pipeline.ErrDevice
+			}
+			return pipeline.Open(ctx, config)
+		}
+	})
+	c.check(c.want(http.StatusOK, "GET /api/v1/jobs/"+c.post(`{"prompt": "a", "model": "lost"}`)+"?wait=600", ""), "status", "failed")
+	c.want(http.StatusServiceUnavailable, "GET /health", "")
+	c.make(`{"prompt": "a", "format": "png"}`)
+	c.check(c.want(http.StatusOK, "GET /health", ""), "status", "ok")
+}
+
 func TestAFolderOffersTwoExpertsAsOneModelThatNeedsAnImage(t *testing.T) {
 	testenv.Long(t)
 	const data = "../../models/wan/testdata/"
@@ -112,6 +130,35 @@ func TestAFolderOffersTwoExpertsAsOneModelThatNeedsAnImage(t *testing.T) {
 	c.make(`{"prompt": "a", "format": "avi", "init-img": %q}`, c.upload(c.stored("source.png")))
 }
 
+// withoutServer makes a PNG as reel generate does.
+func withoutServer(t *testing.T, flags jobs.Job) []byte {
+	p := testenv.Must(pipeline.Open(t.Context(), flags.Config()))(t)
+	path := filepath.Join(t.TempDir(), "direct.png")
+	if err := errors.Join(p.GenerateFile(t.Context(), testenv.Must(flags.Request(t.Context(), jobs.InFolder("")))(t), path), p.Close()); err != nil {
+		t.Fatal(err)
+	}
+	return testenv.Must(os.ReadFile(path))(t)
+}
+
+func TestAnEditingModelGetsItsReferencesInOrder(t *testing.T) {
+	testenv.Long(t)
+	const data = "../../models/qwenimage/testdata/"
+	model := seeded.Folder(t, seeded.Set(t, data, "2.1").Tensors, data+"2.1.json")
+	flags := jobs.Job{"model": {model}, "backend": {"cpu"}, "width": {"64"}, "height": {"64"}, "steps": {"2"}, "seed": {"7"}, "ref-resolution": {"64"}}
+	c := start(t, func(o *Config) { o.Defaults = flags })
+	want := withoutServer(t, jobs.Job{"prompt": {"a cat"}, "ref-image": {miniature + "source.png", miniature + "mask.png"}}.Over(flags))
+	form := func(field, first, second string) string {
+		return formPart("prompt", "", "a cat") + formPart(field, "a", string(c.stored(first))) + formPart(field, "b", string(c.stored(second))) + formEnd
+	}
+	own := c.await(c.post(form("ref-image", "source.png", "mask.png"), "Content-Type", formType))
+	swapped := c.await(c.post(form("ref-image", "mask.png", "source.png"), "Content-Type", formType))
+	edited := c.want(http.StatusOK, "POST /v1/images/edits", form("image[]", "source.png", "mask.png"), "Content-Type", formType)
+	if !bytes.Equal(c.file(own.at("id")), want) || !bytes.Equal(c.decoded(edited, "data.0.b64_json"), want) {
+		t.Error("a result differs from that of the same options without the server")
+	}
+	c.check(swapped, "request.ref-image.0", own.at("request.ref-image.1"), "request.ref-image.1", own.at("request.ref-image.0"))
+}
+
 func TestAnInpaintingModelGetsItsMaskControlImageAndEmbeddings(t *testing.T) {
 	testenv.Long(t)
 	const data, firstLayer = "../../models/sd/testdata/", "model.diffusion_model.input_blocks.0.0.weight"
@@ -131,12 +178,7 @@ func TestAnInpaintingModelGetsItsMaskControlImageAndEmbeddings(t *testing.T) {
 	asked := jobs.Job{
 		"prompt": {"a toy"}, "seed": {"7"}, "init-img": {data + "source.png"}, "mask": {data + "mask.png"}, "control-image": {data + "mask.png"}, "control-strength": {"0.5"},
 	}
-	p := testenv.Must(pipeline.Open(t.Context(), flags.Config()))(t)
-	path := filepath.Join(root, "direct.png")
-	if err := errors.Join(p.GenerateFile(t.Context(), testenv.Must(asked.Over(flags).Request(t.Context(), jobs.InFolder("")))(t), path), p.Close()); err != nil {
-		t.Fatal(err)
-	}
-	if !bytes.Equal(c.file(served), testenv.Must(os.ReadFile(path))(t)) {
+	if !bytes.Equal(c.file(served), withoutServer(t, asked.Over(flags))) {
 		t.Error("the result differs from that of the same options without the server")
 	}
 	c.check(c.want(http.StatusOK, "GET /api/v1/files/"+served+"/settings", ""), "request.embedding", "[toy.safetensors]", "missing", "[]")

@@ -87,7 +87,11 @@ func (p params) addValue(decoder *json.Decoder, name string) error {
 		return err
 	}
 	if _, nested := token.(json.Delim); !nested || len(name) > maxNameBytes {
-		return p.add(strings.TrimPrefix(name, "."), param{text: fmt.Sprint(token)})
+		text := fmt.Sprint(token)
+		if _, isNumber := token.(json.Number); isNumber {
+			text = strings.TrimSuffix(text, ".0") // JSON has one type of number, and Python writes a float of 8 as 8.0
+		}
+		return p.add(strings.TrimPrefix(name, "."), param{text: text})
 	}
 	for i := 0; err == nil && decoder.More(); i++ {
 		var key json.Token = i
@@ -100,7 +104,7 @@ func (p params) addValue(decoder *json.Decoder, name string) error {
 	return err
 }
 
-// addParts reads names such as image[] and input_reference[image_url].
+// addParts reads names such as image[] and input_reference[image_url]. A name that is repeated is an array too.
 func (p params) addParts(parts *multipart.Reader) error {
 	seen := map[string]int{}
 	for {
@@ -115,8 +119,16 @@ func (p params) addParts(parts *multipart.Reader) error {
 		if err != nil {
 			return err
 		}
-		name := strings.NewReplacer("[]", "."+strconv.Itoa(seen[part.FormName()]), "[", ".", "]", "").Replace(part.FormName())
+		index := seen[part.FormName()]
 		seen[part.FormName()]++
+		name := strings.NewReplacer("[]", "."+strconv.Itoa(index), "[", ".", "]", "").Replace(part.FormName())
+		if index > 0 && !strings.Contains(part.FormName(), "[]") {
+			if first, ok := p[name]; ok && !p.has(name+".0") {
+				delete(p, name)
+				p[name+".0"] = first
+			}
+			name += "." + strconv.Itoa(index)
+		}
 		if err := p.add(name, param{string(data), part.FileName() != ""}); err != nil {
 			return err
 		}

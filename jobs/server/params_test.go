@@ -20,10 +20,11 @@ func formPart(name, fileName, value string) string {
 }
 
 func TestJSONAndFormsGiveTheSameParameters(t *testing.T) {
-	want := params{"a": {text: "é\n"}, "b.c": {text: "9007199254740993"}, "d.0": {text: "true"}, "d.1": {text: "0.5"}}
+	want := params{"a": {text: "é\n"}, "b.c": {text: "9007199254740993"}, "d.0": {text: "true"}, "d.1": {text: "0.5"}, "e.0": {text: "8"}, "e.1": {text: "8.0"}}
 	for kind, body := range map[string]string{
-		"":       "\ufeff" + ` {"a": "\u00e9\n", "b": {"c": 9007199254740993, "x": null}, "d": [true, 0.5], "y": [], "z": {}}`,
-		formType: formPart("a", "", "é\n") + formPart("b[c]", "", "9007199254740993") + formPart("d[]", "", "true") + formPart("d[]", "", "0.5") + formEnd,
+		"": "\ufeff" + ` {"a": "\u00e9\n", "b": {"c": 9007199254740993, "x": null}, "d": [true, 0.5], "e": [8.0, "8.0"], "y": [], "z": {}}`,
+		formType: formPart("a", "", "é\n") + formPart("b[c]", "", "9007199254740993") + formPart("d[]", "", "true") + formPart("d[]", "", "0.5") +
+			formPart("e", "", "8") + formPart("e", "", "8.0") + formEnd,
 	} {
 		if got, err := parseParams(kind, []byte(body)); err != nil || !maps.Equal(got, want) {
 			t.Errorf("%q: %v, %v", kind, got, err)
@@ -34,7 +35,8 @@ func TestJSONAndFormsGiveTheSameParameters(t *testing.T) {
 func TestBadBodiesAreRefused(t *testing.T) {
 	for _, body := range []string{
 		"", "null", "[]", `"a"`, `{"a": 1`, `{"a": 1} {}`, `{"a": 1, "a": 2}`, "{\"a\": \"\xff\"}", `{"a": [` + strings.Repeat("0,", maxParams) + "0]}",
-		strings.Repeat(`{"a":`, 500) + "1" + strings.Repeat("}", 500), formPart("a", "", "cut off"), formPart("a", "", "1") + formPart("a", "", "2") + formEnd,
+		strings.Repeat(`{"a":`, 500) + "1" + strings.Repeat("}", 500), formPart("a", "", "cut off"),
+		formPart("a[b]", "", "1") + formPart("a.b", "", "2") + formEnd,
 	} {
 		for _, kind := range []string{"application/json", formType} {
 			if _, err := parseParams(kind, []byte(body)); refusalOf(err).status != http.StatusBadRequest {
