@@ -167,3 +167,22 @@ func TestExtraArgsSetWhatNamesNoFile(t *testing.T) {
 		}
 	}
 }
+
+func TestANativeRequestTakesAControlImage(t *testing.T) {
+	testenv.Long(t)
+	const data = "../../models/sd/testdata"
+	write := func(set, prefix string) []string {
+		return []string{seeded.Write(t, filepath.Join(t.TempDir(), set+".safetensors"), seeded.Set(t, data, set).Tensors, prefix)}
+	}
+	c := start(t, func(o *Config) {
+		o.Defaults = jobs.Job{
+			"model": write("sdxl", ""), "control-net": write("sdxl-controlnet", "controlnet."), "backend": {"cpu"}, "width": {"32"}, "height": {"32"}, "steps": {"1"},
+		}
+	})
+	c.check(c.want(http.StatusOK, "GET /sdcpp/v1/capabilities", ""), "features_by_mode.img_gen.control_image", "true")
+	image := base64.StdEncoding.EncodeToString(c.stored("source.png"))
+	made := c.finish(imageKind, fmt.Sprintf(`{"prompt": "a", "control_image": %q, "control_strength": 0.25}`, image))
+	if !bytes.Contains(c.decoded(made, "result.images.0.b64_json"), []byte(`control-strength\":[\"0.25`)) {
+		t.Errorf("the job is %.300s", made.body)
+	}
+}

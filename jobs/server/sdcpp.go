@@ -30,12 +30,12 @@ var (
 	}
 	// nativeImages has the parameters of each kind of job that hold one image.
 	nativeImages = map[string][]struct{ param, option string }{
-		imageKind: {{"init_image", "init-img"}, {"mask_image", "mask"}},
+		imageKind: {{"init_image", "init-img"}, {"mask_image", "mask"}, {"control_image", "control-image"}},
 		videoKind: {{"init_image", "init-img"}, {"end_image", "end-img"}},
 	}
 	// nativeLacking has sd-server's features for which reel has no option.
 	nativeLacking = map[string][]string{
-		imageKind: {"control_image", "ip_adapter_image"},
+		imageKind: {"ip_adapter_image"},
 		videoKind: {"control_frames"},
 	}
 	// nativeOff has the parameters for what reel lacks, with the values that turn each off.
@@ -64,12 +64,15 @@ func (s *server) createJob(kind string) func(http.ResponseWriter, *http.Request)
 }
 
 func (s *server) readNative(ctx context.Context, r *reader) {
+	for _, input := range nativeImages[r.kind] {
+		r.moveImage(input.param, input.option)
+	}
+	if r.options.Has("control-image") {
+		r.move("control_strength", "control-strength")
+	}
 	r.readNativeSettings()
 	if name, ok := r.take("hires.upscaler"); ok {
 		r.addWeights("hires.upscaler", "hires-upscaler", r.model.Upscalers(), name, "")
-	}
-	for _, input := range nativeImages[r.kind] {
-		r.moveImage(input.param, input.option)
 	}
 	readReferences(r)
 	s.readLoRAs(r)
