@@ -8,11 +8,17 @@ import (
 	"github.com/reel/reel/backends/cpu"
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/ggml/compiler"
+	"github.com/reel/reel/internal/testenv"
 )
 
 func TestConformance(t *testing.T) {
 	for _, backend := range cpu.TestedVariants() {
-		t.Run(backend.Kernels(), func(t *testing.T) { conformance.Test(t, backend) })
+		t.Run(backend.Kernels(), func(t *testing.T) {
+			if backend.Kernels() != cpu.New().Kernels() {
+				testenv.Long(t)
+			}
+			conformance.Test(t, backend)
+		})
 	}
 }
 
@@ -38,6 +44,11 @@ func (c limited) Target(compiler.Precision) compiler.Target {
 
 func TestConformanceInChunks(t *testing.T) {
 	for _, backend := range []limited{{cpu.New(), 24 << 10, 0}, {cpu.New(), 200 << 10, 3e6}} {
-		t.Run(fmt.Sprint(backend.buffer, backend.work), func(t *testing.T) { conformance.Test(t, backend) })
+		t.Run(fmt.Sprint(backend.buffer, backend.work), func(t *testing.T) {
+			if backend.work == 0 {
+				testenv.Long(t)
+			}
+			conformance.Test(t, backend)
+		})
 	}
 }

@@ -36,6 +36,7 @@ func TestConformance(t *testing.T) {
 	for _, device := range devices(t) {
 		for _, limit := range []int{0, 1 << 20} {
 			t.Run(fmt.Sprint(device.Name, " ", limit), func(t *testing.T) {
+				testenv.LongOnSoftware(t, device.Description())
 				conformance.Test(t, gpu.New(open(t, device), gpu.Limits{MaxBuffer: limit}))
 			})
 		}
