@@ -2,6 +2,7 @@ package media
 
 import (
 	"image"
+	"image/color"
 	"image/draw"
 )
 
@@ -19,6 +20,23 @@ func asNRGBA(m image.Image) *image.NRGBA {
 		draw.Draw(straight, straight.Rect, m, straight.Rect.Min, draw.Src)
 	}
 	return straight
+}
+
+// appendStraight adds an image's values as [height, width, 4]. As in Pillow, transparent pixels keep their colors.
+func appendStraight(values []float32, m image.Image) []float32 {
+	bounds := m.Bounds()
+	for y := bounds.Min.Y; y < bounds.Max.Y; y++ {
+		for x := bounds.Min.X; x < bounds.Max.X; x++ {
+			pixel := m.At(x, y)
+			if c, ok := pixel.(color.NRGBA); ok { // converting it would premultiply
+				values = append(values, float32(c.R)/0xff, float32(c.G)/0xff, float32(c.B)/0xff, float32(c.A)/0xff)
+				continue
+			}
+			c := color.NRGBA64Model.Convert(pixel).(color.NRGBA64)
+			values = append(values, float32(c.R)/0xffff, float32(c.G)/0xffff, float32(c.B)/0xffff, float32(c.A)/0xffff)
+		}
+	}
+	return values
 }
 
 // keepsAlpha reports whether files of that many frames each store transparency.

@@ -48,3 +48,18 @@ func TestResizingTakesNoColorFromTransparentPixels(t *testing.T) {
 		t.Errorf("the first row is %v and %v", left, right)
 	}
 }
+
+func TestAlphaIsReadAlikeAtAnyDepthAndFromAPalette(t *testing.T) {
+	bounds, colors := image.Rect(0, 0, 2, 1), color.Palette{color.NRGBA{51, 102, 204, 0}, color.NRGBA{255, 0, 51, 102}}
+	deep := image.NewNRGBA64(bounds)
+	deep.SetNRGBA64(0, 0, color.NRGBA64{0x3333, 0x6666, 0xcccc, 0})
+	deep.SetNRGBA64(1, 0, color.NRGBA64{0xffff, 0, 0x3333, 0x6666})
+	for _, m := range []image.Image{
+		deep, &image.NRGBA{Pix: []byte{51, 102, 204, 0, 255, 0, 51, 102}, Stride: 8, Rect: bounds},
+		&image.Paletted{Pix: []byte{0, 1}, Stride: 2, Rect: bounds, Palette: colors},
+	} {
+		if got := Resize(m, 2, 1, Resizing{Alpha: true}); !slices.Equal(got, []float32{0.2, 0.4, 0.8, 0, 1, 0, 0.2, 0.4}) {
+			t.Errorf("%T gives %v", m, got)
+		}
+	}
+}

@@ -100,12 +100,8 @@ func (r resampling) centerTaps(size int, scale float64, kept int) []taps {
 func cover(m image.Image, width, height int, r resampling) []float32 {
 	out := make([]float32, 0, height*width*r.channels())
 	withPixels(m, func(m image.Image) {
-		if straight, ok := m.(*image.NRGBA); ok && r.Alpha && straight.Rect.Size() == image.Pt(width, height) {
-			for y := range height { // as in Pillow, the colors of transparent pixels then stay
-				for _, sample := range straight.Pix[y*straight.Stride:][:4*width] {
-					out = append(out, float32(sample)/255)
-				}
-			}
+		if r.Alpha && m.Bounds().Size() == image.Pt(width, height) {
+			out = appendStraight(out, m)
 			return
 		}
 		coverRows(m, width, height, r, func(row []float32) {

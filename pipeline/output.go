@@ -16,7 +16,7 @@ import (
 
 // Clip is a result: an image, or a video with its audio. A program may also make or change one, and save that.
 type Clip struct {
-	Frames []image.Image
+	Frames []image.Image // opaque, unless the model makes images with alpha
 	FPS    float64
 	Sound  *Sound // nil if there is none
 	// Parameters is saved in the file, for ReadSettings and for other programs. Generate fills it in.

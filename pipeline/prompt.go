@@ -153,15 +153,14 @@ func (p *Pipeline) EncodePrompts(ctx context.Context, requests []Request) (_ []*
 type textGraph struct {
 	graph *executor.Graph
 
-	jobs      []*job
-	prompts   [][]int // for each job, the first output of its prompt and of its negative prompt
-	perPrompt int     // outputs
+	jobs    []*job
+	prompts [][][2]int // for each job, the first and the end output of its prompt and of its negative prompt
 }
 
 // embeddingsOf picks a job's embeddings from tensors that match the outputs.
 func (t textGraph) embeddingsOf(job int, tensors []*ggml.Tensor) (embeddings [][]*ggml.Tensor) {
-	for _, first := range t.prompts[job] {
-		embeddings = append(embeddings, tensors[first:][:t.perPrompt])
+	for _, own := range t.prompts[job] {
+		embeddings = append(embeddings, tensors[own[0]:own[1]])
 	}
 	return embeddings
 }
@@ -173,8 +172,8 @@ func (p *Pipeline) compileText(jobs ...*job) (t textGraph, err error) {
 		clipSkip   int
 		own        *job // if its LoRAs, inversions or images change the embeddings
 	}
-	firstOutput := map[promptKey]int{}
-	t.jobs, t.prompts = jobs, make([][]int, len(jobs))
+	outputsOf := map[promptKey][2]int{}
+	t.jobs, t.prompts = jobs, make([][][2]int, len(jobs))
 	t.graph, err = p.compile(jobs[0], StageText, executor.Spec{}, func() (inputs, outputs []*ggml.Tensor) {
 		for n, j := range jobs {
 			images := j.promptImageInputs()
@@ -188,13 +187,12 @@ func (p *Pipeline) compileText(jobs ...*job) (t textGraph, err error) {
 				if j.changes != nil || j.inversions != nil || images != nil {
 					key.own = j
 				}
-				if _, ok := firstOutput[key]; !ok {
+				if _, ok := outputsOf[key]; !ok {
 					embeddings := lora.Apply(j.changes, j.recipe.PromptEncoder(p.model)(prompt))
-					firstOutput[key] = len(outputs)
-					t.perPrompt = len(embeddings)
+					outputsOf[key] = [2]int{len(outputs), len(outputs) + len(embeddings)}
 					outputs = append(outputs, embeddings...)
 				}
-				t.prompts[n] = append(t.prompts[n], firstOutput[key])
+				t.prompts[n] = append(t.prompts[n], outputsOf[key])
 			}
 		}
 		return inputs, outputs
@@ -272,7 +270,7 @@ func (p *Pipeline) encodeText(ctx context.Context, t textGraph) (encodings []*En
 			loraFolder: j.LoRAFolder, loras: j.weightedLoRAs(), images: j.promptImagesHash(),
 		}
 		streams := j.recipe.Phases[0].Streams
-		for s, embedding := range e.embeddings[0][:min(t.perPrompt, len(streams))] {
+		for s, embedding := range e.embeddings[0][:min(len(e.embeddings[0]), len(streams))] {
 			j.Trace.add("context."+streams[s].Name, ggml.Reinterpret[float32](embedding.Data), embedding.Shape, nil)
 		}
 		encodings = append(encodings, e)

@@ -40,13 +40,14 @@ func qwenPattern(width, height int, alpha bool) *image.NRGBA {
 
 // qwenMiniature is "2.1", or "edit-2511", whose weights serve all of the 20B variants.
 type qwenMiniature struct {
-	tensors nn.Tensors
-	folder  string
+	tensors  nn.Tensors
+	folder   string
+	encoding *Encoding // for its requests, or nil
 }
 
 func newQwenMiniature(t *testing.T, name string) qwenMiniature {
 	tensors := seeded.Set(t, qwenData, name).Tensors
-	return qwenMiniature{tensors, seeded.Folder(t, tensors, qwenData+name+".json")}
+	return qwenMiniature{tensors: tensors, folder: seeded.Folder(t, tensors, qwenData+name+".json")}
 }
 
 // comfyTransformer has ComfyUI's fused SwiGLU, if it has one at all.
@@ -89,7 +90,7 @@ func (m qwenMiniature) lora(t *testing.T, file, prefix, down, up string, alpha f
 
 func (m qwenMiniature) request(t *testing.T, name string) Request {
 	texts := readFile(t, qwenData+"expected.safetensors")
-	r := Request{Prompt: texts.Text("prompt"), Width: 80, Height: 48, Steps: 4, Seed: 7, RNG: "cpu"}
+	r := Request{Prompt: texts.Text("prompt"), Width: 80, Height: 48, Steps: 4, Seed: 7, RNG: "cpu", Encoding: m.encoding}
 	variant, task, _ := strings.Cut(name, "/")
 	is21 := variant == "2.1"
 	if is21 {
@@ -244,7 +245,13 @@ func TestQwenImageEditsFollowTheirOwnReferences(t *testing.T) {
 	first := testenv.Must(p.Generate(t.Context(), other))(t).Frames[0]
 	m.check(t, p, "2.1/edit", 40, 3e-3)
 
-	other.Encoding = testenv.Must(p.EncodePrompt(t.Context(), r))(t)
+	// A prompt without references has fewer embeddings than the one beside it.
+	encodings := testenv.Must(p.EncodePrompts(t.Context(), []Request{r, m.request(t, "2.1/text")}))(t)
+	for i, name := range []string{"2.1/edit", "2.1/text"} {
+		m.encoding = encodings[i]
+		m.check(t, p, name, 40, 3e-3)
+	}
+	other.Encoding = encodings[0]
 	if again := testenv.Must(p.Generate(t.Context(), other))(t).Frames[0]; !math.IsInf(psnr(t, again, first), 1) || previews != 8 {
 		t.Errorf("another request's encoding changes the result, or there are %d previews", previews)
 	}
@@ -294,7 +301,7 @@ func TestQwenImageRefusesWhatACheckpointCannotDo(t *testing.T) {
 		config.Backend = "cpu"
 		c.change(&config, &r)
 		_, err := open(t, config).Resolve(r)
-		if !(errors.Is(err, ErrRequest) || errors.Is(err, ErrModel)) || !strings.Contains(err.Error(), c.want) {
+		if (!errors.Is(err, ErrRequest) && !errors.Is(err, ErrModel)) || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: want %q, got %v", c.file, c.want, err)
 		}
 	}

@@ -62,6 +62,7 @@ class Test(unittest.TestCase):
         self.assertEqual((result.fps, result.seed, result.sample_rate), (24, 42, 48000))
         first, last = (np.nonzero(frame[:, :, 2] > 200)[1].mean() for frame in result.frames[[0, -1]])
         self.assertLess(last, first - 20)
+        self.assertEqual((result.alpha.shape, result.alpha.min()), ((25, 256, 256, 1), 255))
         self.assertLess(result.frames[..., 0].max(), 128)
 
     def test_the_arrays_are_what_is_saved(self) -> None:

@@ -8,6 +8,7 @@ import "C"
 import (
 	"cmp"
 	"image"
+	"image/draw"
 	"unsafe"
 
 	"github.com/reel/reel/cmd/libreel/internal/jsonjob"
@@ -22,8 +23,18 @@ type result struct {
 	seed int64
 }
 
-// pixelsOf returns the RGBA bytes of a frame or a preview from the pipeline.
-func pixelsOf(frame image.Image) []byte { return frame.(*image.RGBA).Pix }
+// pixelsOf returns the RGBA bytes of a frame or a preview from the pipeline, not premultiplied.
+func pixelsOf(frame image.Image) []byte {
+	if straight, ok := frame.(*image.NRGBA); ok {
+		return straight.Pix
+	}
+	if opaque, ok := frame.(*image.RGBA); ok && opaque.Opaque() {
+		return opaque.Pix
+	}
+	straight := image.NewNRGBA(frame.Bounds())
+	draw.Draw(straight, straight.Rect, frame, straight.Rect.Min, draw.Src)
+	return straight.Pix
+}
 
 func audioOf(clip *result) *pipeline.Sound { return cmp.Or(clip.Sound, &pipeline.Sound{}) }
 

@@ -72,7 +72,8 @@ int reel_clip_get(reel_clip clip, const char *property, double *value);
 int reel_clip_seed(reel_clip clip, int64_t *seed);
 
 /* Copies a frame, counted from 0, into size bytes, which must be at least 4 * width * height. Pixels are red, green,
- * blue and 255; rows run from the top, with no gap between them. */
+ * blue and alpha, which is not premultiplied, and is 255 unless the model makes transparent images. Rows run from the
+ * top, with no gap between them. */
 int reel_clip_frame(reel_clip clip, int index, uint8_t *pixels, size_t size);
 
 /* Copies the audio into count floats, which must be at least "samples". They lie from -1 to 1, with the channels

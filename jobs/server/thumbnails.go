@@ -87,9 +87,13 @@ func shrink(m image.Image, side int) *image.RGBA {
 	return small
 }
 
+// asJPEG lays the image over white.
 func asJPEG(m image.Image) []byte {
+	flat := image.NewRGBA(m.Bounds())
+	draw.Draw(flat, flat.Rect, image.White, image.Point{}, draw.Src)
+	draw.Draw(flat, flat.Rect, m, flat.Rect.Min, draw.Over)
 	var file bytes.Buffer
-	_ = jpeg.Encode(&file, m, &jpeg.Options{Quality: 90}) // it refuses only a side over 65535
+	_ = jpeg.Encode(&file, flat, &jpeg.Options{Quality: 90}) // it refuses only a side over 65535
 	return file.Bytes()
 }
 

@@ -69,12 +69,20 @@ class Result:
     @cached_property
     def frames(self) -> npt.NDArray[np.uint8]:
         """RGB, as [frames, height, width, 3]."""
+        return self._channels(0, 3)
+
+    @cached_property
+    def alpha(self) -> npt.NDArray[np.uint8]:
+        """As [frames, height, width, 1]. It is 255 unless the model makes transparent images."""
+        return self._channels(3, 4)
+
+    def _channels(self, first: int, end: int) -> npt.NDArray[np.uint8]:
         count, height, width = (int(self._get(name)) for name in ("frames", "height", "width"))
-        frames = np.empty((count, height, width, 3), np.uint8)
+        frames = np.empty((count, height, width, end - first), np.uint8)
         rgba = np.empty((height, width, 4), np.uint8)
         for index in range(count):
             call("reel_clip_frame", self._clip, index, rgba.ctypes, rgba.size)
-            frames[index] = rgba[:, :, :3]
+            frames[index] = rgba[:, :, first:end]
         frames.flags.writeable = False
         return frames
 
