@@ -52,10 +52,9 @@ func rmsNorm(x, weight *ggml.Tensor) *ggml.Tensor {
 
 // forward runs each guidance pass through the block, and updates it in place.
 func (b *block) forward(passes []sequence) {
-	a := b.Attention.split()
 	for i, s := range passes {
 		x := s.x
-		h := a.forward(rmsNorm(x, b.AttentionNorm1), s.cos, s.sin).RequireShape(x.Shape...)
+		h := b.Attention.forward(rmsNorm(x, b.AttentionNorm1), s.cos, s.sin).RequireShape(x.Shape...)
 		x = rmsNorm(h.Autocast(), b.AttentionNorm2).Add(x).Autocast()
 
 		h = rmsNorm(x, b.FFNNorm1)
@@ -66,37 +65,19 @@ func (b *block) forward(passes []sequence) {
 	}
 }
 
-// attention has a QKNorm for each head, and either the original fused QKV weight or diffusers' three weights.
+// attention has a QKNorm for each head.
 type attention struct {
-	Fused     *nn.Projection `weight:"qkv"`
-	Query     *nn.Projection `weight:"to_q"`
-	Key       *nn.Projection `weight:"to_k"`
-	Value     *nn.Projection `weight:"to_v"`
-	QueryNorm *ggml.Tensor   `weight:"q_norm.weight"`
-	KeyNorm   *ggml.Tensor   `weight:"k_norm.weight"`
-	Out       nn.Projection  `weight:"out"`
-}
-
-// split returns an equivalent layer with three weights.
-func (a attention) split() attention {
-	width := a.Out.Weight.Dim(0)
-	if a.Fused != nil {
-		fused := a.Fused.Weight.RequireShape(3*width, width).Autocast()
-		third := func(i int) *nn.Projection {
-			return &nn.Projection{Weight: fused.Slice(0, i*width, (i+1)*width)}
-		}
-		a.Query, a.Key, a.Value = third(0), third(1), third(2)
-	}
-	a.Out.Weight.Require(a.Query != nil && a.Key != nil && a.Value != nil, "the queries', keys' or values' weight is missing")
-	a.Query.Weight.RequireShape(width, width)
-	a.Key.Weight.RequireShape(width, width)
-	a.KeyNorm.RequireShape(a.QueryNorm.Len())
-	return a
+	Query     nn.Projection `weight:"to_q"`
+	Key       nn.Projection `weight:"to_k"`
+	Value     nn.Projection `weight:"to_v"`
+	QueryNorm *ggml.Tensor  `weight:"q_norm.weight"`
+	KeyNorm   *ggml.Tensor  `weight:"k_norm.weight"`
+	Out       nn.Projection `weight:"out"`
 }
 
 func (a *attention) forward(x, cos, sin *ggml.Tensor) *ggml.Tensor {
-	heads := func(p *nn.Projection) *ggml.Tensor {
-		return p.Forward(x).Autocast().Reshape(x.Dim(0), -1, a.QueryNorm.Len())
+	heads := func(p nn.Projection) *ggml.Tensor {
+		return p.Forward(x).RequireShape(x.Shape...).Autocast().Reshape(x.Dim(0), -1, a.QueryNorm.Len())
 	}
 	q := rmsNorm(heads(a.Query), a.QueryNorm).Autocast().InterleavedRoPE(cos, sin)
 	k := rmsNorm(heads(a.Key), a.KeyNorm).Autocast().InterleavedRoPE(cos, sin)

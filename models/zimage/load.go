@@ -62,6 +62,7 @@ func (m *model) loadTransformer(set *weights.Set) (err error) {
 	prefix, _ := transformerPrefix(set)
 	nn.Rename(set.Tensors, prefix, originalNames)
 	nn.Discard(set.Tensors, prefix+"norm_final.") // ComfyUI saves it, and nothing uses it
+	splitQKV(set.Tensors, prefix)
 	m.layers = layersOf(set.Tensors, prefix)
 	if err := nn.Bind(set.Tensors, prefix, t); err != nil {
 		return err

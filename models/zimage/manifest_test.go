@@ -45,24 +45,24 @@ var notNeeded = regexp.MustCompile(`(\.|to_)k\.bias|^(blk|(text_encoder\.)?model
 func TestPlansUseExactlyTheTensorsOfTheRealFiles(t *testing.T) {
 	for _, names := range [][]string{splitFiles, {"z_image_turbo_bf16.safetensors", "qwen_3_4b.safetensors", "ae.safetensors"}, {"Z-Image-Turbo"}} {
 		sets := manifests(t, names...)
-		expected := map[*ggml.Tensor]bool{}
+		expected := map[string]bool{} // by the file's names, which the parts of a fused weight keep
 		for _, set := range sets {
-			for name, tensor := range set.Tensors {
-				expected[tensor] = !notNeeded.MatchString(name)
+			for name := range set.Tensors {
+				expected[name] = !notNeeded.MatchString(name)
 			}
 		}
 		m := loadAll(t, sets...)
-		used := map[*ggml.Tensor]bool{}
+		used := map[string]bool{}
 		if m.transformer.settings.Axes != [3]int{32, 48, 48} {
 			t.Errorf("%s has the axes %v", names[0], m.transformer.settings.Axes)
 		}
 		output := testenv.Must(allStages(m, m.Fit(models.Size{Width: 1000, Height: 1000})))(t)
 		for _, block := range compiler.Compile(compiler.Target{Fuses: true}, output).Weights {
-			used[block.Weight] = true
+			used[block.Weight.Name] = true
 		}
-		for tensor, needed := range expected {
-			if used[tensor] != needed {
-				t.Errorf("%s: %s is needed: %v, and used: %v", names[0], tensor.Name, needed, used[tensor])
+		for name, needed := range expected {
+			if used[name] != needed {
+				t.Errorf("%s: %s is needed: %v, and used: %v", names[0], name, needed, used[name])
 			}
 		}
 	}
@@ -84,6 +84,9 @@ func TestAnyOtherShapeIsRefused(t *testing.T) {
 			}
 		}
 		m := loadAll(t, sets...)
+		tensors = slices.DeleteFunc(tensors, func(t *ggml.Tensor) bool { return strings.Contains(t.Name, "qkv") }) // which loading has cut
+		a := m.transformer.Blocks[0].Block.Attention
+		tensors = append(tensors, a.Query.Weight, a.Key.Weight, a.Value.Weight)
 		size := m.Fit(models.Size{Width: 1, Height: 1})
 		testenv.Must(allStages(m, size))(t)
 		for _, tensor := range tensors {
