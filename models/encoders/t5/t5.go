@@ -4,7 +4,6 @@
 package t5
 
 import (
-	"cmp"
 	"math"
 
 	"github.com/reel/reel/ggml"
@@ -43,17 +42,13 @@ type block struct {
 // Encode gives the last hidden state, [tokens, width]. The states between the layers pass F16's range, and stay in F32.
 func (m *Model) Encode(ids []int32) *ggml.Tensor {
 	n := len(ids)
-	index := make([]int32, n*n)
-	for i := range index {
-		index[i] = bucketOf(i%n - i/n)
-	}
-	positions := ggml.Weight("", ggml.I32, ggml.Reinterpret[byte](index), n*n)
-
 	x := llm.Embedding{Table: m.Table}.Forward(ids)
+	var bias *ggml.Tensor // [heads, n, n]; a block without its own keeps the last one
 	for _, b := range m.Blocks {
-		table := cmp.Or(b.PositionBias, m.Blocks[0].PositionBias)
-		heads := table.Dim(-1)
-		bias := table.RequireShape(buckets, heads).Rows(positions).Reshape(n, n, heads).Permute(2, 0, 1)
+		if b.PositionBias != nil {
+			bias = positionBias(b.PositionBias, n)
+		}
+		heads := bias.Dim(0)
 		h := b.AttentionNorm.Forward(x, norms)
 		split := func(p nn.Projection) *ggml.Tensor { return p.Forward(h).Reshape(n, heads, -1) }
 		h = ggml.Attention(split(b.Query), split(b.Key), split(b.Value), ggml.AttentionOptions{Scale: 1, Bias: bias})
@@ -64,6 +59,18 @@ func (m *Model) Encode(ids []int32) *ggml.Tensor {
 		x = b.Down.Forward(b.Up.Forward(h).RequireShape(gate.Shape...).Mul(gate)).RequireShape(x.Shape...).Add(x)
 	}
 	return m.FinalNorm.Forward(x, norms)
+}
+
+// positionBias gives [heads, queries, keys] for n tokens. Only the 2n relative positions are looked up. That list is
+// repeated and read in rows that are one shorter, so that each query's row starts one position earlier.
+func positionBias(table *ggml.Tensor, n int) *ggml.Tensor {
+	index := make([]int32, 2*n)
+	for i := range index {
+		index[i] = bucketOf(i - (n - 1))
+	}
+	heads := table.Dim(-1)
+	list := table.RequireShape(buckets, heads).Rows(ggml.Weight("", ggml.I32, ggml.Reinterpret[byte](index), 2*n)).Permute(1, 0)
+	return list.Repeat(1, n).Slice(1, 0, n*(2*n-1)).Reshape(heads, n, 2*n-1).Slice(2, n-1, 2*n-1).Copy()
 }
 
 // bucketOf takes a key's position less the query's. Near positions have a bucket each, and far ones share theirs on a
