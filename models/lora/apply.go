@@ -80,10 +80,13 @@ func merge(weight *ggml.Tensor, changes []Change) *ggml.Tensor {
 	}
 	sum := base
 	for _, c := range changes {
-		if c.lowRank() {
+		switch {
+		case c.lowRank():
 			down, up := c.factors()
 			sum = c.scaled(up.MatMul(down.Permute(1, 0))).Add(sum)
-		} else {
+		case c.update.Kind == weights.Kronecker && c.update.Magnitude == nil && c.layer.Pieces > 0:
+			sum = c.padded(c.kroneckerPiece()).Add(sum)
+		default:
 			sum = c.toWeightRows(c.difference(base)).Add(sum)
 		}
 	}
@@ -102,10 +105,12 @@ func (c Change) factors() (down, up *ggml.Tensor) {
 // toWeightRows maps the rows of an update to those of the weight. It slices an update that was trained on fused
 // weights, and pads one that covers only a part of a fused weight.
 func (c Change) toWeightRows(x *ggml.Tensor) *ggml.Tensor {
-	rows, first := rowsOf(c.layer), c.layer.First
 	before := rowsOfPieces(c.layer, c.layer.Piece)
-	x = x.Slice(0, before, before+rows)
-	return x.Pad(0, first, allRows(c.layer)-first-rows)
+	return c.padded(x.Slice(0, before, before+rowsOf(c.layer)))
+}
+
+func (c Change) padded(x *ggml.Tensor) *ggml.Tensor {
+	return x.Pad(0, c.layer.First, allRows(c.layer)-c.layer.First-rowsOf(c.layer))
 }
 
 func (c Change) scaled(x *ggml.Tensor) *ggml.Tensor { return x.Scale(c.update.Scale * c.strength) }

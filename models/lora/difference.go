@@ -60,6 +60,15 @@ func delta(u weights.Update, scale float32) *ggml.Tensor {
 	return first
 }
 
+// kroneckerPiece is one weight's rows of a LoKr that was trained on fused weights. It multiplies out only the rows of
+// the first factor that reach those.
+func (c Change) kroneckerPiece() *ggml.Tensor {
+	inner, _ := c.update.Second.Size()
+	first, rows := rowsOfPieces(c.layer, c.layer.Piece), rowsOf(c.layer)
+	outer := dense(c.update.Matrix).Slice(0, first/inner, (first+rows+inner-1)/inner)
+	return kronecker(c.scaled(outer), dense(c.update.Second)).Slice(0, first%inner, first%inner+rows)
+}
+
 // kronecker is an outer product with its axes reordered. That form broadcasts without a copy of either operand.
 func kronecker(a, b *ggml.Tensor) *ggml.Tensor {
 	outer := a.Reshape(-1, 1).Mul(b.Reshape(1, -1))
