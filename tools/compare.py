@@ -24,6 +24,9 @@ from safetensors.torch import load_file, save_file
 
 # The comparison.Family for each class of pipeline.
 FAMILIES = {
+    "Flux2KleinPipeline": "flux_cases.Klein",
+    "FluxKontextPipeline": "flux_cases.Kontext",
+    "FluxPipeline": "flux_cases.Flux",
     "LatentConsistencyModelPipeline": "compared_families.StableDiffusion",
     "LTX2Pipeline": "compared_families.LTX",
     "MiniMaxH3ModularPipeline": "minimax_h3.Comparison",

@@ -25,6 +25,9 @@ from safetensors.torch import save_file
 
 # Each is a function that takes a folder and whether to be tiny, writes the folder, and returns a comparison.Blocks.
 CASES = {
+    "flux": "flux_cases.blocks",
+    "klein": "flux_cases.blocks_klein",
+    "klein-9b": "flux_cases.blocks_klein_9b",
     "h3": "minimax_h3.blocks",
     "h3-vae": "minimax_h3.blocks_vae",
     "qwen-image": "qwen_image.blocks_20b",

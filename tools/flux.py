@@ -20,20 +20,22 @@ import numpy as np
 import seeded
 import torch
 import transformers
+from comparison import Options, Tensors
 from diffusers.loaders import lora_conversion_utils, lora_pipeline, single_file_utils
 from diffusers.models.autoencoders.vae import DiagonalGaussianDistribution
 from PIL import Image
 from safetensors.torch import save_file
 from tokenizers import AddedToken
 from vocabularies import clip_tokenizer, qwen_tokenizer
-from z_image import prefixed, qwen
 
-Tensors = dict[str, torch.Tensor]
 FOLDER, ASSETS, T5_REPO = Path("models/mmdit/testdata"), Path("assets"), "google/flan-t5-base"
 PROMPT, NEGATIVE = "A lovely (cat), 一只猫, isn't it?", "blurry " * 90  # the second is longer than CLIP reads
 WIDTH, HEIGHT, STEPS, SEED, STRENGTH = 48, 32, 4, 7, 0.25
 STRIDE = 5  # of the final latent's values that are kept; it divides no side, so they come from every row and column
-KLEIN = {"guidance_embeds": False, "num_attention_heads": 24, "joint_attention_dim": 7680}
+KLEIN_4B: Options = {"guidance_embeds": False, "num_attention_heads": 24, "joint_attention_dim": 7680}
+SMALL: Options = {"num_layers": 2, "num_single_layers": 2, "num_attention_heads": 2, "attention_head_dim": 32}
+SMALL_FLUX = SMALL | {"joint_attention_dim": 16, "pooled_projection_dim": 24, "axes_dims_rope": (4, 14, 14)}
+SMALL_KLEIN = SMALL | {"guidance_embeds": False, "joint_attention_dim": 48, "axes_dims_rope": (8, 8, 8, 8)}
 
 
 def original_shapes(model: Any) -> dict[str, tuple[int, ...]]:
@@ -100,14 +102,14 @@ def real_manifests() -> None:
     with torch.device("meta"):
         for name, model in {
             "flux1-dev": diffusers.FluxTransformer2DModel(guidance_embeds=True),
-            "flux-2-klein-4b": diffusers.Flux2Transformer2DModel(num_layers=5, num_single_layers=20, **KLEIN),
+            "flux-2-klein-4b": diffusers.Flux2Transformer2DModel(num_layers=5, num_single_layers=20, **KLEIN_4B),
         }.items():
             original = {key: torch.empty(shape).bfloat16() for key, shape in original_shapes(model).items()}
             load_original(model, original)
             seeded.write_manifest(ASSETS, f"{name}.safetensors", with_scales(original))
         vae = {name: t for name, t in diffusers.AutoencoderKLFlux2().state_dict().items() if t.is_floating_point()}
         seeded.write_manifest(ASSETS, "flux2-vae.safetensors", vae)
-        seeded.write_manifest(ASSETS, "clip_l.safetensors", prefixed("text_model.", clip(768, 12).half()))
+        seeded.write_manifest(ASSETS, "clip_l.safetensors", clip(768, 12).half().state_dict(prefix="text_model."))
         seeded.write_manifest(ASSETS, "t5xxl_fp16.safetensors", t5(4096, 24, 64, 64, 10240).half().state_dict())
 
 
@@ -136,7 +138,7 @@ def mean_after_draw(distribution: Any, generator: torch.Generator) -> torch.Tens
 
 
 class Miniature:
-    """One manifest has a folder's tensors, those of another transformer under "original.", and LoRAs under their names."""
+    """One manifest has a folder's tensors, another transformer's under "original.", and LoRAs under their names."""
 
     def __init__(self, name: str, pipe: Any, kind: Any) -> None:
         self.name, self.pipe, self.kind = name, pipe, kind
@@ -248,21 +250,43 @@ def kronecker(factors: Any, rows: int, columns: int) -> torch.Tensor:
     return torch.kron(*factors([".lokr_w1", ".lokr_w2"], (4, 4), (rows // 4, columns // 4)))
 
 
-SMALL = {"num_layers": 2, "num_single_layers": 2, "num_attention_heads": 2, "attention_head_dim": 32}
-
-
-def flux1(t5_tokenizer: Any) -> None:
-    """Each LoRA is in another naming than the transformer that it runs with."""
-    shape = SMALL | {"joint_attention_dim": 16, "pooled_projection_dim": 24, "axes_dims_rope": (4, 14, 14)}
-    pipe = diffusers.FluxPipeline(
+def flux_pipeline(transformer: Any) -> Any:
+    """With the miniature's other networks. T5's tokenizer has no normalization, which ASCII does not need."""
+    lines = bz2.decompress((ASSETS / "vocabularies/t5.txt.bz2").read_bytes()).decode().split("\n")
+    scores = np.array(lines[32000:], np.uint32).cumsum(dtype=np.uint32).view(np.float32)
+    return diffusers.FluxPipeline(
         scheduler=diffusers.FlowMatchEulerDiscreteScheduler(shift=3, use_dynamic_shifting=True),
         vae=image_vaes.kl((32, 32, 32, 32), layers_per_block=1, **image_vaes.FLUX),
         text_encoder=clip(24, 2),
         tokenizer=clip_tokenizer(),
         text_encoder_2=t5(16, 2, 2, 8, 32),
-        tokenizer_2=t5_tokenizer,
-        transformer=diffusers.FluxTransformer2DModel(guidance_embeds=True, **shape),
+        tokenizer_2=transformers.T5Tokenizer(vocab=list(zip(lines, scores.tolist(), strict=False)), extra_ids=0),
+        transformer=transformer,
     )
+
+
+def klein_pipeline(transformer: Any) -> Any:
+    tokenizer = qwen_tokenizer()
+    unused = [f"<|unused_{i}|>" for i in range(151667 - len(tokenizer))]
+    tokenizer.add_tokens([AddedToken(token) for token in [*unused, "<think>", "</think>"]])
+    tokenizer.chat_template += "<think>\n\n</think>\n\n{{ '' }}"
+    qwen: Options = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 28, "head_dim": 8}
+    qwen |= {"num_attention_heads": 2, "num_key_value_heads": 1}
+    qwen["rope_parameters"] = {"rope_type": "default", "rope_theta": 1e6}
+    return diffusers.Flux2KleinPipeline(
+        scheduler=diffusers.FlowMatchEulerDiscreteScheduler(shift=3, use_dynamic_shifting=True),
+        vae=diffusers.AutoencoderKLFlux2(block_out_channels=(32, 32, 32, 32), layers_per_block=1),
+        text_encoder=transformers.Qwen3Model(transformers.Qwen3Config(**qwen)),
+        tokenizer=tokenizer,
+        transformer=transformer,
+        is_distilled=True,
+    )
+
+
+def flux1(t5_tokenizer: Any) -> None:
+    """Each LoRA is in another naming than the transformer that it runs with."""
+    pipe = flux_pipeline(diffusers.FluxTransformer2DModel(guidance_embeds=True, **SMALL_FLUX))
+    pipe.tokenizer_2 = t5_tokenizer
     m = Miniature("flux", pipe, diffusers.FluxPipeline)
     m.run("dev", keep_image=True)
     m.run("cfg", true_cfg_scale=2, negative_prompt=NEGATIVE, guidance_scale=2)
@@ -292,7 +316,7 @@ def flux1(t5_tokenizer: Any) -> None:
     m.run_merged("bfl", low_rank)
     m.seed("text_encoder_2", pipe.text_encoder_2)
 
-    m.use_original(diffusers.FluxTransformer2DModel(**shape))
+    m.use_original(diffusers.FluxTransformer2DModel(**SMALL_FLUX))
     pipe.scheduler = diffusers.FlowMatchEulerDiscreteScheduler()
     schnell = {"max_sequence_length": 256, "guidance_scale": 0}
     m.run("schnell", **schnell)
@@ -301,19 +325,7 @@ def flux1(t5_tokenizer: Any) -> None:
 
 
 def klein() -> None:
-    tokenizer = qwen_tokenizer()
-    unused = [f"<|unused_{i}|>" for i in range(151667 - len(tokenizer))]
-    tokenizer.add_tokens([AddedToken(token) for token in [*unused, "<think>", "</think>"]])
-    tokenizer.chat_template += "<think>\n\n</think>\n\n{{ '' }}"
-    shape = SMALL | {"guidance_embeds": False, "joint_attention_dim": 48, "axes_dims_rope": (8, 8, 8, 8)}
-    pipe = diffusers.Flux2KleinPipeline(
-        scheduler=diffusers.FlowMatchEulerDiscreteScheduler(shift=3, use_dynamic_shifting=True),
-        vae=diffusers.AutoencoderKLFlux2(block_out_channels=(32, 32, 32, 32), layers_per_block=1),
-        text_encoder=qwen(16, 28, 2, 1, 8, 16),
-        tokenizer=tokenizer,
-        transformer=diffusers.Flux2Transformer2DModel(**shape),
-        is_distilled=True,
-    )
+    pipe = klein_pipeline(diffusers.Flux2Transformer2DModel(**SMALL_KLEIN))
     m = Miniature("flux2", pipe, diffusers.Flux2KleinPipeline)
     m.run("distilled", keep_image=True)
     m.run("references", keep_image=True, image=[picture(85, 70), picture(64, 96).rotate(180)])
@@ -322,7 +334,7 @@ def klein() -> None:
     m.run_merged("bfl", low_rank)
     m.run_merged("lokr", kronecker)
 
-    m.use_original(diffusers.Flux2Transformer2DModel(**shape))
+    m.use_original(diffusers.Flux2Transformer2DModel(**SMALL_KLEIN))
     pipe.register_to_config(is_distilled=False)
     m.run("base")
     m.run_with_lora("peft", matrices(pipe.transformer.state_dict(), "", "transformer."), PEFT)

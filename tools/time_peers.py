@@ -37,6 +37,10 @@ PRECISIONS = {
 }
 # Cases whose peer is in a family's own tool, as a function from peer_networks.Networks to a Pass.
 FAMILY_PEERS = {
+    "flux": "flux_cases.peer",
+    "flux-q4": "flux_cases.peer",
+    "klein": "flux_cases.peer_klein",
+    "klein-q4": "flux_cases.peer_klein",
     "h3": "minimax_h3.peer",
     "h3-q8": "minimax_h3.peer",
     "qwen-image": "qwen_image.peer_20b",
