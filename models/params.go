@@ -61,10 +61,17 @@ type Input struct {
 	// Strength, from 0 to 1, is how firmly frames are held, or how much of an init image or video is denoised.
 	Strength float64
 	HasAudio bool // of a video
+	IsLatent bool // of an init image or video: it has no pixels, so only an Init condition can use it
 	// Seconds is the length of a reference's audio. That of a video's is 0 while a request is only being checked.
 	Seconds float64
 	// Masks, of RoleTokenMask, are for Phase.Masks.
 	Masks [][]float32
+}
+
+// HasWeakFrames reports whether an input image, or a video to continue, has a strength under 1.
+func HasWeakFrames(inputs []Input) bool {
+	roles := []Role{RoleFirstFrame, RoleLastFrame, RoleKeyframe, RoleContinue, RoleReference}
+	return slices.ContainsFunc(inputs, func(in Input) bool { return in.Strength != 1 && slices.Contains(roles, in.Role) })
 }
 
 // IndexOf finds the first input that has a role, or gives -1.

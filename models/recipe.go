@@ -57,7 +57,7 @@ type Phase struct {
 
 	Conditions []Condition
 	// Inpaints says that only the cells under the request's mask are denoised. The others follow the Init condition,
-	// noised to each step's sigma.
+	// noised to each step's sigma. In a video those are the tokens that Masks and Hold conditions would keep clean.
 	Inpaints bool
 	// Masks, unless nil, has for each stream nil or a value for each of its own tokens: 1 if it is denoised, and 0 if the
 	// Init condition, or the result that is Renoised, holds it, clean.

@@ -25,20 +25,6 @@ type Spec struct {
 	NeedsMask     bool    // likewise, it only inpaints
 }
 
-// Timing says where a video model's latents lie in time, and how much of a video it can see at once.
-type Timing struct {
-	FrameStride int     // frames in each latent frame but the first, which has one
-	AudioRate   float64 // audio tokens in a second; a model that encodes audio must give it
-
-	// With RoleOverlap, a video of over MaxSeconds is made in windows, by default of up to WindowFrames. Each starts
-	// with OverlapFrames of the one before.
-	MaxSeconds                  float64
-	WindowFrames, OverlapFrames int
-}
-
-// LatentFrame is the one that holds a frame.
-func (t Timing) LatentFrame(frame int) int { return (frame + t.FrameStride - 1) / t.FrameStride }
-
 // PartSpec is a file that a family loads.
 type PartSpec struct {
 	Part     Part
@@ -82,7 +68,7 @@ const (
 	RoleReferenceAudio Role = "reference audio"
 	// RoleTokenMask says which of the init video's tokens are denoised, for inpainting and retakes; see Input.Masks.
 	RoleTokenMask Role = "video mask or retake"
-	// RoleOverlap is the start of a window, which the window before it has made. Its latents need no encoder.
+	// RoleOverlap is the start of a window, which the window before it has made. See Timing.EncodesOverlap.
 	RoleOverlap Role = "overlapping windows"
 )
 

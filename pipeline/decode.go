@@ -131,9 +131,13 @@ func (j *job) decodesAudio() bool { return j.sound == nil || j.splice.HasAudio()
 // segmentsOf gives the segments in which a stream is decoded, and the size and the latent of each.
 func (p *Pipeline) segmentsOf(j *job, stream int) ([]timeline.Segment, models.Size, models.Stream) {
 	size, latent := j.lastSize, p.model.Streams(j.lastSize)[stream]
-	segments, rows := timeline.Segments(latent.Grid[0], longestSegment[stream], p.model.Codec(stream).Reach)
-	if len(segments) > 1 && stream == models.VideoStream {
-		size.Frames = (rows-1)*p.spec.Timing.FrameStride + 1
+	longest, reach := longestSegment[stream], p.model.Codec(stream).Reach
+	segments, rows := timeline.Segments(latent.Grid[0], longest, reach)
+	if stream == models.VideoStream {
+		segments, rows = timeline.VideoSegments(p.spec.Timing, latent.Grid[0], longest, reach)
+		if len(segments) > 1 {
+			size.Frames = p.spec.Timing.FramesOf(rows)
+		}
 	}
 	latent.Tokens = latent.Tokens / latent.Grid[0] * rows
 	latent.Grid = slices.Concat([]int{rows}, latent.Grid[1:])

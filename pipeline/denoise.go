@@ -271,7 +271,7 @@ func (p *Pipeline) runPhase(ctx context.Context, j *job, g phaseGraphs, c condit
 	for i, condition := range g.Conditions {
 		key := j.windows[c.window].conditions[g.index][i]
 		latent := c.latents[key]
-		if key.Input == overlapInput {
+		if key.Input == overlapInput && !p.spec.Timing.EncodesOverlap {
 			latent = c.overlap[key.stream][:key.tokens*g.Streams[key.stream].Channels]
 		}
 		loop.Conditions = append(loop.Conditions, latent)

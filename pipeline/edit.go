@@ -164,7 +164,7 @@ func (p *Pipeline) resolveSplice(j *job, size models.Size) (int, error) {
 		window := p.model.Fit(models.Size{Frames: cmp.Or(j.WindowFrames, t.WindowFrames)}).Frames
 		if s.From > 0 { // a latent frame begins where the retake does
 			before := min(max((window-(s.To-s.From))/2, t.OverlapFrames), s.From-1)
-			s.Offset = s.From - 1 - before/t.FrameStride*t.FrameStride
+			s.Offset = s.From - 1 - before/t.Period()*t.Period()
 		}
 		worked = min(max(window, s.To+t.OverlapFrames-s.Offset), size.Frames-s.Offset)
 		if _, _, whole := s.LatentFrames(t, size.Frames); !whole && j.edit.video {

@@ -79,7 +79,7 @@ func (j *job) groupEncoders(stream int) (encoders []encoderGraph) {
 		}
 		at := slices.IndexFunc(encoders, func(e encoderGraph) bool {
 			other := e.runs[0][0]
-			return other.Input == c.Input && other.tokens == c.tokens && other.Size.Frames == c.Size.Frames
+			return other.Input == c.Input && other.tokens == c.tokens && other.Size.Frames == c.Size.Frames && other.gap == c.gap
 		})
 		if at < 0 {
 			at, encoders = len(encoders), append(encoders, encoderGraph{})
@@ -191,9 +191,13 @@ func (j *job) givenPixels(ctx context.Context, c encoded, mask frames.Inpainting
 	if err != nil || !c.gap.Closed {
 		return pixels, err
 	}
-	c.Input, c.FirstFrame, c.Size.Frames = c.gap.Last, 0, 1
-	last, err := j.pixels(ctx, c.Excerpt)
+	last, err := j.closingPixels(ctx, c)
 	return append(pixels, last...), err
+}
+
+func (j *job) closingPixels(ctx context.Context, c encoded) ([]float32, error) {
+	c.Input, c.FirstFrame, c.Size.Frames = c.gap.Last, 0, 1
+	return j.pixels(ctx, c.Excerpt)
 }
 
 // pixels gives an excerpt as [frames, height, width, colors].

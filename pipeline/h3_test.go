@@ -111,11 +111,7 @@ func checkH3(t *testing.T, p *Pipeline, r Request, name string, limit float64) {
 	for key, want := range readFile(t, h3Data+name+".safetensors").Tensors {
 		stage, every, _ := strings.Cut(key, "@")
 		traced := r.Trace.tensors[slices.IndexFunc(r.Trace.tensors, func(t *ggml.Tensor) bool { return t.Name == stage })]
-		var got []float32
-		for run := range slices.Chunk(testgraph.Values(traced), testenv.Must(strconv.Atoi(every))(t)) {
-			got = append(got, run[0])
-		}
-		testgraph.Near(t, name+": "+stage, got, testgraph.Values(want), limit)
+		testgraph.Near(t, name+": "+stage, strided(traced, testenv.Must(strconv.Atoi(every))(t)), testgraph.Values(want), limit)
 	}
 }
 
@@ -270,10 +266,10 @@ func TestH3RefusesWrongPairings(t *testing.T) {
 		"at least 22": func(r *Request) {
 			r.ReferenceVideos = []*Video{testenv.Must((&Clip{Frames: []image.Image{still}}).Video())(t)}
 		},
-		"at most 4 times":         func(r *Request) { r.References = []image.Image{stripes(8, 40, 1)} },
-		"24 frames a second":      func(r *Request) { r.FPS = 30 },
-		"takes no CFG":            func(r *Request) { r.Guidance.CFG = new(3.0) },
-		"model takes no keyframe": func(r *Request) { r.Keyframes = []Keyframe{{Image: still, Frame: 8}} },
+		"at most 4 times":    func(r *Request) { r.References = []image.Image{stripes(8, 40, 1)} },
+		"24 frames a second": func(r *Request) { r.FPS = 30 },
+		"takes no CFG":       func(r *Request) { r.Guidance.CFG = new(3.0) },
+		"takes no control":   func(r *Request) { r.ControlVideo = videoOf(t, h3Footage(22)) },
 	} {
 		r := h3Request()
 		change(&r)

@@ -216,7 +216,7 @@ func (p *Pipeline) resolveEncoding(r Request, video *Video) (*job, error) {
 		r.Width, r.Height = cmp.Or(r.Width, sides.X), cmp.Or(r.Height, sides.Y)
 	}
 	if p.spec.Has(models.Video) {
-		r.FPS = cmp.Or(r.FPS, source.FPS, p.model.Presets()[0].Size.FPS)
+		r.FPS = cmp.Or(r.FPS, p.spec.Timing.OnlyFPS, source.FPS, p.model.Presets()[0].Size.FPS)
 		if err := checkRange("the frame rate", &r.FPS, minFPS, maxFPS); err != nil {
 			return nil, err
 		}
@@ -231,8 +231,7 @@ func (p *Pipeline) resolveEncoding(r Request, video *Video) (*job, error) {
 	return p.resolveOnlySize(r)
 }
 
-// wholeAudio is the condition that fills the audio latent. It takes a whole number of tokens, each as a frame, because
-// an encoder that gives one side of the stereo after the other must give no more than those.
+// wholeAudio is the condition that fills the audio latent. It takes a whole number of tokens, each as a frame.
 func (p *Pipeline) wholeAudio(l *Latents) encoded {
 	rate := p.spec.Timing.AudioRate
 	length := models.Size{Frames: max(int(math.Round(float64(l.size.Frames)/l.size.FPS*rate)), 1), FPS: rate}
@@ -308,7 +307,7 @@ func frameLikeInitLatents(j *job) error {
 func (p *Pipeline) latentsInput(j *job) conditioningInput {
 	l := j.InitLatents
 	hasAudio := len(l.streams) > models.AudioStream && denoise.Finite(l.streams[models.AudioStream])
-	return conditioningInput{Input: models.Input{Role: p.initRole(), Size: l.size, Strength: *j.Strength, HasAudio: hasAudio}, latents: l}
+	return conditioningInput{Input: models.Input{Role: p.initRole(), IsLatent: true, Size: l.size, Strength: *j.Strength, HasAudio: hasAudio}, latents: l}
 }
 
 // givenConditions has each window's part of the InitLatents.

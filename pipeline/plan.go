@@ -156,6 +156,7 @@ func (p *Pipeline) defaultHiresLoRAs(ctx context.Context, j *job) ([]LoRA, error
 // jobGraphs has the compiled graph of each stage. That of a stage which the job lacks is nil.
 type jobGraphs struct {
 	encoders []encoderGraph
+	overlaps []encoderGraph // see compileOverlaps
 	text     textGraph
 	phases   [][]phaseGraphs // of each window; nil for one that is like an earlier one
 	decoders decoderGraphs
@@ -180,6 +181,9 @@ func (all *jobGraphs) stagePlans(windows []window, segments func(stream int) int
 		add(encoder.graph, len(encoder.runs))
 	}
 	add(all.text.graph, 1)
+	for _, encoder := range all.overlaps {
+		add(encoder.graph, len(encoder.runs))
+	}
 	uses := make([]int, len(windows))
 	for _, w := range windows {
 		uses[w.like]++
@@ -249,7 +253,7 @@ func (p *Pipeline) compilePrompts(j *job, all *jobGraphs, preload preloader) (_ 
 
 // compileSampling compiles the stages between the text encoder and the decoders.
 func (p *Pipeline) compileSampling(j *job, all *jobGraphs, embeddings [][]*ggml.Tensor, preload preloader) (err error) {
-	if p.spec.NeedsFrames && len(j.inputs) == 0 {
+	if p.spec.NeedsFrames && len(j.windows[0].inputs) == 0 {
 		return fault.Errorf(ErrRequest, "this %s model animates an image; give one with --init-img, or use a text-to-video model", p.files.Family.Name)
 	}
 	if p.spec.NeedsMask && j.Mask == nil {
@@ -262,6 +266,9 @@ func (p *Pipeline) compileSampling(j *job, all *jobGraphs, embeddings [][]*ggml.
 		if err := preload(encoder.graph); err != nil {
 			return err
 		}
+	}
+	if all.overlaps, err = p.compileOverlaps(j); err != nil {
+		return err
 	}
 	all.phases = make([][]phaseGraphs, len(j.windows))
 	for i := range j.recipe.Phases {

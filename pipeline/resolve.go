@@ -241,7 +241,7 @@ func (p *Pipeline) askedSize(j *job) (asked models.Size, keepsSource bool, err e
 	if v := cmp.Or(j.InitVideo, j.ControlVideo); v != nil {
 		usual.FPS = cmp.Or(v.source.FPS, usual.FPS)
 	}
-	asked.FPS = cmp.Or(asked.FPS, usual.FPS, 1)
+	asked.FPS = cmp.Or(asked.FPS, p.spec.Timing.OnlyFPS, usual.FPS, 1)
 	if !(asked.FPS >= minFPS && asked.FPS <= maxFPS) {
 		return asked, false, fault.Errorf(ErrRequest, "the frame rate is %v; use %d to %d", asked.FPS, minFPS, maxFPS)
 	}

@@ -47,11 +47,7 @@ func checkWan(t *testing.T, p *Pipeline, request Request, name string, limit flo
 	expected := readFile(t, wanData+"expected.safetensors").Tensors
 	for stage, stride := range map[string]int{"latent.video": 7, "frames": 211} {
 		traced := request.Trace.tensors[slices.IndexFunc(request.Trace.tensors, func(t *ggml.Tensor) bool { return t.Name == stage })]
-		var got []float32
-		for run := range slices.Chunk(testgraph.Values(traced), stride) {
-			got = append(got, run[0])
-		}
-		testgraph.Near(t, name+" "+stage, got, testgraph.Values(expected[name+"/"+stage]), limit)
+		testgraph.Near(t, name+" "+stage, strided(traced, stride), testgraph.Values(expected[name+"/"+stage]), limit)
 	}
 }
 

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"cmp"
 	"context"
+	"maps"
 	"math"
 	"reflect"
 	"slices"
@@ -50,6 +51,9 @@ func (p *Pipeline) framesUp(frames int) int {
 func (p *Pipeline) continuedFrames(j *job) int {
 	if j.Continue == nil {
 		return 0
+	}
+	if t := p.spec.Timing; t.FrameStride > 0 {
+		return t.RoundDown(len(j.Continue.Frames))
 	}
 	return p.model.Fit(models.Size{Frames: len(j.Continue.Frames)}).Frames
 }
@@ -185,18 +189,17 @@ func (p *Pipeline) resolveWindows(j *job) error {
 		}
 		return checkPixels(j.lastSize)
 	}
-	fit := func(frames int) int { return p.model.Fit(models.Size{Frames: frames}).Frames }
 	longest := cmp.Or(j.WindowFrames, t.WindowFrames)
-	if err := checkRange("the length of a window", new(float64(longest)), float64(1+t.FrameStride), maxFrames); err != nil {
+	if err := checkRange("the length of a window", new(float64(longest)), float64(t.Period()+t.Tail()), maxFrames); err != nil {
 		return err
 	}
-	longest = fit(longest)
+	longest = t.RoundDown(longest)
 	half := (longest + 1) / 2 // a larger overlap would multiply the work
 	overlap := cmp.Or(j.WindowOverlap, min(t.OverlapFrames, half))
 	if err := checkRange("the overlap of windows", new(float64(overlap)), 1, float64(half)); err != nil {
 		return err
 	}
-	j.overlap = fit(overlap)
+	j.overlap = t.RoundDown(overlap)
 	// The pixels of an input video are held for a whole window, so a job with one always gets the shorter windows.
 	hasVideo := j.InitVideo != nil || j.ControlVideo != nil
 	if j.WindowFrames != 0 || hasVideo || size.Frames > min(p.framesUp(int(math.Round(t.MaxSeconds*size.FPS))), maxFrames) {
@@ -302,7 +305,7 @@ func (p *Pipeline) planWindows(j *job, params models.Params, firsts []int) ([]wi
 		for _, phase := range w.recipe.Phases {
 			var conditions []encoded
 			for _, c := range phase.Conditions {
-				if c.Input = indices[c.Input]; c.Input != overlapInput && j.inputs[c.Input].runsThroughout() {
+				if c.Input = indices[c.Input]; c.Input != overlapInput && j.inputs[c.Input].runsThroughout() && !j.inputs[c.Input].isReference() {
 					c.FirstFrame += j.offset() + first
 				}
 				if c.Gap.Closed {
@@ -332,6 +335,10 @@ func (p *Pipeline) runWindows(ctx context.Context, j *job, graphs *jobGraphs, fr
 			item.Latents = p.cut(before, j.recipe.Phases[from-1].Size, w.first, channels)
 		}
 		c.window, c.overlap = i, p.cut(whole, size, w.first, channels)
+		var err error
+		if c.latents, err = p.encodeOverlap(ctx, j, graphs.overlaps, w, whole[models.VideoStream], c.latents); err != nil {
+			return err
+		}
 		for _, phase := range graphs.phases[w.like][from:to] {
 			if err := p.upscale(ctx, j, phase, []*denoise.Item{item}); err != nil {
 				return err
@@ -342,9 +349,95 @@ func (p *Pipeline) runWindows(ctx context.Context, j *job, graphs *jobGraphs, fr
 		}
 		for s, stream := range p.model.Streams(size) {
 			at, _, row := p.placeOf(s, size, w.first, stream.Channels)
-			timeline.Paste(whole[s], item.Latents[s], at, row)
+			kept := 0 // values
+			if i > 0 && s == models.VideoStream && p.spec.Timing.EncodesOverlap {
+				kept = p.overlapLatents(j) * row
+			}
+			timeline.Paste(whole[s], item.Latents[s][kept:], at+kept, row)
 		}
 	}
 	item.Latents = whole
 	return nil
+}
+
+// overlapContext is the most latent frames before an overlap that are decoded with it. Earlier ones hardly change it.
+const overlapContext = 16
+
+func (p *Pipeline) overlapLatents(j *job) int { return p.spec.Timing.LatentFrame(j.overlap-1) + 1 }
+
+// compileOverlaps gives, for a model that EncodesOverlap, a graph for each condition that its windows make of one. Its
+// inputs are the latent frames that end with the overlap, and any image that closes the condition's gap.
+func (p *Pipeline) compileOverlaps(j *job) (encoders []encoderGraph, err error) {
+	t, codec := p.spec.Timing, p.model.Codec(models.VideoStream)
+	if !t.EncodesOverlap {
+		return nil, nil
+	}
+	for _, w := range j.windows[1:] {
+		c := w.conditions[0][slices.IndexFunc(w.conditions[0], func(c encoded) bool { return c.Input == overlapInput })]
+		if at := slices.IndexFunc(encoders, func(e encoderGraph) bool { return e.runs[0][0] == c }); at >= 0 {
+			encoders[at].runs = append(encoders[at].runs, []encoded{c})
+			continue
+		}
+		if codec.Encode == nil {
+			return nil, fault.Errorf(ErrModel, "the VAE's file has no encoder, which a video in windows needs; use the whole VAE")
+		}
+		size := c.Size
+		size.Frames = t.FramesOf(min(t.LatentFrame(j.windows[1].first), overlapContext) + p.overlapLatents(j))
+		stream := p.model.Streams(size)[models.VideoStream]
+		g, err := p.compileChunked(j, StageEncode, executor.Spec{Slot: slotOf("overlap", len(encoders))}, func(chunkValues int) (inputs, outputs []*ggml.Tensor) {
+			inputs = []*ggml.Tensor{newInput(stream.Tokens, stream.Channels)}
+			pixels := lastFrames(codec.Decode(size, inputs[0], chunkValues), j.overlap)
+			if c.gap.Closed {
+				inputs = append(inputs, newInput(1, size.Height, size.Width, 3))
+				pixels = ggml.Concat(0, pixels, inputs[1])
+			}
+			return inputs, []*ggml.Tensor{c.encode(codec, c.gap.Fill(pixels), chunkValues)}
+		})
+		if err != nil {
+			return nil, err
+		}
+		encoders = append(encoders, encoderGraph{g, [][]encoded{{c}}})
+	}
+	return encoders, nil
+}
+
+// lastFrames leaves out the chunks before them, so that a plan computes of those only what later ones need.
+func lastFrames(chunks []*ggml.Tensor, count int) *ggml.Tensor {
+	first, have := len(chunks), 0
+	for have < count {
+		first--
+		have += chunks[first].Dim(0)
+	}
+	return ggml.Concat(0, chunks[first:]...).Slice(0, have-count, have)
+}
+
+// encodeOverlap adds to the conditions' latents that of a window's overlap, if it has to be encoded. whole is the video's
+// latent so far.
+func (p *Pipeline) encodeOverlap(
+	ctx context.Context, j *job, encoders []encoderGraph, w window, whole []float32, latents map[encoded][]float32,
+) (map[encoded][]float32, error) {
+	at := slices.IndexFunc(encoders, func(e encoderGraph) bool { return slices.Contains(w.conditions[0], e.runs[0][0]) })
+	if at < 0 {
+		return latents, nil
+	}
+	g, c := encoders[at].graph, encoders[at].runs[0][0]
+	start, length, _ := p.placeOf(models.VideoStream, c.Size, w.first, g.Inputs[0].Dim(1))
+	inputs := [][]float32{whole[start+length-g.Inputs[0].Len() : start+length]}
+	if c.gap.Closed {
+		last, err := j.closingPixels(ctx, c)
+		if err != nil {
+			return nil, err
+		}
+		inputs = append(inputs, last)
+	}
+	silent := p.executorJob(j)
+	silent.Progress = func(string, bool, float64) {} // it is a part of the denoising stage
+	outputs, err := p.computePart(ctx, silent, g, inputs)
+	if err != nil {
+		return nil, err
+	}
+	with := map[encoded][]float32{}
+	maps.Copy(with, latents)
+	with[c] = outputs[0]
+	return with, nil
 }

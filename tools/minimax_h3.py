@@ -143,7 +143,11 @@ class Comparison(Family):
         video_x0, audio_x0 = (s.noise + s.sigmas[0] * s.prediction for s in (video, audio))
         patches = video_x0.reshape(frames, rows // 2, columns // 2, channels, 2, 2)
         self.stages |= {"sigmas": video.sigmas, "x0.video": patches.permute(0, 1, 4, 2, 5, 3).reshape(-1, channels)}
-        self.stages |= {"x0.audio": audio_x0, "latent.video": latent, "latent.audio": state.get("audio_latents").mT}
+        self.stages |= {
+            "x0.audio": audio_x0.unflatten(0, (2, -1)).transpose(0, 1),
+            "latent.video": latent,
+            "latent.audio": state.get("audio_latents").mT,
+        }
         self.stages |= {"frames": state.get("videos")[0].transpose(0, 1), "waveform": state.get("audio")}
 
 

@@ -31,7 +31,7 @@ func (m *model) checkInputs(inputs []models.Input) error {
 	count, hasAudio := map[models.Role]int{}, false
 	for _, in := range inputs {
 		count[in.Role]++
-		hasAudio = hasAudio || in.HasAudio || in.Role == models.RoleReferenceAudio
+		hasAudio = hasAudio || in.HasAudio && in.Role == models.RoleReferenceVideo || in.Role == models.RoleReferenceAudio
 		s, isVideo := in.Size, in.Role == models.RoleReferenceVideo
 		if (isVideo || in.Role == models.RoleReference) && max(s.Width, s.Height) > maxAspect*min(s.Width, s.Height) {
 			return fmt.Errorf("a %s is %dx%d; crop it so that one side is at most %d times the other", in.Role, s.Width, s.Height, maxAspect)
@@ -41,15 +41,16 @@ func (m *model) checkInputs(inputs []models.Input) error {
 				s.Frames, fps, clipFrames+tailFrames)
 		}
 	}
-	frames, audio := count[models.RoleFirstFrame]+count[models.RoleLastFrame], count[models.RoleReferenceAudio]
+	shownFrames, audio := count[models.RoleFirstFrame]+count[models.RoleLastFrame], count[models.RoleReferenceAudio]
+	references := count[models.RoleReference] + count[models.RoleReferenceVideo] + audio
 	switch {
-	case frames > 0 && frames < len(inputs):
-		return errors.New("MiniMax-H3 takes a first and a last frame, or references, but not both; leave one kind out")
-	case audio > 0 && audio == len(inputs):
+	case shownFrames+count[models.RoleKeyframe] > 0 && references > 0:
+		return errors.New("MiniMax-H3 takes frames or references, but not both; leave one kind out")
+	case audio > 0 && audio == references:
 		return errors.New("MiniMax-H3 takes reference audio only beside a reference image or video; add one")
-	case max(audio, count[models.RoleReferenceVideo]) > maxOfOneKind || len(inputs) > maxReferences:
+	case max(audio, count[models.RoleReferenceVideo]) > maxOfOneKind || references > maxReferences:
 		return fmt.Errorf("MiniMax-H3 takes up to %d references, of which %d may be videos and %[2]d audio; leave some out", maxReferences, maxOfOneKind)
-	case len(inputs) > 0 && !m.qwen.HasVision():
+	case shownFrames+references > 0 && !m.qwen.HasVision():
 		return models.MissingPart{Part: visionPart}
 	case hasAudio && m.audioVAE == nil:
 		return models.MissingPart{Part: models.AudioVAE}
@@ -64,13 +65,18 @@ type conditioning struct {
 	conditions   []models.Condition
 	layout       layout
 
+	// The prompt is encoded once for a video, with the first window's inputs. showsFrames says that this has a first or a
+	// last frame, and later says that this is another window, whose frames the text encoder does not see.
+	showsFrames, later bool
+
 	model   *model
 	labeled map[string]int
 }
 
-// conditioningOf puts a first and a last frame at their times, and references one after the other before the video.
+// conditioningOf puts frames at their times, and references one after the other before the video.
 func (m *model) conditioningOf(size models.Size, inputs []models.Input) *conditioning {
 	c := &conditioning{model: m, layout: m.layoutOf(size), labeled: map[string]int{}}
+	c.later = models.IndexOf(inputs, models.RoleOverlap) >= 0
 	time := 0.0
 	for i, in := range inputs {
 		switch in.Role {
@@ -81,12 +87,21 @@ func (m *model) conditioningOf(size models.Size, inputs []models.Input) *conditi
 			time += c.addAudio(i, in.Seconds, size, size, time)
 		case models.RoleReferenceVideo:
 			own, audioLength := m.scaled(in.Size, m.scaling.VideoSide, m.scaling.VideoPixels), 0.0
+			own.Frames = min(own.Frames, size.Frames)
 			if in.HasAudio {
 				audioLength = c.addAudio(i, in.Seconds, size, own, time)
 			}
 			time += max(audioLength, c.addVideo(i, own, time))
-		default:
-			c.addImage(i, size, float64(in.Frame)*frameTime)
+		case models.RoleFirstFrame, models.RoleLastFrame, models.RoleKeyframe:
+			frame := size
+			frame.Frames = 1
+			if in.Role == models.RoleKeyframe || c.later {
+				c.addLatent(i, frame, float64(in.Frame)*frameTime)
+			} else {
+				c.addImage(i, frame, float64(in.Frame)*frameTime)
+				c.showsFrames = true
+			}
+		default: // see addHeld
 		}
 	}
 	c.layout.audio.start, c.layout.video.start, c.layout.imageSpans = time, time, c.presentation.spans
@@ -135,7 +150,7 @@ func (c *conditioning) addImage(input int, size models.Size, time float64) {
 // addVideo returns the time that the video takes.
 func (c *conditioning) addVideo(input int, size models.Size, time float64) float64 {
 	encoded := size
-	encoded.Frames -= (size.Frames - tailFrames) % clipFrames
+	encoded.Frames = timing.RoundDown(size.Frames)
 	c.addLatent(input, encoded, time)
 
 	c.label("Video")

@@ -15,7 +15,7 @@ import (
 const visionPart = qwenvl.VisionPart
 
 var (
-	frameRoles     = []models.Role{models.RoleFirstFrame, models.RoleLastFrame}
+	frameRoles     = []models.Role{models.RoleFirstFrame, models.RoleLastFrame, models.RoleKeyframe}
 	referenceRoles = []models.Role{models.RoleReference, models.RoleReferenceVideo, models.RoleReferenceAudio}
 )
 
@@ -48,9 +48,9 @@ func spec() models.Spec {
 			qwenvl.VisionSpec(),
 		},
 		Streams:  []models.StreamKind{models.Video, models.Audio},
-		Inputs:   slices.Concat(frameRoles, referenceRoles),
+		Inputs:   slices.Concat(frameRoles, referenceRoles, heldRoles),
 		Settings: []models.Setting{models.FlowShift},
-		Timing:   models.Timing{AudioRate: audioRate},
+		Timing:   timing,
 	}
 }
 
@@ -64,10 +64,10 @@ func (m *model) Spec() models.Spec {
 	}
 	switch m.task {
 	case fromFrames:
-		s.Inputs, s.MaxReferences = frameRoles, 0
+		s.Inputs, s.MaxReferences = slices.Concat(frameRoles, heldRoles), 0
 		refuse(referenceRoles, "give --diffusion-model its ref2va twin, or the transformer_ref folder")
 	case fromReferences:
-		s.Inputs = referenceRoles
+		s.Inputs = slices.Concat(referenceRoles, heldRoles)
 		refuse(frameRoles, "use its fl2va twin, or give the image as a reference")
 	case unknownTask:
 	}

@@ -36,7 +36,8 @@ func TestTurboLoRAsBringTheirRecipe(t *testing.T) {
 	if got := m.PresetWith(&weights.Set{Path: "watercolor_8step.safetensors"}); got != nil {
 		t.Errorf("a style gets %+v", got)
 	}
-	sigmas := testenv.Must(m.sigmas(models.Params{Preset: turboPreset("4step"), Steps: 4}))(t)
+	video := testenv.Must(schedulerOf(models.Params{Preset: turboPreset("4step")})(4))(t)
+	sigmas := [][]float64{video, m.audioSigmas(video, 12)}
 	for s, want := range [][]float64{{1, 0.9730, 0.9231, 0.8, 0}, {1, 0.9, 0.75, 0.5, 0}} {
 		if !slices.EqualFunc(sigmas[s], want, func(a, b float64) bool { return max(a-b, b-a) < 5e-5 }) {
 			t.Errorf("the sigmas are %v, not %v", sigmas[s], want)

@@ -19,6 +19,10 @@ const (
 	// The VAE makes 5n+2 latent frames of 17n+5 frames.
 	clipFrames, clipLatents = 17, 5
 	tailFrames, tailLatents = 5, 2
+	frameStride             = 4
+
+	// audioReach is the audio decoder's receptive field in tokens, rounded up. Its first stage has 20 of them.
+	audioReach = 48
 
 	// encodeSeed is what the maker samples every input's latent with, whatever the request's seed.
 	encodeSeed = 42
@@ -66,21 +70,21 @@ func (m *model) layoutOf(size models.Size) layout {
 	}
 }
 
-// Streams has the left side's audio tokens before the right side's.
+// Streams has the audio's two sides by turns. The model has one after the other, but only their positions matter to it.
 func (m *model) Streams(size models.Size) []models.Stream {
 	l, channels := m.layoutOf(size), m.transformer.AudioIn.Weight.Dim(-1)
 	return []models.Stream{
 		models.VideoLatent(l.video.latentFrames, l.video.rows, l.video.columns, m.vae.Channels()),
 		{
 			Name: "audio", Tokens: stereoSides * l.audio.audioTokens, Channels: channels,
-			Grid: []int{stereoSides, l.audio.audioTokens, channels}, Order: []int{0, 1, 2},
+			Grid: []int{l.audio.audioTokens, stereoSides, channels}, Order: []int{1, 0, 2},
 		},
 	}
 }
 
 func (m *model) Codec(stream int) (codec models.Codec) {
 	if stream == models.VideoStream {
-		codec.Decode = m.decodeVideo
+		codec.Decode, codec.Reach = m.decodeVideo, clipLatents
 		if m.vae.CanEncode() {
 			codec.EncodeSampled = m.encodeVideo
 			codec.Encode = func(pixels *ggml.Tensor) *ggml.Tensor {
@@ -89,13 +93,14 @@ func (m *model) Codec(stream int) (codec models.Codec) {
 		}
 	} else if m.audioVAE != nil {
 		codec.EncodeRate, codec.DecodeRate, codec.NeedsF32 = m.audioVAE.SampleRate(), m.audioVAE.SampleRate(), true
+		codec.Reach = audioReach
 		if m.audioVAE.CanEncode() {
 			codec.Encode = func(audio *ggml.Tensor) *ggml.Tensor {
-				return m.audioVAE.Encode(audio).Reshape(-1, m.audioVAE.Channels())
+				return m.audioVAE.Encode(audio).Permute(1, 0, 2).Reshape(-1, m.audioVAE.Channels())
 			}
 		}
 		codec.Decode = func(_ models.Size, latent *ggml.Tensor, _ int) []*ggml.Tensor {
-			return []*ggml.Tensor{m.audioVAE.Decode(latent.Reshape(stereoSides, -1, latent.Dim(1)))}
+			return []*ggml.Tensor{m.audioVAE.Decode(latent.Reshape(-1, stereoSides, latent.Dim(1)).Permute(1, 0, 2))}
 		}
 	}
 	return codec

@@ -65,6 +65,22 @@ func (m *model) EncodePrompt(prompt models.Prompt) []*ggml.Tensor {
 	return m.encodePrompt(presentation{}, prompt)
 }
 
+// encodePrompt adds, to embeddings that show frames, those of the text alone for any later windows.
+func (c *conditioning) encodePrompt(prompt models.Prompt) []*ggml.Tensor {
+	embeddings := c.model.encodePrompt(c.presentation, prompt)
+	if all := embeddings[0]; c.showsFrames {
+		embeddings = append(embeddings, all.Slice(0, min(len(c.presentation.ids), all.Dim(0)-1), all.Dim(0)))
+	}
+	return embeddings
+}
+
+func (c *conditioning) embeddingsOf(pass models.Pass) *ggml.Tensor {
+	if c.later {
+		return pass.Embeddings[len(pass.Embeddings)-1]
+	}
+	return pass.Embeddings[0]
+}
+
 func (m *model) encodePrompt(before presentation, prompt models.Prompt) []*ggml.Tensor {
 	var images []qwenvl.Image
 	rest := prompt.Images

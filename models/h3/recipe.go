@@ -3,7 +3,6 @@ package h3
 import (
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
@@ -20,40 +19,48 @@ func (m *model) Plan(params models.Params, inputs []models.Input) (recipe models
 		return recipe, err
 	}
 	if params.Size.Frames > longestTrained {
-		recipe.Notices = append(recipe.Notices, fmt.Sprintf("MiniMax-H3 was trained on up to %d frames, and a longer video may fall apart", longestTrained))
+		recipe.Notices = append(recipe.Notices, fmt.Sprintf("MiniMax-H3 was trained on up to %d frames, and a longer window may fall apart", longestTrained))
 	}
-	if slices.ContainsFunc(inputs, func(in models.Input) bool { return in.Strength != 1 }) {
+	if models.HasWeakFrames(inputs) {
 		recipe.Notices = append(recipe.Notices, "MiniMax-H3 takes its images as they are, so the strength has no effect")
 	}
 	phase := models.Phase{
 		Part: models.Diffusion, Size: params.Size, Streams: m.Streams(params.Size), Guidance: params.Guidance, Timestep: m.timestep,
 	}
-	if phase.Sigmas, err = m.sigmas(params); err != nil {
+	sigmas, err := params.FirstSigmas(schedulerOf(params))
+	if err != nil {
 		return recipe, err
 	}
+	if i := models.IndexOf(inputs, models.RoleInitVideo); i >= 0 {
+		sigmas, phase.FirstStep = params.InitSigmas(sigmas, inputs[i].Strength)
+	}
+	phase.Sigmas = [][]float64{sigmas, m.audioSigmas(sigmas, params.Shift())}
 
 	c := m.conditioningOf(params.Size, inputs)
 	phase.Conditions = c.conditions
-	phase.Denoise = func(step models.Step) [][]*ggml.Tensor { return m.denoise(&c.layout, step) }
+	m.addHeld(&phase, inputs)
+	phase.Denoise = func(step models.Step) [][]*ggml.Tensor { return m.denoise(c, step) }
 	recipe.Phases, recipe.PromptImages = []models.Phase{phase}, c.promptImages
-	recipe.EncodePrompt = func(prompt models.Prompt) []*ggml.Tensor { return m.encodePrompt(c.presentation, prompt) }
+	recipe.EncodePrompt = c.encodePrompt
 	return recipe, nil
 }
 
-// sigmas gives the video's schedule, and for the audio the same times under its own shift.
-func (m *model) sigmas(params models.Params) ([][]float64, error) {
-	video, err := params.FirstSigmas(func(steps int) ([]float64, error) {
+func schedulerOf(params models.Params) models.Scheduler {
+	return func(steps int) ([]float64, error) {
 		if params.ScheduleName() == linearSchedule {
 			return schedule.Shifted(steps, math.Log(params.Shift()), 0), nil
 		}
 		return params.Scheduled(steps)
-	})
-	ratio := m.audioShift / params.Shift()
-	audio := make([]float64, len(video))
+	}
+}
+
+// audioSigmas are the times of the video's, which have that shift, under the audio's own.
+func (m *model) audioSigmas(video []float64, shift float64) []float64 {
+	ratio, audio := m.audioShift/shift, make([]float64, len(video))
 	for i, sigma := range video {
 		audio[i] = ratio * sigma / (ratio*sigma + (1 - sigma))
 	}
-	return [][]float64{video, audio}, err
+	return audio
 }
 
 // timestep is each stream's sigma, and then the features of the timesteps.
@@ -66,11 +73,16 @@ func (m *model) timestep(sigmas []float64) []float32 {
 	return values
 }
 
-func (m *model) denoise(l *layout, step models.Step) (estimates [][]*ggml.Tensor) {
+func (m *model) denoise(c *conditioning, step models.Step) (estimates [][]*ggml.Tensor) {
+	l := c.layout
+	l.video.held = models.HeldPatches(step.NoiseFractions[models.VideoStream], m.Streams(step.Size)[models.VideoStream].Grid, patch)
+	for _, fraction := range step.NoiseFractions[models.AudioStream] {
+		l.audio.held = append(l.audio.held, fraction == 0)
+	}
 	video, audio := step.Latents[models.VideoStream], step.Latents[models.AudioStream]
 	features := step.Timestep.Slice(0, 2, step.Timestep.Len()).Reshape(timesteps, -1)
 	for _, pass := range step.Passes {
-		ofVideo, ofAudio := m.transformer.velocities(l, pass.Embeddings[0], video, audio, features, step.Conditions)
+		ofVideo, ofAudio := m.transformer.velocities(&l, c.embeddingsOf(pass), video, audio, features, step.Conditions)
 		estimates = append(estimates, []*ggml.Tensor{
 			ofVideo.Mul(step.Timestep.Slice(0, 0, 1)).Add(video), ofAudio.Mul(step.Timestep.Slice(0, 1, 2)).Add(audio),
 		})

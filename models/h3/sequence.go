@@ -35,6 +35,7 @@ type segment struct {
 	latentFrames int     // 0 for audio
 	audioTokens  int     // of each stereo side
 	start        float64 // in time, from the prompt's end
+	held         []bool  // for each token, whether it is clean; nil if none is
 }
 
 // layout is what a sequence holds beside the prompt's text. Its order is: prompt, conditions, audio, video.
@@ -63,18 +64,25 @@ func (g grid) coordinate(pixel, side int) float64 {
 
 func (s *sequence) addSegment(g segment, promptTokens, timestep int) {
 	start := float64(promptTokens) + g.start
-	for _, column := range []int{0, g.columns - patch} {
-		for token := range g.audioTokens {
-			s.add([3]float64{start + float64(token), 0, g.coordinate(column, g.columns)}, timestep, audioModality)
+	first := len(s.positions)
+	own := func(ifHeld int) int {
+		if g.held != nil && g.held[len(s.positions)-first] {
+			return ifHeld
+		}
+		return timestep
+	}
+	for token := range g.audioTokens {
+		for _, column := range []int{0, g.columns - patch} {
+			s.add([3]float64{start + float64(token), 0, g.coordinate(column, g.columns)}, own(cleanTime), audioModality)
 		}
 	}
 	for i := range g.latentFrames {
 		// The first latent frame of a clip has one frame, and the others four.
-		frame := i/clipLatents*clipFrames + max(4*(i%clipLatents)-3, 0)
+		frame := i/clipLatents*clipFrames + max(frameStride*(i%clipLatents)-3, 0)
 		time := start + float64(frame)*frameTime
 		for row := 0; row < g.rows; row += patch {
 			for column := 0; column < g.columns; column += patch {
-				s.add([3]float64{time, g.coordinate(row, g.rows), g.coordinate(column, g.columns)}, timestep, videoModality)
+				s.add([3]float64{time, g.coordinate(row, g.rows), g.coordinate(column, g.columns)}, own(conditionTime), videoModality)
 			}
 		}
 	}

@@ -135,7 +135,7 @@ func jobsOf(m models.Model, preset models.Preset, upscaler *weights.Set) map[str
 		case models.RoleReferenceAudio:
 			inputs, input.Seconds = []models.Input{{Role: models.RoleReference, Size: input.Size, Strength: 1}}, 1
 		case models.RoleOverlap:
-			input.Size.Frames = 1 + spec.Timing.FrameStride
+			input.Size.Frames = spec.Timing.Period() + spec.Timing.Tail()
 		case models.RoleControl:
 			input.Size.Frames, params.Control = size.Frames, &models.Control{Downscale: 1, TemporalScale: 1}
 		}
@@ -233,6 +233,9 @@ func checkGraphs(m models.Model, recipe models.Recipe) {
 			codec, channels := m.Codec(c.Stream), phase.Channels(c)
 			if c.Encoder != nil {
 				codec.Encode = c.Encoder.Encode
+			}
+			if c.Stream == models.AudioStream && codec.Encode == nil { // the pipeline then asks for the audio VAE
+				continue
 			}
 			if c.Stream == models.AudioStream {
 				samples := int(float64(c.Size.Frames) / c.Size.FPS * float64(codec.EncodeRate))

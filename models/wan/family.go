@@ -13,7 +13,7 @@ const highNoisePart models.Part = "high-noise diffusion model"
 // Family describes the models that use the VAE of Wan 2.1, which are all but TI2V-5B.
 func Family() models.Family {
 	f := family("Wan", wanvideo.Channels21, specOf(joined))
-	f.Spec.Inputs, f.Spec.NeedsFrames = append(f.Spec.Inputs, models.RoleInitVideo), false
+	f.Spec.NeedsFrames = false
 	f.Spec.Settings = append(f.Spec.Settings, models.Experts)
 	sizes := sizeFor(usualSize, 16)
 	f.Benchmarks = []models.Benchmark{{Case: "wan", Files: files14B, SizeFor: sizes}, {Case: "wan-vae", Decodes: true, Files: files14B, SizeFor: sizes}}
@@ -47,12 +47,11 @@ func specOf(k kind) models.Spec {
 			{Part: models.Diffusion, Required: true}, {Part: models.TextEncoder, Required: true}, {Part: models.VAE, Required: true},
 		},
 		Streams: []models.StreamKind{models.Video}, Guidance: []models.GuidanceKind{models.CFG}, Settings: []models.Setting{models.FlowShift},
-		Timing: models.Timing{FrameStride: frameRatio}, NeedsFrames: k == joined,
-		Inputs: map[kind][]models.Role{
-			textOnly:  {models.RoleInitVideo},
+		Timing: timingOf(k), NeedsFrames: k == joined,
+		Inputs: append(map[kind][]models.Role{
 			joined:    {models.RoleFirstFrame, models.RoleLastFrame, models.RoleContinue},
-			heldFrame: {models.RoleFirstFrame, models.RoleContinue, models.RoleInitVideo},
-		}[k],
+			heldFrame: {models.RoleFirstFrame, models.RoleContinue},
+		}[k], models.RoleInitVideo, models.RoleTokenMask, models.RoleOverlap),
 	}
 	if k != heldFrame {
 		s.Parts = append(s.Parts, models.PartSpec{

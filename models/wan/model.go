@@ -75,7 +75,7 @@ func (m *model) EncodePrompt(prompt models.Prompt) []*ggml.Tensor {
 }
 
 func (m *model) Codec(int) models.Codec {
-	codec := models.Codec{Decode: func(size models.Size, latent *ggml.Tensor, chunkValues int) []*ggml.Tensor {
+	codec := models.Codec{Reach: m.vae.Reach(), Decode: func(size models.Size, latent *ggml.Tensor, chunkValues int) []*ggml.Tensor {
 		grid := m.Streams(size)[models.VideoStream].Grid
 		return m.vae.Decode(latent.Reshape(-1, grid[1], grid[2], grid[3]), chunkValues)
 	}}

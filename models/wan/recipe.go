@@ -1,7 +1,6 @@
 package wan
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -41,18 +40,17 @@ func (m *model) Plan(params models.Params, inputs []models.Input) (recipe models
 		},
 	}
 	if i := models.IndexOf(inputs, models.RoleInitVideo); i >= 0 {
-		excerpt := models.Excerpt{Input: i, Size: params.Size, Antialias: true}
-		phase.Conditions = []models.Condition{{Excerpt: excerpt, Use: models.Init, Tokens: phase.Streams[0].Tokens}}
-		phase.Start = models.FromInit
 		sigmas, phase.FirstStep = params.InitSigmas(sigmas, inputs[i].Strength)
 	}
+	m.addInit(&phase, inputs)
 	given, err := m.addFrames(&phase, inputs)
-	if slices.ContainsFunc(inputs, func(in models.Input) bool { return in.Role != models.RoleInitVideo && in.Strength != 1 }) {
+	phase.Inpaints = m.kind != heldFrame && phase.NoiseFractions()[0] != nil // only the 5B has a timestep for each token
+	if models.HasWeakFrames(inputs) {
 		recipe.Notices = append(recipe.Notices, "Wan follows its input frames fully, so the strength has no effect")
 	}
 	if usual := params.Preset.Size.Frames; params.Size.Frames > usual*3/2 {
 		recipe.Notices = append(recipe.Notices, fmt.Sprintf(
-			"this model was trained on %d frames, and a much longer video is slow and tends to loop; a model that takes --continue chains shorter ones", usual))
+			"this model was trained on %d frames, and a much longer window is slow and tends to loop; lower --window-frames", usual))
 	}
 
 	highSteps := 0
@@ -86,73 +84,26 @@ func ownSigmas(steps int, shift float64) []float64 {
 	return sigmas
 }
 
-// givenFrames counts those at the start and at the end of the video that the user's inputs decide.
-type givenFrames struct{ first, last int }
-
-// addFrames adds the condition for a first frame or a video to continue, and a last frame.
-func (m *model) addFrames(phase *models.Phase, inputs []models.Input) (given givenFrames, err error) {
-	first := max(models.IndexOf(inputs, models.RoleFirstFrame), models.IndexOf(inputs, models.RoleContinue))
-	last := models.IndexOf(inputs, models.RoleLastFrame)
-	if first < 0 && last < 0 {
-		return given, nil
-	}
-	c := models.Condition{Excerpt: models.Excerpt{Input: last, Size: phase.Size, Antialias: true}}
-	c.Size.Frames = 1
-	if first >= 0 {
-		given.first = m.Fit(models.Size{Frames: min(inputs[first].Size.Frames, phase.Size.Frames)}).Frames
-		c.Input, c.Size.Frames, c.FirstFrame = first, given.first, inputs[first].Size.Frames-given.first
-	}
-	if last >= 0 {
-		given.last = 1
-	}
-	if given.first+given.last > phase.Size.Frames {
-		return given, errors.New("the first frames leave no room for a last one; ask for a longer video")
-	}
-	if m.kind == heldFrame {
-		c.Use, c.Tokens = models.Hold, m.Streams(c.Size)[0].Tokens
-	} else {
-		c.Use, c.Tokens = models.Attend, phase.Streams[0].Tokens
-		c.Gap = models.Gap{Frames: phase.Size.Frames - given.first - given.last, Before: first < 0}
-		if first >= 0 && last >= 0 {
-			c.Gap.Closed, c.Gap.Last = true, last
-		}
-	}
-	phase.Conditions = append(phase.Conditions, c)
-	return given, nil
-}
-
-// mask has a channel for each of a latent frame's video frames, which is 1 if that is given. The first latent frame has
-// only one video frame, which fills all its channels.
-func (g givenFrames) mask(latentFrames int) *ggml.Tensor {
-	values := make([]float32, latentFrames*frameRatio)
-	frames := len(values) - (frameRatio - 1)
-	for i := range values {
-		if frame := max(i-(frameRatio-1), 0); frame < g.first || frame >= frames-g.last {
-			values[i] = 1
-		}
-	}
-	return ggml.Const(values, latentFrames, 1, 1, frameRatio)
-}
-
 func (m *model) denoiser(e *expert, given givenFrames) func(models.Step) [][]*ggml.Tensor {
 	return func(step models.Step) (estimates [][]*ggml.Tensor) {
 		latent, grid := step.Latents[0], m.Streams(step.Size)[0].Grid
-		input, clean := latent.Reshape(grid...), 0
+		input := latent.Reshape(grid...)
+		var held []bool
 		if m.kind == joined {
 			frames := latent.Scale(0) // only models.Probe plans a job without any
 			if len(step.Conditions) > 0 {
 				frames = step.Conditions[0]
 			}
 			input = ggml.Concat(3, input, given.mask(grid[0]).Broadcast(grid[0], grid[1], grid[2], frameRatio), frames.Reshape(grid...))
-		} else if given.first > 0 {
-			clean = (given.first-1)/frameRatio + 1
+		} else if m.kind == heldFrame {
+			held = models.HeldPatches(step.NoiseFractions[0], grid, patch)
 		}
 		var prompts []*ggml.Tensor
 		for _, pass := range step.Passes {
 			prompts = append(prompts, pass.Embeddings[0])
 		}
 		timestep, sigma := step.Timestep.Slice(0, 0, 2*frequencies), step.Timestep.Slice(0, 2*frequencies, 2*frequencies+1)
-		for _, velocity := range e.velocities(input, timestep, clean, prompts) {
+		for _, velocity := range e.velocities(input, timestep, held, prompts) {
 			estimates = append(estimates, []*ggml.Tensor{velocity.Reshape(latent.Shape...).Mul(sigma.Scale(-1)).Add(latent)})
 		}
 		return estimates

@@ -91,17 +91,21 @@ func sinusoids(timestep float64) []float32 {
 }
 
 // velocities predicts the noise minus x0 for the prompt embeddings of each guidance pass, as [frames, rows, columns,
-// latent channels]. The input has that grid too. Its first clean frames get the timestep 0.
-func (t *transformer) velocities(input, timestep *ggml.Tensor, clean int, prompts []*ggml.Tensor) (results []*ggml.Tensor) {
+// latent channels]. The input has that grid too. The tokens that are held get the timestep 0.
+func (t *transformer) velocities(input, timestep *ggml.Tensor, held []bool, prompts []*ggml.Tensor) (results []*ggml.Tensor) {
 	frames, rows, columns, channels := input.Dim(0), input.Dim(1)/patch, input.Dim(2)/patch, input.Dim(3)
 	tokens, width := frames*rows*columns, t.Patches.Bias.Len()
 
 	timesteps := timestep.Reshape(1, -1)
 	var index *ggml.Tensor
-	if clean > 0 {
+	if held != nil {
 		timesteps = ggml.Concat(0, timesteps, ggml.Const(sinusoids(0), 1, 2*frequencies))
 		own := make([]int32, tokens)
-		copy(own, slices.Repeat([]int32{1}, clean*rows*columns))
+		for token, clean := range held {
+			if clean {
+				own[token] = 1
+			}
+		}
 		index = ggml.Weight("", ggml.I32, ggml.Reinterpret[byte](own), tokens)
 	}
 	time := t.TimeOut.Forward(t.TimeIn.Forward(timesteps).SiLU())

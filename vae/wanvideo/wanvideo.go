@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -172,6 +173,22 @@ func (n *network) check() error {
 		return fmt.Errorf("it lacks layers: it resamples space %d times and time %d times, not 3 and 2", inSpace, inTime)
 	}
 	return nil
+}
+
+// Reach is the number of latent frames before it that a decoded frame depends on, and one more, since the first latent
+// frame of any run counts as a video's first.
+func (v *VAE) Reach() int {
+	// Each convolution sees two frames back, at its own rate. Four are in the middle, and one is before it.
+	reach, rate := 10.0, 1.0
+	for _, l := range v.Decoder.layers() {
+		if l.Residual != nil {
+			reach += 4 / rate
+		} else if l.Time != nil {
+			reach += 2 / rate
+			rate *= 2
+		}
+	}
+	return int(math.Ceil(reach+2/rate)) + 1
 }
 
 // Channels is the number of the latent's.

@@ -132,7 +132,10 @@ func (l *Loop) start(item *Item, stream int, mask []float32) *latentState {
 		item.startNoise.Normal(len(s.clean)) // likewise for the masked image
 	}
 	if phase.Inpaints && stream == models.VideoStream {
-		s.mask, s.noise = l.InpaintMask, values
+		s.noise = values
+		if l.InpaintMask != nil {
+			s.mask = l.InpaintMask
+		}
 	}
 	return s
 }

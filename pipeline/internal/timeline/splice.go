@@ -68,8 +68,9 @@ func (s *Splice) Masks(t models.Timing, streams []models.Stream, frames int, fps
 		return masks
 	}
 	audio := make([]float32, streams[models.AudioStream].Tokens)
+	atOnce := len(audio) / streams[models.AudioStream].Grid[0] // tokens
 	for i := range audio {
-		at := float64(s.Offset)/fps + float64(i)/t.AudioRate
+		at := float64(s.Offset)/fps + float64(i/atOnce)/t.AudioRate
 		if at >= s.AudioFrom-1e-6 && at < s.AudioTo {
 			audio[i] = 1
 		}

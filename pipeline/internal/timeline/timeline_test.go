@@ -26,6 +26,25 @@ func TestWindowsCoverEveryLength(t *testing.T) {
 	}
 }
 
+func TestWindowsOfClipsStartWithAClip(t *testing.T) {
+	timing := models.Timing{FrameStride: 4, ClipFrames: 17, TailFrames: 5}
+	for frames := 22; frames < 600; frames += 17 {
+		if latents := timing.LatentFrame(frames-1) + 1; latents != frames/17*5+2 || timing.FramesOf(latents) != frames {
+			t.Fatalf("%d frames have %d latent frames, and those %d frames", frames, latents, timing.FramesOf(latents))
+		}
+		for _, shared := range []int{1, 5, 22} {
+			firsts, length := Windows(timing, frames, 73, shared)
+			ok := firsts[0] == 0 && firsts[len(firsts)-1]+length == frames && length <= 73
+			for i, first := range firsts[1:] {
+				ok = ok && first%17 == 0 && first > firsts[i] && first+shared <= firsts[i]+length
+			}
+			if !ok {
+				t.Fatalf("%d frames that share %d are windows of %d at %v", frames, shared, length, firsts)
+			}
+		}
+	}
+}
+
 func TestSegmentsKeepEachRowOnceAndFarFromACut(t *testing.T) {
 	for rows := 1; rows < 100; rows++ {
 		for reach := 1; reach < 6; reach++ {

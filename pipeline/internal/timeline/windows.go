@@ -10,18 +10,19 @@ import (
 
 // Windows covers a video with as few windows of up to longest frames as overlap by at least overlap frames. All three
 // are lengths that the model can make. The windows have one length, so that they can share a graph, and the first
-// frame of each is the last of one of the video's latent frames.
+// frame of each is a multiple of the timing's period.
 func Windows(t models.Timing, frames, longest, overlap int) (firsts []int, length int) {
 	if frames <= longest {
 		return []int{0}, frames
 	}
-	total, shared := t.LatentFrame(frames-1), t.LatentFrame(overlap-1) // in strides
-	count := ceilDiv(total-shared, t.LatentFrame(longest-1)-shared)
-	strides := ceilDiv(total-shared, count) + shared
+	periods := func(frames int) int { return (frames - t.Tail()) / t.Period() }
+	total, shared := periods(frames), periods(overlap)
+	count := ceilDiv(total-shared, periods(longest)-shared)
+	own := ceilDiv(total-shared, count) + shared
 	for i := range count {
-		firsts = append(firsts, i*(total-strides)/(count-1)*t.FrameStride)
+		firsts = append(firsts, i*(total-own)/(count-1)*t.Period())
 	}
-	return firsts, strides*t.FrameStride + 1
+	return firsts, own*t.Period() + t.Tail()
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
@@ -56,6 +57,20 @@ type Segment struct{ First, From, To int }
 
 // Keeps takes a row that counts from the segment's start.
 func (s Segment) Keeps(row int) bool { return s.First+row >= s.From && s.First+row < s.To }
+
+// VideoSegments is Segments for latent frames. It cuts between clips if the VAE has those, and since its decoder then has a
+// graph for each, it takes as many as longest frames would fill.
+func VideoSegments(t models.Timing, rows, longest, reach int) (segments []Segment, length int) {
+	if t.ClipFrames == 0 {
+		return Segments(rows, longest, reach)
+	}
+	clip := t.ClipLatents()
+	segments, length = Segments(rows/clip+1, longest/t.ClipFrames, ceilDiv(reach, clip)) // the tail counts as one
+	for i, s := range segments {
+		segments[i] = Segment{s.First * clip, s.From * clip, min(s.To*clip, rows)}
+	}
+	return segments, (length-1)*clip + rows%clip
+}
 
 // Segments covers a latent with runs of one length, of up to longest rows, whose kept parts have reach rows around them
 // or end where the latent does. The decoder then gives what it would for the whole. A reach of 0 leaves the latent whole.
