@@ -134,7 +134,7 @@ func (f *fixture) read(t *testing.T, name string) []byte {
 func (f *fixture) command(t *testing.T, program string, args ...string) *exec.Cmd {
 	c := exec.CommandContext(t.Context(), program, args...)
 	c.Dir = f.folder
-	c.Env = append(os.Environ(), "PATH=", "REEL_API_KEY=", "REEL_CACHE_DIR="+filepath.Join(f.folder, "cache"))
+	c.Env = append(os.Environ(), "PATH=", "REEL_API_KEY=", "REEL_CONFIG=none", "REEL_CACHE_DIR="+filepath.Join(f.folder, "cache"))
 	return c
 }
 
