@@ -1,9 +1,12 @@
 package pipeline
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
 	"image"
 	"image/color"
+	"io/fs"
 	"maps"
 	"math"
 	"os"
@@ -18,6 +21,7 @@ import (
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
 	"github.com/reel/reel/nn"
+	"github.com/reel/reel/weights/hub/hubtest"
 )
 
 // The expected values are those of diffusers' pipelines; see tools/qwen_image.py.
@@ -203,6 +207,67 @@ func TestQwenImageFilesAndVariantsMatchDiffusers(t *testing.T) {
 		"qwen_image_edit_2511_bf16": {"edit-2511/edit"}, "Qwen_Image_Edit-Q8_0": {"edit/edit"},
 	} {
 		m.checkExact(t, m.split(t, file, m.comfyTransformer()), "cpu", names...)
+	}
+}
+
+// The repository's vocabulary is in its processor's folder, and has a token for each byte.
+func TestQwenImage21DownloadsWithItsProcessor(t *testing.T) {
+	testenv.Long(t)
+	m, files := newQwenMiniature(t, "2.1"), map[string]string{}
+	for _, pattern := range []string{"*.json", "*/*"} {
+		for _, name := range testenv.Must(fs.Glob(os.DirFS(m.folder), pattern))(t) {
+			files[name] = contentOf(t, filepath.Join(m.folder, name))
+		}
+	}
+	vocabulary := map[string]int{}
+	for letter := '!'; letter < 0x144; letter++ {
+		vocabulary[string(letter)] = len(vocabulary)
+	}
+	files["processor/tokenizer.json"] = `{"model": {"vocab": ` + string(testenv.Must(json.Marshal(vocabulary))(t)) + `}}`
+	hubtest.Start(t, map[string]map[string]string{"owner/images": files})
+	p := open(t, Config{Model: "owner/images", Backend: "cpu"})
+	if got := len(p.model.Tokenize("a lovely cat").IDs) - len(p.model.Tokenize("a").IDs); got != len(" lovely cat") {
+		t.Errorf("two more words are %d tokens", got)
+	}
+}
+
+// By their names, each transformer would get the other's text encoder.
+func TestQwenImage21AndH3FindTheirOwnEncodersInOneTree(t *testing.T) {
+	testenv.Long(t)
+	root, m := t.TempDir(), newQwenMiniature(t, "2.1")
+	h3 := seeded.Set(t, h3Data, "miniature").Tensors
+	h3["transformer.context_embedder.weight"] = seeded.Tensor("", 8, 48) // the miniatures have one width
+	h3["text_encoder.model.language_model.layers.0.input_layernorm.weight"] = seeded.Tensor("", 48)
+	for name, tensors := range map[string]nn.Tensors{"qwen_image_2.1_bf16": m.tensors, "minimax_h3_fl2va_int8_convrot": h3} {
+		seeded.Write(t, filepath.Join(root, name+".safetensors"), tensors, "transformer.")
+		seeded.Write(t, filepath.Join(root, name+"_vae.safetensors"), tensors, "vae.")
+	}
+	own, other := filepath.Join(root, "qwen3vl_8b_int8_convrot.safetensors"), filepath.Join(root, "qwen3vl_32b_bf16.safetensors")
+	seeded.Write(t, own, m.tensors, "text_encoder.")
+	seeded.Write(t, other, h3, "text_encoder.")
+	for name, want := range map[string]string{"qwen_image_2.1_bf16": own, "minimax_h3_fl2va_int8_convrot": other} {
+		var notices string
+		config := Config{Model: root, DiffusionModel: filepath.Join(root, name+".safetensors"), Backend: "cpu", Notice: func(text string) { notices += text }}
+		if p, err := Open(t.Context(), config); err == nil { // only the search counts, since these files lack their configs
+			_ = p.Close()
+		}
+		if !strings.Contains(notices, "the text encoder is "+want) {
+			t.Errorf("%s: %s", name, notices)
+		}
+	}
+}
+
+func TestMutationsOfQwenImageEndCleanly(t *testing.T) {
+	testenv.Long(t)
+	plan := func(ctx context.Context, p *Pipeline) error {
+		r := Request{Prompt: "a cat", Steps: 1, References: []image.Image{qwenPattern(40, 40, false)}, ReferenceResolution: 32}
+		if err := errorOf(p.Plan(ctx, r)); !errors.Is(err, ErrRequest) { // which a changed class of pipeline gives
+			return err
+		}
+		return nil
+	}
+	for _, name := range []string{"2.1", "edit-2511"} {
+		mutateModel(t, 3, []victim{newVictim(t, "", newQwenMiniature(t, name).folder, plan)})
 	}
 }
 

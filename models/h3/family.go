@@ -26,6 +26,7 @@ func Family() models.Family {
 		Spec:   spec(),
 		Detect: detect,
 		Bind:   load,
+		Fits:   fits,
 		Benchmarks: []models.Benchmark{
 			{Case: "h3", Files: syntheticFiles(false), SizeFor: sizeFor},
 			{Case: "h3-q8", Files: syntheticFiles(true), SizeFor: sizeFor},

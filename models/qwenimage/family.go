@@ -39,7 +39,7 @@ func Family() models.Family {
 // Family21 describes Qwen-Image 2.1.
 func Family21() models.Family {
 	return models.Family{
-		Name: name21, Spec: spec(), Detect: detect21, Bind: load21, Tokenize: tokenizeWith(comprehend),
+		Name: name21, Spec: spec(), Detect: detect21, Bind: load21, Fits: fits21, Tokenize: tokenizeWith(comprehend),
 		Benchmarks: []models.Benchmark{
 			{Case: "qwen-image-2.1", Files: files21.with(nil), SizeFor: sizeFor},
 			{Case: "qwen-image-2.1-int8", Files: files21.with(asConvrot), SizeFor: sizeFor},

@@ -21,17 +21,19 @@ const turbo = "turbo"
 
 var turboSigmas = []float64{1, 0.978453, 0.95418, 0.926626, 0.89508, 0.845148, 0.704534, 0.414568, 0}
 
-// otherWidths are those of the Qwen3-VLs that other families take, which a folder may hold beside this one's.
-var otherWidths = []int{2048, 2560, 5120}
-
 func prefix21(set *weights.Set) (string, bool) {
 	return nn.Prefix(set.Tensors, "txt_in.text_norm.weight", mmdit.Prefixes...)
 }
 
 func detect21(set *weights.Set) []models.Part {
 	_, hasTransformer := prefix21(set)
-	isOther := slices.Contains(otherWidths, qwenvl.Width(set))
-	return partsOf(hasTransformer, qwenvl.Detect(set) && !isOther, qwenvl.DetectVision(set) && !isOther, imagemodel.DetectQwen(set, wanvideo.ChannelsRGBA))
+	return partsOf(hasTransformer, qwenvl.Detect(set), qwenvl.DetectVision(set), imagemodel.DetectQwen(set, wanvideo.ChannelsRGBA))
+}
+
+// fits21 tells its Qwen3-VL from those of other families, whose names may have more in common with the transformer's.
+func fits21(diffusion *weights.Set, part models.Part, file *weights.Set) bool {
+	prefix, ok := prefix21(diffusion)
+	return part != models.TextEncoder || ok && qwenvl.Width(file) == diffusion.Tensors[prefix+"txt_in.text_norm.weight"].Len()
 }
 
 func load21(parts map[models.Part]*weights.Set) (models.Model, error) {

@@ -68,7 +68,7 @@ func isComplete(snapshot string) bool {
 func checkComponent(folder string, names []string) error {
 	has := func(name string) bool { return slices.Contains(names, name) }
 	complete := has("scheduler_config.json")
-	if strings.HasPrefix(folder, "tokenizer") {
+	if strings.HasPrefix(folder, "tokenizer") || folder == "processor" {
 		complete = has("tokenizer.json") || has("tokenizer.model") || (has("vocab.json") && has("merges.txt"))
 	} else if folder != "scheduler" {
 		shards, err := weights.Shards(names, variants...)
