@@ -312,6 +312,15 @@ def check_inputs(s: Studio) -> None:
     expect(s.page.get_by_label("Keyframe's strength")).to_have_value("0.5")
     expect(s.page.locator(".input")).to_have_count(4)
 
+    # A file from the command line, whose input this server has never seen.
+    source, output = s.server.home / "source.png", s.server.home / f"{s.size}.png"
+    source.write_bytes(photo("", "purple")[2])
+    s.server.generate("-p", "from elsewhere", "-i", str(source), "-W", "64", "-H", "64", "-o", str(output))
+    s.send("drop", s.field("Prompt"), (output.name, "image/png", output.read_bytes()))
+    s.says("does not have “First frame”")
+    expect(s.field("Prompt")).to_have_value("from elsewhere")
+    expect(s.page.locator(".input")).to_have_count(0)
+
 
 def check_other_models(s: Studio) -> None:
     """The form follows the model: a painted mask, a LoRA, and reference images."""
@@ -355,6 +364,25 @@ def check_other_models(s: Studio) -> None:
         s.press("Generate")
     s.api(f"jobs/{queued['id']}", "DELETE")
     assert queued["request"]["ref-image"] == [id_of(file[2]) for file in references]
+
+
+def check_control(s: Studio) -> None:
+    """An input of which the page knows nothing but what the server says."""
+    s.server.stop()
+    s.server.start("-m", f"{s.server.home}/sd1.safetensors", "--control-net", f"{s.server.home}/control.safetensors")
+    s.page.reload()
+    s.start_over("sd1.safetensors", Prompt="a cat")
+    expect(s.field("Control strength")).to_be_hidden()
+    pose = photo("pose.png", "white")
+    s.choose("Add Control image", pose)
+    s.field("Control strength").fill("0.5")
+    request = s.run()["request"]
+    assert (request["control-image"], request["control-strength"]) == ([id_of(pose[2])], ["0.5"])
+    s.server.stop()
+    s.server.start()
+    s.page.reload()
+    expect(s.field("Model")).to_have_value("demo")  # the form's model is gone, and its prompt is not
+    expect(s.field("Prompt")).to_have_value("a cat")
 
 
 def check_keyboard(s: Studio) -> None:
@@ -428,6 +456,7 @@ def check_many_results(s: Studio) -> None:
 
 
 CHECKS = [check_form, check_queue, check_images, check_videos, check_inputs, check_other_models, check_keyboard]
+DESKTOP_CHECKS = [check_control, check_many_results]  # nothing in them depends on the size
 
 
 def main() -> None:
@@ -449,7 +478,7 @@ def main() -> None:
             studio = Studio(browser, server, size, options.screenshots)
             try:
                 log_in(studio)
-                for check in CHECKS if studio.phone else [*CHECKS, check_many_results]:
+                for check in CHECKS if studio.phone else CHECKS + DESKTOP_CHECKS:
                     if re.search(options.only, check.__name__):
                         start = time.monotonic()
                         check(studio)

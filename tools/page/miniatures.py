@@ -48,8 +48,10 @@ def write_model(folder: Path, testdata: str) -> None:
 
 
 def write_all(home: Path) -> None:
-    """Writes models/painter (masks), models/ref2va (references), a LoRA for the first, and the demo's upscaler."""
+    """Writes the models painter (masks), ref2va (references) and sd1 (control), a LoRA and the demo's upscaler."""
     write_model(home / "models" / "painter", "models/zimage/testdata")
     write_model(home / "models" / "ref2va", "models/h3/testdata")
     write_weights(home / "loras" / "ink.safetensors", read_manifest("models/zimage/testdata", "split-lora"))
     write_weights(home / "upscalers" / "x2.safetensors", read_manifest("pipeline/testdata", "upscaler"))
+    write_weights(home / "sd1.safetensors", read_manifest("models/sd/testdata", "sd1"))
+    write_weights(home / "control.safetensors", read_manifest("models/sd/testdata", "sd1-controlnet"))

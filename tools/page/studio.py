@@ -31,12 +31,15 @@ class Server:
         self.command = [reel, "serve", "--backend", "cpu", "--max-steps", "1000", "--out-dir", str(results)]
         for flag, folder in ("model-dir", "models"), ("lora-model-dir", "loras"), ("hires-upscalers-dir", "upscalers"):
             self.command += [f"--{flag}", str(home / folder)]
+        self.environment = {"PATH": os.environ["PATH"], "HOME": str(home), "XDG_CONFIG_HOME": str(home)}
 
-    def start(self) -> None:
-        environment = os.environ | {"REEL_API_KEY": KEY, "REEL_CACHE_DIR": str(self.home / "cache")}
-        environment |= {"HF_HOME": str(self.home / "hub"), "XDG_CONFIG_HOME": str(self.home)}
-        command = [*self.command, "--listen-port", self.url.split(":")[-1]]
-        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment)
+    def generate(self, *flags: str) -> None:
+        command = [self.command[0], "generate", "--backend", "cpu", "--quiet", *flags]
+        subprocess.run(command, check=True, env=self.environment)
+
+    def start(self, *flags: str) -> None:
+        command = [*self.command, *flags, "--api-key", KEY, "--listen-port", self.url.split(":")[-1]]
+        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=self.environment)
         assert self.process.stderr
         self.url = next(line.split()[-1] for line in self.process.stderr if "listening on http://127." in line)
 

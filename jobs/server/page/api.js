@@ -35,7 +35,8 @@ import { complain, resolved } from "./messages.js";
  * @property {string} help
  * @property {string} default in words
  * @property {string} section
- * @property {string} with
+ * @property {string} with the option without which this one is refused
+ * @property {string} or_with one that serves as well
  * @property {string[]} replaced_by
  * @property {string[]} choices
  * @property {string[]} value what a request with only a prompt gets

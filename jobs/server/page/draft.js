@@ -172,8 +172,7 @@ export function isOffered(option) {
  */
 export function inputsTunedBy(option, of = model) {
   if (option.name === "strength") return ["init-img", "end-img", "keyframe", "init-video"];
-  if (option.name === "control-strength" || option.name === "canny") return ["control-video", "control-image"];
-  return of.options.filter((other) => other.name === option.with && isInput(other)).map((input) => input.name);
+  return of.options.filter((other) => [option.with, option.or_with].includes(other.name) && isInput(other)).map((input) => input.name);
 }
 
 /**
