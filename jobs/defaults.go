@@ -22,9 +22,9 @@ func ParseFiles(files pipeline.Files) (*media.Output, error) {
 
 // Uses is false for an option that only tunes something that the job does not have, as hires-steps without hires.
 func (j Job) Uses(name string) bool {
-	o := options.Named(name)
+	with := options.Named(name).With
 	if name == "hires-upscalers-dir" && !j.Has("hires-upscaler") {
 		return false
 	}
-	return o.With == "" || j.Has(o.With) && j.Text(o.With) != "false" || j.Has(o.OrWith)
+	return with == "" || j.Has(with) && j.Text(with) != "false"
 }

@@ -1,21 +1,31 @@
-"""Runs diffusers with ControlNets, an inpainting UNet and textual inversions on the miniatures of sd_values.py, and lists
-the tensors of the published ControlNets. Run from the repository's root."""
+"""Runs diffusers with ControlNets, an inpainting UNet and textual inversions on the miniatures of sd_values.py,
+and lists the tensors of the published ControlNets. Run from the repository's root.
+
+It also has ControlNet's parts of compare.py, compare_blocks.py and time_peers.py.
+"""
 
 import json
 import re
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import diffusers
 import seeded
 import torch
+from compared_families import StableDiffusion
+from comparison import Blocks, Options, random_network
 from diffusers import ControlNetModel
 from diffusers.loaders.single_file_utils import convert_controlnet_checkpoint
+from diffusers.models.attention import BasicTransformerBlock
+from image_vaes import kl
+from peer_networks import Networks, Pass
 from PIL import Image
 from safetensors.torch import save_file
 from sd_layouts import TESTDATA, Tensors, clip, original_name, prefixed, unet, xl_settings
-from sd_values import Miniature
+from sd_values import BETAS, Miniature
+from vocabularies import clip_tokenizer
 
 
 def controlnet(widths: list[int], attends: list[int], **config: Any) -> ControlNetModel:
@@ -29,7 +39,9 @@ def original_controlnet(model: ControlNetModel) -> Tensors:
 
     def original(name: str) -> str:
         name = re.sub(r"controlnet_down_blocks\.(\d+)", r"zero_convs.\1.0", name)
-        name = re.sub(r"controlnet_cond_embedding\.blocks\.(\d)", lambda m: f"input_hint_block.{2 * int(m[1]) + 2}", name)
+        name = re.sub(
+            r"controlnet_cond_embedding\.blocks\.(\d)", lambda m: f"input_hint_block.{2 * int(m[1]) + 2}", name
+        )
         name = name.replace("controlnet_cond_embedding.conv_in", "input_hint_block.0")
         name = name.replace("controlnet_cond_embedding.conv_out", "input_hint_block.14")
         return original_name(model, name.replace("controlnet_mid_block", "middle_block_out.0"))
@@ -42,9 +54,8 @@ def original_controlnet(model: ControlNetModel) -> Tensors:
 
 
 def published() -> None:
-    widths, xl = [320, 640, 1280, 1280], xl_settings(2048, 1280, 256) | {"attention_head_dim": [5, 10, 20]}
-    sd1 = controlnet(widths, [1, 1, 1, 0], cross_attention_dim=768)
-    sdxl = controlnet(widths[:3], [0, 1, 1], transformer_layers_per_block=[1, 2, 10], **xl)
+    sd1 = controlnet([320, 640, 1280, 1280], [1, 1, 1, 0], cross_attention_dim=768)
+    sdxl = xl_networks(False, [1, 2, 10], 2048, 1280)[1]()
     for where, name, tensors in [
         (TESTDATA, "control_v11p_sd15_canny_fp16.safetensors", original_controlnet(sd1)),
         (Path("assets"), "controlnet-canny-sdxl-1.0", sdxl.state_dict()),
@@ -95,7 +106,9 @@ def sd1_cases(source: Image.Image, mask: Image.Image, hint: Image.Image) -> None
     sd1.save("inpainting-model", sd1.run(pipe, **inputs), other)
     pipe, inputs = with_control(sd1, control, "Inpaint", "EulerAncestralDiscrete"), inputs | {"strength": 0.75}
     other = sd1.run(pipe, **inputs, control_image=hint, controlnet_conditioning_scale=0.0)
-    sd1.save("inpainting-control", sd1.run(pipe, **inputs, control_image=hint, controlnet_conditioning_scale=1.0), other)
+    sd1.save(
+        "inpainting-control", sd1.run(pipe, **inputs, control_image=hint, controlnet_conditioning_scale=1.0), other
+    )
 
 
 def sdxl_cases(source: Image.Image, hint: Image.Image) -> None:
@@ -111,7 +124,9 @@ def sdxl_cases(source: Image.Image, hint: Image.Image) -> None:
     with tempfile.TemporaryDirectory() as folder:
         control.save_pretrained(folder)
         config = json.loads(Path(folder, "config.json").read_text())
-    (TESTDATA / "sdxl-controlnet.json").write_text(json.dumps({"controlnet/config.json": config}, sort_keys=True) + "\n")
+    (TESTDATA / "sdxl-controlnet.json").write_text(
+        json.dumps({"controlnet/config.json": config}, sort_keys=True) + "\n"
+    )
     pipe, inputs = with_control(sdxl, control, "Img2Img"), {"image": source, "strength": 0.75}
     other = sdxl.run(pipe, **inputs, control_image=source, controlnet_conditioning_scale=1.0)
     sdxl.save("control", sdxl.run(pipe, **inputs, control_image=hint, controlnet_conditioning_scale=1.0), other)
@@ -122,6 +137,57 @@ def sdxl_cases(source: Image.Image, hint: Image.Image) -> None:
         parts = {name: sdxl.parts[name + suffix] for name in ["text_encoder", "tokenizer"]}
         pipe.load_textual_inversion(seeded.tensor(key, [2, width]), token="mystyle", **parts)
     sdxl.save("inversion", sdxl.run(pipe, **prompts), plain)
+
+
+class Comparison(StableDiffusion):
+    """The image is the control image."""
+
+    takes_image = needs_image = True
+
+    def flags(self) -> Options:
+        return super().flags() | {"init-img": None, "control-image": self.args.image}
+
+
+def xl_networks(tiny: bool, depths: list[int], prompt: int, pooled: int) -> tuple[Callable[[], Any], Callable[[], Any]]:
+    """What builds SDXL's UNet, and its ControlNet."""
+    widths, heads = ([32, 64, 64], [1, 1, 1]) if tiny else ([320, 640, 1280], [5, 10, 20])
+    config = xl_settings(prompt, pooled, 256) | {"attention_head_dim": heads, "transformer_layers_per_block": depths}
+    return lambda: unet(widths, [0, 1, 1], **config), lambda: controlnet(widths, [0, 1, 1], **config)
+
+
+def small_parts(vae: Any) -> Options:
+    """The rest of an SDXL pipeline, for a UNet whose prompt has 192 values and its pooled one 128."""
+    parts = {"vae": vae, "text_encoder": clip(64, 3, "quick_gelu"), "text_encoder_2": clip(128, 4, "gelu", pools=True)}
+    for part in parts.values():
+        seeded.fill(part)
+    tokenizers = {"tokenizer": clip_tokenizer(), "tokenizer_2": clip_tokenizer()}
+    tokenizers["tokenizer_2"].pad_token = "!"
+    return parts | tokenizers | {"scheduler": diffusers.EulerDiscreteScheduler(**BETAS), "add_watermarker": False}
+
+
+def blocks(folder: Path, tiny: bool) -> Blocks:
+    """Both networks have all their levels, with one block in each transformer."""
+    model, control = (random_network(build) for build in xl_networks(tiny, [1, 1, 1], 192, 128))
+    amplify_hint(control)
+    parts = small_parts(kl((32,) * 4, scaling_factor=0.13025))
+    diffusers.StableDiffusionXLControlNetPipeline(unet=model, controlnet=control, **parts).save_pretrained(folder)
+    return Blocks(f"--width=1024 --height=1024 --image={TESTDATA}/source.png", formats=())
+
+
+def peer(networks: Networks) -> Pass:
+    depths, side = ([1, 1, 1], 16) if networks.tiny else ([1, 2, 10], 128)
+    model, control = (networks.random(build) for build in xl_networks(networks.tiny, depths, 2048, 1280))
+    control.controlnet_cond_embedding = torch.nn.Identity()  # reel runs it once, before sampling
+    hint_shape = (model.config.block_out_channels[0], side, side)
+    latent, hint, prompt, pooled, time_ids = networks.noise((4, side, side), hint_shape, (77, 2048), (1280,), (6,))
+    inputs = latent, torch.tensor(500.0, device=networks.device), prompt
+    added = {"added_cond_kwargs": {"text_embeds": pooled, "time_ids": time_ids}}
+
+    def run() -> object:
+        skips, middle = control(*inputs, hint, return_dict=False, **added)
+        return model(*inputs, down_block_additional_residuals=skips, mid_block_additional_residual=middle, **added)
+
+    return Pass(run, [m for m in (*model.modules(), *control.modules()) if isinstance(m, BasicTransformerBlock)])
 
 
 def main() -> None:

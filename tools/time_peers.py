@@ -43,10 +43,13 @@ FAMILY_PEERS = {
     "klein-q4": "flux_cases.peer_klein",
     "h3": "minimax_h3.peer",
     "h3-q8": "minimax_h3.peer",
+    "krea-2": "krea.peer",
+    "krea-2-int8": "krea.peer",
     "qwen-image": "qwen_image.peer_20b",
     "qwen-image-2.1": "qwen_image.peer_21",
     "qwen-image-2.1-int8": "qwen_image.peer_21",
     "qwen-image-q4": "qwen_image.peer_20b",
+    "sdxl-controlnet": "sd_control.peer",
     "wan": "wan.peer",
     "wan-vae": "wan.peer_vae",
 }

@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -39,4 +40,12 @@ func FromManifest(manifests fs.FS, name string) (*Set, error) {
 	}
 	set.attachScales()
 	return set, lines.Err()
+}
+
+// SyntheticConvrot gives a manifest's matrix as ComfyUI's rotated int8, with scales that give random codes
+// about the size of trained weights.
+func SyntheticConvrot(t *ggml.Tensor) *ggml.Tensor {
+	codes, rows := ggml.Weight(t.Name, ggml.I8, nil, t.Shape...), t.Dim(0)
+	codes.Quant = &ggml.Quant{Scales: ggml.Const(slices.Repeat([]float32{2e-4}, rows), rows, 1), BlockRows: 1, BlockCols: t.Dim(1), Rotation: 256}
+	return codes
 }

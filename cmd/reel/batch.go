@@ -75,8 +75,7 @@ func runBatch(c *cli.Context, operands []string) error {
 		if names := absentModel(defaults); names != nil {
 			b.Headers = func(ctx context.Context) ([]byte, error) { return natsFrom(c).Headers(ctx, names, b.Config.Notice) }
 		}
-	}
-	if err := refuseNATSFlags(c); err != nil {
+	} else if err := refuseNATSFlags(c); err != nil {
 		return err
 	}
 	if c.Bool("dry-run") {

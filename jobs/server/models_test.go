@@ -3,12 +3,14 @@ package server
 import (
 	"bytes"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -183,4 +185,13 @@ func TestAnInpaintingModelGetsItsMaskControlImageAndEmbeddings(t *testing.T) {
 	}
 	c.check(c.want(http.StatusOK, "GET /api/v1/files/"+served+"/settings", ""), "request.embedding", "[toy.safetensors]", "missing", "[]")
 	c.check(c.want(http.StatusBadRequest, "POST /api/v1/jobs", fmt.Sprintf(body, "an unfit toy", source, mask)), "error.field", "prompt")
+
+	inline := func(name string) string {
+		return base64.StdEncoding.EncodeToString(testenv.Must(os.ReadFile(data + name))(t))
+	}
+	const native = `{"prompt": "a toy", "seed": 7, "init_image": %q, "mask_image": %q, "control_image": %[2]q, "control_strength": 0.5}`
+	result := c.decoded(c.finish("img_gen", fmt.Sprintf(native, inline("source.png"), inline("mask.png"))), "result.images.0.b64_json")
+	if !reflect.DeepEqual(c.image(result), c.image(c.file(served))) {
+		t.Error("sd-server's route gives another result")
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/reel/reel/models/flux"
 	"github.com/reel/reel/models/flux2"
 	"github.com/reel/reel/models/h3"
+	"github.com/reel/reel/models/krea"
 	"github.com/reel/reel/models/ltx"
 	"github.com/reel/reel/models/qwenimage"
 	"github.com/reel/reel/models/sd"
@@ -18,7 +19,7 @@ import (
 var all = []models.Family{
 	ltx.Family(), ltx.Family25(), sd.Family(), zimage.Family(), h3.Family(), wan.Family(), wan.Family5B(),
 	flux.Family(), flux2.Family(),
-	qwenimage.Family21(), qwenimage.Family(),
+	qwenimage.Family21(), qwenimage.Family(), krea.Family(),
 }
 
 // All lists the families that reel runs. The caller must not change the list.

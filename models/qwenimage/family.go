@@ -42,7 +42,7 @@ func Family21() models.Family {
 		Name: name21, Spec: spec(), Detect: detect21, Bind: load21, Fits: fits21, Tokenize: tokenizeWith(comprehend),
 		Benchmarks: []models.Benchmark{
 			{Case: "qwen-image-2.1", Files: files21.with(nil), SizeFor: sizeFor},
-			{Case: "qwen-image-2.1-int8", Files: files21.with(asConvrot), SizeFor: sizeFor},
+			{Case: "qwen-image-2.1-int8", Files: files21.with(weights.SyntheticConvrot), SizeFor: sizeFor},
 		},
 		PresetFlags: map[string]string{"sigmas=qwen-image-2.1-turbo": turbo},
 	}

@@ -32,7 +32,7 @@ func setting[T any](t *testing.T, key string) (value T) {
 
 // The counts are those of InvokeAI's dumps of the headers, without the scales, and the sizes the published files'.
 func TestRealFilesAreAsPublishedAndBindWhole(t *testing.T) {
-	sets20B, sets21 := testenv.Must(files20B.with(asQ4K)(false))(t), testenv.Must(files21.with(asConvrot)(false))(t)
+	sets20B, sets21 := testenv.Must(files20B.with(asQ4K)(false))(t), testenv.Must(files21.with(weights.SyntheticConvrot)(false))(t)
 	for _, c := range []struct {
 		set       *weights.Set
 		tensors   int

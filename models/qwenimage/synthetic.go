@@ -2,7 +2,6 @@ package qwenimage
 
 import (
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/reel/reel/assets"
@@ -43,13 +42,6 @@ func (names manifests) with(quantize func(*ggml.Tensor) *ggml.Tensor) func(oneBl
 }
 
 func asQ4K(t *ggml.Tensor) *ggml.Tensor { return ggml.Weight(t.Name, ggml.Q4_K, nil, t.Shape...) }
-
-// asConvrot is ComfyUI's rotated int8, with scales that give random codes about the size of trained weights.
-func asConvrot(t *ggml.Tensor) *ggml.Tensor {
-	codes, rows := ggml.Weight(t.Name, ggml.I8, nil, t.Shape...), t.Dim(0)
-	codes.Quant = &ggml.Quant{Scales: ggml.Const(slices.Repeat([]float32{2e-4}, rows), rows, 1), BlockRows: 1, BlockCols: t.Dim(1), Rotation: 256}
-	return codes
-}
 
 // sizeFor takes the transformer's tokens, which have 16 pixels to a side in both families.
 func sizeFor(tokens int) models.Size {

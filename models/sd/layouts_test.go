@@ -122,6 +122,16 @@ func TestGraphsUseAllTensorsOfTheRealControlNets(t *testing.T) {
 	}
 }
 
+func TestAPipelinesOwnControlNetIsUsed(t *testing.T) {
+	set := manifest(t, "sdxl")
+	maps.Copy(set.Tensors, manifest(t, "sdxl-controlnet").Tensors)
+	parts := partsOf(set)
+	delete(parts, partControlNet) // only a flag names a file for it
+	if !testenv.Must(load(parts))(t).Spec().Has(models.RoleControlImage) || len(set.Tensors) > 0 {
+		t.Errorf("it takes no control image, or leaves %d tensors", len(set.Tensors))
+	}
+}
+
 func TestAControlledInpaintingModelKeepsTheContract(t *testing.T) {
 	set := manifest(t, "sd1")
 	resize("model.diffusion_model.input_blocks.0.0.weight", 64, 9, 3, 3)(set)

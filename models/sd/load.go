@@ -60,6 +60,9 @@ var trainingState = []string{
 
 func load(parts map[models.Part]*weights.Set) (models.Model, error) {
 	m := &model{}
+	if prefix, _ := controlNetPrefix(parts[models.Diffusion].Tensors); prefix == "controlnet." { // a pipeline's own
+		parts[partControlNet] = cmp.Or(parts[partControlNet], parts[models.Diffusion])
+	}
 	for _, step := range []struct {
 		part models.Part
 		load func(*weights.Set) error
@@ -95,6 +98,9 @@ func discardRest(parts map[models.Part]*weights.Set) {
 		if parts[part] != set {
 			nn.Discard(set.Tensors, prefixes...)
 		}
+	}
+	if parts[partControlNet] != set {
+		nn.Discard(set.Tensors, "controlnet.")
 	}
 	if parts[models.VAE] != set {
 		nn.Discard(set.Tensors, "first_stage_model.", "vae.")
