@@ -129,6 +129,10 @@ func (p *Pipeline) compile(j *job, stage Stage, spec executor.Spec, build func()
 // compileChunked is compile for a VAE's graph, in chunks that are as large as memory allows.
 func (p *Pipeline) compileChunked(j *job, stage Stage, spec executor.Spec, build func(chunkValues int) (inputs, outputs []*ggml.Tensor)) (g *executor.Graph, err error) {
 	for chunk := largestChunk; chunk >= smallestChunk; chunk /= 4 {
+		if p.spec.Has(models.Image) {
+			// Each band of an image would upload streamed weights again, so smaller chunks come first.
+			spec.Resident, spec.OneStream = chunk/4 >= smallestChunk, chunk < largestChunk
+		}
 		g, err = p.compile(j, stage, spec, func() (inputs, outputs []*ggml.Tensor) { return build(chunk) })
 		if !errors.Is(err, ErrOutOfMemory) {
 			break

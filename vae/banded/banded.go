@@ -22,7 +22,7 @@ type Budget struct {
 
 // BudgetFor turns a codec's chunkValues, unless that is 0, into a budget of about 48 times as many values. largest is the
 // size of the network's largest feature map. joined is that of one that must be Joined, or 0: the budget always has room
-// for two.
+// to hold another like it.
 func BudgetFor(chunkValues, largest, joined int) Budget {
 	if chunkValues == 0 || largest <= 16*chunkValues {
 		const unlimited = 1 << 40
@@ -30,7 +30,7 @@ func BudgetFor(chunkValues, largest, joined int) Budget {
 	}
 	// A larger band is no faster. One that is small beside the joined map saves little, and makes the graph long.
 	const largestBand = 1 << 26
-	return Budget{band: max(min(4*chunkValues, largestBand), joined/8), held: max(32*chunkValues, 2*joined)}
+	return Budget{band: max(min(4*chunkValues, largestBand), joined/8), held: max(32*chunkValues, joined)}
 }
 
 // Map is a feature map [1, Rows, Columns, Channels], as the way to compute it.
@@ -114,6 +114,9 @@ func (m *Map) Held() *Map { return m.heldBeside(0) }
 
 // HeldWithSource is Held for a map in a residual branch, whose source is read again.
 func (m *Map) HeldWithSource() *Map { return m.heldBeside(m.source) }
+
+// HeldBeforeJoining is HeldWithSource where the residual's sum will be Joined, and so takes all its memory at once.
+func (m *Map) HeldBeforeJoining() *Map { return m.heldBeside(m.source + m.values()) }
 
 func (m *Map) heldBeside(other int) *Map {
 	if m.values()+other > m.budget.held {

@@ -134,7 +134,7 @@ func (v *VAE) activated(n *nn.GroupNorm, x *banded.Map) *banded.Map {
 func (v *VAE) levels(levels []level, x *banded.Map) *banded.Map {
 	for _, l := range levels {
 		for i := range l.Blocks {
-			x = v.resnet(&l.Blocks[i], x)
+			x = v.resnet(&l.Blocks[i], x, (*banded.Map).HeldWithSource).Held()
 		}
 		if l.Downsample != nil {
 			x = x.Downsample(l.Downsample).Held()
@@ -146,24 +146,24 @@ func (v *VAE) levels(levels []level, x *banded.Map) *banded.Map {
 	return x
 }
 
-func (v *VAE) resnet(r *resnetBlock, x *banded.Map) *banded.Map {
-	h := v.activated(&r.Norm1, x).Conv(&r.Conv1).Carried().HeldWithSource()
+// resnet takes the way to hold the feature map between its convolutions.
+func (v *VAE) resnet(r *resnetBlock, x *banded.Map, held func(*banded.Map) *banded.Map) *banded.Map {
+	h := held(v.activated(&r.Norm1, x).Conv(&r.Conv1).Carried())
 	h = v.activated(&r.Norm2, h).Conv(&r.Conv2)
-	return x.Residual(h, r.Shortcut).Held()
+	return x.Residual(h, r.Shortcut)
 }
 
 // midBlock is two resnets around self-attention.
 func (v *VAE) midBlock(e *sharedLayers, x *banded.Map) *banded.Map {
-	x = v.resnet(&e.MidBlock1, x)
-	x = v.attend(&e.MidAttention, x)
-	return v.resnet(&e.MidBlock2, x)
+	x = v.resnet(&e.MidBlock1, x, (*banded.Map).HeldBeforeJoining)
+	x = v.attend(&e.MidAttention, x.Joined())
+	return v.resnet(&e.MidBlock2, x, (*banded.Map).HeldWithSource).Held()
 }
 
 // attend is single-head self-attention over all pixels. Keys and values are affine in x, so x itself serves as both, and
 // is all that must be in memory at once. The keys' linear part moves to the queries, and their offset cancels in the
 // softmax. The values' norm and projection come after attention, whose weights add up to 1.
 func (v *VAE) attend(a *attention, x *banded.Map) *banded.Map {
-	x = x.Joined()
 	channels := x.Channels
 	norm := x.GroupNorm(&a.Norm, v.config.Groups, normEpsilon)
 	keys := x.Whole().Reshape(-1, 1, channels)

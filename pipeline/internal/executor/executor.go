@@ -55,6 +55,8 @@ type Spec struct {
 	NeedsF32  bool
 	Diffusion bool // it runs the diffusion model, which alone may have 8-bit matmuls
 	Reused    bool // it runs many times, so what depends on its weights alone is worth computing once
+	Resident  bool // it must fit with all its weights, and not stream them
+	OneStream bool // it does without a side stream, whose buffers share no memory with the others
 	Reserved  int  // bytes of the device that another graph takes meanwhile
 }
 
@@ -81,6 +83,8 @@ func (e *Executor) Target(spec Spec) compiler.Target {
 	if e.Int8Attention && spec.Diffusion {
 		target.Int8Tokens = compiler.LongAttention
 	}
+	target.StreamsWeights = target.StreamsWeights && !spec.Resident
+	target.SideStream = target.SideStream && !spec.OneStream
 	return target
 }
 
