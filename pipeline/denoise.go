@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/lora"
@@ -77,7 +78,7 @@ func (p *Pipeline) compilePhase(j *job, window, index int, embeddings [][]*ggml.
 	}
 	spec := executor.Spec{Slot: slotOf(string(g.Part), inStage*len(j.windows)+window), Diffusion: true, Reused: g.Steps() > 1}
 	if j.OnPreview != nil {
-		if g.preview, err = p.compilePreview(j, g.Phase); err != nil {
+		if g.preview, err = p.compilePreview(j, g.Phase, executor.Spec{Slot: "preview"}); err != nil {
 			return g, err
 		}
 		spec.Reserved = g.preview.Memory
@@ -91,7 +92,7 @@ func (p *Pipeline) compilePhase(j *job, window, index int, embeddings [][]*ggml.
 			return g, err
 		}
 	}
-	g.step, err = p.compile(j, stageOf(g.Phase), spec, func() (inputs, outputs []*ggml.Tensor) {
+	build := func() (inputs, outputs []*ggml.Tensor) {
 		var prompts [2][]*ggml.Tensor // the second is the negative prompt
 		for i := range embeddings {
 			for _, embedding := range embeddings[i] {
@@ -110,7 +111,15 @@ func (p *Pipeline) compilePhase(j *job, window, index int, embeddings [][]*ggml.
 			}
 		}
 		return slices.Concat(step.Latents, []*ggml.Tensor{step.Timestep}, step.Conditions, prompts[0], prompts[1]), lora.Apply(changes, outputs)
-	})
+	}
+	g.step, err = p.compile(j, stageOf(g.Phase), spec, build)
+	if short, ok := errors.AsType[*compiler.MemoryError](err); ok && g.preview != nil { // a large decoder must then stream its weights
+		beside := executor.Spec{Slot: spec.Slot + "/preview", Reserved: short.Need + short.Need/4}
+		if smaller, failure := p.compilePreview(j, g.Phase, beside); failure == nil {
+			g.preview, spec.Reserved = smaller, smaller.Memory
+			g.step, err = p.compile(j, stageOf(g.Phase), spec, build)
+		}
+	}
 	if err == nil && j.NoiseFile != "" && g.Start != models.Continued {
 		g.startNoise, err = readNoise(j.NoiseFile, g.Phase)
 	}
@@ -193,11 +202,11 @@ func readNoise(path string, phase *models.Phase) (streams [][]float32, err error
 
 // compilePreview decodes one frame from the middle of a video, and of the latent only what that needs most: its own
 // latent frame and the one before.
-func (p *Pipeline) compilePreview(j *job, phase *models.Phase) (*executor.Graph, error) {
+func (p *Pipeline) compilePreview(j *job, phase *models.Phase, spec executor.Spec) (*executor.Graph, error) {
 	video, size := phase.Streams[models.VideoStream], phase.Size
 	last, cells := video.Grid[0]/2, video.Tokens/video.Grid[0]
 	size.Frames = 1 + (size.Frames-1)/max(video.Grid[0]-1, 1)
-	return p.compile(j, stageOf(phase), executor.Spec{Slot: "preview"}, func() (inputs, outputs []*ggml.Tensor) {
+	return p.compile(j, stageOf(phase), spec, func() (inputs, outputs []*ggml.Tensor) {
 		latent := newInput(video.Tokens, video.Channels)
 		chunks := p.buildVideoDecoder(size, latent.Slice(0, max(last-1, 0)*cells, (last+1)*cells), previewChunk, true)
 		chunk := chunks[len(chunks)-1]
@@ -215,8 +224,9 @@ type conditioning struct {
 	latents    map[encoded][]float32
 	inpainting frames.Inpainting
 
-	window  int         // that is being denoised
-	overlap [][]float32 // its latents as far as the windows before it have made them
+	item, items int         // the batch item that is being denoised, and their number
+	window      int         // likewise
+	overlap     [][]float32 // its latents as far as the windows before it have made them
 }
 
 // phaseRun is one batch item's way through a phase.
@@ -234,8 +244,10 @@ type phaseRun struct {
 
 	// Windows, and phases that continue each other, count their steps together.
 	stepsBefore, stageSteps int
-	done                    float64 // the fraction last reported
-	previewed               int     // steps
+	// So do a batch's items in the progress reports, if they take turns between those phases.
+	reportedBefore, reportedSteps int
+	done                          float64 // the fraction last reported
+	previewed                     int     // steps
 }
 
 // runPhase takes a batch item through a phase.
@@ -249,8 +261,13 @@ func (p *Pipeline) runPhase(ctx context.Context, j *job, g phaseGraphs, c condit
 			r.stepsBefore += phase.Steps()
 		}
 	}
+	takesTurns := len(j.windows) == 1 && r.stageSteps > g.Steps()
 	r.stepsBefore += c.window * r.stageSteps
 	r.stageSteps *= len(j.windows)
+	r.reportedBefore, r.reportedSteps = r.stepsBefore, r.stageSteps
+	if takesTurns {
+		r.reportedBefore, r.reportedSteps = c.items*r.stepsBefore+c.item*g.Steps(), c.items*r.stageSteps
+	}
 	loop := denoise.Loop{
 		Phase: g.Phase, InpaintMask: c.inpainting.Cells, StartNoise: g.startNoise,
 		Flow: j.params.Preset.Flow(), Sampler: j.Sampler, Eta: j.Eta, StepCache: j.StepCache, Guidance: g.guidance,
@@ -295,7 +312,7 @@ func (p *Pipeline) runPhase(ctx context.Context, j *job, g phaseGraphs, c condit
 		r.estimates = append(r.estimates, make([][]float32, len(g.guidance.Passes)))
 	}
 
-	return p.executor.WithLoaded(ctx, p.partOf(j, c.window, len(j.windows)), g.step, g.preview, func() error {
+	return p.executor.WithLoaded(ctx, p.partOf(j, r.reportedBefore, r.reportedSteps), g.step, g.preview, func() error {
 		skipped, err := loop.Run(item)
 		if err != nil {
 			return err
@@ -310,9 +327,9 @@ func (p *Pipeline) runPhase(ctx context.Context, j *job, g phaseGraphs, c condit
 
 // report never goes back, though a sampler may run the model twice in a step.
 func (r *phaseRun) report(step int, fraction float64) {
-	step += r.stepsBefore
-	r.done = max(r.done, (float64(step)+fraction)/float64(r.stageSteps))
-	r.job.report(Progress{Stage: stageOf(r.Phase), Step: step, Steps: r.stageSteps, Fraction: r.done})
+	step += r.reportedBefore
+	r.done = max(r.done, (float64(step)+fraction)/float64(r.reportedSteps))
+	r.job.report(Progress{Stage: stageOf(r.Phase), Step: step, Steps: r.reportedSteps, Fraction: r.done})
 }
 
 func (r *phaseRun) predict(ctx context.Context, step int, latents [][]float32, timestep []float32) ([][][]float32, error) {

@@ -104,6 +104,7 @@ func (p *Pipeline) sample(ctx context.Context, j *job, graphs *jobGraphs, count 
 			}
 		}
 		for i, item := range items {
+			c.item, c.items = i, count
 			if chained {
 				err = p.runWindows(ctx, j, graphs, from, to, c, item)
 			} else {

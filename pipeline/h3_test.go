@@ -122,6 +122,9 @@ func TestH3FolderMatchesDiffusers(t *testing.T) {
 	folder := newH3Files(t).folder
 	onEveryDevice(t, func(t *testing.T, device Device) {
 		checkH3(t, openExact(t, Config{Model: folder}, device.Name), h3Request(), "text", h3Exact)
+		if !strings.Contains(device.Description, "software") || testenv.Slow() { // the large activations have the transformer there
+			checkH3(t, open(t, Config{Model: folder, Backend: device.Name}), h3Request(), "text", 0.02)
+		}
 	})
 }
 
@@ -305,20 +308,6 @@ func TestH3TokenizesWithoutAVocabularyInTheFile(t *testing.T) {
 	got := testenv.Must(Tokenize(filepath.Join(newH3Files(t).folder, "text_encoder"), "<d>a"))(t)
 	if !slices.Equal(got, []int32{151669, 64}) {
 		t.Errorf("the ids are %v", got)
-	}
-}
-
-func TestH3ShowsPreviews(t *testing.T) {
-	r, previews := h3Request(), 0
-	r.OnPreview = func(m image.Image) error {
-		if m.Bounds().Size() == image.Pt(r.Width, r.Height) {
-			previews++
-		}
-		return nil
-	}
-	denoised(t, open(t, Config{Model: newH3Files(t).folder, Backend: "cpu"}), r)
-	if previews != r.Steps {
-		t.Errorf("there are %d previews", previews)
 	}
 }
 

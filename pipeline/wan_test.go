@@ -55,10 +55,21 @@ func TestWanFoldersMatchDiffusers(t *testing.T) {
 	t2v, i2v, small := wanFolder(t, "t2v"), wanFolder(t, "i2v"), wanFolder(t, "5b")
 	between, animated := wanRequest(48, 3), wanRequest(64, 3)
 	between.Image, between.EndImage, animated.Image = wanImage(0, 48), wanImage(1, 48), wanImage(0, 64)
+	alone, single := Config{Model: t2v, DiffusionModel: filepath.Join(t2v, "transformer")}, wanRequest(48, 3) // as Wan 2.1 is
+	single.FlowShift = 3
 	onEveryDevice(t, func(t *testing.T, device Device) {
-		checkWan(t, openExact(t, Config{Model: small}, device.Name), animated, "5b-image", 2e-4)
-		checkWan(t, openExact(t, Config{Model: i2v}, device.Name), between, "last", 2e-4)
-		checkWan(t, open(t, Config{Model: small, Backend: device.Name}), animated, "5b-image", 0.02)
+		for _, c := range []struct {
+			name    string
+			config  Config
+			request Request
+		}{{"5b-image", Config{Model: small}, animated}, {"last", Config{Model: i2v}, between}, {"t2v", Config{Model: t2v}, wanRequest(48, 5)}, {"2.1", alone, single}} {
+			if c.request.Image == nil && strings.Contains(device.Description, "software") && !testenv.Slow() { // I2V has the same blocks
+				continue
+			}
+			checkWan(t, openExact(t, c.config, device.Name), c.request, c.name, 2e-4)
+			c.config.Backend = device.Name
+			checkWan(t, open(t, c.config), c.request, c.name, 0.02)
+		}
 	})
 	animating, first, last := open(t, Config{Model: i2v, Backend: "cpu", Precision: PrecisionF32}), between, between
 	first.EndImage, last.Image = nil, nil
@@ -79,7 +90,6 @@ func TestWanFoldersMatchDiffusers(t *testing.T) {
 	checkWan(t, p, restyled, "5b-video", 2e-4)
 
 	p, split := openExact(t, Config{Model: t2v}, "cpu"), wanRequest(48, 2)
-	checkWan(t, p, wanRequest(48, 5), "t2v", 2e-4)
 	split.HighNoise = HighNoise{Steps: 3, Boundary: new(0.1)} // as many as the folder's boundary gives
 	checkWan(t, p, split, "t2v", 2e-4)
 }

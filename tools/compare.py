@@ -18,7 +18,7 @@ from pathlib import Path
 import diffusers
 import torch
 import transformers
-from comparison import STAGES, Family, Tensors, imported
+from comparison import STAGES, Family, Tensors, imported, thinned
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -110,6 +110,7 @@ def new_parser() -> argparse.ArgumentParser:
     add("--dtype", default="float32", choices=["float32", "bfloat16", "float16"], help="PyTorch's precision")
     add("--tolerance", type=float, help="the largest relative error of any stage")
     add("--save", type=Path, help="a new safetensors file for diffusers' stages")
+    add("--keep", type=int, help="with --save, about so many values of each stage, as the tests' expected values")
     return parser
 
 
@@ -160,7 +161,8 @@ def main() -> int:
         ours = run_reel(family, [])  # first, so that its memory is free again
         family.run(family.load())
     if args.save:
-        save_file({name: t.float().cpu().contiguous() for name, t in family.stages.items()}, args.save)
+        theirs = {name: t.float().cpu().contiguous() for name, t in family.stages.items()}
+        save_file(thinned(theirs, args.keep) if args.keep else theirs, args.save)
     errors = errors_of(ours, family.stages)
     print(f"{'stage':<14} {'relative error':>14} {'limit':>7} {'largest':>9}")
     for name, error in errors.items():

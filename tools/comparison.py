@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import itertools
 import json
 import math
 import re
@@ -133,6 +134,15 @@ def random_network(build: Callable[[], Any]) -> Any:
         weight.normal_(mean, deviation, generator=generator)
         weight *= math.prod(gain for pattern, gain in ATTENTION_GAINS.items() if re.search(pattern, name))
     return network
+
+
+def thinned(stages: Tensors, values: int) -> Tensors:
+    """About so many values of each stage, as the tests take them: "frames@41" is every 41st."""
+    kept = {}
+    for name, t in stages.items():
+        stride = next(n for n in itertools.count(t.numel() // values + 1) if math.gcd(n, t.numel()) == 1)
+        kept[f"{name}@{stride}"] = t.flatten()[::stride].clone()
+    return kept
 
 
 def imported(name: str) -> Any:

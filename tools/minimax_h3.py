@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 import seeded
 import torch
-from comparison import Blocks, Family, Options, random_network, watch
+from comparison import Blocks, Family, Options, random_network, thinned, watch
 from diffusers import (
     AutoencoderKLMiniMaxH3,
     AutoencoderKLMiniMaxH3Audio,
@@ -362,14 +362,8 @@ def run(pipe: MiniMaxH3ModularPipeline, **changes: Any) -> Tensors:
 
 
 def save(name: str, stages: Tensors, values: int, decoded: bool = False) -> None:
-    """Keeps about so many values of each stage: "frames@41" is every 41st."""
-    kept = {}
-    for stage, t in stages.items():
-        if decoded or stage.startswith("latent"):
-            stride = next(n for n in range(t.numel() // values + 1, t.numel()) if np.gcd(n, t.numel()) == 1)
-            kept[f"{stage}@{stride}"] = t.flatten()[::stride].contiguous()
-            print(f"{name}: {stage} has a deviation of {t.std():.3g}")
-    save_file(kept, FOLDER / f"{name}.safetensors")
+    kept = {stage: t for stage, t in stages.items() if decoded or stage.startswith("latent")}
+    save_file(thinned(kept, values), FOLDER / f"{name}.safetensors")
 
 
 def with_lora(pipe: MiniMaxH3ModularPipeline, name: str, layers: Tensors, adapter: str, alpha: str | None) -> None:

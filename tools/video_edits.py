@@ -4,7 +4,7 @@ diffusers has no pipelines for those, so these are Euler loops around its networ
 """
 
 from dataclasses import dataclass
-from itertools import count, pairwise
+from itertools import pairwise
 from typing import Any
 from unittest import mock
 
@@ -13,6 +13,7 @@ import numpy as np
 import seeded
 import torch
 import wan
+from comparison import thinned
 from diffusers.modular_pipelines.minimax_h3.before_denoise import MiniMaxH3PrepareLayoutStep, patchify_video_latents
 from diffusers.modular_pipelines.minimax_h3.encoders import encode_vae_condition
 from PIL import Image
@@ -225,8 +226,4 @@ if __name__ == "__main__":
     latents = H3().all_cases()
     for kind in "t2v", "i2v", "5b":
         latents |= Wan(kind).all_cases()
-    kept = {}
-    for name, t in latents.items():  # some 200 values of each: "retake@41" is every 41st
-        stride = next(n for n in count(t.numel() // 200 + 1) if np.gcd(n, t.numel()) == 1)
-        kept[f"{name}@{stride}"] = t.flatten()[::stride].clone()
-    save_file(kept, "pipeline/testdata/video_edits.safetensors")
+    save_file(thinned(latents, 200), "pipeline/testdata/video_edits.safetensors")

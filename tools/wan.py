@@ -286,6 +286,9 @@ def miniatures() -> None:
     pipe = saved_and_loaded("t2v")
     values = run(pipe, "t2v", **guided)
 
+    alone = diffusers.WanPipeline(**pipe.components | {"transformer_2": None})  # as Wan 2.1 is
+    values |= run(alone, "2.1", num_inference_steps=3, guidance_scale=6.0)
+
     # The 4-step recipe, with the sigmas 1, 3/4, 1/2 and 1/4 shifted by 5.
     scheduler = diffusers.FlowMatchEulerDiscreteScheduler(shift=5.0)
     scheduler.sigma_min = 0.25

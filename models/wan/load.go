@@ -74,9 +74,14 @@ func load(parts map[models.Part]*weights.Set) (_ models.Model, err error) {
 	if m.vae, err = wanvideo.Load(vae); err != nil {
 		return nil, inFile(vae, fmt.Errorf("%w; use the VAE of this Wan model", err))
 	}
-	for part, prefix := range map[models.Part]string{models.TextEncoder: "text_encoder", models.VAE: "vae."} {
-		if diffusion != parts[part] { // another file replaces this part of it
-			nn.Discard(diffusion.Tensors, prefix)
+	for _, set := range parts { // other files may replace some parts of a folder or a checkpoint
+		for part, prefix := range map[models.Part]string{models.TextEncoder: "text_encoder", models.VAE: "vae."} {
+			if set != parts[part] {
+				nn.Discard(set.Tensors, prefix)
+			}
+		}
+		if set != diffusion && set != parts[highNoisePart] {
+			nn.Discard(set.Tensors, firstInPipeline, secondInPipeline)
 		}
 	}
 	return m, nil

@@ -14,7 +14,7 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-// tools/trained_t5.py writes the expected values.
+// tools/trained_encoders.py writes the expected values.
 func TestTrainedWeightsMatchTransformers(t *testing.T) {
 	set := testenv.Must(weights.Open(trained.Download(t, "google/flan-t5-base")))(t)
 	defer func() { _ = set.Close() }() // it was only read

@@ -10,7 +10,7 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-// tools/trained_t5.py writes the vocabulary and the ids.
+// tools/trained_encoders.py writes the vocabulary and the ids.
 func TestUnigramMatchesSentencePiece(t *testing.T) {
 	var cases map[string][]int32
 	if err := json.Unmarshal(testenv.Must(os.ReadFile("testdata/unigram.json"))(t), &cases); err != nil {

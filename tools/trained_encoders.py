@@ -1,4 +1,4 @@
-"""Writes the expected values of the T5 encoder's test with trained weights, which it downloads (1 GB), and a
+"""Writes the expected values of the text encoders' tests with trained weights, which it downloads (1.3 GB), and a
 small unigram vocabulary with the ids that SentencePiece gives.
 
 Run from the repository's root.
@@ -23,7 +23,7 @@ PROMPTS = [
 ]
 
 
-def main() -> None:
+def t5() -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(REPO)
     encoder = transformers.T5EncoderModel.from_pretrained(REPO, dtype=torch.float32)
     cases = [{"Prompt": prompt, "IDs": tokenizer(prompt).input_ids} for prompt in PROMPTS]
@@ -34,6 +34,18 @@ def main() -> None:
     path = Path("models/encoders/t5/testdata/trained.json")
     path.parent.mkdir(exist_ok=True)
     path.write_text(json.dumps(cases, separators=(",", ":")) + "\n")
+
+
+def decoder_only() -> None:
+    repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(repo)
+    model = transformers.AutoModel.from_pretrained(repo, dtype=torch.float32)
+    cases = [{"IDs": tokenizer(prompt).input_ids} for prompt in PROMPTS[:2]]
+    for case in cases:
+        result = model(torch.tensor([case["IDs"]]), output_hidden_states=True)
+        assert max(state.abs().max() for state in result.hidden_states) > 1e4, "no state is an outlier"
+        case["States"] = [float(f"{v:.7g}") for v in result.last_hidden_state.flatten()[::STRIDE]]
+    Path("models/encoders/qwenvl/testdata/trained.json").write_text(json.dumps(cases, separators=(",", ":")) + "\n")
 
 
 def small_vocabulary() -> None:
@@ -52,5 +64,6 @@ def small_vocabulary() -> None:
 
 if __name__ == "__main__":
     with torch.no_grad():
-        main()
+        t5()
+        decoder_only()
     small_vocabulary()
