@@ -75,7 +75,7 @@ def quantize(network: Any, quantizer: Quantizer, blocks: Blocks, folder: Path) -
     for name, t in network.state_dict().items():
         if is_large(name, t):
             t.copy_(quantizer(t)[1])
-    stored = {}
+    stored: Tensors = {}
     for name, t in (blocks.single_file(network) if blocks.single_file else network.state_dict()).items():
         layer = {name.removesuffix("weight") + k: v for k, v in quantizer(t)[0].items()} if is_large(name, t) else {}
         stored |= {key: value.contiguous().cpu() for key, value in (layer or {name: t}).items()}
