@@ -230,6 +230,23 @@ func TestFluxIsFoundInACheckpointAndInAComfyUITree(t *testing.T) {
 	m.checkExactly(t, Config{Model: root, Notice: func(string) {}}, "cpu", "base")
 }
 
+func TestFluxHasHiresPreviewsAndItsOwnTokens(t *testing.T) {
+	testenv.Long(t)
+	for name, edit := range map[string]string{"flux": "kontext", "flux2": "references"} {
+		m, previews := newFluxMiniature(t, name), 0
+		config, r := m.folder(t), m.request(t, edit)
+		config.Backend, r.Steps, r.Hires = "cpu", 2, &Hires{Scale: 1.5}
+		r.OnPreview = func(image.Image) error { previews++; return nil }
+		size := testenv.Must(open(t, config).Generate(t.Context(), r))(t).Frames[0].Bounds().Size()
+		if size != image.Pt(80, 48) || previews != 4 {
+			t.Errorf("%s makes %v, with %d previews", name, size, previews)
+		}
+		if ids := testenv.Must(Tokenize(config.Model, "a"))(t); !slices.Equal(ids[:3], map[string][]int32{"flux": {3, 9, 1}, "flux2": {151644, 872, 198}}[name]) {
+			t.Errorf("%s gives the ids %v", name, ids[:3])
+		}
+	}
+}
+
 func TestFluxAsksWhereNamesDoNotTellTheVariant(t *testing.T) {
 	flux, klein := newFluxMiniature(t, "flux"), newFluxMiniature(t, "flux2")
 	resolve := func(config Config, r Request) (Request, error) {

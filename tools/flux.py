@@ -194,7 +194,7 @@ class Miniature:
 
     def run_with_lora(self, case: str, layers: dict[str, tuple[int, ...]], sides: list[str], **changes: Any) -> None:
         """A LoRA of rank 4. sides has the endings of its factors' names."""
-        lora = {}
+        lora: Tensors = {}
         for layer, (rows, columns) in layers.items():
             factors = self.factors(case, layer, sides, (4, columns), (rows, 4))
             lora |= {layer + side: t for side, t in zip(sides, factors, strict=True)}
@@ -304,7 +304,7 @@ def flux1(t5_tokenizer: Any) -> None:
     converter = "_convert_kohya_flux_lora_to_diffusers"
     with mock.patch.object(lora_pipeline, converter, at_width(lora_conversion_utils, converter, 64)):
         m.run_with_lora("kohya", kohya, KOHYA)
-    xlabs = {
+    xlabs: dict[str, tuple[int, ...]] = {
         f"double_blocks.{block}.processor.{layer}_lora{stream}": (rows, 64)
         for block, stream, (layer, rows) in product((0, 1), (1, 2), {"qkv": 192, "proj": 64}.items())
     }
@@ -318,7 +318,7 @@ def flux1(t5_tokenizer: Any) -> None:
 
     m.use_original(diffusers.FluxTransformer2DModel(**SMALL_FLUX))
     pipe.scheduler = diffusers.FlowMatchEulerDiscreteScheduler()
-    schnell = {"max_sequence_length": 256, "guidance_scale": 0}
+    schnell: Options = {"max_sequence_length": 256, "guidance_scale": 0}
     m.run("schnell", **schnell)
     m.run_with_lora("peft", matrices(pipe.transformer.state_dict(), "", "transformer."), PEFT, **schnell)
     m.save()

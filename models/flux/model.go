@@ -154,7 +154,7 @@ func (m *model) Plan(params models.Params, inputs []models.Input) (models.Recipe
 	references := imagemodel.References(m, inputs, func(own models.Size) models.Size { return m.ReferenceSize(own, params.ReferenceResolution) })
 	if len(references) > 0 && params.Preset.Name != "kontext" {
 		return models.Recipe{}, errors.New("only FLUX.1 Kontext takes a reference image, and nothing in this model or its name says that " +
-			"it is Kontext; add --preset kontext if it is")
+			"it is Kontext; add --preset kontext if it is, or else use an init image, or put flux1-dev in the file's name")
 	}
 	network := models.Phase{
 		Conditions: references, Timestep: mmdit.Timestep(params.Embedded),

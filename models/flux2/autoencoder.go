@@ -35,7 +35,7 @@ func vaePrefix(set *weights.Set) (string, bool) {
 	return prefix, ok && patch*patch*kl.Channels(set) == channels
 }
 
-func (a *autoencoder) load(set *weights.Set) error {
+func (a *autoencoder) loadVAE(set *weights.Set) error {
 	prefix, _ := vaePrefix(set)
 	config := struct {
 		Epsilon float32 `json:"batch_norm_eps"`

@@ -81,7 +81,7 @@ func load(parts map[models.Part]*weights.Set) (models.Model, error) {
 	err := imagemodel.LoadParts(familyName, parts,
 		imagemodel.Loader{Part: models.Diffusion, Load: m.loadTransformer},
 		imagemodel.Loader{Part: models.TextEncoder, Load: m.loadQwen, Bundled: []string{"text_encoder"}},
-		imagemodel.Loader{Part: models.VAE, Load: m.autoencoder.load, Bundled: []string{"vae.", "first_stage_model."}},
+		imagemodel.Loader{Part: models.VAE, Load: m.loadVAE, Bundled: []string{"vae.", "first_stage_model."}},
 	)
 	if err != nil {
 		return nil, err

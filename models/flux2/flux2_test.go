@@ -68,7 +68,7 @@ func TestHiresUpscalesTheUnpackedLatent(t *testing.T) {
 	set := seeded.Set(t, "../mmdit/testdata", "flux2")
 	set.Tensors["vae.bn.running_var"] = set.Tensors["vae.bn.running_var"].Shift(1)
 	a := &autoencoder{}
-	if err := a.load(set); err != nil {
+	if err := a.loadVAE(set); err != nil {
 		t.Fatal(err)
 	}
 	ramp := ggml.Const([]float32{0, 4, 8, 12}, 1, 4, 1).Broadcast(2, 4, 32).Reshape(-1, 32)

@@ -32,23 +32,15 @@ func detect(set *weights.Set) (parts []models.Part) {
 
 func load(parts map[models.Part]*weights.Set) (models.Model, error) {
 	m := &model{}
-	loaders := map[models.Part]func(*weights.Set) error{
-		models.Diffusion: m.loadTransformer, models.TextEncoder: m.loadQwen, models.TinyVAE: m.LoadTinyVAE,
-		models.VAE: func(set *weights.Set) error { return m.LoadVAE(set, kl.Scaling{Scale: 0.3611, Shift: 0.1159}) },
-	}
-	for _, part := range []models.Part{models.Diffusion, models.TextEncoder, models.TinyVAE, models.VAE} {
-		set := parts[part]
-		if set == nil {
-			continue
-		}
-		if err := loaders[part](set); err != nil {
-			return nil, &models.FileError{Path: set.Path, Err: fmt.Errorf("%w; use the %s of Z-Image", err, part)}
-		}
-	}
-	for part, prefix := range map[models.Part]string{models.TextEncoder: "text_encoder", models.VAE: "vae."} {
-		if set := parts[models.Diffusion]; set != parts[part] { // another file replaces this part of it
-			nn.Discard(set.Tensors, prefix)
-		}
+	loadVAE := func(set *weights.Set) error { return m.LoadVAE(set, kl.Scaling{Scale: 0.3611, Shift: 0.1159}) }
+	err := imagemodel.LoadParts("Z-Image", parts,
+		imagemodel.Loader{Part: models.Diffusion, Load: m.loadTransformer},
+		imagemodel.Loader{Part: models.TextEncoder, Load: m.loadQwen, Bundled: []string{"text_encoder"}},
+		imagemodel.Loader{Part: models.TinyVAE, Load: m.LoadTinyVAE},
+		imagemodel.Loader{Part: models.VAE, Load: loadVAE, Bundled: []string{"vae."}},
+	)
+	if err != nil {
+		return nil, err
 	}
 	return m, nil
 }

@@ -31,11 +31,7 @@ type model struct {
 func (m *model) Layers() []models.Layer { return m.layers }
 
 // Fit rounds the sides up to whole tokens.
-func (m *model) Fit(size models.Size) models.Size {
-	side := patch * m.Ratio()
-	size.Width, size.Height, size.Frames = (size.Width+side-1)/side*side, (size.Height+side-1)/side*side, 1
-	return size
-}
+func (m *model) Fit(size models.Size) models.Size { return imagemodel.RoundUp(size, patch*m.Ratio()) }
 
 func (m *model) Tokenize(prompt string) models.Tokens { return tokenize(m.tokenizer, prompt) }
 
