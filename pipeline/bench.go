@@ -57,7 +57,7 @@ func Bench(ctx context.Context, config Config, options BenchOptions) (results []
 		return nil, fault.Errorf(ErrRequest, "the number of tokens is %d; use 1 to %d", options.Tokens, maxBenchTokens)
 	}
 	synthetic := tools.SyntheticFor(name)
-	p, err := openWith(ctx, config, func(context.Context, modelfiles.Config) (*modelfiles.Files, error) {
+	p, err := openWith(ctx, config, false, func(context.Context, modelfiles.Config) (*modelfiles.Files, error) {
 		return synthetic.Open(name == "block")
 	})
 	if err != nil {

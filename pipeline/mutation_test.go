@@ -63,7 +63,7 @@ func useModel(ctx context.Context, victims []victim, changed victim, set *weight
 		sets[v.path] = v.intact()
 	}
 	sets[changed.path] = set
-	p, err := openWith(ctx, Config{Backend: "cpu"}, func(context.Context, modelfiles.Config) (*modelfiles.Files, error) {
+	p, err := openWith(ctx, Config{Backend: "cpu"}, true, func(context.Context, modelfiles.Config) (*modelfiles.Files, error) {
 		return modelfiles.OpenWith(paths, func(path string) (*weights.Set, error) { return sets[path], nil })
 	})
 	if err != nil {

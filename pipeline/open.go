@@ -15,7 +15,7 @@ import (
 // Open maps the model's files, after any download, and checks that they fit together. Weights are read when a job
 // needs them.
 func Open(ctx context.Context, config Config) (*Pipeline, error) {
-	return openWith(ctx, config, modelfiles.Open)
+	return openWith(ctx, config, config.modelFiles().IsLocal(), modelfiles.Open)
 }
 
 // Headers is the model without its weights, in a few megabytes, for OpenHeaders on another machine. It names no folder.
@@ -33,7 +33,7 @@ func (p *Pipeline) Headers(ctx context.Context) ([]byte, error) {
 // OpenHeaders gives a pipeline that checks jobs for a model whose files are elsewhere. Resolve, ResolveForFiles, Outline,
 // Capabilities, ModelID and PartIDs answer as they do there. Whatever plans or runs a job is an ErrModel. notice is as in Config.
 func OpenHeaders(ctx context.Context, headers []byte, notice func(string)) (*Pipeline, error) {
-	p, err := openWith(ctx, Config{Backend: "cpu", Notice: notice}, func(context.Context, modelfiles.Config) (*modelfiles.Files, error) {
+	p, err := openWith(ctx, Config{Backend: "cpu", Notice: notice}, true, func(context.Context, modelfiles.Config) (*modelfiles.Files, error) {
 		return modelfiles.OpenHeaders(headers)
 	})
 	if err != nil {
@@ -47,7 +47,8 @@ func OpenHeaders(ctx context.Context, headers []byte, notice func(string)) (*Pip
 
 type openFunc func(context.Context, modelfiles.Config) (*modelfiles.Files, error)
 
-func openWith(ctx context.Context, config Config, open openFunc) (*Pipeline, error) {
+// openWith waits for the device before it calls open, unless that isCheap.
+func openWith(ctx context.Context, config Config, isCheap bool, open openFunc) (*Pipeline, error) {
 	if _, ok := precisions[cmp.Or(config.Precision, PrecisionAuto)]; !ok {
 		return nil, fault.Errorf(ErrRequest, "the precision %q is unknown; use auto, f32, bf16, int8 or fp8", config.Precision)
 	}
@@ -57,7 +58,7 @@ func openWith(ctx context.Context, config Config, open openFunc) (*Pipeline, err
 	p := &Pipeline{config: config, turn: make(chan struct{}, 1)}
 	files := config.modelFiles()
 	openBoth := p.openInTurn
-	if files.IsLocal() {
+	if isCheap {
 		openBoth = p.openAtOnce
 	}
 	deviceErr, modelErr := openBoth(ctx, files, open)

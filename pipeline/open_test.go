@@ -23,13 +23,13 @@ func TestFilesThatOpenBesideTheDeviceStillComeSecond(t *testing.T) {
 
 	config.Backend = "cpu7"
 	before := hostUse()["mapped files"]
-	_, err := openWith(t.Context(), config, openFiles)
+	_, err := openWith(t.Context(), config, true, openFiles)
 	if !errors.Is(err, ErrDevice) || notices != nil || hostUse()["mapped files"] > before {
 		t.Errorf("a missing device gave %v and the notices %q, with %d more files mapped", err, notices, hostUse()["mapped files"]-before)
 	}
 
 	config.Backend = "cpu"
-	p := testenv.Must(openWith(t.Context(), config, openFiles))(t)
+	p := testenv.Must(openWith(t.Context(), config, true, openFiles))(t)
 	later("late")
 	if err := p.Close(); err != nil || !slices.Equal(notices, []string{"early", "late"}) {
 		t.Errorf("the notices are %q (%v)", notices, err)
