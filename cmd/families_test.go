@@ -30,9 +30,7 @@ import (
 type object = map[string]any
 
 func TestFakeFamiliesGiveTheSameFileThroughEveryFrontEnd(t *testing.T) {
-	if testing.Short() {
-		t.Skip("this links reel again")
-	}
+	testenv.Long(t) // it compiles reel twice more
 	// Listing the sources makes go test run this again when they change.
 	for _, folder := range []string{"reel", "libreel", "../jobs", "../jobs/batch", "../jobs/server", "../internal/options", "../pipeline"} {
 		testenv.Must(os.ReadDir(folder))(t)

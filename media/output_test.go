@@ -109,11 +109,15 @@ func flashAt(t *testing.T, path string) float64 {
 }
 
 func TestFlashAndClickStayTogether(t *testing.T) {
+	cases := []struct {
+		fps            float64
+		rate, channels int
+	}{{23.976, 11025, 9}, {16, 8000, 1}, {24, 44101, 6}, {25, 96001, 2}}
+	if !testenv.All() {
+		cases = cases[:1]
+	}
 	eachOutput(t, "a.mp4 plain.mp4 a.mov a.webm plain.avi a.gif a.webp", func(t *testing.T, path string, write func(Video)) {
-		for _, c := range []struct {
-			fps            float64
-			rate, channels int
-		}{{16, 8000, 1}, {24, 44101, 6}, {25, 96001, 2}, {23.976, 11025, 9}} {
+		for _, c := range cases {
 			const flash = 30
 			write(flashAndClick(33, flash, c.fps, c.rate, c.channels))
 			audioPath := path

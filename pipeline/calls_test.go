@@ -106,6 +106,8 @@ func TestManyCallsLeaveMemoryAsTheFirstDid(t *testing.T) {
 			calls, light := 50, false
 			if strings.Contains(device.Description, "software") { // which takes minutes to compile the kernels of every stage
 				calls, light = 6, !testenv.Slow()
+			} else if device.Name == "cpu" && !testenv.All() {
+				calls = 6
 			} else if device.Name == "cpu" && config.Model != "" {
 				calls = 18
 			}

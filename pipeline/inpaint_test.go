@@ -82,6 +82,7 @@ func inpaintedEveryWay(t *testing.T, p *Pipeline, r Request) image.Image {
 }
 
 func TestInpaintingFarFromTheModelsSizeKeepsTheImagesOwn(t *testing.T) {
+	testenv.Long(t) // it runs at the model's usual size
 	p := open(t, Config{Model: sdMiniature(t, "sd2"), Backend: "cpu"})
 	usual := testenv.Must(p.Resolve(Request{}))(t)
 	size := image.Pt(3*usual.Width+1, 2*usual.Height+3)

@@ -111,9 +111,17 @@ func eachOddValue(v reflect.Value, path string, try func(name string)) {
 	}
 }
 
+// longOnImages leaves the second model of forVideosAndImages to CI.
+func longOnImages(t *testing.T, config Config) {
+	if config.Model != "" {
+		testenv.Long(t)
+	}
+}
+
 func TestOddValuesInEveryFieldOfARequest(t *testing.T) {
 	forbidPrinting(t)
 	forVideosAndImages(t, "cpu", func(t *testing.T, config Config, full func() Request) {
+		longOnImages(t, config)
 		p, outcomes := open(t, config), map[bool]int{}
 		var request, plain Request
 		try := func(name string) {
@@ -172,6 +180,7 @@ func TestOddValuesInEveryFieldOfAConfigOrAClip(t *testing.T) {
 	t.Setenv("HF_HUB_OFFLINE", "1")
 	t.Setenv("PATH", "") // ffmpeg is slow to start
 	forVideosAndImages(t, "cpu", func(t *testing.T, config Config, full func() Request) {
+		longOnImages(t, config)
 		request := Request{Width: 32, Height: 32, Frames: 1, Steps: 1}
 		eachOddValue(reflect.ValueOf(&config).Elem(), "Config", func(name string) {
 			_ = attempt(t, name, func() error {

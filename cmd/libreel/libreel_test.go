@@ -41,8 +41,9 @@ func source(t *testing.T, path string) string {
 }
 
 func TestLibrary(t *testing.T) {
-	if testing.Short() || runtime.GOOS != "linux" {
-		t.Skip("this compiles reel again, with Linux's tools")
+	testenv.Long(t) // it compiles reel and Go's own library again
+	if runtime.GOOS != "linux" {
+		t.Skip("this needs Linux's tools")
 	}
 	testenv.Program(t, "gcc")
 	source(t, "internal/jsonjob/jsonjob.go")
@@ -59,7 +60,6 @@ func TestLibrary(t *testing.T) {
 		for _, device := range pipeline.Devices() {
 			t.Run(device.Name, func(t *testing.T) {
 				testenv.SkipSoftwareVulkan(t, device.Name, device.Description)
-				testenv.LongOnSoftware(t, device.Description)
 				checkHost(t, program, device)
 			})
 		}

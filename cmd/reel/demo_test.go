@@ -110,9 +110,11 @@ func TestDemoShowsAndPlaysWhatIsAsked(t *testing.T) {
 	}
 	ffmpeg := testenv.Program(t, "ffmpeg")
 	path := filepath.Join(t.TempDir(), "video.mp4")
-	prompts := 8
+	prompts := 2
 	if testenv.Slow() {
 		prompts = 32
+	} else if testenv.All() {
+		prompts = 8
 	}
 	var right [4]int
 	for n := range prompts {

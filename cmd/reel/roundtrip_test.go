@@ -214,6 +214,9 @@ func TestEveryOptionSurvivesStoredSettings(t *testing.T) {
 				checkStored(t, o, "true", testenv.Must(jobs.Job{}.OverSettings("", stored))(t))
 				return
 			}
+			if o.Name == "ref-video" { // its frames are scaled up to the model's own size
+				testenv.Long(t)
+			}
 			if o.File == options.VideoFile || options.Named(o.With).File == options.VideoFile {
 				testenv.Program(t, "ffmpeg")
 			}

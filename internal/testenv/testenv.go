@@ -25,10 +25,13 @@ func Missing(t testing.TB, what any) {
 // Long leaves a test to CI, so that a plain go test stays within five minutes on two cores.
 func Long(t testing.TB) {
 	t.Helper()
-	if os.Getenv("REEL_TEST_ALL") == "" && !Slow() {
+	if !All() {
 		t.Skip("this takes long; set REEL_TEST_ALL")
 	}
 }
+
+// All tells whether a test should try all of its cases, and not only a few.
+func All() bool { return os.Getenv("REEL_TEST_ALL") != "" || Slow() }
 
 // LongOnSoftware is Long for a device that is a software driver.
 func LongOnSoftware(t testing.TB, description string) {
