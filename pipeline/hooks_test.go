@@ -189,7 +189,7 @@ func TestWrongHooksEndTheCall(t *testing.T) {
 
 // Video to video and img2img are held to diffusers elsewhere.
 func TestEncodedInitLatentsEqualAnInitVideoOrImage(t *testing.T) {
-	check := func(p *Pipeline, source *Clip, r Request) {
+	check := func(t *testing.T, p *Pipeline, source *Clip, r Request) {
 		t.Helper()
 		fromPixels := r
 		if len(source.Frames) == 1 {
@@ -207,19 +207,22 @@ func TestEncodedInitLatentsEqualAnInitVideoOrImage(t *testing.T) {
 		}
 		wantCustom(t, got, "latents")
 	}
-	exact := func(config Config) *Pipeline {
+	exact := func(t *testing.T, config Config) *Pipeline {
 		config.Backend, config.Precision = "cpu", PrecisionF32
 		return open(t, config)
 	}
-	check(exact(Config{}), footage(9, 25), Request{Prompt: "a red ball", Width: 50, Height: 30, Steps: 2, Strength: new(0.5)})
+	check(t, exact(t, Config{}), footage(9, 25), Request{Prompt: "a red ball", Width: 50, Height: 30, Steps: 2, Strength: new(0.5)})
 	image2image := sdRequest()
 	image2image.Width, image2image.Height, image2image.Steps, image2image.Hires = 16, 16, 2, &Hires{Steps: 1}
-	check(exact(Config{Model: sdMiniature(t, "sd1")}), &Clip{Frames: []image.Image{pattern(0)}}, image2image)
+	check(t, exact(t, Config{Model: sdMiniature(t, "sd1")}), &Clip{Frames: []image.Image{pattern(0)}}, image2image)
 	t.Run("experts", func(t *testing.T) {
 		testenv.Long(t)
 		r := wanRequest(32, 4)
 		r.Frames, r.Strength = 7, new(0.9)
-		check(exact(Config{Model: wanFolder(t, "t2v")}), &Clip{Frames: footage(7, 16).Frames, FPS: 16}, r)
+		check(t, exact(t, Config{Model: wanFolder(t, "t2v")}), &Clip{Frames: footage(7, 16).Frames, FPS: 16}, r)
+	})
+	forImageTransformers(t, func(t *testing.T, config Config) {
+		check(t, exact(t, config), &Clip{Frames: []image.Image{qwenPattern(48, 48, true)}}, Request{Prompt: "a fox", Width: 32, Height: 32, Steps: 2})
 	})
 }
 
@@ -283,16 +286,18 @@ func TestChangedLatentsSaySo(t *testing.T) {
 	}
 }
 
-// The audio of 56 frames is 93.3 tokens, and the right side's follow the left side's.
+// The audio of 56 frames is 93.3 tokens on each side.
 func TestEncodedStereoKeepsItsSidesApart(t *testing.T) {
 	testenv.Long(t)
 	p := openExact(t, Config{Model: newH3Files(t).folder}, "cpu")
 	mono := &Clip{Frames: slices.Repeat([]image.Image{pattern(0)}, 56), FPS: 24, Sound: hum(3)}
 	latents := testenv.Must(p.Encode(t.Context(), Request{Width: 32, Height: 32}, videoOf(t, mono)))(t)
-	audio := latents.Streams()[1].Values
-	testgraph.Near(t, "the right side", audio[len(audio)/2:], audio[:len(audio)/2], 1e-6)
-	if slices.Max(audio) == 0 {
-		t.Error("the audio is not encoded")
+	audio := latents.Streams()[1]
+	if !slices.Equal(audio.Shape[:2], []int{93, 2}) || slices.Max(audio.Values) == 0 {
+		t.Fatalf("the audio of %v is not encoded", audio.Shape)
+	}
+	for sides := range slices.Chunk(audio.Values, 2*audio.Shape[2]) {
+		testgraph.Near(t, "the right side", sides[audio.Shape[2]:], sides[:audio.Shape[2]], 1e-6)
 	}
 }
 
@@ -323,5 +328,20 @@ func TestOwnEmbeddingsStandForTheirPrompt(t *testing.T) {
 	}
 	forVideosAndImages(t, "cpu", func(t *testing.T, config Config, _ func() Request) {
 		check(t, config, Request{Width: 32, Height: 32, Frames: 1, Steps: 1})
+	})
+	forImageTransformers(t, func(t *testing.T, config Config) {
+		config.Backend = "cpu"
+		check(t, config, Request{Width: 32, Height: 32, Steps: 1})
+	})
+}
+
+// forImageTransformers has those with packed latents, with alpha, and with embeddings of any length.
+func forImageTransformers(t *testing.T, test func(*testing.T, Config)) {
+	t.Run("image transformers", func(t *testing.T) {
+		testenv.Long(t)
+		test(t, newFluxMiniature(t, "flux").folder(t))
+		test(t, newFluxMiniature(t, "flux2").folder(t))
+		test(t, Config{Model: newQwenMiniature(t, "2.1").folder})
+		test(t, Config{Model: newKreaMiniature(t).folder(t)})
 	})
 }

@@ -171,7 +171,16 @@ func (p *Pipeline) Encode(ctx context.Context, request Request, video *Video) (*
 	l := p.zeroLatents(j)
 	l.inputs = slices.Concat(l.inputs, output.Protect(append(video.source.Files(), video.source.Origin.Path)...))
 	j.inputs = []conditioningInput{{Input: models.Input{Role: models.RoleInitVideo}, video: video.source}}
-	conditions := []encoded{{Excerpt: models.Excerpt{Size: l.size, Antialias: true}, tokens: l.layout[models.VideoStream].Tokens}}
+	if p.spec.Has(models.Image) { // as img2img takes it, with any alpha
+		for frame, err := range video.source.ReadFrames(ctx, j.FPS, 0, 1) {
+			if err != nil {
+				return nil, err
+			}
+			j.inputs[0] = conditioningInput{Input: models.Input{Role: models.RoleInit}, frames: []image.Image{frame}}
+		}
+	}
+	whole := models.Excerpt{Size: l.size, Antialias: true, Alpha: p.model.Codec(models.VideoStream).Alpha}
+	conditions := []encoded{{Excerpt: whole, tokens: l.layout[models.VideoStream].Tokens}}
 	if p.spec.Has(models.Audio) && j.Frames > 1 {
 		audio, err := p.audioOfVideo(ctx, j, video.source)
 		if err != nil {
