@@ -22,9 +22,9 @@ func ParseFiles(files pipeline.Files) (*media.Output, error) {
 
 // Uses is false for an option that only tunes something that the job does not have, as hires-steps without hires.
 func (j Job) Uses(name string) bool {
-	with := options.Named(name).With
+	o := options.Named(name)
 	if name == "hires-upscalers-dir" && !j.Has("hires-upscaler") {
 		return false
 	}
-	return with == "" || j.Has(with) && j.Text(with) != "false"
+	return o.With == "" || j.Has(o.With) && j.Text(o.With) != "false" || j.Has(o.OrWith)
 }

@@ -75,7 +75,8 @@ func runBatch(c *cli.Context, operands []string) error {
 		if names := absentModel(defaults); names != nil {
 			b.Headers = func(ctx context.Context) ([]byte, error) { return natsFrom(c).Headers(ctx, names, b.Config.Notice) }
 		}
-	} else if err := refuseNATSFlags(c); err != nil {
+	}
+	if err := refuseNATSFlags(c); err != nil {
 		return err
 	}
 	if c.Bool("dry-run") {

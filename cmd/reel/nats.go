@@ -35,10 +35,10 @@ func natsFlags(g group) []cli.Flag {
 
 func usesNATS(c *cli.Context) bool { return c.IsSet("nats") && c.String("nats") != "none" }
 
-// refuseNATSFlags is for a command that does not use NATS. The settings may have them all the same.
+// refuseNATSFlags is an error for those that have no effect without --nats. The settings may have them all the same.
 func refuseNATSFlags(c *cli.Context) error {
 	for _, flag := range natsFlags("")[1:] {
-		if name := flag.Names()[0]; c.IsSet(name) && !settingsOf(c).applied.has(name) {
+		if name := flag.Names()[0]; !usesNATS(c) && c.IsSet(name) && !settingsOf(c).applied.has(name) {
 			return usagef("--%s has no effect without --nats; add that, or leave it out", name)
 		}
 	}

@@ -71,12 +71,15 @@ func TestASubmitterNeedsNoModel(t *testing.T) {
 		t.Fatalf("the batch has kept %q", kept)
 	}
 	mustRun(t, quickBatch+"|--out-dir|here|--model|"+model)
-	for _, name := range []string{"a.png", "b.png"} {
-		got, want := testenv.Must(pipeline.ReadPicture("out/"+name))(t), testenv.Must(pipeline.ReadPicture("here/"+name))(t)
-		for i := range 32 * 32 {
-			if got.At(i%32, i/32) != want.At(i%32, i/32) {
-				t.Fatalf("%s differs from this machine's", name)
-			}
+	wantSamePixels(t, "out/a.png", "here/a.png")
+	wantSamePixels(t, "out/b.png", "here/b.png")
+}
+
+func wantSamePixels(t *testing.T, path, other string) {
+	got, want := testenv.Must(pipeline.ReadPicture(path))(t), testenv.Must(pipeline.ReadPicture(other))(t)
+	for i := range 32 * 32 {
+		if got.At(i%32, i/32) != want.At(i%32, i/32) {
+			t.Fatalf("%s differs from %s", path, other)
 		}
 	}
 }
@@ -96,6 +99,7 @@ func get(t *testing.T, url string) string {
 }
 
 func TestJobsAreListedAndCanceled(t *testing.T) {
+	testenv.Long(t)
 	server := newNATS(t)
 	writeText(t, "jobs.csv", "prompt,steps,output", "\"long\tand \u202ered\",1000,a.png", "unwanted,1,b.png", "wanted,1,c.png")
 	submitter := startReel(t, quickBatch+server.flag())

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"os"
 	"strings"
 	"time"
 
@@ -55,7 +54,7 @@ func serveCommand() *cli.Command {
 		Usage: "serve models with a web UI, a queue that survives restarts, and HTTP APIs",
 		UsageText: fmt.Sprintf("reel serve --model %s\nREEL_API_KEY=secret reel serve --model %s --listen-ip 0.0.0.0",
 			exampleModel(models.Video), exampleModel(models.Image)),
-		Flags: append(serverDefaultFlags(),
+		Flags: append(append(serverDefaultFlags(), natsFlags(serverFlags)...),
 			serverFlags.text("listen-ip l", "IP `ADDRESS` to listen on; one that is not loopback needs an API key (default: 127.0.0.1)"),
 			limit("listen-port", "`PORT` to listen on; 0 picks a free one", 1234),
 			serverFlags.text("api-key", "API `KEY` that requests must send; use REEL_API_KEY to keep it out of the process list"),
@@ -96,6 +95,13 @@ func serve(c *cli.Context) error {
 		model.Notice, model.Download = process.Notice, process.Download
 		return pipeline.Open(ctx, model)
 	}
+	if usesNATS(c) {
+		disconnect, err := useWorkers(c, &config)
+		if err != nil {
+			return err
+		}
+		defer disconnect()
+	}
 	return server.Serve(c.Context, listener, config)
 }
 
@@ -109,16 +115,21 @@ func serverConfig(c *cli.Context) (server.Config, error) {
 	if badMaximum || c.IsSet("keep") && limits.Keep < 1 || c.IsSet("keep-for") && limits.KeepFor < time.Second {
 		return server.Config{}, usagef("--keep and the server's --max flags must be 1 or more, and --keep-for 1s or more")
 	}
-	key := strings.TrimSpace(cmp.Or(c.String("api-key"), os.Getenv("REEL_API_KEY")))
+	key := strings.TrimSpace(c.String("api-key"))
 	if c.IsSet("api-key") && key == "" { // such as a shell variable that is not set
 		return server.Config{}, usagef("--api-key is empty; give it a value or leave the flag out")
 	}
 	if c.IsSet("out-dir") && c.String("out-dir") == "" {
 		return server.Config{}, usagef("--out-dir is empty; give it a value or leave the flag out")
 	}
+	if err := refuseNATSFlags(c); err != nil {
+		return server.Config{}, err
+	}
+	named, err := settingsOf(c).namedModels(c)
 	return server.Config{
+		Model: settingsOf(c).chosen, Models: named,
 		Defaults: jobFrom(c), ModelFolders: c.StringSlice("model-dir"), Folder: c.String("out-dir"), Limits: limits,
 		Key: key, Hosts: c.StringSlice("allow-host"), Origins: c.StringSlice("allow-origin"),
 		Log: func(line string) { say(c.App.ErrWriter, "%s", harmless(line)) },
-	}, nil
+	}, err
 }

@@ -249,8 +249,7 @@ func (s *settings) locate(flag cli.Flag, text string) (string, error) {
 		name, weight = cutWeight(text)
 	}
 	path, err := s.pathFrom(name)
-	isWeights := o.File == options.ModelFile || o.File == options.LoRAFile
-	if isWeights && !strings.HasPrefix(name, "~") && !strings.HasPrefix(name, ".") && weightsAt(path) == "" {
+	if namesWeights(o) && !strings.HasPrefix(name, "~") && !strings.HasPrefix(name, ".") && weightsAt(path) == "" {
 		return text, err
 	}
 	return path + weight, err

@@ -40,6 +40,9 @@ func readEntries(name string, file io.Reader) ([]entry, error) {
 	err = toml.Unmarshal(text, &document)
 	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := syntax.Position()
+		if lines := strings.Split(string(text), "\n"); line <= len(lines) && strings.Contains(lines[max(line, 1)-1], "\u00a0") {
+			return nil, usagef("%s, line %d has a no-break space, as in text from a web page; type an ordinary one", name, line)
+		}
 		return nil, usagef("%s, line %d: %s; write KEY = VALUE once for each key, with text in straight quotes, and a Windows path in single ones",
 			name, line, strings.TrimPrefix(syntax.Error(), "toml: "))
 	}

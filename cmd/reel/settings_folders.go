@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -9,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/reel/reel/internal/options"
+	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/pipeline"
 )
 
@@ -19,61 +22,99 @@ func modelDirFlag() cli.Flag {
 	return group(options.Named("model").Section).flag(options.List, "model-dir", help, "")
 }
 
-// findInFolders replaces the names that flags and settings give with paths. A diffusion model that is found so gets its
-// other parts from the same folder.
+// findInFolders gives the flags and the settings that name weights their paths.
 func (s *settings) findInFolders(c *cli.Context) error {
-	folders := s.valueOf(c, options.Option{Name: "model-dir", Kind: options.List}).values
+	job := jobs.Job{}
 	for _, o := range options.All() {
-		if len(folders) == 0 || o.File != options.ModelFile && o.File != options.LoRAFile || !hasFlag(c, o.Name) {
+		if namesWeights(o) && hasFlag(c, o.Name) {
+			job[o.Name] = s.valuesOf(c, o.Name)
+		}
+	}
+	found, err := withPaths(job, s.valuesOf(c, "model-dir"))
+	for name, values := range found {
+		if !slices.Equal(values, job[name]) {
+			value := s.applied[name]
+			value.values = values
+			s.applied[name] = value
+		}
+	}
+	return err
+}
+
+func namesWeights(o options.Option) bool {
+	return o.File == options.ModelFile || o.File == options.LoRAFile
+}
+
+func (s *settings) valuesOf(c *cli.Context, name string) []string {
+	_, isList := c.Generic(name).(*cli.StringSlice)
+	switch {
+	case s.applied.has(name):
+		return s.applied[name].values
+	case !c.IsSet(name):
+		return nil
+	case isList:
+		return c.StringSlice(name)
+	}
+	return []string{c.String(name)}
+}
+
+// namedModels has the options of each model's table, for a server.
+func (s *settings) namedModels(c *cli.Context) (map[string]map[string][]string, error) {
+	named := map[string]map[string][]string{}
+	for name, table := range s.models {
+		job := jobs.Job{}
+		for option, value := range table {
+			if o := options.Named(option); hasFlag(c, option) && o.Scope != options.Device {
+				job[option] = value.values
+			}
+		}
+		if !namesModel(job.Has) {
+			job["model"] = []string{name}
+		}
+		found, err := withPaths(job, c.StringSlice("model-dir"))
+		if err != nil {
+			return nil, fmt.Errorf("the model %s: %w", name, err)
+		}
+		if absentModel(found) == nil || usesNATS(c) { // a request must not start a download
+			named[name] = found
+		}
+	}
+	return named, nil
+}
+
+// withPaths replaces the names of weights that are in the folders. A diffusion model that is found so gets its other
+// parts from the same folder.
+func withPaths(job jobs.Job, folders []string) (jobs.Job, error) {
+	found := maps.Clone(job)
+	foundIn := map[string]string{}
+	for option, values := range job {
+		o := options.Named(option)
+		if !namesWeights(o) {
 			continue
 		}
-		value := s.valueOf(c, o)
-		value.values = slices.Clone(value.values)
-		for i, text := range value.values {
-			name, weight := text, ""
+		found[option] = slices.Clone(values)
+		for i, name := range values {
+			weight := ""
 			if o.File == options.LoRAFile {
-				name, weight = cutWeight(text)
+				name, weight = cutWeight(name)
 			}
 			folder, path, err := findWeights(folders, name)
 			if err != nil {
-				return err
+				return nil, err
 			}
-			if path == "" {
-				continue
+			if path != "" {
+				found[option][i], foundIn[option] = path+weight, folder
 			}
-			value.values[i] = path + weight
-			s.applied[o.Name] = value
-			s.searchBeside(c, o.Name, folder)
 		}
 	}
-	return nil
-}
-
-func (s *settings) valueOf(c *cli.Context, o options.Option) setting {
+	info, err := os.Stat(found.Text("model"))
 	switch {
-	case s.applied.has(o.Name):
-		return s.applied[o.Name]
-	case !c.IsSet(o.Name):
-		return setting{}
-	case o.Kind == options.List:
-		return setting{values: c.StringSlice(o.Name)}
+	case foundIn["model"] != "" && !job.Has("diffusion-model") && err == nil && !info.IsDir():
+		found["model"], found["diffusion-model"] = []string{foundIn["model"]}, found["model"]
+	case foundIn["diffusion-model"] != "" && !job.Has("model"):
+		found["model"] = []string{foundIn["diffusion-model"]}
 	}
-	return setting{values: []string{c.String(o.Name)}}
-}
-
-// searchBeside makes the folder the model, if the option has just found the file of the diffusion model in it.
-func (s *settings) searchBeside(c *cli.Context, option, folder string) {
-	model, diffusion := s.valueOf(c, options.Named("model")), s.valueOf(c, options.Named("diffusion-model"))
-	if option == "model" && diffusion.values == nil {
-		if info, err := os.Stat(model.values[0]); err == nil && !info.IsDir() {
-			s.applied["diffusion-model"] = setting{values: model.values}
-			model.values = []string{folder}
-			s.applied["model"] = model
-		}
-	}
-	if option == "diffusion-model" && model.values == nil {
-		s.applied["model"] = setting{values: []string{folder}}
-	}
+	return found, nil
 }
 
 // findWeights returns the first model folder that has a name, and the path there. Both are "" if none has it, and for a name that

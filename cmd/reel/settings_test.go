@@ -88,6 +88,7 @@ func TestAMistakeInTheSettingsHasItsLine(t *testing.T) {
 		"seed = 2024-01-02":                "line 2: seed must be text in quotes",
 		"backend = cuda":                   "straight quotes",
 		`model-dir = "C:\temp"`:            "line 2: the path",
+		"steps =\u00a04":                   "line 2 has a no-break space",
 		"version = 2":                      "line 2: the version is 2",
 		"#" + strings.Repeat("-", 1<<20+1): "over 1 MiB",
 	} {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -80,7 +79,7 @@ func (c *checker) addInput(t *task, option, name, source string) (string, error)
 		if options.Named(option).File.IsMedia() {
 			in, err = jobs.HashVideo(source)
 		} else {
-			path, _ := withExtension(source)
+			path, _ := jobs.WithExtension(source)
 			in, err = jobs.HashInput(path)
 		}
 		if err != nil {
@@ -107,16 +106,6 @@ func (t *task) addInput(option, name, source string, in jobs.Input) (id string) 
 		t.sources = append(t.sources, filepath.Join(filepath.Dir(in.Source), file))
 	}
 	return id
-}
-
-// withExtension adds the extension that a LoRA's name may leave out.
-func withExtension(source string) (path string, exists bool) {
-	for _, extension := range []string{"", ".safetensors", ".gguf"} {
-		if info, err := os.Stat(source + extension); err == nil && !info.IsDir() {
-			return source + extension, true
-		}
-	}
-	return source, false
 }
 
 // loraTag matches what the pipeline takes for a LoRA in a prompt.

@@ -15,7 +15,6 @@ import (
 
 	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
-	"github.com/reel/reel/media"
 	"github.com/reel/reel/pipeline"
 )
 
@@ -169,8 +168,7 @@ func (c *checker) resolveOutputs(ctx context.Context, t *task, r row, run *jobs.
 	if err := run.Resolve(ctx, c.pipelines[0]); err != nil {
 		return jobs.WithOutputName(err, c.folder.work, t.output)
 	}
-	run.Files.Path = path.Base(t.output)
-	t.names, err = fileNames(run)
+	t.names, err = run.FileNames()
 	if err != nil {
 		return err
 	}
@@ -213,7 +211,7 @@ func (c *checker) locator(r row) jobs.Inputs {
 
 // findLoRA returns source if that exists, or else the LoRA of that name in the model's folder.
 func (c *checker) findLoRA(source, name string) (string, error) {
-	if _, exists := withExtension(source); exists {
+	if _, exists := jobs.WithExtension(source); exists {
 		return source, nil
 	}
 	found, err := c.pipelines[0].FindLoRA(name)
@@ -256,32 +254,6 @@ func (c *checker) generateName(row jobs.Job) string {
 		name += "-" + strconv.Itoa(c.nameCount[name])
 	}
 	return name
-}
-
-// fileNames lists the files that a resolved run makes, with each frame of a sequence and any separate WAV.
-func fileNames(run *jobs.Run) ([]string, error) {
-	var names []string
-	for _, name := range run.ResultPaths() {
-		output, err := media.ParseOutput(name)
-		if err != nil {
-			return nil, jobs.Refusef("%s: %w", name, err)
-		}
-		output.First = run.Files.First
-		if output.Kind == media.KindSequence && run.Request.AutoDuration {
-			return nil, jobs.Refusef("%s: a batch must know how many files a row makes; give a length, or a video file", name)
-		} else if output.Kind == media.KindSequence {
-			for frame := range run.Request.Frames {
-				names = append(names, output.Result(frame, 2, 1)) // frames are numbered like several single images
-			}
-		} else {
-			names = append(names, name)
-		}
-		holdsNoAudio := output.Kind == media.KindSequence || slices.Contains([]string{".gif", ".webp"}, strings.ToLower(path.Ext(name)))
-		if holdsNoAudio && !run.Request.NoSound {
-			names = append(names, output.AudioName())
-		}
-	}
-	return names, nil
 }
 
 // shapeOf digests what a task's graphs depend on. Of a single input image, audio or video, only its presence counts.

@@ -113,6 +113,9 @@ func (m resultMessage) outcome(t *jobs.Task) error {
 	if m.Canceled != "" {
 		return jobs.ErrCanceled
 	}
+	if m.Refused && !m.AudioLost {
+		return jobs.Refusef("%s", m.Error)
+	}
 	if m.Error != "" && !m.AudioLost {
 		return errors.New(m.Error)
 	}

@@ -39,6 +39,9 @@ const (
 type jobMessage struct {
 	Version int `json:"version"`
 	jobs.Task
+	// Watch and Preview ask the worker for reports while the job runs.
+	Watch   bool `json:"watch,omitempty"`
+	Preview bool `json:"preview,omitempty"`
 }
 
 type resultMessage struct {
@@ -47,6 +50,8 @@ type resultMessage struct {
 	Objects map[string]string `json:"objects,omitempty"` // by file name
 	// AudioLost is set if Error is jobs.ErrAudioLost, which comes with Objects.
 	AudioLost bool `json:"silent,omitempty"`
+	// Refused is set if the job asks for what cannot be done, such as more than the memory holds.
+	Refused bool `json:"refused,omitempty"`
 	// Canceled is canceledJob or canceledBatch if that is the Error.
 	Canceled string `json:"canceled,omitempty"`
 	jobs.Stats
@@ -62,28 +67,28 @@ func inputObject(batch, sha256 string) string { return batch + "/in/" + sha256 }
 func checkpointObject(batch, task string) string { return batch + "/unfinished/" + task }
 
 // parseJobMessage checks every option again, and refuses paths and a worker's own options, since anyone may have sent it.
-func parseJobMessage(data []byte) (jobs.Task, error) {
+func parseJobMessage(data []byte) (jobMessage, error) {
 	var message jobMessage
 	err := json.Unmarshal(data, &message)
 	switch {
 	case message.Version > messageVersion: // not an ErrRequest, so that a newer worker gets a try
-		return jobs.Task{}, fmt.Errorf("the job has the format %d, and this worker knows %d; update it", message.Version, messageVersion)
+		return jobMessage{}, fmt.Errorf("the job has the format %d, and this worker knows %d; update it", message.Version, messageVersion)
 	case err != nil || message.Version < 1:
-		return jobs.Task{}, jobs.Refusef("the message is no job of reel's")
+		return jobMessage{}, jobs.Refusef("the message is no job of reel's")
 	case !filepath.IsLocal(message.Output) || strings.ContainsAny(message.Output, `/\`):
-		return jobs.Task{}, jobs.Refusef("the job's output %.60q is more than a file's name", message.Output)
+		return jobMessage{}, jobs.Refusef("the job's output %.60q is more than a file's name", message.Output)
 	}
 	job := jobs.Job{}
 	for name, values := range message.Job {
 		if o, known := options.Lookup(name); known && !o.PerJob() {
-			return jobs.Task{}, jobs.Refusef("a job cannot set a worker's %s", o.Name)
+			return jobMessage{}, jobs.Refusef("a job cannot set a worker's %s", o.Name)
 		}
 		for _, value := range values {
 			if err := job.Set(name, value); err != nil {
-				return jobs.Task{}, err
+				return jobMessage{}, err
 			}
 		}
 	}
 	message.Job = job
-	return message.Task, nil
+	return message, nil
 }

@@ -73,7 +73,8 @@ func (w *deviceWorker) saveAndUpload(ctx context.Context, d *delivery) resultMes
 		d.err = cmp.Or(err, d.err)
 	}
 	if d.err != nil {
-		result.Error = jobs.WithOutputName(d.err, d.drafts, d.output).Error()
+		result.Error = jobs.WithName(jobs.WithOutputName(d.err, d.drafts, d.output), w.scratch+string(filepath.Separator), "").Error()
+		result.Refused = errors.Is(d.err, pipeline.ErrRequest) || errors.Is(d.err, pipeline.ErrOutOfMemory) || errors.Is(d.err, pipeline.ErrNotFinite)
 		result.AudioLost = errors.Is(d.err, jobs.ErrAudioLost)
 	}
 	result.Stats = jobs.Stats{

@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/pipeline"
 )
 
 // This file has what running workers answer outside of JetStream. Nothing of it is stored, so it is never stale.
@@ -41,6 +42,10 @@ type Status struct {
 	// Names are those by which the model may be asked for. The first is the one to show.
 	Names   []string       `json:"names"`
 	Devices []DeviceStatus `json:"devices"`
+
+	Precision          pipeline.Precision `json:"precision"`
+	Int8Attention      bool               `json:"int8_attention,omitempty"`
+	TinyVAEForPreviews bool               `json:"taesd_preview_only,omitempty"`
 }
 
 // DeviceStatus has a Job while the device runs one.

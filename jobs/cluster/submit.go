@@ -26,7 +26,8 @@ const (
 type submitter struct {
 	jobs.Submission
 	*connection
-	backlog bool // some tasks are not sent yet: they are new, or wait for room on the server
+	watched, previewed bool // see jobMessage
+	backlog            bool // some tasks are not sent yet: they are new, or wait for room on the server
 	// began is the last result from before this run. A job that was canceled by then is sent again.
 	began    uint64
 	canceled bool // the whole batch, during this run
@@ -180,7 +181,7 @@ func (s *submitter) send(ctx context.Context, sent, unsent []*jobs.Task) error {
 			err = uploads.add(ctx, t)
 		}
 		if err == nil {
-			err = s.sendOnce(ctx, s.subjectOf(t), jobMessage{Version: messageVersion, Task: *t})
+			err = s.sendOnce(ctx, s.subjectOf(t), jobMessage{Version: messageVersion, Task: *t, Watch: s.watched, Preview: s.previewed})
 		}
 		if errors.Is(err, nats.ErrMaxPayload) {
 			err = jobs.Refusef("the job is over the server's max_payload of %d bytes; shorten its prompt", s.client.MaxPayload())

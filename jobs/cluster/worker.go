@@ -85,6 +85,7 @@ func (w *Worker) join(ctx context.Context, conn *connection, pipelines []*pipeli
 	host, _ := os.Hostname()
 	status := Status{
 		Version: messageVersion, Name: fmt.Sprintf("%s/%d", host, os.Getpid()), Address: rand.Text(), Model: conn.model, Weights: weights, Names: slices.Clone(w.Names),
+		Precision: conn.modelInfo.Precision, Int8Attention: w.Config.Int8Attention, TinyVAEForPreviews: w.Config.TinyVAEForPreviews,
 	}
 	for _, part := range slices.Sorted(maps.Keys(conn.modelInfo.Parts)) {
 		file := conn.modelInfo.Parts[part].File
@@ -264,10 +265,7 @@ func (w *deviceWorker) generate(ctx context.Context, d *delivery) error {
 		return err
 	}
 	d.preset = d.run.Request.Preset
-	d.run.Request.Progress = func(progress pipeline.Progress) {
-		w.change(func() { w.state.Stage, w.state.Fraction = string(progress.Stage), progress.Fraction })
-		w.Progress(d.output, progress)
-	}
+	w.addCallbacks(d, task)
 	w.loadCheckpoint(ctx, d) // also on a first try, since a job that is sent again counts its tries anew
 	if d.run.SaveLater && !d.run.HasCheckpoint() {
 		if err := w.planAndEncode(ctx, d.run); err != nil {
@@ -281,7 +279,7 @@ func (w *deviceWorker) generate(ctx context.Context, d *delivery) error {
 // stage only when it gets there, so a job of a new size is planned here, to fail before sampling if it does not fit.
 func (w *deviceWorker) planAndEncode(ctx context.Context, run *jobs.Run) error {
 	r := run.Request
-	size := jobs.Digest(r.Width, r.Height, r.Frames, r.FPS, r.NoFrames, r.NoSound, r.Hires)
+	size := jobs.Digest(r.Width, r.Height, r.Frames, r.FPS, r.NoFrames, r.NoSound, r.Hires, r.OnPreview != nil)
 	if size != w.planned {
 		if _, err := w.pipeline.Plan(ctx, r); err != nil {
 			return err

@@ -135,10 +135,15 @@ func (s *server) admit(w http.ResponseWriter, r *http.Request) error {
 
 func (s *server) checkKey(r *http.Request) error {
 	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	// Comparing hashes also hides the length of the key.
-	sent := sha256.Sum256([]byte(strings.TrimSpace(key)))
-	wanted := sha256.Sum256([]byte(s.Key))
-	if s.Key != "" && (subtle.ConstantTimeCompare(sent[:], wanted[:]) != 1 || !strings.EqualFold(scheme, "Bearer")) {
+	keys := sdapiKeys(r)
+	if strings.EqualFold(scheme, "Bearer") {
+		keys = []string{strings.TrimSpace(key)}
+	}
+	isRight := func(key string) bool { // comparing hashes also hides the length of the key
+		sent, wanted := sha256.Sum256([]byte(key)), sha256.Sum256([]byte(s.Key))
+		return subtle.ConstantTimeCompare(sent[:], wanted[:]) == 1
+	}
+	if s.Key != "" && !slices.ContainsFunc(keys, isRight) {
 		return refuse(http.StatusUnauthorized, "the API key is missing or wrong; send it as Authorization: Bearer KEY")
 	}
 	return nil

@@ -35,6 +35,7 @@ type job struct {
 	// A route's reader sets these.
 	kind, format string
 	preview      bool
+	bySDAPI      bool
 	options      jobs.Job
 	inputs       []store.Input            // the uploads, which the options name by their files
 	weights      map[string]store.Weights // the other files that the options may name
@@ -54,6 +55,7 @@ type job struct {
 	id                      string
 	number                  int // counts up from 1
 	status                  string
+	awaitsWorker            bool     // it has been sent, and clients still see it as queued
 	position                int      // among the queued jobs, from 1
 	secondsLeft             *float64 // an estimate, with the jobs ahead
 	created, started, ended time.Time

@@ -66,7 +66,12 @@ func (s *server) readCommon(r *reader) {
 			r.move(param, o.Name)
 		}
 	}
+	r.readRandomSeed()
+}
+
+// readRandomSeed is for a program at which asking again gives another result.
+func (r *reader) readRandomSeed() {
 	if !r.options.Has("seed") && !r.model.Defaults.Has("seed") {
-		r.set("seed", "seed", "-1") // as at OpenAI, asking again gives another result
+		r.set("seed", "seed", "-1")
 	}
 }

@@ -58,21 +58,31 @@ func (s *server) readEditImages(r *reader) {
 
 // whitenTransparent turns OpenAI's mask, which is transparent where to inpaint, into one that is white there.
 func whitenTransparent(path string) error {
+	isTransparent := func(c color.Color) bool {
+		_, _, _, alpha := c.RGBA()
+		return alpha < 0x8000
+	}
+	return rewriteMask(path, "has no transparent pixels; make it transparent where the image is to change",
+		func(image.Image) func(color.Color) bool { return isTransparent })
+}
+
+// rewriteMask makes an upload white where its rule selects a pixel, and black elsewhere. ifEmpty refuses one without any.
+func rewriteMask(path, ifEmpty string, ruleFor func(image.Image) func(color.Color) bool) error {
 	upload, err := pipeline.ReadPicture(path)
 	if err != nil {
 		return err
 	}
+	selects := ruleFor(upload)
 	mask := image.NewGray(upload.Bounds())
 	for y := mask.Rect.Min.Y; y < mask.Rect.Max.Y; y++ {
 		for x := mask.Rect.Min.X; x < mask.Rect.Max.X; x++ {
-			_, _, _, alpha := upload.At(x, y).RGBA()
-			if alpha < 0x8000 {
+			if selects(upload.At(x, y)) {
 				mask.SetGray(x, y, color.Gray{Y: 255})
 			}
 		}
 	}
 	if !slices.Contains(mask.Pix, 255) {
-		return badParam("mask", "has no transparent pixels; make it transparent where the image is to change")
+		return badParam("mask", "%s", ifEmpty)
 	}
 	var file bytes.Buffer
 	if err := png.Encode(&file, mask); err != nil {
@@ -88,12 +98,15 @@ func (s *server) makeImages(w http.ResponseWriter, request *http.Request, readIm
 		r.move("n", "batch-count")
 		r.moveFormat("png")
 		for param, neutral := range map[string][]string{
-			"response_format": {"b64_json"}, "quality": {"auto", "standard"}, "background": {"auto", "opaque"}, "moderation": {"auto", "low"},
+			"response_format": {"b64_json"}, "background": {"auto", "opaque"}, "moderation": {"auto", "low"},
 			"stream": {"false"}, "partial_images": {"0"}, "store": {"false"},
+			// These only tune a result, in ways that reel's models do not have.
+			"quality": {"auto", "standard", "hd", "low", "medium", "high"}, "style": {"vivid", "natural"}, "input_fidelity": {"low", "high"},
 		} {
 			r.ignoreIf(param, neutral...)
 		}
 		s.readCommon(r)
+		r.readExtraArgs()
 	}})
 	if err != nil {
 		return err

@@ -18,6 +18,7 @@ func (s *server) createVideo(w http.ResponseWriter, request *http.Request) error
 		r.moveImage("input_reference.image_url", "init-img")
 		s.readCommon(r)
 		s.readSeconds(r)
+		r.readExtraArgs()
 	}})
 	if err != nil {
 		return err

@@ -54,7 +54,7 @@ func TestRoutesArePinned(t *testing.T) {
 			t.Errorf("%s is gone", route)
 		}
 	}
-	for _, route := range []string{"GET /v1/x", "PUT /sdcpp/v1/jobs", "POST /sdapi/v1/txt2img"} {
+	for _, route := range []string{"GET /v1/x", "PUT /sdcpp/v1/jobs", "POST /sdapi/v1/train"} {
 		if response := c.want(http.StatusNotFound, route, ""); !isUnknownRoute(response) {
 			t.Errorf("%s responds with %s", route, response.body)
 		}

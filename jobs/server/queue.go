@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -14,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/jobs/server/internal/store"
 )
 
@@ -21,7 +21,7 @@ import (
 const maxEmpty = 100
 
 // errCanceled is the cause with which a client ends a running job's context. With any other, the server is stopping.
-var errCanceled = errors.New("the job was canceled")
+var errCanceled = jobs.ErrCanceled
 
 // queue runs jobs in the order of their arrival, and lists those that have ended.
 type queue struct {
@@ -124,6 +124,15 @@ func (q *queue) copyOf(j *job) job {
 	if !j.pending() {
 		return c
 	}
+	if j.awaitsWorker { // other submitters' jobs may be ahead too, so there is no estimate
+		c.status, c.started, c.position = queued, time.Time{}, 1
+		for _, other := range q.active[:slices.Index(q.active, j)] {
+			if other.awaitsWorker {
+				c.position++
+			}
+		}
+		return c
+	}
 	left, known := q.times.left(j)
 	if j.status == queued {
 		c.position = 1
@@ -175,7 +184,12 @@ func (q *queue) pendingAt() (all []job, revision string) {
 func (q *queue) count(status string) int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.where(func(j *job) bool { return j.status == status }))
+	return len(q.where(func(j *job) bool {
+		if j.awaitsWorker && j.pending() {
+			return status == queued
+		}
+		return j.status == status
+	}))
 }
 
 // numberOf also knows the IDs of jobs that are gone.

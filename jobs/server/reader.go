@@ -239,7 +239,10 @@ func (r *reader) moveFormat(byDefault string) {
 	if !slices.Contains(formats[r.kind], r.format) {
 		r.fail(badParam("output_format", "is %.40q; use one of: %s", r.format, strings.Join(formats[r.kind], ", ")))
 	}
-	r.ignoreIf("output_compression", "100")
+	r.ignoreIf("output_compression", "100") // the clients' default, for which reel has its own
+	if quality := r.number("output_compression", -1); quality >= 0 && r.format != "png" {
+		r.set("output_compression", "quality", fmt.Sprint(max(quality, 1)))
+	}
 }
 
 // Clients of sd-server put settings and LoRAs in such tags, which the model would otherwise read as words.

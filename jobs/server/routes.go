@@ -75,6 +75,7 @@ func (s *server) otherRoutes() map[string]route {
 func (s *server) mux() http.Handler {
 	routes := s.ownRoutes()
 	maps.Copy(routes, s.otherRoutes())
+	maps.Copy(routes, s.sdapiRoutes())
 	for _, prefix := range []string{"/api/", "/v1/", "/sdcpp/", "/sdapi/"} {
 		routes[prefix] = unknownRoute
 	}

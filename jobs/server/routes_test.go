@@ -199,8 +199,8 @@ func TestBadJobsAreRefusedBeforeTheyAreQueued(t *testing.T) {
 		"/v1/images/generations": {
 			`"n": 3`: "--max-count", `"n": 0`: "is 0", `"n": -1`: "--max-count", `"n": 1.5`: "n is", `"size": "large"`: "size is",
 			`"size": "288x256"`: "--max-pixels", `"size": "250x260"`: "256x288", `"size": "32x32", "width": 64`: "width sets", `"video_frames": 9`: "video_frames",
-			`"stepz": 2`: "did you mean", `"stream": true`: "stream is", `"quality": "hd"`: "quality is", `"style": "vivid"`: "style is", `"response_format": "url"`: "response_format is",
-			`"output_format": "svg"`: "output_format is", `"output_compression": 50`: "output_compression is", `"svg": {"model": "a"}`: "svg.model is",
+			`"stepz": 2`: "did you mean", `"stream": true`: "stream is", `"quality": "best"`: "quality is", `"style": "anime"`: "style is", `"response_format": "url"`: "response_format is",
+			`"output_format": "svg"`: "output_format is", `"output_compression": -5`: "output_compression is", `"svg": {"model": "a"}`: "svg.model is",
 			`"init-img": "a.png"`: "init-img is", `"prompt_file": "a.png"`: "prompt_file is", `"lora_model_dir": "."`: "lora_model_dir is",
 			`"output": "b.png"`: "output is", `"backend": "cpu"`: "backend is", `"disable_image_metadata": false`: "disable_image_metadata is",
 		},

@@ -64,6 +64,9 @@ func (s *server) process(ctx context.Context, j job) job {
 
 // run makes a job's results among its drafts. The Run is nil if the job could not start.
 func (s *server) run(ctx context.Context, j *job) (*jobs.Run, error) {
+	if s.Remote != nil {
+		return s.runRemotely(ctx, j)
+	}
 	deaths, err := store.CountStart(j.folder)
 	if err != nil {
 		return nil, err
@@ -99,8 +102,8 @@ func (s *server) report(j *job, change func(*job)) {
 	})
 }
 
-// prepare reads and resolves a job again, since the queue keeps no decoded inputs.
-func (s *server) prepare(ctx context.Context, j *job, m *hosted.Model) (*jobs.Run, error) {
+// resolve reads and resolves a job again, since the queue keeps no decoded inputs.
+func (s *server) resolve(ctx context.Context, j *job, m *hosted.Model) (*jobs.Run, error) {
 	if err := errors.Join(os.RemoveAll(j.drafts()), os.Mkdir(j.drafts(), 0o700)); err != nil { // a killed server may have left some
 		return nil, err
 	}
@@ -108,7 +111,13 @@ func (s *server) prepare(ctx context.Context, j *job, m *hosted.Model) (*jobs.Ru
 	if err != nil {
 		return nil, err
 	}
-	if err := run.Resolve(ctx, m.Pipeline); err != nil {
+	return run, run.Resolve(ctx, m.Pipeline)
+}
+
+// prepare gives a run that is ready for this machine's device.
+func (s *server) prepare(ctx context.Context, j *job, m *hosted.Model) (*jobs.Run, error) {
+	run, err := s.resolve(ctx, j, m)
+	if err != nil {
 		return nil, err
 	}
 	if run.Request, err = m.Pipeline.ResolveDuration(ctx, run.Request); err != nil {
@@ -139,6 +148,16 @@ func (s *server) generate(ctx context.Context, j *job, run *jobs.Run, m *hosted.
 		thumbnails.add(index, frame)
 		return nil
 	}
+	s.addCallbacks(j, run)
+	err := run.Generate(ctx, m.Pipeline)
+	j.files = run.Saved
+	if err := thumbnails.finish(); err != nil { // the result is still good
+		s.Log(fmt.Sprintf("%s has no thumbnail: %v", j.id, err))
+	}
+	return s.withWarning(j, err)
+}
+
+func (s *server) addCallbacks(j *job, run *jobs.Run) {
 	run.Request.Progress = func(report pipeline.Progress) {
 		s.report(j, func(j *job) {
 			j.progress.advance(report, j.count(), j.options.Bool("hires") || j.options.Bool("temporal-upscale"))
@@ -153,11 +172,10 @@ func (s *server) generate(ctx context.Context, j *job, run *jobs.Run, m *hosted.
 			return nil
 		}
 	}
-	err := run.Generate(ctx, m.Pipeline)
-	j.files = run.Saved
-	if err := thumbnails.finish(); err != nil { // the result is still good
-		s.Log(fmt.Sprintf("%s has no thumbnail: %v", j.id, err))
-	}
+}
+
+// withWarning turns the loss of the audio into a warning, and returns any other error.
+func (s *server) withWarning(j *job, err error) error {
 	if errors.Is(err, jobs.ErrAudioLost) { // clients fetch only the results of a completed job
 		s.Log(fmt.Sprintf("%s: %v", j.id, err))
 		j.warning = new(err.Error())
@@ -169,6 +187,10 @@ func (s *server) generate(ctx context.Context, j *job, run *jobs.Run, m *hosted.
 // suspend leaves an interrupted job to the next server, with what it has finished.
 func (s *server) suspend(j *job, run *jobs.Run) {
 	j.status = queued
+	if s.Remote != nil {
+		s.Log(j.id + " stays with the workers, and the next server collects it")
+		return
+	}
 	store.CountStop(j.folder)
 	if run == nil || !run.HasCheckpoint() {
 		s.Log(j.id + " starts again with the server")

@@ -64,45 +64,57 @@ func (s *server) createJob(kind string) func(http.ResponseWriter, *http.Request)
 }
 
 func (s *server) readNative(ctx context.Context, r *reader) {
+	for _, input := range nativeImages[r.kind] {
+		r.moveImage(input.param, input.option)
+	}
+	if r.options.Has("control-image") {
+		r.set("control_strength", "control-strength", cmp.Or(r.word("control_strength"), "0.9")) // sd-server's default
+	}
+	r.readNativeSettings()
+	if name, ok := r.take("hires.upscaler"); ok {
+		r.addWeights("hires.upscaler", "hires-upscaler", r.model.Upscalers(), name, "")
+	}
+	readReferences(r)
+	s.readLoRAs(r)
+	r.moveFormat(s.writableFormats(ctx, formats[r.kind])[0])
+}
+
+// readNativeSettings reads the parameters that name no file.
+func (r *reader) readNativeSettings() {
 	if r.takes("high-noise-steps") {
 		r.moveAll(expertOptions)
-	}
-	if r.params["control_image"].text != "" {
-		r.set("control_strength", "control-strength", cmp.Or(r.word("control_strength"), "0.9")) // sd-server's default
 	}
 	r.ignore(nativeIgnored...)
 	for param, off := range nativeOff {
 		r.ignoreIf(param, off...)
 	}
-	s.readHires(r)
+	r.move("hires.enabled", "hires")
+	if r.options.Has("hires") && !r.options.Bool("hires") {
+		r.ignore("hires")
+	}
+	r.ignoreIf("hires.upscaler", "latent", "")
 	r.moveAll(nativeOptions)
 	for param, option := range map[string]string{"sample_params.custom_sigmas": "sigmas", "hires.custom_sigmas": "hires-sigmas"} {
 		if sigmas := r.list(param); sigmas != nil {
 			r.set(param, option, strings.Join(sigmas, ","))
 		}
 	}
-	for _, input := range nativeImages[r.kind] {
-		r.moveImage(input.param, input.option)
-	}
-	readReferences(r)
 	if r.kind == imageKind {
 		r.move("batch_count", "batch-count")
 	} else {
 		r.move("video_frames", "video-frames")
 		r.move("fps", "fps")
 	}
-	s.readLoRAs(r)
 	readCache(r)
-	r.moveFormat(s.writableFormats(ctx, formats[r.kind])[0])
 	r.ignoreIf("embed_image_metadata", "true", "1")
 	if r.has("embed_image_metadata") {
 		r.ignoreIf("embed_image_metadata", "false", "0")
 		r.set("embed_image_metadata", "disable-image-metadata", "true")
 	}
-	r.ignoreIf("preview", "false")
-	r.preview = r.has("preview")
-	r.ignoreIf("preview", "true")
+	r.readPreview()
 }
+
+func (r *reader) readPreview() { r.preview = r.isOn("preview") }
 
 // moveAll takes rows as nativeOptions has them.
 func (r *reader) moveAll(rows [][]string) {
@@ -123,17 +135,6 @@ func readReferences(r *reader) {
 	// A model sizes and positions its references itself, so only sd-server's defaults are accepted.
 	r.ignoreIf("auto_resize_ref_image", "true", "1")
 	r.ignoreIf("increase_ref_index", "false", "0")
-}
-
-func (s *server) readHires(r *reader) {
-	r.move("hires.enabled", "hires")
-	if r.options.Has("hires") && !r.options.Bool("hires") {
-		r.ignore("hires")
-	}
-	r.ignoreIf("hires.upscaler", "latent", "")
-	if name, ok := r.take("hires.upscaler"); ok {
-		r.addWeights("hires.upscaler", "hires-upscaler", r.model.Upscalers(), name, "")
-	}
 }
 
 func (s *server) readLoRAs(r *reader) {

@@ -47,6 +47,9 @@ type Config struct {
 	Log func(line string) // may be nil; is called from several goroutines
 	// Open, if set, is called in place of pipeline.Open for each model. The server closes what it returns.
 	Open func(context.Context, pipeline.Config) (*pipeline.Pipeline, error)
+	// Remote, if set, runs the jobs, and Open gets only models for the CPU, to check them. It is for reel serve --nats,
+	// and is not offered as an API.
+	Remote jobs.Remote
 }
 
 // Server is an http.Handler. It may be mounted under a prefix, with http.StripPrefix.
@@ -66,6 +69,7 @@ type server struct {
 	queue        *queue
 	models       *hosted.Set
 	metrics      *metrics.Metrics
+	sdapi        sdapiState
 	deviceFailed atomic.Bool // in the last job
 
 	bodies   chan struct{} // holds a token for each request body in memory
@@ -111,7 +115,13 @@ func open(ctx context.Context, config Config) (*server, error) {
 	s.serving, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.handler = s.guard(s.mux())
 	s.closed = sync.OnceValue(s.close)
-	s.running.Go(func() { s.queue.work(s.serving, s.process) })
+	atOnce := 1
+	if s.Remote != nil {
+		atOnce = s.Limits.Queue
+	}
+	for range atOnce {
+		s.running.Go(func() { s.queue.work(s.serving, s.process) })
+	}
 	return s, nil
 }
 
@@ -144,7 +154,7 @@ func (c *Config) complete() (offered hosted.Config, err error) {
 	if err := cmp.Or(c.Limits.complete(), c.normalizeOrigins()); err != nil {
 		return offered, err
 	}
-	offered = hosted.Config{Name: c.Model, Named: map[string]jobs.Job{}, Folders: c.ModelFolders, Open: c.Open, Log: c.Log}
+	offered = hosted.Config{Name: c.Model, Named: map[string]jobs.Job{}, Folders: c.ModelFolders, Open: c.Open, Log: c.Log, Remote: c.Remote}
 	for name, flags := range c.Models {
 		offered.Named[name], err = parseFlags(flags)
 		if err != nil {

@@ -26,6 +26,8 @@ type order struct {
 	// model, if set, runs first and may rewrite the parameters. It returns the name of an offered model, or "" for the default.
 	model func(params) (name string, err error)
 	read  func(*reader)
+	// hungUp, if set, is called before the job of a client that has hung up is canceled.
+	hungUp func()
 
 	attended bool
 }
@@ -80,6 +82,9 @@ func (s *server) submitAndWait(request *http.Request, o order) (job, error) {
 	select {
 	case <-j.done:
 	case <-request.Context().Done():
+		if o.hungUp != nil {
+			o.hungUp()
+		}
 		if s.serving.Err() == nil { // otherwise the job stops with the server, which keeps its sampling
 			s.queue.withdraw(j.id)
 		}
@@ -238,7 +243,9 @@ func (s *server) checkDefaults(ctx context.Context) error {
 	if err := s.Limits.check(&request, 1); err != nil {
 		return jobs.Refusef("with these defaults %w", err)
 	}
-	_, err = m.Pipeline.Plan(ctx, request)
+	if m.OnDevice {
+		_, err = m.Pipeline.Plan(ctx, request)
+	}
 	if errors.Is(err, pipeline.ErrRequest) && m.Takes("init-img") { // some models only animate an image, or only inpaint
 		_, err = m.Pipeline.Plan(ctx, withBlankImage(request, m))
 	}

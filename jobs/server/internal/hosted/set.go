@@ -25,6 +25,7 @@ type Config struct {
 	Folders  []string            // whose models are offered too
 	Open     func(context.Context, pipeline.Config) (*pipeline.Pipeline, error)
 	Log      func(string)
+	Remote   jobs.Remote // if set, its models are offered in place of this machine's, and none is put on a device
 }
 
 // Set opens and closes the models. It is safe for concurrent use, but only one goroutine may call Load.
@@ -74,7 +75,7 @@ func New(ctx context.Context, config Config) (s *Set, err error) {
 		}
 	}
 	s.Default = s.source(s.Name, "", s.Defaults)
-	s.loaded, err = s.open(ctx, s.Default, true)
+	s.loaded, err = s.open(ctx, s.Default, s.Remote == nil)
 	if err != nil {
 		return nil, err
 	}

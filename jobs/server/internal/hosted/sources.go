@@ -104,7 +104,7 @@ func (s *Set) search(ctx context.Context) []Source {
 			all = append(all, s.source(name, "", s.Named[name]))
 		}
 	}
-	local, err := pipeline.LocalModels(ctx, s.Folders...)
+	local, err := s.otherModels(ctx)
 	if err != nil {
 		s.Log(fmt.Sprintf("some models are not offered: %v", err))
 	}
@@ -120,6 +120,19 @@ func (s *Set) search(ctx context.Context) []Source {
 		all = append(all, source)
 	}
 	return all
+}
+
+func (s *Set) otherModels(ctx context.Context) (others []pipeline.LocalModel, _ error) {
+	if s.Remote == nil {
+		return pipeline.LocalModels(ctx, s.Folders...)
+	}
+	models, err := s.Remote.Models(ctx)
+	for _, name := range slices.Sorted(maps.Keys(models)) {
+		if s.Named[name] == nil {
+			others = append(others, pipeline.LocalModel{Name: name, Flags: models[name]})
+		}
+	}
+	return others, err
 }
 
 func (s Source) hasNameOf(other Source) bool { return strings.EqualFold(s.Name, other.Name) }
