@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"image"
 	"maps"
 	"math/rand/v2"
@@ -111,19 +112,25 @@ func checkH3(t *testing.T, p *Pipeline, r Request, name string, limit float64) {
 	for key, want := range readFile(t, h3Data+name+".safetensors").Tensors {
 		stage, every, _ := strings.Cut(key, "@")
 		traced := r.Trace.tensors[slices.IndexFunc(r.Trace.tensors, func(t *ggml.Tensor) bool { return t.Name == stage })]
-		testgraph.Near(t, name+": "+stage, strided(traced, testenv.Must(strconv.Atoi(every))(t)), testgraph.Values(want), limit)
+		own := cmp.Or(limit, autoLimits[strings.Split(stage, ".")[0]])
+		testgraph.Near(t, name+": "+stage, strided(traced, testenv.Must(strconv.Atoi(every))(t)), testgraph.Values(want), own)
 	}
 }
 
 // h3Exact is a relative error of 74 dB, which is far inside 40 dB for the frames and 0.02 for the audio.
 const h3Exact = 2e-4
 
+// h3Auto stands for the autoLimits, which are those of tools/compare.py.
+const h3Auto = 0
+
+var autoLimits = map[string]float64{"latent": 0.02, "frames": 0.015, "waveform": 0.04}
+
 func TestH3FolderMatchesDiffusers(t *testing.T) {
 	folder := newH3Files(t).folder
 	onEveryDevice(t, func(t *testing.T, device Device) {
 		checkH3(t, openExact(t, Config{Model: folder}, device.Name), h3Request(), "text", h3Exact)
 		if !strings.Contains(device.Description, "software") || testenv.Slow() { // the large activations have the transformer there
-			checkH3(t, open(t, Config{Model: folder, Backend: device.Name}), h3Request(), "text", 0.02)
+			checkH3(t, open(t, Config{Model: folder, Backend: device.Name}), h3Request(), "text", h3Auto)
 		}
 	})
 }

@@ -89,14 +89,16 @@ func (m *model) denoiser(e *expert, given givenFrames) func(models.Step) [][]*gg
 		latent, grid := step.Latents[0], m.Streams(step.Size)[0].Grid
 		input := latent.Reshape(grid...)
 		var held []bool
-		if m.kind == joined {
+		switch m.kind {
+		case joined:
 			frames := latent.Scale(0) // only models.Probe plans a job without any
 			if len(step.Conditions) > 0 {
 				frames = step.Conditions[0]
 			}
 			input = ggml.Concat(3, input, given.mask(grid[0]).Broadcast(grid[0], grid[1], grid[2], frameRatio), frames.Reshape(grid...))
-		} else if m.kind == heldFrame {
+		case heldFrame:
 			held = models.HeldPatches(step.NoiseFractions[0], grid, patch)
+		case textOnly:
 		}
 		var prompts []*ggml.Tensor
 		for _, pass := range step.Passes {
