@@ -261,11 +261,11 @@ func (p *Pipeline) runPhase(ctx context.Context, j *job, g phaseGraphs, c condit
 			r.stepsBefore += phase.Steps()
 		}
 	}
-	takesTurns := len(j.windows) == 1 && r.stageSteps > g.Steps()
+	hasExperts := !g.Hires && slices.ContainsFunc(j.recipe.Phases, func(phase models.Phase) bool { return phase.Start == models.Continued })
 	r.stepsBefore += c.window * r.stageSteps
 	r.stageSteps *= len(j.windows)
 	r.reportedBefore, r.reportedSteps = r.stepsBefore, r.stageSteps
-	if takesTurns {
+	if hasExperts && len(j.windows) == 1 {
 		r.reportedBefore, r.reportedSteps = c.items*r.stepsBefore+c.item*g.Steps(), c.items*r.stageSteps
 	}
 	loop := denoise.Loop{
@@ -312,7 +312,11 @@ func (p *Pipeline) runPhase(ctx context.Context, j *job, g phaseGraphs, c condit
 		r.estimates = append(r.estimates, make([][]float32, len(g.guidance.Passes)))
 	}
 
-	return p.executor.WithLoaded(ctx, p.partOf(j, r.reportedBefore, r.reportedSteps), g.step, g.preview, func() error {
+	part := p.partOf(j, c.window, len(j.windows))
+	if hasExperts { // only the first says that it is loading
+		part = p.partOf(j, r.reportedBefore, r.reportedSteps)
+	}
+	return p.executor.WithLoaded(ctx, part, g.step, g.preview, func() error {
 		skipped, err := loop.Run(item)
 		if err != nil {
 			return err
