@@ -20,11 +20,10 @@ func MentionedEmbeddings(folder string, prompts ...string) (mentioned []string) 
 	entries := 0
 	_ = fs.WalkDir(os.DirFS(folder), ".", func(name string, entry fs.DirEntry, err error) error {
 		entries++
-		switch {
-		case entries > mostEntries:
+		if entries > mostEntries {
 			return fs.SkipAll
-		case err != nil || entry.IsDir():
-		case weights.IsPickle(name) || strings.EqualFold(filepath.Ext(name), ".safetensors"):
+		}
+		if err == nil && !entry.IsDir() && (weights.IsPickle(name) || strings.EqualFold(filepath.Ext(name), ".safetensors")) {
 			files = append(files, name)
 		}
 		return nil // what cannot be read is not offered
