@@ -11,6 +11,7 @@ import (
 	"io"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -26,7 +27,7 @@ func lookForFFmpeg() (string, error) {
 	return path, nil
 }
 
-// encodersSeen caches the successes of checkFFmpeg. Failures are not cached, so an ffmpeg installed later is noticed.
+// encodersSeen has each ffmpeg's last list of encoders, by its path. Only a success relies on it, so an update is noticed.
 var encodersSeen sync.Map
 
 // checkFFmpeg returns an error unless there is an ffmpeg with all the encoders.
@@ -35,20 +36,20 @@ func checkFFmpeg(ctx context.Context, encoders ...string) error {
 	if err != nil {
 		return err
 	}
-	wanted := fmt.Sprint(path, encoders)
-	if _, seen := encodersSeen.Load(wanted); seen {
+	firstLacking := func(list []byte) int {
+		return slices.IndexFunc(encoders, func(encoder string) bool { return !bytes.Contains(list, []byte(" "+encoder+" ")) })
+	}
+	if list, seen := encodersSeen.Load(path); seen && firstLacking(list.([]byte)) < 0 {
 		return nil
 	}
 	list, err := exec.CommandContext(ctx, path, "-hide_banner", "-encoders").Output()
 	if err != nil {
 		return cmp.Or(ctx.Err(), fmt.Errorf("%w at %s does not run (%w)", ErrNoFFmpeg, path, err))
 	}
-	for _, encoder := range encoders {
-		if !bytes.Contains(list, []byte(" "+encoder+" ")) {
-			return fmt.Errorf("%w at %s lacks the %s encoder", ErrNoFFmpeg, path, encoder)
-		}
+	encodersSeen.Store(path, list)
+	if at := firstLacking(list); at >= 0 {
+		return fmt.Errorf("%w at %s lacks the %s encoder", ErrNoFFmpeg, path, encoders[at])
 	}
-	encodersSeen.Store(wanted, true)
 	return nil
 }
 
