@@ -18,6 +18,7 @@ import (
 
 // Remote is other machines that run a server's jobs. It is safe for concurrent use.
 type Remote interface {
+	IsConnected() bool
 	// Models has the options of each model that they run now, by its name.
 	Models(context.Context) (map[string]Job, error)
 	// Generate is Run.Generate there. It calls the Request's Progress and OnPreview, and sets Saved and Seconds.

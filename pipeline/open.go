@@ -3,6 +3,7 @@ package pipeline
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"sync"
 
@@ -27,11 +28,13 @@ func (p *Pipeline) Headers(ctx context.Context) ([]byte, error) {
 		return nil, err
 	}
 	defer p.release()
-	return p.files.Headers(ctx, p.model)
+	stored, _ := json.Marshal(p.storedModel()) // it has only text and numbers
+	return p.files.Headers(ctx, p.model, stored)
 }
 
 // OpenHeaders gives a pipeline that checks jobs for a model whose files are elsewhere. Resolve, ResolveForFiles, Outline,
-// Capabilities, ModelID and PartIDs answer as they do there. Whatever plans or runs a job is an ErrModel. notice is as in Config.
+// Capabilities, ModelID, PartIDs and ModelSettings answer as they do there. Whatever plans or runs a job is an ErrModel.
+// notice is as in Config.
 func OpenHeaders(ctx context.Context, headers []byte, notice func(string)) (*Pipeline, error) {
 	p, err := openWith(ctx, Config{Backend: "cpu", Notice: notice}, true, func(context.Context, modelfiles.Config) (*modelfiles.Files, error) {
 		return modelfiles.OpenHeaders(headers)

@@ -220,6 +220,9 @@ func (p *Pipeline) resolveFiles(ctx context.Context, request Request, files File
 	if err != nil {
 		return nil, nil, err
 	}
+	if err := p.checkNeededInputs(j, len(j.inputs)); err != nil {
+		return nil, nil, err
+	}
 	results, err := p.prepareResults(ctx, j, files, nil)
 	if err != nil {
 		return nil, nil, err

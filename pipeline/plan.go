@@ -251,13 +251,21 @@ func (p *Pipeline) compilePrompts(j *job, all *jobGraphs, preload preloader) (_ 
 	return all.text.embeddingsOf(0, all.text.graph.Outputs), preload(all.text.graph)
 }
 
-// compileSampling compiles the stages between the text encoder and the decoders.
-func (p *Pipeline) compileSampling(j *job, all *jobGraphs, embeddings [][]*ggml.Tensor, preload preloader) (err error) {
-	if p.spec.NeedsFrames && len(j.windows[0].inputs) == 0 {
+// checkNeededInputs is no part of resolve, which also gives a model's defaults for a request without inputs.
+func (p *Pipeline) checkNeededInputs(j *job, inputsAtStart int) error {
+	if p.spec.NeedsFrames && inputsAtStart == 0 {
 		return fault.Errorf(ErrRequest, "this %s model animates an image; give one with --init-img, or use a text-to-video model", p.files.Family.Name)
 	}
 	if p.spec.NeedsMask && j.Mask == nil {
 		return fault.Errorf(ErrRequest, "this %s model only inpaints; give it --init-img and --mask, or use an ordinary checkpoint", p.files.Family.Name)
+	}
+	return nil
+}
+
+// compileSampling compiles the stages between the text encoder and the decoders.
+func (p *Pipeline) compileSampling(j *job, all *jobGraphs, embeddings [][]*ggml.Tensor, preload preloader) (err error) {
+	if err := p.checkNeededInputs(j, len(j.windows[0].inputs)); err != nil {
+		return err
 	}
 	if all.encoders, err = p.compileEncoders(j); err != nil {
 		return err

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"encoding/json"
 	"image"
 	"strconv"
 
@@ -65,6 +66,23 @@ func ReadStoredSettings(path string) (*Settings, error) {
 		return nil, err
 	}
 	return publicSettings(text, settings.Parse(text)), nil
+}
+
+// ModelSettings has the Flags and Sources by which this pipeline's results name its model, as ReadStoredSettings gives
+// them. It does not wait for a running call.
+func (p *Pipeline) ModelSettings() *Settings {
+	if !p.opened() {
+		return &Settings{}
+	}
+	return publicSettings("", p.storedModel())
+}
+
+func (p *Pipeline) storedModel() (stored settings.Stored) {
+	if text, hasOnlyHeaders := p.files.SettingsInHeaders(); hasOnlyHeaders {
+		_ = json.Unmarshal(text, &stored) // if they are damaged, they match no result
+		return stored
+	}
+	return p.describeModel().Stored()
 }
 
 // parseSettings is ReadSettings for a text.

@@ -32,7 +32,7 @@ func TestHeadersCheckAJobAsTheFilesDo(t *testing.T) {
 			resolved, err := p.Resolve(request)
 			return []any{
 				jobs.Digest(resolved.Width, resolved.Frames, resolved.Preset, resolved.Guidance, resolved.Sampler, resolved.NoSound), err != nil,
-				p.Capabilities(), testenv.Must(p.ModelID(t.Context()))(t), testenv.Must(p.PartIDs(t.Context()))(t),
+				p.Capabilities(), p.ModelSettings(), testenv.Must(p.ModelID(t.Context()))(t), testenv.Must(p.PartIDs(t.Context()))(t),
 			}
 		}
 		if !reflect.DeepEqual(answers(light), answers(real)) {

@@ -130,6 +130,7 @@ func serverConfig(c *cli.Context) (server.Config, error) {
 		Model: settingsOf(c).chosen, Models: named,
 		Defaults: jobFrom(c), ModelFolders: c.StringSlice("model-dir"), Folder: c.String("out-dir"), Limits: limits,
 		Key: key, Hosts: c.StringSlice("allow-host"), Origins: c.StringSlice("allow-origin"),
-		Log: func(line string) { say(c.App.ErrWriter, "%s", harmless(line)) },
+		Log:        func(line string) { say(c.App.ErrWriter, "%s", harmless(line)) },
+		LogFailure: func(line string) { logOf(c).emit(failedEvent, line, "error", line) },
 	}, err
 }

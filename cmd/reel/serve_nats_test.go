@@ -85,4 +85,12 @@ func TestAServerSendsItsJobsToWorkers(t *testing.T) {
 	if nats.objectsLeft(t) > 0 {
 		t.Errorf("%d objects are left", nats.objectsLeft(t))
 	}
+	if stored := get(t, strings.TrimSuffix(url, "jobs")+"files/"+id+"/settings"); !strings.Contains(stored, `"missing":[]`) {
+		t.Errorf("the workers' model is not recognized in %s", stored)
+	}
+	nats.kill()
+	server.await(t, "the connection to NATS is lost", 1)
+	if health := get(t, strings.TrimSuffix(url, "api/v1/jobs")+"health"); !strings.HasPrefix(health, "503") {
+		t.Errorf("without NATS the health is %s", health)
+	}
 }

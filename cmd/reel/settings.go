@@ -99,6 +99,9 @@ func (s *settings) readFile(c *cli.Context) error {
 	}
 	path := cmp.Or(named, filepath.Join(folder, "reel", "config.toml"))
 	file, err := os.Open(path)
+	if _, noText := os.Stat(path + ".txt"); errors.Is(err, fs.ErrNotExist) && noText == nil { // Notepad adds that, and Explorer hides it
+		return usagef("the settings are saved as %s.txt; rename that file to %s", path, filepath.Base(path))
+	}
 	if named == "" && errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -172,6 +175,7 @@ func (s *settings) tableAt(path []string) (layer, []cli.Flag, error) {
 		return nil, nil, nil
 	}
 	name := strings.Join(path[1:], ".") // [models.ltx-2.3] is meant as one name
+	name = cmp.Or(s.tableNamed(name), name)
 	if s.models[name] == nil {
 		s.models[name] = layer{}
 	}

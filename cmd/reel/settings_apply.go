@@ -10,6 +10,7 @@ import (
 
 	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
+	"github.com/reel/reel/media"
 	"github.com/reel/reel/pipeline"
 )
 
@@ -105,11 +106,11 @@ func (s *settings) merge(c *cli.Context) layer {
 		return all
 	}
 	chosen := all["model"]
-	model := maps.Clone(s.models[chosen.values[0]])
+	s.chosen = s.tableNamed(chosen.values[0])
+	model := maps.Clone(s.models[s.chosen])
 	if model == nil {
 		return all
 	}
-	s.chosen = chosen.values[0]
 	if !namesModel(model.has) { // the table only has defaults for a model of that name
 		model["model"] = chosen
 	}
@@ -119,6 +120,16 @@ func (s *settings) merge(c *cli.Context) layer {
 		}
 	}
 	return stack(model)
+}
+
+// tableNamed finds a model's table in any letter case, as the catalogue and the server find names. It is "" if there is none.
+func (s *settings) tableNamed(name string) string {
+	for table := range s.models {
+		if strings.EqualFold(table, name) {
+			return table
+		}
+	}
+	return ""
 }
 
 func (s *settings) apply(c *cli.Context) error {
@@ -164,6 +175,9 @@ func (s *settings) suits(c *cli.Context, o options.Option, all layer) bool {
 		return true
 	case c.Command.Name == "convert": // its flags only share their names with options
 		return false
+	case c.Command.Name == "generate" && (o.Name == "video-frames" || o.Name == "duration" || o.Name == "auto-duration"):
+		output, err := media.ParseOutput(c.String("output"))
+		return err != nil || output.Kind != media.KindImage
 	case o.PerJob() && (c.Command.Name == "batch" || c.Command.Name == "serve"):
 		return true
 	}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -40,6 +41,9 @@ func readEntries(name string, file io.Reader) ([]entry, error) {
 	err = toml.Unmarshal(text, &document)
 	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := syntax.Position()
+		if !utf8.Valid(text) {
+			return nil, usagef("%s, line %d: the file is in an older encoding, such as Notepad's ANSI; save it as UTF-8", name, line)
+		}
 		if lines := strings.Split(string(text), "\n"); line <= len(lines) && strings.Contains(lines[max(line, 1)-1], "\u00a0") {
 			return nil, usagef("%s, line %d has a no-break space, as in text from a web page; type an ordinary one", name, line)
 		}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -58,6 +59,7 @@ func TestSettingsYieldInTheirOrder(t *testing.T) {
 	}
 	check("", map[string]string{"diffusion-model": "dit", "vae": "vae", "steps": "3"})
 	check("|-m|mine|--vae|other|--hires", map[string]string{"diffusion-model": "dit", "vae": "other", "steps": "3", "hires": "true", "hires-steps": "3"})
+	check("|-m|MINE", map[string]string{"diffusion-model": "dit", "vae": "vae", "steps": "3"})
 	check("|--diffusion-model|other", map[string]string{"diffusion-model": "other", "steps": "2"})
 	check("|-m|ltx-2.3", map[string]string{"model": "ltx-2.3", "sigmas": "1,0.5,0", "steps": "2"})
 	check("|-m|ltx-2.3|--steps|9", map[string]string{"model": "ltx-2.3", "steps": "9"})
@@ -69,6 +71,34 @@ func TestSettingsYieldInTheirOrder(t *testing.T) {
 	check("|--steps|5", map[string]string{"model": "other", "steps": "5"})
 	t.Setenv("REEL_STEPS", "four")
 	wantFailure(t, quickJob, 2, `REEL_STEPS: steps is "four"`)
+}
+
+func TestALengthInTheSettingsIsOnlyForVideos(t *testing.T) {
+	useSettings(t, "duration = 2")
+	for output, applies := range map[string]bool{"|-o|a.png": false, "|-o|a%d.png": true, "|-o|a.webp": true, "": true} {
+		if jobOf(t, output).Has("duration") != applies {
+			t.Errorf("%q: want %t", output, applies)
+		}
+	}
+}
+
+func TestTheServerOffersNamedModelsAndIsQuietButForFailures(t *testing.T) {
+	inNewFolder(t)
+	useSettings(t, "[models.mine]", fmt.Sprintf("model = '%s'", demoFolder), "steps = 3", "[models.absent]", "diffusion-model = 'nowhere'")
+	var log strings.Builder
+	app := newApp(&log, consoleOf(&log))
+	app.Command("serve").Action = func(c *cli.Context) error {
+		config, err := serverConfig(c)
+		config.Log("all is well")
+		config.LogFailure("a job failed")
+		if len(config.Models) != 1 || jobs.Job(config.Models["mine"]).Int("steps") != 3 {
+			t.Errorf("the models are %v", config.Models)
+		}
+		return err
+	}
+	if err := runApp(t.Context(), app, []string{"reel", "serve", "--quiet", "--log-times=false"}); err != nil || log.String() != "a job failed\n" {
+		t.Errorf("%v, after %q", err, &log)
+	}
 }
 
 func TestAMistakeInTheSettingsHasItsLine(t *testing.T) {
@@ -106,6 +136,14 @@ func TestSettingsAsWindowsSavesThem(t *testing.T) {
 		writeFile(t, os.Getenv("REEL_CONFIG"), []byte(saved))
 		wantJob(t, "", map[string]string{"negative-prompt": "flou, délavé", "steps": "7"})
 	}
+	writeFile(t, os.Getenv("REEL_CONFIG"), []byte("\r\n# d\xe9lav\xe9\r\n"))
+	wantFailure(t, "models", 2, "line 2", "save it as UTF-8")
+	for _, variable := range []string{"XDG_CONFIG_HOME", "HOME", "AppData"} {
+		t.Setenv(variable, t.TempDir())
+	}
+	t.Setenv("REEL_CONFIG", "")
+	writeText(t, filepath.Join(testenv.Must(os.UserConfigDir())(t), "reel", "config.toml.txt"), "steps = 7")
+	wantFailure(t, "models", 2, "rename that file to config.toml")
 }
 
 func TestModelsAreFoundByNameInTheModelFolders(t *testing.T) {

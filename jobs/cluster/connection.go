@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -62,15 +63,29 @@ func connect(ctx context.Context, server Server, p *pipeline.Pipeline, config pi
 	return connectTo(ctx, server, model, info, config.Notice)
 }
 
+var errNoURL = jobs.Refusef("--nats is no URL; write it as in nats://user:password@host:4222, with %%-escapes in the password")
+
+// hasCutCredentials is true of a URL whose password or token has a character that ends the host. The start of the secret
+// would be taken for the host, and be sent to a name server and shown in the error.
+func hasCutCredentials(urls string) bool {
+	return slices.ContainsFunc(strings.Split(urls, ","), func(text string) bool {
+		credentials := text[:max(strings.LastIndex(text, "@"), 0)]
+		return strings.ContainsAny(strings.Replace(credentials, "://", "", 1), "/?#")
+	})
+}
+
 // dial gives a connection that cannot use JetStream.
 func dial(server Server, notice func(string)) (c *connection, err error) {
 	if strings.Trim(server.URL, ", ") == "" { // the NATS client would fall back to its default URL
 		return nil, jobs.Refusef("give the server with --nats or REEL_NATS, as in --nats nats://render-host:4222")
 	}
+	if hasCutCredentials(server.URL) {
+		return nil, errNoURL
+	}
 	c = &connection{notice: notice}
 	c.client, err = nats.Connect(server.URL, c.clientOptions(server)...)
 	if _, quotesURL := errors.AsType[*url.Error](err); quotesURL { // its message would show any password
-		return nil, jobs.Refusef("--nats is no URL; write it as in nats://user:password@host:4222, with %%-escapes in the password")
+		return nil, errNoURL
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot connect to NATS: %w; check --nats and the credentials, and that nats-server runs", err)

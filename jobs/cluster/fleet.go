@@ -71,6 +71,9 @@ func (f *Fleet) Close() {
 	}
 }
 
+// IsConnected is false while the server is away.
+func (f *Fleet) IsConnected() bool { return f.roster.client.IsConnected() }
+
 // Models gives a model's ID as its option "model", which Headers takes.
 func (f *Fleet) Models(ctx context.Context) (map[string]jobs.Job, error) {
 	workers, err := f.roster.workers(ctx)

@@ -96,6 +96,7 @@ func joined(values []param) param {
 
 func (s *server) createOwnJob(w http.ResponseWriter, request *http.Request) error {
 	var f fields
+	var unused []string
 	j, err := s.submit(request, order{
 		model: func(p params) (name string, err error) {
 			f, err = takeFields(p)
@@ -103,11 +104,14 @@ func (s *server) createOwnJob(w http.ResponseWriter, request *http.Request) erro
 				f["video-frames"] = []param{{text: "1"}} // as reel generate goes by the output's extension
 			}
 			if err == nil && f["from"] != nil {
-				err = s.addStored(request.Context(), f)
+				unused, err = s.addStored(request.Context(), f)
 			}
 			return f.text("model"), err
 		},
-		read: func(r *reader) { s.readFields(r, f) },
+		read: func(r *reader) {
+			r.unusedDefaults = unused
+			s.readFields(r, f)
+		},
 	})
 	if err != nil {
 		return err
@@ -116,18 +120,19 @@ func (s *server) createOwnJob(w http.ResponseWriter, request *http.Request) erro
 	return send(w, http.StatusAccepted, ownJob(j))
 }
 
-// addStored fills in what a request leaves open from the settings in the file that "from" names.
-func (s *server) addStored(ctx context.Context, f fields) error {
+// addStored fills in what a request leaves open from the settings in the file that "from" names. It returns the
+// model's defaults that must not apply.
+func (s *server) addStored(ctx context.Context, f fields) (unused []string, _ error) {
 	file, err := s.findFile(f.text("from"))
 	if err != nil {
-		return badParam("from", "names no file that the server has; upload it to /api/v1/files, and give its id")
+		return nil, badParam("from", "names no file that the server has; upload it to /api/v1/files, and give its id")
 	}
 	stored, err := s.readSettings(ctx, file, f.text("model"))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if stored.request == nil {
-		return badParam("from", "has no settings that reel wrote; use a file as it came from reel")
+		return nil, badParam("from", "has no settings that reel wrote; use a file as it came from reel")
 	}
 	given := jobs.Job{}
 	for name := range f {
@@ -135,10 +140,13 @@ func (s *server) addStored(ctx context.Context, f fields) error {
 	}
 	for _, lacking := range stored.missing {
 		if lacking.Field == options.Custom {
-			return badParam("from", "was made by a program with its own %.60s, so its settings would give another result; send them yourself", lacking.Name)
+			return nil, badParam("from", "was made by a program with its own %.60s, so its settings would give another result; send them yourself", lacking.Name)
+		}
+		if options.Named(lacking.Field).Scope == options.Model && !given.Has("model") {
+			return nil, badParam("model", "had %.100q in the settings of --from, and no model of this server has the same files; name the one to use", lacking.Name)
 		}
 		if !given.Has(lacking.Field) {
-			return badParam(lacking.Field, "was %.100q in the settings of --from, which this server lacks; give it, or another", lacking.Name)
+			return nil, badParam(lacking.Field, "was %.100q in the settings of --from, which this server lacks; give it, or another", lacking.Name)
 		}
 	}
 	if given.Has("video-frames") || given.Has("duration") || given.Has("model") { // the result may be of the other kind
@@ -151,7 +159,7 @@ func (s *server) addStored(ctx context.Context, f fields) error {
 			}
 		}
 	}
-	return nil
+	return stored.unused, nil
 }
 
 // readFields reads every option that the table has for a job, so a new option needs no code here.

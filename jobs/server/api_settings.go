@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -23,6 +22,7 @@ type settings struct {
 	request    jobs.Job // nil unless reel wrote the file
 	missing    []missing
 	parameters string
+	unused     []string // the model's defaults that the file was made without
 }
 
 // missing is something that a file was made from, and that the server lacks.
@@ -39,6 +39,9 @@ func (s *server) getSettings(w http.ResponseWriter, r *http.Request) error {
 	stored, err := s.readSettings(r.Context(), file, "")
 	if err != nil {
 		return err
+	}
+	if slices.Contains(stored.unused, "lora") { // only "from" can leave it out
+		stored.missing = append(stored.missing, missing{"lora", "the model without its default LoRA"})
 	}
 	return send(w, http.StatusOK, object{"request": stored.request, "missing": append([]missing{}, stored.missing...), "parameters": stored.parameters})
 }
@@ -62,7 +65,13 @@ func (s *server) readSettings(ctx context.Context, file heldFile, modelName stri
 	if file.job != nil {
 		result.request["format"] = []string{file.job.format}
 	}
-	m := s.modelOfSettings(ctx, modelName, file, stored.Flags)
+	m, lacking := s.modelOfSettings(ctx, modelName, file, stored)
+	for _, part := range lacking {
+		if part.Flag == "model" { // which as a field says that no model has the name
+			part.Flag = "diffusion-model"
+		}
+		result.missing = append(result.missing, missing{part.Flag, part.Name})
+	}
 	if m != nil {
 		defer m.Release()
 		result.request["model"] = []string{m.Name}
@@ -75,10 +84,27 @@ func (s *server) readSettings(ctx context.Context, file heldFile, modelName stri
 		}
 	}
 	moveLoRATags(&result, stored, m)
+	if m != nil {
+		result.noteUnused(m, stored.Flags)
+	}
 	if custom := stored.Flags[options.Custom]; custom != nil {
 		result.missing = append(result.missing, missing{options.Custom, strings.Join(custom, " and ")})
 	}
 	return result, nil
+}
+
+// noteUnused finds the defaults that would change the result, since stored settings leave out what was off.
+func (result *settings) noteUnused(m *hosted.Model, stored jobs.Job) {
+	for name := range m.Defaults {
+		o := options.Named(name)
+		if o.Scope != options.Result || !o.IsStorable() || stored.Has(name) || result.request.Has(name) || !stored.Uses(name) {
+			continue
+		}
+		result.unused = append(result.unused, name)
+		if o.Kind == options.Bool {
+			result.request[name] = []string{"false"}
+		}
+	}
 }
 
 // requestOf is for a result whose job asked that it store no settings.
@@ -89,22 +115,36 @@ func requestOf(file heldFile) jobs.Job {
 	return request
 }
 
-// modelOfSettings returns nil if the server cannot open the model. Otherwise the caller must Release it.
-func (s *server) modelOfSettings(ctx context.Context, name string, file heldFile, flags jobs.Job) *hosted.Model {
-	names := []string{name}
-	switch {
-	case name != "":
-	case file.job != nil:
-		names = []string{file.job.source.Name, hosted.NameIn(flags)}
-	default:
-		names = []string{hosted.NameIn(flags)}
+// modelOfSettings returns the model with a name, or for "" the one that is nearest to a file's, and the parts that it
+// lacks. It is nil if the server can open none. Otherwise the caller must Release it.
+func (s *server) modelOfSettings(ctx context.Context, name string, file heldFile, stored *pipeline.Settings) (*hosted.Model, []hosted.Part) {
+	if name != "" {
+		m, _ := s.useModel(ctx, name) // the request is refused with that error later
+		return m, nil
 	}
-	for _, name := range names {
-		if m, err := s.useModel(ctx, name); err == nil {
-			return m
+	name = hosted.NameIn(stored.Flags)
+	if file.job != nil {
+		name = file.job.source.Name
+	}
+	var nearest *hosted.Model
+	var fewest []hosted.Part
+	for source, isNamesake := range s.models.Candidates(ctx, name, stored.Flags) {
+		m, err := s.useModel(ctx, source.Name)
+		if err != nil {
+			continue
+		}
+		lacking := m.Lacks(stored)
+		if lacking == nil || isNamesake && (nearest == nil || len(lacking) < len(fewest)) {
+			m, nearest, fewest = nearest, m, lacking
+		}
+		if m != nil {
+			m.Release()
+		}
+		if lacking == nil {
+			break
 		}
 	}
-	return nil
+	return nearest, fewest
 }
 
 // addSetting copies an option's stored values into the request, with its files under the ids and names that they have here.
@@ -146,12 +186,10 @@ func sourceOf(stored *pipeline.Settings, flag string, index int, value string) p
 	return stored.Sources[at]
 }
 
-var storedTag = regexp.MustCompile(`(?i)<\s*lora\s*:([^<>]*)>`)
-
 // moveLoRATags turns the tags that reel generate takes in a prompt into values of "lora".
 func moveLoRATags(result *settings, stored *pipeline.Settings, m *hosted.Model) {
 	prompt := result.request.Text("prompt")
-	for i, tag := range storedTag.FindAllStringSubmatch(prompt, maxLoRAs+1) {
+	for i, tag := range loraTag.FindAllStringSubmatch(prompt, maxLoRAs+1) {
 		lora, _ := pipeline.ParseLoRA(tag[1]) // a damaged one matches no file
 		source := sourceOf(stored, "prompt", i, lora.Path)
 		name := ""
@@ -163,7 +201,7 @@ func moveLoRATags(result *settings, stored *pipeline.Settings, m *hosted.Model) 
 		} else {
 			result.request["lora"] = append(result.request["lora"], name)
 		}
-		result.request["prompt"] = []string{storedTag.ReplaceAllString(prompt, "")}
+		result.request["prompt"] = []string{loraTag.ReplaceAllString(prompt, "")}
 	}
 }
 

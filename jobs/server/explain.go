@@ -40,7 +40,7 @@ func (s *server) explainModel(err error, source hosted.Source) error {
 	if errors.Is(err, context.Canceled) {
 		return errStopping
 	}
-	s.Log(fmt.Sprintf("%s cannot be opened: %v", source.Name, err))
+	s.LogFailure(fmt.Sprintf("%s cannot be opened: %v", source.Name, err))
 	part, isPart := errors.AsType[*pipeline.PartError](err)
 	switch {
 	case isPart && len(part.Candidates) > 0:
@@ -64,7 +64,7 @@ func (s *server) explainOutput(ctx context.Context, err error, r *reader) error 
 			return overLimit(name, "%s", withoutFolders(err.Error(), &r.job))
 		}
 	}
-	s.Log(err.Error())
+	s.LogFailure(err.Error())
 	return badParam(r.formatParam(), "is %s, in which the server cannot write this; its log says why, such as a lack of ffmpeg", r.format)
 }
 
@@ -79,6 +79,9 @@ func (e optionError) Unwrap() error { return e.error }
 // blame finds the option for which a request is refused, by resolving the request without each that was asked for.
 // The best suspect is one whose value is in the message, and then one without which nothing is wrong.
 func blame(err error, p *pipeline.Pipeline, request pipeline.Request, asked jobs.Job) error {
+	if _, alone := p.Resolve(request); alone == nil { // it is refused for what it lacks
+		return err
+	}
 	suspect, best := "", 0
 	for _, o := range options.All() {
 		if !asked.Has(o.Name) || !o.Fills(&request) {

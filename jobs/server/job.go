@@ -55,7 +55,7 @@ type job struct {
 	id                      string
 	number                  int // counts up from 1
 	status                  string
-	awaitsWorker            bool     // it has been sent, and clients still see it as queued
+	awaitsWorker            bool     // it waits for a worker or a failed device, and clients see it as queued
 	position                int      // among the queued jobs, from 1
 	secondsLeft             *float64 // an estimate, with the jobs ahead
 	created, started, ended time.Time

@@ -13,6 +13,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/reel/reel/ggml"
@@ -128,7 +129,7 @@ func TestAFolderOffersTwoExpertsAsOneModelThatNeedsAnImage(t *testing.T) {
 	c.check(c.want(http.StatusOK, "GET /api/v1/models", ""), "models.1.name", pair.Name, "models.2", "<nil>")
 	lacking := c.want(http.StatusBadRequest, "GET /api/v1/models/"+pair.Name, "")
 	c.check(lacking, "error.message", "`model` is "+pair.Name+", whose text encoder the server lacks")
-	c.check(c.want(http.StatusOK, "GET /api/v1/jobs/"+c.post(`{"prompt": "a"}`)+"?wait=600", ""), "status", "failed", "error.field", "init-img")
+	c.check(c.want(http.StatusBadRequest, "POST /api/v1/jobs", `{"prompt": "a"}`), "error.field", "init-img")
 	c.make(`{"prompt": "a", "format": "avi", "init-img": %q}`, c.upload(c.stored("source.png")))
 }
 
@@ -184,6 +185,7 @@ func TestAnInpaintingModelGetsItsMaskControlImageAndEmbeddings(t *testing.T) {
 		t.Error("the result differs from that of the same options without the server")
 	}
 	c.check(c.want(http.StatusOK, "GET /api/v1/files/"+served+"/settings", ""), "request.embedding", "[toy.safetensors]", "missing", "[]")
+	c.want(http.StatusBadRequest, "POST /api/v1/jobs", fmt.Sprintf(`{"prompt": "a", "init-img": %q}`, source))
 	c.check(c.want(http.StatusBadRequest, "POST /api/v1/jobs", fmt.Sprintf(body, "an unfit toy", source, mask)), "error.field", "prompt")
 
 	inline := func(name string) string {
@@ -193,5 +195,78 @@ func TestAnInpaintingModelGetsItsMaskControlImageAndEmbeddings(t *testing.T) {
 	result := c.decoded(c.finish("img_gen", fmt.Sprintf(native, inline("source.png"), inline("mask.png"))), "result.images.0.b64_json")
 	if !reflect.DeepEqual(c.image(result), c.image(c.file(served))) {
 		t.Error("sd-server's route gives another result")
+	}
+}
+
+func TestJobsStayQueuedWhileTheDeviceIsDown(t *testing.T) {
+	var isDown atomic.Bool
+	c := start(t, func(o *Config) {
+		o.Defaults["max-vram"] = []string{"1"}
+		o.Models = map[string]map[string][]string{"other": {"precision": {"f32"}, "width": {"32"}, "height": {"32"}, "steps": {"1"}}}
+		o.Open = func(ctx context.Context, config pipeline.Config) (*pipeline.Pipeline, error) {
+			if config.MaxVRAM != 0 && isDown.Load() { // only the device gets that limit
+				return nil, pipeline.ErrDevice
+			}
+			return pipeline.Open(ctx, config)
+		}
+	})
+	c.want(http.StatusOK, "GET /health", "")
+	isDown.Store(true)
+	const body = `{"prompt": "a", "format": "png", "model": "other"}`
+	awaitFailure := func(id string) {
+		c.until("GET /api/v1/queue", func(r reply) bool {
+			return r.at("jobs.0.id") != id || r.at("jobs.0.status") == "queued" && r.at("jobs.1.position") == "2" && r.at("jobs.0.started") == "<nil>"
+		})
+	}
+	first, second, third := c.post(body), c.post(body), c.post(body)
+	awaitFailure(first)
+	c.want(http.StatusOK, "POST /api/v1/jobs/"+first+"/cancel", "")
+	c.check(c.want(http.StatusOK, "GET /api/v1/jobs/"+third+"?wait=0.3", ""), "ended", "<nil>")
+	awaitFailure(second)
+	c.want(http.StatusServiceUnavailable, "GET /health", "")
+	isDown.Store(false)
+	c.await(second)
+	c.await(third)
+	c.want(http.StatusOK, "GET /health", "")
+}
+
+func TestStoredSettingsNeedAllPartsOfTheirModel(t *testing.T) {
+	root := t.TempDir()
+	if err := os.CopyFS(filepath.Join(root, "ltx"), os.DirFS("../../assets/demo")); err != nil {
+		t.Fatal(err)
+	}
+	encoder := testenv.Must(os.ReadFile(filepath.Join(root, "ltx", "gemma.gguf")))(t)
+	encoder[len(encoder)/2] ^= 1
+	tunedPath := filepath.Join(t.TempDir(), "gemma.gguf")
+	if err := os.WriteFile(tunedPath, encoder, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	plain := jobs.Job{"model": {root}, "diffusion-model": {filepath.Join(root, "ltx", "demo-distilled.gguf")}}
+	tuned := jobs.Job{"llm": {tunedPath}}.Over(plain)
+	file := withoutServer(t, jobs.Job{"prompt": {"a"}, "backend": {"cpu"}, "width": {"32"}, "height": {"32"}, "steps": {"1"}}.Over(tuned))
+
+	c := start(t, func(o *Config) { o.ModelFolders = []string{root} })
+	id := c.upload(file)
+	c.check(c.want(http.StatusOK, "GET /api/v1/files/"+id+"/settings", ""), "request.model", "[demo-distilled.gguf]", "missing", "[map[field:llm name:gemma.gguf]]")
+	c.check(c.want(http.StatusBadRequest, "POST /api/v1/jobs", fmt.Sprintf(`{"from": %q}`, id)), "error.field", "model")
+	c.want(http.StatusAccepted, "POST /api/v1/jobs", fmt.Sprintf(`{"from": %q, "model": "demo-distilled"}`, id))
+
+	c = start(t, func(o *Config) {
+		o.ModelFolders, o.Models = []string{root}, map[string]map[string][]string{"tuned": tuned, "demo-distilled.gguf": plain}
+	})
+	c.check(c.want(http.StatusOK, "GET /api/v1/files/"+c.upload(file)+"/settings", ""), "request.model", "[tuned]", "missing", "[]")
+	c.check(c.want(http.StatusOK, "GET /api/v1/models", ""), "models.2.name", "tuned", "models.3", "<nil>")
+}
+
+func TestWhatWasOffInAFileStaysOffUnderTheServersDefaults(t *testing.T) {
+	flags := jobs.Job{"backend": {"cpu"}, "width": {"80"}, "height": {"48"}, "steps": {"2"}}
+	flags["model"] = []string{seeded.Folder(t, seeded.Set(t, miniature, "miniature").Tensors, miniature+"configs.json")}
+	lora := seeded.Write(t, filepath.Join(t.TempDir(), "ink.safetensors"), seeded.Set(t, miniature, "split-lora").Tensors, "")
+	file := withoutServer(t, jobs.Job{"prompt": {"a"}}.Over(flags))
+	c := start(t, func(o *Config) { o.Defaults = jobs.Job{"lora": {lora}, "hires": {"true"}}.Over(flags) })
+	id := c.upload(file)
+	c.check(c.want(http.StatusOK, "GET /api/v1/files/"+id+"/settings", ""), "request.hires", "[false]", "missing.0.field", "lora", "missing.1", "<nil>")
+	if !bytes.Equal(c.file(c.make(`{"from": %q}`, id).at("id")), file) {
+		t.Error("the server's defaults have changed the result")
 	}
 }

@@ -6,6 +6,9 @@ func (s *server) getHealth(w http.ResponseWriter, _ *http.Request) error {
 	if s.deviceFailed.Load() {
 		return refuse(http.StatusServiceUnavailable, "the device failed in the last job; the server's log says why")
 	}
+	if s.Remote != nil && !s.Remote.IsConnected() {
+		return refuse(http.StatusServiceUnavailable, "the server cannot reach its workers; accepted jobs wait for them")
+	}
 	return send(w, http.StatusOK, object{"status": "ok"})
 }
 

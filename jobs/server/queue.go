@@ -139,7 +139,8 @@ func (q *queue) copyOf(j *job) job {
 		for _, other := range q.active[:slices.Index(q.active, j)] {
 			wait, waitKnown := q.times.left(other)
 			left, known = left+wait, known && waitKnown
-			if other.status == queued {
+			known = known && !other.awaitsWorker
+			if other.status == queued || other.awaitsWorker {
 				c.position++
 			}
 		}

@@ -38,9 +38,10 @@ type reader struct {
 	// takesOptions is set by a route that accepts options under their own names, and isOwn by reel's own.
 	takesOptions, isOwn bool
 
-	origins  map[string]string // the parameter that has set each option
-	attached []attachment
-	err      error
+	origins        map[string]string // the parameter that has set each option
+	attached       []attachment
+	unusedDefaults []string // the options for which the model's defaults do not apply
+	err            error
 }
 
 // attachment is an option's value that names a file.

@@ -46,7 +46,7 @@ func refusalOf(err error) *refusal {
 func (s *server) fail(w http.ResponseWriter, r *http.Request, err error) {
 	f := refusalOf(err)
 	if !errors.Is(err, f) {
-		s.Log(fmt.Sprintf("%s: %v", r.Pattern, err))
+		s.LogFailure(fmt.Sprintf("%s: %v", r.Pattern, err))
 	}
 	if f.status == http.StatusUnauthorized {
 		w.Header().Set("WWW-Authenticate", "Bearer")

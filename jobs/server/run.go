@@ -22,6 +22,9 @@ const maxDeaths = 5
 // process runs a job and returns it as it has ended. Whatever it has made is then in the store.
 func (s *server) process(ctx context.Context, j job) job {
 	run, err := s.run(ctx, &j)
+	for errors.Is(err, pipeline.ErrDevice) && s.awaitDevice(ctx, &j, run, err) {
+		run, err = s.run(ctx, &j)
+	}
 	canceledByClient := errors.Is(context.Cause(ctx), errCanceled)
 	interrupted := ctx.Err() != nil && err != nil
 	if interrupted && !canceledByClient && !j.attended {
@@ -38,7 +41,7 @@ func (s *server) process(ctx context.Context, j job) job {
 	case canceledByClient, interrupted:
 		s.Log(j.id + " was canceled")
 	case err != nil:
-		s.Log(fmt.Sprintf("%s failed: %v", j.id, err))
+		s.LogFailure(fmt.Sprintf("%s failed: %v", j.id, err))
 	}
 	if err == nil || errors.Is(err, pipeline.ErrDevice) {
 		s.deviceFailed.Store(err != nil)
@@ -51,7 +54,7 @@ func (s *server) process(ctx context.Context, j job) job {
 		return j
 	}
 	if err := s.commit(&j); err != nil {
-		s.Log(fmt.Sprintf("%s cannot be stored: %v", j.id, err))
+		s.LogFailure(fmt.Sprintf("%s cannot be stored: %v", j.id, err))
 		j.status = failed
 		j.err = refusalOf(err)
 		j.files = nil
@@ -60,6 +63,38 @@ func (s *server) process(ctx context.Context, j job) job {
 		s.Log(fmt.Sprintf("%s took %.1f s, with the preset %s", j.id, run.Seconds["total"], j.preset))
 	}
 	return j
+}
+
+// awaitDevice follows a job in which the device has failed. If the device still works, the job may be the cause, and is
+// left to fail. Otherwise it is shown as queued until the device is back, and awaitDevice reports that it can run again.
+func (s *server) awaitDevice(ctx context.Context, j *job, run *jobs.Run, failure error) bool {
+	const longestPause = time.Minute
+	isDown := func() bool { return errors.Is(s.models.Probe(ctx), pipeline.ErrDevice) }
+	s.deviceFailed.Store(true)
+	if !isDown() {
+		return false
+	}
+	s.LogFailure(fmt.Sprintf("the jobs stay queued until the device works again, which may need a restart of the server: %v", failure))
+	s.report(j, func(j *job) { j.awaitsWorker, j.progress, j.latest = true, progress{}, nil })
+	if run != nil && run.HasCheckpoint() {
+		_ = run.StoreCheckpoint(filepath.Join(j.folder, store.CheckpointFile)) // without it, the job starts over
+	}
+	for pause := time.Second; ; pause = min(2*pause, longestPause) {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return false
+		}
+		if !isDown() {
+			break
+		}
+	}
+	if ctx.Err() != nil {
+		return false
+	}
+	s.deviceFailed.Store(false)
+	s.report(j, func(j *job) { j.awaitsWorker, j.started = false, time.Now() })
+	return true
 }
 
 // run makes a job's results among its drafts. The Run is nil if the job could not start.
@@ -72,7 +107,7 @@ func (s *server) run(ctx context.Context, j *job) (*jobs.Run, error) {
 		return nil, err
 	}
 	if deaths >= maxDeaths {
-		return nil, refuse(http.StatusInternalServerError, "the server has died %d times while it ran this job, so it is given up; try a smaller one", deaths)
+		return nil, refuse(http.StatusInternalServerError, "the server or its device has died %d times while it ran this job, so it is given up; try a smaller one", deaths)
 	}
 	if err := s.checkRoom(j.maxBytes()); err != nil { // the jobs before it have taken some
 		return nil, err
@@ -232,7 +267,7 @@ func (s *server) keepSampling(j *job, run *jobs.Run) bool {
 			break
 		}
 		kept = true
-		s.Log(fmt.Sprintf("the sampling is kept; to finish it, run in %s: %s", s.store.FolderOf(j.id), run.DecodeCommand(latents, output)))
+		s.LogFailure(fmt.Sprintf("the sampling is kept; to finish it, run in %s: %s", s.store.FolderOf(j.id), run.DecodeCommand(latents, output)))
 	}
 	if kept {
 		cause := refusalOf(j.err)

@@ -45,6 +45,8 @@ type Config struct {
 	Limits Limits
 
 	Log func(line string) // may be nil; is called from several goroutines
+	// LogFailure, if set, gets in place of Log the lines that say why a job or a request has failed.
+	LogFailure func(line string)
 	// Open, if set, is called in place of pipeline.Open for each model. The server closes what it returns.
 	Open func(context.Context, pipeline.Config) (*pipeline.Pipeline, error)
 	// Remote, if set, runs the jobs, and Open gets only models for the CPU, to check them. It is for reel serve --nats,
@@ -138,6 +140,9 @@ func (s *server) close() error {
 func (c *Config) complete() (offered hosted.Config, err error) {
 	if c.Log == nil {
 		c.Log = func(string) {}
+	}
+	if c.LogFailure == nil {
+		c.LogFailure = c.Log
 	}
 	if c.Open == nil {
 		c.Open = func(ctx context.Context, config pipeline.Config) (*pipeline.Pipeline, error) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"image"
 	"image/draw"
+	"maps"
 	"net/http"
 	"os"
 	"slices"
@@ -157,7 +158,9 @@ func (s *server) useModel(ctx context.Context, name string) (*hosted.Model, erro
 // check adds the model's defaults to a job, resolves it, and holds it to the limits.
 func (s *server) check(ctx context.Context, r *reader) error {
 	j, m := &r.job, r.model
-	j.options = m.OverDefaults(j.options)
+	asked := j.options
+	j.options = m.OverDefaults(asked)
+	maps.DeleteFunc(j.options, func(name string, _ []string) bool { return slices.Contains(r.unusedDefaults, name) && !asked.Has(name) })
 	if j.options.Has("init-img") && !j.options.Has("strength") && holdsOnlyFrame(m, j.kind) {
 		j.options["strength"] = []string{fmt.Sprint(onlyFrameStrength)}
 	}

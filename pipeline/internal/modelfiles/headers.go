@@ -37,9 +37,10 @@ type headers struct {
 	Parts   map[models.Part]int // indices of Sets
 	LoRAs   []weights.Header
 
-	ModelID string
-	PartIDs map[models.Part]string
-	Variant string
+	ModelID  string
+	PartIDs  map[models.Part]string
+	Variant  string
+	Settings []byte // how results name the model, as JSON
 }
 
 // variantOf is what a family has concluded from the files. It must conclude the same from their headers.
@@ -52,9 +53,10 @@ func variantOf(model models.Model) string {
 }
 
 // Headers encodes the files of a loaded model.
-func (f *Files) Headers(ctx context.Context, model models.Model) (_ []byte, err error) {
+func (f *Files) Headers(ctx context.Context, model models.Model, settings []byte) (_ []byte, err error) {
 	h := headers{
 		Version: headersVersion, Family: f.Family.Name, Demo: f.Demo, Parts: map[models.Part]int{}, PartIDs: map[models.Part]string{}, Variant: variantOf(model),
+		Settings: settings,
 	}
 	if h.ModelID, err = f.ModelID(ctx, model.IDLabel()); err != nil {
 		return nil, err
@@ -124,6 +126,14 @@ func OpenHeaders(data []byte) (*Files, error) {
 		}
 	}
 	return f, nil
+}
+
+// SettingsInHeaders returns what Headers was given, if the files are from OpenHeaders.
+func (f *Files) SettingsInHeaders() (settings []byte, ok bool) {
+	if f.headers == nil {
+		return nil, false
+	}
+	return f.headers.Settings, true
 }
 
 func errHeaders(cause error) error {

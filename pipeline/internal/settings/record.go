@@ -24,6 +24,13 @@ func (j *Job) Text(seed int64) (text string, indexErr error) {
 	return join(j.infotext(&r.Stored), r.Stored), r.index()
 }
 
+// Stored is the part of a result's settings that names the model.
+func (m Model) Stored() Stored {
+	r := newRecorder()
+	r.addModel(m)
+	return r.Stored
+}
+
 // Index adds the job's files to this machine's index.
 func (j *Job) Index() error { return j.record().index() }
 

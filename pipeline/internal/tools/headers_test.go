@@ -27,7 +27,7 @@ func TestTheHeadersOfRealShapesLoad(t *testing.T) {
 				}
 			}
 			files := testenv.Must(modelfiles.OpenWith(list, func(path string) (*weights.Set, error) { return byPath[path], nil }))(t)
-			headers := testenv.Must(files.Headers(t.Context(), testenv.Must(files.Load())(t)))(t)
+			headers := testenv.Must(files.Headers(t.Context(), testenv.Must(files.Load())(t), nil))(t)
 			light := testenv.Must(modelfiles.OpenHeaders(headers))(t)
 			if err := light.Seal(testenv.Must(light.Load())(t), &modelfiles.PresetCache{}); err != nil {
 				t.Error(err)

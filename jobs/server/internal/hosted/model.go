@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/reel/reel/internal/options"
 	"github.com/reel/reel/jobs"
@@ -32,6 +33,7 @@ type Model struct {
 	set      *Set
 	instance *instance
 	folders  map[string]string // by the option that has named each
+	settings func() *pipeline.Settings
 }
 
 // folderOptions name the folders from which requests may choose files. No job has them.
@@ -112,7 +114,7 @@ func (m *Model) withDefaults(listed Weights, names ...string) Weights {
 func (s *Set) newModel(ctx context.Context, source Source, in *instance) (*Model, error) {
 	m := &Model{
 		Source: source, Pipeline: in.pipeline, OnDevice: in.onDevice, Capabilities: in.pipeline.Capabilities(),
-		Defaults: inScope(source.Options, options.Result, options.Output), set: s, instance: in,
+		Defaults: inScope(source.Options, options.Result, options.Output), set: s, instance: in, settings: sync.OnceValue(in.pipeline.ModelSettings),
 	}
 	m.Spec = specOf(m.Capabilities)
 	delete(m.Defaults, "prompt")

@@ -94,8 +94,7 @@ func (s *Set) MaxRAM() int64 { return s.Defaults.Config().MaxRAM }
 func (s *Set) open(ctx context.Context, source Source, onDevice bool) (*instance, error) {
 	config := source.ModelOptions().Over(inScope(s.Defaults, options.Device)).Config()
 	if !onDevice {
-		config = source.ModelOptions().Config()
-		config.Backend, config.Precision, config.Int8Attention = "cpu", pipeline.PrecisionAuto, false
+		config = jobs.ForChecking(source.ModelOptions().Config())
 	}
 	p, err := s.Open(ctx, config)
 	if err != nil {
@@ -198,6 +197,18 @@ func (s *Set) Load(ctx context.Context, source Source) (*Model, error) {
 	s.loaded = in
 	s.mu.Unlock()
 	return s.lend(ctx, source, in)
+}
+
+// Probe opens the device anew, and encodes a prompt on it with the default model. Call it as Load.
+func (s *Set) Probe(ctx context.Context) error {
+	_ = s.unload() // a failed device may also fail to close
+	m, err := s.Load(ctx, s.Default)
+	if err != nil {
+		return err
+	}
+	defer m.Release()
+	_, err = m.Pipeline.EncodePrompt(ctx, pipeline.Request{Prompt: "a", Preset: m.Resolved.Preset})
+	return err
 }
 
 // unload frees the device before the next model measures its memory.

@@ -114,6 +114,9 @@ func (s *Set) search(ctx context.Context) []Source {
 			all[0].Description = source.Description
 			continue
 		}
+		if slices.ContainsFunc(all, func(other Source) bool { return source.hasNameOf(other) && source.Key() == other.Key() }) {
+			continue // a named model that only adds defaults to it
+		}
 		for n := 2; slices.ContainsFunc(all, source.hasNameOf); n++ { // files of one name in several folders
 			source.Name = fmt.Sprintf("%s (%d)", model.Name, n)
 		}
