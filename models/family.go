@@ -2,6 +2,7 @@ package models
 
 import (
 	"math"
+	"regexp"
 
 	"github.com/reel/reel/weights"
 )
@@ -31,14 +32,40 @@ type Family struct {
 	// Bind makes a model of the sets that Load has copied for it. It takes out of them the tensors that it uses, or
 	// knows that it can do without. An error about one file is a FileError.
 	Bind func(map[Part]*weights.Set) (Model, error)
-	// Fits, unless nil, reports whether a file with a part suits a diffusion model. It settles which of a folder's is meant.
-	Fits func(diffusion *weights.Set, part Part, file *weights.Set) bool
+	// BindsInPart says that Bind takes the diffusion model with any one other part, and a vision tower with the text
+	// encoder too. That settles which of a folder's files fit.
+	BindsInPart bool
+	// Match, unless nil, judges a file with a part where the tensors cannot, as between VAEs of the same shapes.
+	Match func(diffusion *weights.Set, part Part, file *weights.Set) Match
 	// Tokenize gives the ids of Model.Tokenize with nothing but the text encoder's vocabulary.
 	Tokenize   func(vocabulary *weights.Set, prompt string) ([]int32, error)
 	Benchmarks []Benchmark
 	// PresetFlags has the preset that one of sd-cli's flags stands for with a certain value, under "flag=value".
 	PresetFlags map[string]string
 }
+
+// Match is how well a file suits a diffusion model.
+type Match int
+
+// The matches, the worst first.
+const (
+	Wrong    Match = iota - 1 // it would load, and ruin the result
+	Possible                  // nothing speaks against it
+	Meant                     // it is better than one that is only possible
+)
+
+// MatchByName is a Family.Match that finds a part's file wrong if its name has the pattern.
+func MatchByName(wrong map[Part]string) func(*weights.Set, Part, *weights.Set) Match {
+	return func(_ *weights.Set, part Part, file *weights.Set) Match {
+		if wrong[part] != "" && regexp.MustCompile(wrong[part]).MatchString(file.Name()) {
+			return Wrong
+		}
+		return Possible
+	}
+}
+
+// Incomplete is a Model that can lack a part which some of its inputs need. A folder's is then taken, if one fits.
+type Incomplete interface{ Lacks(Part) bool }
 
 // Load makes a model, and leaves the sets as they are. unused has the names of each set's weights that it has not taken.
 func (f Family) Load(parts map[Part]*weights.Set) (model Model, unused map[*weights.Set][]string, err error) {

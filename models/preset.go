@@ -1,5 +1,11 @@
 package models
 
+import (
+	"slices"
+
+	"github.com/reel/reel/weights"
+)
+
 // Preset is the settings that a checkpoint was trained or tuned for.
 type Preset struct {
 	Name string
@@ -46,3 +52,14 @@ type Guidance struct {
 
 // Unguided needs one pass.
 var Unguided = Guidance{CFG: 1, Modality: 1}
+
+// DistilledBy is Model.PresetWith for a model whose preset of that name is for few steps, as many as the LoRA's name says.
+func DistilledBy(lora *weights.Set, presets []Preset, name string) *Preset {
+	steps := DistilledSteps(lora)
+	if steps == 0 {
+		return nil
+	}
+	preset := presets[slices.IndexFunc(presets, func(p Preset) bool { return p.Name == name })]
+	preset.Steps, preset.Guessed = steps, false
+	return &preset
+}

@@ -28,6 +28,27 @@ func Titles(set *weights.Set) []string {
 	return titles
 }
 
+// notDistilled fits the names that say that distillation was taken out.
+var notDistilled = regexp.MustCompile(`(^|[^a-z])(un|non?|de)[-_ ]?(distil|turbo)`)
+
+var fewSteps = regexp.MustCompile(`distil|lightning|turbo`)
+
+// SaysDistilled reports whether a title calls a model or a LoRA one for few steps.
+func SaysDistilled(title string) bool {
+	return fewSteps.MatchString(notDistilled.ReplaceAllString(title, " "))
+}
+
+// DistilledSteps gives the steps in the name of a LoRA that distills a model, and 0 for any other. "Turbo" alone says
+// only what a style was trained on.
+func DistilledSteps(lora *weights.Set) int {
+	for _, title := range Titles(lora) {
+		if steps := StepsIn(title); steps > 0 && SaysDistilled(title) {
+			return steps
+		}
+	}
+	return 0
+}
+
 var stepsInName = regexp.MustCompile(`(?:^|\D)([1-9]|1[0-6])[-_ ]?step`)
 
 // StepsIn gives the number in "4step" or "8-steps", up to 16, or else 0. Larger numbers count the steps of training.

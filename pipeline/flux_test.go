@@ -256,5 +256,9 @@ func TestFluxAsksWhereNamesDoNotTellTheVariant(t *testing.T) {
 	edit := Request{References: []image.Image{fluxImage(90, 60, false)}}
 	wantError(t, errorOf(resolve(flux.folder(t), edit)), ErrRequest, "add --preset kontext")
 	wantError(t, errorOf(resolve(flux.split(t, t.TempDir(), "schnell"), edit)), ErrRequest, "use FLUX.1 Kontext")
-	wantError(t, errorOf(resolve(klein.split(t, t.TempDir(), "my-mix"), Request{})), ErrRequest, "--preset distilled or --preset base")
+	mix, guided := klein.split(t, t.TempDir(), "my-mix"), Guidance{CFG: new(4.0)}
+	for _, r := range []Request{{}, {Steps: 20}, {Guidance: guided}} {
+		wantError(t, errorOf(resolve(mix, r)), ErrRequest, "--preset distilled or --preset base")
+	}
+	testenv.Must(resolve(mix, Request{Steps: 20, Guidance: guided}))(t)
 }

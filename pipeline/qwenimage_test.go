@@ -231,32 +231,6 @@ func TestQwenImage21DownloadsWithItsProcessor(t *testing.T) {
 	}
 }
 
-// By their names, each transformer would get the other's text encoder.
-func TestQwenImage21AndH3FindTheirOwnEncodersInOneTree(t *testing.T) {
-	testenv.Long(t)
-	root, m := t.TempDir(), newQwenMiniature(t, "2.1")
-	h3 := seeded.Set(t, h3Data, "miniature").Tensors
-	h3["transformer.context_embedder.weight"] = seeded.Tensor("", 8, 48) // the miniatures have one width
-	h3["text_encoder.model.language_model.layers.0.input_layernorm.weight"] = seeded.Tensor("", 48)
-	for name, tensors := range map[string]nn.Tensors{"qwen_image_2.1_bf16": m.tensors, "minimax_h3_fl2va_int8_convrot": h3} {
-		seeded.Write(t, filepath.Join(root, name+".safetensors"), tensors, "transformer.")
-		seeded.Write(t, filepath.Join(root, name+"_vae.safetensors"), tensors, "vae.")
-	}
-	own, other := filepath.Join(root, "qwen3vl_8b_int8_convrot.safetensors"), filepath.Join(root, "qwen3vl_32b_bf16.safetensors")
-	seeded.Write(t, own, m.tensors, "text_encoder.")
-	seeded.Write(t, other, h3, "text_encoder.")
-	for name, want := range map[string]string{"qwen_image_2.1_bf16": own, "minimax_h3_fl2va_int8_convrot": other} {
-		var notices string
-		config := Config{Model: root, DiffusionModel: filepath.Join(root, name+".safetensors"), Backend: "cpu", Notice: func(text string) { notices += text }}
-		if p, err := Open(t.Context(), config); err == nil { // only the search counts, since these files lack their configs
-			_ = p.Close()
-		}
-		if !strings.Contains(notices, "the text encoder is "+want) {
-			t.Errorf("%s: %s", name, notices)
-		}
-	}
-}
-
 func TestMutationsOfQwenImageEndCleanly(t *testing.T) {
 	testenv.Long(t)
 	plan := func(ctx context.Context, p *Pipeline) error {
@@ -339,6 +313,20 @@ func TestQwenImageInpaintingKeepsTransparency(t *testing.T) {
 			x > 53 && got != want {
 			t.Fatalf("the kept pixel %d is %v, not %v", x, got, want)
 		}
+	}
+}
+
+func TestInpaintingLinesUpWithItsReference(t *testing.T) {
+	testenv.Long(t)
+	p := open(t, Config{Model: newQwenMiniature(t, "edit-2511").folder, Backend: "cpu"})
+	source, mask := qwenPattern(150, 70, false), image.NewGray(image.Rect(0, 0, 150, 70))
+	mask.SetGray(140, 60, color.Gray{255})
+	r := Request{Image: source, Mask: mask, References: []image.Image{source}, ReferenceResolution: 96, Steps: 2}
+	r = testenv.Must(p.Resolve(r))(t)
+	frame := testenv.Must(p.Generate(t.Context(), r))(t).Frames[0]
+	isKept := func(x, y int) bool { return color.NRGBAModel.Convert(frame.At(x, y)) == source.At(x, y) }
+	if r.Width != 128 || r.Height != 64 || frame.Bounds() != source.Rect || !isKept(120, 60) || isKept(140, 60) {
+		t.Errorf("the model works at %dx%d and gives %v, or the mask has moved", r.Width, r.Height, frame.Bounds())
 	}
 }
 

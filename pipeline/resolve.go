@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"image"
 	"math"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -250,11 +251,21 @@ func (p *Pipeline) askedSize(j *job) (asked models.Size, keepsSource bool, err e
 	}
 
 	sides, framing := j.sourceFraming(sidesOf(usual))
+	editor, edits := p.model.(models.Editor)
+	referenceSides := func(own image.Point) image.Point {
+		return sidesOf(editor.ReferenceSize(models.Size{Width: own.X, Height: own.Y, Frames: 1}, j.params.ReferenceResolution))
+	}
+	isSource := func(reference image.Image) bool { return reference.Bounds().Size() == framing.Output }
+	if edits && j.Mask != nil && j.Image != nil && sidesOf(asked) == (image.Point{}) && slices.ContainsFunc(j.References, isSource) {
+		// At another size than its reference's, what the model copies from that would not line up with the kept pixels.
+		sides = referenceSides(framing.Output)
+		framing.Content = sides
+	}
 	j.framing = framing
 	if own, ok := j.inputShape(); ok && framing.IsZero() {
 		shaped := shapedLike(own, sidesOf(asked), sidesOf(usual))
-		if editor, ok := p.model.(models.Editor); ok && j.Image == nil && sidesOf(asked) == (image.Point{}) {
-			shaped = sidesOf(editor.ReferenceSize(models.Size{Width: own.X, Height: own.Y, Frames: 1}, j.params.ReferenceResolution))
+		if edits && j.Image == nil && sidesOf(asked) == (image.Point{}) {
+			shaped = referenceSides(own)
 		}
 		usual.Width, usual.Height = shaped.X, shaped.Y
 	}

@@ -46,6 +46,11 @@ func (p *Pipeline) resolvePreset(j *job) (err error) {
 		j.distillation = &lora
 	}
 	setsSampling := j.Steps != 0 || len(j.Sigmas) > 0 || j.Guidance != Guidance{} || j.AudioGuidance != Guidance{}
+	isGuided := func(preset models.Preset) bool { return preset.Video.CFG > 1 }
+	if !isGuided(suggested) && slices.ContainsFunc(p.model.Presets(), isGuided) && j.distillation == nil {
+		// Few steps, or no guidance, would ruin the result of a model that is not distilled after all.
+		setsSampling = (j.Steps != 0 || len(j.Sigmas) > 0) && j.Guidance.CFG != nil
+	}
 	if j.Preset == "" && suggested.Guessed && !setsSampling {
 		return fault.Errorf(ErrRequest, "nothing in %s or its name says whether it is %s, and the wrong settings ruin the result; add --preset %s",
 			p.files.Parts[models.Diffusion].Path, strings.Join(names, " or "), strings.Join(names, " or --preset "))

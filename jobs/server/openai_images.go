@@ -2,6 +2,8 @@ package server
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"image"
 	"image/color"
@@ -10,6 +12,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/pipeline"
 )
 
@@ -36,7 +39,8 @@ func (s *server) readEditImages(r *reader) {
 		images = append(images, "image")
 	}
 	images = slices.Concat(images, r.imageParams("image.%d"), r.imageParams("images.%d.image_url"))
-	takesReferences := r.takes("ref-image")
+	r.move("preset", "preset")
+	takesReferences := r.takes("ref-image") && (len(images) > 1 || presetEdits(r))
 	if len(images) > 1 && !takesReferences {
 		r.fail(badParam("image", "is given several times; this server's model takes no reference images, so send one"))
 		return
@@ -54,6 +58,22 @@ func (s *server) readEditImages(r *reader) {
 	if !r.options.Has("init-img") && !r.options.Has("ref-image") && !r.has("images.0.file_id") {
 		r.fail(badParam("image", "is missing; send the image to edit"))
 	}
+}
+
+// presetEdits is false if the model may be an editing one, but the job's preset takes no references. Any other refusal
+// is left for the job.
+func presetEdits(r *reader) bool {
+	asked := jobs.Job{}
+	if r.options.Has("preset") {
+		asked["preset"] = r.options["preset"]
+	}
+	request, err := r.model.Resolve(context.Background(), asked) // it reads no input, and so takes no time
+	if err != nil {
+		return true
+	}
+	request.References = []image.Image{image.NewGray(image.Rect(0, 0, 64, 64))}
+	_, err = r.model.Pipeline.Resolve(request)
+	return !errors.Is(err, pipeline.ErrRequest)
 }
 
 // whitenTransparent turns OpenAI's mask, which is transparent where to inpaint, into one that is white there.

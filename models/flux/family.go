@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/encoders/clip"
 	"github.com/reel/reel/models/encoders/t5"
@@ -26,8 +25,9 @@ const familyName = "FLUX.1"
 func Family() models.Family {
 	files := []string{"flux1-dev.safetensors", "clip_l.safetensors", "t5xxl_fp16.safetensors", "ae.safetensors"}
 	return models.Family{
-		Name: familyName, Spec: spec(true, true), Detect: detect, Bind: load,
-		Benchmarks: []models.Benchmark{mmdit.Benchmark("flux", ggml.BF16, files...), mmdit.Benchmark("flux-q4", ggml.Q4_K, files...)},
+		Name: familyName, Spec: spec(true, true), Detect: detect, Bind: load, BindsInPart: true,
+		Match:      models.MatchByName(map[models.Part]string{models.VAE: imagemodel.SD3Name}),
+		Benchmarks: []models.Benchmark{mmdit.Benchmark("flux", nil, files...), mmdit.Benchmark("flux-q4", mmdit.AsQ4K, files...)},
 		Tokenize: func(set *weights.Set, prompt string) ([]int32, error) {
 			vocabulary, err := t5Vocabulary(set)
 			if err != nil {

@@ -58,7 +58,7 @@ var devName = regexp.MustCompile(`flux[-_. ]?1?[-_. ]?(krea[-_. ]?)?dev`)
 func (m *model) presetsOf(set *weights.Set) []models.Preset {
 	schnell := models.Preset{
 		Name: "schnell", Size: models.Size{Width: usualSide, Height: usualSide, Frames: 1}, Steps: 4, Sampler: "euler",
-		Schedule: imagemodel.Shifted, Shift: m.shiftAt(usualSide * usualSide / 256), Video: models.Unguided,
+		Schedule: imagemodel.Shifted, Shift: m.scheduler.ShiftAt(usualSide * usualSide / 256), Video: models.Unguided,
 	}
 	dev, kontext := schnell, schnell
 	dev.Name, dev.Steps, dev.Embedded = "dev", 28, 3.5
@@ -90,11 +90,6 @@ func (m *model) PresetWith(lora *weights.Set) *models.Preset {
 		}
 	}
 	return nil
-}
-
-func (m *model) shiftAt(tokens int) float64 {
-	s := m.scheduler
-	return s.ShiftFor(s.BaseMu + (s.MaxMu-s.BaseMu)*(float64(tokens)-s.BaseTokens)/(s.MaxTokens-s.BaseTokens))
 }
 
 // side is that of a token, in pixels.
@@ -161,7 +156,9 @@ func (m *model) Plan(params models.Params, inputs []models.Input) (models.Recipe
 		Denoise:      func(step models.Step) [][]*ggml.Tensor { return m.denoise(step, references) },
 		LatentFactor: func(float64) float32 { return 1 }, // the model predicts the velocity
 	}
-	shift := func(size models.Size) float64 { return m.shiftAt(size.Width * size.Height / (m.side() * m.side())) }
+	shift := func(size models.Size) float64 {
+		return m.scheduler.ShiftAt(size.Width * size.Height / (m.side() * m.side()))
+	}
 	return imagemodel.PlanShifted(m, params, inputs, network, shift, m.scheduler.Terminal)
 }
 

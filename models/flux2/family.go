@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/encoders/qwen"
 	"github.com/reel/reel/models/imagemodel"
@@ -23,8 +22,9 @@ const familyName = "FLUX.2 klein"
 func Family() models.Family {
 	files := []string{"flux-2-klein-4b.safetensors", "Qwen3-4B-Q6_K.gguf", "flux2-vae.safetensors"}
 	return models.Family{
-		Name: familyName, Spec: spec(true), Detect: detect, Bind: load, Fits: fits,
-		Benchmarks: []models.Benchmark{mmdit.Benchmark("klein", ggml.BF16, files...), mmdit.Benchmark("klein-q4", ggml.Q4_K, files...)},
+		Name: familyName, Spec: spec(true), Detect: detect, Bind: load, BindsInPart: true,
+		Match:      models.MatchByName(map[models.Part]string{models.TextEncoder: qwen.OtherName}),
+		Benchmarks: []models.Benchmark{mmdit.Benchmark("klein", nil, files...), mmdit.Benchmark("klein-q4", mmdit.AsQ4K, files...)},
 		Tokenize: func(set *weights.Set, prompt string) ([]int32, error) {
 			vocabulary, err := qwen.Tokenizer(set)
 			if err != nil {
@@ -36,9 +36,7 @@ func Family() models.Family {
 }
 
 func spec(edits bool) models.Spec {
-	s := imagemodel.Spec()
-	s.Parts = slices.DeleteFunc(s.Parts, func(part models.PartSpec) bool { return part.Part == models.TinyVAE })
-	s.Settings = append(s.Settings, models.FlowShift)
+	s := imagemodel.FlowSpec()
 	if edits {
 		s.Inputs = append(s.Inputs, models.RoleReference)
 		s.Settings = append(s.Settings, models.ReferenceResolution)
@@ -68,12 +66,6 @@ func detect(set *weights.Set) (parts []models.Part) {
 		parts = append(parts, models.VAE)
 	}
 	return parts
-}
-
-// fits tells Qwen3 4B from 8B.
-func fits(diffusion *weights.Set, part models.Part, file *weights.Set) bool {
-	_, err := load(map[models.Part]*weights.Set{models.Diffusion: diffusion.Copy(), part: file.Copy()})
-	return err == nil
 }
 
 func load(parts map[models.Part]*weights.Set) (models.Model, error) {

@@ -49,10 +49,9 @@ func (m *model) FitLoRA(file *weights.Set, lora *weights.LoRA) error {
 }
 
 var (
-	baseName    = regexp.MustCompile(`(^|[^a-z])base([^a-z]|$)|klein_?base`)
+	baseName    = regexp.MustCompile(`(^|[^a-z])base([^a-z]|$)|klein_?base|(un|de)[-_ ]?distil`)
 	kvName      = regexp.MustCompile(`(^|[^a-z])kv([^a-z]|$)`)
 	publishedAs = regexp.MustCompile(`(^|--| )flux[-_. ]?2[-_. ]?klein[-_. ]?[49]b`)
-	fewSteps    = regexp.MustCompile(`distil|turbo|lightning`)
 )
 
 // choosePresets goes by a folder's index, or else by the file's name, since the tensors of all variants are alike.
@@ -77,7 +76,7 @@ func (m *model) choosePresets(set *weights.Set) error {
 
 	name := set.Name()
 	m.isKV = kvName.MatchString(name) || strings.Contains(index.Class, "KV")
-	isBase, isDistilled := baseName.MatchString(name), fewSteps.MatchString(name)
+	isBase, isDistilled := baseName.MatchString(name), models.SaysDistilled(name)
 	switch {
 	case m.isKV:
 	case index.Class != "" && index.Distilled:
@@ -89,16 +88,8 @@ func (m *model) choosePresets(set *weights.Set) error {
 	return nil
 }
 
-// PresetWith knows the LoRAs that distill the base model by the steps in their names.
 func (m *model) PresetWith(lora *weights.Set) *models.Preset {
-	for _, name := range models.Titles(lora) {
-		if steps := models.StepsIn(name); steps > 0 && fewSteps.MatchString(name) {
-			preset := m.presets[slices.IndexFunc(m.presets, func(p models.Preset) bool { return p.Name == "distilled" })]
-			preset.Steps, preset.Guessed = steps, false
-			return &preset
-		}
-	}
-	return nil
+	return models.DistilledBy(lora, m.presets, "distilled")
 }
 
 // shiftAt follows the makers' fit of mu: a line in the tokens for 10 steps, one for 200, and linear between them.

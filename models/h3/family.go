@@ -22,11 +22,11 @@ var (
 // Family describes MiniMax-H3 to the pipeline.
 func Family() models.Family {
 	return models.Family{
-		Name:   "MiniMax-H3",
-		Spec:   spec(),
-		Detect: detect,
-		Bind:   load,
-		Fits:   fits,
+		Name:        "MiniMax-H3",
+		Spec:        spec(),
+		Detect:      detect,
+		Bind:        load,
+		BindsInPart: true,
 		Benchmarks: []models.Benchmark{
 			{Case: "h3", Files: syntheticFiles(false), SizeFor: sizeFor},
 			{Case: "h3-q8", Files: syntheticFiles(true), SizeFor: sizeFor},

@@ -55,12 +55,7 @@ func detect(set *weights.Set) (parts []models.Part) {
 	return parts
 }
 
-// fits tells its Qwen3-VL from those of other families, whose names may have more in common with the transformer's.
-func fits(diffusion *weights.Set, part models.Part, file *weights.Set) bool {
-	prefix, _ := transformerPrefix(diffusion)
-	in := cmp.Or(diffusion.Tensors[prefix+"condition_proj.weight"], diffusion.Tensors[prefix+"context_embedder.weight"])
-	return part != models.TextEncoder || in != nil && len(in.Shape) == 2 && qwenvl.Width(file) == in.Dim(1)
-}
+func (m *model) Lacks(part models.Part) bool { return part == visionPart && !m.qwen.HasVision() }
 
 func load(parts map[models.Part]*weights.Set) (models.Model, error) {
 	m := &model{scaling: scaling{ImageSide: 2048, VideoSide: 768, VideoPixels: 768 * 1344}}

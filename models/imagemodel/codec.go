@@ -5,6 +5,8 @@
 package imagemodel
 
 import (
+	"strings"
+
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/vae/kl"
@@ -45,6 +47,9 @@ func Detect(set *weights.Set, channels int) []models.Part {
 	return nil
 }
 
+// SD3Name is in the names of Stable Diffusion 3's VAE, which has the shapes of FLUX.1's and other latents.
+const SD3Name = `sd[-_ ]?3|stable[-_ ]diffusion[-_ ]3`
+
 // LoadTinyVAE comes before LoadVAE, if at all, since one set may serve both.
 func (c *VAEs) LoadTinyVAE(set *weights.Set) (err error) {
 	c.tiny, err = taesd.Load(set)
@@ -71,6 +76,15 @@ func DetectQwen(set *weights.Set, channels int) []models.Part {
 		return []models.Part{models.VAE}
 	}
 	return nil
+}
+
+// MatchQwen is a Family.Match that prefers Qwen-Image's VAE to Wan 2.1's. They have the same shapes and latents, and its
+// decoder was tuned for images.
+func MatchQwen(_ *weights.Set, part models.Part, file *weights.Set) models.Match {
+	if part == models.VAE && strings.Contains(file.Name(), "qwen") {
+		return models.Meant
+	}
+	return models.Possible
 }
 
 // LoadQwenVAE is LoadVAE for those. Their latents come normalized.

@@ -2,6 +2,7 @@ package imagemodel
 
 import (
 	"math"
+	"slices"
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
@@ -20,6 +21,14 @@ func Spec() models.Spec {
 		Guidance: []models.GuidanceKind{models.CFG},
 		Settings: []models.Setting{models.Hires},
 	}
+}
+
+// FlowSpec is Spec for a flow model that has no tiny VAE.
+func FlowSpec() models.Spec {
+	s := Spec()
+	s.Parts = slices.DeleteFunc(s.Parts, func(part models.PartSpec) bool { return part.Part == models.TinyVAE })
+	s.Settings = append(s.Settings, models.FlowShift)
+	return s
 }
 
 // Plan gives the recipe of text-to-image, img2img or inpainting, with a hires fix if the params have one. Of network

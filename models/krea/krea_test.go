@@ -14,7 +14,7 @@ import (
 )
 
 func realFiles(t *testing.T, oneBlock bool) []*weights.Set {
-	return testenv.Must(benchmark("", false).Files(oneBlock))(t)
+	return testenv.Must(Family().Benchmarks[0].Files(oneBlock))(t)
 }
 
 func loadFiles(sets []*weights.Set) (models.Model, error) {

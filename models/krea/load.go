@@ -23,14 +23,11 @@ func transformerPrefix(set *weights.Set) (string, bool) {
 	return nn.Prefix(set.Tensors, "text_fusion.projector.weight", mmdit.Prefixes...)
 }
 
-// otherWidths are those of the Qwen3-VLs that other families take, which a folder may hold beside this one's.
-var otherWidths = []int{2048, 4096, 5120}
-
 func detect(set *weights.Set) (parts []models.Part) {
 	if _, ok := transformerPrefix(set); ok {
 		parts = append(parts, models.Diffusion)
 	}
-	if qwenvl.Detect(set) && !slices.Contains(otherWidths, qwenvl.Width(set)) {
+	if qwenvl.Detect(set) {
 		parts = append(parts, models.TextEncoder)
 	}
 	return append(parts, imagemodel.DetectQwen(set, latentChannels)...)
@@ -104,17 +101,14 @@ func (m *model) loadTransformer(set *weights.Set) error {
 		return fmt.Errorf("its transformer's config.json cannot be read (%w)", err)
 	}
 	axes := config.Axes[:]
-	unfit := func(channels int) bool { return channels < 0 || channels > size || channels%2 != 0 }
 	switch {
 	case config.Layers != len(t.Blocks):
 		return fmt.Errorf("it has %d of its %d blocks", len(t.Blocks), config.Layers)
-	case axes[0]+axes[1]+axes[2] != size || slices.ContainsFunc(axes, unfit):
-		return fmt.Errorf("its axes_dims_rope of %v do not fit heads of %d", axes, size)
 	case config.Eps != normEps:
 		return errors.New("its norm_eps is not the published model's")
 	}
 	t.rope = mmdit.Config{Axes: axes, Theta: config.Theta}
-	return cmp.Or(nn.CheckRoPETheta(config.Theta), m.readPipeline(set))
+	return cmp.Or(mmdit.CheckAxes(axes, size), nn.CheckRoPETheta(config.Theta), m.readPipeline(set))
 }
 
 var rawName = regexp.MustCompile(`(^|[^a-z])(raw|base|midtrain)([^a-z]|$)`)
@@ -142,7 +136,7 @@ func (m *model) readPipeline(set *weights.Set) (err error) {
 	if set.Text("scheduler/scheduler_config.json") == "" {
 		m.scheduler.MaxTokens = 6400
 	}
-	saysTurbo, saysRaw := strings.Contains(set.Name(), turbo), rawName.MatchString(set.Name())
+	saysTurbo, saysRaw := models.SaysDistilled(set.Name()), rawName.MatchString(set.Name())
 	if index.Distilled != nil {
 		saysTurbo, saysRaw = *index.Distilled, !*index.Distilled
 	}

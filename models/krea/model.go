@@ -5,7 +5,6 @@
 package krea
 
 import (
-	"cmp"
 	"regexp"
 	"slices"
 
@@ -97,12 +96,10 @@ var usualSize = models.Size{Width: 1024, Height: 1024, Frames: 1}
 // shift is fixed for Turbo. Raw's mu is a line in the number of image tokens.
 func (m *model) shift(preset string, size models.Size) float64 {
 	const turboMu, side = 1.15, patch * 8
-	s := m.scheduler
 	if preset == turbo {
-		return s.ShiftFor(turboMu)
+		return m.scheduler.ShiftFor(turboMu)
 	}
-	tokens := float64(size.Width * size.Height / (side * side))
-	return s.ShiftFor(s.BaseMu + (s.MaxMu-s.BaseMu)*(tokens-s.BaseTokens)/(s.MaxTokens-s.BaseTokens))
+	return m.scheduler.ShiftAt(size.Width * size.Height / (side * side))
 }
 
 func (m *model) preset(name string) models.Preset {
@@ -119,20 +116,13 @@ func (m *model) Presets() []models.Preset { return m.presets }
 
 func (m *model) IDLabel() string { return m.presets[0].Name }
 
-var (
-	// turboLoRA fits the difference between Turbo and Raw. "Turbo" alone says only what a style is meant for.
-	turboLoRA   = regexp.MustCompile(`turbo[-_ ]lora[-_ ]rank`)
-	fewStepLoRA = regexp.MustCompile(`distil|lightning|turbo`)
-)
+// turboLoRA fits the difference between Turbo and Raw.
+var turboLoRA = regexp.MustCompile(`turbo[-_ ]lora[-_ ]rank`)
 
 func (m *model) PresetWith(lora *weights.Set) *models.Preset {
-	for _, name := range models.Titles(lora) {
-		steps := models.StepsIn(name)
-		if turboLoRA.MatchString(name) || steps > 0 && fewStepLoRA.MatchString(name) {
-			p := m.preset(turbo)
-			p.Steps = cmp.Or(steps, p.Steps)
-			return &p
-		}
+	preset := models.DistilledBy(lora, m.presets, turbo)
+	if preset == nil && slices.ContainsFunc(models.Titles(lora), turboLoRA.MatchString) {
+		return new(m.preset(turbo))
 	}
-	return nil
+	return preset
 }

@@ -95,11 +95,17 @@ func (s Scheduler) ShiftFor(mu float64) float64 {
 	return s.Shift
 }
 
-var laterBlock = regexp.MustCompile(`^(double|single)_blocks\.[1-9]`)
+// ShiftAt is ShiftFor with the mu of an image of that many tokens.
+func (s Scheduler) ShiftAt(tokens int) float64 {
+	return s.ShiftFor(s.BaseMu + (s.MaxMu-s.BaseMu)*(float64(tokens)-s.BaseTokens)/(s.MaxTokens-s.BaseTokens))
+}
 
-// Benchmark times a transformer at 1024x1024. Its blocks' matrices have the type, and its manifest is the first.
-func Benchmark(name string, blocks ggml.Type, manifests ...string) models.Benchmark {
-	files := func(oneBlock bool) (sets []*weights.Set, err error) {
+var blockOf = regexp.MustCompile(`^[a-z_]*blocks\.(\d+)`)
+
+// Files is that of a models.Benchmark. The transformer's manifest is the first, and quantize, unless nil, replaces the
+// matrices of its blocks.
+func Files(quantize func(*ggml.Tensor) *ggml.Tensor, manifests ...string) func(oneBlock bool) ([]*weights.Set, error) {
+	return func(oneBlock bool) (sets []*weights.Set, err error) {
 		for _, manifest := range manifests {
 			set, err := weights.FromManifest(assets.Manifests, manifest)
 			if err != nil {
@@ -107,15 +113,24 @@ func Benchmark(name string, blocks ggml.Type, manifests ...string) models.Benchm
 			}
 			sets = append(sets, set)
 		}
-		for key, t := range sets[0].Tensors {
-			if oneBlock && laterBlock.MatchString(key) {
-				delete(sets[0].Tensors, key)
-			} else if len(t.Shape) == 2 && strings.Contains(key, "_blocks.") {
-				sets[0].Tensors[key] = ggml.Weight(key, blocks, nil, t.Shape...)
+		for name, t := range sets[0].Tensors {
+			switch block := blockOf.FindStringSubmatch(name); {
+			case block == nil:
+			case oneBlock && block[1] != "0":
+				delete(sets[0].Tensors, name)
+			case quantize != nil && len(t.Shape) == 2:
+				sets[0].Tensors[name] = quantize(t)
 			}
 		}
 		return sets, nil
 	}
+}
+
+// AsQ4K quantizes for Files.
+func AsQ4K(t *ggml.Tensor) *ggml.Tensor { return ggml.Weight(t.Name, ggml.Q4_K, nil, t.Shape...) }
+
+// Benchmark times a transformer whose tokens have 16 pixels to a side, usually at 1024x1024. The rest is as for Files.
+func Benchmark(name string, quantize func(*ggml.Tensor) *ggml.Tensor, manifests ...string) models.Benchmark {
 	sizeFor := func(tokens int) models.Size { return models.Squarest(cmp.Or(tokens, 4096), 16) }
-	return models.Benchmark{Case: name, Files: files, SizeFor: sizeFor}
+	return models.Benchmark{Case: name, Files: Files(quantize, manifests...), SizeFor: sizeFor}
 }

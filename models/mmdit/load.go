@@ -190,14 +190,21 @@ func (t *Transformer) readConfig(text string) error {
 		return errors.New("its transformer's config.json cannot be read")
 	}
 	axes := t.config.Axes
-	unfit := func(channels int) bool { return channels < 0 || channels > size || channels%2 != 0 }
 	switch {
 	case stated.Double != len(t.DoubleBlocks) || stated.Single != len(t.SingleBlocks):
 		return fmt.Errorf("it has %d of its %d blocks", len(t.DoubleBlocks)+len(t.SingleBlocks), stated.Double+stated.Single)
-	case len(axes) != len(usual) || slices.ContainsFunc(axes, unfit) || sum(axes) != size:
+	case len(axes) != len(usual):
+		return fmt.Errorf("its axes_dims_rope of %v are not %d", axes, len(usual))
+	}
+	return cmp.Or(CheckAxes(axes, size), nn.CheckRoPETheta(t.config.Theta))
+}
+
+// CheckAxes refuses RoPE axes that do not make up a head of that size.
+func CheckAxes(axes []int, size int) error {
+	if sum(axes) != size || slices.ContainsFunc(axes, func(channels int) bool { return channels < 0 || channels > size || channels%2 != 0 }) {
 		return fmt.Errorf("its axes_dims_rope of %v do not fit heads of %d", axes, size)
 	}
-	return nn.CheckRoPETheta(t.config.Theta)
+	return nil
 }
 
 func sum(values []int) (total int) {

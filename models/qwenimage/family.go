@@ -13,6 +13,7 @@ import (
 	"github.com/reel/reel/models/encoders/qwenvl"
 	"github.com/reel/reel/models/encoders/tokenizer"
 	"github.com/reel/reel/models/imagemodel"
+	"github.com/reel/reel/models/mmdit"
 	"github.com/reel/reel/weights"
 )
 
@@ -24,13 +25,27 @@ const (
 	longestSide     = 8192
 )
 
+// The manifests of each family's files. Qwen-Image's VAE has the tensors of Wan 2.1's.
+var (
+	files20B = []string{"qwen_image_bf16.safetensors", "qwen_2.5_vl_7b.safetensors", "wan_2.1_vae.safetensors"}
+	files21  = []string{"qwen_image_2.1_bf16.safetensors", "qwen3vl_8b_bf16.safetensors", "qwen_image_2.1_vae_bf16.safetensors"}
+)
+
+// sizeFor takes the transformer's tokens, which have 16 pixels to a side in both families.
+func sizeFor(tokens int) models.Size {
+	if tokens == 0 {
+		return square(1024)
+	}
+	return models.Squarest(max(tokens/4, 1), 32)
+}
+
 // Family describes the 20B models, Qwen-Image and Qwen-Image-Edit, to the pipeline.
 func Family() models.Family {
 	return models.Family{
-		Name: name20B, Spec: spec(), Detect: detect20B, Bind: load20B, Tokenize: tokenizeWith(describe),
+		Name: name20B, Spec: spec(), Detect: detect20B, Bind: load20B, BindsInPart: true, Match: imagemodel.MatchQwen, Tokenize: tokenizeWith(describe),
 		Benchmarks: []models.Benchmark{
-			{Case: "qwen-image", Files: files20B.with(nil), SizeFor: sizeFor},
-			{Case: "qwen-image-q4", Files: files20B.with(asQ4K), SizeFor: sizeFor},
+			{Case: "qwen-image", Files: mmdit.Files(nil, files20B...), SizeFor: sizeFor},
+			{Case: "qwen-image-q4", Files: mmdit.Files(mmdit.AsQ4K, files20B...), SizeFor: sizeFor},
 		},
 		PresetFlags: map[string]string{"model-args=qwen_image_zero_cond_t=true": string(edit2511)},
 	}
@@ -39,21 +54,20 @@ func Family() models.Family {
 // Family21 describes Qwen-Image 2.1.
 func Family21() models.Family {
 	return models.Family{
-		Name: name21, Spec: spec(), Detect: detect21, Bind: load21, Fits: fits21, Tokenize: tokenizeWith(comprehend),
+		Name: name21, Spec: spec(), Detect: detect21, Bind: load21, BindsInPart: true, Tokenize: tokenizeWith(comprehend),
 		Benchmarks: []models.Benchmark{
-			{Case: "qwen-image-2.1", Files: files21.with(nil), SizeFor: sizeFor},
-			{Case: "qwen-image-2.1-int8", Files: files21.with(weights.SyntheticConvrot), SizeFor: sizeFor},
+			{Case: "qwen-image-2.1", Files: mmdit.Files(nil, files21...), SizeFor: sizeFor},
+			{Case: "qwen-image-2.1-int8", Files: mmdit.Files(weights.SyntheticConvrot, files21...), SizeFor: sizeFor},
 		},
 		PresetFlags: map[string]string{"sigmas=qwen-image-2.1-turbo": turbo},
 	}
 }
 
 func spec() models.Spec {
-	s := imagemodel.Spec()
-	s.Parts = slices.DeleteFunc(s.Parts, func(part models.PartSpec) bool { return part.Part == models.TinyVAE })
+	s := imagemodel.FlowSpec()
 	s.Parts = append(s.Parts, qwenvl.VisionSpec())
 	s.Inputs = append(s.Inputs, models.RoleReference)
-	s.Settings = append(s.Settings, models.FlowShift, models.ReferenceResolution)
+	s.Settings = append(s.Settings, models.ReferenceResolution)
 	return s
 }
 

@@ -179,20 +179,18 @@ func presets20B(v variant, titles []string) (presets []models.Preset) {
 // alone may be what a style paints.
 func lightningSteps(titles []string) int {
 	for _, title := range titles {
-		if steps := models.StepsIn(title); steps > 0 && (fewSteps.MatchString(title) || strings.Contains(title, "qwen")) {
+		if steps := models.StepsIn(title); steps > 0 && (models.SaysDistilled(title) || strings.Contains(title, "qwen")) {
 			return steps
 		}
 	}
 	return 0
 }
 
-var fewSteps = regexp.MustCompile(`lightning|turbo|distil`)
-
 // PresetWith takes the variant from the LoRA's name if the model's does not say. Without either it is still a guess.
 func (m *model20B) PresetWith(lora *weights.Set) *models.Preset {
 	titles := models.Titles(lora)
 	steps, v := lightningSteps(titles), m.variant
-	if steps == 0 || !fewSteps.MatchString(strings.Join(titles, " ")) {
+	if steps == 0 || !models.SaysDistilled(strings.Join(titles, " ")) {
 		return nil
 	}
 	if v == unknownVariant {

@@ -1,6 +1,7 @@
 package qwenimage
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -28,12 +29,6 @@ func prefix21(set *weights.Set) (string, bool) {
 func detect21(set *weights.Set) []models.Part {
 	_, hasTransformer := prefix21(set)
 	return partsOf(hasTransformer, qwenvl.Detect(set), qwenvl.DetectVision(set), imagemodel.DetectQwen(set, wanvideo.ChannelsRGBA))
-}
-
-// fits21 tells its Qwen3-VL from those of other families, whose names may have more in common with the transformer's.
-func fits21(diffusion *weights.Set, part models.Part, file *weights.Set) bool {
-	prefix, ok := prefix21(diffusion)
-	return part != models.TextEncoder || ok && qwenvl.Width(file) == diffusion.Tensors[prefix+"txt_in.text_norm.weight"].Len()
 }
 
 func load21(parts map[models.Part]*weights.Set) (models.Model, error) {
@@ -90,17 +85,14 @@ func (m *model21) loadTransformer(set *weights.Set) error {
 		return errors.New("its transformer's config.json cannot be read")
 	}
 	axes := config.Axes[:]
-	unfit := func(channels int) bool { return channels < 0 || channels > size || channels%2 != 0 }
 	switch {
 	case config.Layers != len(t.Blocks):
 		return fmt.Errorf("it has %d of its %d blocks", len(t.Blocks), config.Layers)
-	case axes[0]+axes[1]+axes[2] != size || slices.ContainsFunc(axes, unfit):
-		return fmt.Errorf("its axes_dims_rope of %v do not fit heads of %d", axes, size)
 	case config.Eps != normEps || !config.Causal:
 		return errors.New("its config.json has another eps or causal_condition than the published model's")
 	}
 	t.config = mmdit.Config{Axes: axes, Theta: ropeTheta}
-	return m.readPresets(set)
+	return cmp.Or(mmdit.CheckAxes(axes, size), m.readPresets(set))
 }
 
 func (m *model21) loadQwen(set *weights.Set) (err error) {
@@ -148,7 +140,7 @@ func (m *model21) readPresets(set *weights.Set) (err error) {
 	}
 
 	m.presets = []models.Preset{base, distilled}
-	if len(index.Sigmas) > 0 || (!inFolder && strings.Contains(set.Name(), turbo)) {
+	if len(index.Sigmas) > 0 || (!inFolder && models.SaysDistilled(set.Name())) {
 		slices.Reverse(m.presets)
 	} else {
 		m.presets[0].Guessed = !inFolder && !baseName21.MatchString(set.Name())
@@ -156,14 +148,6 @@ func (m *model21) readPresets(set *weights.Set) (err error) {
 	return nil
 }
 
-// PresetWith knows the LoRAs that distill the base model by the steps in their names.
 func (m *model21) PresetWith(lora *weights.Set) *models.Preset {
-	for _, title := range models.Titles(lora) {
-		if steps := models.StepsIn(title); steps > 0 && fewSteps.MatchString(title) {
-			preset := m.presetNamed(turbo)
-			preset.Steps = steps
-			return &preset
-		}
-	}
-	return nil
+	return models.DistilledBy(lora, m.presets, turbo)
 }

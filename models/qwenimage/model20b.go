@@ -1,8 +1,12 @@
 package qwenimage
 
 import (
+	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/models"
@@ -40,8 +44,30 @@ func (m *model20B) Spec() models.Spec {
 	return s
 }
 
-// FitLoRA refuses those of FLUX.1, whose double-stream blocks have the same names and shapes.
+func (m *model20B) Lacks(part models.Part) bool {
+	return part == qwenvl.VisionPart && m.variant != textToImage && !m.qwen.HasVision()
+}
+
+var (
+	fluxLayer = regexp.MustCompile(`double_blocks|[._](ff|ff_context|norm1|norm1_context)[._]`)
+	loRABlock = regexp.MustCompile(`transformer_blocks[._](\d+)`)
+)
+
+// FitLoRA refuses those of FLUX, whose double-stream blocks have the same shapes. One that changes no other blocks is
+// told by its names, or by changing exactly as many as FLUX.1 has.
 func (m *model20B) FitLoRA(file *weights.Set, lora *weights.LoRA) error {
+	const fluxDepth = 19
+	blocks, last, isFlux := map[int]bool{}, 0, false
+	for name := range lora.Updates {
+		isFlux = isFlux || fluxLayer.MatchString(name) && !strings.Contains(name, "visual")
+		if match := loRABlock.FindStringSubmatch(name); match != nil {
+			number, _ := strconv.Atoi(match[1]) // the transformer refuses one that is too large
+			blocks[number], last = true, max(last, number)
+		}
+	}
+	if isFlux || len(blocks) == fluxDepth && last == fluxDepth-1 {
+		return errors.New("it changes the layers of FLUX; use a LoRA that was trained for Qwen-Image")
+	}
 	return m.transformer.FitLoRA(file, lora)
 }
 

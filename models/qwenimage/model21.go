@@ -25,6 +25,10 @@ func (*model21) Spec() models.Spec {
 	return s
 }
 
+func (m *model21) Lacks(part models.Part) bool {
+	return part == qwenvl.VisionPart && !m.qwen.HasVision()
+}
+
 func (m *model21) Tokenize(prompt string) models.Tokens {
 	return comprehend.fill(m.tokenizer, nil, prompt).Tokens
 }

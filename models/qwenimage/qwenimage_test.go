@@ -16,6 +16,7 @@ import (
 	"github.com/reel/reel/internal/testgraph"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/encoders/qwenvl"
+	"github.com/reel/reel/models/mmdit"
 	"github.com/reel/reel/models/modeltest"
 	"github.com/reel/reel/nn"
 	"github.com/reel/reel/weights"
@@ -32,7 +33,7 @@ func setting[T any](t *testing.T, key string) (value T) {
 
 // The counts are those of InvokeAI's dumps of the headers, without the scales, and the sizes the published files'.
 func TestRealFilesAreAsPublishedAndBindWhole(t *testing.T) {
-	sets20B, sets21 := testenv.Must(files20B.with(asQ4K)(false))(t), testenv.Must(files21.with(weights.SyntheticConvrot)(false))(t)
+	sets20B, sets21 := testenv.Must(mmdit.Files(mmdit.AsQ4K, files20B...)(false))(t), testenv.Must(mmdit.Files(weights.SyntheticConvrot, files21...)(false))(t)
 	for _, c := range []struct {
 		set       *weights.Set
 		tensors   int
@@ -70,7 +71,7 @@ func TestRealFilesAreAsPublishedAndBindWhole(t *testing.T) {
 // Package families checks the model that makes images from text.
 func TestEditKeepsTheContract(t *testing.T) {
 	testenv.Long(t)
-	files := testenv.Must(files20B.with(nil)(true))(t)
+	files := testenv.Must(mmdit.Files(nil, files20B...)(true))(t)
 	files[0].Path = "qwen_image_edit_2511_bf16.safetensors"
 	modeltest.Check(t, Family(), files)
 }
@@ -136,7 +137,7 @@ func TestQwen25VLIsTheSameInLlamaCppsFiles(t *testing.T) {
 
 func TestReferencesHaveDiffusersSizes(t *testing.T) {
 	m := &common{}
-	if err := m.LoadQwenVAE(testenv.Must(files21.with(nil)(true))(t)[2]); err != nil {
+	if err := m.LoadQwenVAE(testenv.Must(mmdit.Files(nil, files21...)(true))(t)[2]); err != nil {
 		t.Fatal(err)
 	}
 	for _, c := range append(setting[[][4]int](t, "sizes"), [4]int{9000, 1, longestSide, 32}) {
@@ -174,11 +175,36 @@ func TestPresetFollowsTheName(t *testing.T) {
 	for set, want := range map[*weights.Set]string{
 		{Path: "qwen_image_2.1_int8_convrot.safetensors"}: "base 40", {Path: "qwen_image_2.1_turbo_bf16.safetensors"}: "turbo 8",
 		{Path: "qwen-image-2.1-Q4_K.gguf"}: "base 40", {Path: "NoctQ_V4_int8_convrot.safetensors"}: "base 40?",
+		{Path: "NoctQ_de-turbo.safetensors"}: "base 40?",
 		{Path: "a", Meta: map[string]any{weights.PipelineIndex: `{"sample_sigmas": [1, 0.7, 0.2]}`}}: "turbo 3",
 	} {
 		m := &model21{}
 		if err := m.readPresets(set); err != nil || describe(m.presets[0]) != want {
 			t.Errorf("%s gets %+v, %v", set.Path, m.presets, err)
+		}
+	}
+}
+
+func TestLoRAsOfFluxAreRefused(t *testing.T) {
+	m := &model20B{}
+	if err := m.loadTransformer(testenv.Must(mmdit.Files(nil, files20B...)(false))(t)[0]); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		layer  string
+		blocks int
+		fits   bool
+	}{
+		{"double_blocks.%d.processor.qkv1", 19, false}, {"lora_unet_double_blocks_%d_img_attn_qkv", 4, false},
+		{"transformer.transformer_blocks.%d.ff.net.2", 4, false}, {"transformer.transformer_blocks.%d.attn.to_q", 19, false},
+		{"transformer.transformer_blocks.%d.attn.to_q", 60, true}, {"lora_unet_transformer_blocks_%d_img_mlp_net_2", 4, true},
+	} {
+		lora := &weights.LoRA{Updates: map[string]weights.Update{}}
+		for block := range c.blocks {
+			lora.Updates[fmt.Sprintf(c.layer, block)] = weights.Update{}
+		}
+		if err := m.FitLoRA(nil, lora); (err == nil) != c.fits {
+			t.Errorf("%s in %d blocks: %v", c.layer, c.blocks, err)
 		}
 	}
 }

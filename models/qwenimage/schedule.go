@@ -31,9 +31,7 @@ func readShifting(set *weights.Set) (shifting, error) {
 }
 
 // at gives the shift for an image of that many tokens.
-func (s shifting) at(tokens int) float64 {
-	return mmdit.Scheduler(s).ShiftFor(s.BaseMu + (s.MaxMu-s.BaseMu)*(float64(tokens)-s.BaseTokens)/(s.MaxTokens-s.BaseTokens))
-}
+func (s shifting) at(tokens int) float64 { return mmdit.Scheduler(s).ShiftAt(tokens) }
 
 // apply shifts and stretches sigmas that end with 0.
 func (s shifting) apply(sigmas []float64, tokens int) []float64 {

@@ -1,6 +1,8 @@
 package sd
 
 import (
+	"regexp"
+
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/imagemodel"
 	"github.com/reel/reel/weights"
@@ -13,6 +15,7 @@ func Family() models.Family {
 		Spec:       spec(),
 		Detect:     detect,
 		Bind:       load,
+		Match:      match,
 		Benchmarks: benchmarks(),
 		Tokenize: func(set *weights.Set, prompt string) ([]int32, error) {
 			v, err := vocabularyOf(set)
@@ -22,6 +25,33 @@ func Family() models.Family {
 			return v.Tokenize(prompt).IDs, nil
 		},
 	}
+}
+
+// The VAEs that people have for SDXL, and for SD 1 and 2.
+var (
+	xlName    = regexp.MustCompile(`xl([^a-z]|vae|$)|pony|illustrious|noob`)
+	notXLName = regexp.MustCompile(`ft[-_ ]?(mse|ema)|840000|560000|kl-f8|(sd|stable-diffusion)[-_ ]?v?[12]|orangemix|anything|clearvae`)
+)
+
+// match tells SDXL's VAE from the older one by the UNet in its file, or else by its name. Their shapes are the same.
+func match(diffusion *weights.Set, part models.Part, file *weights.Set) models.Match {
+	if part != models.VAE {
+		return models.Possible
+	}
+	forXL, known := isXL(file)
+	if !known {
+		forXL = xlName.MatchString(file.Name())
+		known = forXL || notXLName.MatchString(file.Name())
+	}
+	if wantsXL, _ := isXL(diffusion); known && forXL != wantsXL {
+		return models.Wrong
+	}
+	return models.Possible
+}
+
+func isXL(set *weights.Set) (xl, hasUNet bool) {
+	prefix, ok := unetPrefix(set.Tensors)
+	return set.Tensors[prefix+"label_emb.0.0.weight"] != nil || set.Tensors[prefix+"add_embedding.linear_1.weight"] != nil, ok
 }
 
 func spec() models.Spec {

@@ -10,11 +10,13 @@ import (
 // Family describes Z-Image to the pipeline.
 func Family() models.Family {
 	return models.Family{
-		Name:       "Z-Image",
-		Spec:       spec(),
-		Detect:     detect,
-		Bind:       load,
-		Benchmarks: []models.Benchmark{{Case: "z-image", Files: syntheticFiles, SizeFor: sizeFor}},
+		Name:        "Z-Image",
+		Spec:        spec(),
+		Detect:      detect,
+		Bind:        load,
+		BindsInPart: true,
+		Match:       models.MatchByName(map[models.Part]string{models.TextEncoder: qwen.OtherName, models.VAE: imagemodel.SD3Name}),
+		Benchmarks:  []models.Benchmark{{Case: "z-image", Files: syntheticFiles, SizeFor: sizeFor}},
 		Tokenize: func(vocabulary *weights.Set, prompt string) ([]int32, error) {
 			t, err := qwen.Tokenizer(vocabulary)
 			if err != nil {

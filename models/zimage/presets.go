@@ -39,17 +39,6 @@ func (m *model) Presets() []models.Preset { return m.presets }
 
 func (m *model) IDLabel() string { return m.presets[0].Name }
 
-var fewStepLoRA = regexp.MustCompile(`distil|lightning|turbo`)
-
-// PresetWith knows the LoRAs that distill the base model by the steps in their names. "Turbo" alone says only what
-// a style was trained on.
 func (m *model) PresetWith(lora *weights.Set) *models.Preset {
-	for _, name := range models.Titles(lora) {
-		if steps := models.StepsIn(name); steps > 0 && fewStepLoRA.MatchString(name) {
-			turbo := m.presets[slices.IndexFunc(m.presets, func(p models.Preset) bool { return p.Name == "turbo" })]
-			turbo.Steps = steps
-			return &turbo
-		}
-	}
-	return nil
+	return models.DistilledBy(lora, m.presets, "turbo")
 }

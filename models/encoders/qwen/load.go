@@ -39,6 +39,10 @@ func find(set *weights.Set) (layout, bool) {
 	return layout{}, false
 }
 
+// OtherName is in the names of files that have Qwen3's tensors and other weights: Qwen3-VL without its vision tower,
+// Qwen3-Embedding, and ACE-Step's language model.
+const OtherName = `qwen[-_ ]?3[-_ ]?(vl|embedding)|ace15`
+
 // Detect reports whether a Qwen3 is among the weights.
 func Detect(set *weights.Set) bool {
 	_, ok := find(set)

@@ -53,16 +53,6 @@ func Detect(set *weights.Set) bool {
 	return ok
 }
 
-// Width returns the hidden size of the language model in the set, or 0 if there is none.
-func Width(set *weights.Set) int {
-	_, body, ok := find(set)
-	norm := cmp.Or(set.Tensors[body+"layers.0.input_layernorm.weight"], set.Tensors["blk.0.attn_norm.weight"])
-	if !ok || norm == nil {
-		return 0
-	}
-	return norm.Len()
-}
-
 // Tokenizer reads the vocabulary that comes with the model, or returns the built-in one, which is Qwen3's.
 func Tokenizer(set *weights.Set) (*tokenizer.BPE, error) { return qwen.Tokenizer(set) }
 

@@ -103,8 +103,8 @@ func TestRealModelBindsWithoutSettings(t *testing.T) {
 	for _, tensor := range set.Tensors {
 		values += tensor.Len()
 	}
-	if len(set.Tensors) != 1058 || 2*values != 66714780128 || Width(set) != 5120 { // as in the published index
-		t.Errorf("%d tensors have %d bytes, at a width of %d", len(set.Tensors), 2*values, Width(set))
+	if len(set.Tensors) != 1058 || 2*values != 66714780128 { // as in the published index
+		t.Errorf("%d tensors have %d bytes", len(set.Tensors), 2*values)
 	}
 	m := load(t, set)
 	if m.ropeTheta != 5e6 || fmt.Sprint(m.sections, m.tower.heads, m.tower.taps) != "[24 20 20] 16 [8 16 24]" {

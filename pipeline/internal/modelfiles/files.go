@@ -97,27 +97,43 @@ func (f *Files) open(list []Path, open func(string) (*weights.Set, error)) (*Fil
 
 // locate returns the local paths of the model's files, and notes where its on-demand parts are to be found.
 func (f *Files) locate(ctx context.Context) ([]Path, error) {
+	model := f.Named(Whole)
+	if needsSearch(model) {
+		return f.locateInFolder(ctx, model)
+	}
 	d := download{Config: f.config}
 	local, err := d.localPaths(ctx)
 	if err != nil {
 		return nil, err
 	}
-	model := f.Named(Whole)
 	if entry := Lookup(model); entry != nil {
 		f.findOnDemand = func(ctx context.Context, part models.Part) (string, error) {
 			return f.fetchEntry(ctx, entry.Optional[part], part)
 		}
 		return local, nil
 	}
-	if !needsSearch(model) {
-		if pipeline := pathOf(Whole, local); isPipeline(pipeline) {
-			f.findOnDemand = func(ctx context.Context, part models.Part) (string, error) {
-				return f.findBesidePipeline(ctx, pipeline, part)
-			}
+	if pipeline := pathOf(Whole, local); isPipeline(pipeline) {
+		f.findOnDemand = func(ctx context.Context, part models.Part) (string, error) {
+			return f.findBesidePipeline(ctx, pipeline, part)
 		}
-		return local, nil
 	}
-	folder, err := searchFolder(ctx, model, f.config.Notice)
+	return local, nil
+}
+
+// locateInFolder is locate for a folder that is searched, such as ComfyUI's.
+func (f *Files) locateInFolder(ctx context.Context, root string) ([]Path, error) {
+	folder, err := searchFolder(ctx, root, f.config.Notice)
+	if err != nil {
+		return nil, err
+	}
+	f.config.Paths = slices.Clone(f.config.Paths)
+	for i, named := range f.config.Paths {
+		if f.config.Paths[i], err = folder.resolve(named); err != nil {
+			return nil, err
+		}
+	}
+	d := download{Config: f.config}
+	local, err := d.localPaths(ctx)
 	if err != nil {
 		return nil, err
 	}

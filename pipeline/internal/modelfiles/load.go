@@ -28,6 +28,12 @@ func (f *Files) Load() (models.Model, error) {
 	for _, set := range f.Sets {
 		f.ReportUnused(set.Path, unused[set])
 	}
+	for _, spec := range f.Family.Spec.Parts {
+		diffusion, set := f.Parts[models.Diffusion], f.Parts[spec.Part]
+		if set != nil && set != diffusion && f.Family.Match != nil && f.Family.Match(diffusion, spec.Part, set) == models.Wrong {
+			f.config.Notice.Printf("%v; if so, the result will be wrong", errOtherModels(set.Path, spec.Part))
+		}
+	}
 	if f.Demo {
 		f.config.Notice.Printf("no model is named, so this is the small built-in demo. It knows only: %s", assets.DemoPrompts)
 	}

@@ -2,12 +2,16 @@ package modelfiles
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/families"
+	"github.com/reel/reel/pipeline/internal/paths"
 	"github.com/reel/reel/weights"
 )
 
@@ -33,6 +37,17 @@ func (f *modelFolder) pick(named []Path) (all []Path, diffusion candidate, err e
 	return all, diffusion, err
 }
 
+// resolve replaces the name of a file in the folder, as ComfyUI shows it, with its path. What exists as a path wins.
+func (f *modelFolder) resolve(named Path) (Path, error) {
+	ending := string(filepath.Separator) + filepath.FromSlash(strings.ReplaceAll(named.Path, `\`, "/"))
+	found := filtered(f.found, func(c candidate) bool { return strings.HasSuffix(c.path, ending) })
+	if len(found) == 0 || !paths.Absent(named.Path) {
+		return named, nil
+	}
+	picked, err := f.onlyOne(named.Part, found)
+	return Path{named.Part, picked.path}, err
+}
+
 // pickOthers adds the parts of a family that the list lacks.
 func (f *modelFolder) pickOthers(family models.Family, diffusion candidate, list []Path) ([]Path, error) {
 	for _, spec := range searchedParts(family.Spec) {
@@ -45,8 +60,15 @@ func (f *modelFolder) pickOthers(family models.Family, diffusion candidate, list
 			continue
 		}
 		// An audio VAE only adds an output. Any other optional part may be meant for another checkpoint of the family.
-		onlyIfNeeded := !spec.Required && part != models.AudioVAE
-		if onlyIfNeeded && (len(f.candidatesFor(family, part)) == 0 || !loadNeeds(family, part, list)) {
+		needed := spec.Required || part == models.AudioVAE
+		if !needed && len(f.candidatesFor(family, part)) > 0 {
+			model, err := tryLoading(family, list)
+			if incomplete, ok := model.(models.Incomplete); ok && incomplete.Lacks(part) {
+				list = f.addIfClear(family, part, list)
+			}
+			needed = errors.Is(err, models.MissingPart{Part: part})
+		}
+		if !needed {
 			continue
 		}
 		path, err := f.pickPart(family, part, diffusion)
@@ -71,15 +93,36 @@ func searchedParts(spec models.Spec) []models.PartSpec {
 	return append(required, optional...)
 }
 
-// loadNeeds reports whether a checkpoint needs a part that is optional in its family. Only loading it can tell.
-func loadNeeds(family models.Family, part models.Part, list []Path) bool {
-	f, err := OpenWith(list, weights.Open)
-	if err != nil {
-		return false // opening them again will say what is wrong
-	}
+// tryLoading binds some files. Only that tells whether they fit, or need a part that is optional in their family.
+func tryLoading(family models.Family, list []Path) (models.Model, error) {
+	f := newFiles(Config{})
+	f.Family = family
 	defer func() { _ = f.Close() }() // they were only read
-	_, _, err = family.Load(f.Parts)
-	return errors.Is(err, models.MissingPart{Part: part})
+	for _, named := range list {
+		if err := f.add(named, weights.Open); err != nil {
+			return nil, err
+		}
+	}
+	model, _, err := family.Load(f.Parts)
+	return model, err
+}
+
+// fitting keeps the candidates for a part that load beside some files.
+func fitting(family models.Family, part models.Part, found []candidate, beside ...Path) []candidate {
+	return filtered(found, func(c candidate) bool {
+		_, err := tryLoading(family, slices.Concat(beside, []Path{{part, c.path}}))
+		return err == nil
+	})
+}
+
+// addIfClear adds a part that only some requests need, if just one file fits. Otherwise those requests ask for it.
+func (f *modelFolder) addIfClear(family models.Family, part models.Part, list []Path) []Path {
+	found := fitting(family, part, f.candidatesFor(family, part), list...)
+	if len(found) != 1 {
+		return list
+	}
+	picked, _ := f.onlyOne(part, found)
+	return append(list, Path{part, picked.path})
 }
 
 // pickDiffusion returns the folder's only diffusion model among the families that the named parts belong to.
@@ -87,11 +130,11 @@ func (f *modelFolder) pickDiffusion(named []Path) (candidate, error) {
 	possible := families.All()
 	for _, other := range named {
 		c, _ := peekAt(other.Path) // opening it will say what is wrong
-		fitting := filtered(possible, func(family models.Family) bool {
+		own := filtered(possible, func(family models.Family) bool {
 			return c.has(family, other.Part) || isOwnPart(family, other.Part)
 		})
-		if len(fitting) > 0 {
-			possible = fitting
+		if len(own) > 0 {
+			possible = own
 		}
 	}
 	found := filtered(f.found, func(c candidate) bool {
@@ -114,31 +157,39 @@ func isNamedAsOwnPart(family models.Family, c candidate, named []Path) bool {
 	})
 }
 
-// candidatesFor lists the files that have a part. It leaves out tiny VAEs, and for a family's own part the files that
-// could as well be the diffusion model.
+// candidatesFor lists the files that have a part. It leaves out tiny VAEs, the VAEs of models that reel lacks, whose
+// latents may be other ones, and for a family's own part the files that could as well be the diffusion model.
 func (f *modelFolder) candidatesFor(family models.Family, part models.Part) []candidate {
 	return filtered(f.found, func(c candidate) bool {
-		ambiguous := isOwnPart(family, part) && c.has(family, models.Diffusion)
+		ambiguous := isOwnPart(family, part) && c.has(family, models.Diffusion) || part == models.VAE && c.unsupported
 		return c.has(family, part) && !c.has(family, models.TinyVAE) && !ambiguous
 	})
 }
 
-// pickPart returns "" if no file has the part. Among several it prefers one that is not another model's checkpoint,
-// then one that fits, and then the one whose name has the most words in common with the diffusion model's.
+// pickPart returns "" if no file has the part for this model. Among several it prefers one that fits, one that is not
+// another model's checkpoint, one that is meant, and then the one whose name has the most words of the diffusion model's.
 func (f *modelFolder) pickPart(family models.Family, part models.Part, diffusion candidate) (string, error) {
 	found := f.candidatesFor(family, part)
+	matches := matchesOf(family, diffusion, part, found)
+	found = filtered(found, func(c candidate) bool {
+		if matches[c.path] == models.Wrong {
+			f.skipped = slices.Insert(f.skipped, 0, errOtherModels(c.path, part))
+		}
+		return matches[c.path] != models.Wrong
+	})
 	if len(found) == 0 {
 		return "", nil
 	}
-	standalone := filtered(found, func(c candidate) bool { return !c.has(family, models.Diffusion) })
-	if len(standalone) > 0 {
-		found = standalone
-	}
-	if len(found) > 1 && family.Fits != nil {
-		if fitting := filtered(found, func(c candidate) bool { return fits(family, diffusion, part, c) }); len(fitting) > 0 {
-			found = fitting
+	prefer := func(better []candidate) {
+		if len(better) > 0 {
+			found = better
 		}
 	}
+	if len(found) > 1 && family.BindsInPart && diffusion.path != "" {
+		prefer(fitting(family, part, found, Path{models.Diffusion, diffusion.path}))
+	}
+	prefer(filtered(found, func(c candidate) bool { return !c.isCheckpoint() }))
+	prefer(filtered(found, func(c candidate) bool { return matches[c.path] == models.Meant }))
 	words := nameWords(diffusion.name)
 	inCommon := func(c candidate) int {
 		return len(filtered(nameWords(c.name), func(word string) bool { return slices.Contains(words, word) }))
@@ -152,18 +203,28 @@ func (f *modelFolder) pickPart(family models.Family, part models.Part, diffusion
 	return picked.path, err
 }
 
-// fits is the family's Fits for two files. One that cannot be opened fits nothing.
-func fits(family models.Family, diffusion candidate, part models.Part, file candidate) bool {
-	var sets []*weights.Set
-	for _, c := range []candidate{diffusion, file} {
-		set, err := weights.Open(c.path)
-		if err != nil {
-			return false
-		}
-		defer func() { _ = set.Close() }() // it was only read
-		sets = append(sets, set)
+// matchesOf has the family's Match of each file, by its path. Opening one that cannot be read will say what is wrong.
+func matchesOf(family models.Family, diffusion candidate, part models.Part, found []candidate) map[string]models.Match {
+	if family.Match == nil {
+		return nil
 	}
-	return family.Fits(sets[0], part, sets[1])
+	model, err := weights.Peek(diffusion.path)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = model.Close() }() // it was only read
+	matches := map[string]models.Match{}
+	for _, c := range found {
+		if file, err := weights.Peek(c.path); err == nil {
+			matches[c.path] = family.Match(model, part, file)
+			_ = file.Close()
+		}
+	}
+	return matches
+}
+
+func errOtherModels(path string, part models.Part) error {
+	return fmt.Errorf("%s: it seems to be the %s of another model, which has the same shapes", path, part)
 }
 
 var (

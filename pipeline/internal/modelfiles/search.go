@@ -34,12 +34,18 @@ type modelFolder struct {
 
 // candidate is a file, or a Hugging Face folder, and the parts that each family detects in it.
 type candidate struct {
-	path, name string
-	parts      map[string][]models.Part // by the family's name
+	path, name  string
+	parts       map[string][]models.Part // by the family's name
+	unsupported bool                     // it is a model that reel does not run, though some of its parts may serve
 }
 
 func (c candidate) has(family models.Family, part models.Part) bool {
 	return slices.Contains(c.parts[family.Name], part)
+}
+
+// isCheckpoint reports whether the file has a diffusion model of any kind.
+func (c candidate) isCheckpoint() bool {
+	return c.unsupported || slices.ContainsFunc(families.All(), func(family models.Family) bool { return c.has(family, models.Diffusion) })
 }
 
 // IsModelFile reports whether a name has the extension of a file of weights.
@@ -159,5 +165,6 @@ func peekAt(path string) (candidate, error) {
 	if len(c.parts) == 0 {
 		return c, Unusable(set)
 	}
+	c.unsupported = errUnsupported(set) != nil
 	return c, set.Undecodable()
 }
