@@ -30,7 +30,6 @@ func Family5B() models.Family {
 func family(name string, channels int, spec models.Spec) models.Family {
 	return models.Family{
 		Name: name, Spec: spec, Bind: load,
-		// These models' VAE is Wan 2.1's with a decoder that was tuned for still images.
 		Match:  models.MatchByName(map[models.Part]string{models.VAE: `qwen|krea[-_ ]?2`}),
 		Detect: func(set *weights.Set) []models.Part { return detect(set, channels) },
 		Tokenize: func(vocabulary *weights.Set, prompt string) ([]int32, error) {
