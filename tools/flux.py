@@ -270,7 +270,8 @@ def klein_pipeline(transformer: Any) -> Any:
     unused = [f"<|unused_{i}|>" for i in range(151667 - len(tokenizer))]
     tokenizer.add_tokens([AddedToken(token) for token in [*unused, "<think>", "</think>"]])
     tokenizer.chat_template += "<think>\n\n</think>\n\n{{ '' }}"
-    qwen: Options = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 28, "head_dim": 8}
+    width = transformer.config.joint_attention_dim // 3
+    qwen: Options = {"hidden_size": width, "intermediate_size": width, "num_hidden_layers": 28, "head_dim": width // 2}
     qwen |= {"num_attention_heads": 2, "num_key_value_heads": 1}
     qwen["rope_parameters"] = {"rope_type": "default", "rope_theta": 1e6}
     return diffusers.Flux2KleinPipeline(

@@ -85,7 +85,7 @@ def blocks(folder: Path, tiny: bool) -> Blocks:
 
 def blocks_klein(folder: Path, tiny: bool, heads: int = 24) -> Blocks:
     config: Options = {"num_layers": 1, "num_single_layers": 1, "num_attention_heads": 2 if tiny else heads}
-    config |= {"guidance_embeds": False, "joint_attention_dim": 48}
+    config |= {"guidance_embeds": False, "joint_attention_dim": 3 * 256}  # 27 narrower layers magnify rounding
     transformer = random_network(lambda: diffusers.Flux2Transformer2DModel(**config))
     return write_blocks(flux.klein_pipeline(transformer), folder)
 
