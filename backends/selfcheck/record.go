@@ -39,7 +39,9 @@ type record struct {
 type Timing struct {
 	Speed
 	Slow []string `json:"slow,omitempty"` // the kernels that it is faster without
-	// Expires is set if the runs were uneven, as they are while another program uses the device.
+	// Uneven says that the runs varied, as they do while another program uses the device. Such a timing overrules none of
+	// the driver's guesses, and the first one Expires.
+	Uneven  bool      `json:"uneven,omitempty"`
 	Expires time.Time `json:"expires,omitzero"`
 }
 

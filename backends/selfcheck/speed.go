@@ -82,7 +82,7 @@ func (c *checker) time(ctx context.Context) error {
 	case s.err != nil:
 		return c.failed(ctx, running, "fails when it is timed", s.err)
 	default:
-		c.record.setTiming(traits.Name, Timing{Speed: speed, Slow: slow, Expires: s.expiry(c.record.Timings[traits.Name])})
+		c.record.setTiming(traits.Name, Timing{Speed: speed, Slow: slow, Uneven: s.uneven, Expires: s.expiry(c.record.Timings[traits.Name])})
 	}
 	return nil
 }

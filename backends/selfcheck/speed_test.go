@@ -134,6 +134,16 @@ func TestInt8FollowsTheTimingOnlyBeyondAMargin(t *testing.T) {
 	}
 }
 
+func TestUnevenTimingsOverruleNoGuess(t *testing.T) {
+	timing := Timing{Speed: Speed{F32: 1, MatMul: 4, Attention: 4, Int8: 2}, Slow: []string{"new_matmul_128"}, Uneven: true}
+	traits := gpu.Traits{KernelSet: mockSet("new")}
+	traits.PrefersInt8 = true
+	got := Verdict{Speed: timing.Speed, Timings: map[string]Timing{"new": timing}}.Apply(traits)
+	if !got.PrefersInt8 || !got.Has("new_matmul_128") {
+		t.Errorf("got %+v", got.KernelSet)
+	}
+}
+
 // The rates are estimates from the vendors' peaks. What matters is that each driver's guess is far off.
 func TestSubmissionsTakeAFewTenthsOfASecond(t *testing.T) {
 	for name, c := range map[string]struct {

@@ -36,7 +36,7 @@ func (r record) decide(sets []gpu.KernelSet, only int) (Verdict, *task, error) {
 			continue
 		}
 		first, speed := best.Set == AnySet, r.Timings[set.Name].speed()
-		if first || speed.Beats(best.Speed) {
+		if first || (speed.Beats(best.Speed) && !r.Timings[sets[best.Set].Name].Uneven) {
 			if !slices.Contains(r.Passed, set.Name) {
 				return open, &task{set: i}, nil
 			}
@@ -84,7 +84,8 @@ const (
 // Apply takes the faulty and the slow kernels out of a driver's traits, and corrects its guesses by the timings.
 func (v Verdict) Apply(traits gpu.Traits) gpu.Traits {
 	traits.KernelSet, _ = traits.Without(record{Faults: v.Faults}.faulty()...)
-	if rest, ok := traits.Without(v.Timings[traits.Name].Slow...); ok {
+	timing := v.Timings[traits.Name]
+	if rest, ok := traits.Without(timing.Slow...); ok && !timing.Uneven {
 		traits.KernelSet = rest
 	}
 	speed := v.Speed
@@ -92,7 +93,7 @@ func (v Verdict) Apply(traits gpu.Traits) gpu.Traits {
 		return traits
 	}
 	switch gain := speed.Int8 / speed.MatMul; {
-	case speed.Int8 == 0:
+	case speed.Int8 == 0 || timing.Uneven:
 	case gain < int8NotWorthIt:
 		traits.PrefersInt8 = false
 	case gain > int8WorthIt:
