@@ -308,8 +308,10 @@ func (p *Pipeline) runPhase(ctx context.Context, j *job, g phaseGraphs, c condit
 			return err
 		}
 	}
-	for range g.Streams {
-		r.estimates = append(r.estimates, make([][]float32, len(g.guidance.Passes)))
+	r.estimates = make([][][]float32, len(g.Streams))
+	for i, output := range g.step.Outputs {
+		stream := i / len(g.guidance.Passes)
+		r.estimates[stream] = append(r.estimates[stream], make([]float32, output.Len()))
 	}
 
 	part := p.partOf(j, c.window, len(j.windows))
@@ -345,12 +347,9 @@ func (r *phaseRun) predict(ctx context.Context, step int, latents [][]float32, t
 	err := r.executor.Run(ctx, r.onDevice, r.step, executor.Call{
 		Inputs:    inputs,
 		AllowsNaN: true, // check looks at each stream by itself
-		Receive: func(i int, values []float32) error {
-			estimate := &r.estimates[i/passes][i%passes]
-			*estimate = append((*estimate)[:0], values...)
-			return nil
-		},
-		Progress: func(fraction float64) { r.report(step, fraction) },
+		Scan:      func(i, at int, values []float32) { copy(r.estimates[i/passes][i%passes][at:], values) },
+		Receive:   func(int, []float32) error { return nil },
+		Progress:  func(fraction float64) { r.report(step, fraction) },
 	})
 	return r.estimates, err
 }

@@ -112,7 +112,11 @@ func (l *Loop) denoiser(states []*latentState, steered [][]float32) sampler.Deno
 			if phase.LatentFactor != nil {
 				latentFactor = phase.LatentFactor(sigmas[s])
 			}
-			l.Guidance.Combine(guided[s], s, estimates[s], latents[s], latentFactor)
+			if len(estimates[s]) == 1 {
+				guided[s] = estimates[s][0]
+			} else {
+				l.Guidance.Combine(guided[s], s, estimates[s], latents[s], latentFactor)
+			}
 			if phase.NormPatch > 0 && len(estimates[s]) > 1 {
 				guidance.KeepNorm(guided[s], estimates[s][0], latents[s], latentFactor, phase.Streams[s].Grid, phase.NormPatch)
 			}

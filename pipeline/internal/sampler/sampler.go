@@ -309,7 +309,9 @@ func (s *stream) renoise(noise []float32) {
 
 // addDifference adds scale·(a - b) to x.
 func addDifference(x []float32, scale float64, a, b []float32) {
+	factor := float32(scale)
+	a, b = a[:len(x)], b[:len(x)] // which spares the loop its bounds checks
 	for i := range x {
-		x[i] += float32(scale) * (a[i] - b[i])
+		x[i] += factor * (a[i] - b[i])
 	}
 }
