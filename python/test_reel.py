@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import unittest
+import unittest.mock
 import wave
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -78,6 +79,12 @@ class Test(unittest.TestCase):
         assert_allclose(result.audio, samples / 32768, atol=1e-4)
         self.assertGreater(result.audio.max(), 1e-3)
         self.assertFalse(result.frames.flags.writeable or result.audio.flags.writeable)
+
+    def test_a_tilde_in_an_output_is_the_home_folder(self) -> None:
+        result = self.generate()
+        with unittest.mock.patch.dict(os.environ, HOME=str(self.folder), USERPROFILE=str(self.folder)):
+            result.save("~/a.wav")
+        self.assertTrue((self.folder / "a.wav").exists())
 
     def test_saving_takes_options(self) -> None:
         still = self.generate(video_frames=1)

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/jobs/cluster"
 )
@@ -54,6 +56,18 @@ func TestAServerSendsItsJobsToWorkers(t *testing.T) {
 	wantSamePixels(t, filepath.Join("results", id, "result.png"), "here.png")
 	contentOf(t, filepath.Join("results", id, "thumbnail.jpeg"))
 	await(post(`, "lora": ["spoiled"]`), "NaN")
+	unfit := map[string]*ggml.Tensor{}
+	for _, half := range []string{"A", "B"} {
+		name := "diffusion_model.transformer_blocks.0.attn1.to_q.lora_" + half + ".weight"
+		unfit[name] = seeded.Tensor(name, 3, 3)
+	}
+	seeded.Write(t, "loras/unfit.safetensors", unfit, "")
+	lacking, misfit := post(`, "hires": true`), post(`, "lora": ["unfit"]`)
+	await(lacking, "the model's upscaler was not given")
+	await(misfit, "to_q")
+	if state := get(t, url+"/"+misfit); strings.Contains(state, filepath.Dir(model)) {
+		t.Errorf("the worker's folder is in %s", state)
+	}
 
 	// One job is canceled on the worker by its client, and the next by reel cancel.
 	long, next := post(`, "steps": 1000, "width": 128, "preview": true`), post(`, "steps": 1000, "width": 128`)

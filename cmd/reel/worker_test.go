@@ -56,9 +56,9 @@ func (s *natsServer) start(t *testing.T, port string) {
 func (s *natsServer) flag() string { return "|--nats|nats://" + s.address }
 
 func (s *natsServer) client(t *testing.T) jetstream.JetStream {
-	conn := testenv.Must(nats.Connect("nats://" + s.address))(t)
+	conn := testenv.Must(nats.Connect("nats://"+s.address, nats.Timeout(time.Minute)))(t)
 	t.Cleanup(conn.Close)
-	return testenv.Must(jetstream.New(conn))(t)
+	return testenv.Must(jetstream.New(conn, jetstream.WithDefaultTimeout(time.Minute)))(t) // a busy machine can stall for longer than the default
 }
 
 // worker starts one in a folder of its own, where no path of a job leads anywhere.

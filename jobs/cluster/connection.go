@@ -117,7 +117,8 @@ func connectTo(ctx context.Context, server Server, model string, info modelInfo,
 func (c *connection) clientOptions(server Server) []nats.Option {
 	options := []nats.Option{
 		nats.Name("reel"), nats.MaxReconnects(-1), nats.ReconnectWait(500 * time.Millisecond), nats.ReconnectJitter(time.Second, 2*time.Second),
-		nats.ReconnectBufSize(-1), // a call then fails at once, and do repeats all of it
+		nats.ReconnectBufSize(-1),      // a call then fails at once, and do repeats all of it
+		nats.Timeout(10 * time.Second), // the default of 2 s is soon over on a machine that is loading a model
 		nats.PingInterval(10 * time.Second), nats.NoCallbacksAfterClientClose(),
 		nats.DisconnectErrHandler(func(*nats.Conn, error) {
 			c.notice("the connection to NATS is lost; waiting for it")

@@ -12,10 +12,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/reel/reel/internal/fault"
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/pipeline"
 )
@@ -74,13 +76,24 @@ func (w *deviceWorker) saveAndUpload(ctx context.Context, d *delivery) resultMes
 	}
 	if d.err != nil {
 		result.Error = jobs.WithName(jobs.WithOutputName(d.err, d.drafts, d.output), w.scratch+string(filepath.Separator), "").Error()
-		result.Refused = errors.Is(d.err, pipeline.ErrRequest) || errors.Is(d.err, pipeline.ErrOutOfMemory) || errors.Is(d.err, pipeline.ErrNotFinite)
+		result.Refused = w.isJobsFault(d.err)
 		result.AudioLost = errors.Is(d.err, jobs.ErrAudioLost)
 	}
 	result.Stats = jobs.Stats{
 		Preset: d.preset, Worker: w.name, Device: w.pipeline.Device().Name, Tries: min(d.try, maxTries), Seconds: d.run.Seconds,
 	}
 	return result
+}
+
+// isJobsFault is true of an error that another job would not have. A server shows those to its clients, so it is false of
+// one that names the model's folders.
+func (w *deviceWorker) isJobsFault(err error) bool {
+	if part, ok := errors.AsType[*pipeline.PartError](err); ok {
+		return part.Path == ""
+	}
+	file, isInFile := errors.AsType[*fault.FileError](err)
+	isInInput := isInFile && strings.HasPrefix(file.Path, w.scratch) && errors.Is(err, pipeline.ErrModel)
+	return isInInput || errors.Is(err, pipeline.ErrRequest) || errors.Is(err, pipeline.ErrOutOfMemory) || errors.Is(err, pipeline.ErrNotFinite)
 }
 
 func (w *deviceWorker) acknowledge(ctx context.Context, d *delivery, result resultMessage) {

@@ -37,7 +37,7 @@ def encoded(function: str, options: Mapping[str, object]) -> Iterator[bytes]:
 
 
 def c_path(path: Path) -> bytes:
-    text = os.fsencode(path)
+    text = os.fsencode(os.path.expanduser(path))  # or a folder named ~ would be made
     if b"\0" in text:
         raise RequestError(f"the path {path!r} has a null byte")
     return text
