@@ -4,5 +4,5 @@ import "embed"
 
 // Vocabularies holds the merge lists of CLIP and Qwen and the pieces of T5, in the folder vocabularies.
 //
-//go:embed vocabularies/*.gz vocabularies/*.bz2
+//go:embed vocabularies/*.bz2
 var Vocabularies embed.FS

@@ -5,7 +5,7 @@ Run from the repository's root, with the two sources that the lists' README name
     python tools/vocabularies.py open_clip/bpe_simple_vocab_16e6.txt.gz tokenizer-qwen3/models
 """
 
-import gzip
+import bz2
 import json
 import random
 import sys
@@ -34,7 +34,7 @@ PROMPTS = [
 
 
 def merges_of(name: str) -> list[tuple[str, str]]:
-    lines = gzip.decompress((LISTS / f"{name}.txt.gz").read_bytes()).decode().split("\n")
+    lines = bz2.decompress((LISTS / f"{name}.txt.bz2").read_bytes()).decode().split("\n")
     return [(left, right) for left, right in (line.split(" ") for line in lines)]
 
 
@@ -61,10 +61,10 @@ def qwen_tokenizer() -> Qwen2Tokenizer:
 def main(clip_file: Path, qwen_folder: Path) -> None:
     qwen_merges = json.loads((qwen_folder / "tokenizer.json").read_text())["model"]["merges"]
     for name, lines in {
-        "clip": gzip.decompress(clip_file.read_bytes()).decode().split("\n")[1 : 1 + CLIP_MERGES],
+        "clip": bz2.decompress(clip_file.read_bytes()).decode().split("\n")[1 : 1 + CLIP_MERGES],
         "qwen": [" ".join(pair) for pair in qwen_merges],
     }.items():
-        (LISTS / f"{name}.txt.gz").write_bytes(gzip.compress("\n".join(lines).encode(), mtime=0))
+        (LISTS / f"{name}.txt.bz2").write_bytes(bz2.compress("\n".join(lines).encode()))
 
     clip, qwen = clip_tokenizer(), AutoTokenizer.from_pretrained(qwen_folder)
     rng = random.Random(1)

@@ -2,7 +2,7 @@ package tokenizer
 
 import (
 	"cmp"
-	"compress/gzip"
+	"compress/bzip2"
 	"fmt"
 	"io"
 	"maps"
@@ -115,23 +115,25 @@ func (v *vocabulary) readGGUF(set *weights.Set) error {
 	return nil
 }
 
+// builtInList unpacks one of the embedded vocabularies.
+func builtInList(name string) (string, error) {
+	file, err := assets.Vocabularies.Open("vocabularies/" + name + ".txt.bz2")
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }() // it was only read
+	text, err := io.ReadAll(bzip2.NewReader(file))
+	return string(text), err
+}
+
 // builtIn builds the vocabulary from an embedded list of merges. Ids go to the bytes in the order of their letters,
 // then to the bytes that end a word, then to the merges.
 func (d *dialect) builtIn() (*BPE, error) {
-	file, err := assets.Vocabularies.Open("vocabularies/" + strings.ToLower(d.name) + ".txt.gz")
+	text, err := builtInList(strings.ToLower(d.name))
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = file.Close() }() // it was only read
-	unpacked, err := gzip.NewReader(file)
-	if err != nil {
-		return nil, err
-	}
-	text, err := io.ReadAll(unpacked)
-	if err != nil {
-		return nil, err
-	}
-	v := vocabulary{merges: mergeLines(string(text)), specials: map[string]int32{}}
+	v := vocabulary{merges: mergeLines(text), specials: map[string]int32{}}
 	v.ids = make(map[string]int32, len(v.merges)+512)
 	letters := byteLetters()
 	slices.Sort(letters[:])

@@ -1,9 +1,7 @@
 package tokenizer
 
 import (
-	"compress/bzip2"
 	"fmt"
-	"io"
 	"math"
 	"strconv"
 	"strings"
@@ -11,7 +9,6 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/reel/reel/assets"
 	"github.com/reel/reel/weights"
 )
 
@@ -30,16 +27,11 @@ func T5(set *weights.Set, folder string) (*Unigram, error) {
 // builtInT5 reads the format that assets/vocabularies/README.md describes.
 var builtInT5 = sync.OnceValues(func() (*Unigram, error) {
 	const specials, sentinels = 3, 100
-	file, err := assets.Vocabularies.Open("vocabularies/t5.txt.bz2")
+	text, err := builtInList("t5")
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = file.Close() }() // it was only read
-	text, err := io.ReadAll(bzip2.NewReader(file))
-	if err != nil {
-		return nil, err
-	}
-	lines := strings.Split(string(text), "\n")
+	lines := strings.Split(text, "\n")
 	count := len(lines) / 2
 	s := newSentencePiece(count)
 	var bits uint32
