@@ -137,7 +137,7 @@ func (d *driver) createLayouts() (err error) {
 
 func (d *driver) Traits() gpu.Traits {
 	traits := d.device.Kind.Traits(d.device.sms)
-	traits.MaxBuffer = min(d.device.MaxBuffer, 2<<30) // so that freeing one takes no longer than a batch; see Free
+	traits.MaxBuffer = d.device.MaxBuffer
 	traits.Unified = d.device.Kind == gpu.Integrated
 	traits.FreesLater = true
 	traits.Concurrent = true
