@@ -42,12 +42,14 @@ type card struct {
 	defects  map[string]defect
 	overhead time.Duration // of each run
 	waking   int           // the runs of each recording that start late
+	stalls   int           // the next recordings, all of whose runs do
 	shared   bool          // another program takes turns on it
 
 	sync.Mutex
 	opens, open int
 	runs        int            // of the last recording
 	tried       map[string]int // how often each kernel was built or launched
+	stalled     bool
 	poisoned    bool
 	atCrash     *record // what the cache held
 	release     chan struct{}
@@ -224,6 +226,8 @@ func (d *mockDriver) Compile(kernel *shaders.Kernel) (uintptr, error) {
 
 func (d *mockDriver) Record(batches [][]gpu.Launch) (gpu.Recording, error) {
 	d.runs = 0
+	d.stalled = d.stalls > 0
+	d.stalls--
 	return mockRecording{d, batches}, nil
 }
 
@@ -261,7 +265,7 @@ type mockRecording struct {
 func (r mockRecording) Run(batch int) error {
 	r.runs++
 	time.Sleep(r.overhead)
-	if r.runs <= r.waking || (r.shared && r.runs%3 != 0) {
+	if r.stalled || r.runs <= r.waking || (r.shared && r.runs%3 != 0) {
 		time.Sleep(5 * time.Millisecond)
 	}
 	for _, launch := range r.batches[batch] {

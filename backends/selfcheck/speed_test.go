@@ -61,6 +61,19 @@ func TestLateFirstRunsChangeNoRate(t *testing.T) {
 	})
 }
 
+func TestAStallWhileSizingChangesNoRate(t *testing.T) {
+	onCard(t, func(t *testing.T, c *card) {
+		c.stalls = 4 // both timings of a single op, for the size and again for the length of the chain
+		c.overhead = 200 * time.Microsecond
+		c.rates["new"] = 2e12
+		s := newStopwatch(func(_ compiler.Backend, _ *compiler.Plan, work func() error) error { return work() })
+		backend := gpu.New(&mockDriver{c, c.sets[0]}, gpu.Limits{})
+		if rate, side := s.bestRate(t.Context(), workload{backend, compiler.Fast, matMuls}); rate < 0.9*2e12 || side < 1024 {
+			t.Errorf("got %g at a side of %d, %v", rate, side, s.err)
+		}
+	})
+}
+
 func TestTheCPUIsTimedOnce(t *testing.T) {
 	t.Setenv("REEL_CACHE_DIR", t.TempDir())
 	first := CPU{Backend: cpu.New()}.Speed(t.Context(), false)

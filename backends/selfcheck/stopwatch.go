@@ -111,19 +111,29 @@ func (w workload) plan(side, times int) (plan *compiler.Plan, input *ggml.Tensor
 
 func (s *stopwatch) speed(ctx context.Context, backend compiler.Backend) (speed Speed) {
 	matMul, attention := workload{backend, compiler.Fast, matMuls}, workload{backend, compiler.Fast, attentions}
-	side := s.side(ctx, matMul)
-	speed.MatMul = s.rate(ctx, matMul, side, warmEnough)
-	speed.Attention = s.rate(ctx, attention, s.side(ctx, attention), warmEnough)
+	var side int
+	speed.MatMul, side = s.bestRate(ctx, matMul)
+	speed.Attention, _ = s.bestRate(ctx, attention)
 	if backend.Target(compiler.Int8).Quantizes(ggml.I8) {
 		speed.Int8 = s.rate(ctx, workload{backend, compiler.Int8, matMuls}, side, warmEnough)
 		speed.MatMul = max(speed.MatMul, s.rate(ctx, matMul, side, warmEnough)) // now at the clock that int8 had
 	}
 	speed.F32 = speed.MatMul
 	if backend.Target(compiler.Fast).MatrixType != ggml.F32 {
-		exact := workload{backend, compiler.Exact, matMuls}
-		speed.F32 = s.rate(ctx, exact, s.side(ctx, exact), warmEnough)
+		speed.F32, _ = s.bestRate(ctx, workload{backend, compiler.Exact, matMuls})
 	}
 	return speed
+}
+
+// bestRate goes on to larger sizes while the rate itself shows that the op is too short, whatever its single runs took.
+func (s *stopwatch) bestRate(ctx context.Context, w workload) (rate float64, side int) {
+	for side = s.side(ctx, w); ; side *= 2 {
+		rate = s.rate(ctx, w, side, warmEnough)
+		plan, _ := w.plan(side, 1)
+		if side == largestSide || plan.FLOPs() >= rate*longEnough.Seconds()/2 {
+			return rate, side
+		}
+	}
 }
 
 // side doubles an op's sizes until it takes long enough. So no run comes near a watchdog, however slow the device is.
@@ -138,10 +148,13 @@ func (s *stopwatch) side(ctx context.Context, w workload) int {
 // rate is an op's operations a second, in the fastest of the runs that fill a duration. That leaves out what other
 // programs take of the device.
 func (s *stopwatch) rate(ctx context.Context, w workload, side int, duration time.Duration) float64 {
-	times := min(1+int(longEnough/max(s.once(ctx, w, side), 1)), 32)
-	took, flops := s.fastest(ctx, w, side, times, duration)
-	if took <= 0 {
-		return 0
+	const mostTimes = 32
+	took, flops, times := s.once(ctx, w, side), 0.0, 1
+	for flops == 0 || (took < longEnough/2 && times < mostTimes) {
+		times = min(times*(1+int(longEnough/max(took, 1))), mostTimes)
+		if took, flops = s.fastest(ctx, w, side, times, duration); took <= 0 {
+			return 0
+		}
 	}
 	return flops / took.Seconds()
 }
