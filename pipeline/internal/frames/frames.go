@@ -60,6 +60,6 @@ func Thumbnail(values []float32, width, height, longest int) *image.RGBA {
 	Paint(frame, 0, values)
 	factor := (max(width, height) + longest - 1) / longest
 	small := image.NewRGBA(image.Rect(0, 0, max(width/factor, 1), max(height/factor, 1)))
-	draw.BiLinear.Scale(small, small.Rect, frame[0], frame[0].Rect, draw.Src, nil)
+	draw.ApproxBiLinear.Scale(small, small.Rect, frame[0], frame[0].Rect, draw.Src, nil) // the next step waits for this
 	return small
 }
