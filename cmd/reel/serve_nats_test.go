@@ -104,7 +104,12 @@ func TestAServerSendsItsJobsToWorkers(t *testing.T) {
 	}
 	nats.kill()
 	server.await(t, "the connection to NATS is lost", 1)
-	if health := get(t, strings.TrimSuffix(url, "api/v1/jobs")+"health"); !strings.HasPrefix(health, "503") {
-		t.Errorf("without NATS the health is %s", health)
+	// The notice is of one connection, and another may learn of the loss a moment later.
+	health := strings.TrimSuffix(url, "api/v1/jobs") + "health"
+	for tries := 0; !strings.HasPrefix(get(t, health), "503"); tries++ {
+		if tries == 500 {
+			t.Fatalf("without NATS the health is %s", get(t, health))
+		}
+		time.Sleep(20 * time.Millisecond)
 	}
 }
