@@ -153,6 +153,7 @@ def check_queue(s: Studio) -> None:
     s.says("A job failed")
     s.look("failed")
     s.press("Dismiss")
+    expect(s.alert).to_have_count(0)
     expect(s.page.locator("#queue")).to_be_hidden()
 
 

@@ -18,7 +18,8 @@ const shown = new Map();
 export function complain(cause, text) {
   let message = shown.get(cause);
   if (!message) {
-    const dismiss = button("×", () => resolved(cause), { className: "quiet", ariaLabel: "Dismiss" });
+    // Not button(), which would take a quick tap after one on the Cancel beneath for half of a double tap.
+    const dismiss = make("button", { type: "button", onclick: () => resolved(cause), className: "quiet", ariaLabel: "Dismiss" }, "×");
     message = make("div", { className: "message" }, make("p", { role: "alert" }), dismiss);
     byId(cause === "form" ? "form-message" : "messages").append(message);
     shown.set(cause, message);

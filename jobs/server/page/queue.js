@@ -103,17 +103,11 @@ function draw(jobs) {
   document.title = jobs.length ? `${jobs[0].progress.percent}% · reel` : "reel";
 }
 
-/** @type {Set<string>} the failed jobs that have had their message, which must not return once it is dismissed */
-const reported = new Set();
-
 /** @param {string} id of a job that has left the queue */
 async function finish(id) {
   const job = await getJob(id).catch(() => undefined); // it may have been deleted
   if (job?.status === "queued" || job?.status === "running") return;
-  if (job?.status === "failed" && (own.has(id) || live?.id === id) && !reported.has(id)) {
-    reported.add(id);
-    complain("job", `A job failed. ${sentence(job.error?.message, model)}`);
-  }
+  if (job?.status === "failed" && (own.has(id) || live?.id === id)) complain("job", `A job failed. ${sentence(job.error?.message, model)}`);
   if (job?.status === "completed" && followed.has(id)) showResult({ job, result: job.results[0] });
   else if (live?.id === id) showNothing();
   own.delete(id);
