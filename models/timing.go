@@ -57,7 +57,7 @@ func (t Timing) RoundDown(frames int) int {
 	return frames - (frames-t.Tail())%t.Period()
 }
 
-// WholePatches widens a mask of a stream with that Grid to squares of cells, for a model whose tokens have that side and
+// WholePatches grows a mask of a stream with that Grid to squares of cells, for a model whose tokens have that side and
 // one timestep each. It gives nil for nil.
 func WholePatches(mask []float32, grid []int, side int) []float32 {
 	if mask == nil {
