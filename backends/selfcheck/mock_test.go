@@ -43,6 +43,7 @@ type card struct {
 	overhead time.Duration // of each run
 	waking   int           // the runs of each recording that start late
 	stalls   int           // the next recordings, all of whose runs do
+	cold     time.Duration // of work, during which the clock is still at a fifth
 	shared   bool          // another program takes turns on it
 
 	sync.Mutex
@@ -282,7 +283,12 @@ func (r mockRecording) Run(batch int) error {
 			<-r.release
 			return errPoisoned
 		}
-		time.Sleep(time.Duration(r.seconds(launch) * float64(time.Second)))
+		took := time.Duration(r.seconds(launch) * float64(time.Second))
+		if r.cold > 0 {
+			took *= 5
+			r.cold -= took
+		}
+		time.Sleep(took)
 	}
 	return nil
 }

@@ -61,6 +61,33 @@ func TestLateFirstRunsChangeNoRate(t *testing.T) {
 	})
 }
 
+func TestAClockThatRisesLateChangesNoRate(t *testing.T) {
+	for cold := 300 * time.Millisecond; cold <= 750*time.Millisecond; cold += 150 * time.Millisecond {
+		onCard(t, func(t *testing.T, c *card) {
+			c.cold = cold
+			c.sets[0].Int8 = tiles("int8")
+			c.rates = map[string]float64{"new": 400e9, "int8": 600e9, "f32": 50e9}
+			s := newStopwatch(func(_ compiler.Backend, _ *compiler.Plan, work func() error) error { return work() })
+			got := s.speed(t.Context(), gpu.New(&mockDriver{c, c.sets[0]}, gpu.Limits{}))
+			if math.Abs(got.Int8/got.MatMul-1.5) > 0.02 || math.Abs(got.Attention/got.MatMul-1) > 0.02 {
+				t.Errorf("after %v: %+v, %v", cold, got, s.err)
+			}
+		})
+	}
+}
+
+func TestSlowSubmissionsChangeNoRate(t *testing.T) {
+	onCard(t, func(t *testing.T, c *card) {
+		c.overhead = 2 * time.Millisecond
+		c.rates["new"] = 280e12
+		s := newStopwatch(func(_ compiler.Backend, _ *compiler.Plan, work func() error) error { return work() })
+		backend := gpu.New(&mockDriver{c, c.sets[0]}, gpu.Limits{})
+		if rate, _ := s.bestRate(t.Context(), workload{backend, compiler.Fast, matMuls}); rate < 0.85*280e12 {
+			t.Errorf("got %g, %v", rate, s.err)
+		}
+	})
+}
+
 func TestAStallWhileSizingChangesNoRate(t *testing.T) {
 	onCard(t, func(t *testing.T, c *card) {
 		c.stalls = 4 // both timings of a single op, for the size and again for the length of the chain

@@ -14,9 +14,10 @@ import (
 
 const (
 	smallestSide, largestSide = 256, 4096
-	timingBytes               = 384 << 20             // what the largest side takes in F32
-	longEnough                = 4 * time.Millisecond  // for a run to outweigh its submission
-	warmEnough                = 60 * time.Millisecond // of runs, for a GPU's clock to rise
+	timingBytes               = 384 << 20              // what the largest side takes in F32
+	longEnough                = 4 * time.Millisecond   // for one op to fill a device
+	chainTime                 = 20 * time.Millisecond  // for a run to outweigh its submission
+	warmEnough                = 100 * time.Millisecond // of runs, of which the fastest counts
 )
 
 // guard runs the work that loads and times a plan.
@@ -113,10 +114,17 @@ func (s *stopwatch) speed(ctx context.Context, backend compiler.Backend) (speed 
 	matMul, attention := workload{backend, compiler.Fast, matMuls}, workload{backend, compiler.Fast, attentions}
 	var side int
 	speed.MatMul, side = s.bestRate(ctx, matMul)
-	speed.Attention, _ = s.bestRate(ctx, attention)
-	if backend.Target(compiler.Int8).Quantizes(ggml.I8) {
-		speed.Int8 = s.rate(ctx, workload{backend, compiler.Int8, matMuls}, side, warmEnough)
-		speed.MatMul = max(speed.MatMul, s.rate(ctx, matMul, side, warmEnough)) // now at the clock that int8 had
+	// An idle GPU runs at a fifth of its clock, and NVIDIA's Vulkan driver raises that only after 0.3 s of work. The rates
+	// can be compared if the matmul's is the same before and after the others.
+	for range 3 {
+		speed.Attention, _ = s.bestRate(ctx, attention)
+		if backend.Target(compiler.Int8).Quantizes(ggml.I8) {
+			speed.Int8 = s.rate(ctx, workload{backend, compiler.Int8, matMuls}, side, warmEnough)
+		}
+		before := speed.MatMul
+		if speed.MatMul = max(before, s.rate(ctx, matMul, side, warmEnough)); speed.MatMul <= clearly*before {
+			break
+		}
 	}
 	speed.F32 = speed.MatMul
 	if backend.Target(compiler.Fast).MatrixType != ggml.F32 {
@@ -148,10 +156,10 @@ func (s *stopwatch) side(ctx context.Context, w workload) int {
 // rate is an op's operations a second, in the fastest of the runs that fill a duration. That leaves out what other
 // programs take of the device.
 func (s *stopwatch) rate(ctx context.Context, w workload, side int, duration time.Duration) float64 {
-	const mostTimes = 32
+	const mostTimes = 128
 	took, flops, times := s.once(ctx, w, side), 0.0, 1
-	for flops == 0 || (took < longEnough/2 && times < mostTimes) {
-		times = min(times*(1+int(longEnough/max(took, 1))), mostTimes)
+	for flops == 0 || (took < chainTime*2/3 && times < mostTimes) {
+		times = min(1+times*int(chainTime)/int(max(took, 1)), mostTimes)
 		if took, flops = s.fastest(ctx, w, side, times, duration); took <= 0 {
 			return 0
 		}
