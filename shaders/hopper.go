@@ -57,11 +57,11 @@ func mappable(in *compiler.Instr) bool {
 	return in.Out.Shape[0] < 1<<30 && !slices.ContainsFunc(in.In, func(v compiler.View) bool { return v.Shape[0] > 1 && v.Strides[0] == 0 })
 }
 
-// hopperMatMuls has the usual powers of two, and tiles that divide widths such as 320, 1280, 3072 and 3840 into whole rounds.
+// hopperMatMuls has the usual powers of two, and tiles that divide widths such as 320, 1280, 1536, 3072 and 3840 into whole rounds.
 func hopperMatMuls(op string) []*Kernel {
 	kernels := []*Kernel{hopperMatMul(op, 128, 64), hopperMatMul(op, 128, 80), hopperMatMul(op, 128, 128), hopperMatMul(op, 128, 160)}
 	if op != "conv" {
-		kernels = append(kernels, hopperMatMul(op, 128, 224), hopperMatMul(op, 128, 240))
+		kernels = append(kernels, hopperMatMul(op, 128, 192), hopperMatMul(op, 128, 224), hopperMatMul(op, 128, 240))
 	}
 	return append(kernels, hopperMatMul(op, 256, 128), hopperMatMul(op, 128, 256))
 }

@@ -215,6 +215,9 @@ func matMulCases() (c cases) {
 		c.add(fmt.Sprint("matmul as a gated unit ", cols), func(r *random) tensor {
 			return r.f32(259, 128).MatMul(r.f32(cols, 128)).ExactGELU().Mul(r.between(ggml.BF16, -1, 1, 259, cols)).Autocast().Copy()
 		})
+		c.add(fmt.Sprint("matmul as a sigmoid gate ", cols), func(r *random) tensor {
+			return r.f32(259, 128).MatMul(r.f32(cols, 128)).Sigmoid().Mul(r.between(ggml.BF16, -1, 1, 259, cols)).Autocast().Copy()
+		})
 		c.add(fmt.Sprint("matmul with scales ", cols), func(r *random) tensor {
 			return r.f32(259, 128).MatMul(r.f32(cols, 128)).Mul(r.f32(259, 1)).Mul(r.f32(cols)).Autocast().Copy()
 		})

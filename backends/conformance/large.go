@@ -1,6 +1,10 @@
 package conformance
 
-import "github.com/reel/reel/ggml"
+import (
+	"fmt"
+
+	"github.com/reel/reel/ggml"
+)
 
 // largeCases have the sizes of real jobs. Their inputs repeat a prime number of random rows on the device, so
 // that an offset that wraps at a power of two lands on other values.
@@ -47,6 +51,11 @@ func largeCases() (c cases) {
 	c.add("matmul with an odd number of rows of tiles", func(r *random) tensor {
 		return r.f32(4128, 256).MatMul(r.f32(3840, 256)).Autocast().Slice(0, 4094, 4128).Copy()
 	})
+	for _, s := range [][2]int{{4102, 1536}, {2400, 3328}, {100, 9000}} {
+		c.add(fmt.Sprint("matmul whose every tile counts ", s), func(r *random) tensor {
+			return r.between(ggml.BF16, 0, 1, s[0], 128).MatMul(r.between(ggml.BF16, 0, 1, s[1], 128)).Autocast().Mean()
+		})
+	}
 	c.add("matmul of one round of narrow tiles", func(r *random) tensor {
 		return r.f32(1024, 256).MatMul(r.f32(1280, 256)).Add(r.f32(1280)).Autocast().Slice(0, 96, 160).Copy()
 	})

@@ -31,7 +31,7 @@ struct FastEpilogue {
     row_scale = take<is_column>(PASS i, FUNC_MUL);
     column_scale = take<is_vector>(PASS i, FUNC_MUL);
     bias = take<is_vector>(PASS i, FUNC_ADD);
-    if (next_is(FUNC_GELU) || next_is(FUNC_EXACT_GELU) || next_is(FUNC_SILU)) activation = args.epilogue[i++].func;
+    if (next_is(FUNC_GELU) || next_is(FUNC_EXACT_GELU) || next_is(FUNC_SILU) || next_is(FUNC_SIGMOID)) activation = args.epilogue[i++].func;
     gate = take<is_gate>(PASS i, FUNC_MUL);
     if (gate.lookup) gate_index = args.epilogue[i - 1].index;
     multiplies = next_is(FUNC_MUL);
@@ -56,7 +56,8 @@ struct Chunk {
 
 // The activations of epilogue.h, without the tests for subnormal numbers. -2.302 is -1.596·log2(e).
 FN float fast_gelu(float x) { return x * fast_reciprocal(1 + fast_exp2(x * (-2.30220819f - 0.102943240f * x * x))); }
-FN float fast_silu(float x) { return x * fast_reciprocal(1 + fast_exp2(x * -1.44269504f)); }
+FN float fast_sigmoid(float x) { return fast_reciprocal(1 + fast_exp2(x * -1.44269504f)); }
+FN float fast_silu(float x) { return x * fast_sigmoid(x); }
 
 struct EpilogueColumns {
   int col, gate_row = 0;  // the row of its table that the gate holds
@@ -108,6 +109,8 @@ struct EpilogueColumns {
       EVERY_ROW low[i] = EACH(fast_gelu, low[i]), high[i] = EACH(fast_gelu, high[i]);
     } else if (s.activation == FUNC_SILU) {
       EVERY_ROW low[i] = EACH(fast_silu, low[i]), high[i] = EACH(fast_silu, high[i]);
+    } else if (s.activation == FUNC_SIGMOID) {
+      EVERY_ROW low[i] = EACH(fast_sigmoid, low[i]), high[i] = EACH(fast_sigmoid, high[i]);
     } else if (s.activation == FUNC_EXACT_GELU) {
       EVERY_ROW low[i] = EACH(exact_gelu, low[i]), high[i] = EACH(exact_gelu, high[i]);
     }

@@ -100,9 +100,8 @@ FN vec4 floats_of(Sums s) { return s; }
 #define FIRST_64 FIRST_40 ", %40, %41, %42, %43, %44, %45, %46, %47, " \
   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define FIRST_80 FIRST_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
-#define FIRST_112 FIRST_80 ", " \
-  "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, " \
-  "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define FIRST_96 FIRST_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define FIRST_112 FIRST_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
 #define FIRST_120 FIRST_112 ", %112, %113, %114, %115, %116, %117, %118, %119"
 #define FIRST_128 FIRST_120 ", %120, %121, %122, %123, %124, %125, %126, %127"
 
@@ -135,6 +134,10 @@ FN void wgmma_start(Sums (&sums)[30], Descriptor left, Descriptor right, int add
 FN void wgmma_start(Sums (&sums)[28], Descriptor left, Descriptor right, int adds) {
   asm volatile(WGMMA("m64n224", "{" FIRST_112 "}, %112, %113", "%114")
                : SUMS_64(0), SUMS_64(8), SUMS_64(16), SUM(24), SUM(25), SUM(26), SUM(27) : "l"(left), "l"(right), "r"(adds));
+}
+FN void wgmma_start(Sums (&sums)[24], Descriptor left, Descriptor right, int adds) {
+  asm volatile(WGMMA("m64n192", "{" FIRST_96 "}, %96, %97", "%98")
+               : SUMS_64(0), SUMS_64(8), SUMS_64(16) : "l"(left), "l"(right), "r"(adds));
 }
 FN void wgmma_start(Sums (&sums)[20], Descriptor left, Descriptor right, int adds) {
   asm volatile(WGMMA("m64n160", "{" FIRST_80 "}, %80, %81", "%82")

@@ -23,12 +23,13 @@ struct Tiles {
   int down, across;    // pairs of tiles
   int count, number;   // of the clusters' tasks
   int row, col, t, y, x;
+  bool odd;     // a row of tiles is left over
   bool shares;  // the other group's tile has the same columns
 
   __device__ Tiles(const Args &args) : number(GROUP / 2) {
     lines = (args.outputSize[1] + TILE_ROWS / 8 - 1) / (TILE_ROWS / 8), columns = (args.outputSize[2] + 7) / 8;
     const int tiles_down = CONV ? args.outputSize[0] * lines * columns : INT((args.rows + TILE_ROWS - 1) / TILE_ROWS);
-    down = tiles_down / 2;
+    down = tiles_down / 2, odd = tiles_down & 1;
     across = INT((args.cols + TILE_COLS - 1) / TILE_COLS);
     count = (tiles_down * across + 1) / 2;
   }
@@ -36,15 +37,14 @@ struct Tiles {
   __device__ bool any_left() const { return number < count; }
 
   __device__ void take() {
-    int tile = 2 * down;
-    shares = number < down * across;
-    if (shares) {
-      const int first = number / (Band * across) * Band, height = min(Band, down - first), inside = number - first * across;
-      tile = (first + inside % height) * 2 + (GROUP & 1);
-      col = inside / height * TILE_COLS;
-    } else {
-      col = ((number - down * across) * 2 + (GROUP & 1)) * TILE_COLS;
-    }
+    // The last band also has the row that is left over: a task after every two columns, whose weights are then in the cache.
+    const int first = min(number / (Band * across), max(down - 1, 0) / Band) * Band, height = min(Band, down - first);
+    const int period = 2 * height + (odd && first + height == down), inside = number - first * across;
+    const int left = inside / period * 2, place = inside % period;
+    shares = place < height * min(2, across - left);
+    const bool second = shares ? place >= height : GROUP & 1;
+    const int tile = shares ? (first + place - second * height) * 2 + (GROUP & 1) : 2 * down;
+    col = (left + second) * TILE_COLS;
     row = tile * TILE_ROWS;
     if (CONV) t = tile / (lines * columns), y = tile / columns % lines * (TILE_ROWS / 8), x = tile % columns * 8;
     number += gridDim.x / 2;
@@ -80,6 +80,18 @@ FN void copy_slabs(USING const Maps &maps) {
       if (y == args.kernelSize[1]) y = 0, t++;
     }
   }
+}
+
+// For a warpgroup whose rows are all past the end. Multiplying their zeros would take power, which limits the clock.
+FN void skip_tile(USING Ring<Stages> &ring, int parity) {
+  ROLLED for (int k = 0; k < INT(args.depth); k += Slab, ring.advance()) {
+    await(Full + 8 * ring.stage, ring.parity);
+    __syncwarp();
+    if (LANE < 2) arrive_in_group(Empty + 8 * ring.stage, LANE);
+  }
+  await(ResultEmpty, parity ^ 1);
+  __syncwarp();
+  if (LANE == 0) arrive(ResultFull);
 }
 
 FN void multiply_tile(USING Ring<Stages> &ring, int parity) {
@@ -164,7 +176,11 @@ HOPPER_KERNEL(__cluster_dims__(2, 1, 1)) {
     int parity = 0;
     for (Tiles tile(args); tile.any_left(); parity ^= 1) {
       tile.take();
-      if (warp < MmaWarps) multiply_tile(PASS ring, parity);
+      if (warp < MmaWarps && !CONV && tile.row + warp / 4 * Down * 64 >= args.rows) {
+        skip_tile(PASS ring, parity);
+      } else if (warp < MmaWarps) {
+        multiply_tile(PASS ring, parity);
+      }
       const bool last = !tile.any_left();  // no matmul overlaps its epilogue, so all warps run that
       if (warp >= MmaWarps || last) {
         epilogue_tile(PASS tile, parity, last);
