@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -195,9 +196,18 @@ func (p *Pipeline) compileAudioDecoder(j *job) (*executor.Graph, error) {
 // decodeFunc runs the last stage, and gives keep each frame.
 type decodeFunc func(keep func(image.Image) error) error
 
-// decodeBatch decodes a batch's audio, and hands each item on to use. An item whose audio alone is not finite goes on
-// without it.
-func (p *Pipeline) decodeBatch(ctx context.Context, j *job, decoders decoderGraphs, latents []*Latents, use func(item int, audio *Sound, decode decodeFunc) error) error {
+// decodeBatch decodes a batch's audio, beside the first frames if the device gains by that, and hands each item on to use. An item
+// whose audio alone is not finite goes on without it.
+func (p *Pipeline) decodeBatch(ctx context.Context, j *job, decoders decoderGraphs, latents []*Latents, use func(item int, audio *Sound, decode decodeFunc) error) (err error) {
+	if decoders.audio != nil && decoders.video != nil && len(decoders.video.Inputs) == 1 { // more inputs are noise, which is drawn later
+		segments, _, stream := p.segmentsOf(j, models.VideoStream)
+		first := [][]float32{valuesOf(latents[0].streams[models.VideoStream], segments[0], stream)}
+		stop, failure := p.executor.Start(ctx, p.executorJob(j), decoders.video, decoders.audio, first)
+		if failure != nil {
+			return &UnfinishedError{Err: failure, Latents: latents}
+		}
+		defer func() { err = cmp.Or(err, stop()) }()
+	}
 	var audioLost error
 	audio := make([]*Sound, len(latents))
 	for i := 0; i < len(latents) && !j.NoSound; i++ {

@@ -121,10 +121,8 @@ func (p *Pipeline) sample(ctx context.Context, j *job, graphs *jobGraphs, count 
 		}
 	}
 	j.Trace.addSampling(j.recipe, results[count-1])
-	if p.config.SingleJob {
-		if err := p.executor.Retire(); err != nil {
-			return nil, unfinishedSampling(ctx, j, results, drafts, err)
-		}
+	if err := p.executor.Retire(); err != nil {
+		return nil, unfinishedSampling(ctx, j, results, drafts, err)
 	}
 	return results, nil
 }

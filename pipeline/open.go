@@ -122,7 +122,7 @@ func (p *Pipeline) openDevice(ctx context.Context) error {
 	p.device = device
 	p.executor = &executor.Executor{
 		Backend: backend, Device: device.Name, OnCPU: device.Memory == 0, Precision: precisions[cmp.Or(config.Precision, PrecisionAuto)],
-		MaxVRAM: int(config.MaxVRAM), MaxRAM: int(config.MaxRAM), Int8Attention: config.Int8Attention,
+		MaxVRAM: int(config.MaxVRAM), MaxRAM: int(config.MaxRAM), Int8Attention: config.Int8Attention, SingleJob: config.SingleJob,
 	}
 	if err := p.executor.CheckPrecision(); err != nil {
 		return errors.Join(err, backend.Close())

@@ -174,7 +174,8 @@ func (p *Pipeline) compileText(jobs ...*job) (t textGraph, err error) {
 	}
 	outputsOf := map[promptKey][2]int{}
 	t.jobs, t.prompts = jobs, make([][][2]int, len(jobs))
-	t.graph, err = p.compile(jobs[0], StageText, executor.Spec{}, func() (inputs, outputs []*ggml.Tensor) {
+	spec := executor.Spec{OnePass: len(jobs) == 1 && len(jobs[0].promptTexts()) == 1 && len(jobs[0].recipe.PromptImages) == 0}
+	t.graph, err = p.compile(jobs[0], StageText, spec, func() (inputs, outputs []*ggml.Tensor) {
 		for n, j := range jobs {
 			images := j.promptImageInputs()
 			inputs = append(inputs, images...)

@@ -3,6 +3,7 @@ package gpu
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"testing"
 	"testing/synctest"
 
@@ -72,4 +73,86 @@ func TestRunningAheadChangesNoResult(t *testing.T) {
 			t.Errorf("the outputs are %x, not %x", got, want)
 		}
 	})
+}
+
+// inMemory stands for a model file.
+type inMemory struct{}
+
+func (inMemory) Read(to, part []byte) error { copy(to, part); return nil }
+func (inMemory) Forget([]byte)              {}
+
+func TestAnotherPlanOfTheSlotTakesOverTheWeightsOfFiles(t *testing.T) {
+	const weightBytes, model = 4 * 256 * 256, 4 * 4 * 256 * 256
+	newModel := func(first byte) (weights []*ggml.Tensor) {
+		for i := range byte(4) {
+			weights = append(weights, ggml.Weight("w", ggml.F32, bytes.Repeat([]byte{first + i}, weightBytes), 256, 256))
+			weights[i].Files = inMemory{}
+		}
+		return weights
+	}
+	one, other := newModel(1), newModel(9)
+	load := func(b *Backend, slot string, weights []*ggml.Tensor, tokens int) loadedLayers {
+		x := ggml.Const(slices.Repeat([]float32{float32(tokens)}, tokens*256), tokens, 256)
+		for _, w := range weights {
+			x = x.MatMul(w)
+		}
+		plan := compiler.Compile(b.Target(compiler.Exact), x)
+		plan.Slot = slot
+		return loadedLayers{b.driver.(*digester), testenv.Must(compiler.Load(t.Context(), b, plan))(t), plan}
+	}
+	run := func(l loadedLayers) (digests []byte, uploaded int) {
+		digests = testenv.Must(l.results(t.Context()))(t)
+		uploaded, _ = l.counts()
+		if err := l.Close(); err != nil {
+			t.Fatal(err)
+		}
+		return digests, uploaded
+	}
+	for _, maxBuffer := range []int{0, 3 * weightBytes} {
+		d := &digester{}
+		b := New(d, Limits{MaxBuffer: maxBuffer, MaxMemory: ownBytes + model*5/2})
+		empty := testenv.Must(b.FreeMemory())(t)
+		if err := load(b, "text", one, 1).Close(); err != nil || len(d.sizes) > 0 {
+			t.Errorf("a plan that never ran left %d allocations, %v", len(d.sizes), err)
+		}
+		for i, c := range []struct {
+			slot    string
+			weights []*ggml.Tensor
+			kept    bool
+		}{
+			{"text", one, false}, {"text", one, true}, {"step", other, false}, {"text", one, true}, {"text", other, false},
+			{"", one, false}, // which has room only without the oldest
+			{"text", other, true}, {"step", other, false},
+		} {
+			want, _ := run(load(New(&digester{}, Limits{}), "", c.weights, i+1))
+			l := load(b, c.slot, c.weights, i+1)
+			if b.allocated > b.maxMemory {
+				t.Errorf("plan %d: %d bytes are allocated, of %d", i, b.allocated, b.maxMemory)
+			}
+			if got, uploaded := run(l); !bytes.Equal(got, want) || (uploaded < weightBytes) != c.kept {
+				t.Errorf("plan %d gave %x for %x, and uploaded %d bytes", i, got, want, uploaded)
+			}
+			if free := testenv.Must(b.FreeMemory())(t); free != empty {
+				t.Errorf("after plan %d, %d bytes are free, not %d", i, free, empty)
+			}
+		}
+		if err := b.ForgetKept(); err != nil || len(d.sizes) > 0 {
+			t.Errorf("%d allocations are left, %v", len(d.sizes), err)
+		}
+	}
+}
+
+func TestOnePassOverLargeWeightsStreamsThem(t *testing.T) {
+	const side = 4096
+	b, data := New(&digester{}, Limits{}), make([]byte, 4*side*side) // 64 MiB
+	for layers, streams := range map[int]bool{8: false, 100: true} {
+		x := ggml.Const(make([]float32, side), 1, side)
+		for range layers {
+			x = x.MatMul(ggml.Weight("w", ggml.F32, data, side, side))
+		}
+		plan := testenv.Must(compiler.FitOnce(b, b.Target(compiler.Exact), 80<<30, x))(t)
+		if (plan.Ring > 0) != streams || b.Memory(plan) > 2<<30 {
+			t.Errorf("%d layers take %d MiB, with a ring of %d", layers, b.Memory(plan)>>20, plan.Ring>>20)
+		}
+	}
 }

@@ -28,6 +28,7 @@ type Backend struct {
 	traits    Traits
 	maxMemory int
 	allocated int
+	kept      []fileWeights // oldest first
 	kernels   map[*shaders.Kernel]uintptr
 
 	uploadsSent <-chan struct{} // that of the last executable's uploader
@@ -75,18 +76,39 @@ func (b *Backend) Target(precision compiler.Precision) compiler.Target {
 	return target
 }
 
-// FreeMemory leaves the driver its margin.
+// FreeMemory counts the weights that are only kept.
 func (b *Backend) FreeMemory() (int, error) {
+	free, err := b.room()
+	for _, k := range b.kept {
+		free += k.bytes()
+	}
+	return max(free, 0), err
+}
+
+// room is what can be allocated now. It leaves the driver its margin, and so may be negative.
+func (b *Backend) room() (int, error) {
 	free, err := b.driver.FreeMemory()
 	free -= b.margin(free)
 	if b.maxMemory > 0 {
 		free = min(free, b.maxMemory-b.traits.Overhead-b.allocated)
 	}
-	return max(free, 0), err
+	return free, err
+}
+
+func (b *Backend) free(allocations []allocation) (err error) {
+	for _, a := range allocations {
+		err = errors.Join(err, b.driver.Free(a.address))
+		b.allocated -= a.size
+	}
+	return err
 }
 
 // FreesInBackground reports whether closing an executable takes no time from the next.
 func (b *Backend) FreesInBackground() bool { return b.traits.FreesLater }
+
+// TakesTurns reports whether two executables gain by running at once. On CUDA they do not: the persistent kernels of one
+// starve the other, and together they end no sooner.
+func (b *Backend) TakesTurns() bool { return b.traits.TakesTurns }
 
 // Memory counts the arena and the weights, which stay in their stored types.
 func (*Backend) Memory(plan *compiler.Plan) int {

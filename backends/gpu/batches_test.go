@@ -26,7 +26,8 @@ type digester struct {
 
 	lock     sync.Mutex
 	memory   []byte
-	uploaded int // bytes
+	sizes    map[shaders.Address]int // of the allocations
+	uploaded int                     // bytes
 	launched int
 }
 
@@ -36,13 +37,26 @@ func (*digester) Traits() Traits {
 }
 
 func (*digester) Compile(*shaders.Kernel) (uintptr, error) { return 1, nil }
-func (*digester) Free(shaders.Address) error               { return nil }
+func (*digester) FreeMemory() (int, error)                 { return 1 << 30, nil }
+
+// Free wipes the memory, so that whatever still reads it gives another digest.
+func (d *digester) Free(address shaders.Address) error {
+	d.lock.Lock()
+	defer d.lock.Unlock()
+	clear(d.memory[address:][:d.sizes[address]])
+	delete(d.sizes, address)
+	return nil
+}
 
 func (d *digester) Alloc(size int) (shaders.Address, error) {
 	d.lock.Lock()
 	defer d.lock.Unlock()
 	start := len(d.memory) + compiler.Alignment // so that no address is 0
 	d.memory = append(d.memory, make([]byte, compiler.Alignment+compiler.Aligned(size))...)
+	if d.sizes == nil {
+		d.sizes = map[shaders.Address]int{}
+	}
+	d.sizes[shaders.Address(start)] = size
 	return shaders.Address(start), nil
 }
 

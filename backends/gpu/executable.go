@@ -15,7 +15,9 @@ import (
 type executable struct {
 	*Backend
 	plan        *compiler.Plan
-	allocations []allocation
+	allocations []allocation // but for those of files
+	files       fileWeights
+	sendsFiles  bool // a run needs all of files
 	segments    []shaders.Address
 	recording   Recording
 	batches     []batch
@@ -29,17 +31,27 @@ type allocation struct {
 	size    int
 }
 
-func (e *executable) alloc(size int) (shaders.Address, error) {
+func (e *executable) alloc(size int) (shaders.Address, error) { return e.allocIn(&e.allocations, size) }
+
+func (e *executable) allocIn(list *[]allocation, size int) (shaders.Address, error) {
 	address, err := e.driver.Alloc(size)
 	if err != nil {
 		return 0, fmt.Errorf("allocating %d MiB on the GPU, after %d MiB: %w", size>>20, e.allocated>>20, err)
 	}
-	e.allocations = append(e.allocations, allocation{address, size})
+	*list = append(*list, allocation{address, size})
 	e.allocated += size
 	return address, nil
 }
 
 func (e *executable) load() error {
+	var others []*compiler.Buffer
+	e.files, others = e.splitResident(e.plan)
+	if err := e.adopt(&e.files); err != nil {
+		return err
+	}
+	if err := e.makeRoom(e.Memory(e.plan) - e.files.bytes()); err != nil {
+		return err
+	}
 	for _, segment := range e.plan.Segments {
 		address, err := e.alloc(segment.Size)
 		if err != nil {
@@ -57,13 +69,14 @@ func (e *executable) load() error {
 			return err
 		}
 	}
-	weights, err := layOutWeights(e.plan, e.traits.MaxBuffer, e.alloc)
-	if err != nil {
+	weights := newWeightLayout(e.plan, e.traits.MaxBuffer)
+	if err := e.allocWeights(weights, others); err != nil {
 		return err
 	}
 	b := batcher{plan: e.plan, weights: weights, launches: e.launcher(weights, scratch)}
 	b.divide()
 	e.batches, e.entries = b.batches, b.entries
+	e.sendsFiles = !slices.ContainsFunc(e.files.buffers, func(w *compiler.Buffer) bool { return !weights.copies[w].sent })
 	if err := e.setHandles(b.recorded); err != nil {
 		return err
 	}
@@ -74,6 +87,25 @@ func (e *executable) load() error {
 	e.uploader = startUploader(e.driver, weights.chunks, weights.needs, e.uploadsSent)
 	e.uploadsSent = e.uploader.sent
 	return nil
+}
+
+func (e *executable) allocWeights(weights *weightLayout, others []*compiler.Buffer) error {
+	adopted := e.files.allocations // the same weights fill the same allocations
+	err := weights.place(e.files.buffers, e.files.whole, func(size int) (shaders.Address, error) {
+		if !e.files.whole {
+			return e.allocIn(&e.files.allocations, size)
+		}
+		address := adopted[0].address
+		adopted = adopted[1:]
+		return address, nil
+	})
+	if err != nil {
+		return err
+	}
+	if err := weights.place(others, false, e.alloc); err != nil {
+		return err
+	}
+	return weights.allocRing(e.alloc)
 }
 
 func usesCodebooks(b *compiler.Buffer) bool {
@@ -168,6 +200,7 @@ func (e *executable) runBatch(withMain bool) (err error) {
 	b.setup = none
 	e.uploader.finished(e.next)
 	e.next++
+	e.files.whole = e.files.whole || (e.next == len(e.batches) && e.sendsFiles)
 	return nil
 }
 
@@ -194,9 +227,10 @@ func (e *executable) Close() (err error) {
 	if e.recording != nil {
 		err = e.recording.Close()
 	}
-	for _, b := range e.allocations {
-		err = errors.Join(err, e.driver.Free(b.address))
-		e.allocated -= b.size
+	if e.files.whole && e.files.buffers != nil {
+		e.kept = append(e.kept, e.files)
+	} else {
+		err = errors.Join(err, e.free(e.files.allocations))
 	}
-	return err
+	return errors.Join(err, e.free(e.allocations))
 }

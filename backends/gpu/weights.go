@@ -12,11 +12,12 @@ import (
 // weightLayout decides, batch by batch, where each weight lies and when it is uploaded. A resident weight has a
 // place of its own. A streamed one goes to the head of a ring, over those that have been there longest.
 type weightLayout struct {
-	plan   *compiler.Plan
-	copies map[*compiler.Buffer]*weightCopy
-	starts map[shaders.Address]bool // of allocations, which may lie end to end but cannot share an upload
-	chunks []chunk
-	needs  []int // for each finished batch, the chunks up to its last
+	plan      *compiler.Plan
+	maxBuffer int
+	copies    map[*compiler.Buffer]*weightCopy
+	starts    map[shaders.Address]bool // of allocations, which may lie end to end but cannot share an upload
+	chunks    []chunk
+	needs     []int // for each finished batch, the chunks up to its last
 
 	ring       []shaders.Address // equal segments
 	segment    int               // bytes
@@ -34,42 +35,46 @@ type weightCopy struct {
 	inMain   bool // an instruction outside the setup reads it
 }
 
-// layOutWeights allocates the resident weights, in as few allocations as maxBuffer allows, and the ring.
-func layOutWeights(plan *compiler.Plan, maxBuffer int, alloc func(size int) (shaders.Address, error)) (*weightLayout, error) {
-	w := &weightLayout{copies: map[*compiler.Buffer]*weightCopy{}, starts: map[shaders.Address]bool{}, plan: plan}
-	maxBuffer = cmp.Or(maxBuffer, math.MaxInt) / compiler.Alignment * compiler.Alignment
-	for rest := plan.Weights; len(rest) > 0; {
+func newWeightLayout(plan *compiler.Plan, maxBuffer int) *weightLayout {
+	return &weightLayout{
+		plan: plan, maxBuffer: cmp.Or(maxBuffer, math.MaxInt) / compiler.Alignment * compiler.Alignment,
+		copies: map[*compiler.Buffer]*weightCopy{}, starts: map[shaders.Address]bool{},
+	}
+}
+
+// place puts resident weights in as few allocations as maxBuffer allows. sent says that they are there already.
+func (w *weightLayout) place(rest []*compiler.Buffer, sent bool, alloc func(size int) (shaders.Address, error)) error {
+	for len(rest) > 0 {
 		var together []*weightCopy
 		size := 0
-		for ; len(rest) > 0 && size+compiler.Aligned(rest[0].Size) <= maxBuffer; rest = rest[1:] {
-			if b := rest[0]; !b.Streamed {
-				w.copies[b] = &weightCopy{address: shaders.Address(size)}
-				together = append(together, w.copies[b])
-				size += compiler.Aligned(b.Size)
-			}
-		}
-		if size == 0 {
-			continue
+		for ; len(rest) > 0 && (size == 0 || size+compiler.Aligned(rest[0].Size) <= w.maxBuffer); rest = rest[1:] {
+			c := &weightCopy{address: shaders.Address(size), sent: sent}
+			w.copies[rest[0]], together = c, append(together, c)
+			size += compiler.Aligned(rest[0].Size)
 		}
 		base, err := alloc(size)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		w.starts[base] = true
 		for _, c := range together {
 			c.address += base
 		}
 	}
-	w.segment = min(plan.Ring, maxBuffer)
-	for w.ringBytes() < plan.Ring {
+	return nil
+}
+
+func (w *weightLayout) allocRing(alloc func(size int) (shaders.Address, error)) error {
+	w.segment = min(w.plan.Ring, w.maxBuffer)
+	for w.ringBytes() < w.plan.Ring {
 		address, err := alloc(w.segment)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		w.ring = append(w.ring, address)
 		w.starts[address] = true
 	}
-	return w, nil
+	return nil
 }
 
 func (w *weightLayout) ringBytes() int { return len(w.ring) * w.segment }

@@ -15,9 +15,13 @@ type runAhead struct {
 	err  error
 }
 
-// Start begins the first run in the background, if the plan has no inputs and is Concurrent. Run then completes it.
+// Start begins a run in the background, if the plan is Concurrent. Its inputs must be set. Run then completes it.
 func (p *Program) Start(ctx context.Context) {
-	if p.plan.Concurrent && len(p.plan.inputs) == 0 {
+	switch {
+	case !p.plan.Concurrent:
+	case p.ready:
+		p.startAhead(ctx, p.plan.Setup)
+	default:
 		p.startAhead(ctx, 0)
 	}
 }

@@ -8,6 +8,11 @@ import (
 	"github.com/reel/reel/ggml"
 )
 
+const (
+	usefulRing      = 768 << 20 // holds a block of the largest model for all passes of a step
+	largestStreamed = 128 << 20 // a larger weight is split
+)
+
 // MemoryError says that a plan cannot be made small enough for a device. It wraps ErrOutOfMemory.
 type MemoryError struct{ Need, Free int }
 
@@ -49,6 +54,27 @@ func Fit(backend Backend, target Target, free int, reused bool, outputs ...*ggml
 	return plan, nil
 }
 
+// FitOnce is Fit for a graph that runs once and reads each weight in one place. Large weights then only pass through the
+// device: allocating and freeing room for all of them takes some drivers longer than the upload.
+func FitOnce(backend Backend, target Target, free int, outputs ...*ggml.Tensor) (*Plan, error) {
+	const budget = 2 * usefulRing
+	stored := 0
+	for _, t := range ggml.Ancestors(outputs) {
+		if t.Op == ggml.OpWeight {
+			stored += t.Type.Bytes(t.Len())
+		}
+	}
+	if target.StreamsWeights && stored > 2*budget {
+		streaming := target
+		streaming.DefersSetup, streaming.MaxWeight = true, largestStreamed
+		plan := Compile(streaming, outputs...)
+		if plan.stream(budget); backend.Memory(plan) <= free {
+			return plan, nil
+		}
+	}
+	return Fit(backend, target, free, false, outputs...)
+}
+
 // fitAmply saves compiling twice where memory is plentiful. It gives nil if it is not.
 func fitAmply(backend Backend, target Target, free int, graph, outputs []*ggml.Tensor) *Plan {
 	stored, dequantized := 0, 0
@@ -82,7 +108,7 @@ func fit(backend Backend, target Target, free int, hoists bool, outputs []*ggml.
 		}
 	case spare < 0 && target.StreamsWeights:
 		smallest := max(64<<10, plan.ResidentBytes()/4096) // or a job that cannot fit would take minutes to plan
-		target.MaxWeight = min(max((free-plan.Arena)/16, smallest), 128<<20)
+		target.MaxWeight = min(max((free-plan.Arena)/16, smallest), largestStreamed)
 		plan = Compile(target, outputs...)
 		plan.stream(free - (backend.Memory(plan) - plan.ResidentBytes()))
 	}
@@ -95,7 +121,6 @@ func fit(backend Backend, target Target, free int, hoists bool, outputs []*ggml.
 // stream divides a budget of bytes between the ring and the weights that stay. Those are spread evenly over the plan, so
 // that the upload of the others is too.
 func (p *Plan) stream(budget int) {
-	const usefulRing = 768 << 20 // holds a block of the largest model for all passes of a step
 	largest := 0
 	for _, in := range p.Instrs {
 		size := 0

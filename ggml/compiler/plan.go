@@ -25,6 +25,8 @@ type Plan struct {
 	// ForgetWeights, likewise, drops each weight from RAM when it has been read; see ggml.MappedFiles. A GPU
 	// does that in any case for the weights that it keeps.
 	ForgetWeights bool
+	// Slot, unless empty, lets a GPU keep the weights of files for the next plan of that slot.
+	Slot string
 
 	inputs map[*ggml.Tensor][]View // each as consecutive runs of values
 }

@@ -48,7 +48,7 @@ func Load(ctx context.Context, backend Backend, plan *Plan) (*Program, error) {
 
 // SetUp runs the plan's setup, unless that has been done. A back end may leave some of it to the first run.
 func (p *Program) SetUp(ctx context.Context) (err error) {
-	if p.ahead != nil { // which began with the setup
+	if p.ahead != nil { // which has done the setup, or begins with it
 		return nil
 	}
 	for at := 0; at < p.plan.Setup && !p.ready && err == nil; {

@@ -16,7 +16,8 @@ import (
 )
 
 // Executor has the last graph of each slot. That stays on the device until another needs the room, so a job like the
-// last one plans and uploads nothing. Its methods are called one at a time.
+// last one plans and uploads nothing, and one with another prompt or size uploads no weights of files. Its methods are
+// called one at a time.
 type Executor struct {
 	Backend   compiler.Backend
 	Device    string // its name, for messages
@@ -27,6 +28,8 @@ type Executor struct {
 	// MaxVRAM matters here only if it is negative: that many bytes of the device are left free. The back end has any cap.
 	MaxVRAM int
 	MaxRAM  int // 0 is no cap
+	// SingleJob says that no later job could use what stays on the device.
+	SingleJob bool
 
 	graphs     map[string]*Graph // by stage and slot
 	preloaded  []*Graph          // whose stages have not begun
@@ -55,6 +58,7 @@ type Spec struct {
 	NeedsF32  bool
 	Diffusion bool // it runs the diffusion model, which alone may have 8-bit matmuls
 	Reused    bool // it runs many times, so what depends on its weights alone is worth computing once
+	OnePass   bool // it runs once in a job, and reads each weight in one place
 	Resident  bool // it must fit with all its weights, and not stream them
 	OneStream bool // it does without a side stream, whose buffers share no memory with the others
 	Reserved  int  // bytes of the device that another graph takes meanwhile
@@ -121,15 +125,23 @@ func (e *Executor) compile(job *Job, spec Spec) (*Graph, error) {
 		return old, nil
 	}
 
+	once := spec.OnePass && e.SingleJob
 	unreadable := ggml.ReadMapped(func() {
-		g.Plan, err = compiler.Fit(e.Backend, e.Target(spec), free, spec.Reused, g.Outputs...)
+		if once {
+			g.Plan, err = compiler.FitOnce(e.Backend, e.Target(spec), free, g.Outputs...)
+		} else {
+			g.Plan, err = compiler.Fit(e.Backend, e.Target(spec), free, spec.Reused, g.Outputs...)
+		}
 	})
 	if err := cmp.Or(unreadable, err); err != nil {
 		return nil, err
 	}
 	g.Memory = e.Backend.Memory(g.Plan)
 	g.Plan.Unbatched = unbatched
-	g.Plan.ForgetWeights = e.MaxRAM > 0
+	g.Plan.ForgetWeights = e.MaxRAM > 0 || (once && !e.OnCPU)
+	if !e.SingleJob {
+		g.Plan.Slot = slot
+	}
 	e.awaitPreloading()
 	if err := e.Backend.Prepare(g.Plan); err != nil {
 		return nil, err
@@ -198,6 +210,9 @@ func (e *Executor) Forget() error {
 		err = errors.Join(err, g.unload())
 	}
 	clear(e.graphs)
+	if backend, ok := e.Backend.(interface{ ForgetKept() error }); ok {
+		err = errors.Join(err, backend.ForgetKept())
+	}
 	return err
 }
 

@@ -20,6 +20,7 @@ type Graph struct {
 	fingerprint func() [32]byte   // if it has a slot; only a later job needs it
 	stays       bool              // on the device after a use
 	program     *compiler.Program // while it is on the device
+	started     bool              // by Start, so its next run has its inputs
 }
 
 func (g *Graph) unload() error {
@@ -27,7 +28,7 @@ func (g *Graph) unload() error {
 		return nil
 	}
 	program := g.program
-	g.program = nil
+	g.program, g.started = nil, false
 	return program.Close()
 }
 
@@ -85,12 +86,44 @@ type Call struct {
 	Progress func(fraction float64)
 }
 
+// Start lets a graph run up to its first output during the stage of another, if both are on a device that gains by
+// that. The graph's next run must have the same inputs. The caller ends with stop, which abandons a run that nobody has taken up.
+func (e *Executor) Start(ctx context.Context, job *Job, g, beside *Graph, inputs [][]float32) (stop func() error, err error) {
+	stop = func() error {
+		if !g.started {
+			return nil
+		}
+		return e.Explain(job, g.Stage, g.unload())
+	}
+	if backend, ok := e.Backend.(interface{ TakesTurns() bool }); !ok || !backend.TakesTurns() || job.Timed != nil {
+		return stop, nil
+	}
+	if err := cmp.Or(e.preloadError(), job.CheckFiles()); err != nil || g.program == nil || beside.program == nil {
+		return stop, err
+	}
+	if err := g.set(inputs); err != nil {
+		return stop, e.Explain(job, g.Stage, err)
+	}
+	g.started = true
+	g.program.Start(ctx)
+	return stop, nil
+}
+
+func (g *Graph) set(inputs [][]float32) error {
+	for i, values := range inputs {
+		if err := g.program.Set(g.Inputs[i], ggml.Reinterpret[byte](values)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Run needs the graph loaded.
 func (e *Executor) Run(ctx context.Context, job *Job, g *Graph, call Call) error {
-	for i, values := range call.Inputs {
-		if err := g.program.Set(g.Inputs[i], ggml.Reinterpret[byte](values)); err != nil {
-			return e.Explain(job, g.Stage, err)
-		}
+	if g.started {
+		g.started = false
+	} else if err := g.set(call.Inputs); err != nil {
+		return e.Explain(job, g.Stage, err)
 	}
 	if call.Scan != nil {
 		g.program.Scan = func(output, at int, part []byte) { call.Scan(output, at/4, ggml.Reinterpret[float32](part)) }

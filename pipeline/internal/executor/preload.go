@@ -37,7 +37,7 @@ func (e *Executor) Preload(ctx context.Context, job *Job, g *Graph) (bool, error
 	}
 	p := &preloading{graph: g, job: job, room: free + e.loadedMemory()}
 	p.done.Go(func() {
-		if p.program, p.err = compiler.Load(ctx, e.Backend, g.Plan); p.err == nil {
+		if p.program, p.err = compiler.Load(ctx, e.Backend, g.Plan); p.err == nil && len(g.Inputs) == 0 {
 			p.program.Start(ctx)
 		}
 	})

@@ -5,11 +5,11 @@ import (
 	"slices"
 )
 
-// Retire unloads the graphs whose stages are over, if the device frees memory while the next stage runs. That spares the
+// Retire unloads a single job's graphs whose stages are over, if the device frees memory while the next stage runs. That spares the
 // process's exit the work.
 func (e *Executor) Retire() (err error) {
 	backend, ok := e.Backend.(interface{ FreesInBackground() bool })
-	if !ok || !backend.FreesInBackground() {
+	if !e.SingleJob || !ok || !backend.FreesInBackground() {
 		return nil
 	}
 	for _, g := range e.Loaded() {

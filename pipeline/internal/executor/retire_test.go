@@ -27,7 +27,7 @@ func (f *freeing) FreeMemory() (int, error) {
 func TestRetiringLeavesTheLaterStagesLoaded(t *testing.T) {
 	for _, inBackground := range []bool{false, true} {
 		backend := &freeing{Backend: cpu.New(), inBackground: inBackground}
-		e := &Executor{Backend: backend}
+		e := &Executor{Backend: backend, SingleJob: true}
 		job := &Job{CheckFiles: func() error { return nil }, Progress: func(string, bool, float64) {}}
 		preloaded := func(stage string) *Graph {
 			x := ggml.Input("x", ggml.F32, 4)
@@ -46,5 +46,49 @@ func TestRetiringLeavesTheLaterStagesLoaded(t *testing.T) {
 		if loaded := e.Loaded(); !slices.Contains(loaded, second) || slices.Contains(loaded, first) == inBackground {
 			t.Errorf("freeing in the background %v: %d graphs are loaded", inBackground, len(loaded))
 		}
+	}
+}
+
+// concurrent lets the CPU run two graphs at once.
+type concurrent struct{ freeing }
+
+func (*concurrent) TakesTurns() bool { return true }
+
+func (c *concurrent) Target(precision compiler.Precision) compiler.Target {
+	target := c.Backend.Target(precision)
+	target.Concurrent = true
+	return target
+}
+
+func TestAStartedRunServesOnlyItsOwnStage(t *testing.T) {
+	e := &Executor{Backend: &concurrent{freeing{Backend: cpu.New()}}}
+	job := &Job{CheckFiles: func() error { return nil }, Progress: func(string, bool, float64) {}}
+	doubler := func(stage string) *Graph {
+		x := ggml.Input("x", ggml.F32, 1)
+		g := testenv.Must(e.Compile(job, Spec{Stage: stage, Slot: stage, Inputs: []*ggml.Tensor{x}, Outputs: []*ggml.Tensor{x.Scale(2)}}))(t)
+		testenv.Must(e.Preload(t.Context(), job, g))(t)
+		return g
+	}
+	want := func(g *Graph, x float32) {
+		t.Helper()
+		var got float32
+		err := e.RunOnce(t.Context(), job, g, Call{Inputs: [][]float32{{x}}, Receive: func(_ int, y []float32) error { got = y[0]; return nil }})
+		if err != nil || got != 2*x {
+			t.Errorf("twice %g is %g, %v", x, got, err)
+		}
+	}
+	audio, video := doubler("audio"), doubler("video")
+	for _, abandoned := range []bool{false, false, true} {
+		stop := testenv.Must(e.Start(t.Context(), job, video, audio, [][]float32{{3}}))(t)
+		if !video.started {
+			t.Fatal("the run has not started")
+		}
+		if !abandoned {
+			want(video, 3)
+		}
+		if err := stop(); err != nil {
+			t.Fatal(err)
+		}
+		want(video, 5)
 	}
 }
