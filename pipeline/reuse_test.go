@@ -79,3 +79,21 @@ func TestAChangedLoRAIsReadAgain(t *testing.T) {
 		t.Errorf("%d files are open", p.extras.Len())
 	}
 }
+
+func TestWeightsThatStayServeOtherPrompts(t *testing.T) {
+	onQuickDevices(t, func(t *testing.T, device Device) {
+		config := demoOnDisk()
+		config.Backend = device.Name
+		warm := open(t, config)
+		config.SingleJob = true // which keeps nothing
+		fresh := open(t, config)
+		t.Cleanup(func() { fresh.config.SingleJob = false }) // so that Close releases the device
+		for _, prompt := range []string{"a red ball", "a blue square moving left with a high tone"} {
+			got, _ := testenv.Must(warm.EncodePrompt(t.Context(), Request{Prompt: prompt}))(t).Embeddings()
+			want, _ := testenv.Must(fresh.EncodePrompt(t.Context(), Request{Prompt: prompt}))(t).Embeddings()
+			if !reflect.DeepEqual(got, want) {
+				t.Errorf("%q has other embeddings than in a pipeline that keeps no weights", prompt)
+			}
+		}
+	})
+}
