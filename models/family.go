@@ -122,3 +122,14 @@ func Squarest(tokens, side int) Size {
 	}
 	return Size{Width: tokens / rows * side, Height: rows * side, Frames: 1}
 }
+
+// SquarestVideo is Squarest for a video of up to maxLatentFrames, each of which but the first stands for frameRatio frames.
+func SquarestVideo(tokens, side, maxLatentFrames, frameRatio int) Size {
+	frames := maxLatentFrames
+	for tokens%frames != 0 {
+		frames--
+	}
+	size := Squarest(tokens/frames, side)
+	size.Frames = (frames-1)*frameRatio + 1
+	return size
+}

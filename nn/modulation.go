@@ -1,6 +1,10 @@
 package nn
 
-import "github.com/reel/reel/ggml"
+import (
+	"math"
+
+	"github.com/reel/reel/ggml"
+)
 
 // Modulation holds the shift, scale and gate vectors of adaptive layer norm (adaLN), for each timestep.
 type Modulation struct {
@@ -32,4 +36,15 @@ func (m Modulation) Apply(x *ggml.Tensor, shift, scale int) *ggml.Tensor {
 // Gate returns x times the vector with the index gate.
 func (m Modulation) Gate(x *ggml.Tensor, gate int) *ggml.Tensor {
 	return x.Mul(m.perToken(m.vectors, gate))
+}
+
+// Sinusoids is the usual embedding of a timestep: its cosines and then its sines, at frequencies that fall from 1
+// toward 1/10000.
+func Sinusoids(timestep float64, frequencies int) []float32 {
+	values := make([]float32, 2*frequencies)
+	for i := range frequencies {
+		sin, cos := math.Sincos(timestep * math.Pow(10000, -float64(i)/float64(frequencies)))
+		values[i], values[frequencies+i] = float32(cos), float32(sin)
+	}
+	return values
 }

@@ -75,3 +75,14 @@ func (s *Set) Files() []string {
 	}
 	return paths
 }
+
+// FingerprintOf is the Fingerprint of the weights at a path, or "" if they cannot be read.
+func FingerprintOf(path string) string {
+	set, err := Peek(path)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = set.Close() }() // it was only read
+	hash, _ := set.Fingerprint()
+	return hash
+}

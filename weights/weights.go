@@ -122,6 +122,12 @@ func (s *Set) Text(key string) string {
 	return text
 }
 
+// Config is the config.json of the network whose tensors have a prefix, or "". In a diffusers folder the prefix is
+// the network's subfolder.
+func (s *Set) Config(prefix string) string {
+	return s.Text(strings.Replace(prefix, ".", "/", 1) + "config.json")
+}
+
 // Number is a number of the metadata, or the fallback.
 func (s *Set) Number(key string, fallback float64) float64 {
 	if number, ok := s.Meta[key].(float64); ok {

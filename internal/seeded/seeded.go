@@ -72,3 +72,9 @@ func Write(t testing.TB, path string, tensors map[string]*ggml.Tensor, prefix st
 	}
 	return path
 }
+
+// Read parses a file of test data, such as the values that a reference implementation gave for a miniature.
+func Read(t testing.TB, path string) *weights.Set {
+	t.Helper()
+	return testenv.Must(weights.Parse("", testenv.Must(os.ReadFile(path))(t)))(t)
+}

@@ -215,7 +215,7 @@ func findWeights(m *hosted.Model, o options.Option, value, hash string) (name st
 	}
 	base := filepath.Base(file)
 	matches := func(path string) bool {
-		return filepath.Base(path) == base && (hash == "" || fingerprintOf(path) == hash)
+		return filepath.Base(path) == base && (hash == "" || weights.FingerprintOf(path) == hash)
 	}
 	for _, name := range listed.Names() {
 		if matches(listed[name]) {
@@ -228,15 +228,4 @@ func findWeights(m *hosted.Model, o options.Option, value, hash string) (name st
 		}
 	}
 	return "", own || slices.ContainsFunc(m.Resolved.LoRAs, func(l pipeline.LoRA) bool { return matches(l.Path) })
-}
-
-// fingerprintOf is "" for weights that cannot be read.
-func fingerprintOf(path string) string {
-	set, err := weights.Peek(path)
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = set.Close() }() // it was only read
-	hash, _ := set.Fingerprint()
-	return hash
 }

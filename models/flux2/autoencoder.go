@@ -40,7 +40,7 @@ func (a *autoencoder) loadVAE(set *weights.Set) error {
 	config := struct {
 		Epsilon float32 `json:"batch_norm_eps"`
 	}{1e-4}
-	if nn.ReadConfig(set.Text(strings.Replace(prefix, ".", "/", 1)+"config.json"), &config) != nil {
+	if nn.ReadConfig(set.Config(prefix), &config) != nil {
 		return errors.New("its VAE's config.json cannot be read")
 	}
 	a.epsilon = config.Epsilon

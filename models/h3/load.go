@@ -106,7 +106,7 @@ func (m *model) loadTransformer(set *weights.Set) error {
 	if prefix != referencePrefix {
 		nn.Discard(set.Tensors, referencePrefix)
 	}
-	config := set.Text(strings.Replace(prefix, ".", "/", 1) + "config.json")
+	config := set.Config(prefix)
 	s := &t.settings
 	*s = settings{epsilons: epsilons{1e-5, 1e-5, 1e-5}, Patch: [3]int{1, patch, patch}, Theta: 10000}
 	if err := nn.ReadConfig(config, s); err != nil {

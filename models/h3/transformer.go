@@ -90,13 +90,7 @@ func (t *transformer) timeFeatures(time float64) []float32 {
 		}
 		return weights
 	}
-	values := make([]float32, t.TimeMLP.In.Weight.Dim(-1))
-	half := len(values) / 2
-	for i := range half {
-		sin, cos := math.Sincos(time * math.Pow(10000, -float64(i)/float64(half)))
-		values[i], values[half+i] = float32(cos), float32(sin)
-	}
-	return values
+	return nn.Sinusoids(time, t.TimeMLP.In.Weight.Dim(-1)/2)
 }
 
 // modulator takes timeFeatures as [timesteps, any], and returns a function that gives a layer's vectors for them.

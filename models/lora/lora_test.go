@@ -3,7 +3,6 @@ package lora
 import (
 	"maps"
 	"math"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -41,7 +40,7 @@ func valuesWith(t *testing.T, changes []Change, weight *ggml.Tensor) []float32 {
 
 // The file comes from tools/adapter_values.py.
 func TestEveryKindMatchesItsTrainer(t *testing.T) {
-	stored := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/adapters.safetensors"))(t)))(t)
+	stored := seeded.Read(t, "testdata/adapters.safetensors")
 	cases := map[string]tensors{}
 	for key, tensor := range stored.Tensors {
 		name, rest, _ := strings.Cut(key, "/")

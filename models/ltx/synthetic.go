@@ -56,12 +56,5 @@ func syntheticSets(names []string, oneBlock bool) (sets []*weights.Set, err erro
 
 // sizeFor returns the size of a video of that many tokens: up to 16 latent frames, as square as possible.
 func sizeFor(tokens int) models.Size {
-	tokens = cmp.Or(tokens, 6144)
-	frames := 16
-	for tokens%frames != 0 {
-		frames--
-	}
-	size := models.Squarest(tokens/frames, pixelRatio)
-	size.Frames = (frames-1)*frameRatio + 1
-	return size
+	return models.SquarestVideo(cmp.Or(tokens, 6144), pixelRatio, 16, frameRatio)
 }

@@ -46,7 +46,7 @@ func Load(set *weights.Set, prefix string, config Config) (*Transformer, []model
 	if err := t.checkBlocks(); err != nil {
 		return nil, nil, err
 	}
-	return t, layers, t.readConfig(set.Text(strings.Replace(prefix, ".", "/", 1) + "config.json"))
+	return t, layers, t.readConfig(set.Config(prefix))
 }
 
 // takeTensors moves the tensors that the table knows to a map of their own, under the Transformer's names.

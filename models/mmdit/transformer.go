@@ -6,8 +6,6 @@
 package mmdit
 
 import (
-	"math"
-
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/nn"
 )
@@ -75,14 +73,7 @@ func Timestep(guidance float64) func(sigmas []float64) []float32 {
 	}
 }
 
-func sinusoids(value float64) []float32 {
-	values := make([]float32, 2*frequencies)
-	for i := range frequencies {
-		sin, cos := math.Sincos(1000 * value * math.Pow(10000, -float64(i)/frequencies))
-		values[i], values[frequencies+i] = float32(cos), float32(sin)
-	}
-	return values
-}
+func sinusoids(value float64) []float32 { return nn.Sinusoids(1000*value, frequencies) }
 
 // Step is the inputs of one step.
 type Step struct {

@@ -270,3 +270,14 @@ func FirstPhase(m models.Model, size models.Size) models.Phase {
 func PassOf(m models.Model, prompt string) models.Pass {
 	return models.Pass{Embeddings: m.EncodePrompt(models.Prompt{Tokens: m.Tokenize(prompt)})}
 }
+
+// PartsOf gives each part that detect finds its file. Later files replace the parts of earlier ones.
+func PartsOf(detect func(*weights.Set) []models.Part, files ...*weights.Set) map[models.Part]*weights.Set {
+	parts := map[models.Part]*weights.Set{}
+	for _, set := range files {
+		for _, part := range detect(set) {
+			parts[part] = set
+		}
+	}
+	return parts
+}

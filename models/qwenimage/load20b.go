@@ -103,7 +103,7 @@ func variantIn(set *weights.Set, prefix string) (variant, error) {
 	var index struct {
 		Class string `json:"_class_name"`
 	}
-	if errors.Join(nn.ReadConfig(configOf(set, prefix), &config), nn.ReadConfig(set.Text(weights.PipelineIndex), &index)) != nil {
+	if errors.Join(nn.ReadConfig(set.Config(prefix), &config), nn.ReadConfig(set.Text(weights.PipelineIndex), &index)) != nil {
 		return unknownVariant, errors.New("its config.json or its model_index.json cannot be read")
 	}
 	hasMarker := func(name string) bool { return set.Raw[name].Type != "" || set.Tensors[name] != nil }
@@ -118,10 +118,6 @@ func variantIn(set *weights.Set, prefix string) (variant, error) {
 		return textToImage, nil
 	}
 	return variantNamed(models.Titles(set)), nil
-}
-
-func configOf(set *weights.Set, prefix string) string {
-	return set.Text(strings.Replace(prefix, ".", "/", 1) + "config.json")
 }
 
 // The makers' files have no more than a type, or the name of a LoRA that is merged in, after the model's name.

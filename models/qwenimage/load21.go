@@ -81,7 +81,7 @@ func (m *model21) loadTransformer(set *weights.Set) error {
 		Eps    float64 `json:"eps"`
 		Causal bool    `json:"causal_condition"`
 	}{len(t.Blocks), [3]int{size / 8, size * 7 / 16, size * 7 / 16}, normEps, true}
-	if err := nn.ReadConfig(configOf(set, prefix), &config); err != nil {
+	if err := nn.ReadConfig(set.Config(prefix), &config); err != nil {
 		return errors.New("its transformer's config.json cannot be read")
 	}
 	axes := config.Axes[:]

@@ -24,7 +24,7 @@ import (
 
 // setting reads what tools/qwen_image.py wrote. The pipeline's tests compare the results.
 func setting[T any](t *testing.T, key string) (value T) {
-	expected := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/expected.safetensors"))(t)))(t)
+	expected := seeded.Read(t, "testdata/expected.safetensors")
 	if err := json.Unmarshal([]byte(expected.Text(key)), &value); err != nil {
 		t.Fatal(err)
 	}

@@ -45,24 +45,24 @@ func TestOtherProgramsNamesAndSeparateFiles(t *testing.T) {
 	const first, second = "conditioner.embedders.0.transformer.", "conditioner.embedders.1.model."
 	set := seeded.Set(t, "testdata", "sdxl")
 	alone := func(prefix string) *weights.Set { return renamed(set, prefix, prefix, "") }
-	want := estimate(t, partsOf(renamed(set, "")))
+	want := estimate(t, modeltest.PartsOf(detect, renamed(set, "")))
 
 	converted := renamed(set, "", first, "cond_stage_model.transformer.",
 		second+"transformer.resblocks", "cond_stage_model.1.transformer.text_model.encoder.layers",
 		second+"token_embedding", "cond_stage_model.1.transformer.text_model.embeddings.token_embedding",
 		second+"positional_embedding", "cond_stage_model.1.transformer.text_model.embeddings.position_embedding.weight",
 		second, "cond_stage_model.1.transformer.text_model.", "attn.in_proj_", "self_attn.in_proj.")
-	testgraph.Near(t, "stable-diffusion.cpp's names", estimate(t, partsOf(converted)), want, 0)
+	testgraph.Near(t, "stable-diffusion.cpp's names", estimate(t, modeltest.PartsOf(detect, converted)), want, 0)
 
 	whole, l, g, vae := renamed(set, ""), alone(first), alone(second), alone("first_stage_model.")
 	whole.Tensors[first+"text_model.embeddings.position_ids"] = ggml.Const(make([]float32, 77), 1, 77)
-	parts := partsOf(whole)
+	parts := modeltest.PartsOf(detect, whole)
 	parts[models.VAE] = vae
 	testenv.Must(load(parts))(t)
 	if len(whole.Tensors) > 0 {
 		t.Errorf("beside another VAE, %v would be reported as unused", whole.Unused())
 	}
-	parts = partsOf(alone("model.diffusion_model."), alone("first_stage_model."), g)
+	parts = modeltest.PartsOf(detect, alone("model.diffusion_model."), alone("first_stage_model."), g)
 	parts[models.TextEncoder] = l // only the real widths tell the two apart
 	testgraph.Near(t, "separate files", estimate(t, parts), want, 0)
 }
@@ -92,14 +92,14 @@ func TestReshapedGGUFTensors(t *testing.T) {
 				stored.Tensors[name] = weights.Reshaped(stored.Tensors[name], tensor.Shape...) // as opening its file does
 			}
 		}
-		testgraph.Near(t, kind.String(), estimate(t, partsOf(stored)), estimate(t, partsOf(plain)), 1e-5)
+		testgraph.Near(t, kind.String(), estimate(t, modeltest.PartsOf(detect, stored)), estimate(t, modeltest.PartsOf(detect, plain)), 1e-5)
 	}
 }
 
 func TestLayersHaveTheNamesOfBothLayouts(t *testing.T) {
 	for _, files := range [][2]string{{sd1File, "stable-diffusion-v1-5"}, {"SSD-1B-A1111.safetensors", "SSD-1B"}} {
 		folder := manifest(t, files[1])
-		for _, layer := range testenv.Must(load(partsOf(manifest(t, files[0]))))(t).Layers() {
+		for _, layer := range testenv.Must(load(modeltest.PartsOf(detect, manifest(t, files[0]))))(t).Layers() {
 			in := func(set *weights.Set, prefix string) bool {
 				return slices.ContainsFunc(layer.Names, func(name string) bool {
 					return set.Tensors[prefix+name+".weight"] != nil || set.Tensors[prefix+"text_model."+name+".weight"] != nil

@@ -34,17 +34,6 @@ func manifest(t testing.TB, name string) *weights.Set {
 	return testenv.Must(weights.FromManifest(folder, name))(t)
 }
 
-// partsOf lets later files replace the parts of earlier ones.
-func partsOf(sets ...*weights.Set) map[models.Part]*weights.Set {
-	parts := map[models.Part]*weights.Set{}
-	for _, set := range sets {
-		for _, part := range detect(set) {
-			parts[part] = set
-		}
-	}
-	return parts
-}
-
 // allStages builds the graphs of a guided job from an image, which uses every layer of the text encoders.
 func allStages(m models.Model) (outputs []*ggml.Tensor, err error) {
 	err = ggml.Build(func() {
@@ -80,7 +69,7 @@ func TestGraphsUseExactlyTheTensorsOfTheRealFiles(t *testing.T) {
 	} {
 		set := manifest(t, name)
 		all := slices.Collect(maps.Keys(set.Tensors))
-		m := testenv.Must(load(partsOf(set)))(t).(*model)
+		m := testenv.Must(load(modeltest.PartsOf(detect, set)))(t).(*model)
 		if len(set.Tensors) > 0 {
 			t.Errorf("%s: %v would be reported as unused", name, slices.Collect(maps.Keys(set.Tensors)))
 		}
@@ -105,7 +94,7 @@ func TestGraphsUseAllTensorsOfTheRealControlNets(t *testing.T) {
 	for file, name := range map[string]string{sd1File: "control_v11p_sd15_canny_fp16.safetensors", sdxlFile: sdxlControlNet} {
 		set := manifest(t, name)
 		unused := slices.Collect(maps.Values(set.Tensors))
-		m := testenv.Must(load(partsOf(manifest(t, file), set)))(t)
+		m := testenv.Must(load(modeltest.PartsOf(detect, manifest(t, file), set)))(t)
 		size, preset := models.Size{Width: 64, Height: 64, Frames: 1}, m.Presets()[0]
 		recipe := testenv.Must(m.Plan(models.DefaultParams(m, preset, size), []models.Input{{Role: models.RoleControlImage, Strength: 1}}))(t)
 		phase := recipe.Phases[0]
@@ -125,7 +114,7 @@ func TestGraphsUseAllTensorsOfTheRealControlNets(t *testing.T) {
 func TestAPipelinesOwnControlNetIsUsed(t *testing.T) {
 	set := manifest(t, "sdxl")
 	maps.Copy(set.Tensors, manifest(t, "sdxl-controlnet").Tensors)
-	parts := partsOf(set)
+	parts := modeltest.PartsOf(detect, set)
 	delete(parts, partControlNet) // only a flag names a file for it
 	if !testenv.Must(load(parts))(t).Spec().Has(models.RoleControlImage) || len(set.Tensors) > 0 {
 		t.Errorf("it takes no control image, or leaves %d tensors", len(set.Tensors))
@@ -151,7 +140,7 @@ func TestAnyOtherShapeIsRefused(t *testing.T) {
 		set := manifest(t, "sdxl")
 		shape := set.Tensors[name].Shape
 		shape[min(1, len(shape)-1)]++
-		parts := partsOf(set)
+		parts := modeltest.PartsOf(detect, set)
 		if len(parts) < 4 {
 			continue // the pipeline refuses it for the missing part
 		}
@@ -208,7 +197,7 @@ func TestRelativesAndIncompleteFilesAreRefused(t *testing.T) {
 			set.Meta["unet/config.json"] = `{"attention_head_dim": [2, 3]}`
 		}
 		c.change(set)
-		if _, err := load(partsOf(set)); err == nil || !strings.Contains(err.Error(), want) || !strings.HasPrefix(err.Error(), c.file) {
+		if _, err := load(modeltest.PartsOf(detect, set)); err == nil || !strings.Contains(err.Error(), want) || !strings.HasPrefix(err.Error(), c.file) {
 			t.Errorf("want %q, got %v", want, err)
 		}
 	}
@@ -255,7 +244,7 @@ func TestTheCheckpointSuggestsItsPreset(t *testing.T) {
 	} {
 		set := manifest(t, c.file)
 		c.change(set)
-		if p := testenv.Must(load(partsOf(set)))(t).Presets()[0]; p.Name != c.preset || p.Steps != c.steps || p.Size.Width != c.side {
+		if p := testenv.Must(load(modeltest.PartsOf(detect, set)))(t).Presets()[0]; p.Name != c.preset || p.Steps != c.steps || p.Size.Width != c.side {
 			t.Errorf("case %d has the preset %s, with %d steps at %v", i, p.Name, p.Steps, p.Size)
 		}
 	}
@@ -269,7 +258,7 @@ func TestIDLabelsStayAsTheyWere(t *testing.T) {
 	} {
 		set := manifest(t, "sdxl")
 		set.Path = name + ".safetensors"
-		if got := testenv.Must(load(partsOf(set)))(t).IDLabel(); got != want {
+		if got := testenv.Must(load(modeltest.PartsOf(detect, set)))(t).IDLabel(); got != want {
 			t.Errorf("%s has the label %s, not %s", name, got, want)
 		}
 	}

@@ -178,7 +178,7 @@ func loadExpert(set *weights.Set, prefix string, channels int) (e *expert, k kin
 		HeadSize int `json:"attention_head_dim"`
 		Blocks   int `json:"num_layers"`
 	}{128, cmp.Or(blocksByWidth[e.Patches.Bias.Len()], len(e.Blocks))}
-	if err := nn.ReadConfig(set.Text(strings.Replace(prefix, ".", "/", 1)+"config.json"), &config); err != nil {
+	if err := nn.ReadConfig(set.Config(prefix), &config); err != nil {
 		return nil, 0, errors.New("its transformer's config.json cannot be read")
 	}
 	if len(e.Blocks) != config.Blocks {

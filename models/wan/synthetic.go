@@ -33,12 +33,6 @@ func sizeFor(usual models.Size, side int) func(tokens int) models.Size {
 		if tokens == 0 {
 			return usual
 		}
-		frames := 21
-		for tokens%frames != 0 {
-			frames--
-		}
-		size := models.Squarest(tokens/frames, side)
-		size.Frames = (frames-1)*frameRatio + 1
-		return size
+		return models.SquarestVideo(tokens, side, 21, frameRatio)
 	}
 }

@@ -81,14 +81,7 @@ func (t *transformer) rotary(frames, rows, columns int) func(*ggml.Tensor) *ggml
 }
 
 // sinusoids embeds a timestep, which runs from 0 to 1000 at pure noise.
-func sinusoids(timestep float64) []float32 {
-	values := make([]float32, 2*frequencies)
-	for i := range frequencies {
-		sin, cos := math.Sincos(timestep * math.Pow(10000, -float64(i)/frequencies))
-		values[i], values[frequencies+i] = float32(cos), float32(sin)
-	}
-	return values
-}
+func sinusoids(timestep float64) []float32 { return nn.Sinusoids(timestep, frequencies) }
 
 // velocities predicts the noise minus x0 for the prompt embeddings of each guidance pass, as [frames, rows, columns,
 // latent channels]. The input has that grid too. The tokens that are held get the timestep 0.

@@ -61,7 +61,7 @@ func (m *model) loadTransformer(set *weights.Set) (err error) {
 	}
 	size := t.Blocks[0].Block.Attention.QueryNorm.Len()
 	t.settings = settings{Layers: len(t.Blocks), Axes: [3]int{size / 4, size * 3 / 8, size * 3 / 8}, Theta: 256, TimeScale: 1000}
-	config := set.Text(strings.Replace(prefix, ".", "/", 1) + "config.json")
+	config := set.Config(prefix)
 	s := &t.settings
 	if err := nn.ReadConfig(config, s); err != nil {
 		return errors.New("its transformer's config.json cannot be read")

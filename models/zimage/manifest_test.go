@@ -116,7 +116,7 @@ func TestWrongAndIncompleteFilesAreRefused(t *testing.T) {
 	} {
 		sets := manifests(t, splitFiles...)
 		change(sets[0], sets[1])
-		if _, err := load(partsOf(sets...)); err == nil || !strings.HasPrefix(err.Error(), want) {
+		if _, err := load(modeltest.PartsOf(detect, sets...)); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
 	}

@@ -84,13 +84,8 @@ func (t *transformer) refineText(state *ggml.Tensor) *ggml.Tensor {
 
 // sinusoids returns the sinusoidal timestep embedding for a sigma. The model's time runs from 0 at pure noise.
 func (t *transformer) sinusoids(sigma float64) []float32 {
-	values := make([]float32, 2*frequencies)
 	time := float32(1-sigma) * t.settings.TimeScale
-	for i := range frequencies {
-		sin, cos := math.Sincos(float64(time) * math.Pow(10000, -float64(i)/frequencies))
-		values[i], values[frequencies+i] = float32(cos), float32(sin)
-	}
-	return values
+	return nn.Sinusoids(float64(time), frequencies)
 }
 
 // velocities returns the predicted velocity, x0 minus the noise, for the prompt embeddings of each guidance pass. Each

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -19,19 +18,9 @@ import (
 	"github.com/reel/reel/weights"
 )
 
-func partsOf(sets ...*weights.Set) map[models.Part]*weights.Set {
-	parts := map[models.Part]*weights.Set{}
-	for _, set := range sets {
-		for _, part := range detect(set) {
-			parts[part] = set
-		}
-	}
-	return parts
-}
-
 func loadAll(t *testing.T, sets ...*weights.Set) *model {
 	t.Helper()
-	m := testenv.Must(load(partsOf(sets...)))(t)
+	m := testenv.Must(load(modeltest.PartsOf(detect, sets...)))(t)
 	for _, set := range sets {
 		if len(set.Tensors) > 0 {
 			t.Errorf("%s: %v would be reported as unused", set.Path, slices.Collect(maps.Keys(set.Tensors)))
@@ -78,7 +67,7 @@ func oneStep(t *testing.T, m *model, rows, columns int, prompts ...string) []flo
 
 // The expected values come from tools/z_image.py.
 func TestEveryLayoutMatchesDiffusers(t *testing.T) {
-	want := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/step.safetensors"))(t)))(t)
+	want := seeded.Read(t, "testdata/step.safetensors")
 	folder, extra := seeded.Set(t, "testdata", "miniature").Tensors, ggml.Const([]float32{1})
 	for name, sets := range map[string][]*weights.Set{
 		"folder": {setOf(folder)},

@@ -15,7 +15,7 @@ import (
 
 // expected reads what tools/h3_vaes.py wrote.
 func expected(t *testing.T) *weights.Set {
-	return testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/expected.safetensors"))(t)))(t)
+	return seeded.Read(t, "testdata/expected.safetensors")
 }
 
 func miniature(t *testing.T, layout string) *weights.Set {

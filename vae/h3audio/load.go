@@ -65,7 +65,7 @@ func Load(set *weights.Set) (*VAE, error) {
 		Mean: slices.Clone(latentsMean), Std: slices.Clone(latentsStd),
 	}}
 	c := &v.config
-	if err := nn.ReadConfig(set.Text(strings.Replace(prefix, ".", "/", 1)+"config.json"), c); err != nil {
+	if err := nn.ReadConfig(set.Config(prefix), c); err != nil {
 		return nil, fmt.Errorf("its audio VAE's config.json cannot be read (%w)", err)
 	}
 	err := cmp.Or(

@@ -71,7 +71,7 @@ func Load(set *weights.Set) (*VAE, error) {
 		HeadSize: 64, Theta: 100, RotaryFraction: 0.75, DecoderEps: 1e-5, ClipFrames: clipFrames, DroppedLatents: clipLatents - tailLatents,
 		Mean: slices.Clone(latentsMean), Std: slices.Clone(latentsStd),
 	}}
-	if err := nn.ReadConfig(set.Text(strings.Replace(prefix, ".", "/", 1)+"config.json"), &v.config); err != nil {
+	if err := nn.ReadConfig(set.Config(prefix), &v.config); err != nil {
 		return nil, fmt.Errorf("its VAE's config.json cannot be read (%w)", err)
 	}
 	if err := v.config.check(); err != nil {

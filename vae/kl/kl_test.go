@@ -2,7 +2,6 @@ package kl
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
@@ -21,7 +20,7 @@ var flux = Scaling{Scale: 0.3611, Shift: 0.1159}
 // The expected values come from tools/image_vaes.py.
 func TestEveryLayoutMatchesDiffusers(t *testing.T) {
 	const config = `{"norm_num_groups": 4, "scaling_factor": 0.13025, "shift_factor": 0, "latents_mean": null}`
-	want := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/expected.safetensors"))(t)))(t).Tensors
+	want := seeded.Read(t, "testdata/expected.safetensors").Tensors
 	for name, c := range map[string]struct {
 		manifest, prefix, configKey string
 		spelling                    []string

@@ -55,7 +55,7 @@ func Load(set *weights.Set, scaling Scaling) (*VAE, error) {
 	}
 	prefix, diffusers, _ := find(set)
 	v := &VAE{config: config{Scaling: scaling, Groups: 32}}
-	text := set.Text(strings.Replace(prefix, ".", "/", 1) + "config.json")
+	text := set.Config(prefix)
 	if err := nn.ReadConfig(text, &v.config); err != nil {
 		return nil, fmt.Errorf("its VAE's config.json cannot be read (%w)", err)
 	}

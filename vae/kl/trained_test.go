@@ -3,11 +3,11 @@ package kl
 import (
 	"fmt"
 	"image"
-	"os"
 	"slices"
 	"testing"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
 	"github.com/reel/reel/internal/trained"
@@ -20,7 +20,7 @@ func TestTrainedWeightsMatchDiffusers(t *testing.T) {
 	set := testenv.Must(weights.Open(trained.Download(t, "stabilityai/sd-vae-ft-mse")))(t)
 	defer func() { _ = set.Close() }() // it was only read
 	v := testenv.Must(Load(set, Scaling{Scale: 0.18215}))(t)
-	want := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/trained.safetensors"))(t)))(t).Tensors
+	want := seeded.Read(t, "testdata/trained.safetensors").Tensors
 	photo := testenv.Must(media.Reader{MaxBytes: 1 << 20}.Image(t.Context(), "testdata/astronaut.png"))(t).(*image.RGBA)
 	const stride = 7
 

@@ -109,11 +109,7 @@ func (d *diffusionDecoder) reach() int {
 // modulation gives the adaLN vectors [modulationVectors, width] at the one timestep, that of pure noise.
 func (d *diffusionDecoder) modulation() *ggml.Tensor {
 	const half = 128
-	sinusoids := make([]float32, 2*half)
-	for i := range half {
-		sin, cos := math.Sincos(d.settings.TimestepScale * math.Pow(10000, -float64(i)/half))
-		sinusoids[i], sinusoids[half+i] = float32(cos), float32(sin)
-	}
+	sinusoids := nn.Sinusoids(d.settings.TimestepScale, half)
 	embedding := d.Time2.Forward(d.Time1.Forward(ggml.Const(sinusoids, 1, 2*half)).SiLU())
 	return d.Modulation.Forward(embedding.SiLU()).Reshape(modulationVectors, -1)
 }

@@ -2,7 +2,6 @@ package ltxvideo
 
 import (
 	"encoding/json"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -43,7 +42,7 @@ func seededLatent(frames, rows, columns int) *ggml.Tensor {
 
 func TestDiffusionDecoderMatchesDiffusers(t *testing.T) {
 	v := testenv.Must(loadMiniature(t, miniatureConfig))(t)
-	want := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/diffusion.safetensors"))(t)))(t).Tensors
+	want := seeded.Read(t, "testdata/diffusion.safetensors").Tensors
 	for name, latent := range map[string]*ggml.Tensor{"video": seededLatent(3, 2, 3), "image": seededLatent(1, 2, 2)} {
 		var got []float32
 		for run := range slices.Chunk(testgraph.Run(t, v.Decode(latent, seededNoise, 1<<30)...), 29) {

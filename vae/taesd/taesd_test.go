@@ -2,7 +2,6 @@ package taesd
 
 import (
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -16,7 +15,7 @@ import (
 
 // The expected values come from tools/image_vaes.py.
 func TestEveryLayoutMatchesDiffusers(t *testing.T) {
-	want := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/expected.safetensors"))(t)))(t).Tensors
+	want := seeded.Read(t, "testdata/expected.safetensors").Tensors
 	latent := seeded.Tensor("latent", 3*5*4).Reshape(1, 3, 5, 4).Scale(8)
 	pixels := seeded.Tensor("pixels", 24*40*3).Reshape(1, 24, 40, 3).Scale(2).Shift(0.5)
 	for _, l := range []layout{{"encoder.layers.", "decoder.layers.", 0}, {"taesd_encoder.", "taesd_decoder.", 1}, {"", "", 1}} {

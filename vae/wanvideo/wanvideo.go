@@ -112,14 +112,10 @@ func layoutOf(set *weights.Set) (prefix string, names *strings.Replacer, bias *g
 // decoder that was tuned on still images, so only its name tells.
 func Detect(set *weights.Set) int {
 	prefix, _, bias := layoutOf(set)
-	if bias == nil || strings.Contains(set.Name(), "qwen") || strings.Contains(configOf(set, prefix), "QwenImage") {
+	if bias == nil || strings.Contains(set.Name(), "qwen") || strings.Contains(set.Config(prefix), "QwenImage") {
 		return 0
 	}
 	return bias.Len()
-}
-
-func configOf(set *weights.Set, prefix string) string {
-	return set.Text(strings.Replace(prefix, ".", "/", 1) + "config.json")
 }
 
 // Load binds the VAE's tensors and removes them from the set.
@@ -143,7 +139,7 @@ func bind(set *weights.Set, defaults map[int]statistics) (*VAE, error) {
 	nn.Rename(set.Tensors, prefix, names)
 	v, usual := &VAE{}, defaults[bias.Len()]
 	v.statistics = statistics{slices.Clone(usual.Mean), slices.Clone(usual.Deviation)}
-	if err := nn.ReadConfig(configOf(set, prefix), &v.statistics); err != nil {
+	if err := nn.ReadConfig(set.Config(prefix), &v.statistics); err != nil {
 		return nil, errors.New("its VAE's config.json cannot be read")
 	}
 	if len(v.statistics.Mean) != bias.Len() || len(v.statistics.Deviation) != bias.Len() {

@@ -2,19 +2,17 @@ package wanvideo
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"testing"
 
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
-	"github.com/reel/reel/weights"
 )
 
 // tools/wan.py writes the expected values. The pipeline's tests have diffusers' names.
 func TestOriginalNamesMatchDiffusersInAnyChunks(t *testing.T) {
-	expected := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/expected.safetensors"))(t)))(t).Tensors
+	expected := seeded.Read(t, "testdata/expected.safetensors").Tensors
 	for _, version := range []string{"2.1", "2.2"} {
 		v := testenv.Must(Load(seeded.Set(t, "testdata", version)))(t)
 		for _, chunkValues := range []int{1, 3000, 1 << 30} {

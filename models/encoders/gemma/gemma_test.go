@@ -7,13 +7,14 @@ import (
 	"testing"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
 	"github.com/reel/reel/weights"
 )
 
 func TestFolderMatchesTransformers(t *testing.T) {
-	want := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/states.safetensors"))(t)))(t).Tensors
+	want := seeded.Read(t, "testdata/states.safetensors").Tensors
 	for name, config := range map[string]string{
 		"as saved":       "",
 		"transformers 4": `{"text_config": {"num_hidden_layers": 7, "rope_scaling": {"factor": 8.0, "rope_type": "linear"}}}`,
@@ -40,7 +41,7 @@ func TestFolderMatchesTransformers(t *testing.T) {
 }
 
 func TestScaledFP8FileMatchesTransformers(t *testing.T) {
-	want := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/fp8_states.safetensors"))(t)))(t).Tensors
+	want := seeded.Read(t, "testdata/fp8_states.safetensors").Tensors
 	file := testenv.Must(os.ReadFile("testdata/fp8_scaled.safetensors"))(t)
 	for _, spelling := range []string{"weight_scale", "scale_weight"} {
 		set := testenv.Must(weights.Parse("", bytes.ReplaceAll(file, []byte("weight_scale"), []byte(spelling))))(t)
@@ -55,8 +56,8 @@ func TestScaledFP8FileMatchesTransformers(t *testing.T) {
 
 // The file is testdata/folder as the first release converted it to q8_0. It must open in every later one.
 func TestConvertedFileOfVersion1StillMatchesTransformers(t *testing.T) {
-	want := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/states.safetensors"))(t)))(t).Tensors
-	set := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/converted-v1.gguf"))(t)))(t)
+	want := seeded.Read(t, "testdata/states.safetensors").Tensors
+	set := seeded.Read(t, "testdata/converted-v1.gguf")
 	model := testenv.Must(Load(set))(t)
 	if len(set.Unused()) != 0 || set.Text(weights.ConvertedFrom) != "gemma" {
 		t.Errorf("%v are left over, and it was converted from %q", set.Unused(), set.Text(weights.ConvertedFrom))

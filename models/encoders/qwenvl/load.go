@@ -84,7 +84,7 @@ func Load(set *weights.Set) (*Model, []models.Layer, error) {
 	if sections, _ := set.Meta["qwen3vl.rope.dimension_sections"].([]float64); len(sections) >= 3 {
 		text.Scaling.Sections = [3]int{int(sections[0]), int(sections[1]), int(sections[2])}
 	}
-	if err := nn.ReadConfig(set.Text(folderOf(root)+"config.json"), &config); err != nil {
+	if err := nn.ReadConfig(set.Config(root), &config); err != nil {
 		return nil, nil, fmt.Errorf("its config.json cannot be read (%w)", err)
 	}
 	m := &Model{

@@ -79,7 +79,7 @@ func Load25(set *weights.Set) (*Model25, []models.Layer, error) {
 	newer := struct {
 		Text *textConfig25 `json:"text_config"`
 	}{text}
-	config := set.Text(folderOf(root) + "config.json")
+	config := set.Config(root)
 	if err := cmp.Or(nn.ReadConfig(config, text), nn.ReadConfig(config, &newer)); err != nil {
 		return nil, nil, fmt.Errorf("its config.json cannot be read (%w)", err)
 	}
@@ -130,7 +130,7 @@ func (m *Model25) LoadVision(set *weights.Set) error {
 	config := struct {
 		Vision *towerSettings `json:"vision_config"`
 	}{&t.settings}
-	if err := nn.ReadConfig(set.Text(folderOf(root)+"config.json"), &config); err != nil {
+	if err := nn.ReadConfig(set.Config(root), &config); err != nil {
 		return fmt.Errorf("its config.json cannot be read (%w)", err)
 	}
 	if t.MergeDown.Bias.Len() != m.Width() || len(t.Patch.Shape) < 4 {

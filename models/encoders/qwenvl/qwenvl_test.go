@@ -18,7 +18,7 @@ import (
 
 // expected reads what tools/qwen_vl.py wrote.
 func expected(t *testing.T) *weights.Set {
-	return testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/expected.safetensors"))(t)))(t)
+	return seeded.Read(t, "testdata/expected.safetensors")
 }
 
 func setting[T any](t *testing.T, key string) (value T) {

@@ -72,10 +72,7 @@ func mergeLines(text string) []string {
 
 func (v *vocabulary) readJSON(text string) error {
 	var file struct {
-		Added []struct {
-			ID      int32
-			Content string
-		} `json:"added_tokens"`
+		Added []addedToken `json:"added_tokens"`
 		Model struct {
 			Vocab  map[string]int32
 			Merges []any // "a b" in older files, ["a", "b"] in newer ones

@@ -65,14 +65,17 @@ func (s *SentencePiece) add(text string, id int32, score float32, kind int) {
 	}
 }
 
+// addedToken is an entry of a tokenizer.json's added_tokens.
+type addedToken struct {
+	ID      int32
+	Content string
+}
+
 // fromJSON reads a Hugging Face tokenizer.json. A converted SentencePiece vocabulary is in order of score, which
 // makes its list of merges redundant.
 func fromJSON(text string) (*SentencePiece, error) {
 	var file struct {
-		Added []struct {
-			ID      int32
-			Content string
-		} `json:"added_tokens"`
+		Added []addedToken `json:"added_tokens"`
 		Model struct{ Vocab map[string]int32 }
 	}
 	if err := readJSON(text, &file); err != nil {

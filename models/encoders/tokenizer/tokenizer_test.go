@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/weights"
 )
@@ -32,7 +33,7 @@ func checkCases(t *testing.T, s *SentencePiece, path string) {
 }
 
 func TestMatchesSentencePiece(t *testing.T) {
-	set := testenv.Must(weights.Parse("", testenv.Must(os.ReadFile("testdata/vocabulary.gguf"))(t)))(t)
+	set := seeded.Read(t, "testdata/vocabulary.gguf")
 	checkCases(t, testenv.Must(FromWeights(set))(t), "testdata/cases.json")
 	checkCases(t, readVocabulary(t, "testdata/tokenizer.json"), "testdata/cases.json")
 }

@@ -60,10 +60,7 @@ func unigramFromJSON(text string) (*Unigram, error) {
 		CharsMap []byte `json:"precompiled_charsmap"`
 	}
 	var file struct {
-		Added []struct {
-			ID      int32
-			Content string
-		} `json:"added_tokens"`
+		Added      []addedToken `json:"added_tokens"`
 		Normalizer struct {
 			normalizer
 			Normalizers []normalizer

@@ -117,18 +117,7 @@ func hasHash(path, hash string) bool {
 	if sum, whole := strings.CutPrefix(hash, sha256Prefix); whole {
 		return sum != "" && input.SHA256(path) == sum
 	}
-	return hash != "" && fingerprintOf(path) == hash
-}
-
-// fingerprintOf is "" for weights that cannot be read.
-func fingerprintOf(path string) string {
-	set, err := weights.Peek(path)
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = set.Close() }() // it was only read
-	hash, _ := set.Fingerprint()
-	return hash
+	return hash != "" && weights.FingerprintOf(path) == hash
 }
 
 // restoreFolder puts back the folder that the job searched, so that an edited job can find other LoRAs or an upscaler there.

@@ -169,7 +169,7 @@ func (j *Job) weightsFile(path string) sourceFile {
 			return file
 		}
 	}
-	file.hash = fingerprintOf(path) // it is not mapped, or was under another spelling of its path
+	file.hash = weights.FingerprintOf(path) // it is not mapped, or was under another spelling of its path
 	return file
 }
 
