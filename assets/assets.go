@@ -1,5 +1,5 @@
-// Package assets holds what the program carries with it: the demo model, the real files' shapes and two
-// vocabularies. Each folder has a README.
+// Package assets holds what the program carries with it: the demo model, the catalogue, the real files' shapes and
+// three vocabularies. Each folder has a README.
 //
 // This package is part of the engine. It is not offered as an API and may change in any release.
 package assets
@@ -22,3 +22,16 @@ const (
 	DemoSide    = 256
 	DemoFrames  = 25
 )
+
+// Catalogue names models, and the files on the Hugging Face Hub that each is made of. A file without a path stands for
+// a diffusers repository. "pipelines" lists the diffusers classes whose repositories reel can run.
+//
+// A name keeps its files in later releases, so that a download stays whole.
+//
+//go:embed catalogue.json
+var Catalogue []byte
+
+// Vocabularies holds the merge lists of CLIP and Qwen and the pieces of T5, in the folder vocabularies.
+//
+//go:embed vocabularies/*.bz2
+var Vocabularies embed.FS

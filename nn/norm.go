@@ -64,3 +64,14 @@ func condenseRows(x *ggml.Tensor, items int) *ggml.Tensor {
 	}
 	return x.Reshape(-1, run, x.Dim(-1)).Condense()
 }
+
+// LayerNorm is PyTorch's LayerNorm over the channels, with an affine weight and bias.
+type LayerNorm struct {
+	Weight *ggml.Tensor `weight:"weight"`
+	Bias   *ggml.Tensor `weight:"bias"`
+}
+
+// Forward normalizes x [..., channels], with PyTorch's usual epsilon.
+func (n *LayerNorm) Forward(x *ggml.Tensor) *ggml.Tensor {
+	return x.LayerNorm(1e-5).Mul(PerChannel(n.Weight, x)).Add(PerChannel(n.Bias, x))
+}

@@ -18,6 +18,7 @@ import (
 	"strings"
 
 	"github.com/reel/reel/ggml"
+	"github.com/reel/reel/ggml/blocks"
 )
 
 // Set is the content of a file or a folder, whatever its format. In a diffusers folder, a tensor's name starts with
@@ -252,4 +253,11 @@ func (s *Set) addTensors(tensors []listed, data []byte) error {
 		last = l
 	}
 	return nil
+}
+
+// Dequantize returns a weight's values on the host, whatever its stored type. It is meant for small tensors.
+func Dequantize(weight *ggml.Tensor) []float32 {
+	values := make([]float32, weight.Len())
+	blocks.DequantizeWeight(weight, values, 0)
+	return values
 }

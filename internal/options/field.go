@@ -109,3 +109,10 @@ func Stored(spec models.Spec, sources ...any) map[string][]string {
 	}
 	return stored
 }
+
+// Clear sets the option's field to zero in the struct that target points to, if that has the field.
+func (o Option) Clear(target any) {
+	if o.Fills(target) {
+		o.field(target).SetZero()
+	}
+}

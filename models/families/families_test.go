@@ -2,8 +2,10 @@ package families
 
 import (
 	"os"
+	"strings"
 	"testing"
 
+	"github.com/reel/reel/assets"
 	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/models"
 	"github.com/reel/reel/models/modeltest"
@@ -24,6 +26,32 @@ func TestEveryFamilyKeepsTheContract(t *testing.T) {
 				}
 				modeltest.Check(t, family, files)
 			})
+		}
+	}
+}
+
+// The lists are those of diffusers' classes; see tools/file_layouts.py.
+func TestModelsThatReelLacksAreNamedAndNotClaimed(t *testing.T) {
+	for class, want := range map[string]string{
+		"Flux2Transformer2DModel":    "FLUX",
+		"SD3Transformer2DModel":      "Stable Diffusion 3",
+		"LTXVideoTransformer3DModel": "the older LTX-Video",
+	} {
+		set := testenv.Must(weights.FromManifest(os.DirFS("testdata"), class))(t)
+		if got := Other(set); !strings.HasPrefix(got, want) {
+			t.Errorf("%s is named %q", class, got)
+		}
+		for _, family := range All() {
+			if parts := family.Detect(set); len(parts) > 0 {
+				t.Errorf("%s takes %s for its %v", family.Name, class, parts)
+			}
+		}
+	}
+	for _, file := range testenv.Must(assets.Manifests.ReadDir("manifests"))(t) {
+		if name, ok := strings.CutSuffix(file.Name(), ".tsv.gz"); ok {
+			if other := Other(testenv.Must(weights.FromManifest(assets.Manifests, name))(t)); other != "" {
+				t.Errorf("%s is taken for %s", name, other)
+			}
 		}
 	}
 }

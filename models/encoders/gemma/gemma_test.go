@@ -65,3 +65,19 @@ func TestConvertedFileOfVersion1StillMatchesTransformers(t *testing.T) {
 	got := testgraph.Run(t, model.States(ggml.Reinterpret[int32](want["ids"].Data))...)
 	testgraph.Near(t, "states", got, testgraph.Values(want["states"]), 0x1p-6) // twice the step of 8-bit integers
 }
+
+func TestAdapterLayersHaveTheNamesOfTransformers(t *testing.T) {
+	set := testenv.Must(weights.Open("testdata/folder"))(t)
+	t.Cleanup(func() { _ = set.Close() })
+	prefix, _ := huggingFacePrefix(set)
+	model := testenv.Must(Load(set))(t)
+	layers := model.AdapterLayers()
+	for _, layer := range layers {
+		if layer.Weight.Name != prefix+layer.Names[0]+".weight" {
+			t.Errorf("%s is listed as %s", layer.Weight.Name, layer.Names[0])
+		}
+	}
+	if want := 2 + 13*len(model.Layers); len(layers) != want {
+		t.Errorf("%d of %d weights are listed", len(layers), want)
+	}
+}

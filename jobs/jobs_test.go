@@ -1,13 +1,39 @@
 package jobs
 
 import (
+	"errors"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/reel/reel/internal/testenv"
+	"github.com/reel/reel/pipeline"
 )
+
+func TestAProgramsOwnLatentsCanBeDecodedButNotMadeAgain(t *testing.T) {
+	p := testenv.Must(pipeline.Open(t.Context(), pipeline.Config{Backend: "cpu"}))(t)
+	settings := testenv.Must(p.NewLatents(pipeline.Request{}))(t).Settings()
+	if _, err := (Job{}).OverModelSettings("own.latents", settings); errors.Join(err, p.Close()) != nil {
+		t.Error(err)
+	}
+	_, err := Job{}.OverSettings("own.png", settings)
+	if !errors.Is(err, pipeline.ErrRequest) || !strings.Contains(err.Error(), "own.png was made by a program with its own latents") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestInt8AttentionChangesOnlyTheIDsOfModelsThatUseIt(t *testing.T) {
+	p := testenv.Must(pipeline.Open(t.Context(), pipeline.Config{Backend: "cpu"}))(t)
+	defer func() { _ = p.Close() }()
+	released := Digest(testenv.Must(p.ModelID(t.Context()))(t), "auto", false)[:16] // as batch folders of version 1 have it
+	for _, on := range []bool{false, true} {
+		id := testenv.Must(ModelID(t.Context(), p, pipeline.Config{Int8Attention: on}))(t)
+		if (id != released) != on {
+			t.Errorf("with the option %t the ID is %s, and was %s", on, id, released)
+		}
+	}
+}
 
 func TestSweptValuesAreALineOfCSV(t *testing.T) {
 	job := Job{"sweep": {`Prompt="a fox, running", A FOX: running,`, `steps=4`}, "prompt": {"a cat"}, "sigmas": {"1,0"}}
