@@ -89,10 +89,25 @@ func TestAStoppedWorkerHandsItsSamplingOn(t *testing.T) {
 	awaitEncoder := useStuckFFmpeg(t)
 	first := server.worker(t, "")
 	t.Setenv("PATH", path)
+	first.await(t, "takes the jobs", 1)
 	awaitEncoder()
+	watcher := server.client(t).Conn()
+	pulls := testenv.Must(watcher.SubscribeSync("$JS.API.CONSUMER.MSG.NEXT.>"))(t)
+	roundTrip := func() {
+		if err := watcher.FlushTimeout(time.Minute); err != nil {
+			t.Fatal(err)
+		}
+	}
+	roundTrip()
 	_ = first.Process.Signal(syscall.SIGTERM)
-	first.await(t, "is kept on the server", 1)
-	server.worker(t, "")
+	if first.wait() != 130 || !strings.Contains(first.log, "is kept on the server") {
+		t.Fatalf("the worker ended with %v:\n%s", first.ProcessState, first.log)
+	}
+	roundTrip()
+	if count, _, _ := pulls.Pending(); count > 0 {
+		t.Error("the stopped worker asked for another job")
+	}
+	server.worker(t, "").await(t, "resumes from the sampling", 1)
 	if submitter.wait() != 0 {
 		t.Fatal(submitter.log)
 	}

@@ -83,6 +83,7 @@ func (s *natsServer) awaitMessages(t *testing.T, stream string, count int) {
 // submit starts a batch, and once its jobs are queued edits the lease as the server's operator could.
 func (s *natsServer) submit(t *testing.T, count int, lease time.Duration) (*process, jetstream.Consumer) {
 	p := startReel(t, quickBatch+s.flag())
+	p.await(t, "the batch is ", 1)
 	s.awaitMessages(t, "REEL_JOBS", count)
 	stream := testenv.Must(s.client(t).Stream(t.Context(), "REEL_JOBS"))(t)
 	config := (<-stream.ListConsumers(t.Context()).Info()).Config

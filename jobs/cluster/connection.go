@@ -102,10 +102,16 @@ func connectTo(ctx context.Context, server Server, model string, info modelInfo,
 	c.model, c.modelInfo = model, info
 	c.js, err = jetstream.New(c.client)
 	if err == nil {
-		_, err = c.session(ctx)
+		// Only this call is not repeated by do, and the NATS client's own deadline is shorter than a busy server may stall.
+		first, cancel := context.WithTimeout(ctx, lease)
+		defer cancel()
+		_, err = c.session(first)
 	}
 	if err != nil {
 		c.client.Close()
+		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+			return nil, fmt.Errorf("cannot use JetStream: no answer in %v; check the server's load, and allow this user its use", lease)
+		}
 		if isOverLimit(err) {
 			return nil, fmt.Errorf("cannot use JetStream: %w; reel needs three streams on disk, so raise the account's limits", err)
 		}

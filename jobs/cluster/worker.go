@@ -185,6 +185,9 @@ type delivery struct {
 
 // next waits up to ten seconds for a job. It returns nil if none came, or if that one already has a result.
 func (w *deviceWorker) next(ctx context.Context) (*delivery, error) {
+	if err := ctx.Err(); err != nil { // the NATS client would still ask, and the job that it got would wait for its lease to run out
+		return nil, err
+	}
 	var message jetstream.Msg
 	var renewal time.Duration
 	err := w.do(ctx, func(ctx context.Context, s *session) (err error) {
