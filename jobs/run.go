@@ -3,6 +3,7 @@ package jobs
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/reel/reel/internal/fault"
@@ -236,6 +237,14 @@ func WithGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 		stop()
 		cancel()
 	}
+}
+
+// Plural is a count with its noun, such as "1 step" or "8 steps".
+func Plural(count int, noun string) string {
+	if count != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(count, " ", noun)
 }
 
 // DefaultExtension is that of an output which the user did not name.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"image"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -220,7 +221,7 @@ func (o *Output) Check(ctx context.Context, c Contents) (notice string, err erro
 			if size > maxRawBytes {
 				return "", fmt.Errorf("%w, and without it this MP4 would pass 4 GB; install ffmpeg or write frame_%%04d.png", missing)
 			}
-			notice = fmt.Sprintf("%v, so the MP4 is uncompressed (%.0f MB); install ffmpeg for a small one", missing, float64(size)/1e6)
+			notice = fmt.Sprintf("%v, so the MP4 is uncompressed (%.0f MB); install ffmpeg for a small one", missing, math.Ceil(float64(size)/1e6))
 		}
 	case o.Kind == KindSequence:
 		paths = []string{o.FrameName(0), o.FrameName(c.Frames - 1)}

@@ -87,7 +87,8 @@ func runBatch(c *cli.Context, operands []string) error {
 	count, err := b.Run(c.Context)
 	if count.Jobs > 0 {
 		left, elapsed := count.Jobs-count.Done-count.Earlier-count.Failed, time.Since(started)
-		text := fmt.Sprintf("%d jobs: %d done in %s, %d done before, %d failed, %d left", count.Jobs, count.Done, seconds(elapsed), count.Earlier, count.Failed, left)
+		text := fmt.Sprintf("%s: %d done in %s, %d done before, %d failed, %d left",
+			jobs.Plural(count.Jobs, "job"), count.Done, seconds(elapsed), count.Earlier, count.Failed, left)
 		log.emit(summaryEvent, text,
 			"jobs", count.Jobs, "done", count.Done, "done_before", count.Earlier, "failed", count.Failed, "left", left, "seconds", inSeconds(elapsed))
 	}

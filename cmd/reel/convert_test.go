@@ -21,7 +21,7 @@ func TestConvertAndInspectTakeTheirArgumentsInAnyOrder(t *testing.T) {
 		{"convert|-o|c.gguf|" + gemma + "|--type=f16|-v", "wrote c.gguf", 0},
 		{"convert|--diffusion-model|" + gemma + "|--type|q4_K", "multiple of 256", 0},
 		{"convert|-m|" + gemma + "|--type|q8_0", "output.gguf exists", 2},
-		{"convert|-m|" + gemma + "|--vae|c.gguf|--type|q8_0", "takes one file", 2},
+		{"convert|-m|" + gemma + "|--vae|c.gguf|--type|q8_0", "takes one path", 2},
 		{"convert|" + gemma, "--type", 2},
 		{"convert|" + gemma + "|--tpye|f16", "see reel convert --help", 2},
 		{"inspect|a/b.GGUF", "Q4_0", 0},
@@ -31,7 +31,7 @@ func TestConvertAndInspectTakeTheirArgumentsInAnyOrder(t *testing.T) {
 		{"inspect|--image|c.gguf|--metadata-format|JSON", `"format": "GGUF"`, 0},
 		{"inspect|c.gguf|-h", "USAGE", 0},
 		{"inspect|c.gguf|--metadata-format|xml", "use text or json", 2},
-		{"inspect", "takes one file", 2},
+		{"inspect", "takes one path", 2},
 		{"inspect|d.gguf", "check the path", 3},
 	} {
 		stdout, stderr, code := reel(t.Context(), c.line)

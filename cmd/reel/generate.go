@@ -121,8 +121,8 @@ func showRun(log io.Writer, p *pipeline.Pipeline, run *jobs.Run) {
 	if outline, err := p.Outline(r); err == nil && (r.Hires == nil || r.ExactSize) { // the model may work at another size
 		r.Width, r.Height, r.Hires = outline.Width, outline.Height, nil
 	}
-	text := fmt.Sprintf("device: %s (%s)\npreset: %s (%s), %d steps of %s\noutput: %s, seed %d",
-		p.Device().Name, p.Device().Description, r.Preset, presetSource, steps, r.Sampler, describe(r), r.Seed)
+	text := fmt.Sprintf("device: %s (%s)\npreset: %s (%s), %s of %s\noutput: %s, seed %d",
+		p.Device().Name, p.Device().Description, r.Preset, presetSource, jobs.Plural(steps, "step"), r.Sampler, describe(r), r.Seed)
 	consoleOf(log).emit(startEvent, text, "device", p.Device().Name, "preset", r.Preset, "steps", steps, "seed", r.Seed)
 }
 

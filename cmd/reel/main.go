@@ -44,7 +44,11 @@ func runApp(ctx context.Context, app *cli.App, args []string) error {
 			return err
 		}
 	}
-	return app.RunContext(ctx, args)
+	err := app.RunContext(ctx, args)
+	if s, ok := app.Metadata["settings"].(*settings); ok {
+		return s.explainAbsent(err)
+	}
+	return err
 }
 
 func newApp(stdout, stderr io.Writer) *cli.App {
@@ -83,6 +87,8 @@ func before(c *cli.Context) error {
 	switch {
 	case c.Command.Args:
 		return nil
+	case isSDCLILine(c) && c.App.Command(c.Args().First()) != nil:
+		return usagef("the command goes before its flags, as in: reel %s FLAGS", c.Args().First())
 	case c.Args().Present(): // the parser stops at the first bare word, and would silently take all flags after it for arguments
 		return usagef("%q belongs to no flag; a prompt goes in quotes after -p", c.Args().First())
 	}

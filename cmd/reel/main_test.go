@@ -38,11 +38,11 @@ func TestOutputsAndDefaultNames(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv("PATH", "")
 	for _, c := range []struct{ flags, file, says string }{
-		{"|--video-frames|9", "output.mp4", "install ffmpeg for a small one"},
+		{"|--video-frames|9", "output.mp4", "(1 MB); install ffmpeg for a small one"},
 		{"|--video-frames|9|-s|-1", "output-2.mp4", "It knows only: a {red|green"},
 		{"|--video-frames|1", "output.png", "using 64x32"},
 		{"|-o|a/b.JPG|-s|010", "a/b.JPG", "one frame, seed 10"},
-		{"|-o|tone.wav|--preset|dev", "tone.wav", "preset: dev (as asked)"},
+		{"|-o|tone.wav|--preset|dev", "tone.wav", "preset: dev (as asked), 1 step of"},
 		{"|-o|frame_%04d.png", "frame_0024.png", "preset: distilled (from the model's files)"},
 	} {
 		stdout, stderr, code := reel(t.Context(), quickJob+c.flags)
@@ -55,6 +55,7 @@ func TestOutputsAndDefaultNames(t *testing.T) {
 
 func TestMistakesStopTheRunWithARemedy(t *testing.T) {
 	vae, _ := filepath.Abs("../../assets/demo/video_vae.safetensors")
+	source, _ := filepath.Abs("main.go")
 	t.Chdir(t.TempDir())
 	for _, c := range []struct {
 		line, says string
@@ -63,6 +64,12 @@ func TestMistakesStopTheRunWithARemedy(t *testing.T) {
 		{"generate|a cat|--steps|4", "goes in quotes after -p", 2},
 		{"generate", "say what to make with -p", 2},
 		{"make", "not a command", 2},
+		{"--quiet|generate|-p|x", "the command goes before its flags", 2},
+		{quickJob + "|--duration|5s", "for flag --duration: it must be a number", 2},
+		{quickJob + "|--hires=maybe", "for --hires: ", 2},
+		{quickJob + "|--seed", "needs an argument: --seed", 2},
+		{quickJob + "|-W|-wide", `"-wide" for flag -W: `, 2},
+		{"decode|" + source, "holds no latents; name a .latents file", 2},
 		{quickJob + "|--stpes|4", "see reel generate --help", 2},
 		{quickJob + "|--video-frames|0", "--video-frames is 0", 2},
 		{quickJob + "|--llm|", "--llm is empty", 2},

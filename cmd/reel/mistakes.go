@@ -1,6 +1,7 @@
 package main
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -17,8 +18,11 @@ func usagef(format string, args ...any) error { return jobs.Refusef(format, args
 
 // flagError is for what checkFlagNames leaves to the parser, such as a wrong or missing value.
 func flagError(c *cli.Context, err error, _ bool) error {
-	return usagef("%w; see %s --help", err, c.Command.HelpName)
+	return usagef("%s; see %s --help", longFlag.ReplaceAllString(err.Error(), "$1--$2"), c.Command.HelpName)
 }
+
+// longFlag finds a name in the parser's messages, which give every flag one dash.
+var longFlag = regexp.MustCompile(`(" for flag |" for |needs an argument: )-(\w[\w-]+)`)
 
 func unknownCommand(app *cli.App, name string) error {
 	var names []string

@@ -47,7 +47,7 @@ func onePath(c *cli.Context, operands []string, flags ...string) (string, error)
 	}
 	operands = slices.DeleteFunc(operands, func(path string) bool { return path == "" })
 	if len(operands) != 1 {
-		return "", usagef("%s takes one file or folder, and was given %d; as in:\n%s", c.Command.Name, len(operands), c.Command.UsageText)
+		return "", usagef("%s takes one path, and was given %d; as in:\n%s", c.Command.Name, len(operands), c.Command.UsageText)
 	}
 	return operands[0], nil
 }

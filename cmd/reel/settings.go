@@ -53,6 +53,8 @@ type settings struct {
 	chosen   string // the name of the model whose table applies, or ""
 	applied  layer  // those that have become flags
 	encoding layer  // those that apply only to an output whose format has them
+
+	folders, unfound []string // those of --model-dir, and the names of weights that none of them has
 }
 
 // settingsOf is empty for a command that reads none.

@@ -190,9 +190,15 @@ func (s *settings) suits(c *cli.Context, o options.Option, all layer) bool {
 
 // show names the settings that apply, so that a refusal of one is no surprise. Their values may be secrets.
 func (s *settings) show(c *cli.Context) {
+	used := maps.Clone(s.applied)
+	if output := c.String("output"); output != "" {
+		maps.Copy(used, s.encode(&pipeline.Files{Path: output}))
+	} else { // the format is not known yet
+		maps.Copy(used, s.encoding)
+	}
 	var variables, keys []string
-	for _, name := range slices.Sorted(maps.Keys(s.applied)) {
-		switch source := s.applied[name].source; source {
+	for _, name := range slices.Sorted(maps.Keys(used)) {
+		switch source := used[name].source; source {
 		case "":
 		case s.path:
 			keys = append(keys, name)
@@ -224,7 +230,9 @@ func (s *settings) optional() (names []string) {
 }
 
 // encode gives files the codec, the quality and the bit depth of the settings, as far as their format has those.
-func (s *settings) encode(files *pipeline.Files) {
+// It returns the settings that it took.
+func (s *settings) encode(files *pipeline.Files) layer {
+	taken := layer{}
 	for _, name := range jobs.EncodingOptions {
 		if !s.encoding.has(name) {
 			continue
@@ -234,6 +242,8 @@ func (s *settings) encode(files *pipeline.Files) {
 		o.Assign(&tried, value)
 		if _, err := jobs.ParseFiles(tried); err == nil {
 			*files = tried
+			taken[name] = s.encoding[name]
 		}
 	}
+	return taken
 }

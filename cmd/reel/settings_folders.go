@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -11,6 +13,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/reel/reel/internal/options"
+	"github.com/reel/reel/internal/suggest"
 	"github.com/reel/reel/jobs"
 	"github.com/reel/reel/pipeline"
 )
@@ -30,13 +33,40 @@ func (s *settings) findInFolders(c *cli.Context) error {
 			job[o.Name] = s.valuesOf(c, o.Name)
 		}
 	}
-	found, err := withPaths(job, s.valuesOf(c, "model-dir"))
+	s.folders = s.valuesOf(c, "model-dir")
+	found, err := withPaths(job, s.folders)
 	for name, values := range found {
+		for _, value := range values {
+			if plain, _ := cutWeight(value); filepath.IsLocal(plain) && slices.Contains(job[name], value) {
+				s.unfound = append(s.unfound, plain)
+			}
+		}
 		if !slices.Equal(values, job[name]) {
 			value := s.applied[name]
 			value.values = values
 			s.applied[name] = value
 		}
+	}
+	return err
+}
+
+// explainAbsent adds what the settings know to the error about a name that leads to no weights.
+func (s *settings) explainAbsent(err error) error {
+	at := slices.IndexFunc(s.unfound, func(name string) bool {
+		return errors.Is(err, fs.ErrNotExist) && strings.HasPrefix(err.Error(), name+": ")
+	})
+	if at < 0 {
+		return err
+	}
+	for _, folder := range s.folders {
+		state := "has no such file"
+		if _, absent := os.Stat(folder); absent != nil {
+			state = "is not there"
+		}
+		err = fmt.Errorf("%w\nthe model folder %s %s", err, folder, state)
+	}
+	if meant := suggest.Closest(s.unfound[at], slices.Sorted(maps.Keys(s.models))); meant != "" && meant != s.chosen {
+		err = fmt.Errorf("%w\nthe settings have a model named %s", err, meant)
 	}
 	return err
 }

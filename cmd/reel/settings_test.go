@@ -159,6 +159,11 @@ func TestModelsAreFoundByNameInTheModelFolders(t *testing.T) {
 	if jobs.Job(stored).Text("lora") != "style.safetensors:0.5" || jobs.Job(stored).Text("llm") != "gemma.gguf" || !strings.Contains(log, "settings: lora, ") {
 		t.Errorf("the result has %v, after:\n%s", stored, log)
 	}
+	if !strings.Contains(log, ", quality from ") { // and no video-codec, which a JPEG lacks
+		t.Error(log)
+	}
+	wantFailure(t, quickJob+"|-m|balll", 3, "absent is not there", "comfy has no such file", "a model named ball")
+	wantFailure(t, quickJob+"|--lora|stile:2|-o|b.jpg", 3, "comfy has no such file")
 	mustRun(t, "generate|--from|a.jpg|--backend|cpu|--config|none|--quality|50|-o|b.jpg")
 	if string(testenv.Must(os.ReadFile("a.jpg"))(t)) != string(testenv.Must(os.ReadFile("b.jpg"))(t)) {
 		t.Error("flags give another file than settings")

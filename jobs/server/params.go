@@ -49,7 +49,8 @@ func parseParams(contentType string, body []byte) (params, error) {
 		err = p.addObject(bytes.TrimPrefix(body, []byte("\ufeff")))
 	}
 	if _, refused := errors.AsType[*refusal](err); err != nil && !refused {
-		err = refuse(http.StatusBadRequest, "the body cannot be read as %s: %v", format, err)
+		err = refuse(http.StatusBadRequest, "the body cannot be read as %s (%v); send JSON with its text in double quotes, or a form as curl -F does",
+			format, err)
 	}
 	return p, err
 }

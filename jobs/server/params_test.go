@@ -44,6 +44,9 @@ func TestBadBodiesAreRefused(t *testing.T) {
 			}
 		}
 	}
+	if _, err := parseParams("application/x-www-form-urlencoded", []byte("prompt=a")); !strings.Contains(refusalOf(err).Error(), "curl -F") {
+		t.Errorf("a plain form gives %v", err)
+	}
 }
 
 func FuzzParams(f *testing.F) {

@@ -67,7 +67,7 @@ func (q *queue) checkRoom() error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if len(q.active) >= q.limits.Queue {
-		return refuse(http.StatusTooManyRequests, "the queue is full, with %d jobs; try again later", len(q.active))
+		return refuse(http.StatusTooManyRequests, "the queue is full, with %s; try again later", jobs.Plural(len(q.active), "job"))
 	}
 	return nil
 }

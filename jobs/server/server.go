@@ -201,9 +201,9 @@ func (s *server) openStore() (err error) {
 		all = append(all, endedJob(record, s.store.FolderOf(record.ID)))
 	}
 	s.queue.restore(all)
-	s.Log(fmt.Sprintf("results: %s, which has %d", s.store.Folder, s.queue.count(completed)))
+	s.Log(fmt.Sprintf("results: %s, which has %s", s.store.Folder, jobs.Plural(s.queue.count(completed), "completed job")))
 	if resumed > 0 {
-		s.Log(fmt.Sprintf("resuming %d accepted jobs", resumed))
+		s.Log("resuming " + jobs.Plural(resumed, "accepted job"))
 	}
 	return nil
 }

@@ -255,7 +255,7 @@ func (s *server) checkDefaults(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.Log(fmt.Sprintf("preset: %s, %d steps of %s, unless a request or its LoRA asks for another", request.Preset, request.Steps, request.Sampler))
+	s.Log(fmt.Sprintf("preset: %s, %s of %s, unless a request or its LoRA asks for another", request.Preset, jobs.Plural(request.Steps, "step"), request.Sampler))
 	return nil
 }
 

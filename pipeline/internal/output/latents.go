@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"image"
+	"io/fs"
 	"math"
 	"slices"
 
@@ -121,8 +122,11 @@ func f32Tensor(name string, values []float32, shape ...int) *ggml.Tensor {
 // ReadLatents reads any version of the format. The caller is to check the audio's rate and samples.
 func ReadLatents(path string) (*Latents, error) {
 	file, err := weights.Open(path)
-	if err != nil {
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable || errors.Is(err, fs.ErrNotExist) {
 		return nil, fault.Errorf(fault.ErrRequest, "%w", err)
+	}
+	if err != nil { // its advice is for a model's file
+		return nil, fault.Errorf(fault.ErrRequest, "%s is cut off or damaged, or holds no latents; name a .latents file that reel saved", path)
 	}
 	l, err := latentsIn(file)
 	err = errors.Join(err, file.Close())
