@@ -2,9 +2,15 @@
 
 package dynlib
 
-import "github.com/ebitengine/purego"
+import (
+	"runtime"
+
+	"github.com/ebitengine/purego"
+)
 
 func open(name string) (Library, error) {
+	runtime.LockOSThread() // dlerror has the reason only on the thread that failed
+	defer runtime.UnlockOSThread()
 	handle, err := purego.Dlopen(name, purego.RTLD_NOW|purego.RTLD_LOCAL)
 	return Library(handle), err
 }
