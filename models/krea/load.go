@@ -97,7 +97,7 @@ func (m *model) loadTransformer(set *weights.Set) error {
 		Theta  float64 `json:"rope_theta"`
 		Eps    float64 `json:"norm_eps"`
 	}{len(t.Blocks), [3]int{size / 4, size * 3 / 8, size * 3 / 8}, 1000, normEps}
-	if err := nn.ReadConfig(set.Text(strings.Replace(prefix, ".", "/", 1)+"config.json"), &config); err != nil {
+	if err := nn.ReadConfig(set.Config(prefix), &config); err != nil {
 		return fmt.Errorf("its transformer's config.json cannot be read (%w)", err)
 	}
 	axes := config.Axes[:]

@@ -1,7 +1,6 @@
 package krea
 
 import (
-	"math"
 	"slices"
 
 	"github.com/reel/reel/ggml"
@@ -150,13 +149,7 @@ func (m *modulatedBlock) forward(passes []sequence, modulation *ggml.Tensor) {
 
 // sinusoids embeds a sigma, with the cosines first.
 func (t *transformer) sinusoids(sigma float64) []float32 {
-	n := t.Time.First.Weight.Dim(-1) / 2
-	values := make([]float32, 2*n)
-	for i := range n {
-		sin, cos := math.Sincos(1000 * sigma * math.Pow(10000, -float64(i)/float64(n)))
-		values[i], values[n+i] = float32(cos), float32(sin)
-	}
-	return values
+	return nn.Sinusoids(1000*sigma, t.Time.First.Weight.Dim(-1)/2)
 }
 
 // velocities predicts noise minus x0 of the image tokens [rows·columns, channels], for the prompt embeddings of each pass.
