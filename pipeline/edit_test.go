@@ -94,7 +94,7 @@ func TestEditsMatchDiffusers(t *testing.T) {
 	})
 }
 
-// tools/ltx_control.py wrote the expected values.
+// tools/ltx_folders.py wrote the expected values.
 func TestICLoRAOnAFolderMatchesDiffusers(t *testing.T) {
 	folder, control, r := ltxFolder(t, "2.5"), footage(9, 24), ltxRequest()
 	for i, frame := range control.Frames {

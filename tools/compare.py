@@ -18,44 +18,64 @@ from pathlib import Path
 import diffusers
 import torch
 import transformers
-from comparison import STAGES, Family, Tensors, imported, thinned
+from comparison import STAGES, Family, Options, Tensors, given, imported, thinned
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
 # The comparison.Family for each class of pipeline.
 FAMILIES = {
-    "Flux2KleinPipeline": "flux_cases.Klein",
-    "FluxKontextPipeline": "flux_cases.Kontext",
-    "FluxPipeline": "flux_cases.Flux",
-    "Krea2Pipeline": "krea.Comparison",
-    "LatentConsistencyModelPipeline": "compared_families.StableDiffusion",
-    "LTX2Pipeline": "compared_families.LTX",
-    "MiniMaxH3ModularPipeline": "minimax_h3.Comparison",
-    "QwenImage21Pipeline": "qwen_image.Comparison",
-    "QwenImageEditPipeline": "qwen_image.EditComparison",
-    "QwenImageEditPlusPipeline": "qwen_image.EditComparison",
-    "QwenImagePipeline": "qwen_image.TextComparison",
-    "StableDiffusionControlNetPipeline": "sd_control.Comparison",
-    "StableDiffusionPipeline": "compared_families.StableDiffusion",
-    "StableDiffusionXLControlNetPipeline": "sd_control.Comparison",
-    "StableDiffusionXLPipeline": "compared_families.StableDiffusion",
-    "WanImageToVideoPipeline": "wan.ImageComparison",
-    "WanPipeline": "wan.Comparison",
-    "ZImagePipeline": "compared_families.ZImage",
+    "Flux2KleinPipeline": "compared_images.Klein",
+    "FluxKontextPipeline": "compared_images.Kontext",
+    "FluxPipeline": "compared_images.Flux",
+    "Krea2Pipeline": "compared_images.Krea",
+    "LatentConsistencyModelPipeline": "compared_images.StableDiffusion",
+    "LTX2Pipeline": "compared_videos.LTX",
+    "MiniMaxH3ModularPipeline": "compared_videos.H3",
+    "QwenImage21Pipeline": "compared_images.QwenImage21",
+    "QwenImageEditPipeline": "compared_images.QwenImageEdit",
+    "QwenImageEditPlusPipeline": "compared_images.QwenImageEdit",
+    "QwenImagePipeline": "compared_images.QwenImage",
+    "StableDiffusionControlNetPipeline": "compared_images.ControlNet",
+    "StableDiffusionPipeline": "compared_images.StableDiffusion",
+    "StableDiffusionXLControlNetPipeline": "compared_images.ControlNet",
+    "StableDiffusionXLPipeline": "compared_images.StableDiffusion",
+    "WanImageToVideoPipeline": "compared_videos.WanImageToVideo",
+    "WanPipeline": "compared_videos.Wan",
+    "ZImagePipeline": "compared_images.ZImage",
 }
+# reel's own flags, which it is given as they are. Each has its type, or its choices.
+JOB_FLAGS: Options = dict.fromkeys(["init-img", "end-img", "mask", "control-image", "ref-image", "embedding"], Path)
+JOB_FLAGS |= dict.fromkeys(["init-video", "continue", "control-video", "ref-video", "ref-audio"], Path)
+JOB_FLAGS |= dict.fromkeys(["strength", "control-strength", "guidance", "guidance-rescale"], float)
+JOB_FLAGS |= {"high-noise-cfg-scale": float, "ref-resolution": int, "clip-skip": int, "lora": str}
+JOB_FLAGS |= {"sampling-method": ["euler", "euler_a"], "scheduler": ["discrete", "karras"]}
+JOB_FLAGS |= {"preset": ["base", "distilled"]}
+REPEATED = "ref-image", "ref-video", "ref-audio", "embedding", "lora"
 # For unguided jobs in less than F32: about twice the error that 8-bit matmuls or BF16 give LTX-2.3 in PyTorch.
 AUTO_LIMITS = {"context": 0.035, "sigmas": 1e-5, "x0": 0.03, "latent": 0.02, "frames": 0.015, "waveform": 0.04}
+
+
+def job_flags(args: argparse.Namespace) -> Options:
+    return given({name: getattr(args, name.replace("-", "_")) for name in JOB_FLAGS})
+
+
+def listed(value: object) -> list:
+    return value if isinstance(value, list) else [value]
+
+
+def command_line(flags: Options) -> list[str]:
+    return [f"--{name}={one}" for name, value in given(flags).items() for one in listed(value)]
 
 
 def run_reel(family: Family, more_flags: list[str]) -> Tensors:
     a = family.args
     flags = {"model": a.folder, "prompt": a.prompt, "seed": a.seed, "rng": "cpu", "steps": a.steps}
     flags |= {"width": a.width, "height": a.height, "precision": a.precision, "backend": a.backend}
-    flags |= {"video-frames": a.frames if a.frames > 1 else None, "init-img": a.image} | family.flags()
+    flags |= {"video-frames": a.frames if a.frames > 1 else None} | job_flags(a) | family.flags()
     with tempfile.TemporaryDirectory() as scratch:
         flags |= {"trace": f"{scratch}/trace.safetensors", "output": f"{scratch}/a.{'mp4' if a.frames > 1 else 'png'}"}
-        command = [a.reel, "generate", *(f"--{name}={value}" for name, value in flags.items() if value is not None)]
-        subprocess.run(command + more_flags, check=True, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        command = [a.reel, "generate", *command_line(flags), *more_flags]
+        subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         return {name: t.to(a.device, copy=True) for name, t in load_file(flags["trace"]).items()}
 
 
@@ -97,7 +117,6 @@ def new_parser() -> argparse.ArgumentParser:
     add("folder", type=lambda path: Path(path).resolve(), help="a diffusers folder on this machine")
     add("--prompt", default="a red fox runs through the snow")
     add("--negative-prompt", default="blurry")
-    add("--image", type=Path, help="the input image, for a model that takes one")
     add("--seed", type=int, default=7)
     add("--steps", type=int, default=4)
     for name in "width", "height", "frames":
@@ -111,30 +130,44 @@ def new_parser() -> argparse.ArgumentParser:
     add("--tolerance", type=float, help="the largest relative error of any stage")
     add("--save", type=Path, help="a new safetensors file for diffusers' stages")
     add("--keep", type=int, help="with --save, about so many values of each stage, as the tests' expected values")
+    add = parser.add_argument_group("as in reel generate, for the families that take them").add_argument
+    for name, kind in JOB_FLAGS.items():
+        values: Options = {"choices": kind} if isinstance(kind, list) else {"type": kind}
+        add(f"--{name}", action="append" if name in REPEATED else "store", **values)
     return parser
 
 
-def choose_family(arguments: list[str]) -> Family:
+def choose_family(arguments: list[str], runs_reel: bool = True) -> Family:
     parser = new_parser()
     args = parser.parse_args(arguments)
     indexes = sorted(args.folder.glob("*model_index.json"))
     if not indexes:
         parser.error(f"{args.folder} has no model_index.json, so it is no diffusers folder")
-    name = json.loads(indexes[0].read_bytes()).get("_class_name")
+    index = json.loads(indexes[0].read_bytes())
+    name = index.get("_class_name")
     if name not in FAMILIES:
         parser.error(f"the folder is a {name}; these can be compared: {', '.join(FAMILIES)}")
-    family: type[Family] = imported(FAMILIES[name])
-    if args.image and not family.takes_image:
-        parser.error(f"a {name} takes no --image")
-    if family.needs_image and not args.image:
-        parser.error(f"a {name} needs --image")
-    if args.image and not args.image.is_file():
-        parser.error(f"{args.image} is not a file")
-    if not shutil.which(args.reel):
+    kind: type[Family] = imported(FAMILIES[name])
+    flags = job_flags(args)
+    for flag, value in flags.items():
+        if flag not in ["lora", *kind.takes.split()]:
+            parser.error(f"a {name} is not compared with --{flag}, only with: lora {kind.takes}")
+        for path in listed(value):
+            if isinstance(path, Path) and not path.is_file():
+                parser.error(f"{path} is not a file")
+    if kind.needs and kind.needs not in flags:
+        parser.error(f"a {name} needs --{kind.needs}")
+    family = kind(args, index)
+    try:
+        if not hasattr(diffusers, family.pipeline()):
+            parser.error(f"diffusers has no {family.pipeline()}")
+    except ValueError as reason:
+        parser.error(str(reason))
+    if runs_reel and not shutil.which(args.reel):
         parser.error(f"{args.reel} is not a program; build reel, and name it with --reel")
     if args.save and (args.save.exists() or not args.save.parent.is_dir()):
         parser.error(f"{args.save} must be a new file in a folder that exists")
-    return family(args)
+    return family
 
 
 def quiet_and_exact() -> None:
@@ -145,11 +178,26 @@ def quiet_and_exact() -> None:
 
 
 def fit_image(args: argparse.Namespace, scratch: Path) -> None:
-    """Saves the image at the result's size and without a color profile, so that neither program changes it."""
-    if args.image:
-        image = Image.open(args.image).convert("RGB").resize((args.width, args.height))
-        args.image = scratch / "input.png"
-        image.save(args.image, icc_profile=None)
+    """Saves the images without color profiles, and all but references at the result's size, so both see the same."""
+
+    def saved(path: Path, name: str, size: tuple[int, int] | None = None) -> Path:
+        image = Image.open(path).convert(vars(args).get("image_mode", "RGB"))
+        image.resize(size or image.size).save(scratch / f"{name}.png", icc_profile=None)
+        return scratch / f"{name}.png"
+
+    for name in "init_img", "end_img", "mask", "control_image":
+        if path := getattr(args, name):
+            setattr(args, name, saved(path, name, (args.width, args.height)))
+    if args.ref_image:
+        args.ref_image = [saved(path, f"reference{i}") for i, path in enumerate(args.ref_image)]
+
+
+def run_diffusers(family: Family) -> Tensors:
+    """The tests' expected values come from here too; see cases.py."""
+    pipe = family.load()
+    pipe.set_progress_bar_config(disable=not sys.stderr.isatty())
+    family.run(pipe)
+    return {name: t.float().cpu().contiguous() for name, t in family.stages.items()}
 
 
 def main() -> int:
@@ -159,11 +207,10 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as name:
         fit_image(args, Path(name))
         ours = run_reel(family, [])  # first, so that its memory is free again
-        family.run(family.load())
+        theirs = run_diffusers(family)
     if args.save:
-        theirs = {name: t.float().cpu().contiguous() for name, t in family.stages.items()}
         save_file(thinned(theirs, args.keep) if args.keep else theirs, args.save)
-    errors = errors_of(ours, family.stages)
+    errors = errors_of(ours, theirs)
     print(f"{'stage':<14} {'relative error':>14} {'limit':>7} {'largest':>9}")
     for name, error in errors.items():
         psnr = f"  {error.psnr:.1f} dB" if name == "frames" else ""

@@ -1,4 +1,4 @@
-"""What a family's own tool builds on, to be run by compare.py and compare_blocks.py."""
+"""How a diffusers pipeline is run and its stages are recorded, for compare.py and compare_blocks.py."""
 
 import argparse
 import importlib
@@ -7,9 +7,10 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import wraps
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -29,7 +30,7 @@ STAGES += ["latent.video", "latent.audio", "frames", "waveform"]
 class Sampling:
     """What one scheduler was given in its first step, and what it returned in its first and its last."""
 
-    sigmas: torch.Tensor
+    sigmas: torch.Tensor  # from that first step on
     prediction: torch.Tensor
     noise: torch.Tensor
     first: Any
@@ -50,7 +51,8 @@ def watch(scheduler: Any) -> Iterator[list[Sampling]]:
         noise = sample.clone()
         result = step(self, prediction, timestep, sample, *args, **kwargs)
         if self not in seen:
-            seen[self] = Sampling(getattr(self, "sigmas", torch.empty(0)), prediction, noise, result, result)
+            sigmas = getattr(self, "sigmas", torch.empty(0))[self.step_index - 1 :]
+            seen[self] = Sampling(sigmas, prediction, noise, result, result)
             samplings.append(seen[self])
         seen[self].last = result
         return result
@@ -64,46 +66,101 @@ def as_tokens(latent: torch.Tensor) -> torch.Tensor:
     return latent[0].flatten(1).T
 
 
+def latent_statistics(vae: Any) -> list[torch.Tensor]:
+    """The mean and the deviation of one of Wan's VAEs, as [channels, 1, 1, 1]."""
+    own = {"device": vae.device, "dtype": vae.dtype}
+    return [torch.tensor(vae.config[f"latents_{name}"], **own).view(-1, 1, 1, 1) for name in ("mean", "std")]
+
+
+def given(options: Options) -> Options:
+    return {name: value for name, value in options.items() if value is not None}
+
+
 class Family:
     """Says which flags make reel do what a diffusers pipeline does, and runs that pipeline."""
 
-    defaults: Options  # for the arguments that were not given
-    takes_image = False
-    needs_image = False
+    defaults: Options = {"width": 512, "height": 512, "frames": 1, "cfg_scale": 1.0}  # for arguments not given
+    takes = ""  # which of compare.JOB_FLAGS, besides lora
+    needs = ""  # one of those
 
-    def __init__(self, args: argparse.Namespace) -> None:
-        self.args = args
+    def __init__(self, args: argparse.Namespace, index: Options) -> None:
+        self.args, self.index = args, index
         self.stages: Tensors = {}
-        for name, value in self.defaults.items():
-            if getattr(args, name) is None:
-                setattr(args, name, value)
+        vars(args).update(self.defaults | given(vars(args)))
 
     def config(self, path: str) -> Options:
         return json.loads((self.args.folder / path).read_text())
 
-    def load(self, **components: Any) -> Any:
-        dtype = getattr(torch, self.args.dtype)
-        pipe = diffusers.DiffusionPipeline.from_pretrained(self.args.folder, dtype=dtype, **components)
-        return pipe.to(self.args.device)
-
-    def options(self, **own: Any) -> Options:
-        a = self.args
-        options = {"prompt": a.prompt, "width": a.width, "height": a.height, "num_inference_steps": a.steps}
-        options |= {"generator": torch.Generator().manual_seed(a.seed), "output_type": "pt"}
-        if a.frames > 1:
-            options["num_frames"] = a.frames
-        if a.image:
-            options["image"] = Image.open(a.image)
-        return options | own
-
-    def guidance_flags(self) -> Options:
+    def flags(self) -> Options:
+        """Those for reel that compare.py does not pass on by itself. None takes one away."""
         return {"cfg-scale": self.args.cfg_scale, "negative-prompt": self.args.negative_prompt}
 
-    def flags(self) -> Options:
-        raise NotImplementedError
+    def pipeline(self) -> str:
+        """The name of the class for this job. A ValueError says why there is none."""
+        return self.index["_class_name"]
+
+    def strength(self) -> float:
+        strength = 0.75 if self.args.strength is None else self.args.strength
+        if round(strength * self.args.steps, 9) % 1:
+            raise ValueError("diffusers skips only whole steps, so --strength times --steps must be a whole number")
+        return strength
+
+    def load(self, **components: Any) -> Any:
+        kind, dtype = getattr(diffusers, self.pipeline()), getattr(torch, self.args.dtype)
+        return self.with_loras(kind.from_pretrained(self.args.folder, dtype=dtype, **components).to(self.args.device))
+
+    def with_loras(self, pipe: Any) -> Any:
+        weights = {}
+        for i, text in enumerate(self.args.lora or []):
+            path, weight = re.findall(r"^(.+?)(?::(-?[\d.]+))?$", text)[0]
+            self.load_lora(pipe, Path(path), adapter_name=f"lora{i}")
+            weights[f"lora{i}"] = float(weight or 1)
+        if weights:
+            pipe.set_adapters(list(weights), list(weights.values()))
+        return pipe
+
+    def load_lora(self, pipe: Any, path: Path, **options: Any) -> None:
+        pipe.load_lora_weights(str(path.parent), weight_name=path.name, **options)
 
     def run(self, pipe: Any) -> None:
         """Fills in the stages, with the pipeline that load gave. It may be called again with the same one."""
+        a = self.args
+        self.stages, self.generator = {}, torch.Generator().manual_seed(a.seed)
+        options = {"prompt": a.prompt, "negative_prompt": a.negative_prompt, "width": a.width, "height": a.height}
+        options |= {"num_inference_steps": a.steps, "num_frames": a.frames if a.frames > 1 else None}
+        options |= {"generator": self.generator, "output_type": "pt", "callback_on_step_end": self.see_step}
+        options["image"] = a.init_img and Image.open(a.init_img)
+        with ExitStack() as self.corrections:
+            options |= self.prepare(pipe)
+            with watch(pipe.scheduler) as samplings:
+                result = pipe(**given(options))
+        self.stages |= self.stages_of(pipe, result, *samplings)
+
+    def see_step(self, _: Any, __: int, ___: Any, tensors: Tensors) -> Tensors:
+        self.latent = tensors["latents"]  # which has what a mask keeps, unlike the scheduler's
+        return tensors
+
+    def prepare(self, pipe: Any) -> Options:
+        """Gives the family's arguments for the pipeline, where None takes one away, and sets up patches and hooks."""
+        raise NotImplementedError
+
+    def patch(self, owner: Any, name: str, value: Any) -> None:
+        self.corrections.enter_context(mock.patch.object(owner, name, value))
+
+    def before(self, module: Any, see: Callable[[Options], None]) -> None:
+        """It is shown the keyword arguments of each call, and may change them."""
+        hook = module.register_forward_pre_hook(lambda _, __, inputs: see(inputs), with_kwargs=True)
+        self.corrections.enter_context(hook)
+
+    def record(self, stage: str, module: Any, pick: Callable[[Options, Any], torch.Tensor]) -> None:
+        """The stage is picked from the keyword arguments and the result of the module's first call."""
+
+        def see(_: Any, __: Any, inputs: Options, result: Any) -> None:
+            self.stages.setdefault(stage, pick(inputs, result))
+
+        self.corrections.enter_context(module.register_forward_hook(see, with_kwargs=True))
+
+    def stages_of(self, pipe: Any, result: Any, *samplings: Sampling) -> Tensors:
         raise NotImplementedError
 
 
@@ -136,13 +193,18 @@ def random_network(build: Callable[[], Any]) -> Any:
     return network
 
 
+def every(stages: Tensors, strides: dict[str, int]) -> Tensors:
+    """Some values of those stages, as the tests take them: "frames@41" is every 41st."""
+    return {f"{name}@{stride}": stages[name].flatten()[::stride].clone() for name, stride in strides.items()}
+
+
 def thinned(stages: Tensors, values: int) -> Tensors:
-    """About so many values of each stage, as the tests take them: "frames@41" is every 41st."""
-    kept = {}
-    for name, t in stages.items():
-        stride = next(n for n in itertools.count(t.numel() // values + 1) if math.gcd(n, t.numel()) == 1)
-        kept[f"{name}@{stride}"] = t.flatten()[::stride].clone()
-    return kept
+    """About so many values of each stage."""
+
+    def stride(count: int) -> int:
+        return next(n for n in itertools.count(count // values + 1) if math.gcd(n, count) == 1)
+
+    return every(stages, {name: stride(t.numel()) for name, t in stages.items()})
 
 
 def imported(name: str) -> Any:

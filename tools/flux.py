@@ -4,15 +4,10 @@ Run from the repository's root. It downloads the tokenizer of google/flan-t5-bas
 """
 
 import bz2
-import inspect
 import json
-import re
-from collections.abc import Callable
-from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import diffusers
 import image_vaes
@@ -20,17 +15,19 @@ import numpy as np
 import seeded
 import torch
 import transformers
+from cases import Cases, checkered, pixels_of, tensor_file, white_box
+from compared_images import at_width
 from comparison import Options, Tensors
-from diffusers.loaders import lora_conversion_utils, lora_pipeline, single_file_utils
-from diffusers.models.autoencoders.vae import DiagonalGaussianDistribution
-from PIL import Image
+from diffusers.loaders import single_file_utils
 from safetensors.torch import save_file
+from seeded import KOHYA, PEFT, matrices
 from tokenizers import AddedToken
 from vocabularies import clip_tokenizer, qwen_tokenizer
 
 FOLDER, ASSETS, T5_REPO = Path("models/mmdit/testdata"), Path("assets"), "google/flan-t5-base"
 PROMPT, NEGATIVE = "A lovely (cat), 一只猫, isn't it?", "blurry " * 90  # the second is longer than CLIP reads
 WIDTH, HEIGHT, STEPS, SEED, STRENGTH = 48, 32, 4, 7, 0.25
+SOURCE, MASK = checkered(WIDTH, HEIGHT), white_box(WIDTH, HEIGHT, (16, 0, WIDTH, HEIGHT))
 STRIDE = 5  # of the final latent's values that are kept; it divides no side, so they come from every row and column
 KLEIN_4B: Options = {"guidance_embeds": False, "num_attention_heads": 24, "joint_attention_dim": 7680}
 SMALL: Options = {"num_layers": 2, "num_single_layers": 2, "num_attention_heads": 2, "attention_head_dim": 32}
@@ -69,13 +66,6 @@ def original_shapes(model: Any) -> dict[str, tuple[int, ...]]:
 
 def with_scales(tensors: Tensors) -> Tensors:
     return {name.replace("_norm.weight", "_norm.scale"): t for name, t in tensors.items()}
-
-
-def at_width(module: Any, function: str, width: int) -> Any:
-    """One of diffusers' converters for another width than FLUX.1's, which they have written into them."""
-    scope, source = dict(vars(module)), inspect.getsource(getattr(module, function))
-    exec(source.replace("3072", str(width)).replace("12288", str(4 * width)), scope)
-    return scope[function]
 
 
 def converted(model: Any, original: Tensors) -> Tensors:
@@ -121,40 +111,19 @@ def t5_vocabulary(tokenizer: Any) -> None:
     )
 
 
-def picture(width: int, height: int) -> Image.Image:
-    """The same formula is in the Go test."""
-    y, x = np.mgrid[:height, :width]
-    return Image.fromarray(np.stack([x * 3 % 256, y * 5 % 256, (x // 12 + y // 12) % 2 * 200], -1).astype(np.uint8))
-
-
-def mask(width: int, height: int) -> Image.Image:
-    return Image.fromarray(((np.mgrid[:height, :width][1] >= 16) * 255).astype(np.uint8))
-
-
-def mean_after_draw(distribution: Any, generator: torch.Generator) -> torch.Tensor:
-    """reel encodes an init image to the mean. It draws the sample's noise all the same, to keep a seed's sequence."""
-    torch.randn(distribution.mean.shape, generator=generator)
-    return distribution.mean
-
-
 class Miniature:
     """One manifest has a folder's tensors, another transformer's under "original.", and LoRAs under their names."""
 
-    def __init__(self, name: str, pipe: Any, kind: Any) -> None:
-        self.name, self.pipe, self.kind = name, pipe, kind
+    def __init__(self, name: str, pipe: Any) -> None:
+        self.name, self.pipe = name, pipe
         self.tensors: Tensors = {}
         self.expected: Tensors = {}
-        self.latents: dict[str, torch.Tensor] = {}
-        configs = {"model_index.json": pipe, "scheduler/scheduler_config.json": pipe.scheduler}
+        self.latents: Tensors = {}
         for part, module in pipe.components.items():
             if isinstance(module, torch.nn.Module):
                 self.seed(part, module)
-                configs[f"{part}/config.json"] = module.config if "text" in part else module
-        texts = {path: json.loads(owner.to_json_string()) for path, owner in configs.items()}
-        for text in texts.values():
-            text.pop("_use_default_values", None)  # whose order changes from run to run
-            text.pop("layer_types", None)
-        (FOLDER / f"{name}.json").write_text(json.dumps(texts, sort_keys=True, separators=(",", ":")) + "\n")
+        seeded.write_configs(FOLDER / f"{name}.json", pipe)
+        self.cases = Cases(name, pipe, prompt=PROMPT, width=WIDTH, height=HEIGHT, steps=STEPS, seed=SEED)
 
     def seed(self, part: str, module: torch.nn.Module) -> None:
         """Tied weights get the values of the first name. A variance is made positive, in the Go test too."""
@@ -172,54 +141,45 @@ class Miniature:
         self.tensors |= {f"original.{name}": t for name, t in own.items()}
         load_original(transformer, own)
         self.pipe.transformer = transformer.eval()
+        self.cases = self.cases.variant("original", self.pipe)
 
-    def run(self, case: str, kind: Any = None, keep_image: bool = False, **changes: Any) -> None:
-        distilled = {"is_distilled": self.pipe.config.is_distilled} if "is_distilled" in self.pipe.config else {}
-        pipe = (kind or self.kind)(**self.pipe.components, **distilled)
-        pipe.set_progress_bar_config(disable=True)
-
-        def see_latent(_: Any, __: int, ___: Any, tensors: Tensors) -> Tensors:
-            self.latents[case] = tensors["latents"]
-            return tensors
-
-        options = {"prompt": PROMPT, "width": WIDTH, "height": HEIGHT, "num_inference_steps": STEPS}
-        options |= {"generator": torch.Generator().manual_seed(SEED), "callback_on_step_end": see_latent}
-        with mock.patch.object(DiagonalGaussianDistribution, "sample", mean_after_draw):
-            image = pipe(**options | changes).images[0]
-        tokens = self.latents[case]
-        latent = tokens[0].T if distilled else pipe._unpack_latents(tokens, image.height, image.width, 8)
-        self.expected[f"{case}.latent"] = latent.flatten()[::STRIDE].contiguous()
+    def run(self, case: str, pipe: Any = None, keep_image: bool = False, **flags: Any) -> None:
+        """With a pipeline, it runs on a folder of its own."""
+        stages = (self.cases.variant(case, pipe) if pipe else self.cases)(**flags)
+        self.latents[case] = stages["latent.video"]
+        self.expected[f"{case}.latent"] = stages["latent.video"].flatten()[::STRIDE].clone()
         if keep_image:
-            self.expected[f"{case}.image"] = torch.from_numpy(np.array(image))
+            self.expected[f"{case}.image"] = pixels_of(stages)
 
-    def run_with_lora(self, case: str, layers: dict[str, tuple[int, ...]], sides: list[str], **changes: Any) -> None:
-        """A LoRA of rank 4. sides has the endings of its factors' names."""
-        lora: Tensors = {}
-        for layer, (rows, columns) in layers.items():
-            factors = self.factors(case, layer, sides, (4, columns), (rows, 4))
-            lora |= {layer + side: t for side, t in zip(sides, factors, strict=True)}
+    def lora(self, case: str, layers: seeded.Shapes, sides: tuple[str, str] = PEFT) -> Tensors:
+        lora = seeded.lora(layers, sides, seed=f"{case}.")
+        self.tensors |= {f"{case}.{name}": t for name, t in lora.items()}
+        return lora
+
+    def run_with_lora(self, case: str, layers: seeded.Shapes, sides: tuple[str, str], **flags: Any) -> None:
         alphas = {f"{layer}.alpha": torch.tensor(4.0) for layer in layers if layer.startswith("lora_")}
-        self.pipe.load_lora_weights(lora | alphas, adapter_name="test")
-        self.pipe.set_adapters("test", STRENGTH)
-        self.run(case, **changes)
-        self.pipe.unload_lora_weights()
+        path = tensor_file(f"{self.name}-{case}", self.lora(case, layers, sides) | alphas)
+        self.run(case, lora=f"{path}:{STRENGTH}", **flags)
 
-    def run_merged(self, case: str, difference: Callable[..., torch.Tensor]) -> None:
+    def low_rank(self, layer: str, rows: int, columns: int) -> torch.Tensor:
+        down, up = self.lora("bfl", {layer: (rows, columns)}).values()
+        return up @ down
+
+    def kronecker(self, layer: str, rows: int, columns: int) -> torch.Tensor:
+        shapes = {f"lokr.{layer}.lokr_w1": (4, 4), f"lokr.{layer}.lokr_w2": (rows // 4, columns // 4)}
+        self.tensors |= {name: seeded.tensor(name, shape) for name, shape in shapes.items()}
+        return torch.kron(*(self.tensors[name] for name in shapes))
+
+    def run_merged(self, case: str, difference: Any) -> None:
         """An adapter of every matrix in the original names. diffusers' loaders know only some, so it is merged."""
         model = self.pipe.transformer
         differences = {name: torch.zeros(shape) for name, shape in original_shapes(model).items()}
-        for layer, shape in matrices(differences, "", "").items():
-            factors = partial(self.factors, case, f"diffusion_model.{layer}")
-            differences[f"{layer}.weight"] = STRENGTH * difference(factors, *shape)
+        for layer, shape in matrices(differences).items():
+            differences[f"{layer}.weight"] = STRENGTH * difference(f"diffusion_model.{layer}", *shape)
         before = model.state_dict()
         model.load_state_dict({k: before[k] + t for k, t in converted(model, differences).items()}, assign=True)
-        self.run(case)
+        self.run(case, self.pipe)
         model.load_state_dict(before, assign=True)
-
-    def factors(self, case: str, layer: str, sides: list[str], *shapes: tuple[int, int]) -> list[torch.Tensor]:
-        names = [f"{case}.{layer}{side}" for side in sides]
-        self.tensors |= {name: seeded.tensor(name, shape) for name, shape in zip(names, shapes, strict=True)}
-        return [self.tensors[name] for name in names]
 
     def save(self) -> None:
         seeded.write_manifest(FOLDER, self.name, self.tensors)
@@ -227,27 +187,7 @@ class Miniature:
         for case, latent in self.latents.items():
             others = [t for other, t in self.latents.items() if other != case and t.shape == latent.shape]
             nearest = min((float((latent - t).norm() / latent.norm()) for t in others), default=1)
-            print(f"{self.name}, {case}: the nearest other case is {nearest:.3f} away")
-            assert nearest > 0.002, "the test's tolerance is 2e-4"
-
-
-def matrices(shapes: Any, pattern: str, prefix: str, dot: str = ".") -> dict[str, tuple[int, ...]]:
-    """The layers whose names match, as a LoRA spells them."""
-    own = {name: tuple(getattr(value, "shape", value)) for name, value in shapes.items()}
-    found = {name: shape for name, shape in own.items() if len(shape) == 2 and re.search(pattern, name)}
-    return {prefix + name.removesuffix(".weight").replace(".", dot): shape for name, shape in found.items()}
-
-
-PEFT, KOHYA = [".lora_A.weight", ".lora_B.weight"], [".lora_down.weight", ".lora_up.weight"]
-
-
-def low_rank(factors: Any, rows: int, columns: int) -> torch.Tensor:
-    down, up = factors(PEFT, (4, columns), (rows, 4))
-    return up @ down
-
-
-def kronecker(factors: Any, rows: int, columns: int) -> torch.Tensor:
-    return torch.kron(*factors([".lokr_w1", ".lokr_w2"], (4, 4), (rows // 4, columns // 4)))
+            assert nearest > 0.002, f"{case} is {nearest} from another case, and the test's tolerance is 2e-4"
 
 
 def flux_pipeline(transformer: Any) -> Any:
@@ -288,57 +228,48 @@ def flux1(t5_tokenizer: Any) -> None:
     """Each LoRA is in another naming than the transformer that it runs with."""
     pipe = flux_pipeline(diffusers.FluxTransformer2DModel(guidance_embeds=True, **SMALL_FLUX))
     pipe.tokenizer_2 = t5_tokenizer
-    m = Miniature("flux", pipe, diffusers.FluxPipeline)
+    m = Miniature("flux", pipe)
     m.run("dev", keep_image=True)
-    m.run("cfg", true_cfg_scale=2, negative_prompt=NEGATIVE, guidance_scale=2)
-    source = {"image": picture(WIDTH, HEIGHT), "strength": 0.5, "guidance_scale": 3.5}
-    m.run("img2img", diffusers.FluxImg2ImgPipeline, **source)
-    m.run("inpaint", diffusers.FluxInpaintPipeline, mask_image=mask(WIDTH, HEIGHT), **source)
-    # With a resolution of 64, the nearest of Kontext's sizes to 90x60, 1248x832, becomes 64x48.
-    reference = picture(90, 60).resize((64, 48), Image.Resampling.LANCZOS)
-    edit = {"image": reference, "_auto_resize": False, "max_area": WIDTH * HEIGHT, "guidance_scale": 2.5}
-    m.run("kontext", diffusers.FluxKontextPipeline, keep_image=True, **edit)
+    m.run("cfg", cfg_scale=2, negative_prompt=NEGATIVE, guidance=2)
+    m.run("img2img", init_img=SOURCE, strength=0.5)
+    m.run("inpaint", init_img=SOURCE, strength=0.5, mask=MASK)
+    kontext = diffusers.FluxKontextPipeline(**pipe.components)
+    m.run("kontext", kontext, keep_image=True, ref_image=checkered(90, 60), ref_resolution=64, guidance=2.5)
 
-    original = original_shapes(pipe.transformer)
-    kohya = matrices(original, "_blocks", "lora_unet_", "_")
-    kohya |= matrices(pipe.text_encoder.state_dict(), "layers", "lora_te1_text_model_", "_")
-    converter = "_convert_kohya_flux_lora_to_diffusers"
-    with mock.patch.object(lora_pipeline, converter, at_width(lora_conversion_utils, converter, 64)):
-        m.run_with_lora("kohya", kohya, KOHYA)
+    of_clip = matrices(pipe.text_encoder.state_dict(), "layers", "lora_te1_text_model_", "_")
+    m.run_with_lora("kohya", matrices(original_shapes(pipe.transformer), "_blocks", "lora_unet_", "_") | of_clip, KOHYA)
     xlabs: dict[str, tuple[int, ...]] = {
         f"double_blocks.{block}.processor.{layer}_lora{stream}": (rows, 64)
         for block, stream, (layer, rows) in product((0, 1), (1, 2), {"qkv": 192, "proj": 64}.items())
     }
-    m.run_with_lora("xlabs", xlabs, [".down.weight", ".up.weight"])
-    t5_layers = matrices(pipe.text_encoder_2.state_dict(), r"\.(q|k|v|o|wi_.|wo)\.", "")
-    for layer, (rows, columns) in t5_layers.items():  # diffusers has no LoRAs for T5
-        down, up = m.factors("bfl", f"text_encoders.t5xxl.transformer.{layer}", PEFT, (4, columns), (rows, 4))
-        pipe.text_encoder_2.get_submodule(layer).weight += STRENGTH * up @ down
-    m.run_merged("bfl", low_rank)
+    m.run_with_lora("xlabs", xlabs, ("down", "up"))
+    for layer, shape in matrices(pipe.text_encoder_2.state_dict(), r"\.(q|k|v|o|wi_.|wo)\.").items():
+        difference = m.low_rank(f"text_encoders.t5xxl.transformer.{layer}", *shape)  # diffusers has no LoRAs for T5
+        pipe.text_encoder_2.get_submodule(layer).weight += STRENGTH * difference
+    m.run_merged("bfl", m.low_rank)
     m.seed("text_encoder_2", pipe.text_encoder_2)
 
-    m.use_original(diffusers.FluxTransformer2DModel(**SMALL_FLUX))
     pipe.scheduler = diffusers.FlowMatchEulerDiscreteScheduler()
-    schnell: Options = {"max_sequence_length": 256, "guidance_scale": 0}
-    m.run("schnell", **schnell)
-    m.run_with_lora("peft", matrices(pipe.transformer.state_dict(), "", "transformer."), PEFT, **schnell)
+    m.use_original(diffusers.FluxTransformer2DModel(**SMALL_FLUX))
+    m.run("schnell")
+    m.run_with_lora("peft", matrices(pipe.transformer.state_dict(), "", "transformer."), PEFT)
     m.save()
 
 
 def klein() -> None:
     pipe = klein_pipeline(diffusers.Flux2Transformer2DModel(**SMALL_KLEIN))
-    m = Miniature("flux2", pipe, diffusers.Flux2KleinPipeline)
+    m = Miniature("flux2", pipe)
     m.run("distilled", keep_image=True)
-    m.run("references", keep_image=True, image=[picture(85, 70), picture(64, 96).rotate(180)])
-    m.run("inpaint", diffusers.Flux2KleinInpaintPipeline, image=picture(48, 32), mask_image=mask(48, 32), strength=0.5)
+    m.run("references", keep_image=True, ref_image=[checkered(85, 70), checkered(64, 96).rotate(180)])
+    m.run("inpaint", init_img=SOURCE, mask=MASK, strength=0.5)
     m.run_with_lora("kohya", matrices(original_shapes(pipe.transformer), "_blocks", "lora_unet_", "_"), KOHYA)
-    m.run_merged("bfl", low_rank)
-    m.run_merged("lokr", kronecker)
+    m.run_merged("bfl", m.low_rank)
+    m.run_merged("lokr", m.kronecker)
 
-    m.use_original(diffusers.Flux2Transformer2DModel(**SMALL_KLEIN))
     pipe.register_to_config(is_distilled=False)
-    m.run("base")
-    m.run_with_lora("peft", matrices(pipe.transformer.state_dict(), "", "transformer."), PEFT)
+    m.use_original(diffusers.Flux2Transformer2DModel(**SMALL_KLEIN))
+    m.run("base", cfg_scale=4)
+    m.run_with_lora("peft", matrices(pipe.transformer.state_dict(), "", "transformer."), PEFT, cfg_scale=4)
     m.save()
 
 

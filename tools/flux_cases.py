@@ -1,4 +1,4 @@
-"""FLUX.1 and FLUX.2 klein in compare.py, compare_blocks.py and time_peers.py."""
+"""FLUX.1 and FLUX.2 klein in compare_blocks.py and time_peers.py."""
 
 from pathlib import Path
 from typing import Any
@@ -7,63 +7,8 @@ import diffusers
 import flux
 import seeded
 import torch
-from comparison import Blocks, Family, Options, as_tokens, random_network, watch
+from comparison import Blocks, Options, random_network
 from peer_networks import Networks, Pass
-
-
-class Klein(Family):
-    """An image is a reference. diffusers guides only the base model, and against an empty prompt."""
-
-    defaults = {"width": 512, "height": 512, "frames": 1, "cfg_scale": 1.0}
-    takes_image = True
-
-    def flags(self) -> Options:
-        scale = 1 if self.config("model_index.json").get("is_distilled") else self.args.cfg_scale
-        return {"cfg-scale": scale, "init-img": None, "ref-image": self.args.image}
-
-    def own_options(self) -> Options:
-        return {"guidance_scale": self.args.cfg_scale}
-
-    def unpacked(self, pipe: Any, tokens: torch.Tensor) -> torch.Tensor:
-        """As [1, channels, ...]."""
-        return tokens.mT
-
-    def run(self, pipe: Any) -> None:
-        def see_prompt(_: Any, __: Any, embeds: torch.Tensor) -> None:
-            self.stages.setdefault("context.video", embeds[0])
-
-        with pipe.transformer.context_embedder.register_forward_hook(see_prompt), watch(pipe.scheduler) as samplings:
-            self.stages["frames"] = pipe(**self.options(**self.own_options())).images
-        (video,) = samplings
-        self.stages |= {"sigmas": video.sigmas, "x0.video": as_tokens(self.unpacked(pipe, video.flow_x0()))}
-        self.stages["latent.video"] = self.unpacked(pipe, video.last[0])
-
-
-class Flux(Klein):
-    takes_image = False
-
-    def is_schnell(self) -> bool:
-        return not self.config("transformer/config.json").get("guidance_embeds")
-
-    def flags(self) -> Options:
-        return self.guidance_flags() | {"guidance": None if self.is_schnell() else 3.5}
-
-    def own_options(self) -> Options:
-        options = {"true_cfg_scale": self.args.cfg_scale, "negative_prompt": self.args.negative_prompt}
-        return options | {"guidance_scale": 3.5, "max_sequence_length": 256 if self.is_schnell() else 512}
-
-    def unpacked(self, pipe: Any, tokens: torch.Tensor) -> torch.Tensor:
-        return pipe._unpack_latents(tokens, self.args.height, self.args.width, pipe.vae_scale_factor)
-
-
-class Kontext(Flux):
-    takes_image = True
-
-    def flags(self) -> Options:
-        return super().flags() | {"init-img": None, "ref-image": self.args.image}
-
-    def own_options(self) -> Options:
-        return super().own_options() | {"max_area": self.args.width * self.args.height}
 
 
 def write_blocks(pipe: Any, folder: Path) -> Blocks:

@@ -1,6 +1,6 @@
 """Writes the manifests of Krea 2, and its miniature with what diffusers makes with it.
 
-Run it from the repository's root. It also has the family's parts of compare.py, compare_blocks.py and time_peers.py.
+Run it from the repository's root. It also has the family's parts of compare_blocks.py and time_peers.py.
 """
 
 import json
@@ -8,23 +8,22 @@ from pathlib import Path
 from typing import Any
 
 import diffusers
-import expected_images
 import qwen_image
 import seeded
 import torch
 import transformers
-from comparison import Blocks, Family, Options, Tensors, as_tokens, random_network, watch
+from cases import Cases, save_image, tensor_file
+from comparison import Blocks, Options, Tensors, random_network
 from diffusers import Krea2Transformer2DModel
 from diffusers.loaders.single_file_utils import convert_krea2_transformer_checkpoint_to_diffusers
 from peer_networks import Networks, Pass
-from PIL import Image
 from safetensors.torch import save_file
 from sd_layouts import replaced
 from vocabularies import qwen_tokenizer
 
 FOLDER = Path("models/krea/testdata")
 PROMPT, NEGATIVE = "\nA fox in the snow, 一只狐狸", "blurry"
-WIDTH, HEIGHT, STEPS, SEED = 64, 48, 4, 7
+WIDTH, HEIGHT = 64, 48
 TEXT_WIDTH = 32  # of the small text encoder
 
 
@@ -89,16 +88,6 @@ def small_pipeline(transformer: Any, **settings: Any) -> Any:
     )
 
 
-def latent_of(pipe: Any, tokens: torch.Tensor, width: int, height: int) -> torch.Tensor:
-    return pipe._unpack_latents(tokens, height, width)
-
-
-def run(pipe: Any, **changes: Any) -> Image.Image:
-    options = {"prompt": PROMPT, "negative_prompt": NEGATIVE, "guidance_scale": 0.0, "num_inference_steps": STEPS}
-    generator = torch.Generator().manual_seed(SEED)
-    return pipe(**options | changes, width=WIDTH, height=HEIGHT, generator=generator).images[0]
-
-
 def miniature() -> None:
     sizes: Options = {"num_layers": 2, "attention_head_dim": 16, "num_attention_heads": 4, "num_key_value_heads": 2}
     built = small_pipeline(small_transformer(intermediate_size=96, axes_dims_rope=(4, 6, 6), **sizes))
@@ -107,58 +96,23 @@ def miniature() -> None:
     names = convert_krea2_transformer_checkpoint_to_diffusers({k: torch.full((6,), i) for i, k in enumerate(weights)})
     layouts = {list(weights)[int(t.max())]: name for name, t in names.items()}
 
-    mistakes = [run(pipe, guidance_scale=3.5), run(pipe, guidance_scale=4.5, prompt="a dog")]
-    with watch(pipe.scheduler) as samplings:
-        guided = expected_images.save(FOLDER / "raw.png", run(pipe, guidance_scale=4.5), *mistakes)
-    stages = {"sigmas": samplings[0].sigmas, "latent.video": latent_of(pipe, samplings[0].last[0], WIDTH, HEIGHT)}
-    save_file(
-        {k: t.contiguous() for k, t in stages.items()}, FOLDER / "raw.safetensors", {"names": json.dumps(layouts)}
-    )
-
-    # diffusers has no img2img for this model. Other pipelines draw once for the VAE, and then the noise.
-    source = pipe.image_processor.preprocess(qwen_image.pattern(WIDTH, HEIGHT))[:, :, None]
-    mean, std = (torch.tensor(pipe.vae.config[f"latents_{s}"]).view(-1, 1, 1, 1) for s in ("mean", "std"))
-    clean, generator = (pipe.vae.encode(source).latent_dist.mean - mean) / std, torch.Generator().manual_seed(SEED)
-    noise, sigma = [torch.randn(clean.shape, generator=generator) for _ in range(2)][1], stages["sigmas"][2]
-    latents = pipe._pack_latents((1 - sigma) * clean + sigma * noise, 1, 16, HEIGHT // 8, WIDTH // 8)
-    expected_images.save(FOLDER / "img2img.png", run(pipe, latents=latents, sigmas=[0.5, 0.25]), run(pipe))
+    run = Cases("krea", pipe, prompt=PROMPT, negative_prompt=NEGATIVE, width=WIDTH, height=HEIGHT, steps=4, seed=7)
+    guided = save_image(FOLDER / "raw.png", run(cfg_scale=5.5), run(cfg_scale=4.5), run(cfg_scale=5.5, prompt="a dog"))
+    stages = {name: guided[name] for name in ("sigmas", "latent.video")}
+    save_file(stages, FOLDER / "raw.safetensors", {"names": json.dumps(layouts)})
+    save_image(FOLDER / "img2img.png", run(init_img=qwen_image.pattern(WIDTH, HEIGHT), strength=0.5), run())
 
     # Turbo, with a prompt that is too long, and a LoRA of every matrix.
-    lora = {}
-    for name, weight in weights.items():
-        if weight.ndim == 2 and name.endswith("weight"):
-            for side, shape in ("A", (2, weight.shape[1])), ("B", (weight.shape[0], 2)):
-                key = name.replace("weight", f"lora_{side}.weight")
-                lora[f"diffusion_model.{key}"] = seeded.tensor(key, shape)
-    long = PROMPT + " and a cat" * 170
+    factors = {f"diffusion_model.{key}": t for key, t in seeded.lora(seeded.matrices(weights), rank=2).items()}
+    job = {"prompt": PROMPT + " and a cat" * 170, "lora": f"{tensor_file('krea-lora', factors)}:0.25"}
     pipe.register_to_config(is_distilled=True)
-    plain = run(pipe, prompt=long)
-    pipe.load_lora_weights(lora, adapter_name="test")
-    pipe.set_adapters("test", 0.25)
-    turbo = run(pipe, prompt=long)
-    pipe.register_to_config(is_distilled=False)
-    expected_images.save(FOLDER / "turbo-lora.png", turbo, plain, guided, run(pipe, prompt=long))
+    turbo = run.variant("turbo", pipe)
+    save_image(FOLDER / "turbo-lora.png", turbo(**job), turbo(prompt=job["prompt"]), guided, run(**job))
 
     # Gains of 2 make mistakes show, and rounding too: with BF16 matmuls diffusers itself gets 35 dB, and with 1, 54.
-    pipe.unload_lora_weights()
+    pipe.register_to_config(is_distilled=False)
     center_norms(pipe.transformer)
-    expected_images.save(FOLDER / "centered.png", run(pipe, guidance_scale=4.5), guided)
-
-
-class Comparison(Family):
-    defaults = {"width": 512, "height": 512, "frames": 1, "cfg_scale": 1.0}
-
-    def flags(self) -> Options:
-        return self.guidance_flags() | {"preset": "turbo" if self.config("model_index.json")["is_distilled"] else "raw"}
-
-    def run(self, pipe: Any) -> None:
-        a = self.args
-        with watch(pipe.scheduler) as samplings:
-            own = {"guidance_scale": a.cfg_scale - 1, "negative_prompt": a.negative_prompt}
-            self.stages["frames"] = pipe(**self.options(**own)).images
-        (image,) = samplings
-        x0, latent = (latent_of(pipe, tokens, a.width, a.height) for tokens in (image.flow_x0(), image.last[0]))
-        self.stages |= {"sigmas": image.sigmas, "x0.video": as_tokens(x0), "latent.video": latent[0]}
+    save_image(FOLDER / "centered.png", run.variant("centered", pipe)(cfg_scale=5.5), guided)
 
 
 def widths(tiny: bool) -> Options:
@@ -198,8 +152,6 @@ def peer(networks: Networks) -> Pass:
 
 
 if __name__ == "__main__":
-    diffusers.logging.set_verbosity_error()
-    transformers.logging.set_verbosity_error()
     with torch.no_grad():
         real_manifests()
         miniature()

@@ -6,50 +6,38 @@ Run it from the repository's root.
 import gzip
 import json
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partialmethod
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
+import compare
 import diffusers
 import ltx_decoder
-import numpy as np
 import seeded
 import torch
 import transformers
-from diffusers.pipelines.ltx2 import pipeline_ltx2
+import wan
+from cases import Cases, save_image, tensor_file, video_file
+from comparison import Family, every
 from diffusers.pipelines.ltx2.duration_head import LTX2DurationHead
 from diffusers.pipelines.ltx2.pipeline_ltx2_dfr_temporal_refine import _audio_window_for_tile
-from diffusers.pipelines.ltx2.utils import (
-    DISTILLED_SIGMA_VALUES,
-    STAGE_2_DISTILLED_SIGMA_VALUES,
-    TEMPORAL_ANCESTRAL_ETA,
-)
+from diffusers.pipelines.ltx2.utils import STAGE_2_DISTILLED_SIGMA_VALUES, TEMPORAL_ANCESTRAL_ETA
 from diffusers.pipelines.ltx2.vocoder import LTX2VocoderWithBWE
-from PIL import Image
 from safetensors.torch import save_file
 
 Config = dict[str, Any]
 Listing = dict[str, tuple[str, tuple[int, ...]]]  # each tensor's type and shape
 
-FOLDER = Path("models/ltx/testdata")
+FOLDER, ASSETS = Path("models/ltx/testdata"), Path("assets")
 PROMPT, NEGATIVE, SEED = "the red fox runs through snow", "rain", 7
 NETWORKS = "vae", "audio_vae", "text_encoder", "tokenizer", "connectors", "transformer", "vocoder"
-UNGUIDED: Config = {f"{stream}{kind}_scale": 1.0 for stream in ("", "audio_") for kind in ("guidance", "modality")}
-UNGUIDED |= {f"{stream}{scale}": 0.0 for stream in ("", "audio_") for scale in ("stg_scale", "guidance_rescale")}
+USUAL: Config = {"prompt": PROMPT, "negative_prompt": NEGATIVE, "seed": SEED, "width": 64, "height": 64, "frames": 9}
+STRIDES = {"context.video": 37, "context.audio": 37, "frames": 101, "waveform": 13}
 
 
 def read_manifest(name: str) -> Listing:
     text = gzip.decompress(Path(f"assets/manifests/{name}.tsv.gz").read_bytes()).decode()
     rows = (line.split("\t") for line in text.splitlines())
     return {name: (kind, tuple(int(n) for n in shape.split(",") if n)) for name, kind, shape in rows}
-
-
-def write_manifest(name: str, listing: Listing) -> None:
-    lines = [f"{key}\t{kind}\t{','.join(map(str, shape))}\n" for key, (kind, shape) in sorted(listing.items())]
-    Path(f"assets/manifests/{name}.tsv.gz").write_bytes(gzip.compress("".join(lines).encode(), mtime=0))
 
 
 def offsets(listing: Listing) -> dict[str, int]:
@@ -87,9 +75,9 @@ def real_manifests() -> None:
     assert starts[f"{prefix}adaln_single.emb.timestep_embedder.linear_1.bias"] == 18923520
     assert starts[f"{prefix}audio_embeddings_connector.learnable_registers"] == 441634816
     assert starts[f"{prefix}video_embeddings_connector.transformer_1d_blocks.7.ff.net.0.proj.bias"] == 41749036544
-    write_manifest("ltx-2.5-22b-distilled-transformer-bf16.safetensors", transformer)
+    seeded.write_listing(ASSETS, "ltx-2.5-22b-distilled-transformer-bf16.safetensors", transformer)
     quantized = as_version_25(read_manifest("LTX-2.3-22B-distilled-1.1-Q4_K_M.gguf"), "")
-    write_manifest("ltx-2.5-22b-distilled-transformer-Q4_K_M.gguf", quantized)
+    seeded.write_listing(ASSETS, "ltx-2.5-22b-distilled-transformer-Q4_K_M.gguf", quantized)
 
     sizes = {"hidden_size": 3840, "intermediate_size": 15360, "num_hidden_layers": 48}
     with torch.device("meta"):
@@ -111,14 +99,14 @@ def real_manifests() -> None:
     assert (len(encoder), starts[""]) == (686 - 5, 26231582816)  # five more tensors are texts, such as the tokenizer
     assert starts["model.layers.11.self_attn.o_proj.weight"] == 3720933384
     assert starts["model.norm.weight"] == 23819608160
-    write_manifest("gemma4-12b-with-proj-ltx-2.5-bf16.safetensors", encoder)
+    seeded.write_listing(ASSETS, "gemma4-12b-with-proj-ltx-2.5-bf16.safetensors", encoder)
 
     vae = read_manifest("ltx-2.3-22b-dev_video_vae.safetensors")
     vae = {name: entry for name, entry in vae.items() if name.startswith("encoder.")}
     vae |= {name: ("BF16", shape) for name, shape in ltx_decoder.real_shapes().items()}
     header = 1472223346 - offsets(vae)[""]  # from the published size
     assert 100 * len(vae) < header < 100 * len(vae) + 50_000, (header, len(vae))  # it has the license too
-    write_manifest("ltx-2.5-video-vae-bf16.safetensors", vae)
+    seeded.write_listing(ASSETS, "ltx-2.5-video-vae-bf16.safetensors", vae)
 
 
 def text_encoder(version: str) -> Any:
@@ -217,53 +205,9 @@ def miniature(version: str) -> Any:
     return diffusers.LTX2Pipeline(scheduler, *networks, duration_head=head)
 
 
-def saved_and_loaded(version: str) -> Any:
-    return seeded.reloaded(miniature(version), FOLDER, version)
-
-
-@contextmanager
-def corrected(pipe: Any, marks_first_frame: bool) -> Iterator[None]:
-    """Does what the official pipeline does and diffusers' does not."""
-    shift = pipeline_ltx2.calculate_shift
-    ancestral = diffusers.LTXEulerAncestralRFScheduler
-    step = partialmethod(ancestral.step, generator=torch.Generator().manual_seed(SEED + 10000))
-
-    def mark(_: Any, args: Any, kwargs: Config) -> tuple[Any, Config]:
-        first = torch.arange(kwargs["hidden_states"].shape[1]) < kwargs["height"] * kwargs["width"]
-        return args, kwargs | {"video_keyframes_mask": first[None, :, None] * marks_first_frame}
-
-    with (
-        mock.patch.object(pipeline_ltx2, "calculate_shift", lambda _, *line: shift(4096, *line)),
-        mock.patch.object(ancestral, "step", step),
-        pipe.transformer.register_forward_pre_hook(mark, with_kwargs=True),
-    ):
-        yield
-
-
-def run(pipe: Any, marks_first_frame: bool = True, **options: Any) -> dict[str, torch.Tensor]:
-    """Gives some of the tensors of a trace."""
-    trace = {}
-
-    def see_latent(_: Any, __: int, ___: Any, tensors: Config) -> Config:
-        trace["latent.video"] = tensors["latents"][0].T
-        return tensors
-
-    def see_connectors(_: Any, __: Any, embeds: Any) -> None:
-        trace["context.video@37"], trace["context.audio@37"] = (e[-1].flatten()[::37] for e in embeds[:2])
-
-    options |= {"width": 64, "height": 64, "num_frames": 9, "generator": torch.Generator().manual_seed(SEED)}
-    with corrected(pipe, marks_first_frame), pipe.connectors.register_forward_hook(see_connectors):
-        result = pipe(PROMPT, NEGATIVE, output_type="pt", callback_on_step_end=see_latent, **options)
-    trace["waveform@13"] = result.audio.flatten()[::13]
-    trace["frames@101"] = result.frames[0].transpose(0, 1).flatten()[::101]
-    return {name: t.contiguous() for name, t in trace.items()} | {"frames": result.frames[0]}
-
-
-def save(name: str, trace: dict[str, torch.Tensor]) -> None:
-    """The frames go into one image, one below the other."""
-    frames = trace.pop("frames").permute(0, 2, 3, 1).flatten(0, 1)
-    Image.fromarray((frames * 255).round().numpy().astype(np.uint8)).save(FOLDER / f"{name}.png", optimize=True)
-    save_file(trace, FOLDER / f"{name}.safetensors")
+def save(name: str, stages: dict[str, torch.Tensor], *mistakes: dict[str, torch.Tensor]) -> None:
+    save_image(FOLDER / f"{name}.png", stages, *mistakes, limit=40)
+    save_file(every(stages, STRIDES) | {"latent.video": stages["latent.video"]}, FOLDER / f"{name}.safetensors")
 
 
 def durations(head: Any, embeds: tuple[torch.Tensor, ...]) -> None:
@@ -276,8 +220,8 @@ def durations(head: Any, embeds: tuple[torch.Tensor, ...]) -> None:
     (FOLDER / "2.5-durations.json").write_text(json.dumps(cases) + "\n")
 
 
-def temporal_upscaling(pipe: Any, embeds: tuple[torch.Tensor, ...]) -> None:
-    """Takes 9 frames at 24 fps to 17 at 48 with the steps of a temporal round, but without its keyframes."""
+def temporal_upscaling(pipe: Any, first: Family, embeds: tuple[torch.Tensor, ...]) -> None:
+    """Takes a finished case from 24 fps to 48 with the steps of a temporal round. No pipeline omits its keyframes."""
     upscaler = diffusers.LTX2LatentUpsamplerModel(
         mid_channels=32, num_blocks_per_stage=1, spatial_upsample=False, temporal_upsample=True
     )
@@ -289,14 +233,11 @@ def temporal_upscaling(pipe: Any, embeds: tuple[torch.Tensor, ...]) -> None:
     refiner = diffusers.LTX2DFRTemporalRefinePipeline(scheduler, temporal_latent_upsampler=upscaler, **networks)
     refiner._interrupt = False
 
-    generator = torch.Generator().manual_seed(SEED)
-    options: Config = {"width": 64, "height": 64, "num_frames": 9, "generator": generator, "output_type": "latent"}
-    with corrected(pipe, True):
-        first = pipe(PROMPT, sigmas=DISTILLED_SIGMA_VALUES, **options | UNGUIDED)
-    video = refiner.upsample_latents(refiner._maybe_normalize_video_latents(first.frames, False), upscaler)
+    generator, video = first.generator, first.stages["latent.video"].reshape(1, 128, 2, 2, 2)
+    video = refiner.upsample_latents(video, upscaler)
     sigma = STAGE_2_DISTILLED_SIGMA_VALUES[0]
     video = refiner._pack_latents(sigma * torch.randn(video.shape, generator=generator) + (1 - sigma) * video)
-    audio = refiner._pack_public_audio(first.audio)
+    audio = first.stages["latent.audio"].transpose(0, 1).flatten(1)[None]
     generator.manual_seed(SEED + 10000)
 
     # In the official network each stream's own sigma modulates the attention between them. diffusers takes the other's.
@@ -335,25 +276,35 @@ def temporal_upscaling(pipe: Any, embeds: tuple[torch.Tensor, ...]) -> None:
 
 
 def miniatures() -> None:
-    save("2.3", run(saved_and_loaded("2.3"), num_inference_steps=3, spatio_temporal_guidance_blocks=[1]))
+    save("2.3", Cases("ltx-2.3", seeded.reloaded(miniature("2.3"), FOLDER, "2.3"), **USUAL)(steps=3))
 
-    pipe = saved_and_loaded("2.5")
-    marked, unmarked = (run(pipe, mark, sigmas=DISTILLED_SIGMA_VALUES, **UNGUIDED) for mark in (True, False))
-    psnr = -10 * (marked["frames"] - unmarked["frames"]).square().mean().log10()
-    assert psnr < 40, f"the test would not see the first frame's mark: {psnr} dB"
-    save("2.5", marked)
+    pipe = seeded.reloaded(miniature("2.5"), FOLDER, "2.5")
+    run = Cases("ltx-2.5", pipe, **USUAL)
+    first = run.family()
+    stages = compare.run_diffusers(first)
 
-    latent = marked["latent.video"].reshape(128, 2, 2, 2)
+    latent = stages["latent.video"].reshape(128, 2, 2, 2)
     pixels = ltx_decoder.decode(ltx_decoder.in_subfolder(FOLDER), latent, torch.Generator().manual_seed(SEED))
-    save("2.5-diffusion", {"frames": pixels.transpose(0, 1), "frames@101": pixels.flatten()[::101].contiguous()})
+    decoded = save_image(FOLDER / "2.5-diffusion.png", {"frames": pixels})
+    save_file(every(decoded, {"frames": 101}), FOLDER / "2.5-diffusion.safetensors")
 
     embeds = pipe.connectors(*pipe.encode_prompt(PROMPT, do_classifier_free_guidance=False)[:2])[:2]
     durations(pipe.duration_head, embeds)
-    temporal_upscaling(pipe, embeds)
+    temporal_upscaling(pipe, first, embeds)
     for eta in 1.0, 0.5:
-        pipe.scheduler = diffusers.LTXEulerAncestralRFScheduler(eta=eta)
-        latent = run(pipe, sigmas=[*DISTILLED_SIGMA_VALUES, 0.0], **UNGUIDED)["latent.video"]
+        parts = pipe.components | {"scheduler": diffusers.LTXEulerAncestralRFScheduler(eta=eta)}
+        latent = run.variant(f"eta-{eta}", diffusers.LTX2Pipeline(**parts))()["latent.video"]
         save_file({"latent.video": latent}, FOLDER / f"2.5-eta-{eta}.safetensors")
+
+    # pipeline/edit_test.go makes the same IC-LoRA and control video.
+    layer, shapes = "transformer_blocks.0.attn1.to_v", {"A": (4, 32), "B": (32, 4)}
+    factors = {f"diffusion_model.{layer}.lora_{k}.weight": seeded.tensor(f"{layer}.{k}", s) for k, s in shapes.items()}
+    lora = tensor_file("ltx-control", factors, {"reference_downscale_factor": "2"})
+    followed = run(lora=lora, control_video=video_file("ltx-control", [wan.pattern(i, 32, 32) for i in range(9)]))
+    save_file(every(followed, {"frames": 101, "waveform": 13}), FOLDER / "2.5-control.safetensors")
+
+    pipe.transformer.keyframes_abs_pos_embedding.zero_()  # the test must see the first frame's mark
+    save("2.5", stages, run.variant("unmarked", pipe)())
 
 
 if __name__ == "__main__":

@@ -1,19 +1,18 @@
 """Writes MiniMax-H3's manifests, and the miniature with its expected values.
 
-Run it from the repository's root. It also has the family's parts of compare.py, compare_blocks.py and time_peers.py.
+Run it from the repository's root. It also has the family's parts of compare_blocks.py and time_peers.py.
 """
 
 import json
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import seeded
 import torch
-from comparison import Blocks, Family, Options, random_network, thinned, watch
+from cases import Cases, audio_file, tensor_file, video_file
+from comparison import Blocks, Tensors, random_network, thinned
 from diffusers import (
     AutoencoderKLMiniMaxH3,
     AutoencoderKLMiniMaxH3Audio,
@@ -22,24 +21,12 @@ from diffusers import (
     MiniMaxH3Transformer3DModel,
 )
 from diffusers.loaders.single_file_utils import convert_minimax_h3_transformer_checkpoint_to_diffusers
-from diffusers.modular_pipelines.minimax_h3.references import (
-    MiniMaxH3AudioReference,
-    MiniMaxH3ImageReference,
-    MiniMaxH3VideoReference,
-)
 from peer_networks import Networks, Pass
 from PIL import Image
 from safetensors.torch import save_file
-from transformers import (
-    AutoTokenizer,
-    Qwen2VLImageProcessorPil,
-    Qwen3VLConfig,
-    Qwen3VLForConditionalGeneration,
-    Qwen3VLProcessor,
-)
+from transformers import Qwen2VLImageProcessorPil, Qwen3VLConfig, Qwen3VLForConditionalGeneration
 from vocabularies import qwen_tokenizer
 
-Tensors = dict[str, torch.Tensor]
 FOLDER = Path("models/h3/testdata")
 PROMPT = "A fox says <d>[English] Hello!</d> 一只猫"
 # Qwen3-VL's tokens after <|im_end|>, and then the maker's seven.
@@ -74,81 +61,6 @@ GAINS: dict[str, float] = {
     "net.0.proj.weight": 2**8,
     "net.2.weight": 2**6,
 }
-
-
-class VideoProcessor:
-    """Stands in for transformers', which needs torchvision, for videos that need no resizing."""
-
-    temporal_patch_size = 2
-
-    def __init__(self, image_processor: Qwen2VLImageProcessorPil) -> None:
-        self.image_processor = image_processor
-
-    def __call__(self, videos: list[np.ndarray], **_: Any) -> Tensors:
-        """An image's patches have it twice, where a video's have two frames."""
-        patches, grids = [], []
-        for video in videos:
-            frames = [*video, *video[-1:]][: (len(video) + 1) // 2 * 2]
-            images = self.image_processor(images=frames, return_tensors="pt")
-            pairs = images["pixel_values"].reshape(len(frames) // 2, 2, -1, 3, 2, 256)[..., 0, :]
-            patches.append(pairs.permute(0, 2, 3, 1, 4).flatten(2).flatten(0, 1))
-            grids.append([len(frames) // 2, *images["image_grid_thw"][0, 1:]])
-        return {"pixel_values_videos": torch.cat(patches), "video_grid_thw": torch.tensor(grids)}
-
-
-class Processor(Qwen3VLProcessor):
-    """It takes that mock."""
-
-    def check_argument_for_proper_class(self, argument_name: str, argument: Any) -> Any:
-        return type(argument)
-
-
-class Comparison(Family):
-    """It has no guidance. diffusers counts the last sigma, 0, as a step."""
-
-    defaults = {"width": 512, "height": 288, "frames": 22}
-    takes_image = True
-
-    def flags(self) -> Options:
-        return {"preset": "full", "cfg-scale": self.args.cfg_scale}
-
-    def load(self, **components: Any) -> Any:
-        """The index names the Hub's repository for each component, so they are read from the folder here."""
-        folder, dtype = self.args.folder, getattr(torch, self.args.dtype)
-        for name, kind in {
-            "text_encoder": Qwen3VLForConditionalGeneration,
-            "transformer": MiniMaxH3Transformer3DModel,
-            "vae": AutoencoderKLMiniMaxH3,
-            "audio_vae": AutoencoderKLMiniMaxH3Audio,
-        }.items():
-            components[name] = kind.from_pretrained(folder / name, dtype=dtype).to(self.args.device)
-        for name in "scheduler", "audio_scheduler":
-            components[name] = MiniMaxH3Scheduler.from_pretrained(folder / name)
-        tokenizer = AutoTokenizer.from_pretrained(folder / "tokenizer")
-        images = Qwen2VLImageProcessorPil.from_pretrained(folder / "processor")
-        pipe = MiniMaxH3ModularPipeline()
-        processor = Processor(images, tokenizer, VideoProcessor(images))
-        pipe.update_components(tokenizer=tokenizer, processor=processor, **components)
-        return pipe
-
-    def run(self, pipe: Any) -> None:
-        refiner = pipe.transformer.token_refiner
-        refiner.register_forward_hook(lambda _, __, embeds: self.stages.update({"context.video": embeds}))
-        any_length = mock.patch.object(type(pipe), "min_duration", 0)  # diffusers refuses under 5 s
-        with any_length, watch(pipe.scheduler) as samplings:
-            state = pipe(**self.options(num_inference_steps=self.args.steps + 1))
-        latent, (video, audio) = state.get("latents"), samplings
-        _, channels, frames, rows, columns = latent.shape
-        # The model predicts toward the data.
-        video_x0, audio_x0 = (s.noise + s.sigmas[0] * s.prediction for s in (video, audio))
-        patches = video_x0.reshape(frames, rows // 2, columns // 2, channels, 2, 2)
-        self.stages |= {"sigmas": video.sigmas, "x0.video": patches.permute(0, 1, 4, 2, 5, 3).reshape(-1, channels)}
-        self.stages |= {
-            "x0.audio": audio_x0.unflatten(0, (2, -1)).transpose(0, 1),
-            "latent.video": latent,
-            "latent.audio": state.get("audio_latents").mT,
-        }
-        self.stages |= {"frames": state.get("videos")[0].transpose(0, 1), "waveform": state.get("audio")}
 
 
 def scale(module: torch.nn.Module, gains: dict[str, float]) -> None:
@@ -254,14 +166,21 @@ def pipeline_of(parts: dict[str, Any]) -> tuple[MiniMaxH3ModularPipeline, Qwen2V
     images = {"patch_size": 16, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
     image_processor = Qwen2VLImageProcessorPil(size={"shortest_edge": 2**16, "longest_edge": 2**24}, **images)
     schedulers = {"scheduler": MiniMaxH3Scheduler(shift=12), "audio_scheduler": MiniMaxH3Scheduler(shift=3)}
-    MiniMaxH3ModularPipeline.min_duration = 0  # the real one's 5 s would make the tests slow
     pipe = MiniMaxH3ModularPipeline()
     pipe.update_components(tokenizer=tokenizer, **parts, **schedulers)
     pipe.update_components(reference_image_short_edge=256, canvas_short_edge=256)
     return pipe, image_processor
 
 
-def miniature() -> MiniMaxH3ModularPipeline:
+def cases_of(name: str, parts: dict[str, Any]) -> Cases:
+    pipe, images = pipeline_of(parts)
+    run = Cases(name, pipe, prompt=PROMPT, width=96, height=64, frames=22, steps=3, seed=7)
+    images.save_pretrained(run.folder / "processor")
+    return run
+
+
+def miniature() -> tuple[Cases, dict[str, Any]]:
+    """Its folder, and its networks."""
     parts = small_networks()
     transformer = parts["transformer"]
     tensors = {name: t for part, module in parts.items() for name, t in seeded.fill(module, f"{part}.").items()}
@@ -272,17 +191,13 @@ def miniature() -> MiniMaxH3ModularPipeline:
     layouts = {"transformer.": original_sources(transformer)}
     (FOLDER / "single_files.json").write_text(json.dumps(layouts, separators=(",", ":")) + "\n")
 
-    pipe, images = pipeline_of(parts)
-    with tempfile.TemporaryDirectory() as saved:
-        pipe.save_pretrained(saved)
-        files = [*Path(saved).glob("*index.json"), *Path(saved).glob("*/config.json")]
-        files += Path(saved).glob("*/scheduler_config.json")
-        configs = {str(f.relative_to(saved)): json.loads(f.read_text().replace(saved, ".")) for f in files}
-    (FOLDER / "configs.json").write_text(json.dumps(configs, sort_keys=True, separators=(",", ":")) + "\n")
-    pipe.update_components(
-        transformer_ref=transformer, processor=Processor(images, pipe.tokenizer, VideoProcessor(images))
-    )
-    return pipe
+    run = cases_of("h3", parts)
+    files = [*run.folder.glob("*index.json"), *run.folder.glob("*/scheduler_config.json")]
+    files += [run.folder / part / "config.json" for part in parts]
+    configs = {str(f.relative_to(run.folder)): json.loads(f.read_text().replace(str(run.folder), ".")) for f in files}
+    seeded.write_json(FOLDER / "configs.json", configs)
+    transformer.save_pretrained(run.folder / "transformer_ref")
+    return run, parts
 
 
 def time_table(transformer: MiniMaxH3Transformer3DModel) -> Tensors:
@@ -349,71 +264,50 @@ def stripes(width: int, height: int, step: int) -> Image.Image:
     return Image.fromarray(((x * step + y * 3 + channel * 80) % 256).astype(np.uint8))
 
 
-def run(pipe: MiniMaxH3ModularPipeline, **changes: Any) -> Tensors:
-    """Three steps. The stages have the names and layouts of a trace."""
-    options = {"prompt": PROMPT, "width": 96, "height": 64, "num_frames": 22, "num_inference_steps": 4}
-    state = pipe(**options | changes, output_type="pt", generator=torch.Generator().manual_seed(7))
-    return {
-        "latent.video": state.get("latents"),
-        "latent.audio": state.get("audio_latents").transpose(1, 2),
-        "frames": state.get("videos")[0].transpose(0, 1),
-        "waveform": state.get("audio"),
-    }
-
-
 def save(name: str, stages: Tensors, values: int, decoded: bool = False) -> None:
-    kept = {stage: t for stage, t in stages.items() if decoded or stage.startswith("latent")}
+    kept = {stage: stages[stage] for stage in ["latent.video", "latent.audio", *["frames", "waveform"] * decoded]}
     save_file(thinned(kept, values), FOLDER / f"{name}.safetensors")
 
 
-def with_lora(pipe: MiniMaxH3ModularPipeline, name: str, layers: Tensors, adapter: str, alpha: str | None) -> None:
-    """A LoRA of rank 4 for the blocks' attention and feed-forward."""
-    lora = {}
-    for layer, weight in layers.items():
-        if "blocks." in layer and weight.ndim == 2 and "adaln" not in layer:
-            for side, shape in {"lora_A": (4, weight.shape[1]), "lora_B": (weight.shape[0], 4)}.items():
-                key = layer.replace(".weight", f".{side}{adapter}.weight")
-                lora[key] = seeded.tensor(key, shape)
+def with_lora(run: Cases, name: str, weights: Tensors, prefix: str, adapter: str, alpha: str | None = None) -> None:
+    """A LoRA for the blocks' attention and feed-forward."""
+    lora = seeded.lora(seeded.matrices(weights, r"blocks\.(?!.*adaln)", prefix), [f"{s}{adapter}" for s in seeded.PEFT])
     seeded.write_manifest(FOLDER, name, lora)
-    with tempfile.TemporaryDirectory() as folder:
-        save_file(lora, f"{folder}/lora.safetensors", {"alpha": alpha} if alpha else None)
-        pipe.load_lora_weights(folder, weight_name="lora.safetensors")
-    save(name, run(pipe), 200)
-    pipe.unload_lora_weights()
+    save(name, run(lora=tensor_file(f"h3-{name}", lora, {"alpha": alpha} if alpha else None)), 200)
 
 
-def all_videos(pipe: MiniMaxH3ModularPipeline) -> None:
-    save("text", run(pipe, num_frames=39), 1000, decoded=True)
-    first, last, size = stripes(320, 224, 1), stripes(320, 224, 5), {"width": 320, "height": 224}
-    save("both-frames", run(pipe, image=first, last_image=last, **size), 300)
-    save("last-frame", run(pipe, last_image=last, **size), 300)
-    references = [MiniMaxH3ImageReference(image=stripes(*sides, 2)) for sides in [(288, 256), (256, 320)]]
-    save("references", run(pipe, references=references), 300)
-    video = [stripes(288, 256, frame) for frame in range(30)]
-    sound = seeded.tensor("sound", [2 * 60000]).reshape(-1, 2).T
-    references[1:] = [
-        MiniMaxH3VideoReference(frames=video, fps=24, audio=sound[:, :20100]),
-        MiniMaxH3VideoReference(frames=video[:22], fps=24),
-        MiniMaxH3AudioReference(audio=sound),
-    ]
-    save("all-references", run(pipe, references=references, num_frames=39), 300)
+def all_videos(run: Cases, parts: dict[str, Any]) -> None:
+    save("text", run(frames=39), 1000, decoded=True)
+    first, last = stripes(320, 224, 1), stripes(320, 224, 5)
+    save("both-frames", run(init_img=first, end_img=last, width=320, height=224), 300)
+    save("last-frame", run(end_img=last, width=320, height=224), 300)
+    images = [stripes(288, 256, 2), stripes(256, 320, 2)]
+    save("references", run(ref_image=images), 300)
+    frames, sound = [stripes(288, 256, i) for i in range(30)], seeded.tensor("sound", [2 * 60000]).reshape(-1, 2).T
+    videos = [video_file("h3-long", frames, audio=audio_file("h3-short", sound[:, :20100]))]
+    videos.append(video_file("h3-silent", frames[:22]))
+    audio = audio_file("h3-long", sound)
+    save("all-references", run(ref_image=images[0], ref_video=videos, ref_audio=audio, frames=39), 300)
 
-    split, fused = pipe.transformer.state_dict(), original(pipe.transformer)
-    pipe.update_components(transformer_ref=None)
-    with_lora(pipe, "diffusers-lora", split, ".default", "2")
-    with_lora(pipe, "comfy-lora", {f"diffusion_model.{name}": t for name, t in fused.items()}, "", None)
-    with_lora(pipe, "diffsynth-lora", fused, ".default", None)
+    network = parts["transformer"]
+    with_lora(run, "diffusers-lora", network.state_dict(), "", ".default", alpha="2")
+    with_lora(run, "comfy-lora", original(network), "diffusion_model.", "")
+    with_lora(run, "diffsynth-lora", original(network), "", ".default")
 
-    network = pipe.transformer
     save_file(time_table(network), FOLDER / "table.safetensors")
     scale(network, GAINS)
     peaks: list[float] = []
-    with network.transformer_blocks[-1].register_forward_hook(lambda _, __, x: peaks.append(float(x.abs().max()))):
-        save("large", run(pipe), 1000)
+
+    def see_residual(module: Any, _: Any, x: torch.Tensor) -> None:
+        if isinstance(module, type(network.transformer_blocks[0])):
+            peaks.append(float(x.abs().max()))
+
+    with torch.nn.modules.module.register_module_forward_hook(see_residual):
+        save("large", cases_of("h3-large", parts)(), 1000)
     assert max(peaks) > 4e6, peaks
 
 
 if __name__ == "__main__":
     with torch.no_grad():
         real_manifests()
-        all_videos(miniature())
+        all_videos(*miniature())

@@ -1,12 +1,11 @@
-"""Runs diffusers with ControlNets, an inpainting UNet and textual inversions on the miniatures of sd_values.py,
-and lists the tensors of the published ControlNets. Run from the repository's root.
+"""Writes the expected values of ControlNets, an inpainting UNet and textual inversions on the miniatures of
+sd_values.py, and lists the tensors of the published ControlNets. Run from the repository's root.
 
-It also has ControlNet's parts of compare.py, compare_blocks.py and time_peers.py.
+It also has ControlNet's parts of compare_blocks.py and time_peers.py.
 """
 
 import json
 import re
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 import diffusers
 import seeded
 import torch
-from compared_families import StableDiffusion
+from cases import tensor_file
 from comparison import Blocks, Options, random_network
 from diffusers import ControlNetModel
 from diffusers.loaders.single_file_utils import convert_controlnet_checkpoint
@@ -22,9 +21,8 @@ from diffusers.models.attention import BasicTransformerBlock
 from image_vaes import kl
 from peer_networks import Networks, Pass
 from PIL import Image
-from safetensors.torch import save_file
 from sd_layouts import TESTDATA, Tensors, clip, original_name, prefixed, unet, xl_settings
-from sd_values import BETAS, Miniature
+from sd_values import BETAS, sd1_miniature, sdxl_miniature
 from vocabularies import clip_tokenizer
 
 
@@ -70,82 +68,48 @@ def amplify_hint(model: ControlNetModel) -> None:
             weight.mul_(2)
 
 
-def with_control(mini: Miniature, model: ControlNetModel, task: str = "", sampler: str = "EulerDiscrete") -> Any:
-    mini.parts["controlnet"] = model.eval()
-    pipe = mini.pipeline(f"ControlNet{task}", sampler)
-    del mini.parts["controlnet"]
-    return pipe
-
-
 def sd1_cases(source: Image.Image, mask: Image.Image, hint: Image.Image) -> None:
-    model = unet([64, 64, 96], [1, 1, 0], cross_attention_dim=64)
-    sd1 = Miniature("sd1", model, [clip(64, 3, "quick_gelu")], {}, in_folder=False)
+    sd1 = sd1_miniature()
     control = controlnet([64, 64, 96], [1, 1, 0], cross_attention_dim=64, conditioning_embedding_out_channels=[8] * 4)
     listed = original_controlnet(control)
     seeded.write_manifest(TESTDATA, "sd1-controlnet", listed)
     tensors = {name: seeded.tensor(name, t.shape) for name, t in listed.items()}
     control.load_state_dict(convert_controlnet_checkpoint(tensors, control.config))
     amplify_hint(control)
-    pipe = with_control(sd1, control)
-    mistakes = [sd1.run(pipe, image=hint, controlnet_conditioning_scale=1.0)]
-    mistakes.append(sd1.run(pipe, image=source, controlnet_conditioning_scale=0.5))
-    sd1.save("control", sd1.run(pipe, image=hint, controlnet_conditioning_scale=0.5), *mistakes)
+    run = sd1.run.variant("controlnet", sd1.pipeline(controlnet=control))
+    mistakes = run(control_image=hint), run(control_image=source, control_strength=0.5)
+    sd1.save("control", run(control_image=hint, control_strength=0.5), *mistakes)
 
-    pipe, prompt = sd1.pipeline(), "a lovely <toy> on a red sofa"
-    plain = sd1.run(pipe, prompt=prompt)
-    with tempfile.TemporaryDirectory() as folder:
-        save_file({"<toy>": seeded.tensor("<toy>", [3, 64])}, f"{folder}/learned_embeds.safetensors")
-        pipe.load_textual_inversion(f"{folder}/learned_embeds.safetensors")
-    sd1.save("inversion", sd1.run(pipe, prompt=prompt), plain)
+    prompt, toy = "a lovely <toy> on a red sofa", tensor_file("toy", {"<toy>": seeded.tensor("<toy>", [3, 64])})
+    sd1.save("inversion", sd1.run(prompt=prompt, embedding=toy), sd1.run(prompt=prompt))
 
+    model = sd1.parts["unet"]
     model.conv_in = torch.nn.Conv2d(9, 64, 3, padding=1)
     seeded.fill(model.conv_in, "model.diffusion_model.input_blocks.0.0.")
     model.register_to_config(in_channels=9)
-    pipe, inputs = sd1.pipeline("Inpaint", "EulerAncestralDiscrete"), {"image": source, "mask_image": mask}
-    other = sd1.run(pipe, image=hint, mask_image=mask)
-    sd1.save("inpainting-model", sd1.run(pipe, **inputs), other)
-    pipe, inputs = with_control(sd1, control, "Inpaint", "EulerAncestralDiscrete"), inputs | {"strength": 0.75}
-    other = sd1.run(pipe, **inputs, control_image=hint, controlnet_conditioning_scale=0.0)
-    sd1.save(
-        "inpainting-control", sd1.run(pipe, **inputs, control_image=hint, controlnet_conditioning_scale=1.0), other
-    )
+    run, job = sd1.run.variant("inpainting", sd1.pipeline()), {"mask": mask, "sampling_method": "euler_a"}
+    sd1.save("inpainting-model", run(init_img=source, strength=1, **job), run(init_img=hint, strength=1, **job))
+    run = sd1.run.variant("inpainting-controlnet", sd1.pipeline(controlnet=control))
+    job |= {"init_img": source, "control_image": hint}
+    sd1.save("inpainting-control", run(**job), run(control_strength=0, **job))
 
 
 def sdxl_cases(source: Image.Image, hint: Image.Image) -> None:
-    xl = xl_settings(192, 128, 16)
-    model = unet([64, 64, 128], [0, 1, 1], attention_head_dim=[1, 1, 2], transformer_layers_per_block=[1, 1, 2], **xl)
-    sdxl = Miniature("sdxl", model, [clip(64, 3, "quick_gelu"), clip(128, 4, "gelu", pools=True)], {}, in_folder=False)
+    sdxl, xl = sdxl_miniature(), xl_settings(192, 128, 16)
 
     # Its second level has transformers without blocks, as SDXL's smaller ControlNets do, and its heads are its own.
     own = {"transformer_layers_per_block": [0, 0, 1], "attention_head_dim": [1, 1, 4]}
     control = controlnet([64, 64, 128], [0, 1, 1], conditioning_embedding_out_channels=[8] * 4, **own, **xl)
     seeded.write_manifest(TESTDATA, "sdxl-controlnet", seeded.fill(control, "controlnet."))
     amplify_hint(control)
-    with tempfile.TemporaryDirectory() as folder:
-        control.save_pretrained(folder)
-        config = json.loads(Path(folder, "config.json").read_text())
-    (TESTDATA / "sdxl-controlnet.json").write_text(
-        json.dumps({"controlnet/config.json": config}, sort_keys=True) + "\n"
-    )
-    pipe, inputs = with_control(sdxl, control, "Img2Img"), {"image": source, "strength": 0.75}
-    other = sdxl.run(pipe, **inputs, control_image=source, controlnet_conditioning_scale=1.0)
-    sdxl.save("control", sdxl.run(pipe, **inputs, control_image=hint, controlnet_conditioning_scale=1.0), other)
+    run = sdxl.run.variant("controlnet", sdxl.pipeline(controlnet=control))
+    config = json.loads((run.folder / "controlnet/config.json").read_text())
+    seeded.write_json(TESTDATA / "sdxl-controlnet.json", {"controlnet/config.json": config})
+    sdxl.save("control", run(init_img=source, control_image=hint), run(init_img=source, control_image=source))
 
-    pipe, prompts = sdxl.pipeline(), {"prompt": "a mystyle cat", "negative_prompt": "blurry, mystyle"}
-    plain = sdxl.run(pipe, **prompts)
-    for key, width, suffix in [("clip_l", 64, ""), ("clip_g", 128, "_2")]:
-        parts = {name: sdxl.parts[name + suffix] for name in ["text_encoder", "tokenizer"]}
-        pipe.load_textual_inversion(seeded.tensor(key, [2, width]), token="mystyle", **parts)
-    sdxl.save("inversion", sdxl.run(pipe, **prompts), plain)
-
-
-class Comparison(StableDiffusion):
-    """The image is the control image."""
-
-    takes_image = needs_image = True
-
-    def flags(self) -> Options:
-        return super().flags() | {"init-img": None, "control-image": self.args.image}
+    prompts = {"prompt": "a mystyle cat", "negative_prompt": "blurry, mystyle"}
+    vectors = {key: seeded.tensor(key, [2, width]) for key, width in [("clip_l", 64), ("clip_g", 128)]}
+    sdxl.save("inversion", sdxl.run(embedding=tensor_file("mystyle", vectors), **prompts), sdxl.run(**prompts))
 
 
 def xl_networks(tiny: bool, depths: list[int], prompt: int, pooled: int) -> tuple[Callable[[], Any], Callable[[], Any]]:
@@ -171,7 +135,7 @@ def blocks(folder: Path, tiny: bool) -> Blocks:
     amplify_hint(control)
     parts = small_parts(kl((32,) * 4, scaling_factor=0.13025))
     diffusers.StableDiffusionXLControlNetPipeline(unet=model, controlnet=control, **parts).save_pretrained(folder)
-    return Blocks(f"--width=1024 --height=1024 --image={TESTDATA}/source.png", formats=())
+    return Blocks(f"--width=1024 --height=1024 --control-image={TESTDATA}/source.png", formats=())
 
 
 def peer(networks: Networks) -> Pass:
@@ -199,6 +163,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    diffusers.logging.set_verbosity_error()
     with torch.no_grad():
         main()

@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,8 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 
+Shapes = Mapping[str, Sequence[int]]
+PEFT, KOHYA = ("lora_A", "lora_B"), ("lora_down", "lora_up")
 TYPES = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
 
 
@@ -39,12 +42,49 @@ def fill(module: torch.nn.Module, prefix: str = "") -> dict[str, torch.Tensor]:
     return tensors
 
 
-def write_manifest(folder: Path, name: str, tensors: Mapping[str, torch.Tensor]) -> None:
-    """Lists names, types and shapes in FOLDER/manifests/NAME.tsv.gz. The tensors may be on the meta device."""
-    lines = [f"{key}\t{TYPES[t.dtype]}\t{','.join(map(str, t.shape))}\n" for key, t in sorted(tensors.items())]
+def matrices(weights: Mapping[str, Any], pattern: str = "", prefix: str = "", dot: str = ".") -> dict[str, Any]:
+    """Of tensors or their shapes, the linear layers whose names match, as a LoRA spells them."""
+    shapes = {name: getattr(t, "shape", t) for name, t in weights.items() if name.endswith(".weight")}
+    found = {name: shape for name, shape in shapes.items() if len(shape) == 2 and re.search(pattern, name)}
+    return {prefix + name.removesuffix(".weight").replace(".", dot): shape for name, shape in found.items()}
+
+
+def lora(layers: Shapes, sides: Sequence[str] = PEFT, rank: int = 4, seed: str = "") -> dict[str, torch.Tensor]:
+    """Both factors for each layer. Their values are those of their names after the seed."""
+    factors = {}
+    for layer, (rows, *rest) in layers.items():
+        for side, shape in zip(sides, [(rank, *rest), (rows, rank, *[1] * (len(rest) - 1))], strict=True):
+            factors[f"{layer}.{side}.weight"] = tensor(f"{seed}{layer}.{side}.weight", shape)
+    return factors
+
+
+def write_json(path: Path, value: object) -> None:
+    path.write_text(json.dumps(value, sort_keys=True, separators=(",", ":")) + "\n")
+
+
+def write_configs(path: Path, pipe: Any) -> None:
+    """Those of a pipeline's folder, by their paths in it."""
+    owners = {"model_index.json": pipe, "scheduler/scheduler_config.json": pipe.scheduler}
+    for name, part in pipe.components.items():
+        if isinstance(part, torch.nn.Module):
+            owners[f"{name}/config.json"] = part.config if "text" in name else part
+    configs = {name: json.loads(owner.to_json_string()) for name, owner in owners.items()}
+    for config in configs.values():
+        config.pop("_use_default_values", None)  # whose order changes from run to run
+    write_json(path, configs)
+
+
+def write_listing(folder: Path, name: str, listing: Mapping[str, tuple[str, Sequence[int]]]) -> None:
+    """Lists names, types and shapes in FOLDER/manifests/NAME.tsv.gz."""
+    lines = [f"{key}\t{kind}\t{','.join(map(str, shape))}\n" for key, (kind, shape) in sorted(listing.items())]
     path = folder / "manifests" / f"{name}.tsv.gz"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(gzip.compress("".join(lines).encode(), mtime=0))
+
+
+def write_manifest(folder: Path, name: str, tensors: Mapping[str, torch.Tensor]) -> None:
+    """The tensors may be on the meta device."""
+    write_listing(folder, name, {key: (TYPES[t.dtype], t.shape) for key, t in tensors.items()})
 
 
 def reloaded(pipe: Any, folder: Path, name: str, **given: Any) -> Any:
@@ -64,7 +104,5 @@ def reloaded(pipe: Any, folder: Path, name: str, **given: Any) -> Any:
         write_manifest(folder, name, tensors)
         texts = (path for path in saved.rglob("*.json") if path.parent.name not in given)
         configs = {str(path.relative_to(saved)): json.loads(path.read_text()) for path in texts}
-        (folder / f"{name}.json").write_text(json.dumps(configs, sort_keys=True, separators=(",", ":")) + "\n")
-        pipe = type(pipe).from_pretrained(saved, dtype=torch.float32, **given)
-    pipe.set_progress_bar_config(disable=True)
-    return pipe
+        write_json(folder / f"{name}.json", configs)
+        return type(pipe).from_pretrained(saved, dtype=torch.float32, **given)

@@ -13,14 +13,14 @@ import numpy as np
 import seeded
 import torch
 import wan
-from comparison import thinned
+from compared_videos import wan_condition
+from comparison import Tensors, latent_statistics, thinned
 from diffusers.modular_pipelines.minimax_h3.before_denoise import MiniMaxH3PrepareLayoutStep, patchify_video_latents
 from diffusers.modular_pipelines.minimax_h3.encoders import encode_vae_condition
 from PIL import Image
 from safetensors.torch import save_file
 from torch import Tensor
 
-Tensors = dict[str, Tensor]
 SIGMAS = [0.9, 0.6, 0.0]  # one step for each of Wan's experts
 
 
@@ -34,23 +34,13 @@ class Wan:
     def __init__(self, kind: str) -> None:
         self.kind, self.pipe = kind, wan.saved_and_loaded(kind)
         self.prompt = self.pipe.encode_prompt(wan.PROMPT, do_classifier_free_guidance=False, max_sequence_length=512)[0]
-        config = self.pipe.vae.config
-        self.mean, self.std = (torch.tensor(config[f"latents_{s}"]).view(-1, 1, 1, 1) for s in ("mean", "std"))
+        self.mean, self.std = latent_statistics(self.pipe.vae)
 
     def video(self, *patterns: int) -> Tensor:
         return torch.stack([self.pipe.video_processor.preprocess(wan.pattern(n, 64, 32)) for n in patterns], dim=2)
 
     def encode(self, video: Tensor) -> Tensor:
         return (self.pipe.vae.encode(video).latent_dist.mean - self.mean) / self.std
-
-    def joined(self, frames: int, first: Tensor, last: Tensor | None = None) -> Tensor:
-        """I2V's further channels."""
-        video, given = torch.zeros(1, 3, frames, 32, 64), torch.zeros(frames)
-        video[:, :, : first.shape[2]], given[: first.shape[2]] = first, 1
-        if last is not None:
-            video[:, :, -1:], given[-1] = last, 1
-        mask = torch.cat([given[:1].repeat(3), given]).view(-1, 4).T[None, :, :, None, None].expand(1, 4, -1, 4, 8)
-        return torch.cat([mask, self.encode(video)], dim=1)
 
     def sample(self, init: Tensor, clean: Tensor, free: Tensor, joined: Tensor | None, generator: Any) -> Tensor:
         """The 5B sees held cells clean, at timestep 0. The others see them under each later step's noise."""
@@ -72,7 +62,7 @@ class Wan:
         init = self.encode(video)
         free = torch.zeros_like(init[:, :1])
         free[0, 0][cells] = 1
-        joined = self.joined(frames, video[:, :, :1]) if self.kind == "i2v" else None
+        joined = wan_condition(self.pipe.vae, frames, video[:, :, :1]) if self.kind == "i2v" else None
         return self.sample(init, init, free, joined, torch.Generator().manual_seed(wan.SEED))
 
     def chained(self) -> Tensor:
@@ -88,7 +78,7 @@ class Wan:
             zeros = torch.zeros_like(whole[:, :, :3])
             clean, free, joined = zeros.clone(), torch.ones_like(zeros[:, :1]), None
             if given is not None and self.kind == "i2v":
-                joined = self.joined(9, given, self.video(1) if first else None)
+                joined = wan_condition(self.pipe.vae, 9, given, self.video(1) if first else None)
             elif given is not None:
                 held = self.encode(given)
                 clean[:, :, : held.shape[2]], free[:, :, : held.shape[2]] = held, 0
@@ -125,7 +115,8 @@ def rows_of(latent: Tensor) -> Tensor:
 
 class H3:
     def __init__(self) -> None:
-        self.pipe = minimax_h3.miniature()
+        self.cases = minimax_h3.miniature()[0]
+        self.pipe = self.cases.family().load()
         self.sound = seeded.tensor("sound", [2 * 60000]).reshape(-1, 2).T
 
     def encode(self, frames: list[Image.Image]) -> Tensor:
@@ -145,7 +136,7 @@ class H3:
             network.token_refiner.register_forward_hook(lambda _, __, refined: seen.update(refined=refined)),
             network.register_forward_pre_hook(lambda _, __, given: seen.update(given), with_kwargs=True),
         ):
-            minimax_h3.run(self.pipe, num_inference_steps=2, **inputs)
+            self.cases.family(steps=1, **inputs).run(self.pipe)
         return seen["refined"], seen["token_tags"][seen["text_indices"]]
 
     def sample(
@@ -189,7 +180,7 @@ class H3:
     def chained(self) -> tuple[Tensor, Tensor]:
         """56 frames in two windows of 39, from a first frame, through a keyframe at 45, to a last frame."""
         first, key, last = (minimax_h3.stripes(320, 224, step) for step in (1, 3, 5))
-        generator, shown = torch.Generator().manual_seed(7), self.prompt(image=first, width=320, height=224)
+        generator, shown = torch.Generator().manual_seed(7), self.prompt(init_img=first, width=320, height=224)
         video, audio = Stream.of(torch.zeros(1, 24, 12, 14, 20), 1), Stream.of(torch.zeros(2, 65, 32), 1)
         x, y = self.sample(shown, video, audio, {0: self.encode([first])}, generator)
         video.hold(2, x[:, :, 5:7])

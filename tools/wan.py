@@ -1,21 +1,20 @@
 """Writes miniatures of Wan as diffusers saves them, with their expected values, and the real models' manifests.
 
-Run it from the repository's root. It also has the family's parts of compare.py, compare_blocks.py and time_peers.py.
+Run it from the repository's root. It also has the family's parts of compare_blocks.py and time_peers.py.
 """
 
-import gzip
 import json
 import re
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import diffusers
 import numpy as np
 import seeded
 import torch
 import transformers
-from comparison import Blocks, Family, as_tokens, random_network, watch
+from cases import Cases, tensor_file, video_file
+from comparison import Blocks, Tensors, random_network
 from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffusers, convert_wan_vae_to_diffusers
 from diffusers.pipelines.wan.pipeline_wan_i2v import prompt_clean
 from peer_networks import Networks, Pass
@@ -23,40 +22,11 @@ from PIL import Image
 from safetensors.torch import save_file
 
 Config = dict[str, Any]
-Tensors = dict[str, torch.Tensor]
 
 FOLDER = Path("models/wan/testdata")
 PROMPT, NEGATIVE, SEED = "the red fox runs through snow", "rain", 7
 VAE_22: Config = {"z_dim": 48, "is_residual": True, "patch_size": 2, "in_channels": 12, "out_channels": 12}
 VAE_22 |= {"scale_factor_spatial": 16}
-
-
-class Comparison(Family):
-    """Both experts take the one guidance scale."""
-
-    defaults = {"width": 512, "height": 320, "frames": 17, "cfg_scale": 4.0}
-
-    def flags(self) -> Config:
-        flags = {"preset": "base"} | self.guidance_flags()
-        if (self.args.folder / "transformer_2").exists():
-            flags["high-noise-cfg-scale"] = self.args.cfg_scale
-        return flags
-
-    def run(self, pipe: Any) -> None:
-        guidance = {"guidance_scale": self.args.cfg_scale, "negative_prompt": self.args.negative_prompt}
-
-        def see_prompt(_: Any, __: Any, inputs: Config) -> None:
-            self.stages.setdefault("context.video", inputs["encoder_hidden_states"])
-
-        pipe.transformer.register_forward_pre_hook(see_prompt, with_kwargs=True)
-        with watch(pipe.scheduler) as samplings:
-            self.stages["frames"] = pipe(**self.options(**guidance)).frames[0].transpose(0, 1)
-        (video,) = samplings
-        self.stages |= {"sigmas": video.sigmas, "x0.video": as_tokens(video.flow_x0()), "latent.video": video.last[0]}
-
-
-class ImageComparison(Comparison):
-    takes_image = needs_image = True
 
 
 def tokenizer() -> Any:
@@ -146,49 +116,10 @@ def pattern(number: int, width: int, height: int) -> Image.Image:
     return Image.fromarray((3 * x + 5 * y + 40 * number + 70 * channel).astype(np.uint8))
 
 
-def run(pipe: Any, name: str, width: int = 48, **options: Any) -> Tensors:
-    """Gives some of the values of a trace."""
-    latents = []
-    decode = pipe.vae.decode
-
-    def see_latent(latent: torch.Tensor, **kwargs: Any) -> Any:
-        mean, std = (torch.tensor(pipe.vae.config[f"latents_{s}"]).view(-1, 1, 1, 1) for s in ("mean", "std"))
-        latents.append((latent[0] - mean) / std)
-        return decode(latent, **kwargs)
-
-    pipe.vae.decode = see_latent
-    options |= {"width": width, "height": 32, "generator": torch.Generator().manual_seed(SEED)}
-    options |= {} if "video" in options else {"num_frames": 9}
-    frames = pipe(prompt=PROMPT, negative_prompt=NEGATIVE, output_type="pt", **options).frames[0]
-    del pipe.vae.decode
-    return {
-        f"{name}/latent.video": latents[0].flatten()[::7].clone(),
-        f"{name}/frames": frames.transpose(0, 1).flatten()[::211].clone(),
-    }
-
-
-def run_given(pipe: Any, name: str, frames: dict[int, int], **options: Any) -> Tensors:
-    """Conditions I2V on the patterns with these numbers at these frames, which diffusers' pipeline cannot."""
-    video, given = torch.zeros(1, 3, 9, 32, 48), torch.zeros(9)
-    for frame, number in frames.items():
-        video[0, :, frame], given[frame] = pipe.video_processor.preprocess(pattern(number, 48, 32))[0], 1
-    mean, std = (torch.tensor(pipe.vae.config[f"latents_{s}"]).view(-1, 1, 1, 1) for s in ("mean", "std"))
-    mask = torch.cat([given[:1].repeat(3), given]).view(3, 4).T[None, :, :, None, None].expand(1, 4, 3, 4, 6)
-    condition = torch.cat([mask, (pipe.vae.encode(video).latent_dist.mean - mean) / std], dim=1)
-    prepare = pipe.prepare_latents
-    with mock.patch.object(pipe, "prepare_latents", lambda *args: (prepare(*args)[0], condition)):
-        return run(pipe, name, **options)
-
-
-def lora(name: str) -> Tensors:
+def lora(expert: str) -> Path:
     """Changes a query, whose rows are rotated, and the feed-forward."""
-    shapes = {"self_attn.q": (256, 256), "ffn.2": (256, 24)}
-    factors = {}
-    for layer, (rows, columns) in shapes.items():
-        for factor, shape in ("lora_down", (2, columns)), ("lora_up", (rows, 2)):
-            key = f"diffusion_model.blocks.0.{layer}.{factor}.weight"
-            factors[key] = seeded.tensor(name + key, shape)
-    return factors
+    layers = {"diffusion_model.blocks.0.self_attn.q": (256, 256), "diffusion_model.blocks.0.ffn.2": (256, 24)}
+    return tensor_file(f"wan_{expert}_noise", seeded.lora(layers, seeded.KOHYA, rank=2, seed=expert))
 
 
 def original_transformer_names(blocks: int) -> list[str]:
@@ -224,11 +155,8 @@ def original_vae_name(name: str, is_22: bool) -> str:
 
 
 def write_manifest(name: str, tensors: Tensors, matrices: str = "F16") -> None:
-    lines = [
-        f"{key}\t{matrices if t.ndim == 2 and 'rel' not in key else 'F16'}\t{','.join(map(str, t.shape))}\n"
-        for key, t in sorted(tensors.items())
-    ]
-    Path(f"assets/manifests/{name}.tsv.gz").write_bytes(gzip.compress("".join(lines).encode(), mtime=0))
+    listing = {key: (matrices if t.ndim == 2 and "rel" not in key else "F16", t.shape) for key, t in tensors.items()}
+    seeded.write_listing(Path("assets"), name, listing)
 
 
 def real_manifests() -> None:
@@ -245,8 +173,7 @@ def real_manifests() -> None:
     write_manifest("wan2.1_t2v_14B-Q4_K.gguf", {names[key]: t for key, t in transformer.items()}, "Q4_K")
     write_manifest("wan2.2_ti2v_5B_fp16.safetensors", {names[key]: t for key, t in small.items()})
     first = {old: [new] for new, old in names.items() if not re.match(r"blocks\.[1-9]", old)}
-    layouts = {"transformer.": first, "transformer_2.": first}
-    (FOLDER / "layouts.json").write_text(json.dumps(layouts, sort_keys=True, separators=(",", ":")) + "\n")
+    seeded.write_json(FOLDER / "layouts.json", {"transformer.": first, "transformer_2.": first})
 
     del text["encoder.embed_tokens.weight"]
     write_manifest("umt5_xxl_fp16.safetensors", text)
@@ -282,40 +209,28 @@ def cleaned_prompts() -> None:
 
 
 def miniatures() -> None:
-    guided: Config = {"num_inference_steps": 5, "guidance_scale": 4.0, "guidance_scale_2": 3.0}
+    usual = {"prompt": PROMPT, "negative_prompt": NEGATIVE, "seed": SEED, "height": 32, "frames": 9, "steps": 3}
     pipe = saved_and_loaded("t2v")
-    values = run(pipe, "t2v", **guided)
-
+    run = Cases("wan-t2v", pipe, width=48, **usual)
+    results = {"t2v": run(steps=5, cfg_scale=3, high_noise_cfg_scale=4)}
+    results["distilled"] = run(preset="distilled", steps=4, cfg_scale=1, lora=[lora("high"), lora("low")])
     alone = diffusers.WanPipeline(**pipe.components | {"transformer_2": None})  # as Wan 2.1 is
-    values |= run(alone, "2.1", num_inference_steps=3, guidance_scale=6.0)
+    results["2.1"] = run.variant("alone", alone)(cfg_scale=6)
 
-    # The 4-step recipe, with the sigmas 1, 3/4, 1/2 and 1/4 shifted by 5.
-    scheduler = diffusers.FlowMatchEulerDiscreteScheduler(shift=5.0)
-    scheduler.sigma_min = 0.25
-    pipe.scheduler = scheduler
-    pipe.register_to_config(boundary_ratio=0.875)
-    pipe.load_lora_weights(lora("high"), adapter_name="high")
-    pipe.load_lora_weights(lora("low"), adapter_name="low", load_into_transformer_2=True)
-    values |= run(pipe, "distilled", num_inference_steps=4, guidance_scale=1.0)
+    run = Cases("wan-i2v", saved_and_loaded("i2v"), width=48, cfg_scale=3.5, **usual)
+    first, last = pattern(0, 48, 32), pattern(1, 48, 32)
+    results |= {"i2v": run(init_img=first), "last": run(init_img=first, end_img=last), "last-alone": run(end_img=last)}
+    before = video_file("wan-before", [pattern(i, 48, 32) for i in range(6)], fps=16)
+    results["continued"] = run(end_img=last, **{"continue": before})
 
-    pipe = saved_and_loaded("i2v")
-    guided = {"num_inference_steps": 3, "guidance_scale": 3.5, "image": pattern(0, 48, 32)}
-    values |= run(pipe, "i2v", **guided) | run(pipe, "last", last_image=pattern(1, 48, 32), **guided)
-    values |= run_given(pipe, "last-alone", {8: 1}, **guided)
-    values |= run_given(pipe, "continued", {0: 1, 1: 2, 2: 3, 3: 4, 4: 5, 8: 1}, **guided)
+    run = Cases("wan-5b", saved_and_loaded("5b"), width=64, cfg_scale=5, **usual)
+    results |= {"5b": run(), "5b-image": run(init_img=pattern(0, 64, 32))}
+    video = video_file("wan-source", [pattern(i, 64, 32) for i in range(9)])
+    results["5b-video"] = run(init_video=video, strength=0.5, steps=4)
 
-    pipe = saved_and_loaded("5b")
-    guided = {"width": 64, "num_inference_steps": 3, "guidance_scale": 5.0}
-    values |= run(pipe, "5b", **guided)
-    networks = {name: c for name, c in pipe.components.items() if name != "transformer_2"}
-    animating = diffusers.WanImageToVideoPipeline(**networks, expand_timesteps=True)
-    values |= run(animating, "5b-image", image=pattern(0, 64, 32), **guided)
-
-    # The 5B's pipeline cannot start from a video, and this one needs no other change for it.
-    editing = diffusers.WanVideoToVideoPipeline(**networks)
-    editing.vae_scale_factor_spatial = 16
-    video = [pattern(i, 64, 32) for i in range(9)]
-    values |= run(editing, "5b-video", video=video, strength=0.5, **guided | {"num_inference_steps": 4})
+    values: Tensors = {}
+    for stage, stride in ("latent.video", 7), ("frames", 211):
+        values |= {f"{name}/{stage}": stages[stage].flatten()[::stride].clone() for name, stages in results.items()}
     save_file(values, FOLDER / "expected.safetensors")
 
 

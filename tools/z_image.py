@@ -4,25 +4,18 @@ import json
 from pathlib import Path
 from typing import Any
 
-import expected_images
 import gguf
 import image_vaes
 import seeded
 import torch
-from diffusers import (
-    FlowMatchEulerDiscreteScheduler,
-    ZImageImg2ImgPipeline,
-    ZImageInpaintPipeline,
-    ZImagePipeline,
-    ZImageTransformer2DModel,
-)
+from cases import Cases, save_image, source_and_mask, tensor_file
+from comparison import Tensors
+from diffusers import FlowMatchEulerDiscreteScheduler, ZImagePipeline, ZImageTransformer2DModel
 from diffusers.loaders.single_file_utils import convert_z_image_transformer_checkpoint_to_diffusers
-from PIL import Image
 from safetensors.torch import save_file
 from transformers import Qwen3Config, Qwen3Model
 from vocabularies import qwen_tokenizer
 
-Tensors = dict[str, torch.Tensor]
 FOLDER = Path("models/zimage/testdata")
 PROMPT, NEGATIVE = "A lovely cat, 一只猫, isn't it?", "blurry " * 30
 IN_BLOCKS = ("layers.", "noise_refiner.", "context_refiner.")
@@ -59,10 +52,6 @@ def gathered(tensors: Tensors, sources: dict[str, list[str]]) -> Tensors:
     return {name: torch.cat([tensors[part] for part in parts]) for name, parts in sources.items()}
 
 
-def prefixed(prefix: str, module: torch.nn.Module) -> Tensors:
-    return {prefix + name: t for name, t in module.state_dict().items()}
-
-
 def real_manifests() -> None:
     with torch.device("meta"):
         transformer, encoder = ZImageTransformer2DModel().bfloat16(), qwen(2560, 36, 32, 8, 128, 9728).bfloat16()
@@ -75,9 +64,9 @@ def real_manifests() -> None:
     seeded.write_manifest(Path("assets"), "z_image_turbo-Q4_K.gguf", quantized)
     seeded.write_manifest(Path("assets"), "Qwen3-4B-Q6_K.gguf", as_gguf)
     seeded.write_manifest(FOLDER, "z_image_turbo_bf16.safetensors", original)
-    seeded.write_manifest(FOLDER, "qwen_3_4b.safetensors", prefixed("model.", encoder))
-    folder = prefixed("transformer.", transformer) | prefixed("text_encoder.model.", encoder) | prefixed("vae.", vae)
-    seeded.write_manifest(FOLDER, "Z-Image-Turbo", folder)
+    seeded.write_manifest(FOLDER, "qwen_3_4b.safetensors", encoder.state_dict(prefix="model."))
+    folder = transformer.state_dict(prefix="transformer.") | encoder.state_dict(prefix="text_encoder.model.")
+    seeded.write_manifest(FOLDER, "Z-Image-Turbo", folder | vae.state_dict(prefix="vae."))
 
 
 def miniature() -> ZImagePipeline:
@@ -90,20 +79,10 @@ def miniature() -> ZImagePipeline:
     parts = {"transformer": transformer, "text_encoder": encoder, "vae": vae}
     tensors = {name: t for part, module in parts.items() for name, t in seeded.fill(module, f"{part}.").items()}
     seeded.write_manifest(FOLDER, "miniature", tensors)
-    vae.encoder.conv_out.weight[16:], vae.encoder.conv_out.bias[16:] = 0, -30  # so that a latent's sample is its mean
     layouts = {"transformer.": original_sources(transformer), "text_encoder.": gguf_sources(encoder)}
     (FOLDER / "single_files.json").write_text(json.dumps(layouts, separators=(",", ":")) + "\n")
     pipe = ZImagePipeline(scheduler=FlowMatchEulerDiscreteScheduler(shift=3), tokenizer=qwen_tokenizer(), **parts)
-    texts = {"model_index.json": pipe, "scheduler/scheduler_config.json": pipe.scheduler}
-    texts |= {
-        "transformer/config.json": transformer,
-        "text_encoder/config.json": encoder.config,
-        "vae/config.json": vae,
-    }
-    configs = {name: json.loads(owner.to_json_string()) for name, owner in texts.items()}
-    for config in configs.values():
-        config.pop("_use_default_values", None)  # whose order changes from run to run
-    (FOLDER / "configs.json").write_text(json.dumps(configs, sort_keys=True) + "\n")
+    seeded.write_configs(FOLDER / "configs.json", pipe)
     return pipe
 
 
@@ -120,76 +99,35 @@ def one_step(pipe: ZImagePipeline) -> None:
     save_file(expected, FOLDER / "step.safetensors", {"prompt": PROMPT, "negative_prompt": NEGATIVE})
 
 
-def run(pipe: ZImagePipeline, kind: Any = ZImagePipeline, **changes: Any) -> Image.Image:
-    pipe = kind(**pipe.components)
-    pipe.set_progress_bar_config(disable=True)
-    options = {"prompt": PROMPT, "width": WIDTH, "height": HEIGHT, "num_inference_steps": STEPS, "guidance_scale": 0}
-    return pipe(**options | changes, generator=torch.Generator().manual_seed(SEED)).images[0]
-
-
-def from_text(pipe: ZImagePipeline) -> Image.Image:
-    """Saves an image, and the stages before it under the names that a trace has."""
-    stages: Tensors = {}
-
-    def see_prompt_embeds(_: Any, __: Any, embeds: torch.Tensor) -> None:
-        stages["context.video"] = embeds[0]
-
-    def see_step(_: Any, inputs: Any, velocities: Any) -> None:  # the first step's sigma is 1
-        stages.setdefault("x0.video", (inputs[0][0] + velocities[0][0]).flatten(1).T)
-
-    def see_latent(_: Any, __: int, ___: Any, tensors: Tensors) -> Tensors:
-        stages["latent.video"] = tensors["latents"]
-        return tensors
-
-    refiner = pipe.transformer.context_refiner[-1]
-    with refiner.register_forward_hook(see_prompt_embeds), pipe.transformer.register_forward_hook(see_step):
-        image = run(pipe, callback_on_step_end=see_latent)
-    stages["sigmas"] = pipe.scheduler.sigmas
-    save_file({name: t.contiguous() for name, t in stages.items()}, FOLDER / "text.safetensors")
-    return expected_images.save(FOLDER / "text.png", image, run(pipe, prompt="The old harbour in fog at dawn"))
-
-
-def with_lora(pipe: ZImagePipeline, name: str, layers: dict[str, torch.Tensor], sides: list[str]) -> None:
-    """A LoRA of rank 4 for these weights. Leaving out any kind of layer must show."""
-    lora = {}
-    for layer, weight in layers.items():
-        for side, shape in zip(sides, [(4, weight.shape[1]), (weight.shape[0], 4)], strict=True):
-            lora[f"{layer}.{side}.weight"] = seeded.tensor(f"{layer}.{side}.weight", shape)
+def with_lora(run: Cases, name: str, lora: Tensors) -> None:
+    """Leaving out any kind of layer must show."""
     seeded.write_manifest(FOLDER, name, lora)
     results = []
     for left_out in ["nothing", "attention", "feed_forward", "context_refiner", "noise_refiner"]:
-        pipe.load_lora_weights({key: t for key, t in lora.items() if left_out not in key}, adapter_name="test")
-        pipe.set_adapters("test", 0.5)
-        results.append(run(pipe))
-        pipe.unload_lora_weights()
-    expected_images.save(FOLDER / f"{name}.png", *results)
+        path = tensor_file(f"z-{name}-without-{left_out}", {key: t for key, t in lora.items() if left_out not in key})
+        results.append(run(lora=f"{path}:0.5"))
+    save_image(FOLDER / f"{name}.png", *results)
 
 
 def all_images(pipe: ZImagePipeline) -> None:
-    plain = from_text(pipe)
+    run = Cases("z-image", pipe, prompt=PROMPT, width=WIDTH, height=HEIGHT, steps=STEPS, seed=SEED)
+    plain = save_image(FOLDER / "text.png", run(), run(prompt="The old harbour in fog at dawn"))
+    save_file({name: t for name, t in plain.items() if name != "frames"}, FOLDER / "text.safetensors")
 
-    source, mask = expected_images.source_and_mask(FOLDER, WIDTH, HEIGHT)
-    img2img_result = [run(pipe, ZImageImg2ImgPipeline, image=x, strength=0.5) for x in (source, source.rotate(180))]
-    expected_images.save(FOLDER / "image.png", *img2img_result)
-    inpainted = run(pipe, ZImageInpaintPipeline, image=source, mask_image=mask, strength=0.5)
-    expected_images.save(FOLDER / "inpaint.png", inpainted, img2img_result[0])
+    source, mask = source_and_mask(FOLDER, WIDTH, HEIGHT)
+    img2img = save_image(FOLDER / "image.png", *(run(init_img=x, strength=0.5) for x in (source, source.rotate(180))))
+    save_image(FOLDER / "inpaint.png", run(init_img=source, mask=mask, strength=0.5), img2img)
 
     # ai-toolkit keeps diffusers' names. kohya's trainers have the original ones, and so one update for q, k and v.
-    split = pipe.transformer.state_dict()
+    split, blocks = pipe.transformer.state_dict(), f"^({'|'.join(IN_BLOCKS)})"
     fused = gathered(split, original_sources(pipe.transformer))
-    for name, tensors, prefix, dot, sides in [
-        ("split-lora", split, "diffusion_model.", ".", ["lora_A", "lora_B"]),
-        ("fused-lora", fused, "lora_unet_", "_", ["lora_down", "lora_up"]),
-    ]:
-        matrices = {key: t for key, t in tensors.items() if t.ndim == 2 and key.startswith(IN_BLOCKS)}
-        with_lora(
-            pipe, name, {prefix + k.removesuffix(".weight").replace(".", dot): t for k, t in matrices.items()}, sides
-        )
+    with_lora(run, "split-lora", seeded.lora(seeded.matrices(split, blocks, "diffusion_model.")))
+    with_lora(run, "fused-lora", seeded.lora(seeded.matrices(fused, blocks, "lora_unet_", "_"), seeded.KOHYA))
 
-    # The base model's settings. diffusers counts this family's guidance from 0, where reel counts from 1.
     pipe.scheduler = FlowMatchEulerDiscreteScheduler(shift=6)
-    guided = [run(pipe, guidance_scale=4, negative_prompt=negative) for negative in (NEGATIVE, "")]
-    expected_images.save(FOLDER / "base.png", *guided, run(pipe, guidance_scale=5, negative_prompt=NEGATIVE), plain)
+    run = run.variant("base", pipe)
+    guided = [run(cfg_scale=scale, negative_prompt=text) for scale, text in [(5, NEGATIVE), (5, ""), (6, NEGATIVE)]]
+    save_image(FOLDER / "base.png", *guided, plain)
 
 
 if __name__ == "__main__":
