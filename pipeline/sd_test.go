@@ -4,12 +4,14 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/internal/seeded"
 	"github.com/reel/reel/internal/testenv"
+	"github.com/reel/reel/internal/testgraph"
 )
 
 // The miniatures and diffusers' results for them come from tools/sd_values.py.
@@ -90,6 +92,26 @@ func TestStableDiffusionMatchesDiffusers(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+// Guidance between an empty prompt and itself changes nothing, and from zeros it does.
+func TestSDXLFolderSaysWhetherNoNegativePromptIsZeros(t *testing.T) {
+	folder, r := sdMiniature(t, "lcm"), sdRequest()
+	r.Prompt, r.NegativePrompt, r.Steps = "", nil, 1
+	latent := func(scale float64) []float32 {
+		r.Guidance.CFG = &scale
+		return denoised(t, open(t, Config{Model: folder, Backend: "cpu", Precision: PrecisionF32}), r)[0]
+	}
+	fromZeros, path := latent(5), filepath.Join(folder, "model_index.json")
+	index := strings.Replace(contentOf(t, path), `empty_prompt":true`, `empty_prompt":false`, 1)
+	if err := os.WriteFile(path, []byte(index), 0o666); err != nil {
+		t.Fatal(err)
+	}
+	fromText := latent(5)
+	testgraph.Near(t, "latent", fromText, latent(1), 1e-5)
+	if slices.Equal(fromZeros, fromText) {
+		t.Error("the setting changes nothing")
 	}
 }
 

@@ -37,7 +37,7 @@ func (m *model) EncodePrompt(prompt models.Prompt) []*ggml.Tensor {
 		}
 	}
 	embeddings := append([]*ggml.Tensor{ggml.Concat(0, chunks...)}, pooled...)
-	if m.version == xl && prompt.Negative && clip.EndOf(prompt.IDs) == 1 { // it was trained with zeros for no prompt
+	if m.training.zerosEmpty && prompt.Negative && clip.EndOf(prompt.IDs) == 1 {
 		for i, t := range embeddings {
 			embeddings[i] = ggml.Const(make([]float32, t.Len()), t.Shape...)
 		}

@@ -20,6 +20,7 @@ type training struct {
 	prediction string    // epsilon, velocity or x0
 	distilled  distillation
 	idLabel    string
+	zerosEmpty bool // SDXL had zeros in place of no prompt
 }
 
 // scheduler is diffusers' scheduler_config.json.
@@ -57,7 +58,15 @@ func (m *model) loadTraining(set *weights.Set) error {
 	}
 	name := set.Name()
 
+	index := struct {
+		Zeros bool `json:"force_zeros_for_empty_prompt"`
+	}{true}
+	if err := nn.ReadConfig(set.Text(weights.PipelineIndex), &index); err != nil {
+		return fmt.Errorf("its %s cannot be read (%w)", weights.PipelineIndex, err)
+	}
+
 	t := &m.training
+	t.zerosEmpty = m.version == xl && index.Zeros
 	stated := cmp.Or(s.Prediction, set.Text("modelspec.prediction_type"))
 	unstated := stated == "" && config == ""
 	switch {
