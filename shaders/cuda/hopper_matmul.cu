@@ -36,10 +36,7 @@ struct Tiles {
 
   __device__ bool any_left() const { return number < count; }
 
-  __device__ bool is_last() const { return number + INT(gridDim.x / 2) >= count; }
-  __device__ void advance() { number += gridDim.x / 2; }
-
-  __device__ void locate() {
+  __device__ void take() {
     // The last band also has the row that is left over: a task after every two columns, whose weights are then in the cache.
     const int first = min(number / (Band * across), max(down - 1, 0) / Band) * Band, height = min(Band, down - first);
     const int period = 2 * height + (odd && first + height == down), inside = number - first * across;
@@ -50,14 +47,15 @@ struct Tiles {
     col = (left + second) * TILE_COLS;
     row = tile * TILE_ROWS;
     if (CONV) t = tile / (lines * columns), y = tile / columns % lines * (TILE_ROWS / 8), x = tile % columns * 8;
+    number += gridDim.x / 2;
   }
 };
 
 FN void copy_slabs(USING const Maps &maps) {
   const int rank = GROUP & 1, depth = INT(args.depth);
   Ring<Stages> ring;
-  for (Tiles tile(args); tile.any_left(); tile.advance()) {
-    tile.locate();
+  for (Tiles tile(args); tile.any_left();) {
+    tile.take();
     int channel = 0, t = 0, y = 0, x = 0;  // in the kernel
     ROLLED for (int k = 0; k < depth; k += Slab, ring.advance()) {
       const int to = ring.stage * StageBytes, full = Full + 8 * ring.stage;
@@ -176,18 +174,15 @@ HOPPER_KERNEL(__cluster_dims__(2, 1, 1)) {
   } else {
     Ring<Stages> ring;
     int parity = 0;
-    // Locating a tile takes divisions, during which the tensor cores would wait. So the warps that multiply avoid it.
-    const bool may_skip = !CONV && warp / 4 == 1 && (args.rows - 1) % TILE_ROWS < TILE_ROWS / 2;
-    for (Tiles tile(args); tile.any_left(); tile.advance(), parity ^= 1) {
-      if (may_skip) tile.locate();
-      if (may_skip && tile.row + TILE_ROWS / 2 >= args.rows) {
+    for (Tiles tile(args); tile.any_left(); parity ^= 1) {
+      tile.take();
+      if (warp < MmaWarps && !CONV && tile.row + warp / 4 * Down * 64 >= args.rows) {
         skip_tile(PASS ring, parity);
       } else if (warp < MmaWarps) {
         multiply_tile(PASS ring, parity);
       }
-      const bool last = tile.is_last();  // no matmul overlaps its epilogue, so all warps run that
+      const bool last = !tile.any_left();  // no matmul overlaps its epilogue, so all warps run that
       if (warp >= MmaWarps || last) {
-        tile.locate();
         epilogue_tile(PASS tile, parity, last);
         __syncwarp();
         if (LANE == 0 && !last) arrive(ResultEmpty);
