@@ -58,13 +58,7 @@ func Fit(backend Backend, target Target, free int, reused bool, outputs ...*ggml
 // device: allocating and freeing room for all of them takes some drivers longer than the upload.
 func FitOnce(backend Backend, target Target, free int, outputs ...*ggml.Tensor) (*Plan, error) {
 	const budget = 2 * usefulRing
-	stored := 0
-	for _, t := range ggml.Ancestors(outputs) {
-		if t.Op == ggml.OpWeight {
-			stored += t.Type.Bytes(t.Len())
-		}
-	}
-	if target.StreamsWeights && stored > 2*budget {
+	if stored, _ := weightBytes(target, ggml.Ancestors(outputs)); target.StreamsWeights && stored > 2*budget {
 		streaming := target
 		streaming.DefersSetup, streaming.MaxWeight = true, largestStreamed
 		plan := Compile(streaming, outputs...)
@@ -75,15 +69,20 @@ func FitOnce(backend Backend, target Target, free int, outputs ...*ggml.Tensor) 
 	return Fit(backend, target, free, false, outputs...)
 }
 
-// fitAmply saves compiling twice where memory is plentiful. It gives nil if it is not.
-func fitAmply(backend Backend, target Target, free int, graph, outputs []*ggml.Tensor) *Plan {
-	stored, dequantized := 0, 0
+// weightBytes is the size of a graph's weights as they are stored, and as matmuls take them.
+func weightBytes(target Target, graph []*ggml.Tensor) (stored, dequantized int) {
 	for _, t := range graph {
 		if t.Op == ggml.OpWeight {
 			stored += t.Type.Bytes(t.Len())
 			dequantized += target.MatrixType.Bytes(t.Len())
 		}
 	}
+	return stored, dequantized
+}
+
+// fitAmply saves compiling twice where memory is plentiful. It gives nil if it is not.
+func fitAmply(backend Backend, target Target, free int, graph, outputs []*ggml.Tensor) *Plan {
+	stored, dequantized := weightBytes(target, graph)
 	if stored+dequantized > free/4*3 {
 		return nil
 	}

@@ -24,18 +24,21 @@ func (f *freeing) FreeMemory() (int, error) {
 	return 1 << 30, nil
 }
 
+var job = &Job{CheckFiles: func() error { return nil }, Progress: func(string, bool, float64) {}}
+
+// preloadDoubler gives a graph that doubles one value.
+func preloadDoubler(t *testing.T, e *Executor, stage string) *Graph {
+	x := ggml.Input("x", ggml.F32, 1)
+	g := testenv.Must(e.Compile(job, Spec{Stage: stage, Slot: stage, Inputs: []*ggml.Tensor{x}, Outputs: []*ggml.Tensor{x.Scale(2)}}))(t)
+	testenv.Must(e.Preload(t.Context(), job, g))(t)
+	return g
+}
+
 func TestRetiringLeavesTheLaterStagesLoaded(t *testing.T) {
 	for _, inBackground := range []bool{false, true} {
 		backend := &freeing{Backend: cpu.New(), inBackground: inBackground}
 		e := &Executor{Backend: backend, SingleJob: true}
-		job := &Job{CheckFiles: func() error { return nil }, Progress: func(string, bool, float64) {}}
-		preloaded := func(stage string) *Graph {
-			x := ggml.Input("x", ggml.F32, 4)
-			g := testenv.Must(e.Compile(job, Spec{Stage: stage, Slot: stage, Inputs: []*ggml.Tensor{x}, Outputs: []*ggml.Tensor{x.Scale(2)}}))(t)
-			testenv.Must(e.Preload(t.Context(), job, g))(t)
-			return g
-		}
-		first, second := preloaded("denoise"), preloaded("decode")
+		first, second := preloadDoubler(t, e, "denoise"), preloadDoubler(t, e, "decode")
 		backend.asked = 0
 		if err := e.WithLoaded(t.Context(), job, first, nil, func() error { return nil }); err != nil || backend.asked > 0 {
 			t.Errorf("a preloaded stage asked for the free memory %d times, and gave %v", backend.asked, err)
@@ -62,13 +65,6 @@ func (c *concurrent) Target(precision compiler.Precision) compiler.Target {
 
 func TestAStartedRunServesOnlyItsOwnStage(t *testing.T) {
 	e := &Executor{Backend: &concurrent{freeing{Backend: cpu.New()}}}
-	job := &Job{CheckFiles: func() error { return nil }, Progress: func(string, bool, float64) {}}
-	doubler := func(stage string) *Graph {
-		x := ggml.Input("x", ggml.F32, 1)
-		g := testenv.Must(e.Compile(job, Spec{Stage: stage, Slot: stage, Inputs: []*ggml.Tensor{x}, Outputs: []*ggml.Tensor{x.Scale(2)}}))(t)
-		testenv.Must(e.Preload(t.Context(), job, g))(t)
-		return g
-	}
 	want := func(g *Graph, x float32) {
 		t.Helper()
 		var got float32
@@ -77,7 +73,7 @@ func TestAStartedRunServesOnlyItsOwnStage(t *testing.T) {
 			t.Errorf("twice %g is %g, %v", x, got, err)
 		}
 	}
-	audio, video := doubler("audio"), doubler("video")
+	audio, video := preloadDoubler(t, e, "audio"), preloadDoubler(t, e, "video")
 	for _, abandoned := range []bool{false, false, true} {
 		stop := testenv.Must(e.Start(t.Context(), job, video, audio, [][]float32{{3}}))(t)
 		if !video.started {
