@@ -135,9 +135,11 @@ func TestH3FolderMatchesDiffusers(t *testing.T) {
 	})
 }
 
-func TestH3ImagesMatchDiffusers(t *testing.T) {
+func TestH3ImagesMatchDiffusers(t *testing.T) { onQuickDevices(t, checkH3Images) }
+
+func checkH3Images(t *testing.T, device Device) {
 	f := newH3Files(t)
-	p, r := openExact(t, Config{Model: f.folder}, "cpu"), h3Request()
+	p, r := openExact(t, Config{Model: f.folder}, device.Name), h3Request()
 	r.Width, r.Height, r.EndImage = 320, 224, stripes(320, 224, 5)
 	checkH3(t, p, r, "last-frame", h3Exact)
 	r.Image = stripes(320, 224, 1)
@@ -149,13 +151,15 @@ func TestH3ImagesMatchDiffusers(t *testing.T) {
 	if err := os.CopyFS(twin, os.DirFS(filepath.Join(f.folder, "transformer"))); err != nil {
 		t.Fatal(err)
 	}
-	p = openExact(t, Config{Model: f.folder, DiffusionModel: twin}, "cpu")
+	p = openExact(t, Config{Model: f.folder, DiffusionModel: twin}, device.Name)
 	checkH3(t, p, r, "references", h3Exact)
 	if own := testenv.Must(p.Resolve(Request{References: r.References}))(t); own.Width != 864 || own.Height != 480 {
 		t.Errorf("references make the video %dx%d", own.Width, own.Height)
 	}
 
-	t.Run("videos and audio", func(t *testing.T) { checkH3Footage(t, p, r) })
+	if !strings.Contains(device.Description, "software") || testenv.Slow() {
+		t.Run("videos and audio", func(t *testing.T) { checkH3Footage(t, p, r) })
+	}
 }
 
 func checkH3Footage(t *testing.T, p *Pipeline, r Request) {
