@@ -135,15 +135,26 @@ func TestH3FolderMatchesDiffusers(t *testing.T) {
 	})
 }
 
-func TestH3ImagesMatchDiffusers(t *testing.T) { onQuickDevices(t, checkH3Images) }
+func TestH3ImagesMatchDiffusers(t *testing.T) {
+	onQuickDevices(t, func(t *testing.T, device Device) {
+		t.Run("f32", func(t *testing.T) { checkH3Images(t, device, PrecisionF32, h3Exact) })
+		if !strings.Contains(device.Description, "software") || testenv.Slow() {
+			t.Run("auto", func(t *testing.T) {
+				testenv.Long(t)
+				checkH3Images(t, device, PrecisionAuto, h3Auto)
+			})
+		}
+	})
+}
 
-func checkH3Images(t *testing.T, device Device) {
+func checkH3Images(t *testing.T, device Device, precision Precision, limit float64) {
 	f := newH3Files(t)
-	p, r := openExact(t, Config{Model: f.folder}, device.Name), h3Request()
+	config := Config{Model: f.folder, Backend: device.Name, Precision: precision, Notice: failOnNotice(t)}
+	p, r := open(t, config), h3Request()
 	r.Width, r.Height, r.EndImage = 320, 224, stripes(320, 224, 5)
-	checkH3(t, p, r, "last-frame", h3Exact)
+	checkH3(t, p, r, "last-frame", limit)
 	r.Image = stripes(320, 224, 1)
-	checkH3(t, p, r, "both-frames", h3Exact)
+	checkH3(t, p, r, "both-frames", limit)
 	r = h3Request()
 	r.References = []image.Image{stripes(288, 256, 2), stripes(256, 320, 2)}
 	wantError(t, errorOf(p.Resolve(r)), ErrRequest, "the transformer_ref folder")
@@ -151,18 +162,19 @@ func checkH3Images(t *testing.T, device Device) {
 	if err := os.CopyFS(twin, os.DirFS(filepath.Join(f.folder, "transformer"))); err != nil {
 		t.Fatal(err)
 	}
-	p = openExact(t, Config{Model: f.folder, DiffusionModel: twin}, device.Name)
-	checkH3(t, p, r, "references", h3Exact)
+	config.DiffusionModel = twin
+	p = open(t, config)
+	checkH3(t, p, r, "references", limit)
 	if own := testenv.Must(p.Resolve(Request{References: r.References}))(t); own.Width != 864 || own.Height != 480 {
 		t.Errorf("references make the video %dx%d", own.Width, own.Height)
 	}
 
 	if !strings.Contains(device.Description, "software") || testenv.Slow() {
-		t.Run("videos and audio", func(t *testing.T) { checkH3Footage(t, p, r) })
+		t.Run("videos and audio", func(t *testing.T) { checkH3Footage(t, p, r, limit) })
 	}
 }
 
-func checkH3Footage(t *testing.T, p *Pipeline, r Request) {
+func checkH3Footage(t *testing.T, p *Pipeline, r Request, limit float64) {
 	testenv.Long(t)
 	samples := testgraph.Values(seeded.Tensor("sound", 2*60000))
 	withAudio := &Clip{FPS: 24, Sound: &Sound{SampleRate: 32000, Channels: 2, Samples: samples[:2*20100]}}
@@ -172,7 +184,7 @@ func checkH3Footage(t *testing.T, p *Pipeline, r Request) {
 	silent := &Clip{FPS: 24, Frames: withAudio.Frames[:22]}
 	r.Frames, r.References, r.ReferenceAudio = 39, r.References[:1], []*Sound{{SampleRate: 32000, Channels: 2, Samples: samples}}
 	r.ReferenceVideos = []*Video{testenv.Must(withAudio.Video())(t), testenv.Must(silent.Video())(t)}
-	checkH3(t, p, r, "all-references", h3Exact)
+	checkH3(t, p, r, "all-references", limit)
 }
 
 func h3LoRA(t *testing.T, name string, metadata map[string]string) []LoRA {
