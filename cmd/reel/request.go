@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"runtime"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 
@@ -13,10 +14,10 @@ import (
 
 // jobFrom has the options that were given as flags. The flags have checked their values.
 func jobFrom(c *cli.Context) jobs.Job {
-	job := jobs.Job{}
+	job, set := jobs.Job{}, c.LocalFlagNames()
 	for _, o := range options.All() {
 		switch {
-		case !o.Supported() || !c.IsSet(o.Name) || settingsOf(c).hides(o.Name):
+		case !o.Supported() || !slices.Contains(set, o.Name) || settingsOf(c).hides(o.Name):
 		case o.Kind == options.List:
 			job[o.Name] = c.StringSlice(o.Name)
 		default:

@@ -76,9 +76,9 @@ func (l layer) fillFrom(lower layer) {
 
 // merge has the flags that were given, without an origin, and then all that the layers add.
 func (s *settings) merge(c *cli.Context) layer {
-	given := layer{}
+	given, set := layer{}, c.LocalFlagNames() // IsSet would search all flags for each
 	for _, flag := range c.Command.Flags {
-		if name := flag.Names()[0]; c.IsSet(name) {
+		if name := flag.Names()[0]; slices.Contains(set, name) {
 			given[name] = setting{values: []string{c.String(name)}}
 		}
 	}
