@@ -79,6 +79,7 @@ func flacTrack(audio *Audio) (*pmp4.Track, error) {
 	if err != nil {
 		return nil, err
 	}
+	encoder.EnablePredictionAnalysis(false) // the frames would wait five times as long, and they are most of the file
 	track := &pmp4.Track{ID: 2, TimeScale: rate, Codec: &codecs.FLAC{StreamInfo: &mp4flac.StreamInfo{
 		MinBlockSize: blockSize, MaxBlockSize: blockSize, SampleRate: rate,
 		ChannelCount: uint8(channels), BitDepth: bits, TotalSamples: uint64(length),
