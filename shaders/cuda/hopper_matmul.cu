@@ -94,11 +94,11 @@ FN void skip_tile(USING Ring<Stages> &ring, int parity) {
   if (LANE == 0) arrive(ResultFull);
 }
 
-FN void multiply_tile(USING Ring<Stages> &ring, int parity) {
+FN void multiply_tile(USING int warpgroup, Ring<Stages> &ring, int parity) {
   Sums sums[Down][Across] = {};
   const int depth = INT(args.depth);
   ROLLED for (int k = 0; k < depth; k += Slab, ring.advance()) {
-    const Descriptor left = describe(ring.stage * StageBytes + WARPGROUP * Down * 64 * 128), right = describe(ring.stage * StageBytes + LeftBytes);
+    const Descriptor left = describe(ring.stage * StageBytes + warpgroup * Down * 64 * 128), right = describe(ring.stage * StageBytes + LeftBytes);
     await(Full + 8 * ring.stage, ring.parity);
     wgmma_fence();
     UNROLL for (int part = 0; part < 4; part++) {
@@ -172,21 +172,20 @@ HOPPER_KERNEL(__cluster_dims__(2, 1, 1)) {
   if (warp == ProducerWarp) {
     if (LANE == 0) copy_slabs(PASS maps);
   } else {
-    Ring<Stages> ring;
+    Tiles tile(args);
     int parity = 0;
-    for (Tiles tile(args); tile.any_left(); parity ^= 1) {
-      tile.take();
-      if (warp < MmaWarps && !CONV && tile.row + warp / 4 * Down * 64 >= args.rows) {
-        skip_tile(PASS ring, parity);
-      } else if (warp < MmaWarps) {
-        multiply_tile(PASS ring, parity);
-      }
-      const bool last = !tile.any_left();  // no matmul overlaps its epilogue, so all warps run that
-      if (warp >= MmaWarps || last) {
-        epilogue_tile(PASS tile, parity, last);
-        __syncwarp();
-        if (LANE == 0 && !last) arrive(ResultEmpty);
-      }
+    tile.take();  // every group has one
+    // The matmuls have a loop without the epilogue, whose branches would keep their descriptors out of the uniform registers.
+    for (Ring<Stages> ring; warp < MmaWarps; parity ^= 1, tile.take()) {
+      if (!CONV && tile.row + warp / 4 * Down * 64 >= args.rows) skip_tile(PASS ring, parity);
+      else multiply_tile(PASS warp / 4, ring, parity);
+      if (!tile.any_left()) break;  // no matmul overlaps the last epilogue, so all warps run that
+    }
+    for (;; parity ^= 1, tile.take()) {
+      epilogue_tile(PASS tile, parity, !tile.any_left());
+      if (!tile.any_left()) break;
+      __syncwarp();
+      if (LANE == 0) arrive(ResultEmpty);
     }
   }
   __syncwarp();
