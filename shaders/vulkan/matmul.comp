@@ -115,16 +115,19 @@ KERNEL {
 #endif
     UNROLL for (int f = 0; f < FETCHES; f++) weights[f] = load128(args.src[1].data, (weight_start[f] + mine) * BYTES);
 
-    UNROLL for (int part = 0; part < SLAB / K; part++) {
-      int start = stage * ITEMS + part * (K * ITEMS / CHUNK);
-      Right right[ACROSS];
-      UNROLL for (int n = 0; n < ACROSS; n++) {
-        coopMatLoad(right[n], scratch, start + (TILE_ROWS + block_col + n * N) * (PITCH * ITEMS), PITCH * ITEMS, BY_COLUMNS);
-      }
-      UNROLL for (int m = 0; m < DOWN; m++) {
-        Left left;
-        coopMatLoad(left, scratch, start + (block_row + m * M) * (PITCH * ITEMS), PITCH * ITEMS, BY_ROWS);
-        UNROLL for (int n = 0; n < ACROSS; n++) sums[m][n] = coopMatMulAdd(left, right[n], sums[m][n]);
+    // Always true. Without a branch between the fetches and the matmuls, NVIDIA's driver makes a kernel that is a tenth slower.
+    if (STAGES == 1 || k < args.depth) {
+      UNROLL for (int part = 0; part < SLAB / K; part++) {
+        int start = stage * ITEMS + part * (K * ITEMS / CHUNK);
+        Right right[ACROSS];
+        UNROLL for (int n = 0; n < ACROSS; n++) {
+          coopMatLoad(right[n], scratch, start + (TILE_ROWS + block_col + n * N) * (PITCH * ITEMS), PITCH * ITEMS, BY_COLUMNS);
+        }
+        UNROLL for (int m = 0; m < DOWN; m++) {
+          Left left;
+          coopMatLoad(left, scratch, start + (block_row + m * M) * (PITCH * ITEMS), PITCH * ITEMS, BY_ROWS);
+          UNROLL for (int n = 0; n < ACROSS; n++) sums[m][n] = coopMatMulAdd(left, right[n], sums[m][n]);
+        }
       }
     }
     if (STAGES == 1) SYNC();
