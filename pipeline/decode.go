@@ -196,7 +196,7 @@ func (p *Pipeline) compileAudioDecoder(j *job) (*executor.Graph, error) {
 // decodeFunc runs the last stage, and gives keep each frame.
 type decodeFunc func(keep func(image.Image) error) error
 
-// decodeBatch decodes a batch's audio, beside the first frames if the device gains by that, and hands each item on to use. An item
+// decodeBatch decodes a batch's audio, beside the first frames if the device allows, and hands each item on to use. An item
 // whose audio alone is not finite goes on without it.
 func (p *Pipeline) decodeBatch(ctx context.Context, j *job, decoders decoderGraphs, latents []*Latents, use func(item int, audio *Sound, decode decodeFunc) error) (err error) {
 	if decoders.audio != nil && decoders.video != nil && len(decoders.video.Inputs) == 1 { // more inputs are noise, which is drawn later

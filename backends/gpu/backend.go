@@ -106,10 +106,6 @@ func (b *Backend) free(allocations []allocation) (err error) {
 // FreesInBackground reports whether closing an executable takes no time from the next.
 func (b *Backend) FreesInBackground() bool { return b.traits.FreesLater }
 
-// TakesTurns reports whether two executables gain by running at once. On CUDA they do not: the persistent kernels of one
-// starve the other, and together they end no sooner.
-func (b *Backend) TakesTurns() bool { return b.traits.TakesTurns }
-
 // Memory counts the arena and the weights, which stay in their stored types.
 func (*Backend) Memory(plan *compiler.Plan) int {
 	return plan.Arena + ownBytes + plan.Ring + plan.ResidentBytes()

@@ -60,7 +60,6 @@ type Traits struct {
 	Unified       bool // the device's memory is the host's
 	SideStream    bool // launches can go to a second stream
 	Concurrent    bool // recordings can run while any other method is called
-	TakesTurns    bool // two recordings that run at once alternate by batches, so that neither starves
 	KernelSet          // the one that the driver was opened with
 }
 

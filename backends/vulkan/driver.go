@@ -141,7 +141,6 @@ func (d *driver) Traits() gpu.Traits {
 	traits.Unified = d.device.Kind == gpu.Integrated
 	traits.FreesLater = true
 	traits.Concurrent = true
-	traits.TakesTurns = true
 	traits.KernelSet = d.set.KernelSet
 	traits.MaxHoistBytes = 16 << 30 // allocating takes over 20 ms a GiB, so a whole model in 16 bits costs more than it saves in a job
 	// Only the largest cards have SMs to spare for it. Kernels that search for maxima could not share their scratch space.

@@ -86,8 +86,8 @@ type Call struct {
 	Progress func(fraction float64)
 }
 
-// Start lets a graph run up to its first output during the stage of another, if both are on a device that gains by
-// that. The graph's next run must have the same inputs. The caller ends with stop, which abandons a run that nobody has taken up.
+// Start lets a graph run up to its first output during the stage of another, if both are on a device that can run two.
+// The graph's next run must have the same inputs. The caller ends with stop, which abandons a run that nobody has taken up.
 func (e *Executor) Start(ctx context.Context, job *Job, g, beside *Graph, inputs [][]float32) (stop func() error, err error) {
 	stop = func() error {
 		if !g.started {
@@ -95,7 +95,7 @@ func (e *Executor) Start(ctx context.Context, job *Job, g, beside *Graph, inputs
 		}
 		return e.Explain(job, g.Stage, g.unload())
 	}
-	if backend, ok := e.Backend.(interface{ TakesTurns() bool }); !ok || !backend.TakesTurns() || job.Timed != nil {
+	if !g.Plan.Concurrent || job.Timed != nil {
 		return stop, nil
 	}
 	if err := cmp.Or(e.preloadError(), job.CheckFiles()); err != nil || g.program == nil || beside.program == nil {

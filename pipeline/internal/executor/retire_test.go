@@ -55,8 +55,6 @@ func TestRetiringLeavesTheLaterStagesLoaded(t *testing.T) {
 // concurrent lets the CPU run two graphs at once.
 type concurrent struct{ freeing }
 
-func (*concurrent) TakesTurns() bool { return true }
-
 func (c *concurrent) Target(precision compiler.Precision) compiler.Target {
 	target := c.Backend.Target(precision)
 	target.Concurrent = true
