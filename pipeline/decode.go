@@ -25,8 +25,8 @@ var largestChunk, smallestChunk = 1 << 27, 1 << 19
 var longestSegment = [...]int{models.VideoStream: 513, models.AudioStream: 640}
 
 // Decode gives the result that Generate would have made of the latents. Of the request it uses NoFrames, NoSound,
-// DeepColor, Progress, OnFrame, Trace and Profile. Latents from a file that keep a part of their init video need that
-// too: the request's InitVideo, or else the file that this machine knows by its hash.
+// DeepColor, Progress, Notice, OnFrame, Trace and Profile. Latents from a file that keep a part of their init video need
+// that too: the request's InitVideo, or else the file that this machine knows by its hash.
 func (p *Pipeline) Decode(ctx context.Context, request Request, latents *Latents) (*Clip, error) {
 	return withLatents(ctx, p, request, latents, func(j *job) (*Clip, error) {
 		j.holdsFrames = true
@@ -38,7 +38,7 @@ func (p *Pipeline) Decode(ctx context.Context, request Request, latents *Latents
 	})
 }
 
-// DecodeVideo gives the frames of the latents. Of the request it uses DeepColor, Progress, OnFrame, Trace and Profile.
+// DecodeVideo gives the frames of the latents. Of the request it uses DeepColor, Progress, Notice, OnFrame, Trace and Profile.
 // If OnFrame is set, the frames go there alone and are not returned, so that a long video need not be held in memory.
 func (p *Pipeline) DecodeVideo(ctx context.Context, request Request, latents *Latents) ([]image.Image, error) {
 	request.NoFrames, request.NoSound = false, true
@@ -87,7 +87,7 @@ func withLatents[T any](ctx context.Context, p *Pipeline, r Request, latents *La
 	}
 	size := latents.size
 	silent := latents.frames == 1 || (latents.sound == nil && p.audioCodec().Decode == nil)
-	j := &job{notice: p.config.Notice, lastSize: size, framing: latents.framing, splice: latents.splice, sound: latents.sound, Request: Request{
+	j := &job{notice: p.noticeFor(r), lastSize: size, framing: latents.framing, splice: latents.splice, sound: latents.sound, Request: Request{
 		Frames: latents.frames, FPS: size.FPS, NoSound: r.NoSound || silent, NoFrames: r.NoFrames,
 		Progress: r.Progress, OnFrame: r.OnFrame, Trace: r.Trace, Profile: r.Profile, OtherInputs: r.OtherInputs, DeepColor: r.DeepColor,
 	}}

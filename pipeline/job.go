@@ -55,6 +55,13 @@ type job struct {
 	prefillBytes int // on the host, once a phase with a Prefill is compiled
 }
 
+func (p *Pipeline) noticeFor(r Request) func(string) {
+	if r.Notice != nil {
+		return r.Notice
+	}
+	return p.config.Notice
+}
+
 // noticef says a thing once for a request, however often that is resolved.
 func (j *job) noticef(format string, args ...any) {
 	if text := fmt.Sprintf(format, args...); j.notice != nil && !slices.Contains(j.told, text) {

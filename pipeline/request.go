@@ -154,6 +154,8 @@ type Request struct {
 
 	// Progress, if set, is called often. Like all callbacks it runs on the goroutine that called the pipeline.
 	Progress func(Progress)
+	// Notice, if set, gets what is said of this request, in place of Config.Notice.
+	Notice func(string)
 	// OnPreview, if set, gets a small image of the result so far, every PreviewInterval steps or else every step.
 	// An error from it ends the call.
 	OnPreview       func(image.Image) error

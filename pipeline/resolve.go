@@ -44,7 +44,7 @@ func (p *Pipeline) resolve(r Request) (*job, error) {
 	if !p.opened() {
 		return nil, ErrClosed
 	}
-	j := &job{Request: r, notice: p.config.Notice}
+	j := &job{Request: r, notice: p.noticeFor(r)}
 	for _, resolve := range []func(*job) error{
 		p.findLoRAs, p.adoptEncoding, p.resolvePreset, resolvePrompts, p.adoptInitLatents, p.checkEdit, p.checkInputs, p.resolveHires, p.resolveControl,
 		p.checkTiming, p.resolveSize, frameLikeInitLatents, p.resolveWindows, p.resolveInputs,

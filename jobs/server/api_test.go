@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/reel/reel/internal/options"
@@ -256,5 +257,23 @@ func TestAConfigIsChecked(t *testing.T) {
 		if _, err := New(t.Context(), config); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("%s: %v", says, err)
 		}
+	}
+}
+
+func TestAJobsNoticesAreLoggedOnce(t *testing.T) {
+	var rounded atomic.Int32
+	c := start(t, func(config *Config) {
+		config.Log = func(line string) {
+			if strings.Contains(line, "cannot make 70x32") {
+				rounded.Add(1)
+			}
+		}
+	})
+	c.want(http.StatusBadRequest, "POST /api/v1/jobs", `{"prompt": "a red ball", "width": 70, "eta": -1}`)
+	for want := range int32(3) {
+		if got := rounded.Load(); got != want {
+			t.Errorf("%d jobs gave %d notices of their size", want, got)
+		}
+		c.finish("vid_gen", `{"prompt": "a red ball", "width": 70}`)
 	}
 }

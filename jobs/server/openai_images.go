@@ -72,6 +72,7 @@ func presetEdits(r *reader) bool {
 		return true
 	}
 	request.References = []image.Image{image.NewGray(image.Rect(0, 0, 64, 64))}
+	request.Notice = func(string) {}
 	_, err = r.model.Pipeline.Resolve(request)
 	return !errors.Is(err, pipeline.ErrRequest)
 }

@@ -172,6 +172,7 @@ func (s *server) check(ctx context.Context, r *reader) error {
 	if err := s.Limits.check(&run.Request, j.count()); err != nil { // before the pipeline lays out a huge video
 		return err
 	}
+	run.Request.Notice = func(string) {} // the job is resolved again when it runs
 	err = run.Resolve(ctx, m.Pipeline)
 	if errors.Is(err, pipeline.ErrOutput) {
 		return s.explainOutput(ctx, err, r)
