@@ -117,6 +117,8 @@ def time_torch(case: Case, precision: str, args: argparse.Namespace, parent: Con
     import peer_networks
     import torch
 
+    if case.name in CPU_CASES and precision == "bf16" and torch.backends.cpu.get_cpu_capability() == "AVX2":
+        return  # PyTorch emulates it, which takes minutes a step
     on_gpu = not args.tiny and case.name not in CPU_CASES
     networks = peer_networks.Networks("cuda" if on_gpu else "cpu", args.tiny)
     builders: dict[str, Callable[[], peer_networks.Pass]] = {
