@@ -83,7 +83,7 @@ type Args struct {
 
 	AbsMax    Address // see MatrixKernels
 	BiasCount int32   // attention: the sources after the first three
-	Rotation  int32   // quantize: ggml.Attr.Rotation
+	Rotation  int32   // quantizing: ggml.Attr.Rotation
 
 	// Convolution: time, rows and columns. InputSize ends with the channels; Before with 1 if frames repeat.
 	InputSize, OutputSize, KernelSize, Stride, Dilation, Before [4]int32

@@ -13,6 +13,7 @@ var (
 		MatMul: ampere.matMuls("matmul"), Conv: ampere.matMuls("conv"), Thin: ampere.thinMatMul(), Neighborhood: ampere.neighborhood(),
 		Attention: tensorAttentions, Int8Attention: tensorInt8Attentions, QuantizeHeads: quantizeHeads,
 		FusedNorm: fusedNorm, FusedQuantize: fusedQuantize,
+		RunScaled: append(ampere.runScaled(), quantizing(tensorAttentions[1]), quantizing(tensorInt8Attentions[1])),
 	}
 	TensorCoresInt8 = ampere.matMuls("int8")
 )
@@ -22,7 +23,7 @@ var (
 	Turing = &MatrixKernels{
 		MatMul: turing.matMuls("matmul"), Conv: turing.matMuls("conv"), Thin: turing.thinMatMul(), Neighborhood: turing.neighborhood(),
 		Attention: turingAttentions, Int8Attention: turingInt8Attentions, QuantizeHeads: quantizeHeads,
-		FusedNorm: fusedNorm, FusedQuantize: turing.fusedQuantize(),
+		FusedNorm: fusedNorm, FusedQuantize: turing.fusedQuantize(), RunScaled: turing.runScaled(),
 		AbsMax: &Kernel{Name: "absmax", Threads: 512, file: "cuda/absmax.cu"},
 	}
 	TuringInt8 = turing.matMuls("int8")
@@ -56,7 +57,8 @@ func (g generation) matMul(op string, rows, cols, stages int) *Kernel {
 	if g == turing {
 		stages = 2
 	}
-	warps := 2 * rows / (cols / 2)
+	side := min(cols/2, 64) // of a warp's square
+	warps := rows / side * cols / side
 	return &Kernel{
 		Name: fmt.Sprintf("%s_%s_%dx%d", g, op, rows, cols), Threads: 32 * warps, TileRows: rows, TileCols: cols,
 		SharedBytes: stages * (rows + cols) * slabBytes,

@@ -16,7 +16,7 @@ var Hopper = &MatrixKernels{
 	Thin:          TensorCores.Thin,
 	Neighborhood:  TensorCores.Neighborhood,
 	Int8Attention: hopperInt8Attentions, QuantizeHeads: quantizeHeads,
-	FusedNorm: fusedNorm, FusedQuantize: fusedQuantize,
+	FusedNorm: fusedNorm, FusedQuantize: fusedQuantize, RunScaled: hopperRunScaled(),
 	FP8: hopperMatMul("fp8", 128, 256),
 }
 

@@ -8,8 +8,8 @@ import (
 	"io"
 	"io/fs"
 	"path"
-	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/klauspost/compress/zstd"
 )
@@ -27,13 +27,15 @@ func (im *Image) Has(k *Kernel) bool {
 	return slices.ContainsFunc(im.Kernels, func(own *Kernel) bool { return own.Name == k.Name })
 }
 
-// variant is the part of a kernel's name from its first size on.
-var variant = regexp.MustCompile(`_\d.*`)
-
-// Archive is the path, from this package, of the tar file that has a kernel's code in all its sizes, for all images of
-// the API. Those compress together, and a change to one kernel leaves the others alone in the repository's history.
+// Archive is the path, from this package, of the tar file that has the code of all kernels of one source file, for all
+// images of the API. Those compress together, and a change to one source leaves the others alone in the repository's
+// history. Turing's are apart, since they share little with the others.
 func (im *Image) Archive(k *Kernel) string {
-	return "compiled/" + im.API + "/" + variant.ReplaceAllString(k.Name, "") + ".tar.zst"
+	name := path.Base(k.file)
+	if strings.HasPrefix(k.Name, string(turing)) {
+		name = "turing_" + name
+	}
+	return "compiled/" + im.API + "/" + name + ".tar.zst"
 }
 
 // Folder is where a kernel lies in its Archive, as a file that is named after its Digest.

@@ -37,6 +37,8 @@ type Kernel struct {
 	Biased bool
 	// Cluster, unless 0, marks a persistent kernel, whose groups loop over the tiles. It is the groups in a cluster.
 	Cluster int
+	// Replaces names the kernel that one of MatrixKernels.RunScaled stands in for.
+	Replaces string
 	// Maps, unless nil, gives a CUDA kernel's second argument.
 	Maps func(*Args) []TensorMap
 
@@ -70,12 +72,14 @@ type MatrixKernels struct {
 	FusedNorm []*Kernel
 	// FusedQuantize are faster than Quantize and NormQuantize at the instructions that suit them.
 	FusedQuantize []*Kernel
+	// RunScaled are the matmuls and attentions that store codes with a scale for each run, and the matmuls that take those.
+	RunScaled []*Kernel
 }
 
 // All lists the kernels.
 func (m *MatrixKernels) All() []*Kernel {
 	single := []*Kernel{m.QuantizeHeads, m.Neighborhood, m.AbsMax, m.FP8, m.Thin}
-	all := slices.Concat(m.MatMul, m.Conv, m.Attention, m.Int8Attention, m.FusedNorm, m.FusedQuantize, single)
+	all := slices.Concat(m.MatMul, m.Conv, m.Attention, m.Int8Attention, m.FusedNorm, m.FusedQuantize, m.RunScaled, single)
 	return slices.DeleteFunc(all, func(k *Kernel) bool { return k == nil })
 }
 

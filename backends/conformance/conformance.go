@@ -17,6 +17,7 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
+	"sync"
 
 	"github.com/reel/reel/backends/oracle"
 	"github.com/reel/reel/ggml"
@@ -106,13 +107,14 @@ type graph struct {
 	outputs     []*ggml.Tensor
 	hasOutliers bool
 	int8Scores  bool
-	expected    map[*ggml.Tensor][]float64 // the oracle's values of the outputs, once a run has needed them
+	expected    func() [][]float64 // the oracle's values of the outputs, computed once
 }
 
 func (c testCase) graph() (graph, error) {
 	r := newRandom(c.name)
-	g := graph{hasOutliers: c.hasOutliers, int8Scores: c.int8Scores, inputs: r.inputs, expected: map[*ggml.Tensor][]float64{}}
+	g := graph{hasOutliers: c.hasOutliers, int8Scores: c.int8Scores, inputs: r.inputs}
 	err := ggml.Build(func() { g.outputs = samples(c.build(r)) })
+	g.expected = sync.OnceValue(g.askOracle)
 	return g, err
 }
 
@@ -190,8 +192,7 @@ func (g graph) run(ctx context.Context, backend compiler.Backend, plan *compiler
 			return err
 		}
 	}
-	want := oracle.New(g.inputs)
-	check := func(i int, got []byte) error { return g.compare(want, g.outputs[i], got, limitFor(plan)) }
+	check := func(i int, got []byte) error { return g.compare(i, got, limitFor(plan)) }
 	if err := program.Run(ctx, check, nil); err != nil {
 		return err
 	}
@@ -279,19 +280,25 @@ func limitFor(plan *compiler.Plan) float64 {
 
 func finite(v float64) bool { return !math.IsNaN(v) && !math.IsInf(v, 0) }
 
-func (g graph) expectedValues(want *oracle.Oracle, t *ggml.Tensor) []float64 {
-	if g.expected[t] == nil {
-		values := make([]float64, t.Len())
-		for i := range values {
-			values[i] = float64(float32(want.At(t, i)))
+// askOracle leaves out the outputs that only move data, whose bits are compared.
+func (g graph) askOracle() [][]float64 {
+	want, all := oracle.New(g.inputs), make([][]float64, len(g.outputs))
+	for n, t := range g.outputs {
+		if want.Bits(t, 0) != nil {
+			continue
 		}
-		g.expected[t] = values
+		all[n] = make([]float64, t.Len())
+		for i := range all[n] {
+			all[n][i] = float64(float32(want.At(t, i)))
+		}
 	}
-	return g.expected[t]
+	return all
 }
 
-func (g graph) compare(want *oracle.Oracle, t *ggml.Tensor, data []byte, limit float64) error {
-	if want.Bits(t, 0) != nil {
+func (g graph) compare(output int, data []byte, limit float64) error {
+	t, expected := g.outputs[output], g.expected()[output]
+	if expected == nil {
+		want := oracle.New(g.inputs)
 		for i := range t.Len() {
 			got := data[t.Type.Bytes(i):t.Type.Bytes(i+1)]
 			if !bytes.Equal(got, want.Bits(t, i)) {
@@ -303,7 +310,7 @@ func (g graph) compare(want *oracle.Oracle, t *ggml.Tensor, data []byte, limit f
 	if t.Op == ggml.OpCast && len(t.Src[0].Src) == 0 {
 		limit = 0 // converting stored values has one right answer
 	}
-	got, expected := make([]float32, t.Len()), g.expectedValues(want, t)
+	got := make([]float32, t.Len())
 	blocks.Dequantize(t.Type, got, data)
 	var signal, noise float64
 	for i, w := range expected {

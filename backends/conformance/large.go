@@ -72,5 +72,5 @@ func largeCases() (c cases) {
 		x := r.f32(3, 68, 60, 256).Autocast()
 		return x.Conv(r.weight(ggml.BF16, 256, 3, 3, 3, 256), window).Add(x).Autocast()
 	})
-	return c
+	return append(c, largeRunCases()...)
 }

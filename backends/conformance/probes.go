@@ -12,19 +12,22 @@ import (
 
 // Probe is a case that is small enough to run before a user's job.
 type Probe struct {
-	Name  string
-	graph graph
+	Name string
+	// Optional marks a probe that is worth its time only for a kernel that no earlier one has launched.
+	Optional bool
+	graph    graph
 }
 
 // Probes lists the fewest and smallest cases that reach every kernel. The simplest come first, so that a kernel has run
 // alone before it runs beside others.
 func Probes() (probes []Probe) {
-	for _, c := range slices.Concat(simpleProbes(), matrixProbes(), int8AttentionProbes()) {
+	required := slices.Concat(simpleProbes(), matrixProbes(), int8AttentionProbes())
+	for i, c := range slices.Concat(required, runProbes()) {
 		g, err := c.graph()
 		if err != nil {
 			panic(err) // the cases are fixed
 		}
-		probes = append(probes, Probe{c.name, g})
+		probes = append(probes, Probe{c.name, i >= len(required), g})
 	}
 	return probes
 }
@@ -38,6 +41,9 @@ func (p Probe) Plan(target compiler.Target) *compiler.Plan {
 	}
 	return compiler.Compile(target, p.graph.outputs...)
 }
+
+// Prepare computes the oracle's results ahead of Run, which it may overlap.
+func (p Probe) Prepare() { p.graph.expected() }
 
 // Run compares a plan's results with the oracle's.
 func (p Probe) Run(ctx context.Context, backend compiler.Backend, plan *compiler.Plan) error {

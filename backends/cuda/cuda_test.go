@@ -41,6 +41,9 @@ func TestConformanceOnCards(t *testing.T) {
 			card, name := *device.Using(i), device.Name+" "+set.Name
 			t.Run(name, func(t *testing.T) { conformance.Test(t, open(t, card)) })
 			t.Run(name+" int8 sums", func(t *testing.T) { testInt8Sums(t, card) })
+			if set.Matrix != nil {
+				t.Run(name+" run scales", func(t *testing.T) { testRunScales(t, card) })
+			}
 			card.sms = 2 // makes the small cases take the largest kernels, and several tiles in each group
 			t.Run(name+" with few SMs", func(t *testing.T) { conformance.Test(t, open(t, card)) })
 		}

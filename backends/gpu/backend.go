@@ -72,6 +72,9 @@ func (b *Backend) Target(precision compiler.Precision) compiler.Target {
 		if norms := b.traits.Matrix.FusedNorm; norms != nil {
 			target.FusedNorm = func(in *compiler.Instr) bool { return firstThatTakes(norms, in) != nil }
 		}
+		if b.traits.Matrix.RunScaled != nil {
+			target.RunScaled = b.sizer().takesRunScaled
+		}
 	}
 	return target
 }
@@ -154,11 +157,15 @@ func (b *Backend) require(kernels []*shaders.Kernel) error {
 
 // KernelsFor lists the kernels that an instruction launches, in order.
 func (b *Backend) KernelsFor(in *compiler.Instr) (kernels []*shaders.Kernel) {
-	l := launcher{Traits: b.traits, address: func(*compiler.Buffer) shaders.Address { return 0 }}
-	for _, launch := range l.launches(in) {
+	for _, launch := range b.sizer().launches(in) {
 		kernels = append(kernels, launch.Kernel)
 	}
 	return kernels
+}
+
+// sizer is a launcher for plans that have no memory yet.
+func (b *Backend) sizer() *launcher {
+	return &launcher{Traits: b.traits, address: func(*compiler.Buffer) shaders.Address { return 0 }}
 }
 
 // Build compiles the kernels that are not ready yet, several at once, and returns the error of each that fails.

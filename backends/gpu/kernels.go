@@ -18,6 +18,7 @@ type kernelChoice struct {
 // kernelChoices is in order of preference: an instruction takes the first entry of its op that matches. The last entry
 // of each op has no match, and runs portable kernels.
 var kernelChoices = []kernelChoice{
+	{ggml.OpMatMul, (*launcher).matchRunScaled, (*launcher).runScaledMatMul},
 	{ggml.OpMatMul, (*launcher).matchFP8MatMul, (*launcher).fp8MatMul},
 	{ggml.OpMatMul, (*launcher).matchInt8MatMul, (*launcher).int8MatMul},
 	{ggml.OpMatMul, (*launcher).matchThinMatMul, (*launcher).thinMatMul},
@@ -27,6 +28,7 @@ var kernelChoices = []kernelChoice{
 	{ggml.OpConv, (*launcher).onMatrixHardware, (*launcher).matrixConv},
 	{ggml.OpConv, nil, (*launcher).portableConv},
 
+	{ggml.OpAttention, (*launcher).matchRunScaled, (*launcher).runScaledAttention},
 	{ggml.OpAttention, (*launcher).matchInt8Attention, (*launcher).int8Attention},
 	{ggml.OpAttention, (*launcher).matchMatrixAttention, (*launcher).matrixAttention},
 	{ggml.OpAttention, nil, (*launcher).portableAttention},

@@ -67,6 +67,7 @@ func (l *launcher) args(in *compiler.Instr) shaders.Args {
 		Cols:        shaders.Index(in.Out.Shape[1]),
 		Value:       in.Attr.Value,
 		Lead:        int32(in.Attr.Start),
+		Rotation:    int32(in.Attr.Rotation),
 		EpilogueOps: int32(len(in.Epilogue)),
 	}
 	for i, v := range in.Aux {

@@ -46,9 +46,13 @@ func (l *launcher) fp8MatMul(in *compiler.Instr) []Launch {
 func (*launcher) matchInt8MatMul(in *compiler.Instr) bool { return in.In[0].Type == ggml.I8 }
 
 func (l *launcher) int8MatMul(in *compiler.Instr) []Launch {
-	first := slices.IndexFunc(l.Int8, func(k *shaders.Kernel) bool { return k.Takes(in) })
-	kernel := l.fastestTile(l.Int8[first:], in)
+	kernel := l.int8Kernel(in)
 	return launch(kernel, l.matMulArgs(in), l.groups(kernel, tiles(kernel, in)))
+}
+
+func (l *launcher) int8Kernel(in *compiler.Instr) *shaders.Kernel {
+	first := slices.IndexFunc(l.Int8, func(k *shaders.Kernel) bool { return k.Takes(in) })
+	return l.fastestTile(l.Int8[first:], in)
 }
 
 // lanesFor is the power of two of threads that hold a row if each has that many of its values.
@@ -58,7 +62,6 @@ func (l *launcher) quantizeArgs(in *compiler.Instr, lanes int) shaders.Args {
 	args := l.args(in)
 	args.Depth, args.Lanes, args.Parts = args.Cols, int32(lanes), 1
 	args.Center = flag(in.Attr.Center)
-	args.Rotation = int32(in.Attr.Rotation)
 	return args
 }
 

@@ -74,8 +74,10 @@ func trials(backend *gpu.Backend, probes []conformance.Probe) (all []trial) {
 	for _, probe := range probes {
 		for left := trialsOf(backend, probe); len(left) > 0; {
 			next := slices.MinFunc(left, func(a, b trial) int { return len(a.beyond(seen)) - len(b.beyond(seen)) })
+			if !probe.Optional || len(next.beyond(seen)) > 0 {
+				all = append(all, next)
+			}
 			next.addTo(seen)
-			all = append(all, next)
 			left = slices.DeleteFunc(left, func(t trial) bool { return t.plan == next.plan })
 		}
 	}

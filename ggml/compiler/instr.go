@@ -49,6 +49,10 @@ type EpilogueOp struct {
 //	             query and a key, times their scales, give the score less a constant of the query. In each run of
 //	             ScaleTokens keys, those whose numbers modulo 8 differ at most in the last bit have the same scale
 //	OpOutput     dense runs of values, which together are the output number Attr.Start
+//
+// With Target.RunScaled, an OpMatMul or an OpAttention may end as an OpQuantize does, with any factors as its last
+// input. Aux[0], F32 [runs, tokens] with any stride, then has a power of two as the scale of each run of RunValues
+// among a token's values. The OpMatMul that takes those codes has their scales in In[2].
 type Instr struct {
 	Op       ggml.Op
 	Name     string // the layer
@@ -56,7 +60,7 @@ type Instr struct {
 	In       []View
 	Out      View
 	Epilogue []EpilogueOp
-	// Aux holds any further results. Each is dense [rows, n].
+	// Aux holds any further results. Each is dense [rows, n], but for the scales of runs.
 	Aux []View
 
 	// Quantization, unless nil, is the one of Target.Quantizations that an OpMatMul runs in.
@@ -133,7 +137,7 @@ func (in *Instr) Views() []*View { return append(in.operands(), in.results()...)
 
 // Biases are the operands of an OpAttention that are added to its scores.
 func (in *Instr) Biases() []View {
-	if in.Int8Scores() {
+	if in.Int8Scores() || in.StoresRuns() {
 		return nil
 	}
 	return in.In[3:]

@@ -57,6 +57,9 @@ func Compile(target Target, outputs ...*ggml.Tensor) *Plan {
 		p.Instrs = mergeProjections(p.Instrs)
 	}
 	p.split()
+	if target.RunScaled != nil && len(target.Quantizations) > 0 {
+		p.quantizeInEpilogues()
+	}
 	if target.SideStream {
 		p.assignStreams()
 	}

@@ -33,6 +33,9 @@ type Target struct {
 	FusedNorm func(*Instr) bool
 	// FusedQuantize, unless nil, reports whether a kernel takes an OpQuantize that has absorbed the instruction before it.
 	FusedQuantize func(*Instr) bool
+	// RunScaled, unless nil, reports whether a kernel takes an instruction that stores or multiplies codes with a scale
+	// for each run, and is about as fast as the one that it would have otherwise.
+	RunScaled func(*Instr) bool
 	// SideStream says that small instructions can run on a second stream, beside the large ones.
 	SideStream bool
 	// Concurrent says that an Executable can run while it is read, and while its back end is used for other plans.

@@ -34,8 +34,11 @@ func Run(t testing.TB, outputs ...*ggml.Tensor) []float32 {
 }
 
 // Oracle computes a tensor that depends on no input by its definition, without the compiler.
-func Oracle(x *ggml.Tensor) []float32 {
-	o := oracle.New(nil)
+func Oracle(x *ggml.Tensor) []float32 { return OracleOn(nil, x) }
+
+// OracleOn is Oracle with the stored values of the inputs.
+func OracleOn(inputs map[*ggml.Tensor][]byte, x *ggml.Tensor) []float32 {
+	o := oracle.New(inputs)
 	values := make([]float32, x.Len())
 	for i := range values {
 		values[i] = float32(o.At(x, i))

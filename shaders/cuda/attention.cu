@@ -3,6 +3,7 @@
 // of the values. Each of four warps takes a quarter of the group's queries. The values of a block of
 // keys arrive while its scores are computed, and the next keys while the values are summed.
 // With BIASED, biases follow in src. With INT8, queries and keys are codes, and their scales follow.
+// With QUANTIZING a group takes two heads, and the result is codes.
 #define BATCH 8
 #include "portable/epilogue.h"
 #include "cuda/tensor_core.cuh"
@@ -12,6 +13,10 @@
 #include "cuda/softmax.cuh"
 #if INT8
 #include "cuda/int8_scores.cuh"
+#endif
+#if QUANTIZING
+#include "cuda/fast_epilogue.cuh"
+#include "cuda/quantize_queries.cuh"
 #endif
 
 constexpr int Size = TILE_COLS, Down = TILE_ROWS / 64, Across = TILE_KEYS / 8;
@@ -99,12 +104,9 @@ constexpr int ScoreOffset = 0x4b400000;
 
 #define EVERY_SCORE UNROLL for (int m = 0; m < Down; m++) UNROLL for (int n = 0; n < Across; n++)
 
-KERNEL {
-  const int queries = INT(args.rows / args.heads), keys = INT(args.depth);
-  const int blocks = (queries + TILE_ROWS - 1) / TILE_ROWS;
-  constexpr int Parts = HEAD_SIZE / Size;
-  const int first = GROUP / Parts % blocks * TILE_ROWS, head = GROUP / Parts / blocks, group = head / args.sharing;
-  const int first_col = GROUP % Parts * Size;
+// Computes some columns of one head, for the queries from `first` on.
+FN void attend(USING int first, int head, int first_col) {
+  const int queries = INT(args.rows / args.heads), keys = INT(args.depth), group = head / args.sharing;
   const int visible = args.causal ? min(keys, args.lead + first + TILE_ROWS) : keys;
   const int own = WARP * Down * 16;  // the warp's first query in the tile
 
@@ -175,6 +177,13 @@ KERNEL {
     UNROLL for (int n = 0; n < Size / 8; n++) sums[m][n] = sums[m][n] * (1 / v_factor);
   }
   SYNC();
+#if QUANTIZING
+  ROLLED for (int m = 0; m < Down; m++) {
+    quantize_queries(PASS sums[0], WARP * 16 * Size * 2, first + own + m * 16, head);
+    UNROLL for (int n = 0; n < Size / 8; n++) sums[0][n] = sums[Down - 1][n];  // a variable index would leave registers
+  }
+  SYNC();
+#else
   // The sums pass through the shared memory. The smallest kernels have room for 64 columns at a time.
   constexpr int Staged = INT8 && TURING ? 8 : Size / 8;
   ROLLED for (int col = 0; col < Size; col += Staged * 8) {
@@ -184,5 +193,16 @@ KERNEL {
     }
     epilogue_warp(PASS part, INDEX(first + own) * args.heads + head, args.heads, first_col + col);
   }
+#endif
+}
+
+KERNEL {
+  const int blocks = (INT(args.rows / args.heads) + TILE_ROWS - 1) / TILE_ROWS;
+#if QUANTIZING
+  ROLLED for (int i = 0; i < 2; i++) attend(PASS GROUP % blocks * TILE_ROWS, GROUP / blocks * 2 + i, 0);
+#else
+  constexpr int Parts = HEAD_SIZE / Size;
+  attend(PASS GROUP / Parts % blocks * TILE_ROWS, GROUP / Parts / blocks, GROUP % Parts * Size);
+#endif
   END_KERNEL
 }

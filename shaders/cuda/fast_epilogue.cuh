@@ -1,7 +1,11 @@
 // The epilogue of nearly every large matmul, without the loop in epilogue.h: (sum · row scale · column scale + bias),
 // an activation, times a gate, and plus or times a matrix, to BF16. Any of them may be absent. The gate may be picked
 // for each row through an index. A lane has eight columns, whose vectors it reads once.
+// With QUANTIZING the result is codes, and a warp has the 256 columns of one run. Their factors take the gate's place.
 #include "cuda/upcast.cuh"
+#if QUANTIZING
+#include "cuda/quantize_runs.cuh"
+#endif
 
 struct FastEpilogue {
   Matrix row_scale, column_scale, bias, gate, other;  // without data if absent
@@ -32,11 +36,11 @@ struct FastEpilogue {
     column_scale = take<is_vector>(PASS i, FUNC_MUL);
     bias = take<is_vector>(PASS i, FUNC_ADD);
     if (next_is(FUNC_GELU) || next_is(FUNC_EXACT_GELU) || next_is(FUNC_SILU) || next_is(FUNC_SIGMOID)) activation = args.epilogue[i++].func;
-    gate = take<is_gate>(PASS i, FUNC_MUL);
-    if (gate.lookup) gate_index = args.epilogue[i - 1].index;
+    gate = QUANTIZING ? args.src[2] : take<is_gate>(PASS i, FUNC_MUL);
+    if (!QUANTIZING && gate.lookup) gate_index = args.epilogue[i - 1].index;
     multiplies = next_is(FUNC_MUL);
     other = take<is_bf16_matrix>(PASS i, multiplies ? FUNC_MUL : FUNC_ADD);
-    matches = i == args.epilogueOps && is_bf16_matrix(args.dst);
+    matches = QUANTIZING || (i == args.epilogueOps && is_bf16_matrix(args.dst));
   }
 };
 
@@ -56,6 +60,8 @@ struct Chunk {
 
 // The activations of epilogue.h, without the tests for subnormal numbers. -2.302 is -1.596·log2(e).
 FN float fast_gelu(float x) { return x * fast_reciprocal(1 + fast_exp2(x * (-2.30220819f - 0.102943240f * x * x))); }
+// Twice that, in fewer instructions. Its error of up to 2^-11 of x is less than that of 8-bit codes.
+FN float twice_gelu(float x) { return x + x * fast_tanh(x * (0.797884561f + 0.0356774081f * x * x)); }
 FN float fast_sigmoid(float x) { return fast_reciprocal(1 + fast_exp2(x * -1.44269504f)); }
 FN float fast_silu(float x) { return x * fast_sigmoid(x); }
 
@@ -63,7 +69,9 @@ struct EpilogueColumns {
   int col, gate_row = 0;  // the row of its table that the gate holds
   Chunk scale, bias, gate;
 
-  __device__ EpilogueColumns(const FastEpilogue &s, int col) : col(col), scale(s.column_scale, col, 1), bias(s.bias, col, 0), gate(s.gate, col, 1) {}
+  __device__ EpilogueColumns(const FastEpilogue &s, int col) : col(col), scale(s.column_scale, col, 1), bias(s.bias, col, 0), gate(s.gate, col, 1) {
+    if (QUANTIZING && s.activation == FUNC_GELU) gate.low = gate.low * 0.5f, gate.high = gate.high * 0.5f;
+  }
 
   // Runs the epilogue on up to eight consecutive rows, whose BF16 sums lie `pitch` bytes apart in shared memory.
   __device__ __forceinline__ void run_epilogue(USING const FastEpilogue &s, Index row, int count, int from, int pitch) {
@@ -105,15 +113,29 @@ struct EpilogueColumns {
       const Chunk c(*(uvec4 *)(shared_memory + from + min(i, count - 1) * pitch));
       low[i] = c.low * row_scale[i] * scale.low + bias.low, high[i] = c.high * row_scale[i] * scale.high + bias.high;
     }
-    if (s.activation == FUNC_GELU) {
+    if (QUANTIZING && s.activation == FUNC_GELU) {
+      EVERY_ROW low[i] = EACH(twice_gelu, low[i]), high[i] = EACH(twice_gelu, high[i]);
+    } else if (s.activation == FUNC_GELU) {
       EVERY_ROW low[i] = EACH(fast_gelu, low[i]), high[i] = EACH(fast_gelu, high[i]);
     } else if (s.activation == FUNC_SILU) {
       EVERY_ROW low[i] = EACH(fast_silu, low[i]), high[i] = EACH(fast_silu, high[i]);
     } else if (s.activation == FUNC_SIGMOID) {
       EVERY_ROW low[i] = EACH(fast_sigmoid, low[i]), high[i] = EACH(fast_sigmoid, high[i]);
-    } else if (s.activation == FUNC_EXACT_GELU) {
+    } else if (!QUANTIZING && s.activation == FUNC_EXACT_GELU) {
       EVERY_ROW low[i] = EACH(exact_gelu, low[i]), high[i] = EACH(exact_gelu, high[i]);
     }
+#if QUANTIZING  // the rows go back to shared memory, from where other lanes take them
+    if (s.multiplies) EVERY_ROW low[i] = low[i] * Chunk(other[i]).low, high[i] = high[i] * Chunk(other[i]).high;
+    EVERY_ROW {
+      const uvec2 a = to_bf16s(low[i] * gate.low), b = to_bf16s(high[i] * gate.high);
+      *(uvec4 *)(shared_memory + from + i * pitch) = make4u(a.x, a.y, b.x, b.y);
+    }
+    __syncwarp();
+    const int lane = fresh_lane(), own = from - lane * 16 + (lane >> 2) * pitch;
+    uvec4 chunks[8];
+    UNROLL for (int i = 0; i < 8; i++) chunks[i] = *(uvec4 *)(shared_memory + own + column_in_run(lane, i) * 2);
+    quantize_run(PASS chunks, lane, row + (lane >> 2), col >> 8, INT(args.cols), lane >> 2 < count);
+#else
     if (s.multiplies) {
       EVERY_ROW low[i] = low[i] * gate.low * Chunk(other[i]).low, high[i] = high[i] * gate.high * Chunk(other[i]).high;
     } else if (s.gate.data || s.other.data) {
@@ -124,5 +146,6 @@ struct EpilogueColumns {
       const uvec2 a = to_bf16s(low[i]), b = to_bf16s(high[i]);
       if (i < count) store128(first, i * args.cols * 2, make4u(a.x, a.y, b.x, b.y));
     }
+#endif
   }
 };

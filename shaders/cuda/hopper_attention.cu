@@ -9,6 +9,9 @@
 #if INT8
 #include "cuda/int8_scores.cuh"
 #endif
+#if QUANTIZING
+#include "cuda/quantize_queries.cuh"
+#endif
 
 constexpr int Size = TILE_COLS, Warpgroups = 3, Block = 128, Stages = STAGES;
 constexpr int Boxes = Size / (INT8 ? 128 : 64), ValueBoxes = Size / 64;  // in a head of the queries or keys, and of the values
@@ -30,9 +33,14 @@ FN void wgmma_start(ivec4 (&sums)[16], Descriptor left, Descriptor right, int ad
 FN void pin(ivec4 (&sums)[16]) { UNROLL for (int n = 0; n < 16; n++) asm volatile("" : CODES(n)::"memory"); }
 #endif
 
+// With QUANTIZING a group takes two heads in a row, whose tasks have consecutive numbers.
+constexpr int Together = QUANTIZING ? 2 : 1;
+FN int next_task(int number) { return number + 1 + ((number + 1) % Together ? 0 : (gridDim.x - 1) * Together); }
+
 struct Task {
   int first, head, visible;
-  __device__ Task(const Args &args, int number, int blocks) : first(number % blocks * TILE_ROWS), head(number / blocks) {
+  __device__ Task(const Args &args, int number, int blocks)
+      : first(number / Together % blocks * TILE_ROWS), head(number / Together / blocks * Together + number % Together) {
     visible = args.causal ? min(INT(args.depth), args.lead + first + TILE_ROWS) : INT(args.depth);
   }
 };
@@ -45,7 +53,7 @@ FN void copy_head(int to, int box_bytes, const TensorMap &map, int full, int hea
 
 FN void copy_blocks(USING const Maps &maps, int blocks) {
   Ring<Stages> ring;
-  ROLLED for (int number = GROUP, parity = 1; number < blocks * args.heads; number += gridDim.x, parity ^= 1) {
+  ROLLED for (int number = GROUP * Together, parity = 1; number < blocks * args.heads; number = next_task(number), parity ^= 1) {
     const Task task(args, number, blocks);
     ROLLED for (int key = 0; key < task.visible; key += Block, ring.advance()) {
       const int stage = ring.stage, emptied = ring.parity ^ 1;
@@ -108,7 +116,7 @@ FN void pass_turn(int warpgroup) { asm volatile("bar.arrive %0, 256;" ::"r"(warp
 FN void attend(USING int warpgroup, int blocks) {
   if (warpgroup == Warpgroups - 1) pass_turn(warpgroup);
   Ring<Stages> ring;
-  ROLLED for (int number = GROUP, parity = 0; number < blocks * args.heads; number += gridDim.x, parity ^= 1) {
+  ROLLED for (int number = GROUP * Together, parity = 0; number < blocks * args.heads; number = next_task(number), parity ^= 1) {
     const Task task(args, number, blocks);
     const int query = task.first + WARP * 16;
     vec4 sums[Size / 8] = {};
@@ -167,11 +175,15 @@ FN void attend(USING int warpgroup, int blocks) {
       pin(sums);
       if (LANE == 0) arrive(ValuesEmpty + 8 * stage);
     }
-    if (number + gridDim.x >= blocks * args.heads) admit_next_kernel();
+    if (next_task(number) >= blocks * args.heads) admit_next_kernel();
     softmax.normalize(sums);
+#if QUANTIZING
+    quantize_queries(PASS sums, Result + WARP * 16 * Size * 2, query, task.head);
+#else
     const FastEpilogue fast(args);
     if (fast.matches && args.epilogueOps == (fast.row_scale.data ? 1 : 0)) store_queries(PASS sums, fast.row_scale, query, task.head);
     else epilogue_queries(PASS sums, query, task.head);
+#endif
   }
 }
 

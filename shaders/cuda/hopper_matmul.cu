@@ -5,10 +5,14 @@
 // operands, two warpgroups multiply them and leave the tile in shared memory as BF16, and three warps run its epilogue
 // while the next tile is multiplied. The two groups of a cluster take tiles one above the other, and each copies half
 // of the weights for both. If that leaves a row of tiles over, they take those side by side, and share nothing.
+// With RESCALING the input has a scale for each run, which is two slabs.
 #define BATCH 8
 #include "portable/epilogue.h"
 #include "cuda/hopper.cuh"
 #include "cuda/fast_epilogue.cuh"
+#if RESCALING
+#include "cuda/run_scales.cuh"
+#endif
 
 constexpr int Stages = STAGES, Slab = FP8 || INTEGER_OPERANDS ? 128 : 64, Down = TILE_ROWS / 128, Across = TILE_COLS / 8;
 constexpr int LeftBytes = TILE_ROWS * 128, RightBytes = TILE_COLS * 128, StageBytes = LeftBytes + RightBytes;
@@ -94,25 +98,46 @@ FN void skip_tile(USING Ring<Stages> &ring, int parity) {
   if (LANE == 0) arrive(ResultFull);
 }
 
-FN void multiply_tile(USING int warpgroup, Ring<Stages> &ring, int parity) {
+FN void start_slab(Sums (&sums)[Down][Across], int warpgroup, const Ring<Stages> &ring) {
+  const Descriptor left = describe(ring.stage * StageBytes + warpgroup * Down * 64 * 128), right = describe(ring.stage * StageBytes + LeftBytes);
+  await(Full + 8 * ring.stage, ring.parity);
+  wgmma_fence();
+  UNROLL for (int part = 0; part < 4; part++) {
+    UNROLL for (int m = 0; m < Down; m++) wgmma_start(sums[m], left + m * (64 * 128 >> 4) + 2 * part, right + 2 * part, true);
+  }
+}
+
+FN void finish_slab(Ring<Stages> &ring) {
+  wgmma_wait();
+  if (LANE < 2) arrive_in_group(Empty + 8 * ring.stage, LANE);
+  ring.advance();
+}
+
+FN void multiply_tile(USING int first_row, int warpgroup, Ring<Stages> &ring, int parity) {
   Sums sums[Down][Across] = {};
   const int depth = INT(args.depth);
-  ROLLED for (int k = 0; k < depth; k += Slab, ring.advance()) {
-    const Descriptor left = describe(ring.stage * StageBytes + warpgroup * Down * 64 * 128), right = describe(ring.stage * StageBytes + LeftBytes);
-    await(Full + 8 * ring.stage, ring.parity);
-    wgmma_fence();
-    UNROLL for (int part = 0; part < 4; part++) {
-      UNROLL for (int m = 0; m < Down; m++) wgmma_start(sums[m], left + m * (64 * 128 >> 4) + 2 * part, right + 2 * part, true);
-    }
-    wgmma_wait();
-    if (LANE < 2) arrive_in_group(Empty + 8 * ring.stage, LANE);
+#if RESCALING
+  RunScales<1, Sums> scales(PASS first_row + WARP * 16);
+  ROLLED for (int run = 0; run < depth >> 8; run++) {
+    pin(sums[0]);
+    scales.begin_run(sums);
+    pin(sums[0]);
+    start_slab(sums, warpgroup, ring);
+    scales.look_ahead(PASS run);
+    finish_slab(ring);
+    start_slab(sums, warpgroup, ring), finish_slab(ring);
   }
+  const vec4 factors = scales.factors(0);
+#else
+  ROLLED for (int k = 0; k < depth; k += Slab) start_slab(sums, warpgroup, ring), finish_slab(ring);
+  const vec4 factors = splat(1);
+#endif
   await(ResultEmpty, parity ^ 1);
   UNROLL for (int m = 0; m < Down; m++) {
     pin(sums[m]);
     const int to = Result + ((WARPGROUP * Down + m) * 64 + (WARP & 3) * 16 + (LANE & 15)) * ResultPitch + (LANE >> 4) * 16;
     UNROLL for (int n = 0; n < Across; n += 2) {
-      const uvec2 a = to_bf16s(floats_of(sums[m][n])), b = to_bf16s(floats_of(sums[m][n + 1]));
+      const uvec2 a = to_bf16s(floats_of(sums[m][n]) * factors), b = to_bf16s(floats_of(sums[m][n + 1]) * factors);
       store_matrices(to + n * 16, a.x, a.y, b.x, b.y);
     }
   }
@@ -178,7 +203,7 @@ HOPPER_KERNEL(__cluster_dims__(2, 1, 1)) {
     // The matmuls have a loop without the epilogue, whose branches would keep their descriptors out of the uniform registers.
     for (Ring<Stages> ring; warp < MmaWarps; parity ^= 1, tile.take()) {
       if (!CONV && tile.row + warp / 4 * Down * 64 >= args.rows) skip_tile(PASS ring, parity);
-      else multiply_tile(PASS warp / 4, ring, parity);
+      else multiply_tile(PASS tile.row, warp / 4, ring, parity);
       if (!tile.any_left()) break;  // no matmul overlaps the last epilogue, so all warps run that
     }
     for (;; parity ^= 1, tile.take()) {

@@ -1,14 +1,19 @@
 // src[0] [rows, depth] times the transpose of src[1] [cols, depth] on tensor cores, or with CONV a convolution. Both
-// are BF16 or, with INT8, codes, in aligned chunks of 16 bytes. The warps stand two abreast and each takes a square of
-// the tile, while later slabs of the depth, of SLAB bytes, are on their way to shared memory.
-#define BATCH (TILE_COLS / 16)
+// are BF16 or, with INT8, codes, in aligned chunks of 16 bytes. Each warp takes a square of the tile, while later slabs
+// of the depth, of SLAB bytes, are on their way to shared memory. With RESCALING the input has a scale for each run.
+#define BATCH (TILE_COLS < 128 ? 4 : 8)
 #define RESIDENT_GROUPS (256 / THREADS)
 #include "portable/epilogue.h"
 #include "portable/tiling.h"
 #include "cuda/tensor_core.cuh"
 #include "cuda/fast_epilogue.cuh"
+#if RESCALING
+#include "cuda/run_scales.cuh"
+#endif
 
-constexpr int Side = TILE_COLS / 2, Down = Side / 16, Across = Side / 8;  // of a warp's square
+constexpr int Side = 8 * BATCH, Down = Side / 16, Across = Side / 8;  // of a warp's square
+#define WARP_ROW (WARP / (TILE_COLS / Side) * Side)
+#define WARP_COL (WARP % (TILE_COLS / Side) * Side)
 constexpr int ValueBytes = INT8 ? 1 : 2, Slab = SLAB / ValueBytes, Width = SLAB / 2;
 constexpr int LeftBytes = TILE_ROWS * SLAB, StageBytes = LeftBytes + TILE_COLS * SLAB;
 constexpr int Steps = SLAB / (TURING ? 16 : 32);  // each as deep as one instruction
@@ -87,7 +92,7 @@ struct Fragments {
   uint left[Loads][4], right[Loads][4];
 
   __device__ __forceinline__ void load(int stage, int step) {
-    const int row = (WARP >> 1) * Side, col = TILE_ROWS + (WARP & 1) * Side;
+    const int row = WARP_ROW, col = TILE_ROWS + WARP_COL;
     const int first_left = TURING ? swizzled<Width>(row + LANE, step) : left_chunk<Width>(row, step * 2);
     const int first_right = TURING ? swizzled<Width>(col + LANE, step) : right_chunk<Width>(col, step * 2);
     UNROLL for (int i = 0; i < Loads; i++) load_matrices(left[i], stage + i * Rows * SLAB + first_left);
@@ -108,10 +113,19 @@ struct Fragments {
 };
 
 // Runs a FastEpilogue on a warp's 64x64 sums. Half of them at a time pass through shared memory as BF16, from where
-// each lane takes eight columns of eight rows.
+// each lane takes eight columns of eight rows. With QUANTIZING the four warps that stand abreast share those rows.
 FN void fast_epilogue_warp(USING const FastEpilogue &fast, const vec4 (&sums)[Down][Across], Index first_row, int first_col) {
+#if QUANTIZING
+  constexpr int Pitch = TILE_COLS * 2 + 16;
+  const int rows = WARP_ROW / 2 * Pitch, staged = rows + WARP_COL * 2, band = WARP_COL / 8;
+  const int col = first_col - WARP_COL + LANE * 8, from = rows + band * Pitch + LANE * 16;
+  const auto sync = [] { SYNC(); };
+#else
   constexpr int Pitch = Side * 2 + 16;
-  const int staged = WARP * 32 * Pitch, col = first_col + (LANE & 7) * 8, band = (LANE >> 3) * 8;
+  const int staged = WARP * 32 * Pitch, band = (LANE >> 3) * 8;
+  const int col = first_col + (LANE & 7) * 8, from = staged + band * Pitch + (LANE & 7) * 16;
+  const auto sync = [] { __syncwarp(); };
+#endif
   uvec2 packed[Down][Across];
   UNROLL for (int m = 0; m < Down; m++) UNROLL for (int n = 0; n < Across; n++) packed[m][n] = to_bf16s(sums[m][n]);
   EpilogueColumns columns(fast, col < args.cols ? col : 0);
@@ -122,12 +136,10 @@ FN void fast_epilogue_warp(USING const FastEpilogue &fast, const vec4 (&sums)[Do
       *(uint *)(at + 8 * Pitch) = packed[m][n].y;
       packed[m][n] = packed[m + Down / 2][n];  // a variable index would leave registers
     }
-    __syncwarp();
+    sync();
     const Index row = first_row + half * 32 + band;
-    if (row < args.rows && col < args.cols) {
-      columns.run_epilogue(PASS fast, row, INT(min(args.rows - row, INDEX(8))), staged + band * Pitch + (LANE & 7) * 16, Pitch);
-    }
-    __syncwarp();
+    if (row < args.rows && col < args.cols) columns.run_epilogue(PASS fast, row, INT(min(args.rows - row, INDEX(8))), from, Pitch);
+    sync();
   }
 }
 
@@ -147,7 +159,7 @@ KERNEL {
   SYNC();
   fragments[0].load(0, 0);
   int reading = 0, writing = (STAGES - 1) * StageBytes;
-  ROLLED for (int left = INT(args.depth); left > 0; left -= Slab) {
+  const auto multiply_slab = [&] {
     fetcher.follow_taps(args);
     UNROLL for (int step = 0; step < Steps; step++) {
       if (!TURING) fetcher.start(PASS writing, step, Steps);  // spread among the matmuls
@@ -162,15 +174,31 @@ KERNEL {
       if (TURING && step == Steps - 2) fetcher.start(PASS 0);
       fragments[step & 1].multiply(sums);
     }
+  };
+#if RESCALING
+  RunScales<Down, Sum> scales(PASS tile.row + WARP_ROW);
+  ROLLED for (int run = 0; run < INT(args.depth >> 8); run++) {
+    scales.begin_run(sums);
+    multiply_slab();  // apart from the others, so that its matmuls mix with the shifts
+    scales.look_ahead(PASS run);
+#pragma unroll(TURING ? 3 : 1)  // whichever spills no registers
+    for (int slab = 1; slab < 256 / Slab; slab++) multiply_slab();
   }
+  const auto factors = [&](int m) { return scales.factors(m); };
+#else
+  ROLLED for (int left = INT(args.depth); left > 0; left -= Slab) multiply_slab();
+  const auto factors = [&](int) { return splat(TURING && !INT8 ? 1 / (fetcher.scales[0] * fetcher.scales[1]) : 1); };
+#endif
   await_copies<0>();
   SYNC();
 
-  const float unscale = TURING && !INT8 ? 1 / (fetcher.scales[0] * fetcher.scales[1]) : 1;
   vec4 results[Down][Across];
-  UNROLL for (int m = 0; m < Down; m++) UNROLL for (int n = 0; n < Across; n++) results[m][n] = EACH(FLOAT, sums[m][n]) * unscale;
-  const Index row = tile.row + (WARP >> 1) * Side;
-  const int col = tile.col + (WARP & 1) * Side;
+  UNROLL for (int m = 0; m < Down; m++) {
+    const vec4 factor = factors(m);
+    UNROLL for (int n = 0; n < Across; n++) results[m][n] = EACH(FLOAT, sums[m][n]) * factor;
+  }
+  const Index row = tile.row + WARP_ROW;
+  const int col = tile.col + WARP_COL;
   if constexpr (Side == 64) {
     const FastEpilogue fast(args);
     if (fast.matches) return fast_epilogue_warp(PASS fast, results, row, col);

@@ -5,6 +5,9 @@
 #ifndef TURING
 #define TURING 0
 #endif
+#ifndef QUANTIZING
+#define QUANTIZING 0
+#endif
 
 #define LANE (THREAD & 31)
 #define WARP (THREAD >> 5)
@@ -28,6 +31,10 @@ FN void load_transposed(uint (&to)[4], int from) {
 
 FN float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+FN float fast_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
   return x;
 }
 FN float fast_reciprocal(float x) {

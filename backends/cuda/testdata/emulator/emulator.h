@@ -33,7 +33,7 @@ void land_copies(int pending);
 
 template <class T> T min(T a, T b) { return b < a || a != a ? b : a; }
 template <class T> T max(T a, T b) { return b > a || a != a ? b : a; }
-using std::exp, std::floor, std::log, std::sqrt;
+using std::fabs, std::exp, std::floor, std::log, std::sqrt;
 
 inline unsigned __float_as_uint(float v) { unsigned u; memcpy(&u, &v, 4); return u; }
 inline float __uint_as_float(unsigned u) { float v; memcpy(&v, &u, 4); return v; }
@@ -41,6 +41,7 @@ inline float __expf(float x) { return exp(x); }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fdividef(float a, float b) { return a / b; }
 inline float fast_exp2(float x) { return std::exp2(x); }
+inline float fast_tanh(float x) { return std::tanh(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
 inline void __syncwarp() { exchange({}); }
 template <int Pending> void await_copies() { land_copies(Pending); }
