@@ -4,7 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/shaders"
@@ -33,9 +37,10 @@ func (c *checker) verify(ctx context.Context) error {
 			return nil
 		}
 		faults := len(c.record.Faults)
+		planned := c.prepareTrials(backend)
 		err := c.build(ctx, backend, backend.Traits().Kernels())
 		if err == nil && len(c.record.Faults) == faults {
-			err = c.try(ctx, trials(backend, c.probes()), progress)
+			err = c.try(ctx, planned(), progress)
 		}
 		if err != nil {
 			return err
@@ -45,6 +50,22 @@ func (c *checker) verify(ctx context.Context) error {
 			return nil
 		}
 	}
+}
+
+// prepareTrials plans the trials and asks the oracle in the background, while the driver builds the kernels.
+func (c *checker) prepareTrials(backend *gpu.Backend) func() []trial {
+	planned := sync.OnceValue(func() []trial { return trials(backend, c.probes()) })
+	go func() {
+		var workers errgroup.Group
+		workers.SetLimit(runtime.GOMAXPROCS(0))
+		for _, t := range slices.CompactFunc(slices.Clone(planned()), func(a, b trial) bool { return a.probe.Name == b.probe.Name }) {
+			workers.Go(func() error {
+				t.probe.Prepare()
+				return nil
+			})
+		}
+	}()
+	return planned
 }
 
 // build blames each kernel that does not build.
