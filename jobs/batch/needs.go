@@ -153,7 +153,9 @@ func (c *checker) placeholder(ctx context.Context, file madeFile, option string,
 // enter gives a task its record, and finds out whether an earlier run has done it. One that reads the output of a pending
 // task is blocked, and so not done.
 func (s *session) enter(ctx context.Context, t *task) error {
-	t.earlier = s.results.records[t.output]
+	if record, exists := s.results.records[t.output]; exists {
+		t.earlier = &record
+	}
 	for _, n := range t.needs {
 		if !n.maker.done {
 			t.unmet++

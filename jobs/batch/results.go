@@ -136,7 +136,7 @@ func (r *results) hash(name string) string {
 
 // enter gives the task its record, and reports whether its earlier record shows it done.
 func (r *results) enter(t *task) (done bool) {
-	record := t.earlier
+	record := *cmp.Or(t.earlier, &Record{})
 	done = record.Status == Done && record.Key == t.key && slices.EqualFunc(record.Files, t.paths(), func(file File, path string) bool {
 		return file.Path == path && r.hash(path) == file.SHA256
 	})

@@ -40,14 +40,14 @@ type task struct {
 	key     string   // changes with anything that the files depend on
 	id      string   // changes with the key and the output
 	shape   string   // is the same for tasks that run the same graphs
-	keyed   jobs.Job // the job as the key has it
+	keyed   jobs.Job // the job as the key has it; nil once the key is final
 	outline pipeline.Outline
 	isSheet bool // it is the contact sheet of the tasks that it needs
 
 	needs      []*need
 	dependents []*task // the pending ones
 	unmet      int     // the number of its needs whose tasks have not ended
-	earlier    Record  // from before this run
+	earlier    *Record // from before this run, if there is one
 	done       bool
 }
 
@@ -138,6 +138,9 @@ func (c *checker) check(ctx context.Context, r row) (*task, error) {
 	delete(t.job, "output")
 	t.keyed = maps.Clone(t.job)
 	t.setKey(c.modelID)
+	if t.needs == nil {
+		t.keyed = nil
+	}
 	t.shape = shapeOf(t, request)
 	t.preset = request.Preset
 	if t.job.Int("seed") < 0 { // random for each folder and output, but the same in every run and in all of a sheet
