@@ -13,7 +13,7 @@ var (
 		MatMul: ampere.matMuls("matmul"), Conv: ampere.matMuls("conv"), Thin: ampere.thinMatMul(), Neighborhood: ampere.neighborhood(),
 		Attention: tensorAttentions, Int8Attention: tensorInt8Attentions, QuantizeHeads: quantizeHeads,
 		FusedNorm: fusedNorm, FusedQuantize: fusedQuantize,
-		RunScaled: append(ampere.runScaled(), quantizing(tensorAttentions[1]), quantizing(tensorInt8Attentions[1])),
+		RunScaled: append(ampere.runScaled(), quantizing(tensorAttentions[1])),
 	}
 	TensorCoresInt8 = ampere.matMuls("int8")
 )

@@ -23,7 +23,7 @@ func hopperRunScaled() []*Kernel {
 	rotating.Suits = func(in *compiler.Instr) bool { return suitsQuantizing(in) && in.Depth() >= 4096 }
 	return []*Kernel{
 		rotating, rescaling(int8), rescaling(hopperMatMul("int8", 128, 224)), quantizing(fp8), rescaling(fp8),
-		quantizing(hopperAttention("attention", 128)), quantizing(hopperInt8Attentions[0]),
+		quantizing(hopperAttention("attention", 128)),
 	}
 }
 

@@ -37,9 +37,7 @@ func (r *random) attendAndProject(queries, keys, heads, out int) tensor {
 func runProbes() (c cases) {
 	c.add("feed-forward", func(r *random) tensor { return r.feedForward(139, 128, 512, 264, false) })
 	c.add("deep feed-forward", func(r *random) tensor { return r.feedForward(139, 4096, 512, 264, false) })
-	project := func(r *random) tensor { return r.attendAndProject(197, 139, 4, 456) }
-	c.add("attention and its projection", project)
-	c.addInt8("and its projection", project)
+	c.add("attention and its projection", func(r *random) tensor { return r.attendAndProject(197, 139, 4, 456) })
 	return c
 }
 
@@ -47,8 +45,6 @@ func runProbes() (c cases) {
 func largeRunCases() (c cases) {
 	c.add("feed-forward of 4102 tokens", func(r *random) tensor { return r.feedForward(4102, 4096, 2048, 2048, false) })
 	c.add("gated feed-forward of 4102 tokens", func(r *random) tensor { return r.feedForward(4102, 256, 2048, 2048, true) })
-	project := func(r *random) tensor { return r.attendAndProject(6140, 139, 32, 2048) }
-	c.add("attention of 6140 tokens and its projection", project)
-	c.addInt8("of 6140 tokens and its projection", project)
+	c.add("attention of 6140 tokens and its projection", func(r *random) tensor { return r.attendAndProject(6140, 139, 32, 2048) })
 	return c
 }

@@ -67,12 +67,13 @@ func int8HeadSizes(m *shaders.MatrixKernels) (sizes []int) {
 func (*launcher) matchInt8Attention(in *compiler.Instr) bool { return in.Int8Scores() }
 
 func (l *launcher) int8Attention(in *compiler.Instr) []Launch {
-	kernel := l.int8AttentionKernel(in)
-	return l.matrixLaunch(in, kernel, l.attentionArgs(in), attentionTiles(kernel, in))
-}
-
-func (l *launcher) int8AttentionKernel(in *compiler.Instr) *shaders.Kernel {
-	return l.Matrix.Int8Attention[slices.Index(int8HeadSizes(l.Matrix), in.Out.Shape[1])]
+	kernel := l.Matrix.Int8Attention[slices.Index(int8HeadSizes(l.Matrix), in.Out.Shape[1])]
+	launches := l.matrixLaunch(in, kernel, l.attentionArgs(in), attentionTiles(kernel, in))
+	if search := &launches[0]; search.Kernel == l.Matrix.AbsMax { // only the values are BF16
+		search.Args.Axes[0].To = 0
+		search.Args.Axes[1].To = 0
+	}
+	return launches
 }
 
 func (l *launcher) quantizeHeads(in *compiler.Instr) []Launch {

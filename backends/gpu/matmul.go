@@ -47,9 +47,6 @@ func (l *launcher) matrixLaunch(in *compiler.Instr, kernel *shaders.Kernel, args
 	for i, v := range operands {
 		chunks := v.Len() / 8
 		search.Axes[i] = shaders.Axis{Size: shaders.Index(chunks / v.Shape[0]), To: shaders.Index(chunks)}
-		if v.Type == ggml.I8 { // codes are not scaled
-			search.Axes[i].To = 0
-		}
 	}
 	return append(launch(l.Matrix.AbsMax, search, len(operands)*shaders.AbsMaxParts), launch(kernel, args, groups)...)
 }

@@ -14,8 +14,6 @@ func (*launcher) matchRunScaled(in *compiler.Instr) bool { return in.StoresRuns(
 func (l *launcher) runScaledKernel(in *compiler.Instr) *shaders.Kernel {
 	var plain *shaders.Kernel
 	switch {
-	case in.Int8Scores():
-		plain = l.int8AttentionKernel(in)
 	case in.Op == ggml.OpAttention && l.onMatrixHardware(in):
 		plain = firstWideEnough(l.Matrix.Attention, in, in.Out.Shape[1])
 	case l.matchFP8MatMul(in):

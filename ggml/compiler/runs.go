@@ -118,11 +118,11 @@ func (u users) takeOver(instrs []*Instr, quantize *Instr, accepts func(*Instr) b
 	return fused
 }
 
-// canStoreRuns reports whether the instruction is an 8-bit matmul, or an attention without biases, whose result has
-// that many values for each token.
+// canStoreRuns reports whether the instruction is an 8-bit matmul, or a plain attention, whose result has that many
+// values for each token. Attention with int8 scores has no registers to spare, and would take 4% longer.
 func (in *Instr) canStoreRuns(width int) bool {
 	if in.Op == ggml.OpAttention {
-		return len(in.Biases()) == 0 && count(in.In[0].Shape[1:]) == width
+		return len(in.In) == 3 && count(in.In[0].Shape[1:]) == width
 	}
 	return in.Op == ggml.OpMatMul && in.Quantization != nil && !in.TakesRuns() && in.Out.Shape[1] == width
 }

@@ -4,7 +4,7 @@
 // Takes a head of 16 queries, by way of 4 KiB of shared memory at `staged`.
 FN void quantize_queries(USING const vec4 (&sums)[16], int staged, int first_query, int head) {
   const int lane = fresh_lane(), query = first_query + (lane >> 2), queries = INT(args.rows / args.heads);
-  const Matrix &gate = args.epilogue[0].operand, &factors = args.src[INT8 ? 5 : 3];
+  const Matrix &gate = args.epilogue[0].operand, &factors = args.src[3];
   const auto gate_of = [&](int query) {
     return args.epilogueOps && query < queries ? float_of(load32(POINTER(gate.data), (INDEX(query) * args.heads + head) * gate.stride * 4)) : 1.0f;
   };
