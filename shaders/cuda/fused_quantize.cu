@@ -1,5 +1,5 @@
-// An OpQuantize of 16-bit rows with no norm and no epilogue, at the speed of memory. It takes the results of attention
-// and of a feed-forward's first matmul, of which no one tile has a whole row. A thread holds up to 64 values of one row.
+// An OpQuantize of 16-bit rows with no norm and no epilogue, at the speed of memory. It takes the results that no
+// epilogue quantizes. A thread holds up to 64 values of one row.
 // The last rows go first, as in fused_norm.cu.
 #define SCRATCH_TYPE float
 #define SCRATCH_SIZE (THREADS / 32)
