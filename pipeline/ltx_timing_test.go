@@ -43,7 +43,7 @@ func TestDurationHeadMatchesDiffusers(t *testing.T) {
 	if err := json.Unmarshal([]byte(contentOf(t, ltxData+"2.5-durations.json")), &cases); err != nil || len(cases) == 0 {
 		t.Fatal(err)
 	}
-	config, request := Config{Model: ltxFolder(t, "2.5"), Backend: "cpu"}, ltxRequest()
+	config, request := Config{Model: ltxFolder(t, "2.5"), Backend: "cpu", Precision: "f32"}, ltxRequest()
 	request.AutoDuration, request.Frames = true, 0
 	for _, c := range cases {
 		config.OtherParts = nil
