@@ -3,12 +3,10 @@ package cuda
 import (
 	"math"
 	"math/rand/v2"
-	"slices"
 	"testing"
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/ggml/compiler"
-	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
 )
 
@@ -24,22 +22,7 @@ func normal(random *rand.Rand, shape ...int) []float32 {
 func runWithInt8Scores(t *testing.T, backend compiler.Backend, y *ggml.Tensor, maxBuffer int, maxWork float64) (values []float32, chunks int) {
 	target := backend.Target(compiler.Fast)
 	target.Int8Tokens, target.MaxBuffer, target.MaxWork = 1, maxBuffer, maxWork
-	plan := compiler.Compile(target, y)
-	for _, in := range plan.Instrs {
-		if in.Int8Scores() {
-			chunks++
-		}
-	}
-	program := testenv.Must(compiler.Load(t.Context(), backend, plan))(t)
-	defer func() { _ = program.Close() }()
-	keep := func(_ int, data []byte) error {
-		values = slices.Clone(ggml.Reinterpret[float32](data))
-		return nil
-	}
-	if err := program.Run(t.Context(), keep, nil); err != nil {
-		t.Fatal(err)
-	}
-	return values, chunks
+	return compute(t, backend, compiler.Compile(target, y), nil, (*compiler.Instr).Int8Scores)
 }
 
 // Chunks must quantize as the whole does. Their queries may share a warp with others, which changes only the rounding of

@@ -8,7 +8,6 @@ import (
 
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/ggml/compiler"
-	"github.com/reel/reel/internal/testenv"
 	"github.com/reel/reel/internal/testgraph"
 )
 
@@ -18,25 +17,11 @@ func TestRunScalesOnEmulator(t *testing.T) {
 }
 
 // runFused computes a tensor, in a plan that must have that many instructions that quantize in their epilogues.
-func runFused(t *testing.T, backend compiler.Backend, target compiler.Target, inputs map[*ggml.Tensor][]byte, y *ggml.Tensor, fused int) (values []float32) {
+func runFused(t *testing.T, backend compiler.Backend, target compiler.Target, inputs map[*ggml.Tensor][]byte, y *ggml.Tensor, fused int) []float32 {
 	t.Helper()
-	plan := compiler.Compile(target, y)
-	if got := len(slices.DeleteFunc(slices.Clone(plan.Instrs), func(in *compiler.Instr) bool { return !in.StoresRuns() })); got != fused {
+	values, got := compute(t, backend, compiler.Compile(target, y), inputs, (*compiler.Instr).StoresRuns)
+	if got != fused {
 		t.Fatalf("%d instructions store runs, not %d", got, fused)
-	}
-	program := testenv.Must(compiler.Load(t.Context(), backend, plan))(t)
-	defer func() { _ = program.Close() }()
-	for input, data := range inputs {
-		if err := program.Set(input, data); err != nil {
-			t.Fatal(err)
-		}
-	}
-	keep := func(_ int, data []byte) error {
-		values = slices.Clone(ggml.Reinterpret[float32](data))
-		return nil
-	}
-	if err := program.Run(t.Context(), keep, nil); err != nil {
-		t.Fatal(err)
 	}
 	return values
 }
