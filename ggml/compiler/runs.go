@@ -119,7 +119,7 @@ func (u users) takeOver(instrs []*Instr, quantize *Instr, accepts func(*Instr) b
 }
 
 // canStoreRuns reports whether the instruction is an 8-bit matmul, or a plain attention, whose result has that many
-// values for each token. Attention with int8 scores has no registers to spare, and would take 4% longer.
+// values for each token. Attention with int8 scores is slower if it quantizes.
 func (in *Instr) canStoreRuns(width int) bool {
 	if in.Op == ggml.OpAttention {
 		return len(in.In) == 3 && count(in.In[0].Shape[1:]) == width
