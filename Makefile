@@ -34,7 +34,7 @@ dist:
 	done
 	cd build/dist && sha256sum reel-* >SHA256SUMS
 
-# Needs NVRTC 12.9, shaderc 2026 or later and zstd, and no GPU.
+# Needs NVRTC 12.9, shaderc 2026 or later with spirv-opt, and zstd, and no GPU.
 shaders:
 	cd shaders && go run ./internal/build -nvrtc $(NVRTC) -glslc $(GLSLC)
 

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"os/exec"
 	"slices"
@@ -11,20 +12,29 @@ import (
 	"github.com/reel/reel/shaders"
 )
 
-// glslc is the path of shaderc's compiler.
-type glslc string
+// shaderc has the paths of its compiler and of its optimizer.
+type shaderc struct{ glslc, spirvOpt string }
 
-func (g glslc) compile(image *shaders.Image, kernel *shaders.Kernel) ([]byte, error) {
+func (s shaderc) compile(image *shaders.Image, kernel *shaders.Kernel) ([]byte, error) {
 	version := "1.3"
 	if slices.Contains(shaders.Portable, kernel) {
 		version = "1.2"
 	}
-	var complaints strings.Builder
-	command := exec.Command(string(g), "-fshader-stage=compute", "--target-env=vulkan"+version, "-O", "-o", "-", "-")
-	command.Stdin, command.Stderr = strings.NewReader(image.Source(kernel)), &complaints
-	code, err := command.Output()
+	code, err := pipe([]byte(image.Source(kernel)), s.glslc, "-fshader-stage=compute", "--target-env=vulkan"+version, "-O")
 	if err != nil {
-		return nil, fmt.Errorf("%w: %s", err, &complaints)
+		return nil, err
 	}
-	return code, nil
+	// Like code in two kernels then has like ids, which halves their archive.
+	return pipe(code, s.spirvOpt, "--canonicalize-ids")
+}
+
+func pipe(input []byte, program string, flags ...string) ([]byte, error) {
+	var complaints strings.Builder
+	command := exec.Command(program, append(flags, "-o", "-", "-")...)
+	command.Stdin, command.Stderr = bytes.NewReader(input), &complaints
+	output, err := command.Output()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w: %s", program, err, &complaints)
+	}
+	return output, nil
 }

@@ -20,7 +20,7 @@ import (
 
 var (
 	library = flag.String("nvrtc", "libnvrtc.so.12", "the NVRTC `library` of CUDA 12")
-	spirv   = flag.String("glslc", "glslc", "shaderc's `compiler`, of 2026 or later")
+	glslc   = flag.String("glslc", "glslc", "shaderc's `compiler`, of 2026 or later, with spirv-opt beside it")
 	only    = flag.String("only", "", "build just the images whose names contain `text`")
 	named   = flag.String("kernel", "", "compile just the kernels whose names contain `text`")
 	all     = flag.Bool("all", false, "compile unchanged kernels too")
@@ -49,7 +49,7 @@ func build() error {
 	if err != nil {
 		return err
 	}
-	compilers := map[string]compiler{"cuda": cuda, "vulkan": glslc(*spirv)}
+	compilers := map[string]compiler{"cuda": cuda, "vulkan": shaderc{*glslc, filepath.Join(filepath.Dir(*glslc), "spirv-opt")}}
 	archives := map[string][]form{}
 	for _, image := range append(shaders.CUDAImages, shaders.Vulkan) {
 		for _, kernel := range image.Kernels {
