@@ -13,7 +13,6 @@ var (
 		MatMul: ampere.matMuls("matmul"), Conv: ampere.matMuls("conv"), Thin: ampere.thinMatMul(), Neighborhood: ampere.neighborhood(),
 		Attention: tensorAttentions, Int8Attention: tensorInt8Attentions, QuantizeHeads: quantizeHeads,
 		FusedNorm: fusedNorm, FusedQuantize: fusedQuantize,
-		RunScaled: append(ampere.runScaled(), quantizing(tensorAttentions[1])),
 	}
 	TensorCoresInt8 = ampere.matMuls("int8")
 )
@@ -23,7 +22,7 @@ var (
 	Turing = &MatrixKernels{
 		MatMul: turing.matMuls("matmul"), Conv: turing.matMuls("conv"), Thin: turing.thinMatMul(), Neighborhood: turing.neighborhood(),
 		Attention: turingAttentions, Int8Attention: turingInt8Attentions, QuantizeHeads: quantizeHeads,
-		FusedNorm: fusedNorm, FusedQuantize: turing.fusedQuantize(), RunScaled: turing.runScaled(),
+		FusedNorm: fusedNorm, FusedQuantize: turing.fusedQuantize(),
 		AbsMax: &Kernel{Name: "absmax", Threads: 512, file: "cuda/absmax.cu"},
 	}
 	TuringInt8 = turing.matMuls("int8")

@@ -20,9 +20,9 @@ var (
 )
 
 var (
-	turingKernels = slices.Concat(Turing.All(), TuringInt8)
-	ampereKernels = slices.Concat(TensorCores.All(), TensorCoresInt8)
-	hopperKernels = slices.Concat(Hopper.All(), HopperInt8)
+	turingKernels = WithRunScaled(Turing.All(), TuringInt8)
+	ampereKernels = WithRunScaled(TensorCores.All(), TensorCoresInt8)
+	hopperKernels = WithRunScaled(Hopper.All(), HopperInt8)
 )
 
 // cudaImage has each kernel of the lists once.

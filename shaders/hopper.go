@@ -16,7 +16,7 @@ var Hopper = &MatrixKernels{
 	Thin:          TensorCores.Thin,
 	Neighborhood:  TensorCores.Neighborhood,
 	Int8Attention: hopperInt8Attentions, QuantizeHeads: quantizeHeads,
-	FusedNorm: fusedNorm, FusedQuantize: fusedQuantize, RunScaled: hopperRunScaled(),
+	FusedNorm: fusedNorm, FusedQuantize: fusedQuantize,
 	FP8: hopperMatMul("fp8", 128, 256),
 }
 

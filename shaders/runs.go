@@ -7,8 +7,29 @@ import (
 	"github.com/reel/reel/ggml/compiler"
 )
 
-// runScaled is the matmuls among a generation's MatrixKernels.RunScaled. Turing has no others: its attention has no
-// registers to spare, and takes a tenth longer if it quantizes.
+// Turing's attention has no registers to spare, and takes a tenth longer if it quantizes.
+var runScaled = slices.Concat(
+	turing.runScaled(), ampere.runScaled(), []*Kernel{quantizing(tensorAttentions[1])}, hopperRunScaled(), vulkanRunScaled())
+
+// RunScaled lists the kernels that stand in for k where it would store codes with a scale for each run, or multiply those.
+func (k *Kernel) RunScaled() (variants []*Kernel) {
+	for _, variant := range runScaled {
+		if variant.Replaces == k.Name {
+			variants = append(variants, variant)
+		}
+	}
+	return variants
+}
+
+// WithRunScaled joins lists of kernels, and adds the RunScaled of each.
+func WithRunScaled(lists ...[]*Kernel) []*Kernel {
+	all := slices.Concat(lists...)
+	for _, k := range slices.Clone(all) {
+		all = append(all, k.RunScaled()...)
+	}
+	return all
+}
+
 func (g generation) runScaled() []*Kernel {
 	large := g.matMuls("int8")[2]
 	wide := quantizing(g.matMul("int8", 128, compiler.RunValues, 4))
@@ -25,6 +46,24 @@ func hopperRunScaled() []*Kernel {
 		rotating, rescaling(int8), rescaling(hopperMatMul("int8", 128, 224)), quantizing(fp8), rescaling(fp8),
 		quantizing(hopperAttention("attention", 128)),
 	}
+}
+
+// Vulkan's kernels quantize what they have just stored, so they take any epilogue. Those on NVIDIA's second matrices have no
+// variants: rescaling made a matmul half as long again.
+func vulkanRunScaled() (kernels []*Kernel) {
+	rereading := func(k *Kernel) *Kernel {
+		return k.variant("quantizing", "QUANTIZING=1", func(in *compiler.Instr) bool {
+			stored := in.Out.Type == ggml.F32 || in.Out.Type == ggml.BF16
+			return in.KeepsResult() && stored && in.Attr.Rotation != 0 && (in.Op == ggml.OpMatMul || in.Out.Shape[1] == k.TileCols)
+		})
+	}
+	for _, k := range []*Kernel{DotInt8[1], CooperativeInt8[1]} {
+		kernels = append(kernels, rereading(k).tiled(k.TileRows, compiler.RunValues), rescaling(k))
+	}
+	for _, k := range []*Kernel{CooperativeF16.Attention[1], CooperativeBF16.Attention[1]} {
+		kernels = append(kernels, rereading(k))
+	}
+	return kernels
 }
 
 func quantizing(k *Kernel) *Kernel { return k.variant("quantizing", "QUANTIZING=1", suitsQuantizing) }
@@ -44,7 +83,7 @@ func (k *Kernel) variant(name, define string, suits func(*compiler.Instr) bool) 
 // suitsQuantizing takes the epilogues that those kernels have: for attention, a gate for each head; for a matmul, its
 // scales, a bias, an activation, and the other half of a gated unit. Each is optional.
 func suitsQuantizing(in *compiler.Instr) bool {
-	if !in.StoresRuns() {
+	if !in.StoresRuns() || in.KeepsResult() {
 		return false
 	}
 	ops := in.Epilogue

@@ -37,7 +37,7 @@ type Kernel struct {
 	Biased bool
 	// Cluster, unless 0, marks a persistent kernel, whose groups loop over the tiles. It is the groups in a cluster.
 	Cluster int
-	// Replaces names the kernel that one of MatrixKernels.RunScaled stands in for.
+	// Replaces names the kernel, if any, that has this one among its RunScaled.
 	Replaces string
 	// Maps, unless nil, gives a CUDA kernel's second argument.
 	Maps func(*Args) []TensorMap
@@ -72,14 +72,12 @@ type MatrixKernels struct {
 	FusedNorm []*Kernel
 	// FusedQuantize are faster than Quantize and NormQuantize at the instructions that suit them.
 	FusedQuantize []*Kernel
-	// RunScaled are the matmuls and attentions that store codes with a scale for each run, and the matmuls that take those.
-	RunScaled []*Kernel
 }
 
 // All lists the kernels.
 func (m *MatrixKernels) All() []*Kernel {
 	single := []*Kernel{m.QuantizeHeads, m.Neighborhood, m.AbsMax, m.FP8, m.Thin}
-	all := slices.Concat(m.MatMul, m.Conv, m.Attention, m.Int8Attention, m.FusedNorm, m.FusedQuantize, m.RunScaled, single)
+	all := slices.Concat(m.MatMul, m.Conv, m.Attention, m.Int8Attention, m.FusedNorm, m.FusedQuantize, single)
 	return slices.DeleteFunc(all, func(k *Kernel) bool { return k == nil })
 }
 

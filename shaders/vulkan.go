@@ -90,6 +90,6 @@ func workgroupThin() *Kernel {
 var Vulkan = &Image{
 	Name:    "vulkan",
 	API:     "vulkan",
-	Kernels: slices.Concat(Portable, CooperativeF16.All(), CooperativeNV.All(), PackedF16.All(), DotInt8, WorkgroupInt8),
+	Kernels: WithRunScaled(Portable, CooperativeF16.All(), CooperativeNV.All(), PackedF16.All(), DotInt8, WorkgroupInt8),
 	Source:  func(k *Kernel) string { return "#version 460\n" + k.source("vulkan/prelude.glsl") },
 }

@@ -49,7 +49,7 @@ func (t VulkanTiling) Constants(k *Kernel) []uint32 {
 			grid = t.SmallTile
 		}
 		threads = grid[0] * grid[1] * t.Subgroup
-		own = []int{t.Subgroup, shape.M, shape.N, shape.K, t.Stages, k.TileRows / grid[0], k.TileCols / grid[1]}
+		own = []int{t.Subgroup, shape.M, shape.N, shape.K, t.Stages, k.TileRows / grid[0], k.TileRows / grid[1]}
 	case "vulkan/attention.comp":
 		threads = k.TileRows / t.Float.M * t.Split * t.Subgroup
 		own = []int{t.Subgroup, t.Float.M, t.Float.N, t.Float.K, t.Keys, t.Split, flag(t.Transposes)}

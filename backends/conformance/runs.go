@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"math"
+	"slices"
 
 	"github.com/reel/reel/ggml"
 )
@@ -11,16 +12,23 @@ import (
 
 func perRootOf(n int) float32 { return float32(1 / math.Sqrt(float64(n))) }
 
-// feedForward has a GELU, or else a gated unit. The tokens repeat after 139.
-func (r *random) feedForward(tokens, width, hidden, out int, gated bool) tensor {
+// feedForward has an activation, and perhaps a gate. That fades after 2048 values in every other token, so far that the
+// next matmul must guard its sums against overflow. The tokens repeat after 139.
+func (r *random) feedForward(tokens, width, hidden, out int, activation func(tensor) tensor, gated bool) tensor {
 	rows := func(cols int, size float32) tensor {
 		return r.between(ggml.BF16, -size, size, 139, cols).Repeat(0, tokens/139+1).Slice(0, 0, tokens)
 	}
-	x := rows(width, 4*perRootOf(width)).MatMul(r.stored(ggml.Q8_0, planted(width, 1), hidden)).Add(r.f32(hidden))
+	var gate tensor
 	if gated {
-		x = x.SiLU().Mul(rows(hidden, 2))
-	} else {
-		x = x.GELU()
+		fading := slices.Repeat([]float32{1}, 2*hidden)
+		for i := hidden + 2048; i < len(fading); i++ {
+			fading[i] = 0x1p-24
+		}
+		gate = rows(hidden, 2).Mul(ggml.Const(fading, 2, hidden).Repeat(0, tokens/2+1).Slice(0, 0, tokens)).Cast(ggml.BF16)
+	}
+	x := activation(rows(width, 4*perRootOf(width)).MatMul(r.stored(ggml.Q8_0, planted(width, 1), hidden)).Add(r.f32(hidden)))
+	if gated {
+		x = x.Mul(gate)
 	}
 	y := x.Autocast().MatMul(r.stored(ggml.Q8_0, planted(hidden, 1), out))
 	return y.Scale(perRootOf(hidden)).Add(rows(out, 1)).Autocast().Copy()
@@ -35,16 +43,16 @@ func (r *random) attendAndProject(queries, keys, heads, out int) tensor {
 
 // runProbes are large enough for the kernels that take runs, on a device that poses as one of two SMs.
 func runProbes() (c cases) {
-	c.add("feed-forward", func(r *random) tensor { return r.feedForward(139, 128, 512, 264, false) })
-	c.add("deep feed-forward", func(r *random) tensor { return r.feedForward(139, 4096, 512, 264, false) })
+	c.add("feed-forward", func(r *random) tensor { return r.feedForward(139, 128, 2304, 264, tensor.GELU, true) })
+	c.add("deep feed-forward", func(r *random) tensor { return r.feedForward(139, 4096, 512, 264, tensor.GELU, false) })
 	c.add("attention and its projection", func(r *random) tensor { return r.attendAndProject(197, 139, 4, 456) })
 	return c
 }
 
 // largeRunCases reach them on an H100.
 func largeRunCases() (c cases) {
-	c.add("feed-forward of 4102 tokens", func(r *random) tensor { return r.feedForward(4102, 4096, 2048, 2048, false) })
-	c.add("gated feed-forward of 4102 tokens", func(r *random) tensor { return r.feedForward(4102, 256, 2048, 2048, true) })
+	c.add("feed-forward of 4102 tokens", func(r *random) tensor { return r.feedForward(4102, 4096, 2048, 2048, tensor.GELU, false) })
+	c.add("gated feed-forward of 4102 tokens", func(r *random) tensor { return r.feedForward(4102, 256, 2560, 2048, tensor.SiLU, true) })
 	c.add("attention of 6140 tokens and its projection", func(r *random) tensor { return r.attendAndProject(6140, 139, 32, 2048) })
 	return c
 }

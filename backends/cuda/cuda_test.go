@@ -30,30 +30,6 @@ func open(t *testing.T, device Device) compiler.Backend {
 	return backend
 }
 
-// compute runs a plan with one output, and counts its instructions of some kind.
-func compute(t *testing.T, backend compiler.Backend, plan *compiler.Plan, inputs map[*ggml.Tensor][]byte, counts func(*compiler.Instr) bool) (values []float32, count int) {
-	for _, in := range plan.Instrs {
-		if counts(in) {
-			count++
-		}
-	}
-	program := testenv.Must(compiler.Load(t.Context(), backend, plan))(t)
-	defer func() { _ = program.Close() }()
-	for input, data := range inputs {
-		if err := program.Set(input, data); err != nil {
-			t.Fatal(err)
-		}
-	}
-	keep := func(_ int, data []byte) error {
-		values = slices.Clone(ggml.Reinterpret[float32](data))
-		return nil
-	}
-	if err := program.Run(t.Context(), keep, nil); err != nil {
-		t.Fatal(err)
-	}
-	return values, count
-}
-
 // A card runs each of its sets, and the PTX that older and newer cards get.
 func TestConformanceOnCards(t *testing.T) {
 	devices, err := Devices()

@@ -1,29 +1,14 @@
 package cuda
 
 import (
-	"math"
-	"math/rand/v2"
-	"slices"
 	"testing"
 
-	"github.com/reel/reel/ggml"
-	"github.com/reel/reel/ggml/compiler"
-	"github.com/reel/reel/internal/testgraph"
+	"github.com/reel/reel/backends/internal/testplan"
 )
 
 func TestRunScalesOnEmulator(t *testing.T) {
 	t.Run("sm80", func(t *testing.T) { testRunScales(t, emulate(t, rtx3090)) })
 	t.Run("sm75", func(t *testing.T) { testRunScales(t, emulate(t, rtx2080Ti)) })
-}
-
-// runFused computes a tensor, in a plan that must have that many instructions that quantize in their epilogues.
-func runFused(t *testing.T, backend compiler.Backend, target compiler.Target, inputs map[*ggml.Tensor][]byte, y *ggml.Tensor, fused int) []float32 {
-	t.Helper()
-	values, got := compute(t, backend, compiler.Compile(target, y), inputs, (*compiler.Instr).StoresRuns)
-	if got != fused {
-		t.Fatalf("%d instructions store runs, not %d", got, fused)
-	}
-	return values
 }
 
 func testRunScales(t *testing.T, device Device) {
@@ -33,92 +18,9 @@ func testRunScales(t *testing.T, device Device) {
 	if device.Major == 9 { // the least that Hopper's kernel takes
 		width = 4096
 	}
-	testRunsOfAnySize(t, backend, width)
-	testFeedForwardInChunks(t, backend, max(width, 512))
+	testplan.RunsOfAnySize(t, backend, width, 6)
+	testplan.FeedForwardInChunks(t, backend, max(width, 512))
 	if device.KernelSets()[device.set].Name != "sm75" {
-		testSpansBeforeConvrot(t, backend)
-	}
-}
-
-func randomInput(random *rand.Rand, shape ...int) (*ggml.Tensor, map[*ggml.Tensor][]byte) {
-	input := ggml.Input("", ggml.F32, shape...)
-	return input, map[*ggml.Tensor][]byte{input: ggml.Reinterpret[byte](normal(random, input.Len(), 1, 1))}
-}
-
-// Chunks of rows quantize as the whole does. A result that has another reader must be stored.
-func testFeedForwardInChunks(t *testing.T, backend compiler.Backend, width int) {
-	const rows, hidden, out = 512, 512, 456
-	random := rand.New(rand.NewPCG(1, 2))
-	input, inputs := randomInput(random, rows, width)
-	x := input.MatMul(ggml.Const(normal(random, hidden, 1, width), hidden, width)).GELU().Autocast()
-	y := x.MatMul(ggml.Const(normal(random, out, 1, hidden), out, hidden))
-	target := backend.Target(compiler.Int8)
-	whole := runFused(t, backend, target, inputs, y, 1)
-	testgraph.Near(t, "whole", whole, testgraph.OracleOn(inputs, y), 2*0x1p-6)
-	runFused(t, backend, target, inputs, y.Add(x.Mean()), 0)
-	target.MaxWork = 1.5 * rows * hidden * float64(width)
-	testgraph.Near(t, "in chunks", runFused(t, backend, target, inputs, y, 2), whole, 0)
-}
-
-// Each span is an attention of its own. A convrot weight brings no factors for the columns.
-func testSpansBeforeConvrot(t *testing.T, backend compiler.Backend) {
-	const tokens, heads, out = 400, 4, 456
-	random := rand.New(rand.NewPCG(1, 2))
-	q, inputs := randomInput(random, tokens, heads, 128)
-	k, v := ggml.Const(normal(random, tokens, 1, 128), tokens, 1, 128), ggml.Const(normal(random, tokens, 1, 128), tokens, 1, 128)
-	codes := make([]byte, out*heads*128)
-	for i := range codes {
-		codes[i] = byte(random.Uint32())
-	}
-	weight := ggml.Weight("", ggml.I8, codes, out, heads*128)
-	weight.Quant = &ggml.Quant{BlockRows: 1, BlockCols: heads * 128, Rotation: 256, Scales: ggml.Const(normal(random, out, 1, 1), out, 1)}
-	spans := []ggml.Span{{Tokens: 200, Causal: true}, {Tokens: 200}}
-	y := ggml.Attention(q, k, v, ggml.AttentionOptions{Spans: spans}).Reshape(tokens, -1).Autocast().MatMul(weight)
-	testgraph.Near(t, "spans", runFused(t, backend, backend.Target(compiler.Int8), inputs, y, 2), testgraph.OracleOn(inputs, y), 0x1p-6)
-}
-
-// testRunsOfAnySize gives each row's runs other sizes, far beyond what integer sums could span. Each row must be right by itself.
-func testRunsOfAnySize(t *testing.T, backend compiler.Backend, width int) {
-	const rows, runs, out = 131, 6, 456
-	const hidden = runs * compiler.RunValues
-	random := rand.New(rand.NewPCG(1, 2))
-	sizes := make([]float32, rows*runs)
-	for i := range sizes {
-		spread := []int{1, 3, 12, 60}[i/runs%4]
-		sizes[i] = float32(math.Ldexp(1, random.IntN(spread)-spread/2))
-	}
-	copy(sizes, []float32{0, 1, 0, 0, 0x1p-90, 1, 0x1p80, 0x1p-80, 1, 0x1p79, 0, 0x1p-20})
-	const zeros, damaged = 5, 9
-	clear(sizes[zeros*runs:][:runs])
-	sizes[damaged*runs+1] = float32(math.NaN())
-	gate := make([]float32, rows*hidden)
-	for i := range gate {
-		gate[i] = sizes[i/compiler.RunValues] * float32(random.NormFloat64())
-	}
-
-	// The first matmul adds no error: it makes ones.
-	input := ggml.Input("", ggml.F32, rows, width)
-	inputs := map[*ggml.Tensor][]byte{input: make([]byte, 4*rows*width)}
-	gates := make([]byte, 2*len(gate))
-	ggml.BF16.Encode(gates, gate)
-	x := input.MatMul(ggml.Const(normal(random, hidden, 1, width), hidden, width)).Add(ggml.Const(slices.Repeat([]float32{1}, hidden), hidden))
-	x = x.Mul(ggml.Weight("", ggml.BF16, gates, rows, hidden)).Autocast()
-	y := x.MatMul(ggml.Const(normal(random, out, 1, hidden), out, hidden))
-	want := testgraph.OracleOn(inputs, y)
-
-	for precision, limit := range map[compiler.Precision]float64{compiler.Int8: 0x1p-5, compiler.FP8: 0x1p-4} {
-		target := backend.Target(precision)
-		if len(target.Quantizations) == 0 || (precision == compiler.FP8) != target.Quantizes(ggml.F8E4M3) {
-			continue
-		}
-		got := runFused(t, backend, target, inputs, y, 1)
-		for r := range rows {
-			row := got[r*out:][:out]
-			if r != damaged {
-				testgraph.Near(t, "a row", row, want[r*out:][:out], limit)
-			} else if slices.ContainsFunc(row, func(v float32) bool { return !math.IsNaN(float64(v)) }) {
-				t.Errorf("a NaN became %g", row[0])
-			}
-		}
+		testplan.SpansBeforeConvrot(t, backend)
 	}
 }

@@ -61,7 +61,7 @@ func (b *Backend) Close() error { return b.driver.Close() }
 func (b *Backend) Target(precision compiler.Precision) compiler.Target {
 	target := compiler.Target{
 		MatrixType: ggml.F32, Fuses: true, StreamsWeights: true,
-		Quantizations: b.traits.quantizations(precision), FusedQuantize: takesFusedQuantize,
+		Quantizations: b.traits.quantizations(precision), FusedQuantize: takesFusedQuantize, RunScaled: b.sizer().takesRunScaled,
 		SideStream: b.traits.SideStream, Concurrent: b.traits.Concurrent,
 		MaxBuffer: b.traits.MaxBuffer, MaxWork: b.traits.BatchWork, MaxHoistBytes: b.traits.MaxHoistBytes,
 	}
@@ -71,9 +71,6 @@ func (b *Backend) Target(precision compiler.Precision) compiler.Target {
 		target.Int8HeadSizes = int8HeadSizes(b.traits.Matrix)
 		if norms := b.traits.Matrix.FusedNorm; norms != nil {
 			target.FusedNorm = func(in *compiler.Instr) bool { return firstThatTakes(norms, in) != nil }
-		}
-		if b.traits.Matrix.RunScaled != nil {
-			target.RunScaled = b.sizer().takesRunScaled
 		}
 	}
 	return target
@@ -176,6 +173,8 @@ func (b *Backend) Build(kernels []*shaders.Kernel) map[*shaders.Kernel]error {
 			missing = append(missing, kernel)
 		}
 	}
+	// The largest tiles take a driver the longest, and so start first.
+	slices.SortStableFunc(missing, func(a, b *shaders.Kernel) int { return b.TileRows*b.TileCols - a.TileRows*a.TileCols })
 	failures := map[*shaders.Kernel]error{}
 	var compilers errgroup.Group
 	var lock sync.Mutex

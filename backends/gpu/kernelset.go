@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/shaders"
 )
 
@@ -29,6 +30,9 @@ func (s KernelSet) Kernels() []*shaders.Kernel {
 	all := slices.Concat(shaders.Portable, s.Int8)
 	if s.Matrix != nil {
 		all = append(all, s.Matrix.All()...)
+	}
+	if len(s.quantizations(compiler.Int8)) > 0 || len(s.quantizations(compiler.FP8)) > 0 {
+		all = shaders.WithRunScaled(s.Working(all))
 	}
 	return s.Working(all)
 }

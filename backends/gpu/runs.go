@@ -21,19 +21,21 @@ func (l *launcher) runScaledKernel(in *compiler.Instr) *shaders.Kernel {
 	case l.matchInt8MatMul(in):
 		plain = l.int8Kernel(in)
 	}
-	for _, k := range l.Matrix.RunScaled {
-		if plain != nil && k.Replaces == plain.Name && k.Takes(in) {
-			return k
-		}
+	if plain == nil {
+		return nil
 	}
-	return nil
+	return firstThatTakes(l.Working(plain.RunScaled()), in)
 }
 
-// takesRunScaled refuses an attention that would need one more round of groups, since each then takes two heads.
+// takesRunScaled refuses what would leave the device idle because each group takes two tiles: a matmul that then has
+// too few groups, and an attention that needs one more round of them.
 func (l *launcher) takesRunScaled(in *compiler.Instr) bool {
 	kernel := l.runScaledKernel(in)
-	if kernel == nil || in.Op != ggml.OpAttention {
-		return kernel != nil
+	if kernel == nil {
+		return false
+	}
+	if in.Op == ggml.OpMatMul {
+		return !in.KeepsResult() || tiles(kernel, in) >= 2*l.SMs || kernel.TileCols == l.int8Kernel(in).TileCols
 	}
 	resident := l.SMs
 	if kernel.Cluster == 0 {

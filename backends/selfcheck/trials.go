@@ -107,8 +107,10 @@ func trialsOf(backend *gpu.Backend, probe conformance.Probe) (found []trial) {
 			found = append(found, t)
 			t.addTo(seen)
 			for _, kernel := range t.kernels {
-				if rest, ok := without(t.backend, kernel.Name); ok {
-					queue = append(queue, rest)
+				for _, name := range slices.Compact([]string{kernel.Name, cmp.Or(kernel.Replaces, kernel.Name)}) {
+					if rest, ok := without(t.backend, name); ok {
+						queue = append(queue, rest)
+					}
 				}
 			}
 		}

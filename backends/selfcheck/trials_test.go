@@ -14,7 +14,8 @@ func everySet() []gpu.KernelSet {
 	return append((&cuda.Device{Major: 9}).KernelSets(),
 		gpu.KernelSet{Name: "coopmat2", Matrix: shaders.CooperativeNV, Int8: shaders.WorkgroupInt8},
 		gpu.KernelSet{Name: "coopmat-bf16", Matrix: shaders.CooperativeBF16, Int8: shaders.CooperativeInt8},
-		gpu.KernelSet{Name: "coopmat-f16", Matrix: shaders.CooperativeF16},
+		gpu.KernelSet{Name: "coopmat-f16", Matrix: shaders.CooperativeF16, Int8: shaders.CooperativeInt8},
+		gpu.KernelSet{Name: "coopmat-f16 without int8", Matrix: shaders.CooperativeF16},
 		gpu.KernelSet{Name: "f16", Matrix: shaders.PackedF16, Int8: shaders.DotInt8},
 	)
 }

@@ -26,7 +26,8 @@ func (d shuffling) Compile(kernel *shaders.Kernel) (uintptr, error) {
 		return d.driver.Compile(kernel)
 	}
 	source := strings.NewReplacer(
-		"\nKERNEL {", "\n"+shuffledMatrices+"KERNEL {",
+		"\nSum sums[DOWN]", "\n"+shuffledMatrices+"Sum sums[DOWN]",
+		"\nvoid attend(", "\n"+shuffledMatrices+"void attend(",
 		"sums[n] * factors", "times(sums[n], factors)",
 	).Replace(shaders.Vulkan.Source(kernel))
 	var complaints strings.Builder

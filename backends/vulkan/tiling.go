@@ -50,10 +50,13 @@ func (d *Device) tiling() shaders.VulkanTiling {
 	return t
 }
 
-// tooLarge names the kernels that would spill on the device. Each has a smaller tile to take its place.
+// tooLarge names the kernels that would spill on the device. Each has a smaller tile, or a pass, to take its place.
 func (d *Device) tooLarge() []string {
 	if d.properties.vendor != vendorIntel && d.properties.vendor != vendorQualcomm {
 		return nil
 	}
-	return []string{shaders.MatMul[1].Name, shaders.Conv[1].Name, shaders.PackedF16.Conv[1].Name}
+	return []string{
+		shaders.MatMul[1].Name, shaders.Conv[1].Name, shaders.PackedF16.Conv[1].Name,
+		shaders.CooperativeBF16.Attention[1].RunScaled()[0].Name, shaders.CooperativeF16.Attention[1].RunScaled()[0].Name,
+	}
 }

@@ -24,6 +24,9 @@ func forMatrices(t *testing.T, found []*Device) (*Device, kernelSet) {
 func (s kernelSet) tiledLike(t *testing.T, chip string) kernelSet {
 	own := s.tiling
 	s.tiling = chips()[chip].listed(t).tiling()
+	if own.Subgroup > s.tiling.Subgroup {
+		t.Skipf("the tiles of the %s would have too many threads in subgroups of %d", chip, own.Subgroup)
+	}
 	s.tiling.Software, s.tiling.Subgroup, s.tiling.Float, s.tiling.Int8 = own.Software, own.Subgroup, own.Float, own.Int8
 	return s
 }
@@ -43,15 +46,24 @@ func openSet(t *testing.T, device *Device, set kernelSet) *driver {
 	return d.(*driver)
 }
 
-func runProbes(t *testing.T, d gpu.Driver, sms int, names ...string) {
-	t.Helper()
+func withSMs(d gpu.Driver, sms int) *gpu.Backend {
 	backend := gpu.New(d, gpu.Limits{})
 	traits := backend.Traits()
 	traits.SMs = sms
-	sized, probes := backend.With(traits), conformance.Probes()
+	return backend.With(traits)
+}
+
+func runProbes(t *testing.T, d gpu.Driver, sms int, names ...string) {
+	t.Helper()
+	runProbesIn(t, compiler.Fast, withSMs(d, sms), names...)
+}
+
+func runProbesIn(t *testing.T, precision compiler.Precision, backend *gpu.Backend, names ...string) {
+	t.Helper()
+	probes := conformance.Probes()
 	for _, name := range names {
 		probe := probes[slices.IndexFunc(probes, func(p conformance.Probe) bool { return p.Name == name })]
-		if err := probe.Run(t.Context(), sized, probe.Plan(sized.Target(compiler.Fast))); err != nil {
+		if err := probe.Run(t.Context(), backend, probe.Plan(backend.Target(precision))); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

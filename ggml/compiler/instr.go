@@ -52,7 +52,8 @@ type EpilogueOp struct {
 //
 // With Target.RunScaled, an OpMatMul or an OpAttention may end as an OpQuantize does, with any factors as its last
 // input. Aux[0], F32 [runs, tokens] with any stride, then has a power of two as the scale of each run of RunValues
-// among a token's values. The OpMatMul that takes those codes has their scales in In[2].
+// among a token's values. If there is an Aux[1], that has the codes, and Out the plain result. The OpMatMul that takes
+// the codes has their scales in In[2].
 type Instr struct {
 	Op       ggml.Op
 	Name     string // the layer

@@ -17,6 +17,9 @@ func (in *Instr) StoresRuns() bool {
 	return (in.Op == ggml.OpMatMul || in.Op == ggml.OpAttention) && len(in.Aux) > 0
 }
 
+// KeepsResult reports whether it stores that result too, and not only the codes.
+func (in *Instr) KeepsResult() bool { return in.StoresRuns() && len(in.Aux) == 2 }
+
 // TakesRuns reports whether the instruction is a matmul of such a result.
 func (in *Instr) TakesRuns() bool {
 	return in.Op == ggml.OpMatMul && len(in.In) == 3 && !in.StoresRuns()
@@ -25,8 +28,8 @@ func (in *Instr) TakesRuns() bool {
 // users lists the positions of the instructions that write, and that read, each buffer.
 type users struct{ writers, readers map[*Buffer][]int }
 
-// quantizeInEpilogues drops each OpQuantize whose work the instructions before and after it can take on. Their result
-// then never goes to memory in 16 bits. It follows splitting, so there may be several of either.
+// quantizeInEpilogues drops each OpQuantize whose work the instructions before and after it can take on. It follows
+// splitting, so there may be several of either.
 func (p *Plan) quantizeInEpilogues() {
 	instrs := p.Instrs[p.Setup:]
 	u := users{map[*Buffer][]int{}, map[*Buffer][]int{}}
@@ -45,11 +48,12 @@ func (p *Plan) quantizeInEpilogues() {
 		if !isPlainQuantize(in) {
 			continue
 		}
-		if fused := u.takeOver(instrs, in, p.RunScaled); fused != nil {
-			for position, replacement := range fused {
-				instrs[position] = replacement
-			}
-			instrs[at] = nil
+		fused := u.takeOver(instrs, in, false, p.RunScaled)
+		if fused == nil {
+			fused = u.takeOver(instrs, in, true, p.RunScaled)
+		}
+		for position, replacement := range fused {
+			instrs[position], instrs[at] = replacement, nil
 		}
 	}
 	p.Instrs = slices.DeleteFunc(p.Instrs, func(in *Instr) bool { return in == nil })
@@ -62,20 +66,22 @@ func note(lists map[*Buffer][]int, b *Buffer, at int) {
 	}
 }
 
-// isPlainQuantize reports whether the instruction only quantizes a BF16 result of other instructions, in whole runs.
+// isPlainQuantize reports whether the instruction only quantizes a result of other instructions, in whole runs.
 func isPlainQuantize(in *Instr) bool {
 	if in.Op != ggml.OpQuantize || in.Attr.Normalize || len(in.Epilogue) > 0 {
 		return false
 	}
 	x := in.In[0]
-	return x.Type == ggml.BF16 && x.Buffer.Weight == nil && x.whole() && in.Out.whole() && in.Aux[0].whole() &&
+	return x.Buffer.Weight == nil && x.whole() && in.Out.whole() && in.Aux[0].whole() &&
 		x.Shape[1]%RunValues == 0 && in.Attr.Rotation%RunValues == 0
 }
 
 // takeOver gives the instructions that make an OpQuantize needless, by the positions of those that they replace, or nil.
-func (u users) takeOver(instrs []*Instr, quantize *Instr, accepts func(*Instr) bool) map[int]*Instr {
+// Unless they `keep` its input, that never goes to memory, and is only rounded to BF16.
+func (u users) takeOver(instrs []*Instr, quantize *Instr, keep bool, accepts func(*Instr) bool) map[int]*Instr {
 	x, codes, rowScales := quantize.In[0], quantize.Out, quantize.Aux[0].Buffer
-	if len(u.readers[x.Buffer]) > 1 || !slices.Equal(u.readers[codes.Buffer], u.readers[rowScales]) {
+	needed := len(u.readers[x.Buffer]) > 1 || x.Type != ggml.BF16
+	if (needed && !keep) || !slices.Equal(u.readers[codes.Buffer], u.readers[rowScales]) {
 		return nil
 	}
 	width := x.Shape[1]
@@ -92,9 +98,15 @@ func (u users) takeOver(instrs []*Instr, quantize *Instr, accepts func(*Instr) b
 		if !ok || !in.canStoreRuns(width) {
 			return nil
 		}
-		in.Out.Buffer, in.Out.Type = codes.Buffer, codes.Type
 		in.In = append(in.In, quantize.In[1:]...)
 		in.Aux, in.Attr.Rotation = []View{own}, quantize.Attr.Rotation
+		ownCodes := in.Out
+		ownCodes.Buffer, ownCodes.Type = codes.Buffer, codes.Type
+		if keep {
+			in.Aux = append(in.Aux, ownCodes)
+		} else {
+			in.Out = ownCodes
+		}
 		fused[at] = in
 		stored += in.Out.Len()
 	}

@@ -20,9 +20,12 @@ const int FACTORS = ROWS + KEYS / 8;
 const int END = ROWS + 64 * ROW_PITCH;
 const int QUERIES = SPLIT == 1 ? 0 : END;
 #define SCRATCH_TYPE uvec4
-#define SCRATCH_SIZE (SPLIT == 1 ? END : END + 64 * HEAD_PITCH)
+const int USED = SPLIT == 1 ? END : END + 64 * HEAD_PITCH;
+#define SCRATCH_SIZE (QUANTIZING != 0 && USED < 5 * 256 ? 5 * 256 : USED)
+#define ITEMS 1
 #include "portable/epilogue.h"
 #include "vulkan/elements.glsl"
+#include "vulkan/chunks.glsl"
 #if BIASED
 #include "portable/bias.h"
 #endif
@@ -96,11 +99,7 @@ void sync_team() {
   else SYNC();
 }
 
-KERNEL {
-  int queries = args.rows / args.heads;
-  int blocks = (queries + 63) / 64;
-  int first = GROUP % blocks * 64;
-  int head = GROUP / blocks;
+void attend(int first, int queries, int head) {
   int visible = args.causal != 0 ? min(args.depth, args.lead + first + 64) : args.depth;
   int unmasked = args.causal != 0 ? min(args.depth, args.lead + first + 1) : args.depth;  // keys that all queries see
   int team = SUBGROUP_ID / SPLIT * M;                                                     // its first query
@@ -240,5 +239,6 @@ KERNEL {
     }
     sync_team();
   }
-  END_KERNEL
 }
+
+#include "vulkan/heads.glsl"

@@ -34,4 +34,6 @@ layout(constant_id = 6) const int K = 16;
 #define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 #define LANE int(gl_SubgroupInvocationID)
 #define SUBGROUP_ID int(gl_SubgroupID)
+#define COHERENT workgroupcoherent
+#define SYNC_RESULT() controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, gl_StorageSemanticsBuffer | gl_StorageSemanticsShared, gl_SemanticsAcquireRelease)
 #define SYNC_SUBGROUP() controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease)

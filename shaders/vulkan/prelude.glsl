@@ -12,6 +12,14 @@
 #define INT4_FIELD(name) ivec4 name
 #include "args.h"
 
+// A kernel may have a variant that stores codes with a scale for each run, and one that multiplies those.
+#ifndef QUANTIZING
+#define QUANTIZING 0
+#endif
+#ifndef RESCALING
+#define RESCALING 0
+#endif
+
 // Tiling.Constants gives the specialization constants.
 #if THREADS == 0  // it depends on the device
 #undef THREADS
@@ -56,8 +64,13 @@ shared SCRATCH_TYPE scratch[SCRATCH_SIZE];
 #define fast_exp exp
 float fast_divide(float a, float b) { return a / b; }
 
+#if QUANTIZING  // the group reads what it has written
+#define WRITTEN COHERENT
+#else
+#define WRITTEN
+#endif
 #define MEMORY(name, type, bytes) \
-  layout(buffer_reference, std430, buffer_reference_align = bytes) buffer name { type at[]; }; \
+  layout(buffer_reference, std430, buffer_reference_align = bytes) WRITTEN buffer name { type at[]; }; \
   layout(buffer_reference, std430, buffer_reference_align = bytes) readonly buffer Const##name { type at[]; }
 MEMORY(Shorts, uint16_t, 2);
 MEMORY(Words, uint, 4);

@@ -93,26 +93,6 @@ bool next_is_residual() {
   return m.type == TYPE_BF16 && m.lookup == 0 && m.stride == args.cols && m.colStride == 1 && (m.data.x & 15u) == 0;
 }
 
-// Follows fold_epilogue. The tile is a slice of the result, from its value number `start` on.
-#define FINISH_TILE(sums, start, slice) {                                                                               \
-    if (applied > 0) coopMatPerElementNV(sums, sums, folded);                                                           \
-    if (next_is(FUNC_GELU)) {                                                                                           \
-      coopMatPerElementNV(sums, sums, gelu_element);                                                                    \
-      applied++;                                                                                                        \
-    }                                                                                                                   \
-    if (next_is_residual()) {                                                                                           \
-      Result(bfloat16_t) residual;                                                                                      \
-      coopMatLoadTensorNV(residual, Residual(args.epilogue[applied].operand.data).at, IN_CHUNKS(start, 8), slice);      \
-      sums += Result(float)(residual);                                                                                  \
-      applied++;                                                                                                        \
-    }                                                                                                                   \
-    if (args.dst.type == TYPE_F32) {                                                                                    \
-      coopMatStoreTensorNV(sums, F32Result(args.dst.data).at, IN_CHUNKS(start, 8), slice);                              \
-    } else {                                                                                                            \
-      coopMatPerElementNV(sums, sums, nearest_bf16);                                                                    \
-      coopMatStoreTensorNV(Result(bfloat16_t)(sums), BF16Result(args.dst.data).at, IN_CHUNKS(start, 8), slice);         \
-    }                                                                                                                   \
-  }
 #define SYNC_RESULT() controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, gl_StorageSemanticsBuffer, gl_SemanticsAcquireRelease)
 
 // Applies the ops that are left.
@@ -139,10 +119,29 @@ void epilogue_tile(Result(float) sums, int first, int pitch, int first_col) {
       LAYOUT(ZEROS_OUTSIDE, (args.rows - first + pitch - 1) / pitch, IN_CHUNKS(args.cols - first_col, 8), IN_CHUNKS(pitch * args.cols, 8));
   // Stores without bounds make a whole matmul a tenth faster.
   Layout(ALL_INSIDE) whole = LAYOUT(ALL_INSIDE, TILE_ROWS, TILE_COLS, IN_CHUNKS(pitch * args.cols, 8));
-  if (first + (TILE_ROWS - 1) * pitch < args.rows && first_col + TILE_COLS <= args.cols)
-    FINISH_TILE(sums, first * args.cols + first_col, sliceTensorLayoutNV(whole, 0, TILE_ROWS, 0, TILE_COLS))
-  else
-    FINISH_TILE(sums, first * args.cols + first_col, sliceTensorLayoutNV(rest, 0, TILE_ROWS, 0, TILE_COLS))
+  bool inside = first + (TILE_ROWS - 1) * pitch < args.rows && first_col + TILE_COLS <= args.cols;
+#define MOVE(how, matrix, memory)                                                                                   \
+  if (inside) how(matrix, memory.at, IN_CHUNKS(first * args.cols + first_col, 8), sliceTensorLayoutNV(whole, 0, TILE_ROWS, 0, TILE_COLS)); \
+  else how(matrix, memory.at, IN_CHUNKS(first * args.cols + first_col, 8), sliceTensorLayoutNV(rest, 0, TILE_ROWS, 0, TILE_COLS))
+
+  if (applied > 0) coopMatPerElementNV(sums, sums, folded);
+  if (next_is(FUNC_GELU)) {
+    coopMatPerElementNV(sums, sums, gelu_element);
+    applied++;
+  }
+  if (next_is_residual()) {
+    Result(bfloat16_t) residual;
+    MOVE(coopMatLoadTensorNV, residual, Residual(args.epilogue[applied].operand.data));
+    sums += Result(float)(residual);
+    applied++;
+  }
+  if (args.dst.type == TYPE_F32) {
+    MOVE(coopMatStoreTensorNV, sums, F32Result(args.dst.data));
+  } else {
+    coopMatPerElementNV(sums, sums, nearest_bf16);
+    Result(bfloat16_t) rounded = Result(bfloat16_t)(sums);
+    MOVE(coopMatStoreTensorNV, rounded, BF16Result(args.dst.data));
+  }
   if (applied == args.epilogueOps) return;
   SYNC_RESULT();
   ROLLED for (int item = THREAD; item < TILE_ROWS / BATCH * TILE_COLS / 4; item += THREADS) {
