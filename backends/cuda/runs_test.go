@@ -20,6 +20,7 @@ func testRunScales(t *testing.T, device Device) {
 	}
 	testplan.RunsOfAnySize(t, backend, width, 6)
 	testplan.FeedForwardInChunks(t, backend, max(width, 512))
+	testplan.QuantizedTwice(t, backend, width)
 	if device.KernelSets()[device.set].Name != "sm75" {
 		testplan.SpansBeforeConvrot(t, backend)
 	}

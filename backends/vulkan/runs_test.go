@@ -20,6 +20,7 @@ func TestRunScales(t *testing.T) {
 				runProbesIn(t, compiler.Int8, backend, "feed-forward", "attention and its projection")
 				testplan.RunsOfAnySize(t, backend, 128, 19) // in three plans
 				testplan.FeedForwardInChunks(t, backend, 512)
+				testplan.QuantizedTwice(t, backend, 128)
 				if set.Matrix != nil && set.Matrix.Attention != nil {
 					testplan.SpansBeforeConvrot(t, backend)
 				}

@@ -133,6 +133,9 @@ func (u users) takeOver(instrs []*Instr, quantize *Instr, keep bool, accepts fun
 // canStoreRuns reports whether the instruction is an 8-bit matmul, or a plain attention, whose result has that many
 // values for each token. Attention with int8 scores is slower if it quantizes.
 func (in *Instr) canStoreRuns(width int) bool {
+	if in.StoresRuns() { // for another OpQuantize of the same result
+		return false
+	}
 	if in.Op == ggml.OpAttention {
 		return len(in.In) == 3 && count(in.In[0].Shape[1:]) == width
 	}

@@ -48,20 +48,36 @@ func FeedForwardInChunks(t *testing.T, backend compiler.Backend, width int) {
 	testgraph.Near(t, "in chunks", runFused(t, backend, target, inputs, y, 2), whole, 0)
 }
 
+// convrot has random codes and scales.
+func convrot(random *rand.Rand, rows, cols int) *ggml.Tensor {
+	codes := make([]byte, rows*cols)
+	for i := range codes {
+		codes[i] = byte(random.Uint32())
+	}
+	weight := ggml.Weight("", ggml.I8, codes, rows, cols)
+	weight.Quant = &ggml.Quant{BlockRows: 1, BlockCols: cols, Rotation: 256, Scales: ggml.Const(Normal(random, rows, 1, 1), rows, 1)}
+	return weight
+}
+
+// QuantizedTwice gives a result to a convrot weight, and to one that takes other codes. An epilogue makes one set at most.
+func QuantizedTwice(t *testing.T, backend compiler.Backend, width int) {
+	const rows, hidden, out = 256, 512, 456
+	random := rand.New(rand.NewPCG(1, 2))
+	input, inputs := randomInput(random, rows, width)
+	x := input.MatMul(ggml.Const(Normal(random, hidden, 1, width), hidden, width)).GELU().Autocast()
+	y := x.MatMul(convrot(random, out, hidden)).Scale(1.0 / 64).Add(x.MatMul(ggml.Const(Normal(random, out, 1, hidden), out, hidden)))
+	values, _ := Compute(t, backend, compiler.Compile(backend.Target(compiler.Int8), y), inputs, (*compiler.Instr).StoresRuns)
+	testgraph.Near(t, "quantized twice", values, testgraph.OracleOn(inputs, y), 2*0x1p-6)
+}
+
 // SpansBeforeConvrot has an attention for each span, and a convrot weight, which brings no factors for the columns.
 func SpansBeforeConvrot(t *testing.T, backend compiler.Backend) {
 	const tokens, heads, out = 400, 4, 456
 	random := rand.New(rand.NewPCG(1, 2))
 	q, inputs := randomInput(random, tokens, heads, 128)
 	k, v := ggml.Const(Normal(random, tokens, 1, 128), tokens, 1, 128), ggml.Const(Normal(random, tokens, 1, 128), tokens, 1, 128)
-	codes := make([]byte, out*heads*128)
-	for i := range codes {
-		codes[i] = byte(random.Uint32())
-	}
-	weight := ggml.Weight("", ggml.I8, codes, out, heads*128)
-	weight.Quant = &ggml.Quant{BlockRows: 1, BlockCols: heads * 128, Rotation: 256, Scales: ggml.Const(Normal(random, out, 1, 1), out, 1)}
 	spans := []ggml.Span{{Tokens: 200, Causal: true}, {Tokens: 200}}
-	y := ggml.Attention(q, k, v, ggml.AttentionOptions{Spans: spans}).Reshape(tokens, -1).Autocast().MatMul(weight)
+	y := ggml.Attention(q, k, v, ggml.AttentionOptions{Spans: spans}).Reshape(tokens, -1).Autocast().MatMul(convrot(random, out, heads*128))
 	testgraph.Near(t, "spans", runFused(t, backend, backend.Target(compiler.Int8), inputs, y, 2), testgraph.OracleOn(inputs, y), 0x1p-6)
 }
 

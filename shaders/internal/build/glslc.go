@@ -24,7 +24,7 @@ func (s shaderc) compile(image *shaders.Image, kernel *shaders.Kernel) ([]byte, 
 	if err != nil {
 		return nil, err
 	}
-	// Like code in two kernels then has like ids, which halves their archive.
+	// Like code in two kernels then has like ids, which makes their archive much smaller.
 	return pipe(code, s.spirvOpt, "--canonicalize-ids")
 }
 
