@@ -36,6 +36,8 @@ type RemoteRun struct {
 	// Pipeline and Config are the model that a worker must match.
 	Pipeline *pipeline.Pipeline
 	Config   pipeline.Config
+	// Sent, unless nil, is called when the job has its place among those that wait for the machines. The next waits for that.
+	Sent func()
 }
 
 // Task names each of the run's files by its hash. hash is HashInput, or remembers what that gave.

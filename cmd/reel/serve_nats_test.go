@@ -113,3 +113,29 @@ func TestAServerSendsItsJobsToWorkers(t *testing.T) {
 		time.Sleep(20 * time.Millisecond)
 	}
 }
+
+// A job with a large LoRA takes longer to send than those after it.
+func TestWorkersGetAServersJobsInTheirOrder(t *testing.T) {
+	testenv.Long(t)
+	nats := newNATS(t)
+	const rank, width, count = 40_000, 128, 4
+	const layer = "diffusion_model.transformer_blocks.0.attn1.to_q.lora_"
+	seeded.Write(t, "loras/large.safetensors", map[string]*ggml.Tensor{
+		layer + "A.weight": seeded.Tensor("down", rank, width), layer + "B.weight": seeded.Tensor("up", width, rank),
+	}, "")
+	worker := nats.worker(t, "")
+	server := startReel(t, "serve|--listen-port|0|-W|32|-H|32|--steps|1|--out-dir|results|--lora-model-dir|loras"+nats.flag())
+	url := server.await(t, "listening on ", 1) + "/api/v1/jobs"
+	worker.kill()
+	for i, more := range [count]string{`, "lora": ["large"]`} {
+		if job, status := ask(url, fmt.Sprintf(`{"prompt": "ball %d", "format": "png"%s}`, i, more), ""); job.ID == "" {
+			t.Fatalf("job %d gets %d", i, status)
+		}
+	}
+	nats.awaitMessages(t, "REEL_JOBS", count)
+	for i, job := range nats.list(t).Jobs {
+		if job.Prompt != fmt.Sprint("ball ", i) {
+			t.Errorf("%q is in place %d", job.Prompt, i)
+		}
+	}
+}

@@ -166,6 +166,7 @@ func (f *Fleet) Generate(ctx context.Context, run jobs.RemoteRun) error {
 		},
 	})
 	s.watched, s.previewed = run.Request.Progress != nil, run.Request.OnPreview != nil
+	s.sent = run.Sent
 	err = s.run(ctx)
 	resumes := run.Lasting && ctx.Err() != nil && !errors.Is(context.Cause(ctx), jobs.ErrCanceled)
 	if err != nil && (ended || !resumes) { // a submitter that waits for nothing clears its batch from the server

@@ -26,8 +26,9 @@ const (
 type submitter struct {
 	jobs.Submission
 	*connection
-	watched, previewed bool // see jobMessage
-	backlog            bool // some tasks are not sent yet: they are new, or wait for room on the server
+	watched, previewed bool   // see jobMessage
+	sent               func() // unless nil, it is called once, when no task is left in the backlog
+	backlog            bool   // some tasks are not sent yet: they are new, or wait for room on the server
 	// began is the last result from before this run. A job that was canceled by then is sent again.
 	began    uint64
 	canceled bool // the whole batch, during this run
@@ -79,6 +80,10 @@ func (s *submitter) run(ctx context.Context) error {
 				return err
 			}
 			reconciled = time.Now()
+			if s.sent != nil && !s.backlog {
+				s.sent()
+				s.sent = nil
+			}
 		}
 		found, err := s.collectSome(ctx)
 		if err != nil {

@@ -56,6 +56,7 @@ type job struct {
 	number                  int // counts up from 1
 	status                  string
 	awaitsWorker            bool     // it waits for a worker or a failed device, and clients see it as queued
+	holdsUp                 bool     // the jobs after it, until it has ended or is sent to the workers
 	position                int      // among the queued jobs, from 1
 	secondsLeft             *float64 // an estimate, with the jobs ahead
 	created, started, ended time.Time

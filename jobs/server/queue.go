@@ -346,21 +346,31 @@ func (q *queue) start(stop context.CancelCauseFunc) (*job, job) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, j := range q.active {
+		if j.holdsUp {
+			break
+		}
 		if j.status == queued {
 			j.status = generating
+			j.holdsUp = true
 			j.started = time.Now()
 			j.stop = stop
-			q.wakeOne() // another goroutine may take the next
 			return j, *j
 		}
 	}
 	return nil, job{}
 }
 
+// letNextStart has another goroutine take the job after a running one.
+func (q *queue) letNextStart(id string) {
+	_, _ = q.update(id, func(j *job) { j.holdsUp = false }) // it may be gone already
+	q.wakeOne()
+}
+
 func (q *queue) finish(j *job, ended job) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	j.stop = nil
+	j.stop, j.holdsUp = nil, false
+	q.wakeOne()
 	switch {
 	case j.status == canceled:
 		ended.stop = nil

@@ -12,7 +12,7 @@ import (
 	"github.com/reel/reel/pipeline"
 )
 
-// runRemotely is run for a server with workers. All pending jobs are in it at once.
+// runRemotely is run for a server with workers. All pending jobs are in it at once, but each enters when the one before is sent.
 func (s *server) runRemotely(ctx context.Context, j *job) (*jobs.Run, error) {
 	s.report(j, func(j *job) { j.awaitsWorker = true })
 	if err := s.checkRoom(j.maxBytes()); err != nil {
@@ -35,6 +35,7 @@ func (s *server) runRemotely(ctx context.Context, j *job) (*jobs.Run, error) {
 	}
 	err = s.Remote.Generate(ctx, jobs.RemoteRun{
 		Run: run, ID: j.id, Lasting: !j.attended, Inputs: j.paths(), Pipeline: m.Pipeline, Config: m.ModelOptions().Config(),
+		Sent: func() { s.queue.letNextStart(j.id) },
 	})
 	if errors.Is(err, jobs.ErrCanceled) { // by reel cancel
 		_, _ = s.queue.cancel(j.id) // it may be gone already
