@@ -35,7 +35,7 @@ func (l *launcher) takesRunScaled(in *compiler.Instr) bool {
 		return false
 	}
 	if in.Op == ggml.OpMatMul {
-		return !in.KeepsResult() || tiles(kernel, in) >= 2*l.SMs || kernel.TileCols == l.int8Kernel(in).TileCols
+		return !in.KeepsResult() || tiles(kernel, in) >= 2*l.SMs
 	}
 	resident := l.SMs
 	if kernel.Cluster == 0 {
