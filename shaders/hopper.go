@@ -12,7 +12,7 @@ import (
 var Hopper = &MatrixKernels{
 	MatMul:        slices.Concat(hopperSmallMatMuls("matmul"), hopperMatMuls("matmul")),
 	Conv:          slices.Concat(TensorCores.Conv, hopperMatMuls("conv")),
-	Attention:     slices.Concat([]*Kernel{hopperAttention("attention", 64), hopperAttention("attention", 128)}, TensorCores.Attention),
+	Attention:     narrowestFirst([]*Kernel{hopperAttention("attention", 64), hopperAttention("attention", 128)}, TensorCores.Attention),
 	Thin:          TensorCores.Thin,
 	Neighborhood:  TensorCores.Neighborhood,
 	Int8Attention: hopperInt8Attentions, QuantizeHeads: quantizeHeads,

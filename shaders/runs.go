@@ -9,7 +9,8 @@ import (
 
 // Turing's attention has no registers to spare, and takes a tenth longer if it quantizes.
 var runScaled = slices.Concat(
-	turing.runScaled(), ampere.runScaled(), []*Kernel{quantizing(tensorAttentions[1])}, hopperRunScaled(), vulkanRunScaled())
+	turing.runScaled(), ampere.runScaled(), hopperRunScaled(), vulkanRunScaled(),
+	[]*Kernel{quantizingAttention(tensorAttentions[0]), quantizingAttention(tensorAttentions[1])})
 
 // RunScaled lists the kernels that stand in for k where it would store codes with a scale for each run, or multiply those.
 func (k *Kernel) RunScaled() (variants []*Kernel) {
@@ -44,7 +45,7 @@ func hopperRunScaled() []*Kernel {
 	rotating.Suits = func(in *compiler.Instr) bool { return suitsQuantizing(in) && in.Depth() >= 4096 }
 	return []*Kernel{
 		rotating, rescaling(int8), rescaling(hopperMatMul("int8", 128, 224)), quantizing(fp8), rescaling(fp8),
-		quantizing(hopperAttention("attention", 128)),
+		quantizingAttention(hopperAttention("attention", 64)), quantizingAttention(hopperAttention("attention", 128)),
 	}
 }
 
@@ -60,13 +61,23 @@ func vulkanRunScaled() (kernels []*Kernel) {
 	for _, k := range []*Kernel{DotInt8[1], CooperativeInt8[1]} {
 		kernels = append(kernels, rereading(k).tiled(k.TileRows, compiler.RunValues), rescaling(k))
 	}
-	for _, k := range []*Kernel{CooperativeF16.Attention[1], CooperativeBF16.Attention[1]} {
+	for _, k := range slices.Concat(CooperativeF16.Attention[:2], CooperativeBF16.Attention[:2]) {
 		kernels = append(kernels, rereading(k))
 	}
 	return kernels
 }
 
 func quantizing(k *Kernel) *Kernel { return k.variant("quantizing", "QUANTIZING=1", suitsQuantizing) }
+
+// quantizingAttention takes heads of just the kernel's size. Those of 64 wait for each other in shared memory.
+func quantizingAttention(k *Kernel) *Kernel {
+	variant := quantizing(k)
+	variant.Suits = func(in *compiler.Instr) bool { return suitsQuantizing(in) && in.Out.Shape[1] == k.TileCols }
+	if k.TileCols == 64 {
+		variant.SharedBytes += k.TileRows * k.TileCols * 2
+	}
+	return variant
+}
 
 func rescaling(k *Kernel) *Kernel {
 	return k.variant("rescaling", "RESCALING=1", (*compiler.Instr).TakesRuns)
@@ -100,7 +111,7 @@ func suitsQuantizing(in *compiler.Instr) bool {
 
 	skip(isColumn, ggml.FuncMul)
 	if in.Op == ggml.OpAttention {
-		return len(ops) == 0 && in.Out.Shape[1] == compiler.RunValues/2
+		return len(ops) == 0
 	}
 	skip(isVector, ggml.FuncMul)
 	skip(isVector, ggml.FuncAdd)

@@ -131,6 +131,13 @@ func withBiased(kernels ...*Kernel) []*Kernel {
 	return all
 }
 
+// narrowestFirst merges lists of attention kernels. Of two that are as wide, the earlier stays ahead.
+func narrowestFirst(lists ...[]*Kernel) []*Kernel {
+	all := slices.Concat(lists...)
+	slices.SortStableFunc(all, func(a, b *Kernel) int { return max(a.TileCols, a.HeadSize) - max(b.TileCols, b.HeadSize) })
+	return all
+}
+
 func portable(name, file, defines string) *Kernel {
 	return &Kernel{Name: name, Threads: 256, file: "portable/" + file, defines: defines}
 }

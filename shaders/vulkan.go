@@ -25,7 +25,7 @@ var (
 			workgroup("matmul", "matmul", 256, 128, 256, "INT8=0 SLAB=64 RUN=8"),
 		},
 		Conv: CooperativeBF16.Conv, // on an H100, loading boxes through tensor layouts is at best 0.6 times as fast
-		Attention: slices.Concat([]*Kernel{
+		Attention: narrowestFirst([]*Kernel{
 			workgroup("attention", "attention", 128, 64, 64, "INT8=0 KEYS=64"),
 			workgroup("attention", "attention", 256, 128, 128, "INT8=0 KEYS=64"),
 		}, CooperativeBF16.Attention),

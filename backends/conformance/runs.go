@@ -35,17 +35,18 @@ func (r *random) feedForward(tokens, width, hidden, out int, activation func(ten
 }
 
 // attendAndProject has a gate for each head.
-func (r *random) attendAndProject(queries, keys, heads, out int) tensor {
-	x := r.attend(queries, keys, heads, heads/2, 128, ggml.AttentionOptions{}).Mul(r.between(ggml.F32, 0.5, 1, queries, heads, 1))
-	y := x.Reshape(queries, -1).Autocast().MatMul(r.stored(ggml.Q8_0, planted(heads*128, 1), out))
-	return y.Scale(perRootOf(heads * 128)).Add(r.between(ggml.F32, -1.5e4, 1.5e4, queries, out))
+func (r *random) attendAndProject(queries, keys, heads, size, out int) tensor {
+	x := r.attend(queries, keys, heads, heads/2, size, ggml.AttentionOptions{}).Mul(r.between(ggml.F32, 0.5, 1, queries, heads, 1))
+	y := x.Reshape(queries, -1).Autocast().MatMul(r.stored(ggml.Q8_0, planted(heads*size, 1), out))
+	return y.Scale(perRootOf(heads * size)).Add(r.between(ggml.F32, -1.5e4, 1.5e4, queries, out))
 }
 
 // runProbes are large enough for the kernels that take runs, on a device that poses as one of two SMs.
 func runProbes() (c cases) {
 	c.add("feed-forward", func(r *random) tensor { return r.feedForward(139, 128, 2304, 264, tensor.GELU, true) })
 	c.add("deep feed-forward", func(r *random) tensor { return r.feedForward(139, 4096, 512, 264, tensor.GELU, false) })
-	c.add("attention and its projection", func(r *random) tensor { return r.attendAndProject(197, 139, 4, 456) })
+	c.add("attention and its projection", func(r *random) tensor { return r.attendAndProject(197, 139, 4, 128, 456) })
+	c.add("heads of 64 and their projection", func(r *random) tensor { return r.attendAndProject(197, 75, 8, 64, 456) })
 	return c
 }
 
@@ -53,6 +54,7 @@ func runProbes() (c cases) {
 func largeRunCases() (c cases) {
 	c.add("feed-forward of 4102 tokens", func(r *random) tensor { return r.feedForward(4102, 4096, 2048, 2048, tensor.GELU, false) })
 	c.add("gated feed-forward of 4102 tokens", func(r *random) tensor { return r.feedForward(4102, 256, 2560, 2048, tensor.SiLU, true) })
-	c.add("attention of 6140 tokens and its projection", func(r *random) tensor { return r.attendAndProject(6140, 139, 32, 2048) })
+	c.add("attention of 6140 tokens and its projection", func(r *random) tensor { return r.attendAndProject(6140, 139, 32, 128, 2048) })
+	c.add("heads of 64 for 6140 tokens and their projection", func(r *random) tensor { return r.attendAndProject(6140, 139, 32, 64, 2048) })
 	return c
 }

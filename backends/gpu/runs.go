@@ -1,6 +1,8 @@
 package gpu
 
 import (
+	"slices"
+
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/ggml/compiler"
 	"github.com/reel/reel/shaders"
@@ -27,21 +29,40 @@ func (l *launcher) runScaledKernel(in *compiler.Instr) *shaders.Kernel {
 	return firstThatTakes(l.Working(plain.RunScaled()), in)
 }
 
-// takesRunScaled refuses what would leave the device idle because each group takes two tiles: a matmul that then has
-// too few groups, and an attention that needs one more round of them.
-func (l *launcher) takesRunScaled(in *compiler.Instr) bool {
+// takesRunScaled refuses what would leave the device idle because each group takes several tiles: a matmul that then has
+// too few groups, and an attention that needs more rounds of them.
+func (l *launcher) takesRunScaled(replaced *compiler.Instr, by []*compiler.Instr) bool {
+	in := by[slices.IndexFunc(by, l.matchRunScaled)]
 	kernel := l.runScaledKernel(in)
 	if kernel == nil {
 		return false
 	}
 	if in.Op == ggml.OpMatMul {
-		return !in.KeepsResult() || tiles(kernel, in) >= 2*l.SMs
+		return len(by) == 1 && (!in.KeepsResult() || tiles(kernel, in) >= 2*l.SMs)
 	}
+	spare := l.attentionRounds(kernel, replaced)
+	for _, part := range by {
+		spare -= l.attentionRounds(kernel, part)
+	}
+	return spare >= 0
+}
+
+// attentionRounds is the most tiles that are computed one after the other, when the device is full of a kernel's groups.
+func (l *launcher) attentionRounds(kernel *shaders.Kernel, in *compiler.Instr) int {
 	resident := l.SMs
 	if kernel.Cluster == 0 {
 		resident *= 2
 	}
-	return ceilDiv(attentionTiles(kernel, in), resident)%2 == 0
+	heads := headsInGroup(in)
+	return ceilDiv(attentionTiles(kernel, in)/heads, resident) * heads
+}
+
+// headsInGroup is the number of an attention's heads that a group computes: those of a run, or else one.
+func headsInGroup(in *compiler.Instr) int {
+	if in.StoresRuns() {
+		return compiler.RunValues / in.Out.Shape[1]
+	}
+	return 1
 }
 
 func (l *launcher) runScaledMatMul(in *compiler.Instr) []Launch {
@@ -51,5 +72,5 @@ func (l *launcher) runScaledMatMul(in *compiler.Instr) []Launch {
 
 func (l *launcher) runScaledAttention(in *compiler.Instr) []Launch {
 	kernel := l.runScaledKernel(in)
-	return l.matrixLaunch(in, kernel, l.attentionArgs(in), attentionTiles(kernel, in)/2)
+	return l.matrixLaunch(in, kernel, l.attentionArgs(in), attentionTiles(kernel, in)/headsInGroup(in))
 }

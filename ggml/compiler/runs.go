@@ -25,102 +25,112 @@ func (in *Instr) TakesRuns() bool {
 	return in.Op == ggml.OpMatMul && len(in.In) == 3 && !in.StoresRuns()
 }
 
-// users lists the positions of the instructions that write, and that read, each buffer.
-type users struct{ writers, readers map[*Buffer][]int }
+// runFusion is the state of quantizeInEpilogues.
+type runFusion struct {
+	slots            [][]*Instr        // what now stands for each of the plan's instructions
+	writers, readers map[*Buffer][]int // the slots that use each buffer of an OpQuantize
+	accepts          func(replaced *Instr, by []*Instr) bool
+}
 
 // quantizeInEpilogues drops each OpQuantize whose work the instructions before and after it can take on. It follows
 // splitting, so there may be several of either.
 func (p *Plan) quantizeInEpilogues() {
 	instrs := p.Instrs[p.Setup:]
-	u := users{map[*Buffer][]int{}, map[*Buffer][]int{}}
+	f := runFusion{writers: map[*Buffer][]int{}, readers: map[*Buffer][]int{}, accepts: p.RunScaled}
 	for _, in := range instrs {
+		f.slots = append(f.slots, []*Instr{in})
 		if isPlainQuantize(in) {
 			for _, b := range []*Buffer{in.In[0].Buffer, in.Out.Buffer, in.Aux[0].Buffer} {
-				u.writers[b], u.readers[b] = nil, nil
+				f.writers[b], f.readers[b] = nil, nil
 			}
 		}
 	}
 	for at, in := range instrs {
-		in.Writes(func(b *Buffer) { note(u.writers, b, at) })
-		in.Reads(func(b *Buffer) { note(u.readers, b, at) })
+		in.Writes(func(b *Buffer) { note(f.writers, b, at) })
+		in.Reads(func(b *Buffer) { note(f.readers, b, at) })
 	}
 	for at, in := range instrs {
 		if !isPlainQuantize(in) {
 			continue
 		}
-		fused := u.takeOver(instrs, in, false, p.RunScaled)
+		fused := f.takeOver(in, false)
 		if fused == nil {
-			fused = u.takeOver(instrs, in, true, p.RunScaled)
+			fused = f.takeOver(in, true)
 		}
-		for position, replacement := range fused {
-			instrs[position], instrs[at] = replacement, nil
+		for slot, replacements := range fused {
+			f.slots[slot], f.slots[at] = replacements, nil
 		}
 	}
-	p.Instrs = slices.DeleteFunc(p.Instrs, func(in *Instr) bool { return in == nil })
+	p.Instrs = append(p.Instrs[:p.Setup], slices.Concat(f.slots...)...)
 }
 
-// note adds a position to a buffer's list, if it has one.
+// note adds a slot to a buffer's list, if it has one.
 func note(lists map[*Buffer][]int, b *Buffer, at int) {
 	if list, tracked := lists[b]; tracked {
 		lists[b] = append(list, at)
 	}
 }
 
-// isPlainQuantize reports whether the instruction only quantizes a result of other instructions, in whole runs.
+// isPlainQuantize reports whether the instruction only quantizes rows of a result of other instructions, in whole runs.
 func isPlainQuantize(in *Instr) bool {
 	if in.Op != ggml.OpQuantize || in.Attr.Normalize || len(in.Epilogue) > 0 {
 		return false
 	}
 	x := in.In[0]
-	return x.Buffer.Weight == nil && x.whole() && in.Out.whole() && in.Aux[0].whole() &&
+	return x.Buffer.Weight == nil && x.inRowsOf(x.Shape[1]) && in.Out.whole() && in.Aux[0].whole() &&
 		x.Shape[1]%RunValues == 0 && in.Attr.Rotation%RunValues == 0
 }
 
-// takeOver gives the instructions that make an OpQuantize needless, by the positions of those that they replace, or nil.
-// Unless they `keep` its input, that never goes to memory, and is only rounded to BF16.
-func (u users) takeOver(instrs []*Instr, quantize *Instr, keep bool, accepts func(*Instr) bool) map[int]*Instr {
+// inRowsOf reports whether the view is some whole rows of its buffer, if those have that many values.
+func (v View) inRowsOf(width int) bool {
+	return v.dense() && v.Offset%width == 0 && v.Len()%width == 0
+}
+
+func (v View) overlaps(other View) bool {
+	start, end := v.extent()
+	otherStart, otherEnd := other.extent()
+	return v.Buffer == other.Buffer && start < otherEnd && otherStart < end
+}
+
+// takeOver gives the new contents of the slots whose instructions make an OpQuantize needless, or nil. Unless they
+// `keep` its input, that never goes to memory, and is only rounded to BF16.
+func (f runFusion) takeOver(quantize *Instr, keep bool) map[int][]*Instr {
 	x, codes, rowScales := quantize.In[0], quantize.Out, quantize.Aux[0].Buffer
-	needed := len(u.readers[x.Buffer]) > 1 || x.Type != ggml.BF16
-	if (needed && !keep) || !slices.Equal(u.readers[codes.Buffer], u.readers[rowScales]) {
+	needed := x.Type != ggml.BF16 || f.othersRead(quantize)
+	if (needed && !keep) || !slices.Equal(f.readers[codes.Buffer], f.readers[rowScales]) {
 		return nil
 	}
 	width := x.Shape[1]
 	scales := newView(ggml.F32, []int{width / RunValues, x.Shape[0]})
-	// scalesOf is false unless the view is some whole rows of x, or of the codes.
-	scalesOf := func(v View) (View, bool) {
-		return scales.between(1, v.Offset/width, (v.Offset+v.Len())/width), v.dense() && v.Offset%width == 0 && v.Len()%width == 0
-	}
 
-	fused, stored := map[int]*Instr{}, 0
-	for _, at := range u.writers[x.Buffer] {
-		in := instrs[at].clone()
-		own, ok := scalesOf(in.Out)
-		if !ok || !in.canStoreRuns(width) {
+	fused, stored := map[int][]*Instr{}, 0
+	for _, at := range f.writers[x.Buffer] {
+		for _, writer := range f.slots[at] {
+			if !writer.Out.overlaps(x) {
+				fused[at] = append(fused[at], writer)
+				continue
+			}
+			if !writer.Out.inRowsOf(width) || !writer.canStoreRuns(width) {
+				return nil
+			}
+			inside, parts := writer.cutAround(x)
+			stored += inside.Out.Len()
+			inside.storeRuns(quantize, scales, keep)
+			if !f.accepts(writer, parts) {
+				return nil
+			}
+			fused[at] = append(fused[at], parts...)
+		}
+	}
+	for _, at := range f.readers[codes.Buffer] {
+		reader := f.slots[at][0] // only attention is cut
+		if reader.Op != ggml.OpMatMul || !reader.In[0].inRowsOf(width) || reader.StoresRuns() || reader.Epilogue[0].Operand.Buffer != rowScales {
 			return nil
 		}
-		in.In = append(in.In, quantize.In[1:]...)
-		in.Aux, in.Attr.Rotation = []View{own}, quantize.Attr.Rotation
-		ownCodes := in.Out
-		ownCodes.Buffer, ownCodes.Type = codes.Buffer, codes.Type
-		if keep {
-			in.Aux = append(in.Aux, ownCodes)
-		} else {
-			in.Out = ownCodes
-		}
-		fused[at] = in
-		stored += in.Out.Len()
-	}
-	for _, at := range u.readers[codes.Buffer] {
-		in := instrs[at].clone()
-		own, ok := scalesOf(in.In[0])
-		if !ok || in.Op != ggml.OpMatMul || in.StoresRuns() || in.Epilogue[0].Operand.Buffer != rowScales {
-			return nil
-		}
-		in.In, in.Epilogue = append(in.In, own), in.Epilogue[1:]
-		fused[at] = in
-	}
-	for _, in := range fused {
-		if !accepts(in) {
+		in := reader.clone()
+		in.In, in.Epilogue = append(in.In, scalesFor(in.In[0], scales)), in.Epilogue[1:]
+		fused[at] = []*Instr{in}
+		if !f.accepts(reader, fused[at]) {
 			return nil
 		}
 	}
@@ -128,6 +138,57 @@ func (u users) takeOver(instrs []*Instr, quantize *Instr, keep bool, accepts fun
 		return nil
 	}
 	return fused
+}
+
+// othersRead reports whether any other instruction reads the input of an OpQuantize.
+func (f runFusion) othersRead(quantize *Instr) bool {
+	x := quantize.In[0]
+	for _, at := range f.readers[x.Buffer] {
+		for _, in := range f.slots[at] {
+			if in != quantize && slices.ContainsFunc(in.operands(), func(v *View) bool { return v.overlaps(x) }) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// cutAround gives a copy of the instruction in up to three parts, of which one writes just the rows that are in x. That
+// is for joint attention, whose text and image tokens go on to different matmuls.
+func (in *Instr) cutAround(x View) (inside *Instr, parts []*Instr) {
+	width := x.Shape[1]
+	whole, tokens := in.unfolded(), in.Out.Len()/width
+	start := (x.Offset - in.Out.Offset) / width
+	start, end := max(start, 0), min(start+x.Shape[0], tokens)
+	if start > 0 {
+		parts = append(parts, whole.chunk(0, 0, start).folded())
+	}
+	inside = whole.chunk(0, start, end).folded()
+	parts = append(parts, inside)
+	if end < tokens {
+		parts = append(parts, whole.chunk(0, end, tokens).folded())
+	}
+	return inside, parts
+}
+
+// storeRuns makes an instruction that writes some of an OpQuantize's input write its codes, and their part of the scales.
+func (in *Instr) storeRuns(quantize *Instr, scales View, keep bool) {
+	codes := in.Out
+	codes.Buffer, codes.Type = quantize.Out.Buffer, quantize.Out.Type
+	codes.Offset -= quantize.In[0].Offset
+	in.In = append(in.In, quantize.In[1:]...)
+	in.Aux, in.Attr.Rotation = []View{scalesFor(codes, scales)}, quantize.Attr.Rotation
+	if keep {
+		in.Aux = append(in.Aux, codes)
+	} else {
+		in.Out = codes
+	}
+}
+
+// scalesFor is the part of the scales [runs, tokens] for some whole rows of the codes.
+func scalesFor(codes, scales View) View {
+	width := scales.Shape[0] * RunValues
+	return scales.between(1, codes.Offset/width, (codes.Offset+codes.Len())/width)
 }
 
 // canStoreRuns reports whether the instruction is an 8-bit matmul, or a plain attention, whose result has that many

@@ -33,9 +33,9 @@ type Target struct {
 	FusedNorm func(*Instr) bool
 	// FusedQuantize, unless nil, reports whether a kernel takes an OpQuantize that has absorbed the instruction before it.
 	FusedQuantize func(*Instr) bool
-	// RunScaled, unless nil, reports whether a kernel takes an instruction that stores or multiplies codes with a scale
-	// for each run, and is about as fast as the one that it would have otherwise.
-	RunScaled func(*Instr) bool
+	// RunScaled, unless nil, reports whether kernels take some instructions, and are about as fast as for the one that
+	// those replace. One of them stores or multiplies codes with a scale for each run.
+	RunScaled func(replaced *Instr, by []*Instr) bool
 	// SideStream says that small instructions can run on a second stream, beside the large ones.
 	SideStream bool
 	// Concurrent says that an Executable can run while it is read, and while its back end is used for other plans.

@@ -3,7 +3,7 @@
 // of the values. Each of four warps takes a quarter of the group's queries. The values of a block of
 // keys arrive while its scores are computed, and the next keys while the values are summed.
 // With BIASED, biases follow in src. With INT8, queries and keys are codes, and their scales follow.
-// With QUANTIZING a group takes two heads, and the result is codes.
+// With QUANTIZING a group takes the heads of a run, and the result is codes.
 #define BATCH 8
 #include "portable/epilogue.h"
 #include "cuda/tensor_core.cuh"
@@ -179,7 +179,7 @@ FN void attend(USING int first, int head, int first_col) {
   SYNC();
 #if QUANTIZING
   ROLLED for (int m = 0; m < Down; m++) {
-    quantize_queries(PASS sums[0], WARP * 16 * Size * 2, first + own + m * 16, head);
+    quantize_queries<Values + TILE_KEYS * Size * 2>(PASS sums[0], (own + m * 16) * Size * 2, first + own + m * 16, head);
     UNROLL for (int n = 0; n < Size / 8; n++) sums[0][n] = sums[Down - 1][n];  // a variable index would leave registers
   }
   SYNC();
@@ -199,7 +199,7 @@ FN void attend(USING int first, int head, int first_col) {
 KERNEL {
   const int blocks = (INT(args.rows / args.heads) + TILE_ROWS - 1) / TILE_ROWS;
 #if QUANTIZING
-  ROLLED for (int i = 0; i < 2; i++) attend(PASS GROUP % blocks * TILE_ROWS, GROUP / blocks * 2 + i, 0);
+  ROLLED for (int i = 0; i < HeadsInRun; i++) attend(PASS GROUP % blocks * TILE_ROWS, GROUP / blocks * HeadsInRun + i, 0);
 #else
   constexpr int Parts = HEAD_SIZE / Size;
   attend(PASS GROUP / Parts % blocks * TILE_ROWS, GROUP / Parts / blocks, GROUP % Parts * Size);

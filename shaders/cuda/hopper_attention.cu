@@ -18,7 +18,7 @@ constexpr int Boxes = Size / (INT8 ? 128 : 64), ValueBoxes = Size / 64;  // in a
 constexpr int QueryBox = 64 * 128, KeyBox = Block * 128;  // bytes
 constexpr int Keys = Warpgroups * Boxes * QueryBox, Values = Keys + Stages * Boxes * KeyBox, Result = Values + Stages * ValueBoxes * KeyBox;
 // Barriers: for the queries of each warpgroup, and for each stage of keys and of values.
-constexpr int QueriesFull = Result + TILE_ROWS * Size * 2, QueriesEmpty = QueriesFull + 8 * Warpgroups;
+constexpr int QueriesFull = Result + TILE_ROWS * (QUANTIZING ? 128 : Size) * 2, QueriesEmpty = QueriesFull + 8 * Warpgroups;
 constexpr int KeysFull = QueriesEmpty + 8 * Warpgroups, KeysEmpty = KeysFull + 8 * Stages;
 constexpr int ValuesFull = KeysEmpty + 8 * Stages, ValuesEmpty = ValuesFull + 8 * Stages;
 
@@ -33,8 +33,8 @@ FN void wgmma_start(ivec4 (&sums)[16], Descriptor left, Descriptor right, int ad
 FN void pin(ivec4 (&sums)[16]) { UNROLL for (int n = 0; n < 16; n++) asm volatile("" : CODES(n)::"memory"); }
 #endif
 
-// With QUANTIZING a group takes two heads in a row, whose tasks have consecutive numbers.
-constexpr int Together = QUANTIZING ? 2 : 1;
+// With QUANTIZING a group takes the heads of a run, whose tasks have consecutive numbers.
+constexpr int Together = QUANTIZING ? 256 / Size : 1;
 FN int next_task(int number) { return number + 1 + ((number + 1) % Together ? 0 : (gridDim.x - 1) * Together); }
 
 struct Task {
@@ -178,7 +178,7 @@ FN void attend(USING int warpgroup, int blocks) {
     if (next_task(number) >= blocks * args.heads) admit_next_kernel();
     softmax.normalize(sums);
 #if QUANTIZING
-    quantize_queries(PASS sums, Result + WARP * 16 * Size * 2, query, task.head);
+    quantize_queries<TILE_ROWS * Size * 2>(PASS sums, Result + WARP * 16 * Size * 2, query, task.head);
 #else
     const FastEpilogue fast(args);
     if (fast.matches && args.epilogueOps == (fast.row_scale.data ? 1 : 0)) store_queries(PASS sums, fast.row_scale, query, task.head);

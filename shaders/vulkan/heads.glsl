@@ -8,8 +8,9 @@ KERNEL {
   int blocks = (queries + TILE_ROWS - 1) / TILE_ROWS;
   int first = GROUP % blocks * TILE_ROWS;
 #if QUANTIZING
+  const int HEADS = 256 / TILE_COLS;
   int run = GROUP / blocks;
-  ROLLED for (int head = 2 * run; head < 2 * run + 2; head++) {
+  ROLLED for (int head = HEADS * run; head < HEADS * run + HEADS; head++) {
     SYNC();
     attend(first, queries, head);
   }

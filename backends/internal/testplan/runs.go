@@ -1,6 +1,7 @@
 package testplan
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -79,6 +80,37 @@ func SpansBeforeConvrot(t *testing.T, backend compiler.Backend) {
 	spans := []ggml.Span{{Tokens: 200, Causal: true}, {Tokens: 200}}
 	y := ggml.Attention(q, k, v, ggml.AttentionOptions{Spans: spans}).Reshape(tokens, -1).Autocast().MatMul(convrot(random, out, heads*128))
 	testgraph.Near(t, "spans", runFused(t, backend, backend.Target(compiler.Int8), inputs, y, 2), testgraph.OracleOn(inputs, y), 0x1p-6)
+}
+
+// JointAttention gives the text's tokens and the image's to different matmuls. A short text is not quantized.
+func JointAttention(t *testing.T, backend compiler.Backend) {
+	const image, width, out, keys = 400, 1024, 456, 70
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, c := range []struct {
+		text, size, fused int
+		textFirst         bool
+	}{{390, 64, 2, true}, {390, 128, 2, false}, {40, 64, 1, false}, {40, 128, 1, true}} {
+		tokens, heads := c.text+image, width/c.size
+		q, inputs := randomInput(random, tokens, heads, c.size)
+		k, v := ggml.Const(Normal(random, keys, 2, c.size), keys, 2, c.size), ggml.Const(Normal(random, keys, 2, c.size), keys, 2, c.size)
+		gates := ggml.Const(Normal(random, tokens, heads, 1), tokens, heads, 1)
+		x := ggml.Attention(q, k, v, ggml.AttentionOptions{}).Mul(gates).Autocast().Reshape(tokens, width)
+		project := func(start, end int) *ggml.Tensor {
+			return x.Slice(0, start, end).MatMul(ggml.Const(Normal(random, out, 1, width), out, width))
+		}
+		boundary := image
+		if c.textFirst {
+			boundary = c.text
+		}
+		y := ggml.Concat(0, project(0, boundary), project(boundary, tokens))
+		target := backend.Target(compiler.Int8)
+		hasKernel := target.RunScaled
+		target.RunScaled = func(_ *compiler.Instr, by []*compiler.Instr) bool { // however many rounds the cut adds
+			in := by[slices.IndexFunc(by, func(in *compiler.Instr) bool { return in.StoresRuns() || in.TakesRuns() })]
+			return hasKernel(in, []*compiler.Instr{in})
+		}
+		testgraph.Near(t, fmt.Sprintf("%+v", c), runFused(t, backend, target, inputs, y, c.fused), testgraph.OracleOn(inputs, y), 0x1p-6)
+	}
 }
 
 // RunsOfAnySize gives each row's runs other sizes, far beyond what integer sums could span. Each row must be right by itself.
