@@ -21,6 +21,15 @@ func TestHelpAndVersionAreCommandsToo(t *testing.T) {
 	}
 }
 
+func TestHelpGivesAFlagOneDefault(t *testing.T) {
+	for _, command := range []string{"generate", "batch", "serve", "worker"} {
+		help, _ := mustRun(t, "help|"+command)
+		if line := regexp.MustCompile(`.*\(default: .*\(default: .*`).FindString(help); line != "" {
+			t.Errorf("%s: %s", command, line)
+		}
+	}
+}
+
 func TestHelpHasTheWordsThatUsersSearchFor(t *testing.T) {
 	help, _ := mustRun(t, "help|generate")
 	for _, want := range []string{

@@ -18,11 +18,11 @@ import (
 
 const serverFlags group = "0. Server"
 
-// serverHelp replaces the help of the options that mean something else to a server.
+// serverHelp replaces the help of the options that mean something else to a server, where none of them has a default.
 var serverHelp = map[string]string{
 	"lora":                "LoRA `FILE:WEIGHT` for requests that name none; may be repeated",
-	"lora-model-dir":      "`FOLDER` of the LoRAs that requests may name (default: none)",
-	"hires-upscalers-dir": "`FOLDER` of the upscalers that requests may name (default: none)",
+	"lora-model-dir":      "`FOLDER` of the LoRAs that requests may name",
+	"hires-upscalers-dir": "`FOLDER` of the upscalers that requests may name",
 }
 
 // serverDefaultFlags are those of generate, without the prompt, the inputs and the output.
@@ -31,7 +31,9 @@ func serverDefaultFlags() (flags []cli.Flag) {
 		if !o.Supported() || o.Scope == options.Output || o.Scope == options.Command || belongsToRequest(o) {
 			continue
 		}
-		o.Help = cmp.Or(serverHelp[o.Name], o.Help)
+		if help, ok := serverHelp[o.Name]; ok {
+			o.Help, o.Default = help, "none"
+		}
 		flags = append(flags, flagOf(o))
 	}
 	return flags
