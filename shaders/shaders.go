@@ -46,6 +46,9 @@ type Kernel struct {
 	defines string // NAME=VALUE, separated by spaces
 }
 
+// WidestHead is the largest head size that an attention kernel takes.
+func (k *Kernel) WidestHead() int { return max(k.TileCols, k.HeadSize) }
+
 // Takes reports whether the kernel's own limits let it run an instruction.
 func (k *Kernel) Takes(in *compiler.Instr) bool {
 	biased := in.Op == ggml.OpAttention && len(in.Biases()) > 0
@@ -134,7 +137,7 @@ func withBiased(kernels ...*Kernel) []*Kernel {
 // narrowestFirst merges lists of attention kernels. Of two that are as wide, the earlier stays ahead.
 func narrowestFirst(lists ...[]*Kernel) []*Kernel {
 	all := slices.Concat(lists...)
-	slices.SortStableFunc(all, func(a, b *Kernel) int { return max(a.TileCols, a.HeadSize) - max(b.TileCols, b.HeadSize) })
+	slices.SortStableFunc(all, func(a, b *Kernel) int { return a.WidestHead() - b.WidestHead() })
 	return all
 }
 

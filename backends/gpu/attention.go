@@ -29,7 +29,7 @@ func attentionTiles(k *shaders.Kernel, in *compiler.Instr) int {
 // firstWideEnough is the first of the kernels that takes the instruction with heads of a size, or nil.
 func firstWideEnough(kernels []*shaders.Kernel, in *compiler.Instr, size int) *shaders.Kernel {
 	for _, k := range kernels {
-		if max(k.TileCols, k.HeadSize) >= size && k.Takes(in) {
+		if k.WidestHead() >= size && k.Takes(in) {
 			return k
 		}
 	}
