@@ -15,7 +15,7 @@ var runScaled = slices.Concat(
 // RunScaled lists the kernels that stand in for k where it would store codes with a scale for each run, or multiply those.
 func (k *Kernel) RunScaled() (variants []*Kernel) {
 	for _, variant := range runScaled {
-		if variant.Replaces == k.Name {
+		if slices.Contains(variant.Replaces, k.Name) {
 			variants = append(variants, variant)
 		}
 	}
@@ -26,25 +26,31 @@ func (k *Kernel) RunScaled() (variants []*Kernel) {
 func WithRunScaled(lists ...[]*Kernel) []*Kernel {
 	all := slices.Concat(lists...)
 	for _, k := range slices.Clone(all) {
-		all = append(all, k.RunScaled()...)
+		for _, variant := range k.RunScaled() {
+			if !slices.Contains(all, variant) {
+				all = append(all, variant)
+			}
+		}
 	}
 	return all
 }
 
+// Every tile rescales, but only the largest quantizes: a tile must then be a run wide, and a result that needs smaller
+// ones has too few of those to fill the device.
 func (g generation) runScaled() []*Kernel {
-	large := g.matMuls("int8")[2]
+	tiles := g.matMuls("int8")
 	wide := quantizing(g.matMul("int8", 128, compiler.RunValues, 4))
-	wide.Replaces = large.Name
-	return []*Kernel{wide, rescaling(large)}
+	wide.Replaces = []string{tiles[2].Name}
+	return []*Kernel{wide, rescaling(tiles[0]), rescaling(tiles[1]), rescaling(tiles[2])}
 }
 
 func hopperRunScaled() []*Kernel {
-	int8, fp8 := hopperMatMul("int8", 128, 256), hopperMatMul("fp8", 128, 256)
-	// Its three epilogue warps rotate a tile in about the time that the others take to multiply a depth of 4096.
-	rotating := quantizing(int8)
-	rotating.Suits = func(in *compiler.Instr) bool { return suitsQuantizing(in) && in.Depth() >= 4096 }
+	deep, square, narrower := HopperInt8[0], HopperInt8[2], HopperInt8[3]
+	int8, fp8 := HopperInt8[4], Hopper.FP8
+	wide := quantizing(int8)
+	wide.Replaces = append(wide.Replaces, narrower.Name)
 	return []*Kernel{
-		rotating, rescaling(int8), rescaling(hopperMatMul("int8", 128, 224)), quantizing(fp8), rescaling(fp8),
+		wide, rescaling(deep), rescaling(square), rescaling(narrower), rescaling(int8), quantizing(fp8), rescaling(fp8),
 		quantizingAttention(hopperAttention("attention", 64)), quantizingAttention(hopperAttention("attention", 128)),
 	}
 }
@@ -85,7 +91,7 @@ func rescaling(k *Kernel) *Kernel {
 
 func (k *Kernel) variant(name, define string, suits func(*compiler.Instr) bool) *Kernel {
 	other := *k
-	other.Name, other.Replaces = k.Name+"_"+name, k.Name
+	other.Name, other.Replaces = k.Name+"_"+name, []string{k.Name}
 	other.defines += " " + define
 	other.Suits = suits
 	return &other

@@ -37,8 +37,8 @@ type Kernel struct {
 	Biased bool
 	// Cluster, unless 0, marks a persistent kernel, whose groups loop over the tiles. It is the groups in a cluster.
 	Cluster int
-	// Replaces names the kernel, if any, that has this one among its RunScaled.
-	Replaces string
+	// Replaces names the kernels, if any, that have this one among their RunScaled.
+	Replaces []string
 	// Maps, unless nil, gives a CUDA kernel's second argument.
 	Maps func(*Args) []TensorMap
 

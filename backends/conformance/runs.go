@@ -44,7 +44,7 @@ func (r *random) attendAndProject(queries, keys, heads, size, out int) tensor {
 // runProbes are large enough for the kernels that take runs, on a device that poses as one of two SMs.
 func runProbes() (c cases) {
 	c.add("feed-forward", func(r *random) tensor { return r.feedForward(139, 128, 2304, 264, tensor.GELU, true) })
-	c.add("deep feed-forward", func(r *random) tensor { return r.feedForward(139, 4096, 512, 264, tensor.GELU, false) })
+	c.add("narrow feed-forward", func(r *random) tensor { return r.feedForward(139, 128, 768, 128, tensor.GELU, false) })
 	c.add("attention and its projection", func(r *random) tensor { return r.attendAndProject(197, 139, 4, 128, 456) })
 	c.add("heads of 64 and their projection", func(r *random) tensor { return r.attendAndProject(197, 75, 8, 64, 456) })
 	return c
@@ -54,6 +54,7 @@ func runProbes() (c cases) {
 func largeRunCases() (c cases) {
 	c.add("feed-forward of 4102 tokens", func(r *random) tensor { return r.feedForward(4102, 4096, 2048, 2048, tensor.GELU, false) })
 	c.add("gated feed-forward of 4102 tokens", func(r *random) tensor { return r.feedForward(4102, 256, 2560, 2048, tensor.SiLU, true) })
+	c.add("narrow feed-forward of 1014 tokens", func(r *random) tensor { return r.feedForward(1014, 256, 8192, 264, tensor.GELU, true) })
 	c.add("attention of 6140 tokens and its projection", func(r *random) tensor { return r.attendAndProject(6140, 139, 32, 128, 2048) })
 	c.add("heads of 64 for 6140 tokens and their projection", func(r *random) tensor { return r.attendAndProject(6140, 139, 32, 64, 2048) })
 	return c

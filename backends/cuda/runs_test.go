@@ -4,9 +4,11 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/reel/reel/backends/gpu"
 	"github.com/reel/reel/backends/internal/testplan"
 	"github.com/reel/reel/ggml"
 	"github.com/reel/reel/ggml/compiler"
+	"github.com/reel/reel/shaders"
 )
 
 // An H100 computes 132 tiles at once, each of 192 queries and one head.
@@ -55,13 +57,16 @@ func TestRunScalesOnEmulator(t *testing.T) {
 func testRunScales(t *testing.T, device Device) {
 	device.sms = 2
 	backend := open(t, device)
-	width := 128
-	if device.Major == 9 { // the least that Hopper's kernel takes
-		width = 4096
-	}
-	testplan.RunsOfAnySize(t, backend, width, 6)
-	testplan.FeedForwardInChunks(t, backend, max(width, 512))
-	testplan.QuantizedTwice(t, backend, width)
+	testplan.RunsOfAnySize(t, backend, 6, 456)
+	t.Run("in small tiles", func(t *testing.T) {
+		testplan.RunsOfAnySize(t, backend, 6, 128)
+		whole := backend.(*gpu.Backend)
+		traits := whole.Traits()
+		traits.Int8 = []*shaders.Kernel{traits.Int8[0], traits.Int8[len(traits.Int8)-1]}
+		testplan.RunsOfAnySize(t, whole.With(traits), 6, 128)
+	})
+	testplan.FeedForwardInChunks(t, backend)
+	testplan.QuantizedTwice(t, backend)
 	if device.KernelSets()[device.set].Name != "sm75" {
 		testplan.SpansBeforeConvrot(t, backend)
 		testplan.JointAttention(t, backend)

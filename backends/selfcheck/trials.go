@@ -107,7 +107,7 @@ func trialsOf(backend *gpu.Backend, probe conformance.Probe) (found []trial) {
 			found = append(found, t)
 			t.addTo(seen)
 			for _, kernel := range t.kernels {
-				for _, name := range slices.Compact([]string{kernel.Name, cmp.Or(kernel.Replaces, kernel.Name)}) {
+				for _, name := range append([]string{kernel.Name}, kernel.Replaces...) {
 					if rest, ok := without(t.backend, name); ok {
 						queue = append(queue, rest)
 					}

@@ -18,15 +18,15 @@ func TestRunScales(t *testing.T) {
 				testenv.LongOnSoftware(t, device.Description())
 				backend := withSMs(openSet(t, device, set), 2)
 				runProbesIn(t, compiler.Int8, backend, "feed-forward", "attention and its projection", "heads of 64 and their projection")
-				testplan.RunsOfAnySize(t, backend, 128, 19) // in three plans
-				testplan.FeedForwardInChunks(t, backend, 512)
-				testplan.QuantizedTwice(t, backend, 128)
+				testplan.RunsOfAnySize(t, backend, 19, 456) // in three plans
+				testplan.FeedForwardInChunks(t, backend)
+				testplan.QuantizedTwice(t, backend)
 				if set.Matrix != nil && set.Matrix.Attention != nil {
 					testplan.SpansBeforeConvrot(t, backend)
 					testplan.JointAttention(t, backend)
 				}
 				t.Run("Intel's tiles", func(t *testing.T) {
-					testplan.RunsOfAnySize(t, withSMs(openSet(t, device, set.tiledLike(t, "Arc B580")), 2), 128, 19)
+					testplan.RunsOfAnySize(t, withSMs(openSet(t, device, set.tiledLike(t, "Arc B580")), 2), 19, 456)
 				})
 			})
 		}

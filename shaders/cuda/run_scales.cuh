@@ -46,7 +46,8 @@ struct RunScales {
       UNROLL for (int n = 0; n < Across; n++) {
         largest = max(largest, max(fabs(FLOAT(h ? sums[m][n].z : sums[m][n].x)), fabs(FLOAT(h ? sums[m][n].w : sums[m][n].y))));
       }
-      UNROLL for (int distance = 1; distance < Down; distance *= 2) largest = max(largest, SHUFFLE_XOR(largest, distance));
+      // The whole quad shifts as one of its lanes says, unless there is one block, and so each lane tracks its own sums.
+      UNROLL for (int distance = 1; Down > 1 && distance < 4; distance *= 2) largest = max(largest, SHUFFLE_XOR(largest, distance));
       if (LANE % Down == m) bounds[h] = largest;
     }
     UNROLL for (int h = 0; h < 2; h++) shifts[h] = units[h] == NotFinite ? 0 : min(shifts[h], room(bounds[h]));

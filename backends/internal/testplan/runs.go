@@ -28,8 +28,8 @@ func randomInput(random *rand.Rand, shape ...int) (*ggml.Tensor, map[*ggml.Tenso
 }
 
 // FeedForwardInChunks checks that chunks of rows quantize as the whole does, and that a result with another reader is stored.
-func FeedForwardInChunks(t *testing.T, backend compiler.Backend, width int) {
-	const rows, hidden, out = 512, 512, 456
+func FeedForwardInChunks(t *testing.T, backend compiler.Backend) {
+	const rows, width, hidden, out = 512, 512, 512, 456
 	random := rand.New(rand.NewPCG(1, 2))
 	input, inputs := randomInput(random, rows, width)
 	x := input.MatMul(ggml.Const(Normal(random, hidden, 1, width), hidden, width)).GELU().Autocast()
@@ -45,7 +45,7 @@ func FeedForwardInChunks(t *testing.T, backend compiler.Backend, width int) {
 		t.Error("a result that is read is not stored")
 	}
 	testgraph.Near(t, "with another reader", values, testgraph.OracleOn(inputs, withX), 2*0x1p-6)
-	target.MaxWork = 1.5 * rows * hidden * float64(width)
+	target.MaxWork = 1.5 * rows * hidden * width
 	testgraph.Near(t, "in chunks", runFused(t, backend, target, inputs, y, 2), whole, 0)
 }
 
@@ -61,8 +61,8 @@ func convrot(random *rand.Rand, rows, cols int) *ggml.Tensor {
 }
 
 // QuantizedTwice gives a result to a convrot weight, and to one that takes other codes. An epilogue makes one set at most.
-func QuantizedTwice(t *testing.T, backend compiler.Backend, width int) {
-	const rows, hidden, out = 256, 512, 456
+func QuantizedTwice(t *testing.T, backend compiler.Backend) {
+	const rows, width, hidden, out = 256, 128, 512, 456
 	random := rand.New(rand.NewPCG(1, 2))
 	input, inputs := randomInput(random, rows, width)
 	x := input.MatMul(ggml.Const(Normal(random, hidden, 1, width), hidden, width)).GELU().Autocast()
@@ -114,8 +114,8 @@ func JointAttention(t *testing.T, backend compiler.Backend) {
 }
 
 // RunsOfAnySize gives each row's runs other sizes, far beyond what integer sums could span. Each row must be right by itself.
-func RunsOfAnySize(t *testing.T, backend compiler.Backend, width, runs int) {
-	const rows, out = 131, 456
+func RunsOfAnySize(t *testing.T, backend compiler.Backend, runs, out int) {
+	const rows, width = 131, 128
 	hidden := runs * compiler.RunValues
 	random := rand.New(rand.NewPCG(1, 2))
 	sizes := make([]float32, rows*runs)
@@ -139,7 +139,11 @@ func RunsOfAnySize(t *testing.T, backend compiler.Backend, width, runs int) {
 	ggml.BF16.Encode(gates, gate)
 	x := input.MatMul(ggml.Const(Normal(random, hidden, 1, width), hidden, width)).Add(ggml.Const(slices.Repeat([]float32{1}, hidden), hidden))
 	x = x.Mul(ggml.Weight("", ggml.BF16, gates, rows, hidden)).Autocast()
-	y := x.MatMul(ggml.Const(Normal(random, out, 1, hidden), out, hidden))
+	weights := Normal(random, out, 1, hidden)
+	for col := 0; col < 64; col += 8 { // some threads then hold only zeros, which say nothing of their row's other sums
+		clear(weights[col*hidden:][:4*hidden])
+	}
+	y := x.MatMul(ggml.Const(weights, out, hidden))
 	want := testgraph.OracleOn(inputs, y)
 
 	for precision, limit := range map[compiler.Precision]float64{compiler.Int8: 0x1p-5, compiler.FP8: 0x1p-4} {
