@@ -1,4 +1,4 @@
-"""Writes the files of a model in the catalogue as a ComfyUI tree, at full size and with random weights.
+"""Writes the files of a model as a ComfyUI tree, at full size and with random weights.
 
 They measure speed and memory: what they generate is noise. Run it from the repository's root.
 """
@@ -46,7 +46,7 @@ def plain(name: str, dtype: str, shape: tuple[int, ...]) -> Tensor:
         return Tensor(dtype, shape, 1 / shape[-1])
     if math.prod(shape[1:]) > 1 and not name.endswith("alpha"):
         return Tensor(dtype, shape, 0, 1 if re.search("shared|embed_tokens", name) else math.prod(shape[1:]) ** -0.5)
-    mean = 0.3 if name.endswith("weight_g") else name.endswith(("weight", "gamma", "alpha"))
+    mean = 0.3 if name.endswith("weight_g") else name.endswith(("weight", "gamma", "alpha", "std-of-means"))
     return Tensor(dtype, shape, mean, 0.02)
 
 
@@ -55,7 +55,7 @@ def manifest(name: str, dtype: str | None = None, folder: str = "assets") -> Ten
     text = gzip.decompress(Path(f"{folder}/manifests/{name}.tsv.gz").read_bytes()).decode()
     rows = (line.split("\t") for line in text.splitlines())
     return {
-        key: plain(key, dtype or (own if own in SIZES else "BF16"), tuple(map(int, shape.split(","))))
+        key: plain(key, dtype or (own if own in SIZES else "BF16"), tuple(map(int, re.findall(r"\d+", shape))))
         for key, own, shape in rows
     }
 
@@ -113,6 +113,21 @@ def sentencepiece_model(count: int) -> bytes:
     encoded = ((text.encode(), kind) for text, kind in pieces)
     messages = (b"\n%c%b\x15%b\x18%c" % (len(text), text, struct.pack("<f", -5), kind) for text, kind in encoded)
     return b"".join(b"\n%c%b" % (len(message), message) for message in messages)
+
+
+def ltx_fp8() -> dict[str, Tensors]:
+    """Without Gemma. The LoRA has a pair of factors for each matrix outside the connectors."""
+    checkpoint = manifest("ltx-2.3-22b-dev-fp8.safetensors")
+    factors = {}
+    for layer, weight in matrices(checkpoint, r"^model\.(?!.*connector).*weight$").items():
+        (rows, columns), rank, name = weight.shape, min(384, *weight.shape), layer.removeprefix("model.")
+        factors[f"{name}lora_A.weight"] = Tensor("BF16", (rank, columns), 0, weight.deviation)
+        factors[f"{name}lora_B.weight"] = Tensor("BF16", (rows, rank), 0, 0.1 * rank**-0.5)
+        if weight.dtype == "F8_E4M3":
+            checkpoint[f"{layer}weight"] = Tensor("F8_E4M3", weight.shape, 0, CODE_DEVIATION)
+            checkpoint[f"{layer}weight_scale"] = Tensor("F32", (), weight.deviation / CODE_DEVIATION)
+            checkpoint[f"{layer}input_scale"] = Tensor("F32", (), 1 / CODE_DEVIATION)
+    return {"checkpoints/ltx-2.3-22b-dev-fp8": checkpoint, "loras/ltx-2.3-22b-distilled-lora-384-1.1": factors}
 
 
 def wan() -> dict[str, Tensors]:
@@ -216,7 +231,7 @@ def write(path: Path, tensors: Tensors, sparse: bool) -> None:
 
 
 def main() -> None:
-    models = {"wan-2.2-i2v": wan, "minimax-h3": minimax_h3}
+    models = {"ltx-2.3-fp8": ltx_fp8, "wan-2.2-i2v": wan, "minimax-h3": minimax_h3}
     models |= {"qwen-image-2.1": qwen_image_21, "qwen-image-edit": qwen_image_edit}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=models)
