@@ -40,8 +40,9 @@ type Timing struct {
 	Speed
 	Slow []string `json:"slow,omitempty"` // the kernels that it is faster without
 	// Uneven says that the runs varied, as they do while another program uses the device. Such a timing overrules none of
-	// the driver's guesses, and the first one Expires.
-	Uneven  bool      `json:"uneven,omitempty"`
+	// the driver's guesses.
+	Uneven bool `json:"uneven,omitempty"`
+	// Expires is set on a first timing that is uneven, or that drops int8 or a tile.
 	Expires time.Time `json:"expires,omitzero"`
 }
 

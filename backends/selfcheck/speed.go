@@ -82,7 +82,9 @@ func (c *checker) time(ctx context.Context) error {
 	case s.err != nil:
 		return c.failed(ctx, running, "fails when it is timed", s.err)
 	default:
-		c.record.setTiming(traits.Name, Timing{Speed: speed, Slow: slow, Uneven: s.uneven, Expires: s.expiry(c.record.Timings[traits.Name])})
+		// Another program that keeps a steady load on the device leaves the runs even, and can make a good kernel look slow.
+		doubtful := s.uneven || len(slow) > 0 || (traits.PrefersInt8 && speed.Int8 < int8NotWorthIt*speed.MatMul)
+		c.record.setTiming(traits.Name, Timing{Speed: speed, Slow: slow, Uneven: s.uneven, Expires: expiry(doubtful, c.record.Timings[traits.Name])})
 	}
 	return nil
 }
@@ -139,7 +141,7 @@ func (c CPU) Speed(ctx context.Context, again bool) Speed {
 	if s.err != nil {
 		return Speed{}
 	}
-	timing := Timing{Speed: speed, Expires: s.expiry(records.Load(c.key()).Timings["cpu"])}
+	timing := Timing{Speed: speed, Expires: expiry(s.uneven, records.Load(c.key()).Timings["cpu"])}
 	_ = records.Store(c.key(), record{Timings: map[string]Timing{"cpu": timing}}) // or the next run measures it too
 	return speed
 }

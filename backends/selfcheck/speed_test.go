@@ -1,6 +1,7 @@
 package selfcheck
 
 import (
+	"maps"
 	"math"
 	"slices"
 	"testing"
@@ -46,6 +47,40 @@ func TestTimingsOnABusyDeviceAreTakenAgain(t *testing.T) {
 			t.Error("the timings were taken a third time")
 		}
 	})
+}
+
+func TestATimingThatDropsAKernelIsConfirmed(t *testing.T) {
+	for kernel, used := range map[string]func(gpu.Traits) bool{
+		"int8":           func(traits gpu.Traits) bool { return traits.PrefersInt8 },
+		"new_matmul_128": func(traits gpu.Traits) bool { return traits.Has("new_matmul_128") },
+	} {
+		for _, recovers := range []bool{true, false} {
+			onCard(t, func(t *testing.T, c *card) {
+				later := func() bool {
+					c.endProcess()
+					time.Sleep(time.Hour)
+					return used(c.want(t, "new"))
+				}
+				c.units = 2
+				c.sets[0].Int8, c.sets[0].PrefersInt8 = tiles("int8"), true
+				c.rates = map[string]float64{"new": 15e9, "int8": 18e9, "old": 5e9, "f32": 5e9}
+				usual := maps.Clone(c.rates)
+				c.rates[kernel] = 7e9
+				if later() {
+					t.Errorf("%s is slow, and was kept", kernel)
+				}
+				if recovers {
+					c.rates = usual
+				}
+				if later() != recovers {
+					t.Errorf("%s, recovers %v: the second timing was not followed", kernel, recovers)
+				}
+				if later() != recovers || c.opens > 0 {
+					t.Errorf("%s, recovers %v: the second timing was not kept", kernel, recovers)
+				}
+			})
+		}
+	}
 }
 
 func TestLateFirstRunsChangeNoRate(t *testing.T) {

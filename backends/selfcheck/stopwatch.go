@@ -33,10 +33,10 @@ type stopwatch struct {
 
 func newStopwatch(g guard) *stopwatch { return &stopwatch{guard: g, values: map[ggml.Type][]byte{}} }
 
-// expiry is when the timings should be taken again, or the zero value for never. Some hosts are always uneven, so a
+// expiry is when a timing should be taken again, or the zero value for never. Some hosts always give doubtful ones, so a
 // timing that replaces an expired one stays.
-func (s *stopwatch) expiry(earlier Timing) time.Time {
-	if s.uneven && earlier.Expires.IsZero() {
+func expiry(doubtful bool, earlier Timing) time.Time {
+	if doubtful && earlier.Expires.IsZero() {
 		return time.Now().Add(10 * time.Minute)
 	}
 	return time.Time{}
