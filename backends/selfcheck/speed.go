@@ -83,7 +83,7 @@ func (c *checker) time(ctx context.Context) error {
 		return c.failed(ctx, running, "fails when it is timed", s.err)
 	default:
 		// Another program that keeps a steady load on the device leaves the runs even, and can make a good kernel look slow.
-		doubtful := s.uneven || len(slow) > 0 || (traits.PrefersInt8 && speed.Int8 < int8NotWorthIt*speed.MatMul)
+		doubtful := s.uneven || len(slow) > 0 || (traits.PrefersInt8 && speed.dropsInt8())
 		c.record.setTiming(traits.Name, Timing{Speed: speed, Slow: slow, Uneven: s.uneven, Expires: expiry(doubtful, c.record.Timings[traits.Name])})
 	}
 	return nil

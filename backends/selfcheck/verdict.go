@@ -81,6 +81,9 @@ const (
 	shortestBatch, usualBatch, longestBatch = 0.04, 0.1, 0.25
 )
 
+// dropsInt8 reports whether int8 was timed, and gains too little.
+func (s Speed) dropsInt8() bool { return s.Int8 > 0 && s.Int8 < int8NotWorthIt*s.MatMul }
+
 // Apply takes the faulty and the slow kernels out of a driver's traits, and corrects its guesses by the timings.
 func (v Verdict) Apply(traits gpu.Traits) gpu.Traits {
 	traits.KernelSet, _ = traits.Without(record{Faults: v.Faults}.faulty()...)
@@ -92,11 +95,11 @@ func (v Verdict) Apply(traits gpu.Traits) gpu.Traits {
 	if !speed.Measured() {
 		return traits
 	}
-	switch gain := speed.Int8 / speed.MatMul; {
-	case speed.Int8 == 0 || timing.Uneven:
-	case gain < int8NotWorthIt:
+	switch {
+	case timing.Uneven:
+	case speed.dropsInt8():
 		traits.PrefersInt8 = false
-	case gain > int8WorthIt:
+	case speed.Int8 > int8WorthIt*speed.MatMul:
 		traits.PrefersInt8 = true
 	}
 	if seconds := traits.BatchWork / speed.F32; seconds < shortestBatch || seconds > longestBatch {
